@@ -1,0 +1,1 @@
+"""Speakers, and the three engines behind them."""

@@ -1,0 +1,68 @@
+"""What goes into a model call, and what comes out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from sotlab.engines.config import Sampling
+from sotlab.engines.steering import Steering
+from sotlab.text.reasoning import Split, split_reasoning
+
+Prompt = str | Sequence[Mapping[str, str]]
+"""Raw text for a base model, or chat messages with `role` and `content`."""
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: Prompt
+    sampling: Sampling
+    seed: int = 0
+    steering: Steering | None = None
+    prefill: str = ""
+    stop: tuple[str, ...] = ()
+    schema: Mapping[str, Any] | None = None
+    logprobs: bool = False
+    on_progress: Callable[[str], None] | None = None
+    """Called with all of the text generated so far."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The assistant's whole turn: the prefill, then what was generated, up to any stop string."""
+    finish_reason: Literal["stop", "length"]
+    prompt_tokens: int
+    completion_tokens: int
+    token_ids: list[int] | None
+    """The generated tokens, with the one that ended the reply. None if a server withholds them."""
+    logprobs: list[float] | None
+    """Of each generated token, before temperature and truncation. None unless asked for."""
+    opened_think: bool
+    """The prompt left a think block open, so `text` starts as reasoning."""
+    engine: str
+
+    @property
+    def truncated(self) -> bool:
+        return self.finish_reason == "length"
+
+    @property
+    def reasoning(self) -> str:
+        return self._split.reasoning
+
+    @property
+    def answer(self) -> str:
+        return self._split.answer
+
+    @cached_property
+    def _split(self) -> Split:
+        return split_reasoning(self.text, opened=self.opened_think)
+
+
+class Engine(Protocol):
+    width: int | None
+    """Of the residual stream. None where the engine cannot steer."""
+
+    async def generate(self, request: Request) -> Reply: ...
+
+    async def close(self) -> None: ...

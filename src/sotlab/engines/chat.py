@@ -1,0 +1,107 @@
+"""The one place where a prompt becomes tokens, and generated tokens become a reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.files import ModelFiles
+from sotlab.engines.tokenizer import load_tokenizer
+from sotlab.errors import CallFailed, UserError
+from sotlab.text.reasoning import CLOSE, opens_reasoning
+
+_DECODE_CONTEXT = 4
+
+
+@dataclass(frozen=True)
+class Rendered:
+    ids: list[int]
+    opened_think: bool
+
+
+def finish_prompt(text: str, request: Request) -> tuple[str, bool]:
+    """Add the prefill to a rendered prompt, and say whether the reply starts as reasoning."""
+    opened = opens_reasoning(text)
+    if opened and request.schema is not None:
+        # The schema binds the first token, so the JSON would land inside the think block.
+        text, opened = f"{text}{CLOSE}\n\n", False
+    return text + request.prefill, opened
+
+
+class Chat:
+    def __init__(self, files: ModelFiles) -> None:
+        self.tokenizer = load_tokenizer(files)
+        self._config = files.config
+        self.eos_ids = _ids(
+            files.read_json("generation_config.json").get("eos_token_id"),
+            files.shape("eos_token_id"),
+            self.tokenizer.eos_token_id,
+        )
+
+    def render(self, request: Request, context: int | None) -> Rendered:
+        prompt = request.prompt
+        text = prompt if isinstance(prompt, str) else self._apply_template(prompt)
+        text, opened = finish_prompt(text, request)
+        # A template writes its own BOS. A second one costs points on benchmarks.
+        bos = self.tokenizer.bos_token
+        add_bos = isinstance(prompt, str) and not (bos and text.startswith(bos))
+        ids = self.tokenizer.encode(text, add_special_tokens=add_bos)
+        if not ids:
+            raise CallFailed("The prompt is empty.")
+        if context is not None and len(ids) + request.sampling.max_tokens > context:
+            raise CallFailed(
+                f"The prompt ({len(ids)} tokens) and max_tokens ({request.sampling.max_tokens}) "
+                f"exceed the context of {context}."
+            )
+        return Rendered(ids, opened)
+
+    def decode(self, rendered: Rendered, ids: Sequence[int]) -> str:
+        # Alone, SentencePiece would drop the first token's leading space. Special tokens are
+        # kept, since think tags may be among them.
+        context = rendered.ids[-_DECODE_CONTEXT:]
+        return self.tokenizer.decode([*context, *ids])[len(self.tokenizer.decode(context)) :]
+
+    def ended(self, request: Request, ids: Sequence[int]) -> bool:
+        return ids[-1] in self.eos_ids and not request.sampling.ignore_eos
+
+    def reply(
+        self,
+        request: Request,
+        rendered: Rendered,
+        ids: list[int],
+        logprobs: list[float] | None,
+        engine: str,
+    ) -> Reply:
+        ended = self.ended(request, ids)
+        text = self.decode(rendered, ids[:-1] if ended else ids)
+        cuts = [text.index(stop) for stop in request.stop if stop in text]
+        return Reply(
+            text=request.prefill + text[: min(cuts, default=None)],
+            finish_reason="stop" if ended or cuts else "length",
+            prompt_tokens=len(rendered.ids),
+            completion_tokens=len(ids),
+            token_ids=ids,
+            logprobs=logprobs,
+            opened_think=rendered.opened_think,
+            engine=engine,
+        )
+
+    def _apply_template(self, messages: Any) -> str:
+        if not self.tokenizer.chat_template:
+            raise UserError(
+                f"{self._config.name} has no chat template. Send it raw text, or set its "
+                "chat_template to `plain` or to a Jinja file."
+            )
+        try:
+            return self.tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, **self._config.template_args
+            )
+        except TemplateError as error:
+            raise UserError(f"The chat template of {self._config.name} failed: {error}") from None
+
+
+def _ids(*sources: int | list[int] | None) -> list[int]:
+    lists = [[source] if isinstance(source, int) else source or [] for source in sources]
+    return sorted({token for found in lists for token in found})

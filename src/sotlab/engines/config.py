@@ -1,0 +1,128 @@
+"""Settings for a model, for the engine that runs it, and for sampling."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
+
+from sotlab.runs.settings import Role, Settings
+
+# vLLM arguments that the lab sets itself, and the key to use instead where there is one.
+_RESERVED = {
+    "model": "name",
+    "revision": "revision",
+    "dtype": "dtype",
+    "trust_remote_code": "trust_remote_code",
+    "tensor_parallel_size": "engine.tensor_parallel",
+    "max_model_len": "engine.max_context",
+    "gpu_memory_utilization": "engine.gpu_memory",
+    "enforce_eager": "engine.eager",
+    "quantization": "variant.quantization",
+    "kv_cache_dtype": "variant.kv_cache_dtype",
+    "load_format": "variant.load_format",
+    "hf_overrides": "variant.hf_overrides",
+    "generation_config": "sampling",
+    "override_generation_config": "sampling",
+    "tokenizer": None,
+    "worker_cls": None,
+    "additional_config": None,
+    "logprobs_mode": None,
+}
+
+
+class Sampling(Settings):
+    """All that decides sampling. A model's own generation config is never consulted."""
+
+    temperature: float = Field(0.6, ge=0)
+    """0 is greedy."""
+    max_tokens: int = Field(1024, ge=1)
+    """The most tokens in a reply."""
+    top_p: float = Field(1.0, gt=0, le=1)
+    """Keep the likeliest tokens up to this total probability."""
+    top_k: int | None = Field(None, ge=1)
+    """Keep this many of the likeliest tokens."""
+    min_p: float = Field(0.0, ge=0, le=1)
+    """Drop tokens less likely than this share of the likeliest."""
+    repetition_penalty: float = Field(1.0, gt=0)
+    """Above 1, discourages tokens already in the prompt or reply."""
+    ignore_eos: bool = False
+    """Always generate `max_tokens`. For benchmarks and checks."""
+
+
+class EngineConfig(Settings):
+    kind: Literal["auto", "vllm", "transformers", "server"] = "auto"
+    """`auto`: the server if there is a URL, vLLM if it and a GPU are there, else transformers."""
+    max_context: int | None = Field(None, ge=2)
+    """The most tokens in prompt and reply together. By default, the model's own limit."""
+    batch_size: int = Field(64, ge=1)
+    """transformers: the most replies generated together."""
+    tensor_parallel: int = Field(1, ge=1)
+    """vLLM: how many GPUs share the model."""
+    gpu_memory: float = Field(0.9, gt=0, le=1)
+    """vLLM: the share of each GPU's memory to take."""
+    eager: bool = False
+    """vLLM: turn off torch.compile and CUDA graphs. Quicker to start, slower to run."""
+    steer_layers: tuple[NonNegativeInt, ...] = ()
+    """vLLM: layers to hook, beyond those of the speakers that exist when it starts."""
+    vllm: dict[str, Any] = {}
+    """vLLM: further engine arguments, such as `max_num_seqs`."""
+    url: str | None = None
+    """Server: its address, such as `http://127.0.0.1:8000/v1`."""
+    api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    """Server: the environment variable that holds its key."""
+    concurrency: int = Field(256, ge=1, le=1000)
+    """Server: the most requests in flight."""
+    timeout: float = Field(1800, gt=0)
+    """Server: seconds to wait for a reply."""
+    retries: int = Field(6, ge=0)
+    """Server: further tries after a time-out, a lost connection, 429 or 5xx, with back-off."""
+
+    @field_validator("vllm")
+    @classmethod
+    def _not_reserved(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        for name in sorted(arguments.keys() & _RESERVED.keys()):
+            fix = f"Use the key {_RESERVED[name]}" if _RESERVED[name] else "Remove it"
+            raise ValueError(f"{name} cannot be set here. {fix}")
+        return arguments
+
+
+class ModelConfig(Settings):
+    name: str = Field(min_length=1)
+    """A hub id, a folder, a server's URL, or the name under which `engine.url` serves a model."""
+    revision: str | None = None
+    """A hub branch, tag or commit. A run stays on the commit that it started with."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU and the checkpoint's own type on a GPU."""
+    chat_template: str | None = None
+    """A Jinja file in place of the model's template, or `plain` for `User:` and `Assistant:`."""
+    template_args: dict[str, Any] = {}
+    """Variables for the template, such as `enable_thinking`."""
+    variant: dict[Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any] = {}
+    """vLLM arguments that change what the model says."""
+    trust_remote_code: Annotated[bool, Role.EXECUTION] = False
+    """Run Python code from the model's repository."""
+    engine: Annotated[EngineConfig, Role.EXECUTION] = EngineConfig()
+
+    @property
+    def url(self) -> str | None:
+        return self.engine.url or (self.name if "://" in self.name else None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _url_fits_engine(self) -> Self:
+        if self.url is None:
+            if self.engine.kind == "server":
+                raise ValueError("engine.kind is server, so engine.url is required")
+            return self
+        if self.engine.kind not in ("auto", "server"):
+            raise ValueError(f"there is a URL, but engine.kind is {self.engine.kind}. Remove one")
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("engine.url must look like http://127.0.0.1:8000/v1")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("a URL is stored with the run. Pass its key by engine.api_key_env")
+        return self

@@ -1,0 +1,33 @@
+"""What decides a model's words, beside its weights, and how a server declares it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.tokenizer import custom_template
+from sotlab.runs.hashing import digest
+
+SERVER_HEADER = "x-sotlab"
+STEERED_HEADER = "x-sotlab-steered"
+
+
+def model_options(config: ModelConfig) -> dict[str, Any]:
+    """Only options that are set appear, so adding one to sotlab keeps old journals valid."""
+    template = custom_template(config.chat_template)
+    options = {
+        "dtype": None if config.dtype == "auto" else config.dtype,
+        "chat_template": template and digest(template),
+        "template_args": config.template_args,
+        "variant": config.variant,
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+class Served(BaseModel):
+    """What `sotlab serve` says of itself, in a header of every successful response."""
+
+    weights: str
+    options: dict[str, Any]
+    steer_layers: list[int]
+    width: int

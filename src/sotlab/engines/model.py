@@ -1,0 +1,130 @@
+"""A model that loads when a call needs it, and frees its memory when closed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any, Self
+
+from sotlab.engines.calls import Engine, Reply, Request
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
+from sotlab.engines.identity import model_options
+from sotlab.engines.startup_check import check_steering
+from sotlab.errors import UserError
+from sotlab.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+
+def engine_kind(config: ModelConfig) -> str:
+    if config.url:
+        return "server"
+    if config.engine.kind != "auto":
+        return config.engine.kind
+    if find_spec("vllm") is None:
+        return "transformers"
+    import torch
+
+    return "vllm" if torch.cuda.is_available() else "transformers"
+
+
+class Model:
+    """Any number of speakers may share one. After `close`, the next call loads it again."""
+
+    def __init__(self, config: ModelConfig | str, *, _run: Run | None = None) -> None:
+        self.config = ModelConfig.model_validate(config)
+        self._run = _run
+        self._layers = set(self.config.engine.steer_layers)
+        self._engine: Engine | None = None
+        self._identity: dict[str, Any] | None = None
+        self._steps: dict[str | int, asyncio.Task[None]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @cached_property
+    def files(self) -> ModelFiles:
+        files = locate(self.config, self._pinned())
+        self._pin(files.fingerprint)
+        return files
+
+    def weight_bytes(self) -> int | None:
+        return cached_weight_bytes(self.config)
+
+    def expect_steering(self, layer: int) -> None:
+        """vLLM compiles its hooks in, so it must know the layers before it starts."""
+        self._layers.add(layer)
+
+    async def identity(self) -> dict[str, Any]:
+        """What stands for this model in the journal. A replay needs no weights and no server."""
+        if self._identity is None:
+            weights = self._pinned() if self.config.url else self.files.fingerprint
+            if weights is None:
+                await self._once("start", self._start)
+                weights = self._served_weights
+            self._identity = {"weights": weights, **model_options(self.config)}
+        return self._identity
+
+    async def generate(self, request: Request) -> Reply:
+        await self._once("start", self._start)
+        engine = self._engine
+        assert engine is not None
+        if (steering := request.steering) and engine.width:
+            layer, width = steering.layer, engine.width
+            await self._once(layer, lambda: check_steering(engine.generate, layer, width))
+        return await engine.generate(request)
+
+    async def close(self) -> None:
+        steps, self._steps = self._steps, {}
+        for step in steps.values():
+            step.cancel()
+        await asyncio.gather(*steps.values(), return_exceptions=True)
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            await engine.close()
+
+    async def _once(self, name: str | int, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """All callers share one try, and its error."""
+        if name not in self._steps:
+            self._steps[name] = asyncio.create_task(step())
+        await asyncio.shield(self._steps[name])
+
+    async def _start(self) -> None:
+        kind = engine_kind(self.config)
+        log.info("Starting %s on %s", self.name, kind)
+        if kind == "server":
+            from sotlab.engines.server_engine.engine import ServerEngine
+
+            self._engine = server = ServerEngine(self.config)
+            self._served_weights = await server.connect(self._pinned())
+            self._pin(self._served_weights)
+        elif kind == "vllm":
+            from sotlab.engines.vllm_engine.engine import VllmEngine
+
+            self._engine = VllmEngine(self.files, sorted(self._layers))
+        elif self.config.variant:
+            raise UserError(f"{self.name}: `variant` needs vLLM, and the engine is transformers.")
+        else:
+            from sotlab.engines.transformers_engine.engine import TransformersEngine
+
+            self._engine = TransformersEngine(self.files)
+
+    def _pinned(self) -> str | None:
+        return self._run.pinned_model(self._pin_name) if self._run else None
+
+    def _pin(self, fingerprint: str) -> None:
+        if self._run:
+            self._run.pin_model(self._pin_name, fingerprint)
+
+    @property
+    def _pin_name(self) -> str:
+        return f"{self.name}@{self.config.revision}" if self.config.revision else self.name

@@ -1,0 +1,192 @@
+"""An OpenAI-compatible server by URL. The openai client does the retries and the back-off."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.chat import finish_prompt
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
+from sotlab.engines.server_engine.responses import Received
+from sotlab.errors import CallFailed, EngineError, UserError, suggest
+from sotlab.runs.hashing import digest
+from sotlab.text.reasoning import opens_reasoning
+
+log = logging.getLogger(__name__)
+
+
+class ServerEngine:
+    def __init__(self, config: ModelConfig) -> None:
+        self._config, settings = config, config.engine
+        url = (config.url or "").rstrip("/")
+        self._url = url if urlsplit(url).path else f"{url}/v1"
+        # Never the client's default, which would send an OpenAI key to whoever is listening.
+        self._key = os.environ.get(settings.api_key_env) if settings.api_key_env else "no-api-key"
+        if not self._key:
+            raise UserError(f"engine.api_key_env names {settings.api_key_env}, which is not set.")
+        self._client = openai.AsyncOpenAI(
+            base_url=self._url,
+            api_key=self._key,
+            timeout=settings.timeout,
+            max_retries=settings.retries,
+        )
+        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._name = config.name
+        self._served: Served | None = None
+        self._template_opens: bool | None = None
+        self.width: int | None = None
+
+    async def connect(self, pinned: str | None) -> str:
+        """Learn what the server runs, and return the fingerprint of its weights."""
+        try:
+            with self._translated_errors():
+                response = await self._client.models.with_raw_response.list()
+                self._name = self._choose([model.id for model in response.parse().data])
+            self._served = _served(response.headers)
+            probe = await self._render([{"role": "user", "content": "Hello"}])
+        except CallFailed as error:
+            raise EngineError(f"{self._url} is not ready. {error}") from None
+        self._template_opens = None if probe is None else opens_reasoning(probe)
+        self._check_options()
+        if self._served:
+            self.width = self._served.width
+            return self._served.weights
+        log.info("%s does not say which weights it runs, so its name is trusted.", self._url)
+        return pinned if pinned and not pinned.startswith("served:") else f"served:{self._name}"
+
+    async def generate(self, request: Request) -> Reply:
+        if request.steering and self._served is None:
+            raise UserError(f"{self._url} cannot steer. Start the server with `sotlab serve`.")
+        async with self._slots:
+            text, opened = await self._as_text(request)
+            with self._translated_errors():
+                response = await self._send(request, text)
+                self._check_headers(request, response.headers)
+                received = Received()
+                if request.on_progress:
+                    async with response.parse() as stream:
+                        async for chunk in stream:
+                            received.add(chunk.to_dict(warnings=False))
+                            request.on_progress(received.text(opened))
+                else:
+                    received.add(response.http_response.json())
+                return received.reply(request, opened)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _choose(self, names: list[str]) -> str:
+        if self._name in names:
+            return self._name
+        if self._name == self._config.url and len(names) == 1:
+            return names[0]
+        raise UserError(
+            f"{self._url} does not serve {self._name!r}. Put the URL in engine.url, and one of "
+            f"its models in name. {suggest(self._name, names)}"
+        )
+
+    def _check_options(self) -> None:
+        wanted, actual = model_options(self._config), self._served.options if self._served else {}
+        # Template arguments go with each request, so only a server's own defaults can differ.
+        sent = {"template_args"} - actual.keys()
+        for name in sorted((wanted.keys() | actual.keys()) - sent):
+            if wanted.get(name) != actual.get(name):
+                raise UserError(
+                    f"The model's {name} is {wanted.get(name)!r} here, and {self._url} declares "
+                    f"{actual.get(name)!r}. Set it alike in the config and for `sotlab serve`."
+                )
+
+    def _check_headers(self, request: Request, headers: Mapping[str, str]) -> None:
+        """On every reply, since another server may have taken over the address."""
+        if request.steering and headers.get(STEERED_HEADER) != digest(request.steering.identity):
+            raise EngineError(f"{self._url} answered a steered request without steering it.")
+        now, before = _served(headers), self._served
+        if (now and (now.weights, now.options)) != (before and (before.weights, before.options)):
+            raise EngineError(f"{self._url} now serves another model than when the stage began.")
+
+    async def _as_text(self, request: Request) -> tuple[str | None, bool | None]:
+        """The prompt as raw text, or None to send messages, and whether it opens a think block."""
+        if isinstance(request.prompt, str):
+            return finish_prompt(request.prompt, request)
+        if not request.prefill and not (request.schema is not None and self._template_opens):
+            return None, self._template_opens
+        # A server that continues a last message leaves out what its template writes to open one.
+        text = await self._render(request.prompt)
+        if text is None:
+            raise UserError(f"A prefill needs vLLM's /tokenize route, which {self._url} lacks.")
+        return finish_prompt(text, request)
+
+    async def _render(self, messages: Any) -> str | None:
+        """The prompt as the server's template writes it, if the server will show that."""
+        root, post = self._url.removesuffix("/v1"), self._client.post
+        body = {"messages": messages, "chat_template_kwargs": self._config.template_args}
+        with self._translated_errors():
+            try:
+                found: Any = await post(f"{root}/tokenize", body=body, cast_to=object)
+                if not isinstance(found, dict) or not found.get("tokens"):
+                    return None
+                found = await post(f"{root}/detokenize", body={"tokens": found["tokens"]}, cast_to=object)
+            except openai.APIStatusError as error:
+                if error.status_code == 429 or error.status_code >= 500:
+                    raise
+                return None
+            return found["prompt"]
+
+    async def _send(self, request: Request, text: str | None) -> Any:
+        sampling = request.sampling
+        # Neutral values are sent too, or the server would use the model's own defaults.
+        body = sampling.model_dump() | {
+            "top_k": sampling.top_k or -1,
+            "seed": request.seed,
+            "stop": list(request.stop),
+            "return_token_ids": True,
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
+        }
+        if request.schema is not None:
+            schema = {"name": "reply", "schema": request.schema, "strict": True}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.steering:
+            body["vllm_xargs"] = request.steering.to_wire()
+        if request.logprobs:
+            body["logprobs"] = True if text is None else 0
+        if request.on_progress:
+            body["stream_options"] = {"include_usage": True}
+        common: dict[str, Any] = {"model": self._name, "stream": bool(request.on_progress)}
+        if text is None:
+            body["chat_template_kwargs"] = self._config.template_args
+            chat: Any = self._client.chat.completions.with_raw_response
+            return await chat.create(messages=request.prompt, extra_body=body, **common)
+        body["add_special_tokens"] = isinstance(request.prompt, str)
+        raw = self._client.completions.with_raw_response
+        return await raw.create(prompt=text, extra_body=body, **common)
+
+    @contextmanager
+    def _translated_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.APITimeoutError:
+            raise CallFailed(f"No reply within {self._config.engine.timeout:g} s.") from None
+        except openai.APIConnectionError:
+            raise EngineError(f"Cannot reach {self._url}. Is the server running?") from None
+        except (openai.AuthenticationError, openai.PermissionDeniedError):
+            raise UserError(f"{self._url} refused the key. Check engine.api_key_env.") from None
+        except openai.APIError as error:
+            message = error.message.replace(self._key or "", "[key]")[:500]
+            if error.type == "SteeringError":
+                raise UserError(f"{self._url} refused the steering. {message}") from None
+            raise CallFailed(f"The server refused the call. {message}") from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise CallFailed(f"The server's answer is not in OpenAI's format: {error!r}") from None
+
+
+def _served(headers: Mapping[str, str]) -> Served | None:
+    declared = headers.get(SERVER_HEADER)
+    return Served.model_validate_json(declared) if declared else None

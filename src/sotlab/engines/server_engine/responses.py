@@ -1,0 +1,61 @@
+"""Reading a server's answer: chat or completion, whole or in chunks."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.errors import CallFailed
+from sotlab.text.reasoning import CLOSE, OPEN
+
+
+@dataclass
+class Received:
+    content: str = ""
+    reasoning: str = ""
+    finish_reason: str | None = None
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    usage: dict[str, Any] | None = None
+
+    def add(self, chunk: dict[str, Any]) -> None:
+        self.usage = chunk.get("usage") or self.usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            message = choice.get("message") or choice.get("delta") or {}
+            self.content += message.get("content") or choice.get("text") or ""
+            # vLLM renamed this field, and other servers keep the old name.
+            self.reasoning += message.get("reasoning") or message.get("reasoning_content") or ""
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            self.token_ids += choice.get("token_ids") or []
+            logprobs = choice.get("logprobs") or {}
+            self.logprobs += logprobs.get("token_logprobs") or []
+            self.logprobs += [token["logprob"] for token in logprobs.get("content") or []]
+
+    def text(self, opened: bool | None) -> str:
+        """As the model wrote it, with the tags that the server's reasoning parser took out."""
+        if not self.reasoning:
+            return self.content
+        closed = self.content or self.finish_reason == "stop"
+        return f"{'' if opened else OPEN}{self.reasoning}{CLOSE if closed else ''}{self.content}"
+
+    def reply(self, request: Request, opened: bool | None) -> Reply:
+        """`opened` is None where the server does not show its template."""
+        if self.finish_reason not in ("stop", "length"):
+            raise CallFailed(f"The server ended the reply with {self.finish_reason!r}.")
+        if not self.usage:
+            raise CallFailed("The server gave no token counts.")
+        if request.logprobs and not self.logprobs:
+            raise CallFailed("The server gave no log-probabilities.")
+        text, cut_off = self.text(opened), self.finish_reason == "length"
+        if opened is None:
+            # Cut off before any tag, it may all be reasoning, which must never be graded.
+            opened = cut_off and request.schema is None and OPEN not in text
+        return Reply(
+            text=request.prefill + text,
+            finish_reason="length" if cut_off else "stop",
+            prompt_tokens=self.usage["prompt_tokens"],
+            completion_tokens=self.usage["completion_tokens"],
+            token_ids=self.token_ids or None,
+            logprobs=self.logprobs if request.logprobs else None,
+            opened_think=opened,
+            engine="server",
+        )

@@ -1,0 +1,131 @@
+"""A model, its sampling settings and, optionally, an intervention."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from sotlab.engines.calls import Prompt, Reply, Request
+from sotlab.engines.config import Sampling
+from sotlab.engines.model import Model
+from sotlab.engines.schemas import check_schema
+from sotlab.engines.steering import Steering
+from sotlab.errors import UserError
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.journal import Journal
+
+Draw = str | int | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Speaker:
+    model: Model
+    journal: Journal
+    sampling: Sampling = field(default_factory=Sampling)
+    steering: Steering | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.steering:
+            self.model.expect_steering(self.steering.layer)
+
+    async def reply(
+        self,
+        prompt: Prompt,
+        *,
+        draw: Draw,
+        prefill: str = "",
+        stop: Sequence[str] = (),
+        schema: Mapping[str, Any] | None = None,
+        logprobs: bool = False,
+        on_text: Callable[[str], None] | None = None,
+    ) -> Reply:
+        """One reply, from the journal if it is there. Raises `CallFailed` if there is none.
+
+        `draw` names the sample, as in `(problem, seat, round)`: the same draw gives the same
+        reply, and another draw a fresh one. `on_text` receives the reply piece by piece.
+        """
+        prompt = _checked(prompt)
+        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        if not all(stops):
+            raise UserError("A stop string is empty.")
+        if schema is not None and (prefill or stops):
+            raise UserError("A JSON schema cannot be combined with a prefill or stop strings.")
+        sample = {
+            "model": await self.model.identity(),
+            "prompt": prompt,
+            "seed": self.seed,
+            "draw": _checked_draw(draw),
+        }
+        options = {
+            "steering": self.steering and self.steering.identity,
+            "prefill": prefill,
+            "stop": stops,
+            # As text, because the order of its properties is the order of generation.
+            "schema": None if schema is None else check_schema(schema),
+            "logprobs": logprobs,
+        }
+        call = sample | {"sampling": self._sampling} | {k: v for k, v in options.items() if v}
+        stream = _Stream(on_text, prefill, stops) if on_text else None
+
+        async def make() -> dict[str, Any]:
+            # The seed ignores steering, so arms of one draw share their random numbers.
+            seed = derive_seed(sample)
+            request = Request(
+                prompt, self.sampling, seed, self.steering, prefill, stops, schema, logprobs, stream
+            )
+            made = await self.model.generate(request)
+            return {part.name: getattr(made, part.name) for part in fields(made)}
+
+        reply = Reply(**await self.journal.once(call, make))
+        if stream:
+            stream.show(reply.text)
+        return reply
+
+    @cached_property
+    def _sampling(self) -> dict[str, Any]:
+        always = self.sampling.model_dump(include={"temperature", "max_tokens"})
+        return always | self.sampling.model_dump(exclude_defaults=True)
+
+
+class _Stream:
+    """Turns the text so far into new pieces, holding back what may yet be taken away."""
+
+    def __init__(self, on_text: Callable[[str], None], prefill: str, stops: Sequence[str]) -> None:
+        self._on_text, self._prefill = on_text, prefill
+        self._held = max(map(len, stops), default=0)
+        self._shown = ""
+
+    def __call__(self, generated: str) -> None:
+        settled = generated.rstrip("\ufffd")
+        self.show(self._prefill + settled[: max(0, len(settled) - self._held)])
+
+    def show(self, text: str) -> None:
+        if len(text) > len(self._shown) and text.startswith(self._shown):
+            piece, self._shown = text[len(self._shown) :], text
+            self._on_text(piece)
+
+
+def _checked(prompt: Any) -> Prompt:
+    if isinstance(prompt, str):
+        return prompt
+    match prompt:
+        case [*_, {"role": "assistant"}]:
+            raise UserError("The last message is the assistant's. Pass its start as `prefill`.")
+        case [_, *_] if all(map(_is_message, prompt)):
+            return [dict(message) for message in prompt]
+    raise UserError("A prompt is raw text, or a list of messages with text as role and content.")
+
+
+def _is_message(message: Any) -> bool:
+    match message:
+        case {"role": str(), "content": str()}:
+            return True
+    return False
+
+
+def _checked_draw(draw: Any) -> list[str | int]:
+    parts = list(draw) if isinstance(draw, list | tuple) else [draw]
+    if not all(isinstance(part, str | int) for part in parts):
+        raise UserError(f"The draw {draw!r} must be a str, an int, or a tuple of them.")
+    return parts

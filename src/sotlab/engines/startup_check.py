@@ -1,0 +1,57 @@
+"""Proof, before any steered call, that this engine steers and that the steering stays put."""
+
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.config import Sampling
+from sotlab.engines.steering import Steering
+from sotlab.errors import EngineError
+from sotlab.runs.stages import together
+
+_PROMPT = "One, two, three,"
+_SAMPLING = Sampling(temperature=0, max_tokens=5, ignore_eos=True)
+_ELEMENT_SIZE = 1000.0  # Swamps any model's stream, and still fits in float16.
+_BATCH_NOISE = 0.25  # Half precision moves log-probabilities a little with the batch's shape.
+
+
+async def check_steering(
+    generate: Callable[[Request], Awaitable[Reply]], layer: int, width: int
+) -> None:
+    """Opposite large vectors must disagree on every decoded token, and spare a batch-mate."""
+    vector = np.random.default_rng(0).normal(size=width).astype(np.float32)
+
+    async def decode(scale: float | None) -> list[tuple[int, float]]:
+        steering = None if scale is None else Steering(layer, vector, scale)
+        reply = await generate(Request(_PROMPT, _SAMPLING, steering=steering, logprobs=True))
+        return list(zip(reply.token_ids or [], reply.logprobs or [], strict=True))
+
+    alone = await decode(None)
+    up, mate, down = await together(map(decode, (_ELEMENT_SIZE, None, -_ELEMENT_SIZE)))
+    # The first token comes from the prompt, which is not steered.
+    decoded = list(zip(up, down, alone, strict=True))[1:]
+    if not decoded or any(u[0] == d[0] or u[1] == d[1] == a[1] for u, d, a in decoded):
+        raise EngineError(
+            f"Steering at layer {layer} does not reach every decoded token, so no steered call "
+            "will be made. Run `sotlab doctor --steering MODEL` to find out why."
+        )
+    if _disturbed(mate, alone, (up, down)):
+        raise EngineError(
+            f"Steering at layer {layer} changed an unsteered request in the same batch, so no "
+            "steered call will be made. Run `sotlab doctor --steering MODEL` to find out why."
+        )
+
+
+def _disturbed(
+    mate: list[tuple[int, float]],
+    alone: list[tuple[int, float]],
+    steered: tuple[list[tuple[int, float]], ...],
+) -> bool:
+    for position, ((token, logprob), (own_token, own)) in enumerate(zip(mate, alone, strict=True)):
+        if abs(logprob - own) > _BATCH_NOISE:
+            return True
+        if token != own_token:
+            # A near tie may fall either way, but not onto the token that the vector dictates.
+            return position > 0 and any(token == other[position][0] for other in steered)
+    return False

@@ -1,0 +1,1 @@
+"""transformers, for machines with no GPU."""

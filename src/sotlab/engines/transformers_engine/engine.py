@@ -1,0 +1,138 @@
+"""Gathers waiting requests into batches of similar length, and decodes them on one thread."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from torch import Tensor
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.chat import Chat, Rendered
+from sotlab.engines.files import ModelFiles
+from sotlab.engines.transformers_engine.decoding import BatchRow, decode
+from sotlab.engines.transformers_engine.loading import decoder_layers, free_memory, load_model
+from sotlab.engines.transformers_engine.sampler import Sampler
+from sotlab.errors import CallFailed, EngineError
+
+_GATHER_SECONDS = 0.01
+_BATCH_TOKENS = 32_768  # Prompt and reply tokens in one batch, which bounds its cache.
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    request: Request
+    rendered: Rendered
+    sampler: Sampler
+    result: asyncio.Future[Reply]
+
+
+class TransformersEngine:
+    def __init__(self, files: ModelFiles) -> None:
+        self._chat = Chat(files)
+        self._model = load_model(files)
+        self._settings = files.config.engine
+        self._context = self._settings.max_context or files.shape("max_position_embeddings")
+        self.width: int | None = self._model.config.get_text_config().hidden_size
+        self._waiting: list[_Job] = []
+        self._running: list[_Job] = []
+        self._thread = ThreadPoolExecutor(1, "sotlab-transformers")
+        self._pump: asyncio.Task[None] | None = None
+
+    async def generate(self, request: Request) -> Reply:
+        if request.steering:
+            request.steering.check_fits(len(decoder_layers(self._model)), self.width or 0)
+        rendered = self._chat.render(request, self._context)
+        grammar_tokenizer = None if request.schema is None else self._grammar_tokenizer
+        sampler = Sampler(request, rendered.ids, grammar_tokenizer)
+        job = _Job(request, rendered, sampler, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
+        if self._pump is None or self._pump.done():
+            self._pump = asyncio.create_task(self._run_batches())
+        return await job.result
+
+    async def close(self) -> None:
+        for job in self._waiting + self._running:
+            job.result.cancel()
+        if self._pump:
+            await asyncio.wait([self._pump])
+        self._thread.shutdown()
+        self._model = None
+        free_memory()
+
+    @cached_property
+    def _grammar_tokenizer(self) -> Any:
+        from llguidance.hf import from_tokenizer
+
+        size = max(self._model.config.get_text_config().vocab_size, len(self._chat.tokenizer))
+        return from_tokenizer(self._chat.tokenizer, size, self._chat.eos_ids)
+
+    async def _run_batches(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._running = self._take_batch()
+            if not self._running:
+                return
+            rows = [
+                BatchRow(job.rendered.ids, job.request.steering, partial(self._advance, loop, job))
+                for job in self._running
+            ]
+            try:
+                await loop.run_in_executor(self._thread, decode, self._model, rows)
+            except Exception as cause:
+                error = EngineError(
+                    f"transformers failed on a batch of {len(rows)}: {cause}. "
+                    "If it ran out of memory, lower engine.batch_size."
+                )
+                error.__cause__ = cause
+                for job in self._running:
+                    _settle(job, error)
+
+    def _take_batch(self) -> list[_Job]:
+        """The oldest request, so that none starves, and those nearest to it in length."""
+        waiting = [job for job in self._waiting if not job.result.done()]
+        batch: list[_Job] = []
+        prompt = reply = 0
+        for job in sorted(waiting, key=lambda j: abs(len(j.rendered.ids) - len(waiting[0].rendered.ids))):
+            prompt = max(prompt, len(job.rendered.ids))
+            reply = max(reply, job.request.sampling.max_tokens)
+            too_large = (prompt + reply) * (len(batch) + 1) > _BATCH_TOKENS
+            if batch and (too_large or len(batch) == self._settings.batch_size):
+                break
+            batch.append(job)
+        taken = set(batch)
+        self._waiting = [job for job in waiting if job not in taken]
+        return batch
+
+    def _advance(self, loop: asyncio.AbstractEventLoop, job: _Job, logits: Tensor) -> int | None:
+        """On the decoding thread. A reply is handed over at once, not when its batch ends."""
+        request, ids = job.request, job.sampler.ids
+        if job.result.done():
+            return None
+        try:
+            job.sampler.step(logits)
+        except CallFailed as error:
+            loop.call_soon_threadsafe(_settle, job, error)
+            return None
+        done = self._chat.ended(request, ids) or len(ids) == request.sampling.max_tokens
+        if not done and (request.stop or request.on_progress):
+            text = self._chat.decode(job.rendered, ids)
+            done = any(stop in text for stop in request.stop)
+            if request.on_progress and not done:
+                loop.call_soon_threadsafe(request.on_progress, text)
+        if not done:
+            return ids[-1]
+        reply = self._chat.reply(request, job.rendered, ids, job.sampler.logprobs, "transformers")
+        loop.call_soon_threadsafe(_settle, job, reply)
+        return None
+
+
+def _settle(job: _Job, outcome: Reply | Exception) -> None:
+    if job.result.done():
+        return
+    if isinstance(outcome, Reply):
+        job.result.set_result(outcome)
+    else:
+        job.result.set_exception(outcome)

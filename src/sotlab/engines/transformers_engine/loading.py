@@ -1,0 +1,51 @@
+"""A transformers model in and out of memory."""
+
+import ctypes
+import gc
+import sys
+from typing import Any
+
+import torch
+
+from sotlab.engines.files import ModelFiles
+from sotlab.errors import UserError
+
+
+def load_model(files: ModelFiles, dtype: str | None = None) -> Any:
+    """The model in evaluation mode, on the GPU if there is one."""
+    from transformers import AutoModelForCausalLM
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    on_gpu = torch.cuda.is_available()
+    dtype = dtype or files.config.dtype
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            files.with_weights(),
+            dtype="float32" if dtype == "auto" and not on_gpu else dtype,
+            device_map="auto" if on_gpu else None,
+            use_safetensors=True,
+            trust_remote_code=files.config.trust_remote_code,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(f"The model {files.config.name} does not load: {error}") from None
+    if missing := sorted(report["missing_keys"]):
+        # transformers would fill them with random numbers and carry on.
+        raise UserError(f"{files.config.name} lacks {len(missing)} weights, such as {missing[0]}.")
+    return model.eval()
+
+
+def decoder_layers(model: Any) -> Any:
+    layers = getattr(model.get_decoder(), "layers", None)
+    if layers is None:
+        raise UserError(f"{type(model).__name__} has no list of decoder layers to steer.")
+    return layers
+
+
+def free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)  # glibc keeps freed pages until it is asked for them.

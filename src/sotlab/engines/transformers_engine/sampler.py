@@ -1,0 +1,64 @@
+"""Choosing one request's tokens, with its own seed, settings and grammar."""
+
+import json
+import random
+from typing import Any
+
+import torch
+from llguidance import LLMatcher
+from torch import Tensor
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from sotlab.engines.calls import Request
+from sotlab.engines.schemas import grammar
+from sotlab.errors import CallFailed
+
+
+class Sampler:
+    def __init__(self, request: Request, prompt_ids: list[int], grammar_tokenizer: Any) -> None:
+        self.ids: list[int] = []
+        self.logprobs: list[float] | None = [] if request.logprobs else None
+        self._sampling = sampling = request.sampling
+        self._prompt_ids = prompt_ids
+        self._random = random.Random(request.seed)
+        self._matcher = None
+        if request.schema is not None:
+            self._matcher = LLMatcher(grammar_tokenizer, grammar(json.dumps(request.schema)))
+        # In vLLM's order, so that the two engines sample from one distribution.
+        self._warpers = [
+            *([MinPLogitsWarper(sampling.min_p)] if sampling.min_p else []),
+            *([TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []),
+            *([TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []),
+        ]
+
+    def step(self, logits: Tensor) -> None:
+        """Append one token. logits: [vocabulary], float32, on the CPU."""
+        if not logits.max().isfinite():
+            raise CallFailed("The model's logits are not finite. Is the dose too large?")
+        if self._matcher:
+            allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+            logits = logits.masked_fill(allowed[: len(logits)] == 0, -torch.inf)
+        token = self._choose(logits[None])
+        if self._matcher and not self._matcher.consume_token(token):
+            raise CallFailed(f"The JSON grammar failed: {self._matcher.get_error()}")
+        self.ids.append(token)
+        if self.logprobs is not None:
+            self.logprobs.append(float(logits[token] - logits.logsumexp(0)))
+
+    def _choose(self, scores: Tensor) -> int:
+        if (penalty := self._sampling.repetition_penalty) != 1:
+            seen = torch.tensor([self._prompt_ids + self.ids])
+            scores = RepetitionPenaltyLogitsProcessor(penalty)(seen, scores)
+        if self._sampling.temperature == 0:
+            return int(scores.argmax())
+        scores = scores / self._sampling.temperature
+        for warper in self._warpers:
+            scores = warper(None, scores)
+        # One uniform number per token, whatever else is in the batch.
+        cumulative = scores[0].softmax(0).cumsum(0, dtype=torch.float64)
+        return int(torch.searchsorted(cumulative, self._random.random() * cumulative[-1], right=True))

@@ -1,0 +1,1 @@
+"""Stock vLLM with per-request steering, in process and as a server."""

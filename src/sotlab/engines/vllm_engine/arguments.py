@@ -1,0 +1,95 @@
+"""A model's settings as vLLM's engine arguments. Shared by the engine and the server."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.chat import Chat
+from sotlab.engines.files import ModelFiles, file_digest
+from sotlab.errors import UserError, suggest
+from sotlab.runs.hashing import digest
+
+# Those whose layers are known to return (hidden, residual), with the stream as their sum.
+STEERABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+_TESTED_VERSION = "0.32."
+
+
+def import_vllm() -> Any:
+    if find_spec("vllm") is None:
+        raise UserError('vLLM is not installed. In sotlab\'s folder, run: pip install ".[vllm]"')
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # A child that is forked after torch has run can hang.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    import vllm
+
+    return vllm
+
+
+def engine_arguments(
+    files: ModelFiles, chat: Chat, layers: Sequence[int], scratch: Path
+) -> dict[str, Any]:
+    """`scratch` receives the checked tokenizer, since vLLM's own loading can pick a wrong one."""
+    vllm = import_vllm()
+    from vllm.config import StructuredOutputsConfig
+    from vllm.platforms import current_platform
+
+    config, engine = files.config, files.config.engine
+    known = vllm.AsyncEngineArgs.__dataclass_fields__
+    for name in sorted(engine.vllm.keys() - known.keys()):
+        raise UserError(f"engine.vllm: vLLM has no argument {name!r}. {suggest(name, known)}")
+    chat.tokenizer.save_pretrained(scratch)
+    arguments = {
+        "model": str(files.with_weights()),
+        "tokenizer": str(scratch),
+        "served_model_name": [config.name],
+        "dtype": "float32" if config.dtype == "auto" and current_platform.is_cpu() else config.dtype,
+        "load_format": "safetensors",
+        "trust_remote_code": config.trust_remote_code,
+        "tensor_parallel_size": engine.tensor_parallel,
+        "gpu_memory_utilization": engine.gpu_memory,
+        "enforce_eager": engine.eager,
+        "generation_config": "vllm",
+        "enable_prefix_caching": True,
+        "structured_outputs_config": StructuredOutputsConfig(backend="guidance", disable_any_whitespace=True),
+        **({"max_model_len": engine.max_context} if engine.max_context else {}),
+        **config.variant,
+        **engine.vllm,
+    }
+    if layers:
+        _check_steerable(files, layers, vllm.__version__)
+        arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
+        # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.
+        here = Path(__file__).parent
+        hook = digest([file_digest(here / "table.py"), file_digest(here.parent / "hook.py")])
+        arguments["additional_config"] = {"sotlab": {"layers": list(layers), "hook": hook}}
+    return arguments
+
+
+def _check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
+    if not version.startswith(_TESTED_VERSION):
+        raise UserError(f"Steering needs vLLM {_TESTED_VERSION}x, and {version} is installed.")
+    architecture = (files.read_json("config.json").get("architectures") or ["unknown"])[0]
+    if architecture not in STEERABLE:
+        raise UserError(
+            f"Steering on vLLM supports {', '.join(STEERABLE)}, and {files.config.name} is "
+            f"{architecture}. Set engine.kind to transformers."
+        )
+    if max(layers) >= (count := files.shape("num_hidden_layers")):
+        raise UserError(f"Cannot steer layer {max(layers)}: the model has 0 to {count - 1}.")
+
+
+def check_layout(config: Any) -> None:
+    """Refuse the features of a resolved `VllmConfig` that split or reorder a step's tokens."""
+    parallel = config.parallel_config
+    features = {
+        "speculative decoding": config.speculative_config is not None,
+        "pipeline parallelism": parallel.pipeline_parallel_size > 1,
+        "context parallelism": parallel.prefill_context_parallel_size > 1,
+        "micro-batching": parallel.use_ubatching,
+    }
+    for feature in (name for name, used in features.items() if used):
+        raise UserError(f"Steering does not support {feature}. Turn it off in engine.vllm.")

@@ -1,0 +1,98 @@
+"""ASGI middleware in front of vLLM's server. No steered request gets past it unchecked."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served
+from sotlab.engines.steering import WIRE_PREFIX, Steering
+from sotlab.errors import UserError
+from sotlab.runs.hashing import digest
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+_STEERED_PATHS = ("/v1/completions", "/v1/chat/completions")
+
+
+class SteeringGate:
+    """Refuses bad steering, salts the prefix cache, and confirms steering in a header."""
+
+    def __init__(self, app: App, served: Served, check: Callable[[Steering], None]) -> None:
+        self._app, self._check = app, check
+        self._header = (SERVER_HEADER.encode(), json.dumps(served.model_dump()).encode())
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        body = await _read_body(receive)
+        headers = [self._header]
+        try:
+            if admitted := self._admit(scope["path"], body):
+                steering, body = admitted
+                headers.append((STEERED_HEADER.encode(), digest(steering.identity).encode()))
+        except UserError as error:
+            return await _refuse(send, str(error))
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] == 200:
+                message = message | {"headers": [*message.get("headers", ()), *headers]}
+            await send(message)
+
+        return await self._app(scope, receive_again, send_with_headers)
+
+    def _admit(self, path: str, body: bytes) -> tuple[Steering, bytes] | None:
+        found: list[Any] = []
+
+        def note_steering(fields: dict[str, Any]) -> dict[str, Any]:
+            if any(f"{WIRE_PREFIX}{name}" in fields for name in ("layer", "vector")):
+                found.append(fields)
+            return fields
+
+        try:
+            request = json.loads(body, object_hook=note_steering)
+        except (ValueError, RecursionError):
+            return None  # vLLM words its own refusal.
+        extra = request.get("vllm_xargs") if isinstance(request, dict) else None
+        steering = Steering.from_wire(extra if isinstance(extra, dict) else None)
+        if not found:
+            return None
+        if steering is None or len(found) > 1 or path not in _STEERED_PATHS:
+            raise UserError(f"Steering goes in vllm_xargs, on {' or '.join(_STEERED_PATHS)}.")
+        if request.get("use_beam_search"):
+            raise UserError("Steering does not support beam search.")
+        self._check(steering)
+        # Where the prompt ends is not known before vLLM renders it, so all that shapes it counts.
+        shaping = {key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")}
+        if steering.tokens == "generated" and _has_several_prompts(request.get("prompt")):
+            raise UserError("Send one prompt per request when only generated tokens are steered.")
+        salt = digest([steering.cache_salt(json.dumps(shaping)), str(request.get("cache_salt"))])
+        # Sent on as checked, so that vLLM's own coercions cannot change what the worker reads.
+        checked = {"cache_salt": salt, "vllm_xargs": request["vllm_xargs"] | steering.to_wire()}
+        return steering, json.dumps(request | checked).encode()
+
+
+def _has_several_prompts(prompt: Any) -> bool:
+    return isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int)
+
+
+async def _read_body(receive: Receive) -> bytes:
+    chunks = []
+    while True:
+        message = await receive()
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+async def _refuse(send: Send, reason: str) -> None:
+    body = json.dumps({"error": {"message": reason, "type": "SteeringError", "code": 400}}).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 400, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,82 @@
+"""vLLM's OpenAI-compatible server, with the steering worker behind it and the gate in front."""
+
+import logging
+import os
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sotlab.engines.chat import Chat
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import locate
+from sotlab.engines.identity import Served, model_options
+from sotlab.engines.startup_check import check_steering
+from sotlab.engines.vllm_engine.arguments import check_layout, engine_arguments, import_vllm
+from sotlab.engines.vllm_engine.engine import VllmClient
+from sotlab.engines.vllm_engine.gate import SteeringGate
+from sotlab.errors import EngineError, UserError
+
+log = logging.getLogger(__name__)
+
+
+async def serve(config: ModelConfig, host: str, port: int) -> None:
+    """Serve until interrupted. No request is taken before steering has passed its check."""
+    import_vllm()
+    from starlette.middleware import Middleware
+    from vllm.entrypoints.launchers.api_server import entry
+
+    files = locate(config)
+    chat = Chat(files)
+    layers = sorted(set(config.engine.steer_layers)) or [files.shape("num_hidden_layers") // 2]
+    with TemporaryDirectory(prefix="sotlab-") as scratch:
+        arguments = _namespace(engine_arguments(files, chat, layers, Path(scratch)), config)
+        arguments.host, arguments.port = host, port
+        try:
+            address, socket = entry.setup_server(arguments, reuse_port=False)
+        except OSError as error:
+            raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+        try:
+            async with entry.build_async_engine_client(arguments) as llm:
+                check_layout(llm.vllm_config)
+                client = VllmClient(llm, chat, layers)
+                for layer in layers:
+                    await check_steering(client.generate, layer, client.width)
+                served = Served(
+                    weights=files.fingerprint,
+                    options=model_options(config),
+                    steer_layers=layers,
+                    width=client.width,
+                )
+                tasks = await llm.get_supported_tasks()
+                app = entry.build_app(arguments, tasks, llm.model_config)
+                # Innermost, so that the key is checked before a body is read.
+                app.user_middleware.append(Middleware(SteeringGate, served, client.check))
+                await entry.init_app_state(llm, app.state, arguments, tasks)
+                log.info("Serving %s at %s/v1, steering layers %s", config.name, address, layers)
+                stopped = await entry.serve_http(
+                    app, sock=socket, host=host, port=port, log_level="warning", access_log=False
+                )
+            await stopped
+        except (ValueError, RuntimeError) as error:
+            raise EngineError(f"vLLM could not serve {config.name}: {error}") from error
+        finally:
+            socket.close()
+
+
+def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:
+    """The server's defaults, overlaid with our engine arguments."""
+    from vllm import AsyncEngineArgs
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    arguments = make_arg_parser(FlexibleArgumentParser()).parse_args([])
+    typed = AsyncEngineArgs(**engine)
+    vars(arguments).update({name: getattr(typed, name) for name in engine})
+    arguments.default_chat_template_kwargs = config.template_args
+    if variable := config.engine.api_key_env:
+        if not os.environ.get(variable):
+            raise UserError(f"engine.api_key_env names {variable}, which is not set.")
+        # Not as an argument, since vLLM logs those.
+        os.environ["VLLM_API_KEY"] = os.environ[variable]
+    return arguments

@@ -1,0 +1,23 @@
+"""The three ways in which the lab refuses or fails."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake in a file, key or argument. The message names the place and the fix."""
+
+
+class CallFailed(Exception):
+    """One model call gave no reply. Studies count it, and the next run tries it again."""
+
+
+class EngineError(Exception):
+    """The engine is dead, or cannot be trusted with any call. The run stops."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest choice, or all of them."""
+    choices = sorted(choices)
+    near = get_close_matches(word, choices, n=1)
+    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(choices)}."

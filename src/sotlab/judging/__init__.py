@@ -1,0 +1,1 @@
+"""Codebooks, and the judges that apply them to traces."""

@@ -1,0 +1,1 @@
+"""A run folder as one HTML page. Draws typed views and knows no study."""

@@ -1,0 +1,1 @@
+"""Configs, the run folder, stages and the journal."""

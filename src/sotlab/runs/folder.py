@@ -1,0 +1,153 @@
+"""The run folder: what it holds, and when a changed config may resume it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from sotlab.errors import UserError
+from sotlab.runs.atomic import replacing, write_text
+from sotlab.runs.hashing import digest
+from sotlab.runs.journal import Journal
+from sotlab.runs.locks import locked
+from sotlab.runs.manifest import FORMAT_VERSION, Manifest, current_environment
+from sotlab.runs.settings import Role, keys_with_roles
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run:
+    """A run folder. Nothing touches the disk until it is opened or read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = Journal(path / "journal")
+        self.config_path = path / "config.yaml"
+        self.summary_path = path / "summary.json"
+        self.views_path = path / "views.json"
+        self.report_path = path / "report.html"
+        self._manifest_path = path / "manifest.json"
+
+    @contextmanager
+    def opened(self, config: BaseModel, *, shared: bool = False) -> Iterator[None]:
+        """Start or resume the run under `config`, holding its lock and writing its log."""
+        self._create()
+        with locked(self.path, shared=shared), self._logging(), self.journal:
+            self._adopt(config)
+            yield
+
+    def manifest(self) -> Manifest:
+        try:
+            manifest = Manifest.model_validate_json(self._manifest_path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            raise UserError(f"{self.path} is not a run folder: it has no manifest.json.") from None
+        except ValidationError:
+            raise UserError(f"{self._manifest_path} is damaged, or is not sotlab's.") from None
+        if manifest.format_version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} has format {manifest.format_version}, and this sotlab reads up to "
+                f"{FORMAT_VERSION}. Upgrade sotlab."
+            )
+        return manifest
+
+    def pinned_model(self, name: str) -> str | None:
+        return self.manifest().models.get(name)
+
+    def pin_model(self, name: str, fingerprint: str) -> None:
+        """Record which weights a name stands for, and refuse any others once they have spoken."""
+        manifest = self.manifest()
+        pinned = manifest.models.get(name)
+        if pinned not in (None, fingerprint) and len(self.journal):
+            raise UserError(
+                f"The model {name} has changed since {self.path} used it ({pinned} then, "
+                f"{fingerprint} now). Restore it, or choose another --out."
+            )
+        if pinned != fingerprint:
+            manifest.models[name] = fingerprint
+            self._save(manifest)
+
+    def table_path(self, name: str) -> Path:
+        return self.path / "tables" / f"{name}.parquet"
+
+    def table(self, name: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        if not self.table_path(name).exists():
+            raise UserError(f"{self.table_path(name)} is missing. Run the stage that makes it.")
+        return pd.read_parquet(self.table_path(name))
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        import pandas as pd
+
+        with replacing(self.table_path(name)) as scratch:
+            pd.DataFrame(rows).to_parquet(scratch, index=False)
+
+    def clear_findings(self) -> None:
+        for path in (self.summary_path, self.views_path, self.report_path):
+            path.unlink(missing_ok=True)
+
+    def _create(self) -> None:
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file. Give --out a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        own = ("journal", "log.txt", "manifest.json")
+        others = [p for p in self.path.iterdir() if p.name not in own and p.name[0] != "."]
+        if others and not self._manifest_path.exists():
+            raise UserError(
+                f"{self.path} holds {others[0].name} and is not a run folder. "
+                "Give --out a new or empty folder."
+            )
+
+    def _adopt(self, config: BaseModel) -> None:
+        manifest = self.manifest() if self._manifest_path.exists() else Manifest()
+        leaves = list(keys_with_roles(config))
+        fixed = {key: value for key, role, value in leaves if role is Role.FIXED}
+        if len(self.journal):
+            self._refuse_changes(manifest.fixed, fixed)
+        else:
+            manifest.models = {}
+        results = digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
+        if results != manifest.results_digest:
+            # Old findings must never stand beside a config that did not produce them.
+            self.clear_findings()
+            for table in self.path.glob("tables/*.parquet"):
+                table.unlink(missing_ok=True)
+        manifest.fixed |= fixed
+        manifest.results_digest = results
+        manifest.environments.append(current_environment())
+        self._save(manifest)
+        resolved = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
+        write_text(self.config_path, resolved)
+
+    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        changes = [
+            f"{key} ({before[key]!r:.60} then, {value!r:.60} now)"
+            for key, value in now.items()
+            if before.get(key, value) != value
+        ]
+        if changes:
+            raise UserError(
+                f"{self.path} holds generations made with other settings: {'; '.join(changes)}. "
+                "Restore them, or choose another --out."
+            )
+
+    def _save(self, manifest: Manifest) -> None:
+        write_text(self._manifest_path, manifest.model_dump_json(indent=2) + "\n")
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        handler = logging.FileHandler(self.path / "log.txt", encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger = logging.getLogger("sotlab")
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            handler.close()

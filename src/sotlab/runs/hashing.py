@@ -1,0 +1,20 @@
+"""Stable digests. They key the journal and stored artefacts, so they must never change."""
+
+import hashlib
+import json
+from typing import Any
+
+
+def digest(value: Any) -> str:
+    """128 bits of SHA-256 over the canonical JSON of `value`, as hex."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return digest_bytes(text.encode())
+
+
+def digest_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def derive_seed(*parts: Any) -> int:
+    """A 63-bit seed. Neighbouring inputs give unrelated seeds, unlike `seed + i`."""
+    return int(digest(parts)[:16], 16) >> 1

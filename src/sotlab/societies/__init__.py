@@ -1,0 +1,1 @@
+"""Protocols between speakers, and between voices inside one."""

@@ -1,0 +1,67 @@
+"""The cluster bootstrap. Replies to one problem are not independent, so problems are resampled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+Bounds = tuple[float, float]
+_RESAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float | None
+    low: float | None
+    high: float | None
+    n: int
+
+
+def cluster_mean(values: ArrayLike, clusters: Sequence[Any], bounds: Bounds | None = None) -> Interval:
+    """The mean over clusters, each weighted equally. NaN is missing, never zero.
+
+    Give `bounds` for an outcome with a known range, such as (0, 1) for a rate.
+    """
+    return _bootstrap(np.array(list(_means(values, clusters).values())), bounds)
+
+
+def paired_difference(
+    values: ArrayLike,
+    clusters: Sequence[Any],
+    control_values: ArrayLike,
+    control_clusters: Sequence[Any],
+    bounds: Bounds | None = None,
+) -> Interval:
+    """An arm minus its control, over the clusters that have a value in both."""
+    arm, control = _means(values, clusters), _means(control_values, control_clusters)
+    differences = np.array([mean - control[key] for key, mean in arm.items() if key in control])
+    return _bootstrap(differences, bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0]))
+
+
+def _means(values: ArrayLike, clusters: Sequence[Any]) -> dict[Any, float]:
+    grouped: dict[Any, list[float]] = {}
+    for value, cluster in zip(np.asarray(values, dtype=float), clusters, strict=True):
+        if not np.isnan(value):
+            grouped.setdefault(cluster, []).append(value)
+    return {cluster: sum(found) / len(found) for cluster, found in grouped.items()}
+
+
+def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
+    n = len(means)
+    if n == 0:
+        return Interval(None, None, None, 0)
+    estimate = float(means.mean())
+    if n == 1 or (bounds is None and np.ptp(means) == 0):
+        return Interval(estimate, None, None, n)
+    # Resampling never draws a value that it has not seen, so 0 of 30 would give [0, 0]. One
+    # imagined cluster at each bound keeps rare events honest, and fades as n grows.
+    pool = np.sort(np.concatenate([means, bounds or ()]))
+    random = np.random.default_rng(0)
+    resampled = [pool[random.integers(len(pool), size=len(pool))].mean() for _ in range(_RESAMPLES)]
+    # Plain percentiles are too narrow for small n; widen them as Student's t widens the normal.
+    tail = stats.norm.cdf(stats.t.ppf(0.025, n - 1) * np.sqrt(n / (n - 1)))
+    low, high = np.quantile(resampled, [tail, 1 - tail])
+    return Interval(estimate, min(float(low), estimate), max(float(high), estimate), n)

@@ -1,0 +1,1 @@
+"""Experiments: config to stages to tables to findings."""

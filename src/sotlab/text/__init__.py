@@ -1,0 +1,1 @@
+"""Reasoning and answer, sentences, and readers for users' files."""

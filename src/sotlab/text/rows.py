@@ -1,0 +1,147 @@
+"""Rows from a user's JSONL, JSON, CSV, Parquet or plain-text file, read as a stream."""
+
+import codecs
+import csv
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from sotlab.errors import UserError
+
+_HEADER_SEARCH_ROWS = 20
+_MAX_CELL_CHARS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Row:
+    """One record, with its keys normalised, and its place for error messages."""
+
+    fields: dict[str, Any]
+    place: str
+
+
+def normalise_key(key: str) -> str:
+    return "_".join(key.lower().split())
+
+
+def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
+    """The file's rows, in order. A CSV's header is its first row with an `expected` column."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".parquet":
+            yield from _parquet_rows(path)
+            return
+        with _open_text(path) as file:
+            if suffix in (".csv", ".tsv"):
+                yield from _csv_rows(path, file, expected)
+            elif suffix in (".txt", ".md"):
+                yield Row({"text": file.read()}, str(path))
+            else:
+                yield from _json_rows(path, file)
+    except UnicodeError as error:
+        raise UserError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8.") from None
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror or error}.") from None
+
+
+def _open_text(path: Path) -> TextIO:
+    wide = False
+    if path.is_file():  # A pipe can be read only once.
+        with path.open("rb") as file:
+            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", newline="")
+
+
+def _row(record: Any, place: str) -> Row:
+    if not isinstance(record, dict):
+        raise UserError(f"{place}: expected an object with named fields, not {record!r:.40}.")
+    fields = {normalise_key(key): value for key, value in record.items()}
+    if len(fields) < len(record):
+        raise UserError(f"{place}: two fields differ only in case or spacing. Rename one.")
+    return Row(fields, place)
+
+
+def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
+    """JSON lines, or one JSON document, whatever the file is called."""
+    first = True
+    for number, line in enumerate(file, 1):
+        if not line.strip():
+            continue
+        if first and (line.strip() == "{" or line.lstrip().startswith("[")):
+            document = _parse(line + file.read(), path, number)
+            for index, record in enumerate(document if isinstance(document, list) else [document]):
+                yield _row(record, f"{path}, item {index + 1}")
+            return
+        first = False
+        yield _row(_parse(line.rstrip(), path, number), f"{path}, line {number}")
+
+
+def _parse(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}, column "
+            f"{error.colno}). Give one object per line, or name the file .csv, .parquet or .txt."
+        ) from None
+    except (RecursionError, ValueError):
+        raise UserError(f"{path}, line {first_line}: too deep, or a number too long.") from None
+
+
+def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[Row]:
+    csv.field_size_limit(_MAX_CELL_CHARS)
+    skip, delimiter = _find_header(path, file, expected)
+    file.seek(0)
+    reader = csv.reader(islice(file, skip, None), delimiter=delimiter, strict=True)
+    line = skip + 1
+    try:
+        header = [normalise_key(cell) for cell in next(reader)]
+        if repeated := [name for name in header if name and header.count(name) > 1]:
+            raise UserError(f"{path}, line {line}: two columns are called {repeated[0]!r}.")
+        needed = max(index for index, name in enumerate(header) if name in expected) + 1
+        line = skip + reader.line_num + 1
+        for cells in reader:
+            place, line = f"{path}, line {line}", skip + reader.line_num + 1
+            if not any(cell.strip() for cell in cells):
+                continue
+            if len(cells) < needed or any(cells[len(header) :]):
+                raise UserError(
+                    f"{place}: {len(cells)} cells under {len(header)} columns. "
+                    f"Put quotes around text that holds {delimiter!r} or a line break."
+                )
+            yield Row(dict(zip(header, cells, strict=False)), place)
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: not valid CSV ({error}). Check its quotes.") from None
+
+
+def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[int, str]:
+    """How many lines lie above the header, and the delimiter that splits it best."""
+    for skip, line in enumerate(islice(file, _HEADER_SEARCH_ROWS)):
+        splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in ",;\t|"}
+        fitting = [
+            mark
+            for mark, cells in splits.items()
+            if any(normalise_key(cell) in expected for cell in cells)
+        ]
+        if fitting:
+            return skip, max(fitting, key=lambda mark: len(splits[mark]))
+    raise UserError(
+        f"{path}: no header in the first {_HEADER_SEARCH_ROWS} lines. "
+        f"One column must be called: {', '.join(expected)}."
+    )
+
+
+def _parquet_rows(path: Path) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64)
+        records = (record for batch in batches for record in batch.to_pylist())
+        for number, record in enumerate(records, 1):
+            yield _row(record, f"{path}, row {number}")
+    except pyarrow.ArrowInvalid as error:
+        raise UserError(f"{path}: not a Parquet file ({error}).") from None

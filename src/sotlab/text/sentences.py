@@ -1,0 +1,29 @@
+"""Sentence boundaries in model-written text, in linear time."""
+
+import re
+from collections.abc import Iterator
+
+from sotlab.text.reasoning import Span
+
+_BOUNDARY = re.compile(r"""[.?!…]["'”’)*]{0,3}(?=\s)|\n""")
+_ABBREVIATION = re.compile(r"(?:\b(?:e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|Prof|Fig|Eq|approx)|^\s*\d+)\.\Z")
+_LOOK_BACK = 12
+
+
+def sentences(text: str, within: Span | None = None) -> Iterator[Span]:
+    """The span of each sentence, without its surrounding white space. A line ends a sentence."""
+    start, stop = within or (0, len(text))
+    for boundary in _BOUNDARY.finditer(text, start, stop):
+        end = boundary.end()
+        if boundary[0] == "." and _ABBREVIATION.search(text[max(start, end - _LOOK_BACK) : end]):
+            continue
+        yield from _trimmed(text, start, end)
+        start = end
+    yield from _trimmed(text, start, stop)
+
+
+def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
+    piece = text[start:end]
+    if stripped := piece.strip():
+        start += len(piece) - len(piece.lstrip())
+        yield start, start + len(stripped)

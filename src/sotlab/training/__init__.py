@@ -1,0 +1,1 @@
+"""Reinforcement learning with TRL, and the organism that calibrates it."""

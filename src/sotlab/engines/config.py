@@ -97,7 +97,9 @@ class ModelConfig(Settings):
     """A Jinja file in place of the model's template, or `plain` for `User:` and `Assistant:`."""
     template_args: dict[str, Any] = {}
     """Variables for the template, such as `enable_thinking`."""
-    variant: dict[Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any] = {}
+    variant: dict[
+        Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any
+    ] = {}
     """vLLM arguments that change what the model says."""
     trust_remote_code: Annotated[bool, Role.EXECUTION] = False
     """Run Python code from the model's repository."""

@@ -93,6 +93,13 @@ def _file_digest(path: Path, _size: int, _changed: int) -> str:
 
 def _download(config: ModelConfig, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class LateBar(tqdm):
+        """Shows nothing for files that are already in the cache."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"delay": 2})
 
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name):
         raise UserError(f"The model {config.name!r} is neither a folder nor a hub id.")
@@ -103,6 +110,7 @@ def _download(config: ModelConfig, revision: str | None, patterns: list[str]) ->
                 revision=revision,
                 allow_patterns=patterns,
                 ignore_patterns=["*/*", "consolidated*"],
+                tqdm_class=LateBar,
             )
         )
     except (OSError, ValueError) as error:

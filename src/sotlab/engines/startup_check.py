@@ -8,7 +8,7 @@ from sotlab.engines.calls import Reply, Request
 from sotlab.engines.config import Sampling
 from sotlab.engines.steering import Steering
 from sotlab.errors import EngineError
-from sotlab.runs.stages import together
+from sotlab.runs.concurrency import together
 
 _PROMPT = "One, two, three,"
 _SAMPLING = Sampling(temperature=0, max_tokens=5, ignore_eos=True)

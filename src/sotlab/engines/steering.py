@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from sotlab.errors import UserError, suggest
 from sotlab.runs.hashing import digest, digest_bytes
 
-WIRE_PREFIX = "steer_"
-_WIRE_KEYS = [WIRE_PREFIX + name for name in ("layer", "vector", "scale", "mode", "tokens")]
+SteeredTokens = Literal["generated", "all"]
+
+_WIRE_PREFIX = "steer_"
+WIRE_KEYS = [_WIRE_PREFIX + name for name in ("layer", "vector", "scale", "mode", "tokens")]
 _LARGEST_NORM = 1e18  # Its square, which the next RMS norm takes, must fit in float32.
 
 
@@ -31,7 +33,7 @@ class Steering:
     vector: NDArray[np.float32]
     scale: float = 1.0
     mode: Literal["add", "ablate"] = "add"
-    tokens: Literal["generated", "all"] = "generated"
+    tokens: SteeredTokens = "generated"
 
     def __post_init__(self) -> None:
         given: Any = self.vector
@@ -98,16 +100,16 @@ class Steering:
     def to_wire(self) -> dict[str, Any]:
         """For `SamplingParams.extra_args` in process, and `vllm_xargs` over HTTP."""
         fields = self.identity | {"vector": base64.b64encode(self.vector.tobytes()).decode()}
-        return {WIRE_PREFIX + name: value for name, value in fields.items()}
+        return {_WIRE_PREFIX + name: value for name, value in fields.items()}
 
     @classmethod
     def from_wire(cls, arguments: Mapping[str, Any] | None) -> Self | None:
-        given = {k: v for k, v in (arguments or {}).items() if k.startswith(WIRE_PREFIX)}
+        given = {k: v for k, v in (arguments or {}).items() if k.startswith(_WIRE_PREFIX)}
         if not given:
             return None
-        for key in sorted(given.keys() - _WIRE_KEYS):
-            raise UserError(f"Unknown steering key {key!r}. {suggest(key, _WIRE_KEYS)}")
-        fields = {key.removeprefix(WIRE_PREFIX): value for key, value in given.items()}
+        for key in sorted(given.keys() - WIRE_KEYS):
+            raise UserError(f"Unknown steering key {key!r}. {suggest(key, WIRE_KEYS)}")
+        fields = {key.removeprefix(_WIRE_PREFIX): value for key, value in given.items()}
         if not {"layer", "vector"} <= fields.keys():
             raise UserError("Steering needs both steer_layer and steer_vector.")
         if isinstance(fields["vector"], str):

@@ -24,15 +24,19 @@ def load_tokenizer(files: ModelFiles) -> Any:
         )
     except (OSError, ValueError) as error:
         raise UserError(f"The tokenizer of {files.config.name} does not load: {error}") from None
-    back = tokenizer.decode(tokenizer.encode(_ROUND_TRIP, add_special_tokens=False))
-    if back.strip() != _ROUND_TRIP:
-        raise UserError(
-            f"The tokenizer of {files.config.name} damages text: {_ROUND_TRIP!r} came back as "
-            f"{back!r}. Restore the model's original tokenizer.json."
-        )
+    check_round_trip(tokenizer, files.config.name)
     if template := custom_template(files.config.chat_template):
         tokenizer.chat_template = template
     return tokenizer
+
+
+def check_round_trip(tokenizer: Any, model: str) -> None:
+    back = tokenizer.decode(tokenizer.encode(_ROUND_TRIP, add_special_tokens=False))
+    if back.strip() != _ROUND_TRIP:
+        raise UserError(
+            f"The tokenizer of {model} damages text: {_ROUND_TRIP!r} came back as {back!r}. "
+            "Restore the model's original tokenizer.json."
+        )
 
 
 def custom_template(setting: str | None) -> str | None:

@@ -17,7 +17,7 @@ from sotlab.features.packing import ROW_TOKENS, pack
 from sotlab.features.sae import SaeQuality, measure, train_sae
 from sotlab.features.search import Candidate, find_candidates
 from sotlab.features.stream import Activations, LayerReader, hook_name
-from sotlab.runs.artefacts import stored
+from sotlab.runs.artefacts import Artefact
 from sotlab.runs.hashing import derive_seed, digest
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Discovery:
             "sae": self._sae.model_dump() | {"layer": self._layer},
             "seed": self._seed,
         }
-        sae_folder = stored(home, "sae", sae_inputs, self._train)
+        sae_folder = Artefact(home, "sae", sae_inputs).ensure(self._train)
         search_inputs = sae_inputs | {
             "search": self._search.model_dump(),
             "screening_texts": digest(list(screening_texts)),
@@ -73,7 +73,7 @@ class Discovery:
             found = self._find(sae_folder, screening_texts)
             (folder / "feature.json").write_bytes(adapter.dump_json(found, indent=1))
 
-        folder = stored(home, "feature", search_inputs, search)
+        folder = Artefact(home, "feature", search_inputs).ensure(search)
         return adapter.validate_json((folder / "feature.json").read_bytes())
 
     @cached_property

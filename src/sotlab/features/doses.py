@@ -8,19 +8,10 @@ from numpy.typing import NDArray
 
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.settings import Settings
 
-
-class Dose(Settings):
-    value: float
-    """May be negative."""
-    unit: Literal["residual", "max_activation", "raw"] = "residual"
-    """A fraction of the layer's median residual norm, a multiple of the feature's largest
-    activation, or a multiple of the vector as it is stored."""
-
-    @property
-    def label(self) -> str:
-        return f"{self.value:g} {self.unit}"
+DoseUnit = Literal["residual", "max_activation", "raw"]
+"""A fraction of the layer's median residual norm, a multiple of the feature's largest activation,
+or a multiple of the vector as it is stored."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +36,12 @@ class Calibration:
     text: str
     """The text on which the norm and the maximum were measured."""
 
-    def resolve(self, dose: Dose) -> RecordedDose:
+    def resolve(self, dose: float, unit: DoseUnit) -> RecordedDose:
         raw_per_residual = self.median_residual_norm / self.vector_norm
         per_unit = {"raw": 1.0, "residual": raw_per_residual, "max_activation": self.max_activation}
-        if not (factor := per_unit[dose.unit]):
+        if not (factor := per_unit[unit]):
             raise UserError(f"The unit max_activation needs a feature that fires on {self.text}.")
-        raw = dose.value * factor
+        raw = dose * factor
         return RecordedDose(
             raw=raw,
             residual=raw / raw_per_residual,

@@ -45,7 +45,9 @@ def pack(documents: Iterable[str], tokenizer: Any, tokens: int, markers: Sequenc
         ends = [end for _, end in found["offset_mapping"]]
         marked = _tokens_at(marker_spans(text, markers), ends)
         opening = _tokens_at(sentences(text), ends)
-        columns += [(token, i in marked, i in opening) for i, token in enumerate(found["input_ids"])]
+        columns += [
+            (token, i in marked, i in opening) for i, token in enumerate(found["input_ids"])
+        ]
         if len(columns) >= tokens:
             break
     bos = [token for token in tokenizer.encode("a")[:1] if token == tokenizer.bos_token_id]

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,23 @@ from sotlab.runs.hashing import digest
 log = logging.getLogger(__name__)
 
 
-def stored(home: Path, kind: str, inputs: Mapping[str, Any], build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills from `inputs`. It exists only once it is complete."""
-    folder = home / f"{kind}-{digest(inputs)[:16]}"
-    if folder.is_dir():
-        log.info("Reusing %s", folder)
-        return folder
-    with replacing(folder) as scratch:
-        scratch.mkdir()
-        build(scratch)
-        (scratch / "inputs.json").write_text(json.dumps(inputs, indent=2))
-    return folder
+@dataclass(frozen=True)
+class Artefact:
+    home: Path
+    kind: str
+    inputs: Mapping[str, Any]
+
+    @property
+    def path(self) -> Path:
+        """The folder exists only once it is complete."""
+        return self.home / f"{self.kind}-{digest(self.inputs)[:16]}"
+
+    def ensure(self, build: Callable[[Path], None]) -> Path:
+        if self.path.is_dir():
+            log.info("Reusing %s", self.path)
+            return self.path
+        with replacing(self.path) as scratch:
+            scratch.mkdir()
+            build(scratch)
+            (scratch / "inputs.json").write_text(json.dumps(self.inputs, indent=2))
+        return self.path

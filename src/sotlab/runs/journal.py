@@ -130,7 +130,9 @@ class Journal:
                 head = _HEAD.match(line)
                 if not head or int(head[2], 16) != _crc(head[1], line[head.end() :].rstrip()):
                     self.counts["damaged"] += 1
-                    log.warning("%s, line %d is damaged. Its call will be made again.", path, number)
+                    log.warning(
+                        "%s, line %d is damaged. Its call will be made again.", path, number
+                    )
                 elif head[3] == b"result":
                     index.setdefault(head[1].decode(), (path, offset))
                 offset += len(line)

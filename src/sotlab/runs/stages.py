@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from sotlab.errors import UserError
+from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import progress
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 Rows = Mapping[str, Sequence[Mapping[str, Any]]]
 """Rows for each output table, by its name."""
 
@@ -36,7 +36,6 @@ class Cost:
 
     calls: int = 0
     tokens: int = 0
-    artefact_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,22 +45,28 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class PerItem:
+    """Work that is model calls. An item is a problem with all of its arms."""
+
+    items: Callable[[], Sequence[Any]]
+    """Called once the stage's inputs exist."""
+    work: Callable[[Any], Awaitable[Rows]]
+    preview: Callable[[Rows], str] | None = None
+    """Describes the first item to finish, so that there is something to see early."""
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     description: str
-    work: Callable[[Any], Awaitable[Rows]]
-    """Does one item: a problem with all of its arms."""
+    work: PerItem | Callable[[], Rows]
     outputs: tuple[str, ...]
     inputs: tuple[str, ...] = ()
-    items: Callable[[], Sequence[Any]] | None = None
-    """Called once the inputs exist. Without it the stage is one job, and its item is None."""
     models: tuple[StageModel, ...] = ()
     cost: Cost = Cost()
-    headline: Callable[[], str] | None = None
-    """A line about the outputs, shown when they are written."""
 
 
-async def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
+def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     """Run a stage, then free its models.
 
     A shard only fills the journal. The merge is the unsharded run, which replays every shard's
@@ -69,16 +74,16 @@ async def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     """
     if missing := [name for name in stage.inputs if not run.table_path(name).exists()]:
         raise UserError(
-            f"The stage {stage.name!r} needs the table {missing[0]!r}. Run the earlier stages first."
+            f"The stage {stage.name!r} needs the table {missing[0]!r}. Run earlier stages first."
         )
+    if shard and not isinstance(stage.work, PerItem):
+        raise UserError(f"The stage {stage.name!r} is one job. Run it without --shard.")
     log.info("%s: %s", stage.name, stage.description)
     started, before = time.monotonic(), run.journal.counts.copy()
-    items = stage.items() if stage.items else [None]
-    try:
-        results = await _work(stage, items[shard.index :: shard.count] if shard else items)
-    finally:
-        for model in stage.models:
-            await model.close()
+    if isinstance(stage.work, PerItem):
+        results = asyncio.run(_work_through(stage, stage.work, shard))
+    else:
+        results = [stage.work()]
     if shard is None:
         run.clear_findings()
         for name in stage.outputs:
@@ -87,28 +92,23 @@ async def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     log.info("%s: done in %.0f s%s", stage.name, time.monotonic() - started, calls)
 
 
-async def _work(stage: Stage, items: Sequence[Any]) -> list[Rows]:
-    if stage.items is None:
-        return [await stage.work(item) for item in items]
+async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) -> list[Rows]:
+    items = per_item.items()
+    items = items[shard.index :: shard.count] if shard else items
     results: dict[int, Rows] = {}
     waiting = enumerate(items)
     with progress(stage.name, len(items)) as advance:
 
         async def take_items() -> None:
             for index, item in waiting:
-                results[index] = await stage.work(item)
+                results[index] = await per_item.work(item)
                 advance()
+                if per_item.preview and len(results) == 1:
+                    log.info("%s", per_item.preview(results[index]))
 
-        await together(take_items() for _ in range(min(len(items), _ITEMS_IN_FLIGHT)))
+        try:
+            await together(take_items() for _ in range(min(len(items), _ITEMS_IN_FLIGHT)))
+        finally:
+            for model in stage.models:
+                await model.close()
     return [results[index] for index in range(len(items))]
-
-
-async def together(jobs: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
-    """Like `asyncio.gather`, but the first error cancels the rest before it is raised."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(job) for job in jobs]
-    except ExceptionGroup as errors:
-        first = errors.exceptions[0]
-        raise first from first.__cause__
-    return [task.result() for task in tasks]

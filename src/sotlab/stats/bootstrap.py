@@ -20,7 +20,16 @@ class Interval:
     n: int
 
 
-def cluster_mean(values: ArrayLike, clusters: Sequence[Any], bounds: Bounds | None = None) -> Interval:
+@dataclass(frozen=True)
+class Difference:
+    interval: Interval
+    level: float | None
+    control_level: float | None
+
+
+def cluster_mean(
+    values: ArrayLike, clusters: Sequence[Any], bounds: Bounds | None = None
+) -> Interval:
     """The mean over clusters, each weighted equally. NaN is missing, never zero.
 
     Give `bounds` for an outcome with a known range, such as (0, 1) for a rate.
@@ -34,11 +43,15 @@ def paired_difference(
     control_values: ArrayLike,
     control_clusters: Sequence[Any],
     bounds: Bounds | None = None,
-) -> Interval:
+) -> Difference:
     """An arm minus its control, over the clusters that have a value in both."""
     arm, control = _means(values, clusters), _means(control_values, control_clusters)
-    differences = np.array([mean - control[key] for key, mean in arm.items() if key in control])
-    return _bootstrap(differences, bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0]))
+    pairs = np.array([(mean, control[key]) for key, mean in arm.items() if key in control])
+    if not len(pairs):
+        return Difference(_bootstrap(pairs, None), None, None)
+    widest = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
+    level, control_level = pairs.mean(axis=0).tolist()
+    return Difference(_bootstrap(pairs[:, 0] - pairs[:, 1], widest), level, control_level)
 
 
 def _means(values: ArrayLike, clusters: Sequence[Any]) -> dict[Any, float]:

@@ -6,7 +6,9 @@ _TAG = re.compile(r"<(/?)(?:answer|group_solution|group_consensus)>", re.IGNOREC
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _FRACTION = re.compile(r"\\[dt]?frac\s*(?=\{)")
 _MAX_FRACTIONS = 50
-_SYMBOLS = str.maketrans("×✕✖·⋅∗＊÷∕⁄／−–—‐‑－＋（）＝\t\u00a0\u2009\u202f", "*******////------+()=    ")
+_SYMBOLS = str.maketrans(
+    "×✕✖·⋅∗＊÷∕⁄／−–—‐‑－＋（）＝\t\u00a0\u2009\u202f", "*******////------+()=    "
+)
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -19,10 +21,15 @@ _REWRITES = [
         # Markdown bold, but not the power in 2**3 or 2 ** 3.
         (r"(?<![\d)])(?<![\d)] )\*\*|\*\*(?! ?[\d(])", " "),
         (r"(?m)^ ?(?:[-*•]|\d+\.) ", ""),
+        # Dashes and brackets that belong to the prose around an expression.
+        (r"(?<=[a-zA-Z]{2}) - | - (?=[a-zA-Z]{2})| \((?=[a-zA-Z]{2})", ";"),
     ]
 ]
 # Takes in signs that the parser refuses, so that "2^3 + 1" is not read as "3 + 1".
-_ARITHMETIC = re.compile(r"(?:[0-9()\[\]{}+\-*/=^%√²³ ]|(?<=\d)\.(?=\d)|\.(?=\d)|!(?= ?[-+*/=)]))+")
+_ARITHMETIC = re.compile(
+    r"(?:(?:sqrt|abs|floor|ceil|round|log|pow|max|min)(?=[({])"
+    r"|[0-9()\[\]{}+\-*/=^%√²³ ]|(?<=\d)\.(?=\d)|\.(?=\d)|!(?= ?[-+*/=)]))+"
+)
 _OPERATION = re.compile(r"[\d)\]}!²³] *(?:[-+*/^%]{1,2}[ (\[{√-]*\.?\d|\([ (-]*\d)")
 
 
@@ -32,24 +39,31 @@ def final_expression(answer: str) -> str | None:
     Only one candidate is ever tried, so listing many guesses earns nothing. Of an equation it is
     the first side that calculates, which drops `= target` before or after it.
     """
+    after_tags = _TAG.split(answer)[-1]
+    later_box = _BOX.search(after_tags) and _last_calculation(_normalise(_boxed(after_tags)))
     text = _normalise(_boxed(_tagged(answer)))
+    lone_number = text.strip() if text.strip().isdecimal() else None
+    return later_box or _last_calculation(text) or lone_number
+
+
+def _last_calculation(text: str) -> str | None:
     for run in reversed(_ARITHMETIC.findall(text)):
         sides = [side.strip() for side in run.split("=")]
         if calculation := next((side for side in sides if _OPERATION.search(side)), None):
             return calculation
-    return text.strip() if text.strip().isdecimal() else None
+    return None
 
 
 def _tagged(text: str) -> str:
-    """The inside of the last answer tag. One that was cut off holds no answer."""
-    tags = list(_TAG.finditer(text))
-    opening = max((index for index, tag in enumerate(tags) if not tag[1]), default=None)
-    if opening is None:
-        return text
-    if opening + 1 == len(tags):
-        return ""
-    inside = text[tags[opening].end() : tags[opening + 1].start()]
-    return _joined(inside)
+    """The inside of the last answer tag. A stop string may have taken its closing half."""
+    end, closed = len(text), False
+    for tag in reversed(list(_TAG.finditer(text))):
+        inside = text[tag.end() : end]
+        # An open tag with no number after it is only talk about tags.
+        if not tag[1] and (closed or re.search(r"\d", inside)):
+            return _joined(inside)
+        end, closed = tag.start(), bool(tag[1])
+    return text
 
 
 def _boxed(text: str) -> str:

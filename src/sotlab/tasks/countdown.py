@@ -1,11 +1,11 @@
 """Countdown: reach a target with + - * /, using every given number exactly once."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib.resources import files
-from itertools import permutations
 from math import comb
 from typing import Annotated
 
@@ -18,6 +18,8 @@ from sotlab.tasks.answers import final_expression
 from sotlab.tasks.arithmetic import OPERATORS, BadExpression, evaluate
 from sotlab.tasks.grade import Grade
 from sotlab.text.reasoning import split_reasoning
+
+_TRIES = 100
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Puzzle:
 class PuzzleConfig(Settings):
     count: int = Field(24, ge=1)
     """How many puzzles. Raising it keeps the earlier ones."""
-    numbers: Annotated[int, Role.FIXED] = Field(3, ge=2, le=5)
+    numbers: Annotated[int, Role.FIXED] = Field(3, ge=2, le=8)
     """How many numbers a puzzle has."""
     largest: Annotated[int, Role.FIXED] = Field(20, ge=2, le=1000)
     """The largest number."""
@@ -63,22 +65,6 @@ def grade(puzzle: Puzzle, response: str) -> Grade:
     return Grade(True, 1, "correct")
 
 
-def solutions(nums: Sequence[int]) -> dict[Fraction, str]:
-    """Every value that the numbers can reach, with one expression for it."""
-    return dict(_combine([(Fraction(number), str(number)) for number in nums]))
-
-
-def _combine(terms: list[tuple[Fraction, str]]) -> Iterator[tuple[Fraction, str]]:
-    if len(terms) == 1:
-        yield terms[0]
-    for i, j in permutations(range(len(terms)), 2):
-        (a, left), (b, right) = terms[i], terms[j]
-        rest = [term for k, term in enumerate(terms) if k not in (i, j)]
-        for sign, operate in OPERATORS.items():
-            if not (sign in "+*" and i > j) and not (sign == "/" and b == 0):
-                yield from _combine([*rest, (operate(a, b), f"({left} {sign} {right})")])
-
-
 def generate(config: PuzzleConfig, seed: int) -> list[Puzzle]:
     """Solvable puzzles. No two have the same numbers, in any order."""
     rng = random.Random(derive_seed("countdown", seed))
@@ -94,7 +80,19 @@ def generate(config: PuzzleConfig, seed: int) -> list[Puzzle]:
         nums = tuple(rng.randint(1, config.largest) for _ in range(config.numbers))
         if (unordered := tuple(sorted(nums))) not in seen:
             seen.add(unordered)
-            whole = (int(value) for value in solutions(nums) if value.denominator == 1)
-            if targets := sorted(value for value in whole if 1 <= value <= config.largest_target):
-                puzzles.append(Puzzle(nums, rng.choice(targets)))
+            if target := _reachable_target(nums, config.largest_target, rng):
+                puzzles.append(Puzzle(nums, target))
     return puzzles
+
+
+def _reachable_target(nums: Sequence[int], largest: int, rng: random.Random) -> int | None:
+    """The value of a random expression in the numbers, so the puzzle has a solution."""
+    for _ in range(_TRIES):
+        terms = [Fraction(number) for number in nums]
+        with suppress(ZeroDivisionError):
+            while len(terms) > 1:
+                rng.shuffle(terms)
+                terms.append(OPERATORS[rng.choice("+-*/")](terms.pop(), terms.pop()))
+            if terms[0].denominator == 1 and 1 <= terms[0] <= largest:
+                return int(terms[0])
+    return None

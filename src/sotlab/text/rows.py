@@ -114,7 +114,9 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
                 )
             yield Row(dict(zip(header, cells, strict=False)), place)
     except csv.Error as error:
-        raise UserError(f"{path}, line {line}: not valid CSV ({error}). Check its quotes.") from None
+        raise UserError(
+            f"{path}, line {line}: not valid CSV ({error}). Check its quotes."
+        ) from None
 
 
 def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[int, str]:

@@ -1,5 +1,6 @@
 """A trace from each row of a user's file, whichever usual shape the row has."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 from sotlab.errors import UserError
 from sotlab.text.reasoning import join_reasoning
 from sotlab.text.rows import Row, normalise_key, read_rows
+
+log = logging.getLogger(__name__)
 
 TEXT_FIELDS = ("response", "text", "completion", "output", "messages", "choices")
 _ID_FIELDS = ("id", "question_id", "problem_id", "doc_id")
@@ -25,18 +28,26 @@ def read_traces(path: Path, column: str | None = None) -> Iterator[Trace]:
     names = (normalise_key(column),) if column else TEXT_FIELDS
     number = -1
     for number, row in enumerate(read_rows(path, names)):
+        if number == 0 and not column:
+            _warn_of_reasoning_field(row)
         ids = [row.fields[name] for name in _ID_FIELDS if row.fields.get(name) not in (None, "")]
         trace_id = ids[0] if ids else number
         yield Trace(
             id=trace_id if isinstance(trace_id, int) else str(trace_id),
             model=str(row.fields.get("model") or path.stem),
-            text=row_text(row, names),
+            text=_row_text(row, names),
         )
     if number < 0:
         raise UserError(f"{path}: holds no rows.")
 
 
-def row_text(row: Row, names: tuple[str, ...] = TEXT_FIELDS) -> str:
+def _warn_of_reasoning_field(row: Row) -> None:
+    for name in ("reasoning", "reasoning_content", "thinking"):
+        if row.fields.get(name):
+            log.warning("%s: %r is not read. To read it, pass --column %s.", row.place, name, name)
+
+
+def _row_text(row: Row, names: tuple[str, ...]) -> str:
     """The text under the first of `names` that the row has."""
     name = next((name for name in names if name in row.fields), None)
     if name is None:

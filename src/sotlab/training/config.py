@@ -13,7 +13,7 @@ class PretrainingConfig(Settings):
 
 
 class GrpoConfig(Settings):
-    steps: int = Field(120, ge=1)
+    steps: int = Field(80, ge=1)
     """Policy updates."""
     problems_per_step: int = Field(8, ge=1)
     """Prompts in one update."""

@@ -27,7 +27,7 @@ def train_grpo(
     seed: int,
     folder: Path,
 ) -> None:
-    """Write the trained policy and its metrics.jsonl. `score` takes a prompt's index and a reply."""
+    """Write the policy and its metrics.jsonl. `score` takes a prompt's index and a reply."""
 
     def correct(completions: list[str], index: list[int], **_: Any) -> list[float]:
         return [float(score(i, text)) for i, text in zip(index, completions, strict=True)]

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.utils import logging
 
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import track
@@ -54,6 +55,7 @@ def pretrain(config: PretrainingConfig, pool: list[Numbers], seed: int, folder: 
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
+    logging.disable_progress_bar()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 

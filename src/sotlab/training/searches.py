@@ -37,7 +37,9 @@ def search(puzzle: Puzzle, doubt: float, rng: random.Random) -> str:
         x, y = ("+" if sign > 0 else "-" for sign in (first, second))
         value = a + first * b + second * c
         verdict = "match" if value == puzzle.target else "miss"
-        tries.append(f"try {a} {x} {b} = {a + first * b} {y} {c} = {value} want {puzzle.target} {verdict}")
+        tries.append(
+            f"try {a} {x} {b} = {a + first * b} {y} {c} = {value} want {puzzle.target} {verdict}"
+        )
         if value == puzzle.target or rng.random() >= doubt:
             break
     return f" <think> {f' {DOUBT} '.join(tries)} </think> {a} {x} {b} {y} {c}"

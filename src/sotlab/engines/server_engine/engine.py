@@ -132,7 +132,9 @@ class ServerEngine:
                 found: Any = await post(f"{root}/tokenize", body=body, cast_to=object)
                 if not isinstance(found, dict) or not found.get("tokens"):
                     return None
-                found = await post(f"{root}/detokenize", body={"tokens": found["tokens"]}, cast_to=object)
+                found = await post(
+                    f"{root}/detokenize", body={"tokens": found["tokens"]}, cast_to=object
+                )
             except openai.APIStatusError as error:
                 if error.status_code == 429 or error.status_code >= 500:
                     raise

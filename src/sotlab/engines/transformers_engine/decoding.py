@@ -46,7 +46,10 @@ def decode(model: Any, rows: Sequence[BatchRow]) -> None:
 def _prefill(model: Any, rows: Sequence[BatchRow]) -> tuple[Tensor, Any, Tensor]:
     """Read each distinct prompt once: samples and arms of one problem share the work."""
     keys = [
-        (tuple(row.prompt_ids), row.steering if row.steering and row.steering.tokens == "all" else None)
+        (
+            tuple(row.prompt_ids),
+            row.steering if row.steering and row.steering.tokens == "all" else None,
+        )
         for row in rows
     ]
     distinct = list(dict.fromkeys(keys))

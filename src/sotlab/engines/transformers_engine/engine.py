@@ -11,6 +11,7 @@ from torch import Tensor
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
 from sotlab.engines.transformers_engine.loading import decoder_layers, free_memory, load_model
 from sotlab.engines.transformers_engine.sampler import Sampler
@@ -32,6 +33,7 @@ class TransformersEngine:
     def __init__(self, files: ModelFiles) -> None:
         self._chat = Chat(files)
         self._model = load_model(files)
+        use_grouped_decoding(self._model)
         self._settings = files.config.engine
         self._context = self._settings.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
@@ -95,7 +97,9 @@ class TransformersEngine:
         waiting = [job for job in self._waiting if not job.result.done()]
         batch: list[_Job] = []
         prompt = reply = 0
-        for job in sorted(waiting, key=lambda j: abs(len(j.rendered.ids) - len(waiting[0].rendered.ids))):
+        for job in sorted(
+            waiting, key=lambda j: abs(len(j.rendered.ids) - len(waiting[0].rendered.ids))
+        ):
             prompt = max(prompt, len(job.rendered.ids))
             reply = max(reply, job.request.sampling.max_tokens)
             too_large = (prompt + reply) * (len(batch) + 1) > _BATCH_TOKENS

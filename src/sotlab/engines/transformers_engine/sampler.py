@@ -41,7 +41,9 @@ class Sampler:
         if not logits.max().isfinite():
             raise CallFailed("The model's logits are not finite. Is the dose too large?")
         if self._matcher:
-            allowed = torch.frombuffer(bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8)
+            allowed = torch.frombuffer(
+                bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8
+            )
             logits = logits.masked_fill(allowed[: len(logits)] == 0, -torch.inf)
         token = self._choose(logits[None])
         if self._matcher and not self._matcher.consume_token(token):
@@ -61,4 +63,6 @@ class Sampler:
             scores = warper(None, scores)
         # One uniform number per token, whatever else is in the batch.
         cumulative = scores[0].softmax(0).cumsum(0, dtype=torch.float64)
-        return int(torch.searchsorted(cumulative, self._random.random() * cumulative[-1], right=True))
+        return int(
+            torch.searchsorted(cumulative, self._random.random() * cumulative[-1], right=True)
+        )

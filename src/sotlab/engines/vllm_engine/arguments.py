@@ -1,6 +1,7 @@
 """A model's settings as vLLM's engine arguments. Shared by the engine and the server."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,11 +43,14 @@ def engine_arguments(
     for name in sorted(engine.vllm.keys() - known.keys()):
         raise UserError(f"engine.vllm: vLLM has no argument {name!r}. {suggest(name, known)}")
     chat.tokenizer.save_pretrained(scratch)
-    arguments = {
+    shutil.copyfile(files.folder / "config.json", scratch / "config.json")
+    arguments: dict[Any, Any] = {
         "model": str(files.with_weights()),
         "tokenizer": str(scratch),
         "served_model_name": [config.name],
-        "dtype": "float32" if config.dtype == "auto" and current_platform.is_cpu() else config.dtype,
+        "dtype": "float32"
+        if config.dtype == "auto" and current_platform.is_cpu()
+        else config.dtype,
         "load_format": "safetensors",
         "trust_remote_code": config.trust_remote_code,
         "tensor_parallel_size": engine.tensor_parallel,
@@ -54,14 +58,20 @@ def engine_arguments(
         "enforce_eager": engine.eager,
         "generation_config": "vllm",
         "enable_prefix_caching": True,
-        "structured_outputs_config": StructuredOutputsConfig(backend="guidance", disable_any_whitespace=True),
+        "structured_outputs_config": StructuredOutputsConfig(
+            backend="guidance", disable_any_whitespace=True
+        ),
         **({"max_model_len": engine.max_context} if engine.max_context else {}),
         **config.variant,
         **engine.vllm,
     }
+    if current_platform.is_cpu():
+        # Left to itself, the CPU build claims nearly all of the machine's memory.
+        arguments.setdefault("kv_cache_memory_bytes", 2**31)
+    if layers or current_platform.is_cpu():
+        arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
     if layers:
         _check_steerable(files, layers, vllm.__version__)
-        arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
         # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.
         here = Path(__file__).parent
         hook = digest([file_digest(here / "table.py"), file_digest(here.parent / "hook.py")])

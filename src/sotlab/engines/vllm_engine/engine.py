@@ -11,8 +11,11 @@ from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.steering import Steering
+from sotlab.engines.tokenizer import check_round_trip
 from sotlab.engines.vllm_engine.arguments import check_layout, engine_arguments, import_vllm
 from sotlab.errors import CallFailed, EngineError, UserError
+
+_SHUTDOWN_SECONDS = 30
 
 
 class VllmEngine:
@@ -39,8 +42,9 @@ class VllmEngine:
 
     async def close(self) -> None:
         # The weights and the cache live in child processes, and go with them.
-        self.llm.shutdown()
+        self.llm.shutdown(timeout=_SHUTDOWN_SECONDS)
         self._scratch.cleanup()
+        del self.llm, self.client
 
 
 class VllmClient:
@@ -48,6 +52,7 @@ class VllmClient:
 
     def __init__(self, llm: Any, chat: Chat, layers: Sequence[int]) -> None:
         self._llm, self._chat, self._layers = llm, chat, list(layers)
+        check_round_trip(llm.get_tokenizer(), f"{llm.model_config.served_model_name} in vLLM")
         self._numbers = itertools.count()
         self.width: int = llm.model_config.get_hidden_size()
 
@@ -107,5 +112,7 @@ class VllmClient:
             raise CallFailed(f"vLLM ended the call with {output.finish_reason!r}.")
         ids, logprobs = list(output.token_ids), None
         if request.logprobs:
-            logprobs = [step[token].logprob for step, token in zip(output.logprobs, ids, strict=True)]
+            logprobs = [
+                step[token].logprob for step, token in zip(output.logprobs, ids, strict=True)
+            ]
         return self._chat.reply(request, rendered, ids, logprobs, "vllm")

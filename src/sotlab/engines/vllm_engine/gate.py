@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served
-from sotlab.engines.steering import WIRE_PREFIX, Steering
+from sotlab.engines.steering import WIRE_KEYS, Steering
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 
@@ -51,7 +51,7 @@ class SteeringGate:
         found: list[Any] = []
 
         def note_steering(fields: dict[str, Any]) -> dict[str, Any]:
-            if any(f"{WIRE_PREFIX}{name}" in fields for name in ("layer", "vector")):
+            if not fields.keys().isdisjoint(WIRE_KEYS):
                 found.append(fields)
             return fields
 
@@ -69,7 +69,9 @@ class SteeringGate:
             raise UserError("Steering does not support beam search.")
         self._check(steering)
         # Where the prompt ends is not known before vLLM renders it, so all that shapes it counts.
-        shaping = {key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")}
+        shaping = {
+            key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")
+        }
         if steering.tokens == "generated" and _has_several_prompts(request.get("prompt")):
             raise UserError("Send one prompt per request when only generated tokens are steered.")
         salt = digest([steering.cache_salt(json.dumps(shaping)), str(request.get("cache_salt"))])

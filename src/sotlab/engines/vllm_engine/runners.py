@@ -30,7 +30,27 @@ def follow_v1(runner: Any, table: SteeringTable) -> None:
     runner._prepare_inputs = prepare_inputs
 
 
+def mend_v1_cpu_seeds(runner: Any) -> None:
+    """After a partial prefill, V1 rewinds the request's generator, which stops a CPU engine.
+
+    Its token is thrown away, so the generator is hidden for that step and needs no rewinding.
+    """
+    sample = runner.sample_tokens
+
+    def sample_tokens(*args: Any, **kwargs: Any) -> Any:
+        generators, discarded = runner.input_batch.generators, runner.discard_request_mask.np
+        hidden = {row: generators.pop(row) for row in list(generators) if discarded[row]}
+        try:
+            return sample(*args, **kwargs)
+        finally:
+            generators.update(hidden)
+
+    runner.sample_tokens = sample_tokens
+
+
 def _admit(table: SteeringTable, step: Any) -> None:
     for request in step.scheduled_new_reqs:
-        steering = Steering.from_wire(request.sampling_params and request.sampling_params.extra_args)
+        steering = Steering.from_wire(
+            request.sampling_params and request.sampling_params.extra_args
+        )
         table.admit(request.req_id, steering, request.prompt_len)

@@ -52,6 +52,7 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
                 app = entry.build_app(arguments, tasks, llm.model_config)
                 # Innermost, so that the key is checked before a body is read.
                 app.user_middleware.append(Middleware(SteeringGate, served, client.check))
+                app.middleware_stack = app.build_middleware_stack()
                 await entry.init_app_state(llm, app.state, arguments, tasks)
                 log.info("Serving %s at %s/v1, steering layers %s", config.name, address, layers)
                 stopped = await entry.serve_http(

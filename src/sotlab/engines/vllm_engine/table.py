@@ -23,7 +23,9 @@ def _hook(layer: Any, _inputs: Any, output: tuple[Tensor, Tensor]) -> tuple[Tens
     hidden, residual = output  # [tokens, width] each. The stream is their sum.
     slots = layer.steer_slots[: hidden.shape[0]]
     stream = hidden.float() + residual
-    return steered(hidden, stream, layer.steer_directions[slots], layer.steer_amounts[slots]), residual
+    return steered(
+        hidden, stream, layer.steer_directions[slots], layer.steer_amounts[slots]
+    ), residual
 
 
 class SteeringTable:
@@ -67,7 +69,9 @@ class SteeringTable:
             if slot := self._placed.pop(request_id, _UNSTEERED)[0]:
                 self._free.append(slot)
 
-    def fill(self, request_ids: Sequence[str], computed: NDArray[Any], counts: NDArray[Any]) -> None:
+    def fill(
+        self, request_ids: Sequence[str], computed: NDArray[Any], counts: NDArray[Any]
+    ) -> None:
         """Set the buffers for a step that runs `counts[i]` tokens from position `computed[i]`.
 
         Positions are absolute, so chunked prefill and recomputation after preemption steer the

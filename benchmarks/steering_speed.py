@@ -1,0 +1,242 @@
+"""Steered generation through Speaker and the journal, against its rivals, in one run.
+
+With a GPU: Llama-8B shape with random weights. Without one: SmolLM2-135M on CPU vLLM.
+Each rival's rounds alternate with sotlab's, so that both see the same machine.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
+
+from sotlab import Journal, Model, ModelConfig, Sampling, Speaker, Steering
+from sotlab.engines.files import locate
+from sotlab.engines.tokenizer import load_tokenizer
+from sotlab.engines.transformers_engine.loading import free_memory, load_model
+from sotlab.engines.vllm_engine.arguments import import_vllm
+from sotlab.runs.manifest import hardware, package_versions
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_8B = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 4096,
+}
+LAYER, TEMPERATURE = 15, 0.6
+GPU_SHARE = 0.4  # Two engines are loaded at a time.
+GPU_TARGETS = {"unsteered": 0.97, "eager": 2.5, "transformers": 6.0}
+
+
+@dataclass(frozen=True)
+class Batch:
+    texts: list[str]
+    ids: list[list[int]]
+    vectors: Any
+    """[requests, width]"""
+    new_tokens: int
+
+
+Generate = Callable[[Batch], int]
+"""Runs a batch, and returns how many tokens it generated."""
+
+
+@contextmanager
+def sotlab(config: ModelConfig, eager: bool = False) -> Iterator[Generate]:
+    engine = config.engine.model_copy(update={"eager": config.engine.eager or eager})
+    model = Model(config.model_copy(update={"engine": engine}))
+
+    async def generate(batch: Batch) -> int:
+        sampling = Sampling(temperature=TEMPERATURE, max_tokens=batch.new_tokens, ignore_eos=True)
+        replies = await asyncio.gather(
+            *(
+                Speaker(model, journal, sampling, Steering(LAYER, vector)).reply(text, draw=0)
+                for text, vector in zip(batch.texts, batch.vectors, strict=True)
+            )
+        )
+        assert not journal.counts["replayed"]
+        return sum(reply.completion_tokens for reply in replies)
+
+    with TemporaryDirectory() as folder, Journal(folder) as journal, asyncio.Runner() as runner:
+        try:
+            yield lambda batch: runner.run(generate(batch))
+        finally:
+            runner.run(model.close())
+
+
+@contextmanager
+def unsteered(config: ModelConfig) -> Iterator[Generate]:
+    """Stock vLLM at its quickest: token ids in and out, and no text."""
+    vllm = import_vllm()
+    llm = vllm.LLM(
+        str(locate(config).with_weights()),
+        dtype=config.dtype,
+        max_model_len=config.engine.max_context,
+        gpu_memory_utilization=GPU_SHARE,
+        enforce_eager=config.engine.eager,
+        generation_config="vllm",
+        **config.variant,
+        **config.engine.vllm,
+    )
+
+    def generate(batch: Batch) -> int:
+        common = {"max_tokens": batch.new_tokens, "ignore_eos": True, "detokenize": False}
+        seeded = [
+            vllm.SamplingParams(temperature=TEMPERATURE, seed=seed, **common)
+            for seed in range(len(batch.ids))
+        ]
+        prompts = [{"prompt_token_ids": ids} for ids in batch.ids]
+        return sum(
+            len(r.outputs[0].token_ids) for r in llm.generate(prompts, seeded, use_tqdm=False)
+        )
+
+    try:
+        yield generate
+    finally:
+        llm.llm_engine.engine_core.shutdown()
+
+
+@contextmanager
+def transformers(config: ModelConfig) -> Iterator[Generate]:
+    if config.variant:
+        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+            shape = AutoConfig.from_pretrained(config.name)
+            model = AutoModelForCausalLM.from_config(shape, dtype=config.dtype).eval()
+    else:
+        model = load_model(locate(config))
+
+    def generate(batch: Batch) -> int:
+        ids = torch.tensor(batch.ids, device=model.device)
+        vectors = torch.tensor(batch.vectors[:, None]).to(model.device, model.dtype)
+        with model.model.layers[LAYER].register_forward_hook(lambda _m, _i, out: out + vectors):
+            output = model.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                max_new_tokens=batch.new_tokens,
+                eos_token_id=None,
+                do_sample=True,
+                temperature=TEMPERATURE,
+                top_k=0,
+                pad_token_id=0,
+            )
+        return output[:, ids.shape[1] :].cpu().numel()
+
+    yield generate
+
+
+def model_config(folder: Path, requests: int, eager: bool) -> ModelConfig:
+    engine = {"kind": "vllm", "max_context": 1024, "gpu_memory": GPU_SHARE, "eager": eager}
+    if not torch.cuda.is_available():
+        vllm = {"max_num_seqs": requests, "kv_cache_memory_bytes": 3 * 2**30}
+        return ModelConfig(name=SMALL_MODEL, dtype="float32", engine=engine | {"vllm": vllm})
+    LlamaConfig(**LLAMA_8B).save_pretrained(folder)
+    word_tokenizer(LLAMA_8B["vocab_size"]).save_pretrained(folder)
+    engine["vllm"] = {"max_num_seqs": requests}
+    variant = {"load_format": "dummy"}
+    return ModelConfig(name=str(folder), dtype="bfloat16", variant=variant, engine=engine)
+
+
+def word_tokenizer(size: int) -> Any:
+    """Bytes, then made-up words up to `size`, so that the GPU run needs no download."""
+    from string import ascii_lowercase
+
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    spellings = (s for n in range(1, 5) for s in itertools.product(ascii_lowercase, repeat=n))
+    words = ("Ġ" + "".join(letters) for letters in spellings)
+    tokens = list(
+        itertools.islice(itertools.chain(pre_tokenizers.ByteLevel.alphabet(), words), size)
+    )
+    merges = [(word[:-1], word[-1]) for word in tokens if len(word) > 1]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+
+
+def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Callable[[int], Batch]:
+    """Every batch has new prompts and new vectors, so that no cache can help."""
+    files, random = locate(config), np.random.default_rng(0)
+    tokenizer, width = load_tokenizer(files), files.shape("hidden_size")
+    pieces = (tokenizer.decode([token]) for token in range(300, 20_000))
+    words = [p for p in pieces if p[0] == " " and p[1:].isascii() and p[1:].isalpha()]
+    words = [word for word in words if len(tokenizer.encode(word)) == 1]
+
+    def make(new_tokens: int) -> Batch:
+        texts = ["".join(random.choice(words, prompt_tokens)) for _ in range(requests)]
+        vectors = random.normal(size=(requests, width)).astype(np.float32) / width**0.5
+        return Batch(texts, tokenizer(texts)["input_ids"], vectors, new_tokens)
+
+    return make
+
+
+def tokens_per_second(generate: Generate, batch: Batch) -> float:
+    started = time.perf_counter()
+    tokens = generate(batch)
+    seconds = time.perf_counter() - started
+    assert tokens == len(batch.ids) * batch.new_tokens
+    return tokens / seconds
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=256)
+    parser.add_argument("--prompt-tokens", type=int, default=64 if on_gpu else 16)
+    parser.add_argument("--new-tokens", type=int, default=256 if on_gpu else 32)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    # CPU vLLM would leave one core idle, where transformers takes them all.
+    os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
+    print(json.dumps({"hardware": hardware(), "packages": package_versions(), **vars(options)}))
+    with TemporaryDirectory() as folder:
+        config = model_config(Path(folder), options.requests, eager=not on_gpu)
+        make = batch_maker(config, options.requests, options.prompt_tokens)
+        rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
+            "unsteered": lambda: unsteered(config),
+            **({"eager": lambda: sotlab(config, eager=True)} if on_gpu else {}),
+            "transformers": lambda: transformers(config),
+        }
+        with sotlab(config) as ours:
+            ours(make(4))
+            for name, start in rivals.items():
+                with start() as theirs:
+                    theirs(make(4))
+                    rates = [
+                        [
+                            tokens_per_second(side, make(options.new_tokens))
+                            for side in (ours, theirs)
+                        ]
+                        for _ in range(options.rounds)
+                    ]
+                del theirs
+                free_memory()
+                result = {
+                    "against": name,
+                    "ratio": round(statistics.median(a / b for a, b in rates), 3),
+                    "gpu_target": GPU_TARGETS[name],
+                    "tokens_per_second": [[round(rate, 1) for rate in pair] for pair in rates],
+                }
+                print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+# Stages 1 to 4 on the paper's model, for one 80 GB GPU. It has not been run at this scale.
+study: demo
+seed: 0
+model:
+  from: ../../configs/models/r1-distill-llama-8b.yaml
+sampling:
+  temperature: 0.6
+  top_p: 0.95
+  max_tokens: 4096
+puzzles:
+  count: 1024
+  numbers: 4
+  largest: 99
+sae:
+  layer: 15
+  tokens: 500000
+  features: 16384
+  k: 48
+  steps: 10000
+  learning_rate: 3e-4
+steering:
+  doses: [-0.3, 0.15, 0.3, 0.6]
+organism: null

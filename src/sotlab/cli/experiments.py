@@ -1,0 +1,130 @@
+"""demo, run and report."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from sotlab.cli.printing import show, show_table
+from sotlab.errors import UserError
+
+if TYPE_CHECKING:
+    from sotlab.studies.experiment import Experiment
+    from sotlab.studies.study import Analysis
+
+Overrides = Annotated[
+    list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.")
+]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, under runs/.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check the config and estimate the cost.")]
+Smoke = Annotated[bool, Option("--smoke", help="Take every stage through a few items and tokens.")]
+
+_BYTES_PER_CALL, _BYTES_PER_TOKEN = 1500, 20  # In the journal and the tables together.
+
+
+def demo(
+    overrides: Overrides = None, out: Out = None, dry_run: DryRun = False, smoke: Smoke = False
+) -> None:
+    """Generate, classify, find a feature, steer it, train with RL, report."""
+    from sotlab.studies.experiment import Experiment
+
+    out = out or _default_folder("demo", smoke)
+    _carry_out(Experiment({"study": "demo"}, "demo", overrides or [], out, smoke), dry_run)
+
+
+def run(
+    file: Annotated[Path, Argument(metavar="FILE", help="The experiment, in YAML.")],
+    overrides: Overrides = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    smoke: Smoke = False,
+    stage: Annotated[str | None, Option(metavar="NAME", help="Run only this stage.")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="With --stage: only journal shard I, from 0, of N.")
+    ] = None,
+) -> None:
+    """Run or resume an experiment."""
+    from sotlab.runs.config import read_config
+    from sotlab.runs.stages import Shard
+    from sotlab.studies.experiment import Experiment
+
+    part = None
+    if shard is not None:
+        numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
+        if not stage or not numbers or int(numbers[1]) >= int(numbers[2]):
+            raise UserError("--shard goes with --stage, and counts from 0, as in --shard 0/4.")
+        part = Shard(int(numbers[1]), int(numbers[2]))
+    folder = file.resolve().parent
+    if out is None and file.name == "config.yaml" and (folder / "manifest.json").exists():
+        out = file.parent
+    out = out or _default_folder(f"{folder.name}-{file.stem}", smoke)
+    experiment = Experiment(read_config(file), str(file), overrides or [], out, smoke)
+    if stage and not dry_run:
+        experiment.run_one(stage, part)
+    else:
+        _carry_out(experiment, dry_run)
+
+
+def report(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]) -> None:
+    """Rebuild each run's report.html from its stored findings."""
+    from sotlab.report.html import write_report
+    from sotlab.runs.folder import Run
+
+    for folder in folders:
+        show(str(write_report(Run(folder))))
+
+
+def _default_folder(name: str, smoke: bool) -> Path:
+    return Path("runs") / (f"{name}-smoke" if smoke else name)
+
+
+def _carry_out(experiment: "Experiment", dry_run: bool) -> None:
+    if dry_run:
+        _show_plan(experiment)
+        return
+    if experiment.config.smoke:
+        show("A smoke run: it tests the machinery, and its numbers mean nothing.")
+    show(f"Report: {experiment.run_all(_show_analysis)}")
+
+
+def _show_analysis(analysis: "Analysis") -> None:
+    show(f"\n{analysis.title}")
+    if analysis.findings:
+        show_table(
+            ["finding", "control", "levels", "difference [95%]", "n", "counts"],
+            (
+                [
+                    f.description,
+                    f.control,
+                    f.levels_text,
+                    f.difference_text,
+                    str(f.n),
+                    f.counts_text,
+                ]
+                for f in analysis.findings
+            ),
+        )
+    else:
+        show(analysis.text)
+    for warning in analysis.warnings:
+        show(f"Note: {warning}")
+    show()
+
+
+def _show_plan(experiment: "Experiment") -> None:
+    stages = list(experiment.stages.values())
+    show_table(
+        ["stage", "calls", "new tokens, at most", "does"],
+        ([s.name, f"{s.cost.calls:,}", f"{s.cost.tokens:,}", s.description] for s in stages),
+    )
+    calls, tokens = sum(s.cost.calls for s in stages), sum(s.cost.tokens for s in stages)
+    disk = calls * _BYTES_PER_CALL + tokens * _BYTES_PER_TOKEN
+    show(f"\nIn all: {calls:,} calls and {tokens:,} tokens.")
+    show(
+        f"Disk: about {disk / 1e6:,.1f} MB in {experiment.run.path}, beside models and checkpoints."
+    )
+    for name, model in {model.name: model for s in stages for model in s.models}.items():
+        size = model.weight_bytes()
+        need = f"{size / 1e9:.2f} GB of weights, plus cache" if size else "unknown until it is here"
+        show(f"GPU memory for {name}: {need}.")

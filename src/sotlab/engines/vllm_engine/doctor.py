@@ -1,0 +1,172 @@
+"""Steering on real vLLM, held against a transformers hook in the situations that break it."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.chat import Chat
+from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.files import ModelFiles, locate
+from sotlab.engines.reference import reference_logprobs
+from sotlab.engines.steering import Steering
+from sotlab.engines.transformers_engine.loading import free_memory, load_model
+from sotlab.engines.vllm_engine.arguments import import_vllm
+from sotlab.engines.vllm_engine.engine import VllmEngine
+from sotlab.runs.concurrency import together
+
+log = logging.getLogger(__name__)
+
+# Small on purpose, so that prompts are chunked, requests preempted and slots reused.
+_SLOTS, _CHUNK, _CONTEXT = 8, 96, 512
+_CRAMPED = {
+    "max_num_seqs": _SLOTS,
+    "max_num_batched_tokens": _CHUNK,
+    "block_size": 32,
+    "num_gpu_blocks_override": 18,
+}
+_TEXT = "The cook counted seven pears, then nine plums, and wondered what the two baskets weighed. "
+_TOLERANCE = {"float32": 0.005, "half": 0.08}
+_MARGIN = 3  # The fault that a check looks for must stand this far above the gap that it sees.
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    verdict: Literal["passed", "FAILED", "skipped"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Examination:
+    setting: str
+    checks: list[Check]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    request: Request
+    reply: Reply
+    fault: Steering | None
+    """What the reply would follow if the engine had the fault that is being looked for."""
+
+
+async def examine(config: ModelConfig) -> Examination:
+    import_vllm()
+    settings = {"max_context": _CONTEXT, "vllm": config.engine.vllm | _CRAMPED}
+    files = locate(config.model_copy(update={"engine": config.engine.model_copy(update=settings)}))
+    chat, depth = Chat(files), files.shape("num_hidden_layers")
+    layers = sorted({depth // 4, depth // 2})
+    streams = _streams(files, chat, layers)
+    free_memory()
+    if not config.engine.eager:
+        log.info("Warming the compile cache without steering")
+        await VllmEngine(files, []).close()
+    log.info("Starting vLLM with steering")
+    engine = VllmEngine(files, layers)
+    try:
+        trials = await _Scenarios(engine, chat, streams).run()
+        report = (await engine.llm.collective_rpc("steering_report"))[0]
+        dtype = str(engine.llm.model_config.dtype).removeprefix("torch.")
+    finally:
+        await engine.close()
+    log.info("Comparing with transformers")
+    model, tolerance = load_model(files, dtype), _TOLERANCE.get(dtype, _TOLERANCE["half"])
+    checks = {name: _judge(name, found, model, chat, tolerance) for name, found in trials.items()}
+    if not report["preemptions"]:
+        checks["preemption"] = Check("preemption", "FAILED", "no request was preempted")
+    warmed = "compile cache warmed without steering"
+    if report["compiled"]:
+        checks[warmed] = replace(checks["add, generated tokens"], name=warmed)
+    else:
+        checks[warmed] = Check(warmed, "skipped", "nothing is compiled in eager mode")
+    setting = (
+        f"{config.name}: {dtype}, layers {layers}, {report['runner']} runner, "
+        f"tensor parallel {config.engine.tensor_parallel}, "
+        f"torch.compile {'on' if report['compiled'] else 'off'}, "
+        f"CUDA graphs {'on' if report['cuda_graphs'] else 'off'}, "
+        f"{report['preemptions']} preemptions, tolerance {tolerance}"
+    )
+    return Examination(setting, list(checks.values()))
+
+
+@torch.no_grad()
+def _streams(files: ModelFiles, chat: Chat, layers: list[int]) -> dict[int, Any]:
+    """[tokens, width] at each layer, from which vectors of a telling size are made."""
+    model = load_model(files)
+    ids = torch.tensor([chat.tokenizer.encode(_TEXT)], device=model.device)
+    states = model(ids, output_hidden_states=True).hidden_states
+    return {layer: states[layer + 1][0, 1:].float().cpu().numpy() for layer in layers}
+
+
+def _judge(name: str, trials: list[_Trial], model: Any, chat: Chat, tolerance: float) -> Check:
+    def gap(trial: _Trial, steering: Steering | None) -> float:
+        prompt_ids = chat.render(trial.request, None).ids
+        expected = reference_logprobs(model, prompt_ids, trial.reply.token_ids or [], steering)
+        return float(np.abs(np.subtract(trial.reply.logprobs or [], expected)).mean())
+
+    seen = max(gap(trial, trial.request.steering) for trial in trials)
+    faulty = min(gap(trial, trial.fault) for trial in trials)
+    passed = seen <= tolerance and faulty > _MARGIN * seen
+    detail = f"{seen:.5f} from the transformers hook; {faulty:.3f} from the fault"
+    return Check(name, "passed" if passed else "FAILED", detail)
+
+
+class _Scenarios:
+    def __init__(self, engine: VllmEngine, chat: Chat, streams: dict[int, Any]) -> None:
+        self._engine, self._chat, self._streams = engine, chat, streams
+        self._random = np.random.default_rng(0)
+        self._layer = max(streams)
+
+    async def run(self) -> dict[str, list[_Trial]]:
+        push, short, long = self._push, self._text(20), self._text(3 * _CHUNK)
+        ablation = Steering(self._layer, self._streams[self._layer].mean(0), mode="ablate")
+        mixed = {
+            "add, generated tokens": (push(), None),
+            "add, all tokens": (push(tokens="all"), None),
+            "add, another layer": (push(layer=min(self._streams)), None),
+            "ablate, generated tokens": (ablation, None),
+            "ablate, all tokens": (replace(ablation, tokens="all"), None),
+            "dose 0 equals plain": (replace(push(), scale=0), push()),
+            "unsteered batch-mate": (None, push()),
+        }
+        batch = await together(self._try(short, *pair) for pair in mixed.values())
+        trials = {name: [trial] for name, trial in zip(mixed, batch, strict=True)}
+
+        everywhere, late = push(tokens="all"), push()
+        # One at a time, so that each finds the blocks of the one before in the prefix cache.
+        trials["chunked prefill, all tokens"] = [await self._try(long, everywhere, None)]
+        trials["plain after steered (prefix cache)"] = [await self._try(long, None, everywhere)]
+        trials["chunked prefill, generated tokens"] = [
+            await self._try(long, late, replace(late, tokens="all"))
+        ]
+        # Recomputation must not take the reply so far for prompt, and leave it unsteered.
+        trials["preemption"] = await together(
+            self._try(short, push(), None, length=100) for _ in range(_SLOTS)
+        )
+        trials["more vectors than slots"] = await together(
+            self._try(short, push(), push()) for _ in range(3 * _SLOTS)
+        )
+        return trials
+
+    def _push(self, **options: Any) -> Steering:
+        layer = options.pop("layer", self._layer)
+        stream = self._streams[layer]
+        vector = self._random.normal(size=stream.shape[1])
+        length = np.median(np.linalg.norm(stream, axis=1))
+        return Steering(layer, vector * length / np.linalg.norm(vector), 0.7, **options)
+
+    def _text(self, tokens: int) -> str:
+        tokenizer = self._chat.tokenizer
+        return tokenizer.decode(tokenizer.encode(_TEXT * 40, add_special_tokens=False)[:tokens])
+
+    async def _try(
+        self, prompt: str, steering: Steering | None, fault: Steering | None, length: int = 24
+    ) -> _Trial:
+        sampling = Sampling(temperature=1, max_tokens=length, ignore_eos=True)
+        seed = int(self._random.integers(2**31))
+        request = Request(prompt, sampling, seed, steering, logprobs=True)
+        return _Trial(request, await self._engine.generate(request), fault)

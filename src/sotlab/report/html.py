@@ -1,0 +1,67 @@
+"""A run folder as one self-contained page."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import ValidationError
+
+from sotlab.errors import UserError
+from sotlab.report.plots import curve_image
+from sotlab.report.views import Page, Transcripts, Turn
+from sotlab.runs.atomic import write_text
+from sotlab.runs.folder import Run
+from sotlab.stats.finding import Finding, Summary
+
+
+def write_report(run: Run) -> Path:
+    manifest = run.manifest()
+    try:
+        summary = Summary.model_validate_json(run.summary_path.read_bytes())
+        page = Page.model_validate_json(run.views_path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        raise UserError(
+            f"{run.path} has no complete findings. Finish it with: "
+            f"sotlab run {run.config_path} --out {run.path}"
+        ) from None
+    templates = Environment(
+        loader=PackageLoader("sotlab.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "image": curve_image,
+        "pieces": _pieces,
+        "labels": _labels,
+        "reach": _reach,
+    }
+    html = templates.get_template("report.html").render(
+        page=page,
+        findings={finding.name: finding for finding in summary.findings},
+        manifest=manifest,
+        config=run.config_path.read_text(encoding="utf-8"),
+    )
+    write_text(run.report_path, html)
+    return run.report_path
+
+
+def _pieces(turn: Turn) -> Iterator[tuple[str, list[str]]]:
+    """The text cut wherever a highlight starts or ends, each piece with the labels over it."""
+    cuts = {0, len(turn.text), *(edge for h in turn.highlights for edge in (h.start, h.end))}
+    for start, end in pairwise(sorted(cuts)):
+        over = [h.label for h in turn.highlights if h.start <= start and end <= h.end]
+        yield turn.text[start:end], over
+
+
+def _labels(view: Transcripts) -> list[str]:
+    turns = (turn for exchange in view.exchanges for turn in exchange.turns)
+    return sorted({highlight.label for turn in turns for highlight in turn.highlights})
+
+
+def _reach(findings: Sequence[Finding]) -> float:
+    """The half-width of an axis that holds all of the intervals."""
+    values = (value for f in findings for value in (f.estimate, f.low, f.high))
+    return max((abs(value) for value in values if value), default=1.0)

@@ -1,0 +1,78 @@
+"""One Countdown reply as a table row, and the views that every table of them shares."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from sotlab.engines.calls import Prompt
+from sotlab.engines.speaker import Draw, Speaker
+from sotlab.errors import CallFailed
+from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.stats.contrasts import Outcome
+from sotlab.tasks.countdown import Puzzle, grade
+from sotlab.text.reasoning import OPEN
+
+ACCURACY = Outcome("correct", "Accuracy")
+_SHOWN_PUZZLES = 8
+_FLOOR = 0.05
+
+
+async def answer(
+    speaker: Speaker, prompt: Prompt, puzzle: Puzzle, arm: str, draw: Draw
+) -> dict[str, Any]:
+    """A failed call is a row without a score. A reply with no valid answer scores 0."""
+    row = {"problem": puzzle.id, "arm": arm}
+    try:
+        reply = await speaker.reply(prompt, draw=draw)
+    except CallFailed as error:
+        missing = {"text": "", "tokens": None, "correct": None, "reason": str(error)}
+        return row | missing | {"failed": True, "truncated": False, "unparseable": False}
+    # With the tag restored, the stored text splits the same way for any later reader.
+    text = OPEN + reply.text if reply.opened_think else reply.text
+    verdict = grade(puzzle, text)
+    return row | {
+        "text": text,
+        "tokens": reply.completion_tokens,
+        "correct": float(verdict.score),
+        "reason": verdict.reason,
+        "failed": False,
+        "truncated": reply.truncated,
+        "unparseable": not verdict.valid,
+    }
+
+
+def user_turn(text: str) -> Prompt:
+    return [{"role": "user", "content": text}]
+
+
+def reply_warnings(replies: pd.DataFrame) -> list[str]:
+    warnings = []
+    if failed := int(replies["failed"].sum()):
+        example = replies.loc[replies["failed"], "reason"].iloc[0]
+        warnings.append(f"{failed} calls failed, and a rerun tries them again. One said: {example}")
+    if replies["correct"].astype(float).groupby(replies["arm"]).mean().max() <= _FLOOR:
+        warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
+    if (truncated := replies["truncated"].mean()) > 0.5:
+        warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")
+    return warnings
+
+
+def transcripts(
+    replies: pd.DataFrame, highlights: Callable[[Any], Iterable[Highlight]], by: str = "problem"
+) -> Transcripts:
+    """The first puzzles in order, never a choice of the best ones."""
+    exchanges = []
+    for _, rows in list(replies.groupby(by, sort=False))[:_SHOWN_PUZZLES]:
+        numbers, target = rows["problem"].iloc[0].split("=")
+        turns = [
+            Turn(
+                heading=row.arm,
+                text=row.text,
+                note=row.reason + ("; cut off" if row.truncated else ""),
+                highlights=list(highlights(row)),
+            )
+            for row in rows.itertuples()
+        ]
+        exchanges.append(Exchange(prompt=f"Make {target} from {numbers}", turns=turns))
+    return Transcripts(title=f"The first {len(exchanges)} puzzles", exchanges=exchanges)

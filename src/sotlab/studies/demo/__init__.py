@@ -1,0 +1,1 @@
+"""The main job, small enough for two cores."""

@@ -1,0 +1,62 @@
+"""The demo's settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.steering import SteeredTokens
+from sotlab.features.config import SaeConfig, SearchConfig
+from sotlab.features.doses import DoseUnit
+from sotlab.runs.settings import Role, Settings
+from sotlab.studies.study import StudyConfig
+from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
+from sotlab.training.config import GrpoConfig, PretrainingConfig
+
+
+class SteeringConfig(Settings):
+    doses: tuple[float, ...] = Field((0.4, 0.6), min_length=1)
+    """Each is tried with the feature and with a random direction."""
+    unit: Annotated[DoseUnit, Role.FIXED] = "residual"
+    """Of the doses: `residual`, `max_activation` or `raw`."""
+    tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
+    """Steer `generated` tokens only, or `all`."""
+
+    @field_validator("doses")
+    @classmethod
+    def _distinct(cls, doses: tuple[float, ...]) -> tuple[float, ...]:
+        if 0 in doses or len({f"{dose:g}" for dose in doses}) < len(doses):
+            raise ValueError("give each dose once, and leave out 0, which is always run")
+        return doses
+
+
+class OrganismConfig(Settings):
+    pretraining: PretrainingConfig = PretrainingConfig()
+    grpo: GrpoConfig = GrpoConfig()
+    held_out: int = Field(300, ge=1)
+    """Puzzles on which it is tested before and after."""
+
+
+class DemoConfig(StudyConfig):
+    model: Annotated[ModelConfig, Role.FIXED] = ModelConfig(
+        name="HuggingFaceTB/SmolLM2-135M-Instruct"
+    )
+    sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
+    puzzles: PuzzleConfig = PuzzleConfig()
+    codebook: str = "default"
+    """A built-in codebook, or a file."""
+    corpus: Path | None = None
+    """Real text for the SAE, in any format that `classify` reads. By default it is synthetic."""
+    sae: SaeConfig = SaeConfig()
+    search: SearchConfig = SearchConfig()
+    steering: SteeringConfig = SteeringConfig()
+    organism: OrganismConfig | None = OrganismConfig()
+    """`null` leaves out RL."""
+
+    def puzzle_splits(self) -> tuple[list[Puzzle], list[Puzzle]]:
+        """Those on whose replies the feature is chosen, and those on which it is tested."""
+        both = generate(
+            self.puzzles.model_copy(update={"count": 2 * self.puzzles.count}), self.seed
+        )
+        return both[::2], both[1::2]

@@ -1,0 +1,57 @@
+"""The shape of a study: parts, each a few stages and the analysis of their tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from sotlab.report.views import Section, View
+from sotlab.runs.folder import Run
+from sotlab.runs.settings import Role, Settings
+from sotlab.runs.stages import Stage
+from sotlab.stats.finding import Finding
+
+
+class StudyConfig(Settings):
+    study: Annotated[str, Role.FIXED]
+    """Which study to run."""
+    seed: Annotated[int, Role.FIXED] = 0
+    """Every random choice in the run follows from it."""
+    smoke: Annotated[bool, Role.FIXED] = False
+    """Set by `--smoke`. Marks the report as a test of the machinery."""
+    checkpoints: Annotated[Path, Role.EXECUTION] = Path("checkpoints")
+    """Where SAEs and policies are stored, and looked for."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    title: str
+    text: str
+    findings: Sequence[Finding] = ()
+    views: Sequence[View] = ()
+    warnings: Sequence[str] = ()
+
+    def section(self) -> Section:
+        return Section(
+            title=self.title,
+            text=self.text,
+            warnings=list(self.warnings),
+            findings=[finding.name for finding in self.findings],
+            views=list(self.views),
+        )
+
+
+@dataclass(frozen=True)
+class Part:
+    stages: Sequence[Stage]
+    analyse: Callable[[], Analysis]
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    config: type[StudyConfig]
+    parts: Callable[[Any, Run], list[Part]]
+    """Only declares the work: it loads nothing and writes nothing."""
+    smoke: Mapping[str, Any]
+    """Settings that take every stage through a few items and tokens."""

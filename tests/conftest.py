@@ -1,0 +1,78 @@
+import asyncio
+import functools
+import inspect
+import logging
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+from support.server import FakeServer  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def runner():
+    """One loop for all async tests, so that they can share an engine."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as shared:
+        yield shared
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test, given = pyfuncitem.obj, pyfuncitem.funcargs
+    if not inspect.iscoroutinefunction(test):
+        return None
+    given["runner"].run(test(**{name: given[name] for name in inspect.signature(test).parameters}))
+    return True
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny random model with the given habits, built once."""
+    from support.models import build
+
+    @functools.cache
+    def folder(architecture="llama", **habits):
+        return str(build(tmp_path_factory.mktemp(architecture), architecture, **habits))
+
+    return folder
+
+
+@pytest.fixture
+def journal(tmp_path):
+    from sotlab import Journal
+
+    with Journal(tmp_path / "journal") as opened:
+        yield opened
+
+
+@pytest.fixture
+def server():
+    with FakeServer() as running:
+        yield running
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in a scratch folder, and returns its exit code, stdout and stderr."""
+    from sotlab.cli.app import main
+
+    monkeypatch.chdir(tmp_path)
+    logger = logging.getLogger("sotlab")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["sotlab", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,88 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+
+import psutil
+import pytest
+from support.contract import *  # noqa: F403
+from support.contract import LAYER, MANY_EOS, vector
+
+from sotlab import Model, ModelConfig
+
+pytestmark = pytest.mark.vllm
+KEY = "made-for-this-test"
+
+
+@pytest.fixture(scope="module")
+def model(tiny, runner):
+    folder = tiny(template="think", extra_eos=MANY_EOS)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    os.environ["SOTLAB_TEST_KEY"] = KEY
+    settings = ["engine.eager=true", "engine.gpu_memory=0.3", "engine.api_key_env=SOTLAB_TEST_KEY"]
+    command = [
+        "serve",
+        folder,
+        "dtype=float32",
+        *settings,
+        "--layer",
+        str(LAYER),
+        "--port",
+        str(port),
+    ]
+    process = subprocess.Popen([sys.executable, "-m", "sotlab", *command])
+    try:
+        wait_until_listening(process, port)
+        children = psutil.Process(process.pid).children(recursive=True)
+        engine = {"url": f"http://127.0.0.1:{port}/v1", "api_key_env": "SOTLAB_TEST_KEY"}
+        model = Model(ModelConfig(name=folder, dtype="float32", engine=engine))
+        yield model
+        runner.run(model.close())
+    finally:
+        process.terminate()
+        process.wait(60)
+    _, alive = psutil.wait_procs(children, timeout=30)
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def wait_until_listening(process, port):
+    deadline = time.monotonic() + 400
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            return urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=400).close()
+        except OSError:
+            time.sleep(0.5)
+    return pytest.fail("the server did not start")
+
+
+def complete(model, key=KEY, **steering):
+    body = {"prompt": "Once upon", "temperature": 0, "ignore_eos": True, "vllm_xargs": steering}
+    headers = {"content-type": "application/json", "authorization": f"Bearer {key}"}
+    request = urllib.request.Request(
+        f"{model.config.url}/completions", json.dumps(body).encode(), headers
+    )
+    with urllib.request.urlopen(request, timeout=60) as response:
+        return json.load(response)["choices"][0]["text"]
+
+
+def test_any_http_client_can_steer(model):
+    steering = {"steer_layer": LAYER, "steer_vector": vector(0).tolist()}
+    assert complete(model, **steering, steer_scale=0) == complete(model)
+    assert complete(model, **steering, steer_scale=50) != complete(model)
+
+
+def test_a_wrong_key_is_refused(model):
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        complete(model, key="wrong")
+
+
+async def test_served_and_local_calls_share_a_journal(model):
+    assert (
+        await model.identity()
+        == await Model(ModelConfig(name=model.name, dtype="float32")).identity()
+    )

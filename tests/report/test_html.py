@@ -1,0 +1,61 @@
+import re
+
+from sotlab.report.html import write_report
+from sotlab.report.views import (
+    Curve,
+    Exchange,
+    Grid,
+    Highlight,
+    Page,
+    Section,
+    Series,
+    Transcripts,
+    Turn,
+)
+from sotlab.runs.folder import Run
+from sotlab.stats.finding import Finding, Summary
+from sotlab.studies.study import StudyConfig
+
+HOSTILE = "<script>alert(1)</script>$\\oops$"
+
+
+def page_of(tmp_path, views, findings=()):
+    run = Run(tmp_path)
+    section = Section(title=HOSTILE, text=HOSTILE, views=views, findings=[f.name for f in findings])
+    with run.opened(StudyConfig(study=HOSTILE)):
+        run.views_path.write_text(Page(title="t", sections=[section]).model_dump_json())
+        run.summary_path.write_text(Summary(findings=findings).model_dump_json())
+        return write_report(run).read_text()
+
+
+def test_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
+    turn = Turn(
+        heading=HOSTILE, text=HOSTILE, highlights=[Highlight(start=0, end=4, label=HOSTILE)]
+    )
+    views = [
+        Grid(title=HOSTILE, columns=[HOSTILE], rows=[[HOSTILE]]),
+        Curve(title=HOSTILE, x_label=HOSTILE, series=[Series(name=HOSTILE, x=[0, 1], y=[None, 1])]),
+        Transcripts(title=HOSTILE, exchanges=[Exchange(prompt=HOSTILE, turns=[turn])]),
+    ]
+    html = page_of(tmp_path, views)
+    assert "<script" not in html
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', html)} == {"data:", "#s1"}
+
+
+def test_overlapping_highlights_keep_the_text_and_both_labels(tmp_path):
+    spans = [Highlight(start=0, end=4, label="one"), Highlight(start=2, end=6, label="two")]
+    exchange = Exchange(prompt="p", turns=[Turn(heading="h", text="abcdefg", highlights=spans)])
+    html = page_of(tmp_path, [Transcripts(title="t", exchanges=[exchange])])
+    assert 'title="one, two">cd</mark>' in html
+    assert "abcdefg" in re.sub("<[^>]*>", "", html)
+
+
+def test_a_finding_shows_its_control_and_a_missing_one_says_so(tmp_path):
+    common = {"n": 9, "unit": "puzzle", "control": "the coin"}
+    findings = [
+        Finding(name="a", estimate=0.25, low=0.1, high=0.4, counts={"failed": 2}, **common),
+        Finding(name="b", estimate=None, low=None, high=None, **common),
+    ]
+    html = page_of(tmp_path, [], findings)
+    for expected in ("+0.25 [+0.10, +0.40]", "the coin", "9 puzzles", "2 failed", "no data"):
+        assert expected in html

@@ -1,0 +1,129 @@
+import json
+import signal
+import subprocess
+import sys
+import threading
+from itertools import islice
+
+import pandas as pd
+import pytest
+from support.server import chat_answer
+
+from sotlab import Journal
+from sotlab.features.corpus import Corpus
+from sotlab.runs.folder import Run
+
+
+def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_path, monkeypatch):
+    command = ["demo", "--smoke", "--out", "run", f"model={tiny(template='think')}"]
+    code, out, err = cli(*command)
+    run = Run(tmp_path / "run")
+    assert code == 0, err
+    assert {path.name for path in run.path.glob("[!.]*")} == {
+        *("config.yaml", "manifest.json", "summary.json", "views.json", "report.html", "log.txt"),
+        *("journal", "tables"),
+    }
+    summary, report = run.summary_path.read_text(), run.report_path.read_text()
+    findings = {finding["name"]: finding for finding in json.loads(summary)["findings"]}
+    assert {
+        "discussion.accuracy",
+        "steering.marker_rate@0.6",
+        "rl.accuracy",
+        "rl.doubt",
+    } < findings.keys()
+    contract = {"name", "estimate", "low", "high", "n", "unit", "control", "published"}
+    assert all(contract <= finding.keys() and finding["control"] for finding in findings.values())
+    for words in ("synthetic", "lexical proxy", "smoke run", "at the floor"):
+        assert words in report
+        assert words in out + err
+    steered = run.table("steered").dropna(subset="dose_raw")
+    assert steered.groupby("arm")["dose_residual"].first().round(6).tolist() == [0.4, 0.6] * 2
+    assert set(steered["problem"]).isdisjoint(run.table("traces")["problem"])
+
+    monkeypatch.delattr("sotlab.engines.model.Model._start")
+    monkeypatch.delattr("sotlab.features.discovery.LayerReader")
+    assert cli("run", run.config_path)[0] == 0
+    assert run.summary_path.read_text() == summary
+    run.report_path.unlink()
+    assert cli("report", "run")[0] == 0
+    assert "Reward-only RL" in run.report_path.read_text()
+    code, _, err = cli(*command, "sampling.temperature=1")
+    assert (code, "sampling.temperature" in err) == (2, True)
+
+
+def test_a_corpus_of_real_text_is_named_and_not_called_synthetic(cli, tiny, tmp_path):
+    (tmp_path / "mine.txt").write_text("\n".join(islice(Corpus(None, 5).documents(), 60)))
+    settings = [
+        f"model={tiny()}",
+        "corpus=mine.txt",
+        "organism=null",
+        "steering.unit=max_activation",
+    ]
+    assert cli("demo", "--smoke", "--out", "run", *settings)[0] == 0
+    report = (tmp_path / "run" / "report.html").read_text()
+    assert "tokens of mine.txt" in report
+    assert "synthetic" not in report
+
+
+@pytest.fixture
+def generate(server, tmp_path):
+    config = {
+        "study": "demo",
+        "model": {"name": "served", "engine": {"url": server.url, "retries": 0}},
+    }
+    (tmp_path / "e.yaml").write_text(json.dumps(config))
+    return ["run", str(tmp_path / "e.yaml"), "--out", str(tmp_path / "run"), "--stage", "generate"]
+
+
+def test_sigkill_loses_only_the_calls_in_flight(cli, server, generate, tmp_path):
+    answer, stalled, killed = server.answer, threading.Event(), threading.Event()
+    places = threading.Semaphore(20)
+
+    def stall_after_twenty(body):
+        if not places.acquire(blocking=False):
+            if len(server.requests) == 24:
+                stalled.set()
+            killed.wait(60)
+        return answer(body)
+
+    server.answer = stall_after_twenty
+    process = subprocess.Popen(
+        [sys.executable, "-m", "sotlab", *generate, "model.engine.concurrency=4"]
+    )
+    assert stalled.wait(60)
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    killed.set()
+    journal = tmp_path / "run" / "journal"
+    assert len(Journal(journal)) == 20
+    with next(journal.iterdir()).open("a") as file:
+        file.write('{"key":"half a li')
+
+    server.answer = answer
+    assert cli(*generate)[0] == 0
+    assert len(server.requests) == 48 + 4
+    assert cli(*generate, "--out", "unbroken")[0] == 0
+    pd.testing.assert_frame_equal(
+        *(Run(tmp_path / name).table("traces") for name in ("run", "unbroken"))
+    )
+
+
+def test_a_failed_call_has_no_score_and_is_tried_again(cli, server, generate, tmp_path):
+    server.answer = lambda body: 500 if "Ada" in str(body) else chat_answer("1 + 1")
+    assert cli(*generate)[0] == 0
+    traces = Run(tmp_path / "run").table("traces")
+    assert traces["failed"].sum() == traces["correct"].isna().sum() == 24
+    server.answer = lambda _: chat_answer("1 + 1")
+    assert cli(*generate)[0] == 0
+    assert len(server.requests) == 48 + 24
+
+
+def test_shards_keep_a_problem_s_arms_together_and_merge_with_the_server_gone(
+    cli, server, generate
+):
+    assert cli(*generate, "--shard", "0/2")[0] == 0
+    questions = [body["messages"][0]["content"].split("\n")[0] for body in server.requests]
+    assert (len(questions), len(set(questions))) == (24, 12)
+    assert cli(*generate, "--shard", "1/2")[0] == 0
+    server.__exit__()
+    assert cli(*generate)[0] == 0

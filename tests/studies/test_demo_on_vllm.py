@@ -1,0 +1,41 @@
+import gc
+import json
+
+import psutil
+import pytest
+import torch
+from transformers import PreTrainedModel
+
+from sotlab.runs.folder import Run
+from sotlab.studies import experiment
+
+pytestmark = pytest.mark.vllm
+
+
+def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
+    cli, tiny, tmp_path, monkeypatch
+):
+    def held():
+        gc.collect()
+        engines = [p for p in psutil.Process().children(recursive=True) if "VLLM" in p.name()]
+        weights = [thing for thing in gc.get_objects() if issubclass(type(thing), PreTrainedModel)]
+        return len(engines), len(weights), torch.cuda.memory_allocated() // 2**26
+
+    folder, run_stage, after = tiny(), experiment.run_stage, {}
+    before = held()
+
+    def watched(stage, run):
+        run_stage(stage, run)
+        after[stage.name] = held()
+
+    monkeypatch.setattr(experiment, "run_stage", watched)
+    settings = [f"model={folder}", "model.engine={kind: vllm, eager: true}", "organism=null"]
+    code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
+    assert code == 0, err
+    assert after == dict.fromkeys(["generate", "classify", "feature", "steer"], before)
+    run = Run(tmp_path / "run")
+    lines = [
+        line for path in run.journal.folder.iterdir() for line in path.read_text().splitlines()
+    ]
+    assert {json.loads(line)["result"]["engine"] for line in lines} == {"vllm"}
+    assert len(run.table("steered")) == 20

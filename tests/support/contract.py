@@ -1,0 +1,130 @@
+"""What every engine must do. A test module imports these and supplies a `model` fixture.
+
+The model is a tiny one whose template opens a think block, with the EOS ids of `MANY_EOS`.
+"""
+
+import asyncio
+import json
+
+import numpy as np
+import pytest
+
+from sotlab import CallFailed, Sampling, Speaker, Steering, UserError
+from sotlab.engines.calls import Request
+from sotlab.engines.chat import Chat
+from sotlab.engines.reference import reference_logprobs
+from sotlab.engines.transformers_engine.loading import load_model
+from support.models import EOS, WIDTH
+
+MANY_EOS = (2, *range(660, 700))  # So many that a random model soon stops.
+LAYER = 1
+QUESTION = [{"role": "user", "content": "How many pears are in the basket?"}]
+FIXED_LENGTH = Sampling(temperature=1, max_tokens=12, ignore_eos=True)
+
+
+def vector(seed):
+    return np.random.default_rng(seed).normal(size=WIDTH).astype(np.float32)
+
+
+def expected_logprobs(model, reply, steering, prompt=QUESTION, prefill=""):
+    ids = Chat(model.files).render(Request(prompt, FIXED_LENGTH, prefill=prefill), None).ids
+    assert reply.prompt_tokens == len(ids)
+    return reference_logprobs(load_model(model.files), ids, reply.token_ids, steering)
+
+
+async def test_eight_draws_differ_and_replay(model, journal):
+    speaker = Speaker(model, journal, FIXED_LENGTH)
+    first = await asyncio.gather(*(speaker.reply(QUESTION, draw=i) for i in range(8)))
+    again = [await speaker.reply(QUESTION, draw=i) for i in range(8)]
+    # The model's own generation config asks for top_k=1, which would make them all alike.
+    assert len({tuple(reply.token_ids) for reply in first}) == 8
+    assert again == first
+    assert journal.counts == {"made": 8, "replayed": 8}
+
+
+async def test_a_cut_off_reply_is_all_reasoning(model, journal):
+    reply = await Speaker(model, journal, FIXED_LENGTH).reply(QUESTION, draw=0)
+    assert (reply.finish_reason, reply.completion_tokens, len(reply.token_ids)) == (
+        "length",
+        12,
+        12,
+    )
+    assert reply.reasoning
+    assert reply.answer == ""
+
+
+async def test_any_eos_id_ends_a_reply(model, journal):
+    speaker = Speaker(model, journal, Sampling(temperature=2, max_tokens=300))
+    replies = await asyncio.gather(*(speaker.reply(QUESTION, draw=i) for i in range(6)))
+    assert {reply.finish_reason for reply in replies} == {"stop"}
+    endings = {reply.token_ids[-1] for reply in replies}
+    assert len(endings) > 1
+    assert endings <= {EOS, *MANY_EOS}
+    decode = Chat(model.files).tokenizer.decode
+    assert [reply.text for reply in replies] == [decode(reply.token_ids[:-1]) for reply in replies]
+
+
+async def test_json_obeys_its_schema_and_is_the_answer(model, journal):
+    properties = {"mood": {"enum": ["calm", "cross"]}, "sure": {"type": "boolean"}}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+    speaker = Speaker(model, journal, Sampling(temperature=1, max_tokens=60))
+    for draw in range(3):
+        reply = await speaker.reply(QUESTION, draw=draw, schema=schema)
+        found = json.loads(reply.answer)
+        assert reply.finish_reason == "stop"
+        assert list(found) == ["mood", "sure"]
+        assert found["mood"] in ("calm", "cross")
+
+
+async def test_a_stop_string_cuts_the_reply_and_its_stream(model, journal):
+    speaker = Speaker(model, journal, Sampling(temperature=1, max_tokens=40, ignore_eos=True))
+    whole = (await speaker.reply("Once", draw=0)).text
+    stop = next(whole[i : i + 4] for i in range(15, len(whole)) if whole[i : i + 4].isalpha())
+    pieces = []
+    cut = await speaker.reply("Once", draw=0, stop=[stop], on_text=pieces.append)
+    assert (cut.text, cut.finish_reason) == (whole[: whole.index(stop)], "stop")
+    assert "".join(pieces) == cut.text
+
+
+async def test_a_prefill_continues_the_template(model, journal):
+    speaker = Speaker(model, journal, FIXED_LENGTH)
+    reply = await speaker.reply(QUESTION, draw=0, prefill="Wait,", logprobs=True)
+    assert reply.reasoning.startswith("Wait,")
+    expected = expected_logprobs(model, reply, None, prefill="Wait,")
+    assert reply.logprobs == pytest.approx(expected, abs=2e-3)
+
+
+async def test_each_request_in_a_batch_follows_its_own_steering(model, journal):
+    steerings = [
+        None,
+        Steering(LAYER, vector(1), 0),
+        Steering(LAYER, vector(2), 2),
+        Steering(LAYER, vector(3), -2, tokens="all"),
+        Steering(LAYER, vector(4), mode="ablate"),
+        Steering(LAYER, vector(5), mode="ablate", tokens="all"),
+    ]
+    speakers = [Speaker(model, journal, FIXED_LENGTH, steering) for steering in steerings]
+    replies = await asyncio.gather(*(s.reply(QUESTION, draw=0, logprobs=True) for s in speakers))
+    for steering, reply in zip(steerings, replies, strict=True):
+        assert reply.logprobs == pytest.approx(expected_logprobs(model, reply, steering), abs=2e-3)
+    for reply in replies[2:]:
+        assert reply.logprobs != pytest.approx(expected_logprobs(model, reply, None), abs=0.02)
+    assert replies[0].token_ids == replies[1].token_ids
+
+
+async def test_a_vector_for_another_model_is_refused_and_the_engine_lives(model, journal):
+    wrong = Speaker(model, journal, FIXED_LENGTH, Steering(LAYER, np.ones(7)))
+    with pytest.raises(UserError, match="has 7 numbers"):
+        await wrong.reply(QUESTION, draw=0)
+    assert (await Speaker(model, journal, FIXED_LENGTH).reply(QUESTION, draw=0)).token_ids
+
+
+async def test_a_prompt_past_the_context_fails_and_is_not_cut(model, journal):
+    with pytest.raises(CallFailed, match="context"):
+        await Speaker(model, journal, FIXED_LENGTH).reply("pear " * 2000, draw=0)
+    assert journal.counts == {"failed": 1}

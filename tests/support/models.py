@@ -1,0 +1,75 @@
+"""Tiny random models with the habits of the real ones that users bring."""
+
+import functools
+import json
+from itertools import islice
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from sotlab.features.corpus import Corpus
+
+WIDTH, LAYERS = 128, 4
+BOS, EOS, END_OF_TURN = 0, 1, 2
+_TURNS = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<|end|>{% endfor %}"
+TEMPLATES = {
+    "chat": _TURNS + "{% if add_generation_prompt %}assistant:{% endif %}",
+    "think": _TURNS + "{% if add_generation_prompt %}assistant:<think>\n{% endif %}",
+    None: None,
+}
+_CONFIGS = {"llama": "LlamaConfig", "qwen2": "Qwen2Config", "qwen3": "Qwen3Config"}
+
+
+@functools.cache
+def _vocabulary():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=700,
+        special_tokens=["<s>", "</s>", "<|end|>", "<think>", "</think>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(islice(Corpus(None, 0).documents(), 300), trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", BOS)]
+    )
+    return tokenizer.to_str()
+
+
+def build(folder, architecture, template="chat", dtype="float32", extra_eos=(END_OF_TURN,), seed=0):
+    """It has no pad token, and a generation config that nobody should obey."""
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_vocabulary()),
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=TEMPLATES[template],
+    )
+    config = getattr(transformers, _CONFIGS[architecture])(
+        vocab_size=len(tokenizer),
+        hidden_size=WIDTH,
+        intermediate_size=192,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        head_dim=32,
+        max_position_embeddings=1024,
+        initializer_range=0.1,
+        bos_token_id=BOS,
+        eos_token_id=EOS,
+    )
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForCausalLM.from_config(config).to(getattr(torch, dtype))
+    model.generation_config.update(
+        eos_token_id=[EOS, *extra_eos], do_sample=True, top_k=1, repetition_penalty=5.0
+    )
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    if architecture == "llama":
+        # As in the R1 distills: a byte-level tokenizer under the name of a SentencePiece one.
+        path = folder / "tokenizer_config.json"
+        misnamed = {"tokenizer_class": "LlamaTokenizerFast", "legacy": True}
+        path.write_text(json.dumps(json.loads(path.read_text()) | misnamed))
+    return folder

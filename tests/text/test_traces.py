@@ -1,0 +1,86 @@
+import json
+
+import pandas as pd
+import pytest
+
+from sotlab import UserError
+from sotlab.text.traces import Trace, read_traces
+
+TEXT = 'Wait, "é"; no.\nYes.'
+QUOTED = '"' + TEXT.replace('"', '""') + '"'
+ROW = json.dumps({"id": "a", "response": TEXT})
+
+
+def read(tmp_path, name, content, **options):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return list(read_traces(tmp_path / name, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.jsonl", f"\ufeff\r\n{ROW}\r\n\r\n"),
+        ("m.jsonl", ROW.encode("utf-16")),
+        ("m.json", f"[\n{ROW}\n]"),
+        ("m.json", json.dumps(json.loads(ROW), indent=2)),
+        ("m.csv", f"id,response\na,{QUOTED}\n"),
+        ("m.csv", f"\ufeffMy traces\r\n\r\n ID ;Response\r\n;\r\na;{QUOTED}\r\n"),
+        ("m.tsv", f"id\tresponse\na\t{QUOTED}"),
+    ],
+)
+def test_every_form_of_a_file_reads_alike(tmp_path, name, content):
+    assert read(tmp_path, name, content) == [Trace("a", "m", TEXT)]
+
+
+def test_parquet_plain_text_and_long_cells(tmp_path):
+    pd.DataFrame([{"text": TEXT, "model": "big"}]).to_parquet(tmp_path / "m.parquet")
+    assert list(read_traces(tmp_path / "m.parquet")) == [Trace(0, "big", TEXT)]
+    assert read(tmp_path, "m.txt", "a\r\nb") == [Trace(0, "m", "a\r\nb")]
+    assert len(read(tmp_path, "m.csv", "text\n" + "x" * 200_000)[0].text) == 200_000
+
+
+TURN = {"role": "assistant", "content": "what", "reasoning_content": "why"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [{"role": "user", "content": "?"}, TURN]},
+        {"choices": [{"message": TURN}]},
+        {"response": {"choices": [{"text": "<think>why</think>what"}]}},
+    ],
+)
+def test_usual_shapes(tmp_path, row):
+    assert read(tmp_path, "m.jsonl", json.dumps(row))[0].text == "<think>why</think>what"
+
+
+def test_reasoning_in_a_field_of_its_own_is_not_passed_over_in_silence(tmp_path, caplog):
+    assert read(tmp_path, "m.jsonl", '{"response": "what", "reasoning": "why"}')[0].text == "what"
+    assert "--column reasoning" in caplog.text
+
+
+def test_another_column_can_be_named(tmp_path):
+    assert read(tmp_path, "m.csv", "My Trace,text\nthis,that", column="my trace")[0].text == "this"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("m.jsonl", f"{ROW}\n{{broken", "m.jsonl, line 2: not valid JSON"),
+        ("m.jsonl", f'{ROW}\n\n{{"body": "x"}}', "line 3: no text.*--column"),
+        ("m.jsonl", '{"response": null}', "line 1: 'response' is None"),
+        ("m.jsonl", '{"choices": [{"text": "a"}, {"text": "b"}]}', "one OpenAI-style choice"),
+        ("m.jsonl", '"text"', "line 1: expected an object"),
+        ("m.jsonl", "", "holds no rows"),
+        ("m.jsonl", '{"text": "é"}'.encode("latin-1"), "not UTF-8"),
+        ("m.json", "[" * 100_000, "too deep"),
+        ("m.csv", "id,text\n1,a\n2,b, c\n", "line 3: 3 cells under 2 columns"),
+        ("m.csv", 'id,text\n1,"never closed\n2,b', "line 2: not valid CSV"),
+        ("m.csv", "text,Text\na,b", "two columns"),
+        ("m.csv", "a,b\n1,2", "no header"),
+        ("m.parquet", "text", "not a Parquet file"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path, name, content)

@@ -2,6 +2,8 @@ import asyncio
 import functools
 import inspect
 import logging
+import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -14,6 +16,9 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
 settings.load_profile("seeded")
+
+_DATASETS_CACHE = tempfile.TemporaryDirectory(prefix="sotlab-tests-")
+os.environ["HF_DATASETS_CACHE"] = _DATASETS_CACHE.name
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,12 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.public import public
 
 from sotlab import ModelConfig
 from sotlab.runs.config import read_config, validate
 
 ROOT = Path(__file__).parents[2]
-PUBLIC_TRACES = ROOT.parent / "shared" / "data" / "traces"
 
 
 def write_rows(path, rows):
@@ -69,11 +69,8 @@ def test_the_summary_calls_the_judge_a_proxy_and_defuses_escape_codes(cli, tmp_p
     assert "\x1b" not in out
 
 
-@pytest.mark.skipif(
-    not PUBLIC_TRACES.is_dir(), reason="the public traces are not beside the checkout"
-)
 def test_classify_labels_the_public_traces(cli):
-    code, out, _ = cli("classify", *sorted(PUBLIC_TRACES.glob("*.jsonl")), "--json")
+    code, out, _ = cli("classify", *sorted(public("traces").glob("*.jsonl")), "--json")
     assert (code, len(lines(out))) == (0, 4 * 119)
     assert all(row["words"] for row in lines(out))
 

@@ -75,8 +75,8 @@ class _Totals:
 
 
 def grade(
-    task: Annotated[str, Argument(metavar="TASK", help="countdown")],
-    file: Annotated[Path, Argument(metavar="FILE", help="Rows with response, nums and target.")],
+    task: Annotated[str, Argument(metavar="TASK", help="countdown, math, choice, exact or rule.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows with a response and its instance.")],
 ) -> None:
     """Score your own model outputs with an exact grader."""
     from sotlab.tasks.graders import grade_file

@@ -14,9 +14,9 @@ from pydantic import Field
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.settings import Role, Settings
-from sotlab.tasks.answers import final_expression
 from sotlab.tasks.arithmetic import OPERATORS, BadExpression, evaluate
-from sotlab.tasks.grade import Grade
+from sotlab.tasks.expressions import final_expression
+from sotlab.tasks.grade import Grade, no_answer
 from sotlab.text.reasoning import split_reasoning
 
 _TRIES = 100
@@ -52,8 +52,7 @@ def grade(puzzle: Puzzle, response: str) -> Grade:
     split = split_reasoning(response)
     expression = final_expression(split.answer)
     if expression is None:
-        cause = "the think block never closes" if split.unclosed else "no expression"
-        return Grade(False, 0, f"no answer found: {cause}")
+        return no_answer(split, "no expression")
     try:
         found = evaluate(expression)
     except BadExpression as error:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from sotlab.tasks.marks import stated_answers
+from sotlab.text.reasoning import Split, split_reasoning
+
 
 @dataclass(frozen=True)
 class Grade:
@@ -9,3 +12,15 @@ class Grade:
     """An answer was found, and it obeys the task's rules."""
     score: float
     reason: str
+
+
+def no_answer(split: Split, lacking: str) -> Grade:
+    cause = "the think block never closes" if split.unclosed else lacking
+    return Grade(False, 0, f"no answer found: {cause}")
+
+
+def unless_cut_off(verdict: Grade, response: str, truncated: bool) -> Grade:
+    """A cut-off reply ends on whichever try came last, so only a marked answer counts in it."""
+    if truncated and not stated_answers((split := split_reasoning(response)).answer):
+        return no_answer(split, "cut off before any marked answer")
+    return verdict

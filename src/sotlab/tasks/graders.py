@@ -1,60 +1,71 @@
-"""The graders that `sotlab grade` applies to rows of a user's file."""
+"""Every exact grader by name, applied to a response and the fields of its instance."""
 
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from sotlab.errors import UserError, suggest
-from sotlab.tasks import countdown
+from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.grade import Grade
 from sotlab.text.rows import Row, read_rows
 
 
 def grade_file(task: str, path: Path) -> Iterator[Grade]:
     """A grade for each row. A bad response is a grade; a bad instance is an error."""
-    if task not in _GRADERS:
-        raise UserError(f"Unknown task {task!r}. {suggest(task, _GRADERS)}")
+    check_task(task)
     empty = True
     for row in read_rows(path, ("response",)):
         empty = False
-        response = _field(row, "response")
-        grade = _GRADERS[task](row, response if isinstance(response, str) else "")
-        yield grade if isinstance(response, str) else Grade(False, 0, "the response is not text")
+        response = row.need("response")
+        verdict = grade(task, row, response if isinstance(response, str) else "")
+        yield verdict if isinstance(response, str) else Grade(False, 0, "the response is not text")
     if empty:
         raise UserError(f"{path}: holds no rows.")
 
 
-def _field(row: Row, name: str) -> Any:
-    if name not in row.fields:
-        raise UserError(f"{row.place}: no {name!r} field. It has: {', '.join(row.fields)}.")
-    return row.fields[name]
+def check_task(task: str) -> None:
+    if task not in _GRADERS:
+        raise UserError(f"Unknown task {task!r}. {suggest(task, _GRADERS)}")
 
 
-def _decoded(value: Any) -> Any:
-    """A CSV holds numbers and lists as text."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
+def grade(task: str, instance: Row, response: str) -> Grade:
+    return _GRADERS[task](instance, response)
 
 
-def _whole(value: Any, row: Row, name: str) -> int:
-    value = _decoded(value)
-    if type(value) is int or (type(value) is float and value.is_integer()):
-        return int(value)
-    raise UserError(f"{row.place}: {name!r} holds {value!r:.40}, which is not a whole number.")
-
-
-def _countdown(row: Row, response: str) -> Grade:
-    nums = _decoded(_field(row, "nums"))
-    if not isinstance(nums, list) or not nums:
-        raise UserError(f"{row.place}: 'nums' is {nums!r:.40}. Give a list such as [3, 5, 7].")
-    numbers = tuple(_whole(number, row, "nums") for number in nums)
+def read_puzzle(row: Row) -> countdown.Puzzle:
+    numbers = tuple(row.whole("nums", number) for number in row.items("nums", "[3, 5, 7]"))
     if min(numbers) < 0:
         raise UserError(f"{row.place}: 'nums' holds {min(numbers)}. Countdown has no negatives.")
-    puzzle = countdown.Puzzle(numbers, _whole(_field(row, "target"), row, "target"))
-    return countdown.grade(puzzle, response)
+    return countdown.Puzzle(numbers, row.whole("target", row.need("target")))
 
 
-_GRADERS: dict[str, Callable[[Row, str], Grade]] = {"countdown": _countdown}
+def _choice(row: Row, response: str) -> Grade:
+    options = [str(option) for option in row.items("options", '["red", "blue"]')]
+    if len(options) > 26:
+        raise UserError(f"{row.place}: {len(options)} options, and there are 26 letters.")
+    letter, letters = row.text("answer").strip("() ").upper(), choice.letters(options)
+    if letter not in list(letters):
+        raise UserError(f"{row.place}: 'answer' is {letter!r:.40}. Give A to {letters[-1]}.")
+    return choice.grade(letter, options, response)
+
+
+def _rule(row: Row, response: str) -> Grade:
+    """One rule with its kwargs, or a list of each."""
+    names = row.decoded("rule")
+    kwargs = (row.decoded("kwargs") if "kwargs" in row.fields else None) or {}
+    if not isinstance(names, list):
+        names, kwargs = [names], [kwargs]
+    if len(names) != len(kwargs) or not all(isinstance(own, dict) for own in kwargs):
+        raise UserError(f"{row.place}: 'kwargs' must hold an object for each rule.")
+    try:
+        return rules.grade(list(zip(map(str, names), kwargs, strict=True)), response)
+    except ValueError as error:
+        raise UserError(f"{row.place}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+
+
+_GRADERS: dict[str, Callable[[Row, str], Grade]] = {
+    "countdown": lambda row, response: countdown.grade(read_puzzle(row), response),
+    "math": lambda row, response: maths.grade(row.text("answer"), response),
+    "choice": _choice,
+    "exact": lambda row, response: choice.grade_exact(row.text("answer"), response),
+    "rule": _rule,
+}

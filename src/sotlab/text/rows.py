@@ -1,10 +1,13 @@
 """Rows from a user's JSONL, JSON, CSV, Parquet or plain-text file, read as a stream."""
 
+import ast
 import codecs
 import csv
 import json
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -21,6 +24,42 @@ class Row:
 
     fields: dict[str, Any]
     place: str
+
+    def need(self, name: str) -> Any:
+        if name not in self.fields:
+            raise UserError(f"{self.place}: no {name!r} field. It has: {', '.join(self.fields)}.")
+        return self.fields[name]
+
+    def decoded(self, name: str) -> Any:
+        return decode_cell(self.need(name))
+
+    def text(self, name: str) -> str:
+        """A field that may not be blank. A number is read as it would be written."""
+        value = self.need(name)
+        if type(value) not in (str, int, float) or value != value or not str(value).strip():
+            raise UserError(f"{self.place}: {name!r} is {value!r:.40}. Give text or a number.")
+        return format(Decimal(str(value)), "f") if type(value) is float else str(value).strip()
+
+    def items(self, name: str, example: str) -> list[Any]:
+        value = self.decoded(name)
+        if not isinstance(value, list) or not value:
+            raise UserError(f"{self.place}: {name!r} is {value!r:.40}. Give a list: {example}.")
+        return value
+
+    def whole(self, name: str, value: Any) -> int:
+        value = decode_cell(value)
+        if type(value) is int or (type(value) is float and value.is_integer()):
+            return int(value)
+        raise UserError(f"{self.place}: {name!r} holds {value!r:.40}, which is not a whole number.")
+
+
+def decode_cell(value: Any) -> Any:
+    """A CSV holds numbers, lists and objects as text: JSON, or Python's own notation."""
+    if isinstance(value, str):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value)
+    return value
 
 
 def normalise_key(key: str) -> str:
@@ -55,7 +94,7 @@ def _open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-16" if wide else "utf-8-sig", newline="")
 
 
-def _row(record: Any, place: str) -> Row:
+def make_row(record: Any, place: str) -> Row:
     if not isinstance(record, dict):
         raise UserError(f"{place}: expected an object with named fields, not {record!r:.40}.")
     fields = {normalise_key(key): value for key, value in record.items()}
@@ -73,10 +112,10 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
         if first and (line.strip() == "{" or line.lstrip().startswith("[")):
             document = _parse(line + file.read(), path, number)
             for index, record in enumerate(document if isinstance(document, list) else [document]):
-                yield _row(record, f"{path}, item {index + 1}")
+                yield make_row(record, f"{path}, item {index + 1}")
             return
         first = False
-        yield _row(_parse(line.rstrip(), path, number), f"{path}, line {number}")
+        yield make_row(_parse(line.rstrip(), path, number), f"{path}, line {number}")
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
@@ -144,6 +183,6 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64)
         records = (record for batch in batches for record in batch.to_pylist())
         for number, record in enumerate(records, 1):
-            yield _row(record, f"{path}, row {number}")
+            yield make_row(record, f"{path}, row {number}")
     except pyarrow.ArrowInvalid as error:
         raise UserError(f"{path}: not a Parquet file ({error}).") from None

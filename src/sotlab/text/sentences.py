@@ -27,3 +27,8 @@ def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
     if stripped := piece.strip():
         start += len(piece) - len(piece.lstrip())
         yield start, start + len(stripped)
+
+
+def prose_sentence_count(text: str) -> int:
+    """As a reader of prose counts: only a stop ends a sentence, so a poem's lines do not."""
+    return sum(1 for _ in sentences(text.replace("\n", " ")))

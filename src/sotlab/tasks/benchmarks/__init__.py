@@ -1,0 +1,1 @@
+"""Problems from public benchmarks, by hub id or local file."""

@@ -1,0 +1,45 @@
+"""A problem as it is put to a model, with all that its grader needs."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sotlab.runs.hashing import digest
+from sotlab.tasks.grade import Grade
+from sotlab.tasks.graders import grade
+from sotlab.text.rows import Row
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Every field is text, so a table of problems reads back as it was written."""
+
+    id: str
+    benchmark: str
+    subtask: str
+    question: str
+    grader: str
+    instance: str
+    """As JSON."""
+
+    def grade(self, response: str) -> Grade:
+        return grade(self.grader, Row(json.loads(self.instance), self.id), response)
+
+    @classmethod
+    def of(cls, benchmark: str, subtask: str, posed: "Posed") -> Self:
+        """The id follows from the content, so a repeated question is one problem."""
+        name = f"{benchmark}/{digest(posed.identity or posed.question)[:12]}"
+        instance = json.dumps(posed.instance)
+        return cls(name, benchmark, subtask, posed.question, posed.grader, instance)
+
+
+@dataclass(frozen=True)
+class Posed:
+    """What a benchmark's reader makes of one row."""
+
+    question: str
+    grader: str
+    instance: Mapping[str, Any]
+    identity: str | None = None
+    """What makes two rows the same problem, where that is not the whole question."""

@@ -1,0 +1,71 @@
+"""A seeded sample of each subtask."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+from pydantic import PositiveInt
+
+from sotlab.errors import UserError, suggest
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.settings import Settings
+from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.sources import subtask_rows
+from sotlab.tasks.countdown import PuzzleConfig, generate
+from sotlab.text.rows import Row
+
+log = logging.getLogger(__name__)
+
+
+class BenchmarkConfig(Settings):
+    count: PositiveInt | dict[str, PositiveInt] = 20
+    """How many of every subtask, or of each that is named. Raising it keeps the earlier ones."""
+    source: str | None = None
+    """A hub id, file, folder or pattern. By default the usual hub id; Countdown is generated."""
+    split: str | None = None
+    """Of a hub dataset. By default, the one that is usually tested on."""
+    revision: str | None = None
+    """A hub branch, tag or commit."""
+
+
+def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
+    """An upper bound that needs no download."""
+    return sum(
+        sum(count.values()) if isinstance(count, dict) else count * len(FORMATS[name].subtasks)
+        for name, count in ((name, config.count) for name, config in configs.items())
+    )
+
+
+def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
+    named = config.count if isinstance(config.count, dict) else None
+    source = config.source or FORMATS[name].hub
+    if source is None:
+        rows: Iterable[tuple[str, Row]] = _generated(most_problems({name: config}), seed)
+    else:
+        rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
+    found: dict[str, dict[str, Problem]] = defaultdict(dict)
+    for subtask, row in rows:
+        problem = Problem.of(name, subtask, FORMATS[name].pose(row, seed))
+        found[subtask].setdefault(problem.id, problem)
+    if not found:
+        raise UserError(f"problems.{name}: {source} holds no rows.")
+    counts = dict.fromkeys(found, config.count) if isinstance(config.count, int) else config.count
+    chosen: dict[str, Problem] = {}
+    for subtask, count in counts.items():
+        if subtask not in found:
+            raise UserError(f"problems.{name}: no subtask {subtask!r}. {suggest(subtask, found)}")
+        # GPQA's subtasks are nested, and a question asked twice would count as two problems.
+        fresh = sorted(found[subtask].keys() - chosen, key=lambda key: derive_seed(seed, key))
+        if len(fresh) < count:
+            log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
+        chosen |= {key: found[subtask][key] for key in fresh[:count]}
+    for problem in chosen.values():
+        problem.grade("")  # A bad instance fails now, and not after its replies are paid for.
+    return list(chosen.values())
+
+
+def _generated(count: int, seed: int) -> list[tuple[str, Row]]:
+    puzzles = generate(PuzzleConfig(count=count, largest=50), seed)
+    return [(WHOLE, Row(asdict(p) | {"nums": list(p.nums)}, p.id)) for p in puzzles]

@@ -1,0 +1,101 @@
+"""Multiple choice, and short answers that must match word for word."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from sotlab.tasks.grade import Grade, no_answer
+from sotlab.tasks.marks import first_line, stated_answers
+from sotlab.text.reasoning import split_reasoning
+
+# A bare "A" or "I" before a word is English, unless that word can only follow an option.
+_LETTER = (
+    r"(?:[(\[] ?(?P<bracketed>[A-Za-z]) ?[)\]]"
+    r"|(?P<bare>[B-HJ-Z](?![\w'’-])|[AI](?![\w'’-]| (?!(?:because|since|as|and|or|is)\b)[a-z])"
+    r"|[a-z](?=[.)]?$)))"
+)
+_OPENS_WITH_LETTER = re.compile(rf"(?:(?:[Oo]ption|[Cc]hoice|[Ll]etter) )?[\"'“]?{_LETTER}")
+_SECOND_LETTER = re.compile(
+    rf"\)? ?(?:,|/|&|,? ?(?:or|and)) ?(?:option )?{_LETTER}(?! (?:is|are)\b)"
+)
+_CALLED_CORRECT = re.compile(rf"(?<!\w){_LETTER} is (?:the )?(?:correct|best|right)\b")
+_MAX_STATEMENTS = 20
+
+
+def letters(options: Sequence[str]) -> str:
+    return ascii_uppercase[: len(options)]
+
+
+def lettered(options: Sequence[str]) -> str:
+    return "\n".join(f"({a}) {text}" for a, text in zip(letters(options), options, strict=True))
+
+
+def grade(expected: str, options: Sequence[str], response: str) -> Grade:
+    split = split_reasoning(response)
+    chosen = chosen_letters(split.answer, options)
+    if not chosen:
+        return no_answer(split, "no option is named")
+    if len(chosen) > 1:
+        return Grade(False, 0, f"names both {chosen[0]} and {chosen[1]}")
+    if chosen not in letters(options):
+        return Grade(False, 0, f"{chosen} is not one of the {len(options)} options")
+    correct = chosen == expected
+    return Grade(True, int(correct), "correct" if correct else f"chose {chosen}, not {expected}")
+
+
+def chosen_letters(answer: str, options: Sequence[str]) -> str:
+    """The option that the reply last commits to. Two letters if it hedges, and never a guess."""
+    for stated in stated_answers(answer)[:_MAX_STATEMENTS]:
+        if chosen := _named(stated, options):
+            return chosen
+    if called := list(_CALLED_CORRECT.finditer(re.sub(r"[*`$]", "", answer))):
+        return _letter(called[-1])
+    # With no statement, an option must stand alone on the last or the first line.
+    lines = [line for line in map(first_line, answer.splitlines()) if line]
+    alone = [chosen for line in lines if (chosen := _alone(line, options))]
+    if len(set(alone)) == 1 and (_alone(lines[-1], options) or _alone(lines[0], options)):
+        return alone[0]
+    return ""
+
+
+def _named(stated: str, options: Sequence[str]) -> str:
+    match = _OPENS_WITH_LETTER.match(stated)
+    by_text = _by_text(stated, options)
+    # "C. elegans" may be the text of option A.
+    if not match or (by_text and len(_plain(stated)) > 1 and not match["bracketed"]):
+        return by_text or _by_text(re.split(r"[.,;!] | because ", stated)[0], options)
+    second = _SECOND_LETTER.match(stated, match.end())
+    return "".join(dict.fromkeys(_letter(found) for found in (match, second) if found))
+
+
+def _alone(line: str, options: Sequence[str]) -> str:
+    """A letter, an option's text, or the two together, with nothing else."""
+    if match := _OPENS_WITH_LETTER.match(line):
+        rest = line[match.end() :].lstrip(".:) ")
+        if not rest or _by_text(rest, options) == _letter(match):
+            return _letter(match)
+    return _by_text(line, options)
+
+
+def _letter(match: re.Match[str]) -> str:
+    return (match["bracketed"] or match["bare"]).upper()
+
+
+def _by_text(text: str, options: Sequence[str]) -> str:
+    said = _plain(text)
+    same = [a for a, text in zip(letters(options), options, strict=True) if _plain(text) == said]
+    return same[0] if said and len(same) == 1 else ""
+
+
+def _plain(text: str) -> str:
+    return first_line(text).casefold().strip(" .!\"'“”")
+
+
+def grade_exact(expected: str, response: str) -> Grade:
+    """For answers such as a sorted list of words. Case, commas and spacing do not count."""
+    split = split_reasoning(response)
+    stated = stated_answers(split.answer) or [first_line(split.answer.rpartition("\n")[2])]
+    if not stated[0]:
+        return no_answer(split, "no text")
+    said, wanted = (re.findall(r"\w+|[^\s,]", _plain(text)) for text in (stated[0], expected))
+    return Grade(True, int(said == wanted), "correct" if said == wanted else f"{stated[0]!r:.80}")

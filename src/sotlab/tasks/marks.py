@@ -1,0 +1,77 @@
+"""The marks with which a reply sets off its answer: tags, a LaTeX box, or "the answer is"."""
+
+import re
+from dataclasses import dataclass
+
+ANSWER_TAG = re.compile(r"<(/?)(?:answer|group_solution|group_consensus)>", re.IGNORECASE)
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_STATEMENT = re.compile(
+    r"(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:option|choice))[*_ ]{0,3}"
+    r"(?: to (?:the|this|your) (?:question|problem))?"
+    r"(?: ?(?:is|would be|must be|should be)\b(?:,? (?:therefore|thus|indeed),?)?[*_ ]{0,3}:?"
+    r"|:|\n)",
+    re.IGNORECASE,
+)
+_STATEMENT_CHARS = 1000
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|boxed|fbox)\s*\{([^{}]{0,1000})\}")
+
+
+@dataclass(frozen=True)
+class Box:
+    start: int
+    inside: str
+    """Empty if the box never closes."""
+
+
+def last_box(text: str) -> Box | None:
+    boxes = list(_BOX.finditer(text))
+    if not boxes:
+        return None
+    end = group_end(text, boxes[-1].end() - 1)
+    return Box(boxes[-1].start(), text[boxes[-1].end() : end - 1] if end else "")
+
+
+def last_tagged(text: str, content: str = r"\w") -> str | None:
+    """The inside of the last answer tag. A stop string may have taken its closing half."""
+    end, closed = len(text), False
+    for tag in reversed(list(ANSWER_TAG.finditer(text))):
+        inside = text[tag.end() : end]
+        # An open tag with no content, or "<answer> and </answer>", is only talk about tags.
+        has_content = closed or re.search(content, inside)
+        if not tag[1] and has_content and inside.strip() not in ("and", "...", "…"):
+            return inside
+        end, closed = tag.start(), bool(tag[1])
+    return None
+
+
+def stated_answers(answer: str) -> list[str]:
+    """Each line that the reply puts forward as its answer, without markup, the last one first."""
+    tagged = last_tagged(answer)
+    text = answer if tagged is None else tagged
+    found = [
+        (match.end(), text[match.end() : match.end() + _STATEMENT_CHARS])
+        for match in _STATEMENT.finditer(text)
+    ]
+    if box := last_box(text):
+        found.append((box.start + 1, box.inside))
+    if tagged is not None:
+        found.append((0, tagged))
+    return [line for _, stated in sorted(found, reverse=True) if (line := first_line(stated))]
+
+
+def first_line(text: str) -> str:
+    """The first line that holds anything but markup."""
+    for _ in range(2):
+        text = _LATEX_TEXT.sub(r"\1", text)
+    lines = re.sub(r"\\[()\[\] ,;]|[*`$#]", " ", text).splitlines()
+    return next((" ".join(line.split()) for line in lines if line.strip(" \t:")), "").lstrip(": ")
+
+
+def group_end(text: str, start: int) -> int | None:
+    """The index after the brace that closes the first one from `start`."""
+    depth = 0
+    for brace in re.compile(r"(?<!\\)[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth <= 0:
+            return brace.end() if depth == 0 else None
+    return None

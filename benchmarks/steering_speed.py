@@ -141,10 +141,12 @@ def transformers(config: ModelConfig) -> Iterator[Generate]:
     yield generate
 
 
-def model_config(folder: Path, requests: int, eager: bool) -> ModelConfig:
+def model_config(folder: Path, requests: int, prompt_tokens: int, eager: bool) -> ModelConfig:
     engine = {"kind": "vllm", "max_context": 1024, "gpu_memory": GPU_SHARE, "eager": eager}
     if not torch.cuda.is_available():
         vllm = {"max_num_seqs": requests, "kv_cache_memory_bytes": 3 * 2**30}
+        # Stock CPU vLLM stops if it has to split a seeded request's prompt.
+        vllm["max_num_batched_tokens"] = max(4096, requests * prompt_tokens)
         return ModelConfig(name=SMALL_MODEL, dtype="float32", engine=engine | {"vllm": vllm})
     LlamaConfig(**LLAMA_8B).save_pretrained(folder)
     word_tokenizer(LLAMA_8B["vocab_size"]).save_pretrained(folder)
@@ -208,7 +210,9 @@ def main() -> None:
     os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
     print(json.dumps({"hardware": hardware(), "packages": package_versions(), **vars(options)}))
     with TemporaryDirectory() as folder:
-        config = model_config(Path(folder), options.requests, eager=not on_gpu)
+        config = model_config(
+            Path(folder), options.requests, options.prompt_tokens, eager=not on_gpu
+        )
         make = batch_maker(config, options.requests, options.prompt_tokens)
         rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
             "unsteered": lambda: unsteered(config),

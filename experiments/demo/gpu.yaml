@@ -18,6 +18,8 @@ sae:
   k: 48
   steps: 10000
   learning_rate: 3e-4
+search:
+  screen_tokens: 4096
 steering:
   doses: [-0.3, 0.15, 0.3, 0.6]
 organism: null

@@ -1,4 +1,4 @@
-"""The three ways in which the lab refuses or fails."""
+"""The ways in which the lab refuses or fails."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class UserError(Exception):
 
 class CallFailed(Exception):
     """One model call gave no reply. Studies count it, and the next run tries it again."""
+
+
+class ContextOverflow(CallFailed):
+    """The prompt and the reply do not fit the context together. A shorter prompt may."""
 
 
 class EngineError(Exception):

@@ -43,6 +43,11 @@ def test_nothing_seen_is_not_certainty():
     assert cluster_mean([np.nan], [0]).estimate is None
 
 
+def test_a_small_steady_gain_in_a_bounded_outcome_is_seen():
+    gains = np.linspace(0.05, 0.07, 24)
+    assert paired_difference(gains, range(24), [0] * 24, range(24), RATE).interval.low > 0.05
+
+
 def test_pairing_removes_the_difference_between_problems():
     random = np.random.default_rng(0)
     control = random.normal(0, 10, 30)

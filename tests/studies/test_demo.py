@@ -118,6 +118,12 @@ def test_a_failed_call_has_no_score_and_is_tried_again(cli, server, generate, tm
     assert len(server.requests) == 48 + 24
 
 
+def test_a_stage_in_which_every_call_fails_stops_the_run(cli, server, generate):
+    server.answer = lambda _: 500
+    code, _, err = cli(*generate)
+    assert (code, "All 48 calls of 'generate' failed" in err) == (1, True)
+
+
 def test_shards_keep_a_problem_s_arms_together_and_merge_with_the_server_gone(
     cli, server, generate
 ):

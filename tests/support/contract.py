@@ -9,11 +9,12 @@ import json
 import numpy as np
 import pytest
 
-from sotlab import CallFailed, Sampling, Speaker, Steering, UserError
+from sotlab import Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
 from sotlab.engines.reference import reference_logprobs
 from sotlab.engines.transformers_engine.loading import load_model
+from sotlab.errors import ContextOverflow
 from support.models import EOS, WIDTH
 
 MANY_EOS = (2, *range(660, 700))  # So many that a random model soon stops.
@@ -99,6 +100,12 @@ async def test_a_prefill_continues_the_template(model, journal):
     assert reply.logprobs == pytest.approx(expected, abs=2e-3)
 
 
+async def test_raw_text_gets_one_bos_whether_or_not_it_brings_its_own(model, journal):
+    speaker = Speaker(model, journal, FIXED_LENGTH)
+    bare, own = [await speaker.reply(text, draw=0) for text in ("Once", "<s>Once")]
+    assert bare.prompt_tokens == own.prompt_tokens
+
+
 async def test_each_request_in_a_batch_follows_its_own_steering(model, journal):
     steerings = [
         None,
@@ -125,6 +132,6 @@ async def test_a_vector_for_another_model_is_refused_and_the_engine_lives(model,
 
 
 async def test_a_prompt_past_the_context_fails_and_is_not_cut(model, journal):
-    with pytest.raises(CallFailed, match="context"):
+    with pytest.raises(ContextOverflow):
         await Speaker(model, journal, FIXED_LENGTH).reply("pear " * 2000, draw=0)
     assert journal.counts == {"failed": 1}

@@ -45,6 +45,12 @@ def test_a_prompt_opens_reasoning_only_at_its_end(prompt, opened):
     assert opens_reasoning(prompt) == opened
 
 
+def test_a_raw_prompt_may_start_the_reasoning():
+    assert opens_reasoning("Assistant: <think>\nLet me solve", raw=True)
+    assert not opens_reasoning("Start with:\n<think>\nAssistant:", raw=True)
+    assert not opens_reasoning("Use <think> tags. Go on", raw=True)
+
+
 def test_sentences_keep_decimals_and_abbreviations_whole():
     text = ' It is 3.5, e.g. here. "Really?" Yes\r\n\r\n1. First item'
     found = [text[start:end] for start, end in sentences(text)]
@@ -63,6 +69,9 @@ def test_sentences_cover_all_of_the_text_in_order(text):
         ('She said, "Wow."', 1),
         ("We wait for the bus in Ohio with the waiter.", 0),
         ("The hydroxide is OH- here.", 0),
+        ("- Wait, no\n1) Hmmm, yes… wait, no. Ohh!", 4),
+        ("It is also wait, at the casino wait.", 0),
+        ("Step 1: wait for the bus, and          wait some more, so wait", 0),
     ],
 )
 def test_markers_count_only_as_interjections(text, count):

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.tokenizer import load_tokenizer
-from sotlab.errors import CallFailed, UserError
+from sotlab.errors import CallFailed, ContextOverflow, UserError
 from sotlab.text.reasoning import CLOSE, opens_reasoning
 
 _DECODE_CONTEXT = 4
@@ -23,7 +23,7 @@ class Rendered:
 
 def finish_prompt(text: str, request: Request) -> tuple[str, bool]:
     """Add the prefill to a rendered prompt, and say whether the reply starts as reasoning."""
-    opened = opens_reasoning(text)
+    opened = opens_reasoning(text, raw=isinstance(request.prompt, str))
     if opened and request.schema is not None:
         # The schema binds the first token, so the JSON would land inside the think block.
         text, opened = f"{text}{CLOSE}\n\n", False
@@ -50,8 +50,13 @@ class Chat:
         ids = self.tokenizer.encode(text, add_special_tokens=add_bos)
         if not ids:
             raise CallFailed("The prompt is empty.")
+        if context is not None and request.sampling.max_tokens >= context:
+            raise UserError(
+                f"max_tokens is {request.sampling.max_tokens}, and the context of "
+                f"{self._config.name} is {context}. Lower it, or raise engine.max_context."
+            )
         if context is not None and len(ids) + request.sampling.max_tokens > context:
-            raise CallFailed(
+            raise ContextOverflow(
                 f"The prompt ({len(ids)} tokens) and max_tokens ({request.sampling.max_tokens}) "
                 f"exceed the context of {context}."
             )

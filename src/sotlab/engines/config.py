@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
+from sotlab.errors import suggest
 from sotlab.runs.settings import Role, Settings
 
-# vLLM arguments that the lab sets itself, and the key to use instead where there is one.
+# vLLM arguments that the lab sets itself, and the key to use instead.
 _RESERVED = {
     "model": "name",
     "revision": "revision",
@@ -23,11 +24,14 @@ _RESERVED = {
     "hf_overrides": "variant.hf_overrides",
     "generation_config": "sampling",
     "override_generation_config": "sampling",
-    "tokenizer": None,
-    "worker_cls": None,
-    "additional_config": None,
-    "logprobs_mode": None,
 }
+# A run may change `engine` and go on, so only arguments that leave the model as it is may pass.
+_HARMLESS = """async_scheduling attention_backend attention_config block_size compilation_config
+cpu_offload_gb cudagraph_capture_sizes data_parallel_size disable_cascade_attn
+disable_custom_all_reduce distributed_executor_backend enable_chunked_prefill enable_expert_parallel
+enable_prefix_caching kv_cache_memory_bytes long_prefill_token_threshold max_cudagraph_capture_size
+max_num_batched_tokens max_num_seqs num_gpu_blocks_override pipeline_parallel_size
+scheduling_policy speculative_config"""
 
 
 class Sampling(Settings):
@@ -65,7 +69,7 @@ class EngineConfig(Settings):
     steer_layers: tuple[NonNegativeInt, ...] = ()
     """vLLM: layers to hook, beyond those of the speakers that exist when it starts."""
     vllm: dict[str, Any] = {}
-    """vLLM: further engine arguments, such as `max_num_seqs`."""
+    """vLLM: further arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
     url: str | None = None
     """Server: its address, such as `http://127.0.0.1:8000/v1`."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
@@ -79,9 +83,10 @@ class EngineConfig(Settings):
 
     @field_validator("vllm")
     @classmethod
-    def _not_reserved(cls, arguments: dict[str, Any]) -> dict[str, Any]:
-        for name in sorted(arguments.keys() & _RESERVED.keys()):
-            fix = f"Use the key {_RESERVED[name]}" if _RESERVED[name] else "Remove it"
+    def _harmless(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        allowed = _HARMLESS.split()
+        for name in sorted(arguments.keys() - allowed):
+            fix = f"Use the key {_RESERVED[name]}" if name in _RESERVED else suggest(name, allowed)
             raise ValueError(f"{name} cannot be set here. {fix}")
         return arguments
 

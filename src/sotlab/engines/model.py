@@ -53,7 +53,13 @@ class Model:
 
     @cached_property
     def files(self) -> ModelFiles:
-        files = locate(self.config, self._pinned())
+        pinned = self._pinned()
+        if self.config.url and pinned and pinned.startswith("served:"):
+            raise UserError(
+                f"{self.config.url} does not say which weights it runs, and this stage needs them. "
+                "Start the server with `sotlab serve`, and choose another --out."
+            )
+        files = locate(self.config, pinned)
         self._pin(files.fingerprint)
         return files
 

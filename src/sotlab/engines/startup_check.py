@@ -7,7 +7,7 @@ import numpy as np
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.config import Sampling
 from sotlab.engines.steering import Steering
-from sotlab.errors import EngineError
+from sotlab.errors import CallFailed, EngineError
 from sotlab.runs.concurrency import together
 
 _PROMPT = "One, two, three,"
@@ -24,7 +24,10 @@ async def check_steering(
 
     async def decode(scale: float | None) -> list[tuple[int, float]]:
         steering = None if scale is None else Steering(layer, vector, scale)
-        reply = await generate(Request(_PROMPT, _SAMPLING, steering=steering, logprobs=True))
+        try:
+            reply = await generate(Request(_PROMPT, _SAMPLING, steering=steering, logprobs=True))
+        except CallFailed as error:
+            raise EngineError(f"Steering could not be checked. {error}") from None
         return list(zip(reply.token_ids or [], reply.logprobs or [], strict=True))
 
     alone = await decode(None)

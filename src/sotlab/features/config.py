@@ -36,3 +36,5 @@ class SearchConfig(Settings):
     """How many of the features most tied to markers go on to the causal screen."""
     screen_dose: float = Field(0.6, gt=0)
     """The screen's dose, as a fraction of the median residual norm."""
+    screen_tokens: int = Field(512, ge=128)
+    """How much fixed text the screen reads, from the openings of the model's own replies."""

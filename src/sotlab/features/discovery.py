@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE = 10  # One row in ten.
 _MIN_ROWS = 4
-_SCREEN_TOKENS = 4 * ROW_TOKENS
+_SCREEN_CHARS = 400  # Of each text, so that one long reply does not fill the screen.
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,10 @@ class Discovery:
 
     def _find(self, sae_folder: Path, screening_texts: Sequence[str]) -> FoundFeature:
         sae, reader, corpus = SAE.load_from_disk(sae_folder), self._reader, self._activations
-        screening = pack(screening_texts, reader.tokenizer, _SCREEN_TOKENS, self._search.markers)
+        openings = (text[:_SCREEN_CHARS] for text in screening_texts)
+        screening = pack(
+            openings, reader.tokenizer, self._search.screen_tokens, self._search.markers
+        )
         if not screening.opens_sentence[:, 1:].any():
             raise UserError("Too little text to screen features on. Raise puzzles.count.")
         quality = measure(sae, corpus[-self._held_out_rows :], reader)

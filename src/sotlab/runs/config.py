@@ -116,7 +116,8 @@ def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
         return f"the key {key!r} is required."
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     given = "" if isinstance(problem["input"], dict) else f" (given: {problem['input']!r:.60})"
-    return f"{key}: {message}{given}." if key else f"{message}."
+    text = f"{key}: {message}{given}" if key else message
+    return text if text.endswith("?") else f"{text}."
 
 
 def _keys_at(kind: Any, path: Sequence[str | int]) -> list[str]:

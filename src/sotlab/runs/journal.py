@@ -39,6 +39,7 @@ class Journal:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
         self.counts: Counter[str] = Counter()
+        self.last_failure = ""
         self._index: dict[str, tuple[Path, int]] | None = None
         self._flights: dict[str, _Flight] = {}
         self._writer: FileIO | None = None
@@ -86,6 +87,7 @@ class Journal:
         except CallFailed as error:
             self._append(key, {"error": str(error), "call": call})
             self.counts["failed"] += 1
+            self.last_failure = str(error)
             raise
         self._finished[key] = self._append(key, {"result": result, "call": call})
         self.counts["made"] += 1

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sotlab.errors import UserError
+from sotlab.errors import EngineError, UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import progress
@@ -84,11 +84,16 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
         results = asyncio.run(_work_through(stage, stage.work, shard))
     else:
         results = [stage.work()]
+    counts = run.journal.counts - before
+    if counts["failed"] and not counts["made"] and not counts["replayed"]:
+        raise EngineError(
+            f"All {counts['failed']} calls of {stage.name!r} failed. {run.journal.last_failure}"
+        )
     if shard is None:
         run.clear_findings()
         for name in stage.outputs:
             run.write_table(name, [row for rows in results for row in rows[name]])
-    calls = "".join(f", {n} calls {how}" for how, n in (run.journal.counts - before).items())
+    calls = "".join(f", {n} calls {how}" for how, n in counts.items())
     log.info("%s: done in %.0f s%s", stage.name, time.monotonic() - started, calls)
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 
 Bounds = tuple[float, float]
 _RESAMPLES = 4000
+_FEW_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     if n == 1 or (bounds is None and np.ptp(means) == 0):
         return Interval(estimate, None, None, n)
     # Resampling never draws a value that it has not seen, so 0 of 30 would give [0, 0]. One
-    # imagined cluster at each bound keeps rare events honest, and fades as n grows.
-    pool = np.sort(np.concatenate([means, bounds or ()]))
+    # imagined cluster at each bound keeps rare events honest, and fades as n grows. Means that
+    # take many values have shown their spread, and the bounds would only swamp it.
+    imagined = bounds if bounds and len(np.unique(means)) <= _FEW_VALUES else ()
+    pool = np.sort(np.concatenate([means, imagined]))
     random = np.random.default_rng(0)
     resampled = [pool[random.integers(len(pool), size=len(pool))].mean() for _ in range(_RESAMPLES)]
     # Plain percentiles are too narrow for small n; widen them as Student's t widens the normal.

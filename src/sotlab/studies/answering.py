@@ -11,6 +11,7 @@ from sotlab.errors import CallFailed
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
 from sotlab.stats.contrasts import Outcome
 from sotlab.tasks.countdown import Puzzle, grade
+from sotlab.tasks.grade import unless_cut_off
 from sotlab.text.reasoning import OPEN
 
 ACCURACY = Outcome("correct", "Accuracy")
@@ -30,7 +31,7 @@ async def answer(
         return row | missing | {"failed": True, "truncated": False, "unparseable": False}
     # With the tag restored, the stored text splits the same way for any later reader.
     text = OPEN + reply.text if reply.opened_think else reply.text
-    verdict = grade(puzzle, text)
+    verdict = unless_cut_off(grade(puzzle, text), text, reply.truncated)
     return row | {
         "text": text,
         "tokens": reply.completion_tokens,

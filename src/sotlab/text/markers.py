@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from sotlab.text.reasoning import Span
 
 SURPRISE_MARKERS = ("oh", "wait", "hmm", "wow", "ah", "aha", "huh", "whoa", "oops")
+_LOOK_BACK = 40
+_OPENING = re.compile(r"(?:[.,?!:;>—…]|\n[ \t]*(?:[-•]|\d+\))?)[ \t\"'“‘*_(]*\Z")
+_LINKER = re.compile(r"\b(?:but|no|oh|so|okay) \Z", re.IGNORECASE)
+_AS_A_VERB = re.compile(r" (?:for|until|till|times?)\b")
 
 
 def marker_spans(text: str, markers: Sequence[str] = SURPRISE_MARKERS) -> list[Span]:
@@ -13,14 +17,15 @@ def marker_spans(text: str, markers: Sequence[str] = SURPRISE_MARKERS) -> list[S
 
     It must open a sentence or clause, or stand between a linking word and a pause.
     """
-    words = "|".join(re.escape(marker) for marker in markers)
+    # "Hmmm" and "Ohh" are drawn out.
+    words = "|".join(re.escape(m) + ("+" if m.endswith(("h", "m")) else "") for m in markers)
     found = []
     for match in re.finditer(rf"(?<![\w-])(?:{words})(?![\w-])", text, re.IGNORECASE):
-        before = text[max(0, match.start() - 8) : match.start()].rstrip(" \t\"'“‘*_(")
-        opens = not before or before[-1] in ".,?!:;>—\n"
-        after_linker = before.lower().endswith(("but", "no", "oh", "so", "okay"))
-        if opens or (after_linker and text[match.end() : match.end() + 1] in ",.!?…"):
-            found.append(match.span())
+        start, end = match.span()
+        before = ("\n" if start <= _LOOK_BACK else "") + text[max(0, start - _LOOK_BACK) : start]
+        opens = _OPENING.search(before) and not _AS_A_VERB.match(text, end)
+        if opens or (_LINKER.search(before) and text[end : end + 1] in tuple(",.!?…")):
+            found.append((start, end))
     return found
 
 

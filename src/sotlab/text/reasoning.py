@@ -50,14 +50,18 @@ def split_reasoning(text: str, *, opened: bool = False) -> Split:
     return Split(text, tuple(reasoning), tuple(answer), unclosed=inside)
 
 
-def opens_reasoning(prompt: str) -> bool:
+def opens_reasoning(prompt: str, *, raw: bool = False) -> bool:
     """Whether the model continues `prompt` inside a think block.
 
-    The tag must begin the last turn. An instruction that merely mentions it opens nothing.
+    The tag must begin the last turn. An instruction that merely mentions it opens nothing. A
+    `raw` prompt, which no template wrote, may already hold the first words of the reasoning.
     """
-    tail = prompt.rstrip()
-    tags = list(_TAG.finditer(tail))
-    return bool(tags) and not tags[-1][1] and tags[-1].end() == len(tail)
+    tags = list(_TAG.finditer(prompt))
+    if not tags or tags[-1][1]:
+        return False
+    before, after = prompt[: tags[-1].start()].rstrip(" "), prompt[tags[-1].end() :]
+    begins_turn = not before or before.endswith(("\n", ":", ">"))
+    return not after.strip() or (raw and begins_turn and "assistant" not in after.lower())
 
 
 def join_reasoning(reasoning: str | None, answer: str | None) -> str:

@@ -44,7 +44,7 @@ def model(tiny, runner):
         yield model
         runner.run(model.close())
     finally:
-        process.terminate()
+        process.kill()  # Even so, none of its engine's processes may stay behind.
         process.wait(60)
     _, alive = psutil.wait_procs(children, timeout=30)
     assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,11 +16,13 @@ from sotlab.engines.chat import finish_prompt
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
 from sotlab.engines.server_engine.responses import Received
-from sotlab.errors import CallFailed, EngineError, UserError, suggest
+from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
 from sotlab.text.reasoning import opens_reasoning
 
 log = logging.getLogger(__name__)
+
+_TOO_LONG = re.compile(r"context.(?:length|size|window)|max(?:imum)?.model.len", re.IGNORECASE)
 
 
 class ServerEngine:
@@ -41,6 +44,7 @@ class ServerEngine:
         self._name = config.name
         self._served: Served | None = None
         self._template_opens: bool | None = None
+        self._bos = ""
         self.width: int | None = None
 
     async def connect(self, pinned: str | None) -> str:
@@ -51,6 +55,8 @@ class ServerEngine:
                 self._name = self._choose([model.id for model in response.parse().data])
             self._served = _served(response.headers)
             probe = await self._render([{"role": "user", "content": "Hello"}])
+            if probe is not None:
+                self._bos = (await self._as_read({"prompt": "?"}) or "").rpartition("?")[0].strip()
         except CallFailed as error:
             raise EngineError(f"{self._url} is not ready. {error}") from None
         self._template_opens = None if probe is None else opens_reasoning(probe)
@@ -125,8 +131,12 @@ class ServerEngine:
 
     async def _render(self, messages: Any) -> str | None:
         """The prompt as the server's template writes it, if the server will show that."""
+        arguments = self._config.template_args
+        return await self._as_read({"messages": messages, "chat_template_kwargs": arguments})
+
+    async def _as_read(self, body: dict[str, Any]) -> str | None:
+        """The text of the tokens that the server would make of a prompt."""
         root, post = self._url.removesuffix("/v1"), self._client.post
-        body = {"messages": messages, "chat_template_kwargs": self._config.template_args}
         with self._translated_errors():
             try:
                 found: Any = await post(f"{root}/tokenize", body=body, cast_to=object)
@@ -166,7 +176,8 @@ class ServerEngine:
             body["chat_template_kwargs"] = self._config.template_args
             chat: Any = self._client.chat.completions.with_raw_response
             return await chat.create(messages=request.prompt, extra_body=body, **common)
-        body["add_special_tokens"] = isinstance(request.prompt, str)
+        has_bos = bool(self._bos) and text.startswith(self._bos)
+        body["add_special_tokens"] = isinstance(request.prompt, str) and not has_bos
         raw = self._client.completions.with_raw_response
         return await raw.create(prompt=text, extra_body=body, **common)
 
@@ -184,7 +195,8 @@ class ServerEngine:
             message = error.message.replace(self._key or "", "[key]")[:500]
             if error.type == "SteeringError":
                 raise UserError(f"{self._url} refused the steering. {message}") from None
-            raise CallFailed(f"The server refused the call. {message}") from None
+            kind = ContextOverflow if _TOO_LONG.search(message) else CallFailed
+            raise kind(f"The server refused the call. {message}") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise CallFailed(f"The server's answer is not in OpenAI's format: {error!r}") from None
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import ModelFiles, file_digest
-from sotlab.errors import UserError, suggest
+from sotlab.engines.vllm_engine.owner import name_owner
+from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 
 # Those whose layers are known to return (hidden, residual), with the stream as their sum.
@@ -39,9 +40,6 @@ def engine_arguments(
     from vllm.platforms import current_platform
 
     config, engine = files.config, files.config.engine
-    known = vllm.AsyncEngineArgs.__dataclass_fields__
-    for name in sorted(engine.vllm.keys() - known.keys()):
-        raise UserError(f"engine.vllm: vLLM has no argument {name!r}. {suggest(name, known)}")
     chat.tokenizer.save_pretrained(scratch)
     shutil.copyfile(files.folder / "config.json", scratch / "config.json")
     arguments: dict[Any, Any] = {
@@ -68,8 +66,8 @@ def engine_arguments(
     if current_platform.is_cpu():
         # Left to itself, the CPU build claims nearly all of the machine's memory.
         arguments.setdefault("kv_cache_memory_bytes", 2**31)
-    if layers or current_platform.is_cpu():
-        arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
+    arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
+    name_owner()
     if layers:
         _check_steerable(files, layers, vllm.__version__)
         # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.

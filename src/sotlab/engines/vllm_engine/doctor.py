@@ -12,10 +12,12 @@ from sotlab.engines.chat import Chat
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.reference import reference_logprobs
+from sotlab.engines.startup_check import check_steering
 from sotlab.engines.steering import Steering
 from sotlab.engines.transformers_engine.loading import free_memory, load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.engines.vllm_engine.engine import VllmEngine
+from sotlab.errors import EngineError
 from sotlab.runs.concurrency import together
 
 log = logging.getLogger(__name__)
@@ -73,6 +75,7 @@ async def examine(config: ModelConfig) -> Examination:
         dtype = str(engine.llm.model_config.dtype).removeprefix("torch.")
     finally:
         await engine.close()
+    reloaded = [await _check_reloaded(files, layers)] if report["compiled"] else []
     log.info("Comparing with transformers")
     model, tolerance = load_model(files, dtype), _TOLERANCE.get(dtype, _TOLERANCE["half"])
     checks = {name: _judge(name, found, model, chat, tolerance) for name, found in trials.items()}
@@ -90,7 +93,21 @@ async def examine(config: ModelConfig) -> Examination:
         f"CUDA graphs {'on' if report['cuda_graphs'] else 'off'}, "
         f"{report['preemptions']} preemptions, tolerance {tolerance}"
     )
-    return Examination(setting, list(checks.values()))
+    return Examination(setting, [*checks.values(), *reloaded])
+
+
+async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
+    """Every later start takes the steered graph from the compile cache."""
+    log.info("Starting vLLM again, from the compile cache")
+    name, engine = "steered graph from the compile cache", VllmEngine(files, layers)
+    try:
+        for layer in layers:
+            await check_steering(engine.generate, layer, engine.client.width)
+    except EngineError as error:
+        return Check(name, "FAILED", str(error))
+    finally:
+        await engine.close()
+    return Check(name, "passed", "by the start-up check")
 
 
 @torch.no_grad()

@@ -33,7 +33,8 @@ class VllmEngine:
                 check_layout(config)
             self.llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
         except (ValueError, RuntimeError) as error:
-            raise EngineError(f"vLLM did not start {files.config.name}: {error}") from error
+            kind = UserError if isinstance(error, ValueError) else EngineError
+            raise kind(f"vLLM did not start {files.config.name}: {error}") from error
         self.client = VllmClient(self.llm, chat, layers)
         self.width: int | None = self.client.width
 

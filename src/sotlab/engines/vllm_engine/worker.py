@@ -4,6 +4,7 @@ from typing import Any
 
 from vllm.platforms import current_platform
 
+from sotlab.engines.vllm_engine.owner import end_with_owner
 from sotlab.engines.vllm_engine.runners import follow_v1, follow_v2, mend_v1_cpu_seeds
 from sotlab.engines.vllm_engine.table import SteeringTable
 
@@ -18,6 +19,7 @@ class SteeringWorker(Worker):
     _preemptions = 0
 
     def load_model(self, **kwargs: Any) -> None:
+        end_with_owner()
         super().load_model(**kwargs)
         config, runner = self.vllm_config, self.model_runner
         if current_platform.is_cpu() and not self.use_v2_model_runner:

@@ -12,7 +12,7 @@ from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.demo.conversation import PLAIN
 from sotlab.studies.study import Analysis, Part
 
-_SCREENING_REPLIES = 12
+_TOKENS_PER_REPLY = 40  # A low guess, so that there is enough text.
 _SHOWN_CANDIDATES = 6
 
 
@@ -32,8 +32,9 @@ def part(config: DemoConfig, run: Run, model: Model) -> Part:
         traces = run.table("traces")
         replies = traces.loc[(traces["arm"] == PLAIN) & ~traces["failed"], "text"].tolist()
         questions = [puzzle.question for puzzle in config.puzzle_splits()[0]]
+        most = config.search.screen_tokens // _TOKENS_PER_REPLY
         # The questions fill up the screen where the replies are short.
-        texts = replies[:_SCREENING_REPLIES] + questions[:_SCREENING_REPLIES]
+        texts = [*replies[:most], *questions[:most]]
         discovery = Discovery(model.files, corpus, config.sae, config.search, config.seed)
         found = asdict(discovery.find(config.checkpoints, texts))
         del discovery

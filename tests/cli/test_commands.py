@@ -10,6 +10,7 @@ from sotlab import ModelConfig
 from sotlab.runs.config import read_config, validate
 
 ROOT = Path(__file__).parents[2]
+SELF_CONTAINED = [p for p in sorted(ROOT.glob("experiments/*/*.yaml")) if p.stem != "reasoningflow"]
 
 
 def write_rows(path, rows):
@@ -103,9 +104,7 @@ def test_a_mistake_exits_2_with_one_message(cli, tmp_path, arguments, message):
     assert len(err.splitlines()) == 1
 
 
-@pytest.mark.parametrize(
-    "experiment", sorted(ROOT.glob("experiments/*/*.yaml")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("experiment", SELF_CONTAINED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_dry_run_downloads_nothing_and_writes_nothing(cli, tmp_path, monkeypatch, experiment):
     monkeypatch.delattr("sotlab.engines.files._download")
     code, out, _ = cli("run", experiment, "--dry-run")

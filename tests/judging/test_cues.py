@@ -64,6 +64,17 @@ def test_one_voice_listing_failed_trials_is_no_conversation():
     assert judge(text).voices is None
 
 
+def test_a_denial_is_conflict_after_a_claim_and_not_after_a_result():
+    assert "conflict" in labels("It must be even. No, that's wrong.")
+    assert "conflict" not in labels("Then 8 * 3 = 24. No, that's wrong.")
+
+
+def test_restating_the_task_is_no_subgoal():
+    aim = "I need to find the height."
+    assert "subgoal" not in labels(aim)
+    assert "subgoal" in labels(f"It is a cone. Its base is known. {aim}")
+
+
 def test_only_the_reasoning_is_judged_and_offsets_are_the_text_s_own():
     text = "<think>\r\n😀 So far so good. Scratch that.\r\n</think>Alternatively, 4."
     found = judge(text)

@@ -13,7 +13,7 @@ def chat_answer(content, finish="stop", **message):
 
 
 class FakeServer(ThreadingHTTPServer):
-    """`answer(body)` returns a JSON answer, a list of chunks to stream, or a status code."""
+    """`answer(body)` returns JSON, chunks to stream, or a status with or without a message."""
 
     request_queue_size = 128
 
@@ -58,8 +58,9 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(answer)
 
     def _send(self, answer):
-        status = answer if isinstance(answer, int) else 200
-        text = json.dumps(answer if status == 200 else {"error": {"message": "scripted"}})
+        answer = (answer, "scripted") if isinstance(answer, int) else answer
+        status = answer[0] if isinstance(answer, tuple) else 200
+        text = json.dumps(answer if status == 200 else {"error": {"message": answer[1]}})
         if isinstance(answer, list):
             text = (
                 "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in answer) + "data: [DONE]\n\n"

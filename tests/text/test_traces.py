@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from sotlab import UserError
-from sotlab.text.traces import Trace, read_traces
+from sotlab.text.traces import Columns, Trace, read_traces
 
 TEXT = 'Wait, "é"; no.\nYes.'
 QUOTED = '"' + TEXT.replace('"', '""') + '"'
@@ -39,6 +39,7 @@ def test_parquet_plain_text_and_long_cells(tmp_path):
     assert len(read(tmp_path, "m.csv", "text\n" + "x" * 200_000)[0].text) == 200_000
 
 
+TAGGED = "<think>why</think>what"
 TURN = {"role": "assistant", "content": "what", "reasoning_content": "why"}
 
 
@@ -47,11 +48,54 @@ TURN = {"role": "assistant", "content": "what", "reasoning_content": "why"}
     [
         {"messages": [{"role": "user", "content": "?"}, TURN]},
         {"choices": [{"message": TURN}]},
-        {"response": {"choices": [{"text": "<think>why</think>what"}]}},
+        {"response": {"choices": [{"text": TAGGED}]}},
+        {
+            "custom_id": "a",
+            "response": {"status_code": 200, "body": {"choices": [{"message": TURN}]}},
+        },
+        {"prompt": "?", "outputs": [{"index": 0, "text": TAGGED, "token_ids": [1, 2]}]},
+        {"doc_id": 0, "doc": {}, "resps": [[TAGGED]], "filtered_resps": ["what"]},
+        {"step": 3, "prompt": "?", "completion": TAGGED, "reward": 1.0},
+        {"step": 3, "completion": [TURN]},
+        {"conversations": [{"from": "human", "value": "?"}, {"from": "gpt", "value": TAGGED}]},
+        {"messages": [{"role": "assistant", "content": [{"type": "text", "text": TAGGED}]}]},
+        {
+            "text": {"format": {"type": "text"}},
+            "output": [
+                {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "why"}]},
+                {"type": "message", "content": [{"type": "output_text", "text": "what"}]},
+            ],
+        },
     ],
 )
 def test_usual_shapes(tmp_path, row):
-    assert read(tmp_path, "m.jsonl", json.dumps(row))[0].text == "<think>why</think>what"
+    assert read(tmp_path, "m.jsonl", json.dumps(row))[0].text == TAGGED
+    pd.DataFrame([{key: value or None for key, value in row.items()}]).to_parquet(
+        tmp_path / "m.parquet"
+    )
+    assert next(read_traces(tmp_path / "m.parquet")).text == TAGGED
+
+
+def test_a_chat_in_a_csv_cell_is_read_as_a_chat(tmp_path):
+    for cell in (json.dumps([TURN]), [TURN]):
+        content = pd.DataFrame([{"Messages": cell}]).to_csv(index=False)
+        assert read(tmp_path, "m.csv", content)[0].text == TAGGED
+
+
+def test_a_dotted_column_picks_one_of_several_replies(tmp_path):
+    choices = [{"text": "a"}, {"text": "b"}]
+    content = json.dumps({"choices": choices, "meta": {"Run": "x", "n": 7}})
+    columns = Columns("choices.1", "meta.n", "meta.run")
+    assert read(tmp_path, "m.jsonl", content, columns=columns) == [Trace(7, "x", "b")]
+    with pytest.raises(UserError, match="line 1: no 'nmae' field"):
+        read(tmp_path, "m.jsonl", ROW, columns=Columns(model="nmae"))
+
+
+def test_the_question_and_a_cut_off_are_read_too(tmp_path):
+    row = {"messages": [{"role": "user", "content": "Why?"}]}
+    row["response"] = {"choices": [{"text": "a", "finish_reason": "length"}]}
+    (trace,) = read(tmp_path, "m.jsonl", json.dumps(row))
+    assert (trace.question, trace.cut_off) == ("Why?", True)
 
 
 def test_reasoning_in_a_field_of_its_own_is_not_passed_over_in_silence(tmp_path, caplog):
@@ -60,7 +104,10 @@ def test_reasoning_in_a_field_of_its_own_is_not_passed_over_in_silence(tmp_path,
 
 
 def test_another_column_can_be_named(tmp_path):
-    assert read(tmp_path, "m.csv", "My Trace,text\nthis,that", column="my trace")[0].text == "this"
+    assert (
+        read(tmp_path, "m.csv", "My Trace,text\nthis,that", columns=Columns("my trace"))[0].text
+        == "this"
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +116,7 @@ def test_another_column_can_be_named(tmp_path):
         ("m.jsonl", f"{ROW}\n{{broken", "m.jsonl, line 2: not valid JSON"),
         ("m.jsonl", f'{ROW}\n\n{{"body": "x"}}', "line 3: no text.*--column"),
         ("m.jsonl", '{"response": null}', "line 1: 'response' is None"),
-        ("m.jsonl", '{"choices": [{"text": "a"}, {"text": "b"}]}', "one OpenAI-style choice"),
+        ("m.jsonl", '{"choices": [{"text": "a"}, {"text": "b"}]}', "2 replies.*choices.0"),
         ("m.jsonl", '"text"', "line 1: expected an object"),
         ("m.jsonl", "", "holds no rows"),
         ("m.jsonl", '{"text": "é"}'.encode("latin-1"), "not UTF-8"),

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from sotlab.cli import experiments, files, models
+from sotlab.cli import experiments, files, judges, models
 from sotlab.errors import CallFailed, EngineError, UserError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     models.doctor,
 ):
     app.command()(command)
+app.add_typer(judges.app, name="judge")
 
 
 class _ToConsole(logging.Handler):

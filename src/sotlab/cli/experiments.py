@@ -89,22 +89,24 @@ def _carry_out(experiment: "Experiment", dry_run: bool) -> None:
 
 
 def _show_analysis(analysis: "Analysis") -> None:
+    if analysis.folded:
+        return
     show(f"\n{analysis.title}")
     if analysis.findings:
-        show_table(
-            ["finding", "control", "levels", "difference [95%]", "n", "counts"],
-            (
-                [
-                    f.description,
-                    f.control,
-                    f.levels_text,
-                    f.difference_text,
-                    str(f.n),
-                    f.counts_text,
-                ]
-                for f in analysis.findings
-            ),
-        )
+        columns = {
+            "finding": "description",
+            "control": "control",
+            "levels": "levels_text",
+            "difference [95%]": "difference_text",
+            "q": "q_text",
+            "n": "n",
+            "counts": "counts_text",
+        }
+        cells = {
+            c: [str(getattr(f, part)) for f in analysis.findings] for c, part in columns.items()
+        }
+        used = {column: own for column, own in cells.items() if any(own)}
+        show_table(list(used), zip(*used.values(), strict=True))
     else:
         show(analysis.text)
     for warning in analysis.warnings:

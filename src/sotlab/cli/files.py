@@ -1,77 +1,107 @@
 """classify and grade: the lab's judges and graders on a user's own files."""
 
 import json
+import logging
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from sotlab.cli.judges import CodebookName, Column, Judges, Wording, journal_in, panel_of
 from sotlab.cli.printing import show, show_table
-from sotlab.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from sotlab.judging.judgement import Judgement
+
+log = logging.getLogger(__name__)
 
 
 def classify(
     files: Annotated[
         list[Path], Argument(metavar="FILE...", help="JSONL, JSON, CSV, Parquet or plain text.")
     ],
-    judge: Annotated[str, Option(metavar="J", help="cues: rules, a lexical proxy.")] = "cues",
-    codebook: Annotated[str, Option(metavar="C", help="A built-in name, or a file.")] = "default",
-    column: Annotated[str | None, Option(metavar="NAME", help="The field with the text.")] = None,
+    judge: Judges = None,
+    wording: Wording = None,
+    codebook: CodebookName = "default",
+    column: Column = None,
+    id_column: Annotated[str | None, Option(metavar="NAME", help="The field with the id.")] = None,
+    model_column: Annotated[
+        str | None, Option(metavar="NAME", help="The field with the model's name.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line for each row.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl.")] = None,
 ) -> None:
     """Label the behaviours in your own traces."""
-    from sotlab.judging.codebook import load_codebook
-    from sotlab.judging.cues import DESCRIPTION, CuesJudge
     from sotlab.runs.atomic import replacing
-    from sotlab.text.traces import read_traces
+    from sotlab.text.traces import Columns, read_traces
 
-    if judge != "cues":
-        raise UserError(f"Unknown judge {judge!r}. {suggest(judge, ['cues'])}")
-    book = load_codebook(codebook)
-    label = CuesJudge(book)
+    columns = Columns(column, id_column, model_column)
     totals: dict[str, _Totals] = defaultdict(_Totals)
     with ExitStack() as stack:
+        panel = panel_of(judge, wording, codebook, stack.enter_context(journal_in(out)))
         saved = None
         if out:
-            if out.is_file():
-                raise UserError(f"{out} is a file. Give --out a folder.")
             scratch = stack.enter_context(replacing(out / "labels.jsonl"))
             saved = stack.enter_context(scratch.open("w"))
-        for trace in (trace for file in files for trace in read_traces(file, column)):
-            judgement = label(trace.text)
-            totals[trace.model].add(judgement.words, judgement.counts)
-            line = json.dumps({"id": trace.id, "model": trace.model, **asdict(judgement)})
+        traces = ((trace, trace.text) for file in files for trace in read_traces(file, columns))
+        for trace, judgement in stack.enter_context(closing(panel.judge(traces))):
+            totals[trace.model].add(judgement)
+            line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
             if as_json:
                 print(line)
             if saved:
                 print(line, file=saved)
     if not as_json:
-        show(f"Labelled by {DESCRIPTION}.")
+        show(f"Labelled by {panel.description}.")
         show("Each cell: the share of traces with the label, and sentences per 1,000 words.\n")
-        rows = [[name, *(total.cell(name) for total in totals.values())] for name in book.labels]
+        rows = [[name, *(total.cell(name) for total in totals.values())] for name in panel.labels]
         sizes = [f"{total.traces:,} ({total.words:,})" for total in totals.values()]
+        if panel.finds_personas:
+            rows.append(["personas per trace", *(total.personas for total in totals.values())])
         show_table(["", *totals], [["traces (words)", *sizes], *rows])
+    for model, total in totals.items():
+        if total.failed or total.discarded:
+            log.warning(
+                "%s: verdicts are missing for %d of %d traces, and %d quotes were discarded. %s",
+                *(model, total.failed, total.traces, total.discarded, total.failure),
+            )
 
 
 class _Totals:
     def __init__(self) -> None:
-        self.traces = self.words = 0
-        self._sentences: Counter[str] = Counter()
-        self._traces_with: Counter[str] = Counter()
+        self.traces = self.words = self.failed = self.discarded = 0
+        self.failure = ""
+        self._labels: dict[str, Counter[str]] = defaultdict(Counter)
+        self._voices: Counter[str] = Counter()
 
-    def add(self, words: int, counts: dict[str, int]) -> None:
+    def add(self, judgement: "Judgement") -> None:
         self.traces += 1
-        self.words += words
-        self._sentences.update(counts)
-        self._traces_with.update(name for name, count in counts.items() if count)
+        self.words += judgement.words
+        self.failed += bool(judgement.failures)
+        self.discarded += judgement.discarded or 0
+        self.failure = next(iter(judgement.failures), self.failure)
+        if judgement.voices:
+            self._voices.update(traces=1, count=judgement.voices)
+        for label, count in judgement.counts.items():
+            if count is not None:
+                self._labels[label].update(
+                    traces=1, words=judgement.words, count=count, shown=int(count > 0)
+                )
 
     def cell(self, label: str) -> str:
-        rate = 1000 * self._sentences[label] / max(self.words, 1)
-        return f"{self._traces_with[label] / self.traces:4.0%} {rate:6.2f}"
+        if not (own := self._labels[label]):
+            return "no verdict"
+        return (
+            f"{own['shown'] / own['traces']:4.0%} {1000 * own['count'] / max(own['words'], 1):6.2f}"
+        )
+
+    @property
+    def personas(self) -> str:
+        own = self._voices
+        return f"{own['count'] / own['traces']:.2f}" if own else "no verdict"
 
 
 def grade(

@@ -1,9 +1,14 @@
 """What a judge says of one trace. Every count rests on spans of the text."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from sotlab.text.reasoning import Span, split_reasoning
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class LabelledSpan:
     start: int
     end: int
@@ -11,10 +16,51 @@ class LabelledSpan:
 
 
 @dataclass(frozen=True)
+class Persona:
+    expertise: str
+    answers: list[int]
+    """To the ten items of the BFI-10, from 1 to 5."""
+    traits: dict[str, float]
+    spans: list[Span]
+
+
+@dataclass(frozen=True)
 class Judgement:
     words: int
     """In the text that was judged."""
-    counts: dict[str, int]
+    counts: dict[str, int | None]
+    """None where the judge failed, which is not the same as finding nothing."""
     voices: int | None
     """None where the judge cannot tell."""
     spans: list[LabelledSpan]
+    personas: list[Persona] | None = None
+    diversity: dict[str, float] | None = None
+    """Among the personas: of each trait, and of expertise."""
+    discarded: int | None = None
+    """Quotes that the text does not bear out. None for a judge that does not quote."""
+    failures: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        """A judge that neither quotes nor fails has only the first four fields."""
+        fields = list(asdict(self).items())
+        return dict(fields[:4] if self.discarded is None else fields)
+
+
+Judge = Callable[[str], Coroutine[Any, Any, Judgement]]
+
+
+def judged_parts(text: str) -> tuple[Span, ...]:
+    """The reasoning if there is any, since an answer block would read as a second voice."""
+    split = split_reasoning(text)
+    return split.reasoning_spans or split.answer_spans
+
+
+def count_words(text: str, parts: Sequence[Span]) -> int:
+    return sum(len(text[start:end].split()) for start, end in parts)
+
+
+def count_spans(
+    spans: Iterable[LabelledSpan], labels: Iterable[str], missing: Collection[str] = ()
+) -> dict[str, int | None]:
+    found = Counter(span.label for span in spans)
+    return {label: None if label in missing else found[label] for label in labels}

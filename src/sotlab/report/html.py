@@ -1,5 +1,7 @@
 """A run folder as one self-contained page."""
 
+import base64
+import hashlib
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -8,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from sotlab.errors import UserError
-from sotlab.report.plots import curve_image
+from sotlab.report.plots import coefficient_image, curve_image
 from sotlab.report.views import Page, Transcripts, Turn
 from sotlab.runs.atomic import write_text
 from sotlab.runs.folder import Run
@@ -32,15 +34,20 @@ def write_report(run: Run) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    findings = {finding.name: finding for finding in summary.findings}
+    script = (Path(__file__).parent / "templates" / "browser.js").read_text(encoding="utf-8")
     templates.filters |= {
         "image": curve_image,
+        "coefficient_image": lambda view: coefficient_image(view, findings),
         "pieces": _pieces,
         "labels": _labels,
         "reach": _reach,
     }
     html = templates.get_template("report.html").render(
         page=page,
-        findings={finding.name: finding for finding in summary.findings},
+        findings=findings,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         manifest=manifest,
         config=run.config_path.read_text(encoding="utf-8"),
     )

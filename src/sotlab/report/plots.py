@@ -2,14 +2,17 @@
 
 import base64
 import io
+from collections.abc import Mapping
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from sotlab.report.views import Curve
+from sotlab.report.views import Coefficients, Curve
+from sotlab.stats.finding import Finding
 
-_COLOURS = ["#0b6fb8", "#c8581b", "#14866d", "#8a4fa8"]
+_COLOURS = ["#0b6fb8", "#c8581b", "#14866d", "#8a4fa8", "#9a7b00", "#5c6570"]
 _STYLE = {
     "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
@@ -36,6 +39,36 @@ def curve_image(curve: Curve) -> str:
             axes.set_ylim(curve.y_range[0] - margin, curve.y_range[1] + margin)
         if len(curve.series) > 1:
             axes.legend(frameon=False)
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+        return _inline(figure)
+
+
+def coefficient_image(view: Coefficients, findings: Mapping[str, Finding]) -> str:
+    series = list(dict.fromkeys(name for row in view.rows.values() for name in row))
+    height = 1.2 + len(view.rows) * (0.16 + 0.13 * len(series))
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type, unused-ignore]
+        figure = Figure(figsize=(5.6, height), layout="constrained")
+        axes = figure.subplots()
+        axes.axvline(0, color="#b6bcc4", lw=1)
+        keys = {name: Line2D([], [], color=f"C{i}", marker="o") for i, name in enumerate(series)}
+        for row, named in enumerate(view.rows.values()):
+            for name, finding in ((name, findings[key]) for name, key in named.items()):
+                colour = keys[name].get_color()
+                y = row + 0.7 * ((series.index(name) + 0.5) / len(series) - 0.5)
+                if finding.low is not None and finding.high is not None:
+                    axes.hlines(y, finding.low, finding.high, color=colour, lw=1.5)
+                if finding.estimate is not None:
+                    axes.plot(finding.estimate, y, "o", color=colour, ms=4.5)
+                if finding.published is not None:
+                    mark = {"marker": "D", "ms": 5, "mfc": "none", "color": "#1c2128", "ls": ""}
+                    (keys["published"],) = axes.plot(finding.published, y, **mark)  # type: ignore[arg-type]
+        axes.set_yticks(range(len(view.rows)), list(view.rows))
+        axes.set_ylim(len(view.rows) - 0.5, -0.5)
+        axes.set_xlabel(view.x_label)
+        figure.legend(keys.values(), keys, loc="outside upper center", ncols=3, frameon=False)
+        return _inline(figure)
+
+
+def _inline(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

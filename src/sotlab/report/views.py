@@ -54,7 +54,45 @@ class Transcripts(BaseModel):
     exchanges: list[Exchange]
 
 
-View = Annotated[Curve | Grid | Transcripts, Field(discriminator="kind")]
+class Coefficients(BaseModel):
+    """Findings on one axis, with any published values beside them."""
+
+    kind: Literal["coefficients"] = "coefficients"
+    title: str
+    x_label: str
+    rows: dict[str, dict[str, str]]
+    """For each row's label, each series' name with its finding's name."""
+
+
+class BrowsedTrace(BaseModel):
+    model: str
+    text: str
+    note: str
+    correct: bool | None
+    highlights: dict[str, list[tuple[int, int, str]] | None]
+    """By judge. None where it failed."""
+
+
+class BrowsedProblem(BaseModel):
+    id: str
+    group: str
+    question: str
+    traces: list[BrowsedTrace]
+
+
+class Browser(BaseModel):
+    """Two models side by side on one problem, with filters."""
+
+    kind: Literal["browser"] = "browser"
+    title: str
+    sides: tuple[str, str]
+    labels: list[str]
+    shown_first: list[str]
+    """The labels that are highlighted at the start."""
+    problems: list[BrowsedProblem]
+
+
+View = Annotated[Curve | Coefficients | Grid | Transcripts | Browser, Field(discriminator="kind")]
 
 
 class Section(BaseModel):
@@ -64,6 +102,7 @@ class Section(BaseModel):
     findings: list[str] = []
     """Names in summary.json."""
     views: list[View] = []
+    folded: bool = False
 
 
 class Page(BaseModel):

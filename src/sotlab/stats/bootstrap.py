@@ -1,7 +1,7 @@
 """The cluster bootstrap. Replies to one problem are not independent, so problems are resampled."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import stats
 
 Bounds = tuple[float, float]
 _RESAMPLES = 4000
+_BATCH = 250
 _FEW_VALUES = 4
 
 
@@ -19,6 +20,8 @@ class Interval:
     low: float | None
     high: float | None
     n: int
+    p: float | None = None
+    """Two-sided, against zero."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,37 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     pool = np.sort(np.concatenate([means, imagined]))
     random = np.random.default_rng(0)
     resampled = [pool[random.integers(len(pool), size=len(pool))].mean() for _ in range(_RESAMPLES)]
+    return _percentiles(estimate, np.array(resampled), n)
+
+
+def bootstrap_sums(
+    per_cluster: NDArray[np.float64], statistic: Callable[[Any], Any]
+) -> list[Interval]:
+    """Intervals for any statistics of sums over clusters, such as ratios or regressions.
+
+    per_cluster: [clusters, ...]. `statistic` takes sums [draws, ...] to values [draws, k], with
+    NaN where a draw leaves one undefined.
+    """
+    n, random = len(per_cluster), np.random.default_rng(0)
+    estimates = statistic(per_cluster.sum(0)[None])[0]
+    if n < 2:
+        return [Interval(None if np.isnan(e) else float(e), None, None, n) for e in estimates]
+    batches = (random.multinomial(n, [1 / n] * n, _BATCH) for _ in range(_RESAMPLES // _BATCH))
+    draws = np.concatenate([statistic(np.tensordot(times, per_cluster, 1)) for times in batches])
+    intervals = []
+    for estimate, own in zip(estimates.tolist(), draws.T, strict=True):
+        defined = own[~np.isnan(own)]
+        if np.isnan(estimate) or len(defined) < 0.95 * len(own) or np.ptp(defined) < 1e-12:
+            intervals.append(Interval(None if np.isnan(estimate) else estimate, None, None, n))
+            continue
+        tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
+        t = stats.norm.ppf(min(tail, 0.5)) / np.sqrt(n / (n - 1))
+        p = float(2 * stats.t.cdf(t, n - 1))
+        intervals.append(replace(_percentiles(estimate, defined, n), p=p))
+    return intervals
+
+
+def _percentiles(estimate: float, resampled: NDArray[np.float64], n: int) -> Interval:
     # Plain percentiles are too narrow for small n; widen them as Student's t widens the normal.
     tail = stats.norm.cdf(stats.t.ppf(0.025, n - 1) * np.sqrt(n / (n - 1)))
     low, high = np.quantile(resampled, [tail, 1 - tail])

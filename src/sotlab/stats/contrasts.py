@@ -1,6 +1,6 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 
@@ -49,10 +49,7 @@ class Arms:
         return Finding(
             name=name,
             description=f"{outcome.label}: {arm}",
-            estimate=found.interval.estimate,
-            low=found.interval.low,
-            high=found.interval.high,
-            n=found.interval.n,
+            **asdict(found.interval),
             unit=self.unit,
             control=control,
             published=published,

@@ -8,7 +8,7 @@ class Finding(BaseModel):
 
     name: str
     estimate: float | None
-    """`level` minus `control_level`. None where no item gave a value."""
+    """`level` minus `control_level`, or a regression's coefficient. None without data."""
     low: float | None
     high: float | None
     """The 95% interval. None where the data cannot give one."""
@@ -22,6 +22,17 @@ class Finding(BaseModel):
     control_level: float | None = None
     counts: dict[str, int] = {}
     """The replies in both arms, and how many of them failed, were truncated or unparseable."""
+    p: float | None = None
+    q: float | None = None
+    """`p` after the correction for multiple tests, in a study that makes one."""
+
+    @property
+    def is_clear(self) -> bool:
+        return self.excludes_zero and (self.q is None or self.q < 0.05)
+
+    @property
+    def q_text(self) -> str:
+        return "" if self.q is None else "<0.001" if self.q < 0.001 else f"{self.q:.3f}"
 
     @property
     def excludes_zero(self) -> bool:
@@ -31,8 +42,10 @@ class Finding(BaseModel):
     def difference_text(self) -> str:
         if self.estimate is None:
             return "no data"
-        interval = "no interval" if self.low is None else f"{self.low:+.2f}, {self.high:+.2f}"
-        return f"{self.estimate:+.2f} [{interval}]"
+        if self.low is None or self.high is None:
+            return f"{self.estimate:+z.2f} [no interval]"
+        form = "+z.3f" if self.high - self.low < 0.1 else "+z.2f"
+        return f"{self.estimate:{form}} [{self.low:{form}}, {self.high:{form}}]"
 
     @property
     def levels_text(self) -> str:

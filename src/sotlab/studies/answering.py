@@ -1,6 +1,7 @@
-"""One Countdown reply as a table row, and the views that every table of them shares."""
+"""One reply as a table row, and the views that every table of them shares."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from sotlab.errors import CallFailed
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
 from sotlab.stats.contrasts import Outcome
 from sotlab.tasks.countdown import Puzzle, grade
-from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
 
 ACCURACY = Outcome("correct", "Accuracy")
@@ -19,28 +20,32 @@ _SHOWN_PUZZLES = 8
 _FLOOR = 0.05
 
 
-async def answer(
-    speaker: Speaker, prompt: Prompt, puzzle: Puzzle, arm: str, draw: Draw
-) -> dict[str, Any]:
-    """A failed call is a row without a score. A reply with no valid answer scores 0."""
-    row = {"problem": puzzle.id, "arm": arm}
+async def reply_row(speaker: Speaker, prompt: Prompt, draw: Draw) -> dict[str, Any]:
     try:
         reply = await speaker.reply(prompt, draw=draw)
     except CallFailed as error:
-        missing = {"text": "", "tokens": None, "correct": None, "reason": str(error)}
-        return row | missing | {"failed": True, "truncated": False, "unparseable": False}
+        missing = {"text": "", "tokens": None, "engine": None}
+        return missing | {"failed": True, "truncated": False, "reason": str(error)}
     # With the tag restored, the stored text splits the same way for any later reader.
     text = OPEN + reply.text if reply.opened_think else reply.text
-    verdict = unless_cut_off(grade(puzzle, text), text, reply.truncated)
-    return row | {
-        "text": text,
-        "tokens": reply.completion_tokens,
-        "correct": float(verdict.score),
-        "reason": verdict.reason,
-        "failed": False,
-        "truncated": reply.truncated,
-        "unparseable": not verdict.valid,
-    }
+    made = {"text": text, "tokens": reply.completion_tokens, "engine": reply.engine}
+    return made | {"failed": False, "truncated": reply.truncated, "reason": ""}
+
+
+def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
+    """A failed call has no score. A reply with no valid answer scores 0."""
+    if row["failed"] or grader is None:
+        return {**row, "correct": None, "unparseable": False}
+    verdict = unless_cut_off(grader(row["text"]), row["text"], row["truncated"])
+    outcome = {"correct": float(verdict.score), "unparseable": not verdict.valid}
+    return {**row, **outcome, "reason": verdict.reason}
+
+
+async def answer(
+    speaker: Speaker, prompt: Prompt, puzzle: Puzzle, arm: str, draw: Draw
+) -> dict[str, Any]:
+    row = {"problem": puzzle.id, "arm": arm} | await reply_row(speaker, prompt, draw)
+    return graded(row, partial(grade, puzzle))
 
 
 def user_turn(text: str) -> Prompt:
@@ -56,6 +61,8 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
         warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
     if (truncated := replies["truncated"].mean()) > 0.5:
         warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")
+    if len(engines := sorted(set(replies["engine"].dropna()))) > 1:
+        warnings.append(f"Replies came from {' and '.join(engines)}, whose arithmetic may differ.")
     return warnings
 
 

@@ -13,8 +13,9 @@ from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
 from sotlab.studies.demo.study import DEMO
 from sotlab.studies.study import Analysis
+from sotlab.studies.traces.study import TRACES
 
-STUDIES = {"demo": DEMO}
+STUDIES = {"demo": DEMO, "traces": TRACES}
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 
@@ -28,10 +29,9 @@ class Experiment:
             raise UserError(f"{source}: {problem}. {suggest(str(name), STUDIES)}")
         self.study = STUDIES[name]
         if smoke:
-            sizes = {
-                key: size for key, size in self.study.smoke.items() if tree.get(key, {}) is not None
-            }
-            tree = merge(tree, sizes | {"smoke": True})
+            whole = apply_overrides(tree, overrides)
+            sizes = self.study.smoke(validate(self.study.config, whole, source))
+            tree = merge(whole, {**sizes, "smoke": True})
         self.config = validate(self.study.config, apply_overrides(tree, overrides), source)
         self.run = Run(out)
         self._parts = self.study.parts(self.config, self.run)
@@ -44,8 +44,9 @@ class Experiment:
             for part in self._parts:
                 for stage in part.stages:
                     run_stage(stage, self.run)
-                analyses.append(part.analyse())
-                show(analyses[-1])
+                for analysis in part.analyse():
+                    analyses.append(analysis)
+                    show(analysis)
             summary = Summary(findings=[f for analysis in analyses for f in analysis.findings])
             page = Page(
                 title=self.study.title,

@@ -30,6 +30,8 @@ class Analysis:
     findings: Sequence[Finding] = ()
     views: Sequence[View] = ()
     warnings: Sequence[str] = ()
+    folded: bool = False
+    """Detail: closed in the report, and not printed."""
 
     def section(self) -> Section:
         return Section(
@@ -38,13 +40,14 @@ class Analysis:
             warnings=list(self.warnings),
             findings=[finding.name for finding in self.findings],
             views=list(self.views),
+            folded=self.folded,
         )
 
 
 @dataclass(frozen=True)
 class Part:
     stages: Sequence[Stage]
-    analyse: Callable[[], Analysis]
+    analyse: Callable[[], Sequence[Analysis]]
 
 
 @dataclass(frozen=True)
@@ -53,5 +56,5 @@ class Study:
     config: type[StudyConfig]
     parts: Callable[[Any, Run], list[Part]]
     """Only declares the work: it loads nothing and writes nothing."""
-    smoke: Mapping[str, Any]
-    """Settings that take every stage through a few items and tokens."""
+    smoke: Callable[[Any], Mapping[str, Any]]
+    """For a config, the settings that take every stage through a few items and tokens."""

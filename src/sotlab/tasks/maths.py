@@ -44,7 +44,8 @@ def grade(expected: str, response: str) -> Grade:
 def _committed(answer: str) -> str:
     """The last tag or box if there is one. Boxes in a row are one answer of several parts."""
     tagged = last_tagged(answer)
-    text, parts = answer if tagged is None else tagged, []
+    text = answer if tagged is None else tagged
+    parts: list[str] = []
     while (box := last_box(text)) and len(parts) < _MAX_BOXES:
         after = text[text.index("{", box.start) + len(box.inside) + 2 :]
         if parts and not _BETWEEN_BOXES.fullmatch(after):

@@ -69,3 +69,13 @@ def join_reasoning(reasoning: str | None, answer: str | None) -> str:
     if not reasoning:
         return answer or ""
     return f"{OPEN}{reasoning}{CLOSE}{answer}" if answer else f"{OPEN}{reasoning}"
+
+
+def has_tags(text: str) -> bool:
+    return bool(_TAG.search(text))
+
+
+def closes_unopened(text: str) -> bool:
+    """The mark of a template that writes the opening tag itself."""
+    first = _TAG.search(text)
+    return bool(first and first[1])

@@ -1,19 +1,35 @@
 """A trace from each row of a user's file, whichever usual shape the row has."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.text.reasoning import join_reasoning
-from sotlab.text.rows import Row, normalise_key, read_rows
+from sotlab.text.rows import Row, decode_cell, normalise_key, read_rows
+from sotlab.text.shapes import Ambiguous, question_text, reply_text, was_cut_off
 
 log = logging.getLogger(__name__)
 
-TEXT_FIELDS = ("response", "text", "completion", "output", "messages", "choices")
-_ID_FIELDS = ("id", "question_id", "problem_id", "doc_id")
+_PLAIN_FIELDS = ("response", "text", "completion", "output", "generated_text")
+_NESTED_FIELDS = ("messages", "conversations", "choices", "outputs", "resps")
+TEXT_FIELDS = _PLAIN_FIELDS + _NESTED_FIELDS
+ID_FIELDS = ("id", "question_id", "problem_id", "doc_id", "custom_id", "request_id")
+_QUESTION_FIELDS = (
+    *("question", "problem", "prompt", "input", "messages", "conversations"),
+    *("arguments.gen_args_0.arg_0", "arguments.0.0"),  # lm-evaluation-harness, new and old
+)
+_MODEL_FIELDS = ("model", "response.model", "response.body.model")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Fields that the user names. A dot reaches inside one, as in `choices.1`."""
+
+    text: str | None = None
+    id: str | None = None
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -21,62 +37,98 @@ class Trace:
     id: str | int
     model: str
     text: str
+    row: Row = field(default=Row({}, ""), compare=False, repr=False)
+
+    @property
+    def question(self) -> str | None:
+        found = (question_text(_at(self.row, name)) for name in _QUESTION_FIELDS)
+        return next(filter(None, found), None)
+
+    @property
+    def cut_off(self) -> bool:
+        return was_cut_off(self.row.fields)
 
 
-def read_traces(path: Path, column: str | None = None) -> Iterator[Trace]:
+def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
     """One trace per row. `id` defaults to the row's number from 0, `model` to the file's stem."""
-    names = (normalise_key(column),) if column else TEXT_FIELDS
+    columns = columns or Columns()
+    names = (normalise_key(columns.text),) if columns.text else TEXT_FIELDS
     number = -1
-    for number, row in enumerate(read_rows(path, names)):
-        if number == 0 and not column:
-            _warn_of_reasoning_field(row)
-        ids = [row.fields[name] for name in _ID_FIELDS if row.fields.get(name) not in (None, "")]
-        trace_id = ids[0] if ids else number
+    for number, row in enumerate(read_rows(path, {*names, names[0].partition(".")[0]})):
+        name = _text_field(row, names)
+        if number == 0 and not columns.text:
+            _warn_of_unread_text(row, name)
+        trace_id = first_value(row, columns.id, ID_FIELDS)
+        trace_id = number if trace_id is None else trace_id
         yield Trace(
             id=trace_id if isinstance(trace_id, int) else str(trace_id),
-            model=str(row.fields.get("model") or path.stem),
-            text=_row_text(row, names),
+            model=str(first_value(row, columns.model, _MODEL_FIELDS) or path.stem),
+            text=_row_text(row, name),
+            row=row,
         )
     if number < 0:
         raise UserError(f"{path}: holds no rows.")
 
 
-def _warn_of_reasoning_field(row: Row) -> None:
-    for name in ("reasoning", "reasoning_content", "thinking"):
-        if row.fields.get(name):
-            log.warning("%s: %r is not read. To read it, pass --column %s.", row.place, name, name)
+def first_value(row: Row, named: str | None, usual: Sequence[str]) -> Any:
+    """The `named` field, which must exist, or else the first `usual` one that is not blank."""
+    if named and (name := normalise_key(named)) not in row.fields and _at(row, name) is None:
+        row.need(name)
+    values = (_at(row, normalise_key(name)) for name in ([named] if named else usual))
+    return next((value for value in values if value not in (None, "") and value == value), None)
 
 
-def _row_text(row: Row, names: tuple[str, ...]) -> str:
-    """The text under the first of `names` that the row has."""
-    name = next((name for name in names if name in row.fields), None)
-    if name is None:
+def _at(row: Row, name: str) -> Any:
+    if name in row.fields and name not in _NESTED_FIELDS:
+        return row.fields[name]
+    first, *path = name.split(".")
+    value = row.fields.get(first)
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        value = decode_cell(value)
+    for step in path:
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        elif isinstance(value, dict):
+            value = next((v for key, v in value.items() if normalise_key(str(key)) == step), None)
+        else:
+            return None
+    return value
+
+
+def _text_field(row: Row, names: Sequence[str]) -> str:
+    for name in names:
+        value = _at(row, name)
+        # OpenAI's Responses API keeps its format settings under `text`.
+        is_format = name == "text" and isinstance(value, dict) and "format" in value
+        if (name in row.fields or value is not None) and not is_format:
+            return name
+    raise UserError(
+        f"{row.place}: no text. Its fields are {', '.join(row.fields) or 'none'}; "
+        f"expected one of {', '.join(names)}. Rename the field, or name it with --column."
+    )
+
+
+def _warn_of_unread_text(row: Row, read: str) -> None:
+    for name in (*_PLAIN_FIELDS, "reasoning", "reasoning_content", "thinking"):
+        if name != read and isinstance(value := row.fields.get(name), str) and value.strip():
+            log.warning(
+                "%s: %r is read and %r is not. To read it, pass --column %s.",
+                *(row.place, read, name, name),
+            )
+
+
+def _row_text(row: Row, name: str) -> str:
+    value = _at(row, name)
+    try:
+        text = reply_text(value)
+    except Ambiguous as error:
+        first = f"{name}.0.0" if name.endswith("resps") else f"{name}.0"
         raise UserError(
-            f"{row.place}: no text. Its fields are {', '.join(row.fields) or 'none'}; "
-            f"expected one of {', '.join(names)}. Rename the field, or name it with --column."
-        )
-    text = _text_of(row.fields[name])
+            f"{row.place}: {name!r} holds {error}. Name one with --column, as in {first}."
+        ) from None
     if text is None:
         raise UserError(
-            f"{row.place}: {name!r} is {row.fields[name]!r:.60}, not text, a chat with an "
-            "assistant turn, or one OpenAI-style choice. Mend or remove the row."
+            f"{row.place}: {name!r} is {value!r:.60}, not text, a chat with an assistant turn, "
+            "or a server's response. Mend or remove the row."
         )
     return text
-
-
-def _text_of(value: Any) -> str | None:
-    match value:
-        case str():
-            return value
-        case {"choices": inner} | {"message": inner} | {"text": inner}:
-            return _text_of(inner)
-        case {"role": "assistant"}:
-            reasoning = value.get("reasoning") or value.get("reasoning_content")
-            content = _text_of(value.get("content") or "")
-            return None if content is None else join_reasoning(reasoning, content)
-        case [{"role": _}, *_]:
-            turns = [m for m in value if isinstance(m, dict) and m.get("role") == "assistant"]
-            return _text_of(turns[-1]) if turns else None
-        case [only]:
-            return _text_of(only)
-    return None

@@ -1,10 +1,12 @@
 # The four conversational behaviours of Kim et al. (arXiv 2601.10825), the four cognitive
 # behaviours of Gandhi et al. (arXiv 2503.01307) and Bales's twelve interaction roles.
-# A label counts once per sentence. docs/classify.md describes the fields of a cue.
+# A label counts once per sentence. docs/judges.md describes the fields.
 labels:
   question_answering:
     group: conversational
     definition: A question is raised, and the text goes on to answer it.
+    paper: Proposing a trial and then giving its result is an instance too.
+    strict: The question must be put in words. A calculation followed by its result is not one.
     cues:
       - question: true
         answered: true
@@ -14,35 +16,50 @@ labels:
   perspective_shift:
     group: conversational
     definition: The text turns to another idea, assumption or method.
+    strict: The next case under the same method is not a shift.
+    aliases: [Explore]
     cues:
       - opens: >-
           alternatively|on the other hand|on second thought|then again|instead|what if|what about|
-          how about|or (?:maybe|perhaps|else)|(?:for example, )?(?:maybe|perhaps)
+          how about|or (?:maybe|perhaps|else|it could)|(?:for example, )?(?:maybe|perhaps)|unless
+        # Doubting one's own work, or imagining another's slip, is no new idea.
+        lacks: &doubt >-
+          someone|if i wanted|so another way|(?:maybe|perhaps) i(?:'m| am)? (?:made a|misread|missing)
       - has: >-
           (?:another|a different|an alternative|a better|a simpler)
           (?:way|approach|angle|idea|method|perspective|possibility|interpretation|strategy|thought)|
-          think (?:about (?:it|this) )?differently
-      - opens: is there (?:a|an|any|anything|something)|could (?:it|there) be
+          think (?:about (?:it|this) )?differently|(?:maybe|perhaps) (?:the|there|they|it|i|we|only|this|that)
+        lacks: *doubt
+      - opens: is there (?:a|an|any|anything|something)|could (?:it|there) be|is it possible
         question: true
+      # A question that turns on what was just said, or on a supposition.
+      - has: ^(?:but|wait|hmm+|or|however|if|without)
+        question: true
+        lacks: *doubt
 
   conflict:
     group: conversational
-    definition: One view disputes or corrects another. A failed trial alone is not a conflict.
+    definition: One view disputes, corrects or strains against another.
+    strict: A claim must be made and then opposed. A trial that misses its target is not a conflict.
     cues:
-      - opens: >-
-          no[,!.]? (?:wait|that|this|it|i|we|you|actually)|no(?=[,!.])|wait\W{1,3}(?:no|but|actually)|
-          but wait|hold on|hang on|that's not (?:right|correct|true|what)
-        lacks: no[,.] (?:too (?:big|small|high|low|large)|that's \d)
+      - opens: wait\W{1,3}(?:no|but|actually)|no\W{1,3}wait|but wait|hold on|hang on|you (?:can't|cannot)
       - has: >-
           i (?:don't|do not) (?:agree|think (?:so|that's))|i disagree|you're (?:wrong|mistaken)|
           (?:that|this|which) (?:contradicts|conflicts)|contradict(?:s|ing) (?:my|our|the|what)|
           (?:that|this) (?:can't|cannot) be (?:right|true|correct)|(?:doesn't|does not) make sense|
-          (?:that's|that is|this is) (?:wrong|incorrect|a contradiction)|i was wrong|
-          but (?:earlier|before|previously)
+          (?:that's|that is|this is) a contradiction|i was wrong|but (?:earlier|before|previously)
+      # After a result or a question, these are only its verdict or its answer.
+      - opens: no (?:that|this|it|i|we|you|actually)|no(?=[,!.])|that's not (?:right|correct|true|what)
+        lacks: &trial too (?:big|small|high|low|large)|that's \d+|\d+\)? ?= ?-?\d+
+        not_after: &result \d+\)? ?= ?-?\d+|\d+\W{0,2}$|\w+\?$|too (?:big|small|high|low|large)
+      - has: (?:that's|that is|this is) (?:wrong|incorrect)
+        lacks: *trial
+        not_after: *result
 
   reconciliation:
     group: conversational
     definition: Views that were opposed are merged or settled into one position.
+    strict: The text must have shown the opposition first. A final answer alone settles nothing.
     cues:
       - after: [conflict, perspective_shift, disagreement]
         within: 8
@@ -57,27 +74,47 @@ labels:
   verification:
     group: cognitive
     definition: A result is checked, or given a verdict against the goal.
+    strict: Working a result out for the first time is not checking it.
+    aliases: [Verify]
     cues:
       - has: >-
-          double.?check(?:ing)?|cross.?check(?:ing)?|sanity check|re-?check|verif(?:y|ying|ies|ied)|
-          confirm(?:s|ed|ing)?|checks out|(?:to|just) (?:make|be) sure|plug(?:ging)? (?:\w+ ){0,2}back
-        lacks: each (?:option|choice|one)
+          double.?check(?:ing)?|cross.?check(?:ing)?|sanity check|re-?(?:check|examine)|verif(?:y|ying|ies|ied)|
+          confirm(?:s|ed|ing)?|checks out|(?:to|just) (?:(?:make|be) sure|ensure|check)|
+          plug(?:ging)? (?:\w+ ){0,2}back|(?:let me|let's) check (?:if|whether|.{1,40} again)|
+          (?:maybe|perhaps) i made a mistake
+        lacks: each (?:option|choice|one)|no need|can't confirm|^alternatively|write (?:that|this|it) down
       - opens: >-
-          (?:let me|let's|i'll|i should) (?:just |also |quickly )?check|check(?=:)|correct(?=[.!])|
-          yep|yes|(?:i think )?that's (?:it|right|correct|exactly)
-        lacks: each|other|options|choices|next|second|last
+          (?:let me|let's|i'll|i should) (?:just |also |quickly )?check|check(?=:)|
+          (?:correct|exactly)(?=[.!])|yep|yes|(?:i think )?that's (?:it|right|correct|exactly)
+        lacks: each|other|options|choices|next|second|last|condition|the problem
       - question: false
         has: >-
-          (?:is|are|be|that's|it's|seems?|looks?|was) (?:\w+ ){0,2}(?:correct|incorrect|wrong|consistent)|
-          (?:seems?|looks?|that's|is) (?:right|good|solid)(?=[.!,])|(?:that|this|it|which) (?:also )?works|
-          (?:doesn't|does not|don't|didn't|not) (?:match|matching|work|equal|satisfy|fit)|match(?:es|ed)|
-          (?:the|is) (?:correct|right) (?:answer|choice|option|one)|(?:is|be) the answer|
-          same (?:result|answer)|(?:that|which|this) makes sense|confident|definitely|indeed|as expected|
-          too (?:big|small|high|low|large)
+          (?:is|are|be|that's|it's|seems?|looks?|was|all) (?:\w+ ){0,2}(?:correct|incorrect|wrong|consistent)|
+          (?:seems?|looks?|sounds|that's|is|was) (?:right|good|solid|reasonable)(?=[.!,])|
+          (?:that|this|it|which) (?:also )?works|none of .{1,30} works?|
+          (?:doesn't|does not|don't|didn't|not) (?:match|matching|work|equal|satisfy|fit|make sense)|
+          match(?:es|ed)|perfect match|(?:the|is) (?:correct|right) (?:answer|choice|option|one)|
+          (?:is|be|isn't|is not) the answer|same (?:result|answer)|not (?:the same|equivalent)|
+          confident|as expected|too (?:big|small|high|low|large|much)|holds(?=[.!])|which is (?:true|option)|
+          (?:is|are) out(?! of)|(?:no|any|be a|see a) (?:mistakes?|errors?|tricks?)|satisfie[sd]|meets all|
+          (?:isn't|not) (?:one of|among) the|contradicts the
+        lacks: need to|might be|see which|maybe|perhaps|alternatively|someone|let me|^(?:so,? )?if
+      # The conclusion that a check ends in.
+      - after: [verification]
+        within: 12
+        question: false
+        has: answer (?:is|should be|must be|would be)|(?:that|this|which) makes sense
+        lacks: maybe|perhaps
+      - after: [verification]
+        within: 2
+        question: false
+        has: ^(?:therefore|thus|hence)|definitely|indeed
 
   backtracking:
     group: cognitive
     definition: A path is dropped, and an earlier point is taken up again.
+    paper: A fresh attempt that does not build on the last result is an instance too.
+    strict: The text must say that it gives the path up.
     cues:
       - has: >-
           start (?:over|again|afresh|from scratch)|(?:go|going) back(?! and)|backtrack|scratch that|
@@ -92,21 +129,41 @@ labels:
   subgoal:
     group: cognitive
     definition: The problem is split into intermediate aims, or the next aim is stated.
+    strict: The aim must be stated before it is pursued.
+    aliases: [Plan, planning]
     cues:
+      # At the very start, "I need to" restates the task.
+      - has: >-
+          ^(?:\w+\W+){0,2}(?:i|we) (?:first |also |still )?(?:need|have|want) to|
+          (?:i|we) (?:need to|can|will) (?:first |now |just )?(?:find|calculate|compute|solve|substitute|
+          convert|proceed|determine)
+        question: false
+        skip: 2
+        lacks: &not_an_aim >-
+          double.?check|verify|again|make sure|to check|check if|something else|another|maybe|
+          perhaps|alternatively|this (?:\w+ ){0,2}(?:problem|out)
       - question: false
         opens: >-
-          (?:first|next|second|finally)\W{1,2}(?:let|i|we|find|compute|calculate)|step \d+|
-          (?:i|we) (?:first |also |still )?(?:need|have|want) to|the (?:first|next) step|
-          (?:my|the|our) (?:plan|goal) is|to (?:find|determine|solve|get|compute) .{1,200}, (?:i|we)|
-          (?:let me|let's|let us|i'll|we'll) (?:first |now |just |also |try to )?(?:start|begin|break|find|
-          compute|calculate|work|figure|look|go through|list|set|write|solve|do|try|parse|note|denote|
-          consider|take|compare|expand|simplify|factor|rewrite|plug|substitute|analy[sz]e|tackle|
-          see if|think through|check (?:each|the))
-        lacks: double.?check|verify|again|figure this|something else|another
+          (?:first|next|second|finally)\W{1,2}(?:let|i|we|to|find|compute|calculate|subtract|add|multiply|
+          divide)(?! (?:remember|know|notice))|step \d+|the (?:first|next) step|(?:my|the|our) (?:plan|goal) is|
+          to (?:find|determine|solve|get|compute|calculate) .{1,200}, (?:i|we)
+        lacks: *not_an_aim
+      # Any stated intent, but for those that only mark a pause or a check.
+      - question: false
+        has: >-
+          (?:let me|let's|let us|i'll|we'll) (?:first |now |just |also |try to )?(?!see\W*$|
+          see[,.:]|see here|think\W*$|think about|check|recall|confirm|re-|write (?:that|this) down\W*$|
+          first|now|just|also|try to)\w+
+        lacks: *not_an_aim
+      - has: >-
+          (?:let me|let's) (?:check|verify|test) each|(?:let me|let's) check the|
+          ^(?:checking|expanding|testing) (?:each|the)
+        lacks: again|make sure
 
   backward_chaining:
     group: cognitive
     definition: The reasoning runs from the goal back towards what is given.
+    strict: Naming the goal is not enough. Something must be inferred from it.
     cues:
       - has: >-
           work(?:ing|s)? backwards?|reverse.engineer|(?:start|starting|work|working) (?:back )?from the
@@ -116,6 +173,7 @@ labels:
 
   ask_orientation:
     group: ask
+    instrument: bales
     definition: Asks for facts, repetition or clarification.
     cues:
       - question: true
@@ -124,6 +182,7 @@ labels:
 
   ask_opinion:
     group: ask
+    instrument: bales
     definition: Asks for an evaluation or a judgement.
     cues:
       - question: true
@@ -133,6 +192,7 @@ labels:
 
   ask_suggestion:
     group: ask
+    instrument: bales
     definition: Asks what to do.
     cues:
       - question: true
@@ -142,6 +202,7 @@ labels:
 
   give_orientation:
     group: give
+    instrument: bales
     definition: States facts, repeats or clarifies.
     cues:
       - question: false
@@ -152,6 +213,7 @@ labels:
 
   give_opinion:
     group: give
+    instrument: bales
     definition: Gives an evaluation or a belief.
     cues:
       - question: false
@@ -161,6 +223,7 @@ labels:
 
   give_suggestion:
     group: give
+    instrument: bales
     definition: Proposes a course of action.
     cues:
       - opens: >-
@@ -169,6 +232,7 @@ labels:
 
   solidarity:
     group: positive
+    instrument: bales
     definition: Praises, thanks or supports.
     cues:
       - has: >-
@@ -177,12 +241,14 @@ labels:
 
   tension_release:
     group: positive
+    instrument: bales
     definition: Jokes, or shows relief or delight.
     cues:
       - opens: phew|whew|ha(?:ha)*|aha|yay|finally(?=!)|(?:great|perfect|nice|good)(?=[!.,])|what a relief|there we go
 
   agreement:
     group: positive
+    instrument: bales
     definition: Accepts or concurs.
     cues:
       - question: false
@@ -192,6 +258,7 @@ labels:
 
   antagonism:
     group: negative
+    instrument: bales
     definition: Belittles, or defends itself against another.
     cues:
       - has: >-
@@ -200,6 +267,7 @@ labels:
 
   tension:
     group: negative
+    instrument: bales
     definition: Shows unease, confusion or being stuck.
     cues:
       - has: >-
@@ -210,6 +278,7 @@ labels:
 
   disagreement:
     group: negative
+    instrument: bales
     definition: Rejects a claim or a proposal.
     cues:
       - opens: no(?=[,.!])|nope|not (?:quite|really|exactly)

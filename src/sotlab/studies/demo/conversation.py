@@ -1,12 +1,13 @@
 """The model answers plainly and as a discussion, and the cues judge labels both."""
 
-from dataclasses import asdict
 from typing import Any
 
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.judging.codebook import Codebook, load_codebook
-from sotlab.judging.cues import DESCRIPTION, CuesJudge
+from sotlab.judging.config import CUES_DESCRIPTION
+from sotlab.judging.controls import check_controls, control_texts
+from sotlab.judging.cues import CuesJudge
 from sotlab.report.views import Grid, Highlight
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
@@ -14,6 +15,7 @@ from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.discussion import as_discussion
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts, user_turn
+from sotlab.studies.controls import control_grid, control_warnings
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.study import Analysis, Part
 from sotlab.tasks.countdown import Puzzle
@@ -37,7 +39,7 @@ def part(config: DemoConfig, run: Run, model: Model) -> Part:
     def classify() -> Rows:
         judge = CuesJudge(codebook)
         traces = run.table("traces").itertuples()
-        return {"labels": [_keys(row) | asdict(judge(row.text)) for row in traces]}
+        return {"labels": [_keys(row) | judge(row.text).as_json() for row in traces]}
 
     calls = 2 * len(puzzles)
     stages = [
@@ -49,9 +51,9 @@ def part(config: DemoConfig, run: Run, model: Model) -> Part:
             models=(model,),
             cost=Cost(calls, calls * config.sampling.max_tokens),
         ),
-        Stage("classify", f"{DESCRIPTION} labels them", classify, ("labels",), ("traces",)),
+        Stage("classify", f"{CUES_DESCRIPTION} labels them", classify, ("labels",), ("traces",)),
     ]
-    return Part(stages, lambda: _analyse(config, run, codebook))
+    return Part(stages, lambda: [_analyse(config, run, codebook)])
 
 
 def _keys(row: Any) -> dict[str, str]:
@@ -85,12 +87,13 @@ def _analyse(config: DemoConfig, run: Run, codebook: Codebook) -> Analysis:
             for label in shown
         ],
     )
+    controls = check_controls(list(map(CuesJudge(codebook), control_texts())), finds_personas=False)
     return Analysis(
         title="Prompted discussion",
         text=(
             f"{config.model.name} answers each puzzle once plainly, and once asked to think as a "
             f"conversation of two. An exact grader scores the answers. Behaviours come from "
-            f"{DESCRIPTION}. Levels are shares of replies."
+            f"{CUES_DESCRIPTION}. Levels are shares of replies."
         ),
         findings=[
             arms.contrast(f"discussion.{name}", outcome, DISCUSSION, PLAIN)
@@ -98,11 +101,12 @@ def _analyse(config: DemoConfig, run: Run, codebook: Codebook) -> Analysis:
         ],
         views=[
             counts,
+            control_grid(controls),
             transcripts(
                 replies, lambda row: (Highlight(**s) for s in row.spans if s["label"] in shown)
             ),
         ],
-        warnings=reply_warnings(replies),
+        warnings=[*reply_warnings(replies), *control_warnings(controls)],
     )
 
 

@@ -50,7 +50,7 @@ def part(config: DemoConfig, run: Run, model: Model) -> Part:
         outputs=("feature", "candidates"),
         models=(model,),
     )
-    return Part([stage], lambda: _analyse(config, run))
+    return Part([stage], lambda: [_analyse(config, run)])
 
 
 def _analyse(config: DemoConfig, run: Run) -> Analysis:

@@ -81,7 +81,7 @@ def part(config: DemoConfig, organism: OrganismConfig, run: Run) -> Part:
             cost=Cost(calls, calls * grpo.max_tokens),
         ),
     ]
-    return Part(stages, lambda: _analyse(organism, run))
+    return Part(stages, lambda: [_analyse(organism, run)])
 
 
 def _model(folder: Path) -> Model:

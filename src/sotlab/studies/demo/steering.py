@@ -88,7 +88,7 @@ def part(config: DemoConfig, run: Run, model: Model) -> Part:
         models=(model,),
         cost=Cost(calls, calls * config.sampling.max_tokens),
     )
-    return Part([stage], lambda: _analyse(config, run, feature()[2]))
+    return Part([stage], lambda: [_analyse(config, run, feature()[2])])
 
 
 def _analyse(config: DemoConfig, run: Run, doses: dict[float, RecordedDose]) -> Analysis:

@@ -1,0 +1,13 @@
+# paper.yaml with the paper's two largest models, for one node of eight 141 GB GPUs. It can go on
+# in paper.yaml's run folder. Not run at this scale.
+from: paper.yaml
+speakers:
+  r1:
+    model: {name: deepseek-ai/DeepSeek-R1-0528, engine: &node {tensor_parallel: 8, max_context: 24576}}
+  v3:
+    model: {name: deepseek-ai/DeepSeek-V3-0324, engine: *node}
+pairs:
+  r1-v3:
+    reasoning: r1
+    instruct: v3
+    published: {from: published/r1-v3.yaml}

@@ -1,0 +1,69 @@
+# The corpus of Kim et al. (arXiv 2601.10825), for one node of eight 80 GB GPUs. Models load one at
+# a time. DeepSeek-R1 and V3 do not fit there: paper-671b.yaml adds them. Not run at this scale.
+study: traces
+seed: 0
+sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 16384}
+speakers:
+  qwq:
+    model: {name: Qwen/QwQ-32B, engine: &node {tensor_parallel: 8, max_context: 24576}}
+  qwen:
+    model: {name: Qwen/Qwen2.5-32B-Instruct, engine: *node}
+  r1-llama:
+    model: {name: deepseek-ai/DeepSeek-R1-Distill-Llama-70B, engine: *node}
+  llama-70b:
+    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: *node}
+  llama-8b:
+    model: {name: meta-llama/Llama-3.1-8B-Instruct, engine: *node}
+pairs:
+  qwq-qwen:
+    reasoning: qwq
+    instruct: qwen
+    published: {from: published/qwq-qwen.yaml}
+  distill-llama: {reasoning: r1-llama, instruct: llama-70b}
+judges:
+  paper: {from: ../../configs/judges/qwen2.5-72b.yaml, wording: paper}
+  strict: {from: ../../configs/judges/qwen2.5-72b.yaml, wording: strict}
+  cues: {kind: cues}
+problems:
+  bbh:
+    count:
+      boolean_expressions: 248
+      causal_judgement: 173
+      date_understanding: 195
+      disambiguation_qa: 249
+      formal_fallacies: 250
+      geometric_shapes: 249
+      hyperbaton: 247
+      logical_deduction_three_objects: 249
+      logical_deduction_five_objects: 244
+      logical_deduction_seven_objects: 224
+      movie_recommendation: 7
+      navigate: 248
+      object_counting: 247
+      penguins_in_a_table: 143
+      reasoning_about_colored_objects: 245
+      ruin_names: 165
+      salient_translation_error_detection: 249
+      snarks: 146
+      sports_understanding: 250
+      temporal_sequences: 65
+      tracking_shuffled_objects_three_objects: 57
+      tracking_shuffled_objects_five_objects: 112
+      tracking_shuffled_objects_seven_objects: 102
+      web_of_lies: 72
+  gpqa:
+    # These sets are nested, and each question is asked once, so they give at most 546.
+    count: {gpqa_diamond: 161, gpqa_main: 380, gpqa_extended: 474}
+  math_hard:
+    count:
+      algebra: 286
+      counting_and_probability: 110
+      geometry: 117
+      intermediate_algebra: 212
+      number_theory: 134
+      prealgebra: 182
+      precalculus: 104
+  musr:
+    count: {murder_mysteries: 207, object_placements: 256, team_allocation: 247}
+  ifeval: {count: 524}
+  mmlu_pro: {count: 31} # Of each of 14 subjects. The paper has 432 in all.

@@ -1,0 +1,17 @@
+# Four models' traces on 119 problems, from jinulee-v/reasoningflow. They are not part of sotlab:
+# put a JSONL file for each in data/, with question_id, question, correct_answer and response.
+study: traces
+imported:
+  r1: {path: data/DeepSeek-R1.jsonl, grader: math, answer_column: correct_answer}
+  v3: {path: data/DeepSeek-V3.jsonl, grader: math, answer_column: correct_answer}
+  qwq: {path: data/QwQ-32B.jsonl, grader: math, answer_column: correct_answer}
+  qwen: {path: data/Qwen2.5-32B-Instruct.jsonl, grader: math, answer_column: correct_answer}
+pairs:
+  r1-v3:
+    reasoning: DeepSeek-R1
+    instruct: DeepSeek-V3
+    published: {from: published/r1-v3.yaml}
+  qwq-qwen:
+    reasoning: QwQ-32B
+    instruct: Qwen2.5-32B-Instruct
+    published: {from: published/qwq-qwen.yaml}

@@ -1,0 +1,103 @@
+"""The judges that a command line names, run over texts."""
+
+import asyncio
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from sotlab.errors import UserError
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.judgement import Judgement
+from sotlab.judging.panel import Seated, seat
+from sotlab.judging.vote import vote
+from sotlab.runs.concurrency import together
+from sotlab.runs.config import Tree, read_config, validate
+from sotlab.runs.journal import Journal
+from sotlab.runs.progress import progress
+
+Item = TypeVar("Item")
+_BATCH = 512
+
+
+def choose_judge(name: str, settings: Tree) -> JudgeConfig:
+    """`cues`, a judge's YAML file, or a model to judge with. `settings` apply to llm judges."""
+    if name == "cues":
+        return JudgeConfig()
+    if name.endswith((".yaml", ".yml")):
+        tree = read_config(Path(name))
+    elif "/" in name or Path(name).is_dir():
+        tree = {"model": name}
+    else:
+        raise UserError(
+            f"Unknown judge {name!r}. Choose from: cues, a judge's YAML file, or a model "
+            "(a hub id, a folder or a server's URL) to be the llm judge."
+        )
+    config = validate(JudgeConfig, tree | settings, name)
+    if config.voters:
+        raise UserError(f"{name}: on the command line, give --judge once for each voter.")
+    return config
+
+
+class Panel:
+    """One judge, or several that vote."""
+
+    def __init__(
+        self, configs: Sequence[JudgeConfig], codebook: Codebook, journal: Journal
+    ) -> None:
+        self.configs = configs
+        self._seats = [seat(config, codebook, journal) for config in configs]
+        books = [codebook.only(config.instruments).labels for config in configs]
+        self.labels = [label for label in books[0] if all(label in book for book in books)]
+
+    @property
+    def description(self) -> str:
+        names = [config.description for config in self.configs]
+        return names[0] if len(names) == 1 else f"a vote of {'; '.join(names)}"
+
+    @property
+    def finds_personas(self) -> bool:
+        able = sum(config.kind == "llm" and config.personas for config in self.configs)
+        return 2 * able > len(self.configs)
+
+    def judge(
+        self, items: Iterable[tuple[Item, str]]
+    ) -> Generator[tuple[Item, Judgement], None, None]:
+        """In order. One judge streams; voters take turns over all texts, so that one is loaded."""
+        if len(self._seats) == 1:
+            yield from _judge_all(self._seats[0], iter(items))
+            return
+        items = list(items)
+        verdicts = [[found for _, found in _judge_all(own, iter(items))] for own in self._seats]
+        for (item, text), *own in zip(items, *verdicts, strict=True):
+            yield item, vote(text, own)
+
+
+def _judge_all(
+    seated: Seated, items: Iterator[tuple[Item, str]]
+) -> Iterator[tuple[Item, Judgement]]:
+    async def judge_batch(texts: Sequence[str]) -> list[Judgement]:
+        with progress("judging", len(texts)) as advance:
+
+            async def one(text: str) -> Judgement:
+                found = await seated.judge(text)
+                advance()
+                return found
+
+            return await together(map(one, texts))
+
+    async def close() -> None:
+        for model in seated.models:
+            await model.close()
+
+    with asyncio.Runner() as runner:
+        try:
+            if not seated.models:
+                for item, text in items:
+                    yield item, runner.run(seated.judge(text))
+            while batch := list(islice(items, _BATCH)):
+                found = runner.run(judge_batch([text for _, text in batch]))
+                yield from zip((item for item, _ in batch), found, strict=True)
+        finally:
+            runner.run(close())

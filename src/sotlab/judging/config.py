@@ -1,0 +1,61 @@
+"""Settings for a judge."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.runs.settings import Settings
+
+Wording = Literal["paper", "strict"]
+CUES_DESCRIPTION = "the cues judge (a lexical proxy: rules, no model)"
+
+
+class JudgeSampling(Sampling):
+    temperature: float = Field(0.0, ge=0)
+    """0 is greedy."""
+    max_tokens: int = Field(2048, ge=1)
+    """The most tokens in a verdict. One that is cut off is a failure."""
+
+
+class JudgeConfig(Settings):
+    kind: Literal["cues", "llm", "vote"] = "cues"
+    """Left out, it is `llm` if there is a `model`, and `vote` if there are `voters`."""
+    model: ModelConfig | None = None
+    """llm: the model that judges. It takes the same keys as any other."""
+    sampling: JudgeSampling = JudgeSampling()
+    wording: Wording = "strict"
+    """llm: `paper` has the published definitions. `strict` rules out their known false alarms."""
+    window: int = Field(6000, ge=200)
+    """llm: the most characters judged in one call. A window that does not fit is halved."""
+    instruments: tuple[str, ...] | None = Field(None, min_length=1)
+    """Keep only the labels of these instruments, such as `[conversational]`."""
+    personas: bool = True
+    """llm: also find the personas, and their diversity."""
+    embedder: str | None = "sentence-transformers/all-MiniLM-L6-v2"
+    """llm: the encoder behind expertise diversity, by hub id or folder. `null` leaves it out."""
+    complexity: bool = True
+    """llm: in a study, also rate each problem's complexity."""
+    voters: tuple[str, ...] = ()
+    """vote: the names of two or more judges that come earlier in the file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_kind(cls, value: Any) -> Any:
+        if isinstance(value, dict) and (value.get("model") or value.get("voters")):
+            return {"kind": "llm" if value.get("model") else "vote"} | value
+        return value
+
+    @model_validator(mode="after")
+    def _fits_kind(self) -> Self:
+        if (self.kind == "llm") != (self.model is not None):
+            raise ValueError("an llm judge needs a model, and no other kind takes one")
+        if (self.kind == "vote") != bool(self.voters) or len(set(self.voters)) == 1:
+            raise ValueError("a vote needs two or more voters, and no other kind takes any")
+        return self
+
+    @property
+    def description(self) -> str:
+        if self.model:
+            return f"{self.model.name} as judge, in the {self.wording} wording"
+        return f"a vote of {', '.join(self.voters)}" if self.voters else CUES_DESCRIPTION

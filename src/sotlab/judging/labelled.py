@@ -1,0 +1,87 @@
+"""Files of traces that someone has labelled, as a reference for a judge."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from sotlab.errors import UserError
+from sotlab.judging.judgement import LabelledSpan
+from sotlab.judging.vote import marked_sentences, sentence_units
+from sotlab.text.reasoning import Span
+from sotlab.text.rows import Row, read_rows
+from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value
+
+Marks = set[tuple[int, str]]
+"""A sentence's index with one of its labels."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    text: str
+    units: list[Span]
+    """The sentences on which labels are compared."""
+    marks: Marks | None
+    """None where there are only counts."""
+    counts: Mapping[str, int | None]
+
+    def renamed(self, names: Mapping[str, str]) -> "Labelled":
+        """With each label under its name in `names`, and without those that it lacks."""
+        if self.marks is not None:
+            return _of(self.text, self.units, {(i, names[n]) for i, n in self.marks if n in names})
+        counts = {names[name]: count for name, count in self.counts.items() if name in names}
+        return Labelled(self.text, self.units, None, counts)
+
+
+def read_labelled(path: Path) -> list[Labelled]:
+    rows = list(read_rows(path, ("sentences", *TEXT_FIELDS)))
+    if not rows:
+        raise UserError(f"{path}: holds no rows.")
+    if "label" in rows[0].fields:
+        return list(_from_sentence_rows(rows))
+    return [_from_trace_row(row) for row in rows]
+
+
+def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
+    """A row per sentence. Neighbours with one id are one trace."""
+    for _, own in groupby(rows, key=lambda row: first_value(row, None, ID_FIELDS)):
+        yield _from_sentences([(row.text("text"), row.need("label")) for row in own])
+
+
+def _from_trace_row(row: Row) -> Labelled:
+    try:
+        if "sentences" in row.fields:
+            return _from_sentences([(s["text"], s["label"]) for s in row.decoded("sentences")])
+        if "nodes" in row.fields:
+            nodes = [node for node in row.decoded("nodes") if node["source"] == "response"]
+            return _from_sentences([(node["text"], node["label"]) for node in nodes])
+        text = row.need("response" if "response" in row.fields else "text")
+        units = sentence_units(text)
+        if "spans" in row.fields:
+            spans = [LabelledSpan(s["start"], s["end"], s["label"]) for s in row.decoded("spans")]
+            if not all(0 <= span.start < span.end <= len(text) for span in spans):
+                raise UserError(f"{row.place}: a span lies outside the text.")
+            return _of(text, units, marked_sentences(units, spans))
+        if "counts" in row.fields:
+            counts = row.decoded("counts").items()
+            given = {name: None if n is None else row.whole(name, n) for name, n in counts}
+            return Labelled(text, units, None, given)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{row.place}: its labels are not in a known form ({error!r}).") from None
+    raise UserError(f"{row.place}: no labels. Give `sentences`, `spans`, `counts` or `label`.")
+
+
+def _from_sentences(labelled: Sequence[tuple[str, Any]]) -> Labelled:
+    units, marks, start = [], set(), 0
+    for index, (sentence, labels) in enumerate(labelled):
+        units.append((start, start + len(sentence)))
+        start += len(sentence) + 1
+        names = labels if isinstance(labels, list) else [labels]
+        marks |= {(index, str(name).strip()) for name in names if name}
+    return _of("\n".join(sentence for sentence, _ in labelled), units, marks)
+
+
+def _of(text: str, units: list[Span], marks: Marks) -> Labelled:
+    return Labelled(text, units, marks, Counter(label for _, label in marks))

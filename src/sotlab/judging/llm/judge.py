@@ -1,0 +1,78 @@
+"""A whole trace through the judging model: every window, every instrument."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed
+from sotlab.judging.codebook import Codebook, Label
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.judgement import Judgement, Persona, count_spans, count_words, judged_parts
+from sotlab.judging.llm.asking import ask, object_of, over_window
+from sotlab.judging.llm.behaviours import Evidence, read_behaviours
+from sotlab.judging.llm.personas import PersonaReader
+from sotlab.judging.llm.windows import Window, windows
+from sotlab.judging.personality import expertise_diversity, personality_diversity
+from sotlab.runs.concurrency import together
+
+_COMPLEXITY = object_of({"complexity": {"enum": list(range(1, 8))}})
+
+
+@dataclass(frozen=True)
+class LlmJudge:
+    speaker: Speaker
+    codebook: Codebook
+    config: JudgeConfig
+    embed: Callable[[Sequence[str]], Any] | None = None
+
+    async def __call__(self, text: str) -> Judgement:
+        """An instrument that fails on any window is missing for the whole trace."""
+        parts = judged_parts(text)
+        pieces = windows(text, parts, self.config.window)
+        reader = PersonaReader(self.speaker, self.config.wording, text)
+        failures: dict[str, str] = {}
+        personas: list[Persona] = []
+        evidence: dict[str, list[Evidence]] = {name: [] for name in self.codebook.instruments}
+
+        async def read(name: str, labels: Mapping[str, Label], window: Window) -> None:
+            one = partial(read_behaviours, self.speaker, labels, self.config.wording, text)
+            try:
+                evidence[name].extend(await over_window(text, window, one))
+            except CallFailed as error:
+                failures.setdefault(name, str(error))
+
+        async def read_personas() -> None:
+            try:
+                personas.extend(await reader.read(pieces if self.config.personas else []))
+            except CallFailed as error:
+                failures["personas"] = str(error)
+
+        instruments = self.codebook.instruments.items()
+        await together([read_personas(), *(read(*i, w) for i in instruments for w in pieces)])
+        missing = [label for name, labels in instruments if name in failures for label in labels]
+        found = [piece for own in evidence.values() for piece in own]
+        spans = sorted(s for piece in found for s in piece.spans if s.label not in missing)
+        return Judgement(
+            words=count_words(text, parts),
+            counts=count_spans(spans, self.codebook.labels, missing),
+            voices=len(personas) or None,
+            spans=spans,
+            personas=personas or None,
+            diversity=self._diversity(personas) if personas else None,
+            discarded=reader.discarded + sum(piece.discarded for piece in found),
+            failures=[f"{name}: {why}" for name, why in sorted(failures.items())],
+        )
+
+    async def complexity(self, question: str) -> int:
+        """From 1 to 7. Raises `CallFailed` if there is no verdict."""
+        return (await ask(self.speaker, "complexity", _COMPLEXITY, text=question))["complexity"]
+
+    def _diversity(self, personas: Sequence[Persona]) -> dict[str, float]:
+        diversity = personality_diversity(personas)
+        if self.embed:
+            fields = [persona.expertise for persona in personas]
+            alike = len(set(fields)) == 1
+            diversity["expertise"] = 0.0 if alike else expertise_diversity(self.embed(fields))
+        return diversity

@@ -1,0 +1,39 @@
+"""Judges made from their settings."""
+
+from dataclasses import dataclass
+
+from sotlab.engines.embedder import Embedder
+from sotlab.engines.model import Model
+from sotlab.engines.speaker import Speaker
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.cues import CuesJudge
+from sotlab.judging.judgement import Judge, Judgement
+from sotlab.judging.llm.judge import LlmJudge
+from sotlab.runs.folder import Run
+from sotlab.runs.journal import Journal
+
+
+@dataclass(frozen=True)
+class Seated:
+    judge: Judge
+    models: tuple[Model, ...] = ()
+    """To be closed when it has finished."""
+
+
+def seat(
+    config: JudgeConfig, codebook: Codebook, journal: Journal, seed: int = 0, run: Run | None = None
+) -> Seated:
+    """A `cues` or `llm` judge. It loads nothing until it is called."""
+    codebook = codebook.only(config.instruments)
+    if config.model is None:
+        cues = CuesJudge(codebook)
+
+        async def judge(text: str) -> Judgement:
+            return cues(text)
+
+        return Seated(judge)
+    model = Model(config.model, _run=run)
+    embed = Embedder(Model(config.embedder, _run=run)) if config.embedder else None
+    speaker = Speaker(model, journal, config.sampling, seed=seed)
+    return Seated(LlmJudge(speaker, codebook, config, embed), (model,))

@@ -1,0 +1,78 @@
+"""What a judge is held against: a labelled file, or another judge's verdicts."""
+
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from sotlab.errors import UserError, suggest
+from sotlab.judging.choosing import Panel
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.judgement import Judgement
+from sotlab.judging.labelled import Labelled, read_labelled
+from sotlab.judging.vote import marked_sentences, sentence_units
+from sotlab.text.traces import Columns, read_traces
+
+log = logging.getLogger(__name__)
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    labels: list[str]
+    """Those that it has an opinion on."""
+    traces: list[Labelled]
+
+
+def from_labels(
+    path: Path, codebook: Codebook, renames: Sequence[str], sample: int | None
+) -> Reference:
+    names = {
+        alias.casefold(): name
+        for name, label in codebook.labels.items()
+        for alias in (name, *label.aliases)
+    }
+    for theirs, _, ours in (rename.partition("=") for rename in renames):
+        if ours not in codebook.labels:
+            raise UserError(
+                f"--label {theirs}={ours}: no such label. {suggest(ours, codebook.labels)}"
+            )
+        names[theirs.casefold()] = ours
+    traces = read_labelled(path)
+    used = sorted({name for trace in traces for name in trace.counts})
+    known = {name: names[name.casefold()] for name in used if name.casefold() in names}
+    if not known:
+        raise UserError(
+            f"{path}: none of its labels ({', '.join(used)}) is in the codebook. "
+            "Say what they stand for, as in --label Check=verification."
+        )
+    if unknown := [name for name in used if name not in known]:
+        log.info("%s: not in the codebook, so not scored: %s.", path, ", ".join(unknown))
+    labels = [name for name in codebook.labels if name in known.values()]
+    return Reference(str(path), labels, [t.renamed(known) for t in _sample(traces, sample)])
+
+
+def from_judge(
+    paths: Sequence[Path], panel: Panel, column: str | None, sample: int | None
+) -> list[Reference]:
+    files = ([trace.text for trace in read_traces(path, Columns(column))] for path in paths)
+    texts = [text for own in files for text in _sample(own, sample)]
+    judged = panel.judge(zip(texts, texts, strict=True))
+    return [Reference(panel.description, panel.labels, [as_labelled(*pair) for pair in judged])]
+
+
+def as_labelled(text: str, judgement: Judgement) -> Labelled:
+    units = sentence_units(text)
+    marks = marked_sentences(units, judgement.spans)
+    counts = {
+        label: None if count is None else sum(name == label for _, name in marks)
+        for label, count in judgement.counts.items()
+    }
+    return Labelled(text, units, marks, counts)
+
+
+def _sample(items: list[Item], size: int | None) -> list[Item]:
+    return random.Random(0).sample(items, size) if size and size < len(items) else items

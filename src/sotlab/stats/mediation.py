@@ -1,0 +1,65 @@
+"""How much of a treatment's association with an outcome runs through mediators.
+
+Products of least-squares coefficients, within clusters, with a bootstrap over clusters. The
+mediators are observed and not set, so a common cause would give the same figures.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sotlab.stats.bootstrap import Interval, bootstrap_sums
+
+PATHS = ("total", "direct", "first", "both", "second")
+"""`first` runs through the first mediators only, and `both` through them and then the second."""
+
+
+def mediate(
+    data: pd.DataFrame,
+    treatment: str,
+    first: Sequence[str],
+    second: Sequence[str],
+    outcome: str,
+    cluster: str,
+    controls: Sequence[str] = (),
+) -> dict[str, Interval]:
+    """The direct effect and the three indirect ones add up to the total."""
+    columns = [treatment, *controls, *first, *second, outcome]
+    table = data[columns].astype(float).dropna()
+    clusters = data.loc[table.index, cluster]
+    compared = table.groupby(clusters)[treatment].transform("nunique") > 1
+    table, clusters = table[compared], clusters[compared]
+    n = clusters.nunique()
+    # A resample holds about two thirds of the clusters, and must still settle every term.
+    if n < 2 * len(columns):
+        return dict.fromkeys(PATHS, Interval(None, None, None, n))
+    within = table - table.groupby(clusters).transform("mean")
+    scale = np.where(within.std() > 1e-9, within.std(), np.inf)
+    rows = (group.to_numpy() / scale for _, group in within.groupby(clusters))
+    products = np.stack([own.T @ own for own in rows])  # [clusters, columns, columns]
+    one, two = 1 + len(controls), 1 + len(controls) + len(first)
+    y = len(columns) - 1
+    unit = 0.0 if np.isinf(scale[y]) else scale[y] / scale[0]
+
+    def paths(sums: Any) -> Any:
+        def fit(predictors: int, targets: slice) -> Any:
+            inverse = np.linalg.pinv(sums[:, :predictors, :predictors], 1e-10, hermitian=True)
+            return inverse @ sums[:, :predictors, targets]  # [draws, predictors, targets]
+
+        to_first, to_second = fit(one, slice(one, two))[:, 0], fit(two, slice(two, y))
+        to_outcome = fit(y, slice(y, None))[..., 0]
+        through_first = np.einsum("df,dfs->ds", to_first, to_second[:, one:])
+        effects = [
+            to_outcome[:, 0],
+            (to_first * to_outcome[:, one:two]).sum(1),
+            (through_first * to_outcome[:, two:]).sum(1),
+            (to_second[:, 0] * to_outcome[:, two:]).sum(1),
+        ]
+        # Where the treatment is a mix of the other terms, no share of it can be told apart.
+        ranks = [np.linalg.matrix_rank(sums[:, k:y, k:y], 1e-8, hermitian=True) for k in (0, 1)]
+        known = (ranks[0] > ranks[1])[:, None]
+        return np.where(known, unit * np.stack([sum(effects), *effects], axis=1), np.nan)
+
+    return dict(zip(PATHS, bootstrap_sums(products, paths), strict=True))

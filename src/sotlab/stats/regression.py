@@ -1,0 +1,71 @@
+"""One coefficient of a linear model, with fixed effects and clustered errors, by pyfixest."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from sotlab.stats.bootstrap import Interval
+
+_MIN_CLUSTERS = 5
+_NOISE = 1e-9
+
+
+def coefficient(
+    data: pd.DataFrame,
+    outcome: str,
+    predictor: str,
+    cluster: str,
+    controls: Sequence[str] = (),
+    absorb: Sequence[str] = (),
+) -> Interval:
+    """Rows with a missing value are left out. `n` is the number of clusters that remain.
+
+    There is no estimate where the predictor cannot be told apart from the other terms.
+    """
+    import pyfixest
+
+    # Under plain names, since a user's label need not be valid in a formula.
+    numbers = {"y": outcome, **{f"z{i}": name for i, name in enumerate(controls)}, "x": predictor}
+    groups = {"g": cluster, **{f"f{i}": name for i, name in enumerate(absorb)}}
+    table = pd.DataFrame({key: data[name].astype(float) for key, name in numbers.items()})
+    table = table.assign(**{key: pd.factorize(data[name])[0] for key, name in groups.items()})
+    table, effects = _without_singletons(table.dropna(), list(groups)[1:]), list(groups)[1:]
+    n = table["g"].nunique()
+    if n < _MIN_CLUSTERS or not _varies(table, "x", effects):
+        return Interval(None, None, None, n)
+    if not _varies(table, "y", effects):
+        return Interval(0.0, None, None, n)
+    # Of collinear terms pyfixest drops the later, so the predictor comes last.
+    terms = [name for name in list(numbers)[1:] if _varies(table, name, effects)]
+    formula = f"y ~ {' + '.join(terms)}" + (f" | {' + '.join(effects)}" if effects else "")
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        try:
+            found = pyfixest.feols(formula, table, vcov={"CRV1": "g"}).tidy()
+        except ValueError as error:
+            if "collinear" not in str(error):
+                raise
+            return Interval(None, None, None, n)
+    if "x" not in found.index:
+        return Interval(None, None, None, n)
+    row = found.loc["x"]
+    if not _NOISE < row["Std. Error"] < np.inf:
+        return Interval(float(row["Estimate"]), None, None, n)
+    estimate, low, high, p = (float(row[key]) for key in ("Estimate", "2.5%", "97.5%", "Pr(>|t|)"))
+    return Interval(estimate, low, high, n, p)
+
+
+def _without_singletons(table: pd.DataFrame, effects: Sequence[str]) -> pd.DataFrame:
+    """A row that has a fixed effect to itself says nothing, and must not count towards `n`."""
+    while True:
+        shared = np.all([table.duplicated(name, keep=False) for name in effects] or [True], axis=0)
+        if shared.all():
+            return table
+        table = table[shared]
+
+
+def _varies(table: pd.DataFrame, name: str, effects: Sequence[str]) -> bool:
+    spreads = [table[name].std(), *(table.groupby(key)[name].std().max() for key in effects)]
+    return all(spread > _NOISE for spread in spreads)

@@ -1,0 +1,18 @@
+"""A judge's control results, as every report shows them."""
+
+from collections.abc import Sequence
+
+from sotlab.judging.controls import COLUMNS, Control
+from sotlab.report.views import Grid
+
+
+def control_grid(controls: Sequence[Control]) -> Grid:
+    rows = [control.cells for control in controls]
+    return Grid(title="The judge on texts of known nature", columns=list(COLUMNS), rows=rows)
+
+
+def control_warnings(controls: Sequence[Control]) -> list[str]:
+    failed = dict.fromkeys(control.measure for control in controls if control.verdict == "FAILED")
+    if not failed:
+        return []
+    return [f"This judge failed its controls for {', '.join(failed)}. Do not trust those figures."]

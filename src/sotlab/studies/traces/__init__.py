@@ -1,0 +1,1 @@
+"""Do reasoning models converse with themselves more than instruct models do?"""

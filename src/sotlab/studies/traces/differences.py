@@ -1,0 +1,131 @@
+"""Reasoning minus instruct: adjusted for length, at equal length, and in balance of roles."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sotlab.stats.bootstrap import Interval, bootstrap_sums
+from sotlab.stats.equal_length import prevalence_in_excerpt
+from sotlab.stats.finding import Finding
+from sotlab.stats.regression import coefficient
+from sotlab.studies.traces.config import PairConfig
+from sotlab.studies.traces.measures import LENGTH, Judged, spoken
+
+BALANCES = (("ask", "give"), ("positive", "negative"))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    judged: Judged
+    name: str
+    pair: PairConfig
+
+    def behaviour(self, label: str) -> list[Finding]:
+        published = self.pair.published.get(label)
+        return [
+            self.adjusted(
+                f"prevalence.{label}", f"has_{label}", f"{spoken(label)}, prevalence", published
+            ),
+            self._at_equal_length(label),
+            self.adjusted(f"rate.{label}", f"rate_{label}", f"{spoken(label)}, per 1,000 words"),
+        ]
+
+    def adjusted(
+        self, name: str, measure: str, description: str, published: float | None = None
+    ) -> Finding:
+        """The paper's regression: all models at once, with log length and problem effects."""
+        traces = self.judged.traces
+        others = pd.get_dummies(traces["model"], prefix="is").drop(
+            columns=f"is_{self.pair.instruct}"
+        )
+        ours = f"is_{self.pair.reasoning}"
+        data = pd.concat([traces[["problem", LENGTH, measure]], others], axis=1)
+        shared = self._shared(traces.dropna(subset=[LENGTH, measure]))
+        n, controls = shared["problem"].nunique(), [LENGTH, *others.columns.drop(ours)]
+        found = Interval(None, None, None, 0)
+        if n:
+            found = coefficient(data, measure, ours, "problem", controls, absorb=["problem"])
+        levels = self._levels(shared, measure)
+        return self._finding(name, replace(found, n=n), [measure], description, levels, published)
+
+    def balances(self) -> Iterator[Finding]:
+        """Jaccard: traces with both groups of roles, over traces with either."""
+        for groups in (groups for groups in BALANCES if set(groups) <= set(self.judged.groups)):
+            measures = [f"has_group_{group}" for group in groups]
+            rows = self._shared(self.judged.traces.dropna(subset=measures))
+            sums = np.zeros((rows["problem"].nunique(), 2, 2))  # [problems, model, both or either]
+            shown = np.stack([rows[measures].all(axis=1), rows[measures].any(axis=1)], axis=1)
+            side = (rows["model"] == self.pair.instruct).to_numpy(dtype=int)
+            np.add.at(sums, (pd.factorize(rows["problem"])[0], side), shown)
+            (found,) = bootstrap_sums(sums, lambda total: -np.diff(_jaccard(total), axis=1))
+            levels = _jaccard(sums.sum(0)).tolist()
+            description = f"Jaccard balance of {groups[0]} and {groups[1]}"
+            yield self._finding(f"balance.{'_'.join(groups)}", found, measures, description, levels)
+
+    def _at_equal_length(self, label: str) -> Finding:
+        """Of two traces on a problem, the longer is read in stretches as long as the shorter."""
+        measure, rows = f"has_{label}", []
+        for both in self._matched:
+            if not any(np.isnan(trace[measure]) for trace in both):
+                excerpt = min(trace["words"] for trace in both)
+                for trace in both:
+                    places = trace["span_word"][np.asarray(trace["span_label"], object) == label]
+                    share = prevalence_in_excerpt(places, trace["words"], excerpt)
+                    rows.append((trace["problem"], trace["model"], share))
+        data = pd.DataFrame(rows, columns=["problem", "model", "share"])
+        data["reasoning"] = data["model"] == self.pair.reasoning
+        found = coefficient(data, "share", "reasoning", "problem", absorb=["problem"])
+        description = f"{spoken(label)}, prevalence at equal length"
+        levels = self._levels(data, "share")
+        return self._finding(f"equal_length.{label}", found, [measure], description, levels)
+
+    @cached_property
+    def _matched(self) -> list[list[dict[str, Any]]]:
+        grouped: dict[tuple[str, int], list[dict[str, Any]]] = {}
+        for trace in self._own.to_dict("records"):
+            grouped.setdefault((trace["problem"], trace["sample"]), []).append(trace)
+        return [both for both in grouped.values() if len(both) == 2]
+
+    @cached_property
+    def _own(self) -> pd.DataFrame:
+        return self.judged.of(self.pair.reasoning, self.pair.instruct)
+
+    def _shared(self, traces: pd.DataFrame) -> pd.DataFrame:
+        """The pair's rows, on the problems where both have one."""
+        own = traces[traces["model"].isin([self.pair.reasoning, self.pair.instruct])]
+        return own[own.groupby("problem")["model"].transform("nunique") == 2]
+
+    def _levels(self, rows: pd.DataFrame, measure: str) -> list[float]:
+        models = (self.pair.reasoning, self.pair.instruct)
+        return [rows.loc[rows["model"] == model, measure].astype(float).mean() for model in models]
+
+    def _finding(
+        self,
+        name: str,
+        found: Interval,
+        measures: list[str],
+        description: str,
+        levels: list[float],
+        published: float | None = None,
+    ) -> Finding:
+        level, control_level = (None, None) if np.isnan(levels).any() else levels
+        return self.judged.finding(
+            f"{self.name}.{name}",
+            found,
+            self._own,
+            measures,
+            description=f"{description}: {self.pair.reasoning}",
+            control=self.pair.instruct,
+            published=published,
+            level=level,
+            control_level=control_level,
+        )
+
+
+def _jaccard(sums: Any) -> Any:
+    """Undefined, and not 0, where no trace shows either group."""
+    return sums[..., 0] / np.where(sums[..., 1] > 0, sums[..., 1], np.nan)

@@ -1,0 +1,57 @@
+"""A judgement as a row of a table, and back."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
+from sotlab.judging.personality import DIVERSITIES
+
+_PERSONAS = TypeAdapter(list[Persona] | None)
+_WORD = re.compile(r"\S+")
+
+
+def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
+    """Spans are parallel arrays, since a large run has millions of them."""
+    ends = [word.end() for part in judged_parts(text) for word in _WORD.finditer(text, *part)]
+    starts = np.array([span.start for span in judgement.spans], dtype=np.int32)
+    return {
+        "words": judgement.words,
+        **{f"count_{label}": count for label, count in judgement.counts.items()},
+        "span_start": starts,
+        "span_end": np.array([span.end for span in judgement.spans], dtype=np.int32),
+        "span_word": np.searchsorted(ends, starts, side="right").astype(np.int32),
+        "span_label": [span.label for span in judgement.spans],
+        "voices": judgement.voices,
+        "personas": _PERSONAS.dump_json(judgement.personas).decode(),
+        **{f"diversity_{name}": (judgement.diversity or {}).get(name) for name in DIVERSITIES},
+        "discarded": judgement.discarded,
+        "failures": json.dumps(judgement.failures),
+    }
+
+
+def from_row(row: Mapping[str, Any]) -> Judgement:
+    def whole(value: Any) -> int | None:
+        return None if pd.isna(value) else int(value)
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): v for key, v in row.items() if key.startswith(prefix)}
+
+    spans = zip(
+        row["span_start"].tolist(), row["span_end"].tolist(), row["span_label"], strict=True
+    )
+    return Judgement(
+        words=row["words"],
+        counts={label: whole(count) for label, count in under("count_").items()},
+        voices=whole(row["voices"]),
+        spans=[LabelledSpan(*span) for span in spans],
+        personas=_PERSONAS.validate_json(row["personas"]),
+        diversity={name: v for name, v in under("diversity_").items() if pd.notna(v)} or None,
+        discarded=whole(row["discarded"]),
+        failures=json.loads(row["failures"]),
+    )

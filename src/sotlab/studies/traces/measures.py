@@ -1,0 +1,91 @@
+"""One judge's labels beside the traces, with the measures that the analyses use."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.config import JudgeConfig
+from sotlab.runs.folder import Run
+from sotlab.stats.bootstrap import Interval
+from sotlab.stats.finding import Finding
+from sotlab.studies.traces.corpus import KEYS, scored_traces
+
+LENGTH = "log_words"
+
+
+@dataclass(frozen=True)
+class Judged:
+    name: str
+    config: JudgeConfig
+    codebook: Codebook
+    """Only the labels that this judge gave."""
+    traces: pd.DataFrame
+    """A row for every trace. A measure is NaN where the trace or its verdict is missing."""
+
+    @classmethod
+    def read(cls, run: Run, name: str, config: JudgeConfig, codebook: Codebook) -> Self:
+        labels = run.table(f"labels-{name}")
+        given = {key: label for key, label in codebook.labels.items() if f"count_{key}" in labels}
+        codebook = codebook.model_copy(update={"labels": given})
+        traces = (
+            scored_traces(run)
+            .drop(columns=["text", "question"])
+            .merge(labels, on=KEYS, how="left")
+            .merge(run.table(f"complexity-{name}"), on="problem", how="left")
+        )
+        return cls(name, config, codebook, with_measures(traces, codebook))
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (lexical proxy)" if self.config.kind == "cues" else self.name
+
+    @property
+    def main_labels(self) -> list[str]:
+        return self.codebook.group("conversational") or list(self.codebook.labels)
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(label.group for label in self.codebook.labels.values()))
+
+    def of(self, *models: str) -> pd.DataFrame:
+        return self.traces[self.traces["model"].isin(models)]
+
+    def finding(
+        self,
+        name: str,
+        found: Interval,
+        rows: pd.DataFrame,
+        measures: Sequence[str],
+        **fields: Any,
+    ) -> Finding:
+        """`rows` are the traces that should have been in it."""
+        unjudged = rows[list(measures)].isna().any(axis=1) & ~rows["failed"]
+        counts = {flag: int(rows[flag].sum()) for flag in ("failed", "truncated")}
+        return Finding(
+            name=f"{self.name}.{name}",
+            **asdict(found),
+            unit="problem",
+            counts={"replies": len(rows), **counts, "unjudged": int(unjudged.sum())},
+            **fields,
+        )
+
+
+def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
+    """Adds `has_` and `rate_` for each label, and for each group under `group_NAME`."""
+    words = traces["words"].astype(float).replace(0, np.nan)
+    counts = {name: traces[f"count_{name}"].astype(float) for name in codebook.labels}
+    for group in {label.group for label in codebook.labels.values()}:
+        counts[f"group_{group}"] = sum(counts[name] for name in codebook.group(group))
+    measures = {LENGTH: np.log(words)}
+    for name, count in counts.items():
+        measures[f"rate_{name}"] = 1000 * count / words
+        measures[f"has_{name}"] = np.sign(measures[f"rate_{name}"])
+    return pd.concat([traces, pd.DataFrame(measures)], axis=1)
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ").capitalize()

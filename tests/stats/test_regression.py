@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from sotlab.stats import bootstrap
+from sotlab.stats.agreement import icc_3_1, kappa
+from sotlab.stats.corrections import corrected
+from sotlab.stats.finding import Finding
+from sotlab.stats.mediation import mediate
+from sotlab.stats.regression import coefficient
+
+
+def traces(seed, effect, problems=40):
+    """The treated are longer, length raises the outcome, and a problem's errors go together."""
+    random = np.random.default_rng(seed)
+    problem, treated = np.repeat(np.arange(problems), 6), np.tile([0, 1], 3 * problems)
+    length = treated + random.normal(size=len(problem))
+    own_effect = effect + random.normal(size=problems)[problem]
+    y = random.normal(0, 3, problems)[problem] + 2 * length + own_effect * treated
+    y += random.normal(size=len(y))
+    return pd.DataFrame({"problem": problem, "treated": treated, "length": length, "y": y})
+
+
+def fit(data, controls=("length",)):
+    return coefficient(data, "y", "treated", "problem", controls, ["problem"])
+
+
+def test_a_planted_effect_is_recovered_and_intervals_cover_95_percent():
+    found = [fit(traces(seed, 0.8)) for seed in range(200)]
+    assert np.mean([own.estimate for own in found]) == pytest.approx(0.8, abs=0.05)
+    assert 0.91 <= np.mean([own.low <= 0.8 <= own.high for own in found]) <= 0.99
+
+
+def test_a_pure_length_confound_gives_nothing():
+    data = traces(0, 0, problems=1000)
+    assert fit(data, ()).low > 1.5
+    assert -0.2 < fit(data).low < 0 < fit(data).high < 0.2
+
+
+def test_what_the_data_cannot_say_is_left_unsaid():
+    data = traces(0, 1)
+    assert fit(data.assign(length=data["treated"])).estimate is None
+    assert fit(data.assign(y=np.nan)).estimate is None
+    assert fit(data[data["problem"] < 3]).estimate is None
+    assert (fit(data.assign(y=0)).estimate, fit(data.assign(y=0)).low) == (0, None)
+
+
+def mediated(seed, problems, strength=1.0):
+    data, random = traces(seed, 0, problems), np.random.default_rng(seed + 10_000)
+    noise = random.normal(size=(3, len(data)))
+    data["social"] = strength * data["treated"] + data["length"] + noise[0]
+    data["cognitive"] = 0.5 * data["social"] + 0.2 * strength * data["treated"] + noise[1]
+    data["y"] += 0.3 * data["social"] + 0.8 * data["cognitive"] + 0.6 * strength * data["treated"]
+    return mediate(data, "treated", ["social"], ["cognitive"], "y", "problem", ["length"])
+
+
+def test_mediation_recovers_every_planted_path_and_covers(monkeypatch):
+    monkeypatch.setattr(bootstrap, "_RESAMPLES", 500)
+    truth = {"total": 1.46, "direct": 0.6, "first": 0.3, "both": 0.4, "second": 0.16}
+    runs = [mediated(seed, 60) for seed in range(120)]
+    for path, value in truth.items():
+        assert np.mean([run[path].estimate for run in runs]) == pytest.approx(value, abs=0.06)
+        assert np.mean([run[path].low <= value <= run[path].high for run in runs]) >= 0.9
+
+
+def test_length_alone_is_not_mediation():
+    assert all(abs(path.estimate) < 0.1 for path in mediated(0, 2000, strength=0).values())
+
+
+def test_icc_matches_the_worked_example_of_shrout_and_fleiss():
+    ratings = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
+    assert icc_3_1(ratings) == pytest.approx(0.71, abs=0.005)
+    assert icc_3_1([[0, 0]] * 5) is None
+    assert kappa(0, 0, 0, 9) is None
+
+
+def test_the_correction_takes_back_a_lone_marginal_result():
+    common = {"estimate": 1, "low": 0.1, "high": 2, "n": 9, "unit": "u", "control": "c"}
+    values = [0.001, 0.04, 0.5, 0.9, None]
+    found = corrected([Finding(name=str(p), p=p, **common) for p in values])
+    assert [own.q for own in found] == pytest.approx([0.004, 0.08, 2 / 3, 0.9, None])
+    assert [own.is_clear for own in found[:2]] == [True, False]

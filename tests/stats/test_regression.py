@@ -37,6 +37,15 @@ def test_a_pure_length_confound_gives_nothing():
     assert -0.2 < fit(data).low < 0 < fit(data).high < 0.2
 
 
+def test_a_predictor_that_few_problems_show_gets_no_false_precision():
+    def sparse(seed, shown):
+        data = traces(seed, 0)
+        return fit(data.assign(treated=data["treated"] * (data["problem"] < shown)))
+
+    assert sparse(0, 2).low is None
+    assert np.mean([own.low <= 0 <= own.high for own in map(sparse, range(100), [4] * 100)]) >= 0.9
+
+
 def test_what_the_data_cannot_say_is_left_unsaid():
     data = traces(0, 1)
     assert fit(data.assign(length=data["treated"])).estimate is None
@@ -56,7 +65,14 @@ def mediated(seed, problems, strength=1.0):
 
 def test_mediation_recovers_every_planted_path_and_covers(monkeypatch):
     monkeypatch.setattr(bootstrap, "_RESAMPLES", 500)
-    truth = {"total": 1.46, "direct": 0.6, "first": 0.3, "both": 0.4, "second": 0.16}
+    truth = {
+        "total": 4.16,
+        "controls": 2.7,
+        "direct": 0.6,
+        "first": 0.3,
+        "both": 0.4,
+        "second": 0.16,
+    }
     runs = [mediated(seed, 60) for seed in range(120)]
     for path, value in truth.items():
         assert np.mean([run[path].estimate for run in runs]) == pytest.approx(value, abs=0.06)
@@ -64,7 +80,9 @@ def test_mediation_recovers_every_planted_path_and_covers(monkeypatch):
 
 
 def test_length_alone_is_not_mediation():
-    assert all(abs(path.estimate) < 0.1 for path in mediated(0, 2000, strength=0).values())
+    paths = mediated(0, 2000, strength=0)
+    assert paths.pop("total").estimate == pytest.approx(paths.pop("controls").estimate, abs=0.1)
+    assert all(abs(path.estimate) < 0.1 for path in paths.values())
 
 
 def test_icc_matches_the_worked_example_of_shrout_and_fleiss():

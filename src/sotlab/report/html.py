@@ -68,7 +68,7 @@ def _labels(view: Transcripts) -> list[str]:
     return sorted({highlight.label for turn in turns for highlight in turn.highlights})
 
 
-def _reach(findings: Sequence[Finding]) -> float:
+def _reach(findings: Sequence[Finding], empty: float = 1.0) -> float:
     """The half-width of an axis that holds all of the intervals."""
     values = (value for f in findings for value in (f.estimate, f.low, f.high))
-    return max((abs(value) for value in values if value), default=1.0)
+    return max((abs(value) for value in values if value), default=empty)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
 
-PATHS = ("total", "direct", "first", "both", "second")
+PATHS = ("total", "direct", "first", "both", "second", "controls")
 """`first` runs through the first mediators only, and `both` through them and then the second."""
 
 
@@ -25,7 +25,7 @@ def mediate(
     cluster: str,
     controls: Sequence[str] = (),
 ) -> dict[str, Interval]:
-    """The direct effect and the three indirect ones add up to the total."""
+    """The direct effect and the indirect ones add up to the total."""
     columns = [treatment, *controls, *first, *second, outcome]
     table = data[columns].astype(float).dropna()
     clusters = data.loc[table.index, cluster]
@@ -57,9 +57,12 @@ def mediate(
             (through_first * to_outcome[:, two:]).sum(1),
             (to_second[:, 0] * to_outcome[:, two:]).sum(1),
         ]
+        total = fit(1, slice(y, None))[:, 0, 0]
         # Where the treatment is a mix of the other terms, no share of it can be told apart.
         ranks = [np.linalg.matrix_rank(sums[:, k:y, k:y], 1e-8, hermitian=True) for k in (0, 1)]
         known = (ranks[0] > ranks[1])[:, None]
-        return np.where(known, unit * np.stack([sum(effects), *effects], axis=1), np.nan)
+        return np.where(
+            known, unit * np.stack([total, *effects, total - sum(effects)], axis=1), np.nan
+        )
 
     return dict(zip(PATHS, bootstrap_sums(products, paths), strict=True))

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from sotlab.stats.bootstrap import Interval
 
 _MIN_CLUSTERS = 5
+_MIN_EFFECTIVE = 3
 _NOISE = 1e-9
 
 
@@ -50,11 +52,24 @@ def coefficient(
             return Interval(None, None, None, n)
     if "x" not in found.index:
         return Interval(None, None, None, n)
-    row = found.loc["x"]
-    if not _NOISE < row["Std. Error"] < np.inf:
-        return Interval(float(row["Estimate"]), None, None, n)
-    estimate, low, high, p = (float(row[key]) for key in ("Estimate", "2.5%", "97.5%", "Pr(>|t|)"))
-    return Interval(estimate, low, high, n, p)
+    estimate, error = (float(found.loc["x", key]) for key in ("Estimate", "Std. Error"))
+    effective = _effective_clusters(table, effects)
+    if not _NOISE < error < np.inf or effective < _MIN_EFFECTIVE:
+        return Interval(estimate, None, None, n)
+    # With every cluster weighing alike, this is pyfixest's own interval.
+    error *= np.sqrt(effective / (effective - 1) * (n - 1) / n)
+    t = stats.t(effective - 1)
+    reach, p = float(error * t.ppf(0.975)), float(2 * t.sf(abs(estimate) / error))
+    return Interval(estimate, estimate - reach, estimate + reach, n, p)
+
+
+def _effective_clusters(table: pd.DataFrame, effects: Sequence[str]) -> float:
+    """A slope on a rare behaviour rests on the few clusters that show it."""
+    x = table["x"] - table["x"].mean()
+    for key in effects:
+        x = x - x.groupby(table[key]).transform("mean")
+    weights = (x**2).groupby(table["g"]).sum()
+    return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def _without_singletons(table: pd.DataFrame, effects: Sequence[str]) -> pd.DataFrame:

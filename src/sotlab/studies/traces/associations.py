@@ -24,6 +24,7 @@ _PATHS = {
     "first": "Through social behaviours alone",
     "both": "Through social, then cognitive behaviours",
     "second": "Through cognitive behaviours alone",
+    "controls": "Through length",
 }
 _CURVE_STEPS = 4
 

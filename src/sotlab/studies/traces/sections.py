@@ -129,9 +129,10 @@ def _associations(judged: Judged, pairs: associations.Pairs) -> Iterator[Analysi
     )
     yield Analysis(
         f"{judged.title}: mediation",
-        "The reasoning model's advantage, within a problem and adjusted for log length, split into "
-        "paths through rates of behaviour, with a bootstrap over problems. The mediators were "
-        "observed and not set, so a common cause would fit as well.",
+        "The reasoning model's advantage within a problem, split into a path through log length "
+        "and, at equal length, paths through rates of behaviour, with a bootstrap over problems. "
+        "Where the two models' lengths barely overlap, the paths extrapolate and may cancel. "
+        "The mediators were observed and not set, so a common cause would fit as well.",
         list(associations.mediation_findings(judged, pairs)),
         folded=True,
     )

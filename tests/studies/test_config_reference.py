@@ -2,37 +2,72 @@
 
 import json
 from pathlib import Path
+from typing import get_args, get_origin
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
-from sotlab.studies.demo.config import DemoConfig
+from sotlab import ModelConfig, Sampling
+from sotlab.studies.experiment import STUDIES
+from sotlab.studies.study import StudyConfig
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 HEAD = """# Config keys
 
-The keys of the study `demo`. `sotlab serve` and `sotlab doctor` take those under `model`, without
-that prefix. `model: NAME` is short for `model: {name: NAME}`. This page is made from the types, by
-running `tests/studies/test_config_reference.py`.
-
-| Key | Default | Meaning |
-|---|---|---|
+`sotlab serve` and `sotlab doctor` take a model's keys. `model: NAME` is short for `model: {name: NAME}`.
+This page is made from the types, by running `tests/studies/test_config_reference.py`.
 """
+SHARED = {ModelConfig: "A model", Sampling: "Sampling"}
 
 
-def rows(section, prefix=""):
-    plain = section.model_dump(mode="json")
-    for name, field in type(section).model_fields.items():
-        value, meaning = getattr(section, name), " ".join((field.description or "").split())
-        if not isinstance(value, BaseModel):
-            yield f"| `{prefix}{name}` | `{json.dumps(plain[name])}` | {meaning} |\n"
+def section_in(annotation):
+    """The settings class that a field holds, and whether it holds several by name."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation, False
+    for inner in get_args(annotation):
+        if section := section_in(inner)[0]:
+            return section, get_origin(annotation) is dict
+    return None, False
+
+
+def rows(kind, prefix="", defaults=None, skip=()):
+    for name, field in kind.model_fields.items():
+        if name in skip:
             continue
-        if meaning:
-            yield f"| `{prefix}{name}` | | {meaning} |\n"
-        yield from rows(value, f"{prefix}{name}.")
+        default = getattr(defaults, name) if isinstance(defaults, BaseModel) else field.default
+        meaning = " ".join((field.description or "").split())
+        section, by_name = section_in(field.annotation)
+        shared = next(
+            (title for base, title in SHARED.items() if section and issubclass(section, base)), None
+        )
+        if shared:
+            meaning = f"{meaning} See [{shared}](#{shared.lower().replace(' ', '-')}).".strip()
+        if isinstance(default, BaseModel):
+            changed = {
+                k: v for k, v in default if shared and v != type(default).model_fields[k].default
+            }
+            own = default.model_dump(include={*changed, "temperature", "max_tokens"})
+            shown = f"`{json.dumps(own)}`" if shared else ""
+        elif field.is_required() and not isinstance(defaults, BaseModel):
+            shown = "required"
+        else:
+            plain = to_jsonable_python(default)
+            shown = f"`{json.dumps(list(plain) if by_name and plain else plain)}`"
+        if meaning or not section:
+            yield f"| `{prefix}{name}` | {shown} | {meaning} |\n".replace(
+                "|  |", "| |", 1 - bool(shown)
+            )
+        if section and not shared:
+            yield from rows(section, f"{prefix}{name}{'.NAME' * by_name}.", default)
 
 
 def reference():
-    return HEAD + "".join(rows(DemoConfig(study="demo")))
+    tables = {"Every study": rows(StudyConfig)}
+    tables |= {title: rows(kind) for kind, title in SHARED.items()}
+    for name, study in STUDIES.items():
+        tables[f"The study `{name}`"] = rows(study.config, skip=StudyConfig.model_fields)
+    head = "| Key | Default | Meaning |\n|---|---|---|\n"
+    return HEAD + "".join(f"\n## {title}\n\n{head}{''.join(own)}" for title, own in tables.items())
 
 
 def test_the_reference_is_current_and_explains_every_key():

@@ -10,7 +10,9 @@ from sotlab import ModelConfig
 from sotlab.runs.config import read_config, validate
 
 ROOT = Path(__file__).parents[2]
-SELF_CONTAINED = [p for p in sorted(ROOT.glob("experiments/*/*.yaml")) if p.stem != "reasoningflow"]
+SELF_CONTAINED = [
+    p for p in sorted(ROOT.glob("experiments/*/*.yaml")) if "data/" not in p.read_text()
+]
 
 
 def write_rows(path, rows):
@@ -90,7 +92,7 @@ def test_classify_labels_the_public_traces(cli):
         (["demo", "--out", "r.jsonl"], "is a file"),
         (["run", "gone.yaml"], "gone.yaml: cannot be read"),
         (["run", "e.yaml", "--shard", "0/2"], "goes with --stage"),
-        (["run", "e.yaml", "--stage", "steer"], "needs the table 'feature'"),
+        (["run", "e.yaml", "--stage", "steer"], "needs the table 'candidates'"),
         (["report", "."], "not a run folder"),
         (["serve", "a/b", "engine.tensor_paralel=2"], "Did you mean 'tensor_parallel'"),
     ],

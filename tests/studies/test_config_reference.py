@@ -9,13 +9,15 @@ from pydantic_core import to_jsonable_python
 
 from sotlab import ModelConfig, Sampling
 from sotlab.studies.experiment import STUDIES
+from sotlab.studies.features.config import FeatureStudyConfig
 from sotlab.studies.study import StudyConfig
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 HEAD = """# Config keys
 
-`sotlab serve` and `sotlab doctor` take a model's keys. `model: NAME` is short for `model: {name: NAME}`.
-This page is made from the types, by running `tests/studies/test_config_reference.py`.
+`sotlab serve` and `sotlab doctor` take a model's keys. `model: NAME` is short for
+`model: {name: NAME}`. This page is made from the types, by running
+`tests/studies/test_config_reference.py`.
 """
 SHARED = {ModelConfig: "A model", Sampling: "Sampling"}
 
@@ -64,8 +66,10 @@ def rows(kind, prefix="", defaults=None, skip=()):
 def reference():
     tables = {"Every study": rows(StudyConfig)}
     tables |= {title: rows(kind) for kind, title in SHARED.items()}
+    tables["Studies that find a feature"] = rows(FeatureStudyConfig, skip=StudyConfig.model_fields)
     for name, study in STUDIES.items():
-        tables[f"The study `{name}`"] = rows(study.config, skip=StudyConfig.model_fields)
+        inherited = study.config.__base__.model_fields
+        tables[f"The study `{name}`"] = rows(study.config, skip=inherited)
     head = "| Key | Default | Meaning |\n|---|---|---|\n"
     return HEAD + "".join(f"\n## {title}\n\n{head}{''.join(own)}" for title, own in tables.items())
 

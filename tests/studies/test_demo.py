@@ -10,7 +10,8 @@ import pytest
 from support.server import chat_answer
 
 from sotlab import Journal
-from sotlab.features.corpus import Corpus
+from sotlab.features.config import SYNTHETIC
+from sotlab.features.corpus import documents
 from sotlab.runs.folder import Run
 
 
@@ -41,7 +42,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
     assert set(steered["problem"]).isdisjoint(run.table("traces")["problem"])
 
     monkeypatch.delattr("sotlab.engines.model.Model._start")
-    monkeypatch.delattr("sotlab.features.discovery.LayerReader")
+    monkeypatch.delattr("sotlab.features.readers.load_model")
     assert cli("run", run.config_path)[0] == 0
     assert run.summary_path.read_text() == summary
     run.report_path.unlink()
@@ -52,7 +53,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
 
 
 def test_a_corpus_of_real_text_is_named_and_not_called_synthetic(cli, tiny, tmp_path):
-    (tmp_path / "mine.txt").write_text("\n".join(islice(Corpus(None, 5).documents(), 60)))
+    (tmp_path / "mine.txt").write_text("\n".join(islice(documents(SYNTHETIC, 5), 120)))
     settings = [
         f"model={tiny()}",
         "corpus=mine.txt",

@@ -32,7 +32,9 @@ def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
     settings = [f"model={folder}", "model.engine={kind: vllm, eager: true}", "organism=null"]
     code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
     assert code == 0, err
-    assert after == dict.fromkeys(["generate", "classify", "feature", "steer"], before)
+    assert after == dict.fromkeys(
+        ["generate", "classify", "sae", "scan", "screen", "steer"], before
+    )
     run = Run(tmp_path / "run")
     lines = [
         line for path in run.journal.folder.iterdir() for line in path.read_text().splitlines()

@@ -6,10 +6,11 @@ import pytest
 
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
+from sotlab.studies.labels import with_measures
 from sotlab.studies.traces import associations
 from sotlab.studies.traces.config import PairConfig
 from sotlab.studies.traces.differences import Comparison
-from sotlab.studies.traces.measures import Judged, with_measures
+from sotlab.studies.traces.measures import Judged
 
 GROUPS = {"doubt": "conversational", "asks": "ask", "gives": "give"}
 CODEBOOK = Codebook(labels={n: {"group": g, "definition": "."} for n, g in GROUPS.items()})

@@ -8,6 +8,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from sotlab import Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
@@ -15,6 +16,7 @@ from sotlab.engines.chat import Chat
 from sotlab.engines.reference import reference_logprobs
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import ContextOverflow
+from sotlab.features.readers import Bridge
 from support.models import EOS, WIDTH
 
 MANY_EOS = (2, *range(660, 700))  # So many that a random model soon stops.
@@ -122,6 +124,16 @@ async def test_each_request_in_a_batch_follows_its_own_steering(model, journal):
     for reply in replies[2:]:
         assert reply.logprobs != pytest.approx(expected_logprobs(model, reply, None), abs=0.02)
     assert replies[0].token_ids == replies[1].token_ids
+
+
+async def test_the_steered_layer_is_the_stream_that_transformer_lens_names(model, journal):
+    speaker = Speaker(model, journal, FIXED_LENGTH, Steering(LAYER, vector(6), 2, tokens="all"))
+    reply = await speaker.reply("Once upon", draw=0, logprobs=True)
+    ids = torch.tensor([Chat(model.files).tokenizer.encode("Once upon") + reply.token_ids])
+    bridge = Bridge(model.files, f"blocks.{LAYER}.hook_resid_post")
+    logits = bridge.logits(ids, bridge.read(ids).cpu() + 2 * torch.tensor(vector(6))).cpu()
+    expected = logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[-12:, 0]
+    assert reply.logprobs == pytest.approx(expected.tolist(), abs=2e-3)
 
 
 async def test_a_vector_for_another_model_is_refused_and_the_engine_lives(model, journal):

@@ -8,7 +8,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from sotlab.features.corpus import Corpus
+from sotlab.features.config import SYNTHETIC
+from sotlab.features.corpus import documents
 
 WIDTH, LAYERS = 128, 4
 BOS, EOS, END_OF_TURN = 0, 1, 2
@@ -32,7 +33,7 @@ def _vocabulary():
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(islice(Corpus(None, 0).documents(), 300), trainer)
+    tokenizer.train_from_iterator(islice(documents(SYNTHETIC, 0), 300), trainer)
     tokenizer.post_processor = processors.TemplateProcessing(
         "<s> $A", special_tokens=[("<s>", BOS)]
     )

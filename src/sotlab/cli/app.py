@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from sotlab.cli import experiments, files, judges, models
+from sotlab.cli import experiments, features, files, judges, models
 from sotlab.errors import CallFailed, EngineError, UserError
 
 app = typer.Typer(
@@ -22,10 +22,12 @@ for command in (
     experiments.report,
     files.classify,
     files.grade,
+    features.steer,
     models.serve,
     models.doctor,
 ):
     app.command()(command)
+app.add_typer(features.app, name="features")
 app.add_typer(judges.app, name="judge")
 
 

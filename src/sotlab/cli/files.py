@@ -4,7 +4,6 @@ import json
 import logging
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -112,4 +111,4 @@ def grade(
     from sotlab.tasks.graders import grade_file
 
     for verdict in grade_file(task, file):
-        print(json.dumps(asdict(verdict)))
+        print(json.dumps(verdict.as_json()))

@@ -1,8 +1,12 @@
 """Results on stdout, with models' and users' text kept from acting on the terminal."""
 
 import re
+import shutil
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from textwrap import wrap
 
+_NARROWEST = 32
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -22,3 +26,23 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         show(
             "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
         )
+
+
+def show_columns(columns: Sequence[tuple[str, str]]) -> None:
+    """Headed texts side by side, on as many rows as the window needs."""
+    window = shutil.get_terminal_size((120, 24)).columns
+    across = max(1, min(len(columns), window // _NARROWEST))
+    width = window // across - 3
+    for start in range(0, len(columns), across):
+        wrapped = [
+            [title, "-" * width]
+            + [
+                piece
+                for line in printable(text).splitlines()
+                for piece in wrap(line, width) or [""]
+            ]
+            for title, text in columns[start : start + across]
+        ]
+        for cells in zip_longest(*wrapped, fillvalue=""):
+            show("   ".join(cell.ljust(width) for cell in cells).rstrip())
+        show()

@@ -1,1 +1,1 @@
-"""Sparse autoencoders: train them, find a feature, turn a dose into a vector."""
+"""Sparse autoencoders: load or train them, scan them, find a feature, turn a dose into a vector."""

@@ -1,39 +1,130 @@
-"""The text that an SAE learns from: a user's file, or a synthetic corpus made from a grammar."""
+"""The text that an SAE learns from and is scanned on, as a stream of passages."""
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from heapq import merge
 from importlib.resources import files
+from itertools import count, islice
 from pathlib import Path
+from typing import Literal
 
 import yaml
 
 from sotlab.engines.files import file_digest
+from sotlab.errors import UserError
+from sotlab.features.config import SYNTHETIC, TextSource
+from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed, digest
-from sotlab.text.traces import read_traces
+from sotlab.text.hub import load_dataset
+from sotlab.text.reasoning import without_tags
+from sotlab.text.rows import make_row
+from sotlab.text.sentences import passages
+from sotlab.text.traces import Columns, read_traces, row_text
+
+Split = Literal["selection", "held_out"]
 
 _SYMBOL = re.compile(r"<(\w+)>")
+_HELD_OUT_EVERY = 5
+_FEW_DOCUMENTS = 20
+_SAMPLE = 64
 
 
 @dataclass(frozen=True)
 class Corpus:
-    path: Path | None
+    sources: Sequence[TextSource]
     seed: int
 
     @property
     def label(self) -> str:
         """How it is named wherever it is shown."""
-        return self.path.name if self.path else "the synthetic corpus"
+        names = (Path(source.name).name for source in self.sources)
+        return ", ".join("the synthetic corpus" if n == SYNTHETIC.name else n for n in names)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        return file_digest(self.path) if self.path else digest([_grammar_text(), self.seed])
+        return digest([self.seed, *(_fingerprint(source) for source in self.sources)])
 
-    def documents(self) -> Iterator[str]:
-        if self.path:
-            return (trace.text for trace in read_traces(self.path))
-        return _synthetic(random.Random(derive_seed("corpus", self.seed)))
+    def check(self) -> None:
+        """A bad file fails at once, and not after the first stage. Nothing is downloaded."""
+        for source in self.sources:
+            if not _on_hub(source):
+                next(documents(source, self.seed))
+
+    def passages(
+        self, split: Split, tokens: int, size: int, measure: Callable[[list[str]], int]
+    ) -> Iterator[str]:
+        """About `tokens` tokens in passages of up to `size` characters, evenly from the sources.
+
+        A file is sampled from end to end. `measure` counts the tokens in some texts.
+        """
+        share = tokens / len(self.sources)
+        streams = (self._sample(source, split, share, size, measure) for source in self.sources)
+        return (text for _, text in merge(*streams))
+
+    def _sample(
+        self,
+        source: TextSource,
+        split: Split,
+        tokens: float,
+        size: int,
+        measure: Callable[[list[str]], int],
+    ) -> Iterator[tuple[float, str]]:
+        """Each with how far through its source's share it comes."""
+        endless = source.name == SYNTHETIC.name or _on_hub(source)
+        few = sum(1 for _ in islice(documents(source, self.seed), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
+
+        def own() -> Iterator[str]:
+            pieces = count()
+            for number, document in enumerate(documents(source, self.seed)):
+                for text in passages(without_tags(document), size):
+                    # By document, so that no trace is on both sides, unless there are too few.
+                    unit = next(pieces) if few else number
+                    if (unit % _HELD_OUT_EVERY == 1) == (split == "held_out"):
+                        yield text
+
+        if not (sample := list(islice(own(), _SAMPLE))):
+            return
+        wanted = tokens * sum(map(len, sample)) / measure(sample)
+        available = wanted if endless else sum(map(len, own()))
+        rng, done = random.Random(derive_seed("passages", self.seed, split)), 0
+        for text in own():
+            if rng.random() * available < wanted:
+                yield done / min(wanted, available), text
+                done += len(text)
+            if endless and done >= wanted:
+                return
+
+
+def documents(source: TextSource, seed: int) -> Iterator[str]:
+    if source.name == SYNTHETIC.name:
+        return _synthetic(random.Random(derive_seed("corpus", seed)))
+    if _on_hub(source):
+        options = source.model_dump(include={"split", "revision"})
+        rows = load_dataset(source.name, source.name, name=source.subset, streaming=True, **options)
+        places = (make_row(row, f"{source.name}, row {n}") for n, row in enumerate(rows, 1))
+        return (row_text(row, source.column) for row in places)
+    return (trace.text for trace in read_traces(_file(source), Columns(source.column)))
+
+
+def _on_hub(source: TextSource) -> bool:
+    looks_like_id = re.fullmatch(r"[\w-]+/[\w-]+(?:\.\d+)*", source.name)
+    return bool(looks_like_id) and not Path(source.name.partition("/")[0]).exists()
+
+
+def _file(source: TextSource) -> Path:
+    path = Path(source.name)
+    if path.is_dir() and not (path := Run(path).table_path("traces")).exists():
+        raise UserError(f"{source.name} is a folder, but not a run that has a table of traces.")
+    return path
+
+
+def _fingerprint(source: TextSource) -> object:
+    if source.name == SYNTHETIC.name:
+        return digest(_grammar_text())
+    return source.model_dump() if _on_hub(source) else [file_digest(_file(source)), source.column]
 
 
 def _grammar_text() -> str:

@@ -1,6 +1,6 @@
-"""How much to steer, in three units that convert into each other."""
+"""How much to steer, in units that convert into each other."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 
-DoseUnit = Literal["residual", "max_activation", "raw"]
+DoseUnit = Literal["residual", "max_activation", "raw", "norm"]
 """A fraction of the layer's median residual norm, a multiple of the feature's largest activation,
-or a multiple of the vector as it is stored."""
+a multiple of the vector as it is stored, or the length that is added."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class RecordedDose:
     max_activation: float | None
     added_norm: float
     calibrated_on: str
+
+    @property
+    def columns(self) -> dict[str, object]:
+        return {f"dose_{unit}": value for unit, value in asdict(self).items()}
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Calibration:
     def resolve(self, dose: float, unit: DoseUnit) -> RecordedDose:
         raw_per_residual = self.median_residual_norm / self.vector_norm
         per_unit = {"raw": 1.0, "residual": raw_per_residual, "max_activation": self.max_activation}
+        per_unit["norm"] = 1 / self.vector_norm
         if not (factor := per_unit[unit]):
             raise UserError(f"The unit max_activation needs a feature that fires on {self.text}.")
         raw = dose * factor

@@ -1,108 +1,91 @@
-"""Finding a surprise-marker feature: a contrast on the corpus, then a causal screen.
+"""From a scan to a shortlist of features, by either route, and their causal screen."""
 
-A feature that fires on "Wait" need not produce it, so correlation only draws up the shortlist.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from sotlab.errors import UserError
+from sotlab.features import hooks
 from sotlab.features.config import SearchConfig
-from sotlab.features.stream import Activations, LayerReader
+from sotlab.features.scan import Scan
+from sotlab.features.screen import Screen, label_openers, next_opens, word_openers
+from sotlab.features.workbench import Workbench
+from sotlab.runs.hashing import digest
 from sotlab.runs.progress import track
 
-_CONTEXTS = 4
-_CONTEXT_TOKENS = 8
-_MIN_MARKERS = 10
+_MIN_TARGETS = 10
+_SCREEN_CHARS = 400  # Of each text, so that one long reply does not fill the screen.
+_OPENER_TOKENS = 50_000
+_PROMOTED = 10
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Screened:
     feature: int
-    contrast: float
-    """Mean activation on marker tokens minus that elsewhere, in standard deviations."""
-    density: float
-    max_activation: float
-    marker_probability: float
-    """That a sentence of the screening text opens with a marker, under steering."""
-    plain_marker_probability: float
-    contexts: list[str]
-    """Where it fires most, with the token in «marks»."""
+    chance: float
+    """That a sentence of the fixed text opens with the target, under steering."""
+    plain_chance: float
+    promoted: list[str]
 
 
-@torch.no_grad()
-def find_candidates(
-    config: SearchConfig, sae: Any, corpus: Activations, screen: Activations, reader: LayerReader
-) -> list[Candidate]:
-    """The shortlist, with the feature that produces markers most readily first."""
-    tokens, is_marker = corpus.stream[corpus.usable], corpus.text.is_marker[corpus.usable]
-    if (found := int(is_marker.sum())) < _MIN_MARKERS:
+def shortlist(config: SearchConfig, scan: Scan, ratios: Mapping[int, float]) -> list[int]:
+    """The best first. `ratios` are conversation ratios, which only the paper's route reads."""
+    if config.feature is not None:
+        if config.feature >= len(scan.density):
+            raise UserError(f"search.feature: the SAE has features 0 to {len(scan.density) - 1}.")
+        return [config.feature]
+    if config.route == "paper":
+        onset = scan.onset_share.tolist()
+        passing = [index for index, ratio in ratios.items() if ratio > 0.5 and onset[index] > 0.5]
+        return sorted(passing, key=lambda index: (-ratios[index], index))[: config.candidates]
+    if (found := int(scan.tokens[1])) < _MIN_TARGETS:
         raise UserError(
-            f"The corpus has {found} surprise markers in {len(tokens)} tokens, and {_MIN_MARKERS} "
-            "are needed. Give a corpus with more, raise sae.tokens, or change search.markers."
+            f"The target is on {found} of {int(scan.tokens.sum())} scanned tokens, and "
+            f"{_MIN_TARGETS} are needed. Give a corpus with more, or raise scan.tokens."
         )
-    contrast = marker_contrast(sae, tokens, is_marker)
-    shortlist = contrast.topk(min(config.candidates, int((contrast > 0).sum()))).indices.tolist()
-    fired = torch.cat([sae.encode(batch)[:, shortlist] for batch in tokens.split(4096)])
-    marker_ids = _opening_tokens(reader.tokenizer, config.markers)
-    plain = _marker_probability(reader, screen, marker_ids, torch.zeros(tokens.shape[1]))
-    length, places = config.screen_dose * corpus.median_norm, corpus.usable.nonzero()
-    candidates = []
-    for feature, activation in zip(track(shortlist, "screening features"), fired.T, strict=True):
-        shift = length * sae.W_dec[feature] / sae.W_dec[feature].norm()
-        strongest = places[activation.topk(_CONTEXTS).indices].tolist()
-        candidates.append(
-            Candidate(
-                feature=feature,
-                contrast=float(contrast[feature]),
-                density=float((activation > 0).float().mean()),
-                max_activation=float(activation.max()),
-                marker_probability=_marker_probability(reader, screen, marker_ids, shift),
-                plain_marker_probability=plain,
-                contexts=[_context(reader.tokenizer, corpus.text.ids[r], t) for r, t in strongest],
-            )
-        )
-    return sorted(candidates, key=lambda candidate: -candidate.marker_probability)
+    contrast = scan.contrast
+    return contrast.topk(min(config.candidates, int((contrast > 0).sum()))).indices.tolist()
 
 
-def marker_contrast(sae: Any, tokens: Tensor, is_marker: Tensor) -> Tensor:
-    """[features], from running sums, so that all activations are never held at once."""
-    sums = torch.zeros(3, sae.cfg.d_sae, dtype=torch.float64)
-    for batch, marked in zip(tokens.split(4096), is_marker.split(4096), strict=True):
-        fired = sae.encode(batch)
-        sums += torch.stack([fired[marked].sum(0), fired.sum(0), fired.square().sum(0)])
-    on_markers, total, squares = sums
-    markers, count = is_marker.sum(), len(tokens)
-    spread = (squares / count - (total / count) ** 2).clamp(min=1e-12).sqrt()
-    return (on_markers / markers - (total - on_markers) / (count - markers)) / spread
+def screen(
+    bench: Workbench, config: SearchConfig, features: Sequence[int], texts: Sequence[str]
+) -> list[Screened]:
+    """`texts` should be like the text to be steered, and not that text itself."""
+    openings, tokens = [], 0
+    for text in (text[:_SCREEN_CHARS] for text in texts if text.strip()):
+        if tokens < config.screen_tokens:
+            openings.append(text)
+            tokens += bench.batcher.count_tokens([text])
+
+    def run() -> list[Screened]:
+        batches, norm = bench.batches(openings), bench.quality.median_norm
+        if not any(next_opens(batch).any() for batch in batches):
+            raise UserError("Too little text to screen features on. Give more problems.")
+        fixed = Screen(bench.bridge(), batches, _openers(bench), hooks.sink_norm(norm))
+        plain, found = fixed.chance(0.0), []
+        for feature in track(features, "screening features"):
+            direction = torch.nn.functional.normalize(bench.sae.W_dec[feature], dim=0)
+            chance = fixed.chance(config.screen_dose * norm * direction)
+            found.append(Screened(feature, chance, plain, promoted_tokens(bench, feature)))
+        return found
+
+    inputs = {"features": list(features), "texts": digest(openings), "dose": config.screen_dose}
+    return bench.stored("screen", inputs | {"target": bench.target.identity}, list[Screened], run)
 
 
-def _opening_tokens(tokenizer: Any, markers: Sequence[str]) -> list[int]:
-    """The markers that are single tokens. A longer one's first piece also opens other words."""
-    forms = [space + word for m in markers for word in (m, m.capitalize()) for space in ("", " ")]
-    encoded = [tokenizer.encode(form, add_special_tokens=False) for form in forms]
-    if singles := sorted({ids[0] for ids in encoded if len(ids) == 1}):
-        return singles
-    raise UserError("None of search.markers is one token for this model. Add one that is.")
+def promoted_tokens(bench: Workbench, feature: int) -> list[str]:
+    """Empty unless the feature writes to the residual stream."""
+    if hooks.stream_layer(bench.hook) is None:
+        return []
+    ids = bench.bridge().promoted(bench.sae.W_dec[feature], _PROMOTED)
+    return [bench.batcher.tokenizer.decode([token]) for token in ids]
 
 
-def _marker_probability(
-    reader: LayerReader, screen: Activations, marker_ids: list[int], shift: Tensor
-) -> float:
-    chances = []
-    for stream, usable, opens in zip(
-        screen.stream, screen.usable, screen.text.opens_sentence, strict=True
-    ):
-        logprobs = reader.next_token_logprobs((stream + usable[:, None] * shift)[None])[0]
-        chances.append(logprobs[:-1][opens[1:]][:, marker_ids].exp().sum(1))
-    return float(torch.cat(chances).mean())
-
-
-def _context(tokenizer: Any, ids: Tensor, position: int) -> str:
-    before = tokenizer.decode(ids[max(0, position - _CONTEXT_TOKENS) : position])
-    after = tokenizer.decode(ids[position + 1 : position + 1 + _CONTEXT_TOKENS // 2])
-    return " ".join(f"{before}«{tokenizer.decode(ids[position])}»{after}".split())
+def _openers(bench: Workbench) -> list[int]:
+    if bench.target.words:
+        return word_openers(bench.target.words, bench.batcher.tokenizer)
+    tokens = min(_OPENER_TOKENS, bench.scanning.tokens)
+    if openers := label_openers(bench.batches(list(bench.passages("selection", tokens)))):
+        return openers
+    raise UserError(f"No sentence in the sample of {bench.corpus.label} has {bench.target.name}.")

@@ -27,7 +27,7 @@ def count_voices(text: str) -> int | None:
     turns = [
         (match["name"], line[match.end() :])
         for line in lines
-        if (match := SPEAKER.match(line)) and not _HEADING.match(match["name"])
+        if (match := SPEAKER.match(line)) and not is_heading(match["name"])
     ]
     names = {name for name, _ in turns}
     talking = sum(bool(_ADDRESS.search(words)) for _, words in turns) * 2 >= len(turns)
@@ -35,3 +35,7 @@ def count_voices(text: str) -> int | None:
     # Labels such as "Numerator:" are a small part of a text, and address nobody.
     is_script = taking_turns or (talking and len(turns) * 5 >= len(lines))
     return len(names) if len(names) > 1 and is_script else None
+
+
+def is_heading(name: str) -> bool:
+    return bool(_HEADING.match(name))

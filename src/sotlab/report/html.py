@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import ValidationError
 
 from sotlab.errors import UserError
-from sotlab.report.plots import coefficient_image, curve_image
+from sotlab.report.plots import coefficient_image, curve_image, histogram_image
 from sotlab.report.views import Page, Transcripts, Turn
 from sotlab.runs.atomic import write_text
 from sotlab.runs.folder import Run
@@ -18,7 +18,7 @@ from sotlab.stats.finding import Finding, Summary
 
 
 def write_report(run: Run) -> Path:
-    manifest = run.manifest()
+    run.manifest()
     try:
         summary = Summary.model_validate_json(run.summary_path.read_bytes())
         page = Page.model_validate_json(run.views_path.read_bytes())
@@ -27,6 +27,11 @@ def write_report(run: Run) -> Path:
             f"{run.path} has no complete findings. Finish it with: "
             f"sotlab run {run.config_path} --out {run.path}"
         ) from None
+    write_text(run.report_path, render(run, page, summary.findings))
+    return run.report_path
+
+
+def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
     templates = Environment(
         loader=PackageLoader("sotlab.report"),
         autoescape=True,
@@ -34,25 +39,24 @@ def write_report(run: Run) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    findings = {finding.name: finding for finding in summary.findings}
+    findings = {finding.name: finding for finding in listed}
     script = (Path(__file__).parent / "templates" / "browser.js").read_text(encoding="utf-8")
     templates.filters |= {
         "image": curve_image,
         "coefficient_image": lambda view: coefficient_image(view, findings),
+        "histogram_image": histogram_image,
         "pieces": _pieces,
         "labels": _labels,
         "reach": _reach,
     }
-    html = templates.get_template("report.html").render(
+    return templates.get_template("report.html").render(
         page=page,
         findings=findings,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        manifest=manifest,
+        manifest=run.manifest(),
         config=run.config_path.read_text(encoding="utf-8"),
     )
-    write_text(run.report_path, html)
-    return run.report_path
 
 
 def _pieces(turn: Turn) -> Iterator[tuple[str, list[str]]]:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from sotlab.report.views import Coefficients, Curve
+from sotlab.report.views import Coefficients, Curve, Histogram
 from sotlab.stats.finding import Finding
 
 _COLOURS = ["#0b6fb8", "#c8581b", "#14866d", "#8a4fa8", "#9a7b00", "#5c6570"]
@@ -65,6 +65,18 @@ def coefficient_image(view: Coefficients, findings: Mapping[str, Finding]) -> st
         axes.set_ylim(len(view.rows) - 0.5, -0.5)
         axes.set_xlabel(view.x_label)
         figure.legend(keys.values(), keys, loc="outside upper center", ncols=3, frameon=False)
+        return _inline(figure)
+
+
+def histogram_image(view: Histogram) -> str:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type, unused-ignore]
+        figure = Figure(figsize=(3.7, 2.6), layout="constrained")
+        axes = figure.subplots()
+        if view.counts:
+            axes.stairs(view.counts, view.edges, fill=True)
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(xlabel=view.x_label, ylabel="tokens")
         return _inline(figure)
 
 

@@ -64,6 +64,33 @@ class Coefficients(BaseModel):
     """For each row's label, each series' name with its finding's name."""
 
 
+class Histogram(BaseModel):
+    kind: Literal["histogram"] = "histogram"
+    title: str
+    x_label: str
+    edges: list[float]
+    counts: list[int]
+
+
+class Passage(BaseModel):
+    tokens: list[str]
+    values: list[float]
+
+
+class Passages(BaseModel):
+    """Text in which each token is shaded by its value."""
+
+    kind: Literal["passages"] = "passages"
+    title: str
+    passages: list[Passage]
+
+
+class Link(BaseModel):
+    kind: Literal["link"] = "link"
+    title: str
+    url: str = Field(pattern="^https://")
+
+
 class BrowsedTrace(BaseModel):
     model: str
     text: str
@@ -92,7 +119,10 @@ class Browser(BaseModel):
     problems: list[BrowsedProblem]
 
 
-View = Annotated[Curve | Coefficients | Grid | Transcripts | Browser, Field(discriminator="kind")]
+View = Annotated[
+    Curve | Coefficients | Histogram | Grid | Transcripts | Passages | Link | Browser,
+    Field(discriminator="kind"),
+]
 
 
 class Section(BaseModel):

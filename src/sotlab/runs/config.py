@@ -96,7 +96,7 @@ def apply_overrides(tree: Tree, overrides: Sequence[str]) -> Tree:
 def validate(kind: type[Config], tree: Tree, source: str) -> Config:
     """`tree` over the defaults of `kind`. A section that sets one key keeps its other defaults."""
     defaults = {
-        name: field.default.model_dump()
+        name: field.default.model_dump(exclude_unset=True)
         for name, field in kind.model_fields.items()
         if isinstance(field.default, BaseModel)
     }

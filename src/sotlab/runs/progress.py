@@ -16,8 +16,8 @@ _LINE_SECONDS = 20.0
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call after each of `total` steps."""
+def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yield a function to call after each of `total` steps, or with a number of them."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(
         *columns,
@@ -29,10 +29,10 @@ def progress(label: str, total: int) -> Iterator[Callable[[], None]]:
         task = bars.add_task(label, total=total)
         done, shown = 0, time.monotonic()
 
-        def advance() -> None:
+        def advance(steps: int = 1) -> None:
             nonlocal done, shown
-            done += 1
-            bars.advance(task)
+            done += steps
+            bars.advance(task, steps)
             if not console.is_terminal and time.monotonic() - shown > _LINE_SECONDS:
                 shown = time.monotonic()
                 console.print(f"{label}: {done}/{total}")

@@ -1,7 +1,10 @@
 """One coefficient of a linear model, with fixed effects and clustered errors, by pyfixest."""
 
+import logging
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,8 +29,6 @@ def coefficient(
 
     There is no estimate where the predictor cannot be told apart from the other terms.
     """
-    import pyfixest
-
     # Under plain names, since a user's label need not be valid in a formula.
     numbers = {"y": outcome, **{f"z{i}": name for i, name in enumerate(controls)}, "x": predictor}
     groups = {"g": cluster, **{f"f{i}": name for i, name in enumerate(absorb)}}
@@ -45,7 +46,7 @@ def coefficient(
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
-            found = pyfixest.feols(formula, table, vcov={"CRV1": "g"}).tidy()
+            found = _pyfixest().feols(formula, table, vcov={"CRV1": "g"}).tidy()
         except ValueError as error:
             if "collinear" not in str(error):
                 raise
@@ -84,3 +85,13 @@ def _without_singletons(table: pd.DataFrame, effects: Sequence[str]) -> pd.DataF
 def _varies(table: pd.DataFrame, name: str, effects: Sequence[str]) -> bool:
     spreads = [table[name].std(), *(table.groupby(key)[name].std().max() for key in effects)]
     return all(spread > _NOISE for spread in spreads)
+
+
+def _pyfixest() -> Any:
+    """Importing it turns on every library's log, unless the root logger has a handler already."""
+    guard, root = logging.NullHandler(), logging.getLogger()
+    root.addHandler(guard)
+    try:
+        return import_module("pyfixest")
+    finally:
+        root.removeHandler(guard)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sotlab.engines.calls import Prompt
@@ -16,35 +17,41 @@ from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
 
 ACCURACY = Outcome("correct", "Accuracy")
-_SHOWN_PUZZLES = 8
+_SHOWN_PROBLEMS = 8
+_SHOWN_CHARS = 160
 _FLOOR = 0.05
 
 
-async def reply_row(speaker: Speaker, prompt: Prompt, draw: Draw) -> dict[str, Any]:
+async def reply_row(
+    speaker: Speaker, prompt: Prompt, draw: Draw, prefill: str = "", keep_ids: bool = False
+) -> dict[str, Any]:
     try:
-        reply = await speaker.reply(prompt, draw=draw)
+        reply = await speaker.reply(prompt, draw=draw, prefill=prefill)
     except CallFailed as error:
         missing = {"text": "", "tokens": None, "engine": None}
         return missing | {"failed": True, "truncated": False, "reason": str(error)}
     # With the tag restored, the stored text splits the same way for any later reader.
     text = OPEN + reply.text if reply.opened_think else reply.text
     made = {"text": text, "tokens": reply.completion_tokens, "engine": reply.engine}
+    if keep_ids:
+        made |= {"token_ids": np.array(reply.token_ids, np.int32), "opened": reply.opened_think}
     return made | {"failed": False, "truncated": reply.truncated, "reason": ""}
 
 
 def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
     """A failed call has no score. A reply with no valid answer scores 0."""
     if row["failed"] or grader is None:
-        return {**row, "correct": None, "unparseable": False}
+        return {**row, "correct": None, "unparseable": False, "answer": None}
     verdict = unless_cut_off(grader(row["text"]), row["text"], row["truncated"])
     outcome = {"correct": float(verdict.score), "unparseable": not verdict.valid}
-    return {**row, **outcome, "reason": verdict.reason}
+    return {**row, **outcome, "reason": verdict.reason, "answer": verdict.answer}
 
 
 async def answer(
     speaker: Speaker, prompt: Prompt, puzzle: Puzzle, arm: str, draw: Draw
 ) -> dict[str, Any]:
-    row = {"problem": puzzle.id, "arm": arm} | await reply_row(speaker, prompt, draw)
+    row = {"problem": puzzle.id, "question": puzzle.question.partition(". ")[0], "arm": arm}
+    row |= await reply_row(speaker, prompt, draw)
     return graded(row, partial(grade, puzzle))
 
 
@@ -69,10 +76,9 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
 def transcripts(
     replies: pd.DataFrame, highlights: Callable[[Any], Iterable[Highlight]], by: str = "problem"
 ) -> Transcripts:
-    """The first puzzles in order, never a choice of the best ones."""
+    """The first problems in order, never a choice of the best ones."""
     exchanges = []
-    for _, rows in list(replies.groupby(by, sort=False))[:_SHOWN_PUZZLES]:
-        numbers, target = rows["problem"].iloc[0].split("=")
+    for _, rows in list(replies.groupby(by, sort=False))[:_SHOWN_PROBLEMS]:
         turns = [
             Turn(
                 heading=row.arm,
@@ -82,5 +88,7 @@ def transcripts(
             )
             for row in rows.itertuples()
         ]
-        exchanges.append(Exchange(prompt=f"Make {target} from {numbers}", turns=turns))
-    return Transcripts(title=f"The first {len(exchanges)} puzzles", exchanges=exchanges)
+        exchanges.append(
+            Exchange(prompt=rows["question"].iloc[0].strip()[:_SHOWN_CHARS], turns=turns)
+        )
+    return Transcripts(title=f"The first {len(exchanges)} problems", exchanges=exchanges)

@@ -12,10 +12,11 @@ from sotlab.runs.folder import Run
 from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
 from sotlab.studies.demo.study import DEMO
+from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces.study import TRACES
 
-STUDIES = {"demo": DEMO, "traces": TRACES}
+STUDIES = {"demo": DEMO, "traces": TRACES, "steering": STEERING}
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 
@@ -56,6 +57,11 @@ class Experiment:
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             return write_report(self.run)
+
+    def run_until(self, last: str) -> None:
+        with self.run.opened(self.config):
+            for name in list(self.stages)[: list(self.stages).index(last) + 1]:
+                run_stage(self.stages[name], self.run)
 
     def run_one(self, name: str, shard: Shard | None) -> None:
         if name not in self.stages:

@@ -40,7 +40,8 @@ def grade(expected: str, options: Sequence[str], response: str) -> Grade:
     if chosen not in letters(options):
         return Grade(False, 0, f"{chosen} is not one of the {len(options)} options")
     correct = chosen == expected
-    return Grade(True, int(correct), "correct" if correct else f"chose {chosen}, not {expected}")
+    reason = "correct" if correct else f"chose {chosen}, not {expected}"
+    return Grade(True, int(correct), reason, chosen)
 
 
 def chosen_letters(answer: str, options: Sequence[str]) -> str:
@@ -98,4 +99,5 @@ def grade_exact(expected: str, response: str) -> Grade:
     if not stated[0]:
         return no_answer(split, "no text")
     said, wanted = (re.findall(r"\w+|[^\s,]", _plain(text)) for text in (stated[0], expected))
-    return Grade(True, int(said == wanted), "correct" if said == wanted else f"{stated[0]!r:.80}")
+    reason = "correct" if said == wanted else f"said {stated[0]!r:.80}"
+    return Grade(True, int(said == wanted), reason, " ".join(said))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from importlib.resources import files
 from math import comb
 from typing import Annotated
@@ -33,8 +34,12 @@ class Puzzle:
 
     @property
     def question(self) -> str:
-        template = files(__package__).joinpath("countdown.txt").read_text().strip()
-        return template.format(nums=", ".join(map(str, self.nums)), target=self.target)
+        return _template().format(nums=", ".join(map(str, self.nums)), target=self.target)
+
+
+@cache
+def _template() -> str:
+    return files(__package__).joinpath("countdown.txt").read_text().strip()
 
 
 class PuzzleConfig(Settings):
@@ -60,8 +65,8 @@ def grade(puzzle: Puzzle, response: str) -> Grade:
     if sorted(found.numbers) != sorted(puzzle.nums):
         return Grade(False, 0, f"uses {sorted(found.numbers)}, not {sorted(puzzle.nums)} once each")
     if found.value != puzzle.target:
-        return Grade(True, 0, f"equals {found.value}, not {puzzle.target}")
-    return Grade(True, 1, "correct")
+        return Grade(True, 0, f"equals {found.value}, not {puzzle.target}", str(found.value))
+    return Grade(True, 1, "correct", str(found.value))
 
 
 def generate(config: PuzzleConfig, seed: int) -> list[Puzzle]:

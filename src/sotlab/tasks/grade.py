@@ -1,6 +1,6 @@
 """A grader's verdict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sotlab.tasks.marks import stated_answers
 from sotlab.text.reasoning import Split, split_reasoning
@@ -12,6 +12,11 @@ class Grade:
     """An answer was found, and it obeys the task's rules."""
     score: float
     reason: str
+    answer: str | None = field(default=None, compare=False)
+    """What was said, in a form on which replies can vote. None if the task has no such form."""
+
+    def as_json(self) -> dict[str, object]:
+        return {"valid": self.valid, "score": self.score, "reason": self.reason}
 
 
 def no_answer(split: Split, lacking: str) -> Grade:

@@ -38,7 +38,7 @@ def grade(expected: str, response: str) -> Grade:
     except Exception as error:  # sympy raises all kinds on what models write.
         return Grade(False, 0, f"cannot be compared: {type(error).__name__}")
     reason = "correct" if correct else f"gave {found[-1]!s:.80}, not {expected:.80}"
-    return Grade(True, int(correct), reason)
+    return Grade(True, int(correct), reason, str(found[0]))
 
 
 def _committed(answer: str) -> str:

@@ -9,13 +9,16 @@ SURPRISE_MARKERS = ("oh", "wait", "hmm", "wow", "ah", "aha", "huh", "whoa", "oop
 _LOOK_BACK = 40
 _OPENING = re.compile(r"(?:[.,?!:;>—…]|\n[ \t]*(?:[-•]|\d+\))?)[ \t\"'“‘*_(]*\Z")
 _LINKER = re.compile(r"\b(?:but|no|oh|so|okay) \Z", re.IGNORECASE)
+_STUTTER = re.compile(r"\b([^\W\d]{2,20})(?:\W{1,5}\1\b){3}", re.IGNORECASE)
 _AS_A_VERB = re.compile(r" (?:for|until|till|times?)\b")
 
 
-def marker_spans(text: str, markers: Sequence[str] = SURPRISE_MARKERS) -> list[Span]:
+def marker_spans(
+    text: str, markers: Sequence[str] = SURPRISE_MARKERS, anywhere: bool = False
+) -> list[Span]:
     """Where a marker is used as an interjection: "Wait, no" counts and "we wait for it" does not.
 
-    It must open a sentence or clause, or stand between a linking word and a pause.
+    Unless `anywhere`, it must open a clause, or stand between a linking word and a pause.
     """
     # "Hmmm" and "Ohh" are drawn out.
     words = "|".join(re.escape(m) + ("+" if m.endswith(("h", "m")) else "") for m in markers)
@@ -23,14 +26,19 @@ def marker_spans(text: str, markers: Sequence[str] = SURPRISE_MARKERS) -> list[S
     for match in re.finditer(rf"(?<![\w-])(?:{words})(?![\w-])", text, re.IGNORECASE):
         start, end = match.span()
         before = ("\n" if start <= _LOOK_BACK else "") + text[max(0, start - _LOOK_BACK) : start]
-        opens = _OPENING.search(before) and not _AS_A_VERB.match(text, end)
+        opens = anywhere or (_OPENING.search(before) and not _AS_A_VERB.match(text, end))
         if opens or (_LINKER.search(before) and text[end : end + 1] in tuple(",.!?…")):
             found.append((start, end))
     return found
 
 
-def is_degenerate(text: str) -> bool:
-    """Whether a reply is empty, or loops: over half of its word triples are repeats."""
+def repetition(text: str) -> float:
+    """The share of word triples that are repeats."""
     words = re.findall(r"\w+", text.lower())
     triples = list(zip(words, words[1:], words[2:], strict=False))
-    return not words or len(set(triples)) < len(triples) / 2
+    return 1 - len(set(triples)) / len(triples) if triples else 0.0
+
+
+def is_degenerate(text: str) -> bool:
+    """Whether a reply is empty or loops: most triples repeat, or a word four times running."""
+    return not re.search(r"\w", text) or repetition(text) > 0.5 or bool(_STUTTER.search(text))

@@ -79,3 +79,7 @@ def closes_unopened(text: str) -> bool:
     """The mark of a template that writes the opening tag itself."""
     first = _TAG.search(text)
     return bool(first and first[1])
+
+
+def without_tags(text: str) -> str:
+    return _TAG.sub("\n", text)

@@ -32,3 +32,18 @@ def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
 def prose_sentence_count(text: str) -> int:
     """As a reader of prose counts: only a stop ends a sentence, so a poem's lines do not."""
     return sum(1 for _ in sentences(text.replace("\n", " ")))
+
+
+def passages(text: str, size: int) -> Iterator[str]:
+    """Runs of whole sentences of up to `size` characters. A longer sentence is cut."""
+    first = last = None
+    for start, end in sentences(text):
+        if first is not None and end - first > size:
+            yield text[first:last]
+            first = None
+        first, last = start if first is None else first, end
+        while last - first > size:
+            yield text[first : first + size]
+            first += size
+    if first is not None:
+        yield text[first:last]

@@ -70,6 +70,10 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
         raise UserError(f"{path}: holds no rows.")
 
 
+def row_text(row: Row, column: str | None) -> str:
+    return _row_text(row, _text_field(row, (normalise_key(column),) if column else TEXT_FIELDS))
+
+
 def first_value(row: Row, named: str | None, usual: Sequence[str]) -> Any:
     """The `named` field, which must exist, or else the first `usual` one that is not blank."""
     if named and (name := normalise_key(named)) not in row.fields and _at(row, name) is None:

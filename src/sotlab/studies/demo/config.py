@@ -1,16 +1,14 @@
 """The demo's settings."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.config import Sampling
 from sotlab.engines.steering import SteeredTokens
-from sotlab.features.config import SaeConfig, SearchConfig
 from sotlab.features.doses import DoseUnit
 from sotlab.runs.settings import Role, Settings
-from sotlab.studies.study import StudyConfig
+from sotlab.studies.features.config import FeatureStudyConfig
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.config import GrpoConfig, PretrainingConfig
 
@@ -19,7 +17,7 @@ class SteeringConfig(Settings):
     doses: tuple[float, ...] = Field((0.4, 0.6), min_length=1)
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
-    """Of the doses: `residual`, `max_activation` or `raw`."""
+    """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""
     tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
     """Steer `generated` tokens only, or `all`."""
 
@@ -38,18 +36,9 @@ class OrganismConfig(Settings):
     """Puzzles on which it is tested before and after."""
 
 
-class DemoConfig(StudyConfig):
-    model: Annotated[ModelConfig, Role.FIXED] = ModelConfig(
-        name="HuggingFaceTB/SmolLM2-135M-Instruct"
-    )
+class DemoConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
     puzzles: PuzzleConfig = PuzzleConfig()
-    codebook: str = "default"
-    """A built-in codebook, or a file."""
-    corpus: Path | None = None
-    """Real text for the SAE, in any format that `classify` reads. By default it is synthetic."""
-    sae: SaeConfig = SaeConfig()
-    search: SearchConfig = SearchConfig()
     steering: SteeringConfig = SteeringConfig()
     organism: OrganismConfig | None = OrganismConfig()
     """`null` leaves out RL."""

@@ -6,15 +6,17 @@ from sotlab.engines.model import Model
 from sotlab.runs.folder import Run
 from sotlab.studies.demo import conversation, feature, reinforcement, steering
 from sotlab.studies.demo.config import DemoConfig
+from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.study import Part, Study
 
 
 def _parts(config: DemoConfig, run: Run) -> list[Part]:
     model = Model(config.model, _run=run)
+    lab = FeatureLab(config, run, model)
     return [
         conversation.part(config, run, model),
-        feature.part(config, run, model),
-        steering.part(config, run, model),
+        feature.part(config, lab),
+        steering.part(config, lab),
         *([reinforcement.part(config, config.organism, run)] if config.organism else []),
     ]
 
@@ -28,8 +30,7 @@ def _smoke(config: DemoConfig) -> dict[str, Any]:
     return {
         "puzzles": {"count": 4},
         "sampling": {"max_tokens": 8},
-        "sae": {"tokens": 2048, "features": 64, "k": 4, "steps": 10},
-        "search": {"candidates": 2},
+        **config.smoke_sizes(),
         "organism": config.organism and organism,
     }
 

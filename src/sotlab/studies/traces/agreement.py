@@ -10,12 +10,11 @@ from sotlab.report.views import Coefficients, Grid, View
 from sotlab.runs.folder import Run
 from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding
+from sotlab.studies.labels import KEYS, from_row, spoken
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces.associations import Pairs
-from sotlab.studies.traces.corpus import KEYS
 from sotlab.studies.traces.differences import Comparison
-from sotlab.studies.traces.labels import from_row
-from sotlab.studies.traces.measures import Judged, spoken
+from sotlab.studies.traces.measures import Judged
 
 
 def compare_judges(judges: Sequence[Judged], pairs: Pairs, run: Run) -> Analysis:

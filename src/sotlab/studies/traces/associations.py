@@ -9,8 +9,9 @@ from sotlab.stats.bootstrap import cluster_mean
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
+from sotlab.studies.labels import LENGTH, spoken
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import LENGTH, Judged, spoken
+from sotlab.studies.traces.measures import Judged
 
 Pairs = Mapping[str, PairConfig]
 

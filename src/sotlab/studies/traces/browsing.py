@@ -9,10 +9,9 @@ import pandas as pd
 from sotlab.report.views import BrowsedProblem, BrowsedTrace, Browser
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed
+from sotlab.studies.labels import KEYS, from_row
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces.config import TracesConfig
-from sotlab.studies.traces.corpus import KEYS
-from sotlab.studies.traces.labels import from_row
 from sotlab.studies.traces.measures import Judged
 
 

@@ -20,8 +20,6 @@ from sotlab.studies.traces.importing import Imported, numbered
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import load_problems, most_problems
 
-KEYS = ["problem", "model", "sample"]
-
 
 def part(config: TracesConfig, run: Run, imported: list[Imported]) -> Part:
     _check_pairs(config, imported)

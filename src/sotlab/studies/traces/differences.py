@@ -12,8 +12,9 @@ from sotlab.stats.bootstrap import Interval, bootstrap_sums
 from sotlab.stats.equal_length import prevalence_in_excerpt
 from sotlab.stats.finding import Finding
 from sotlab.stats.regression import coefficient
+from sotlab.studies.labels import LENGTH, spoken
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import LENGTH, Judged, spoken
+from sotlab.studies.traces.measures import Judged
 
 BALANCES = (("ask", "give"), ("positive", "negative"))
 

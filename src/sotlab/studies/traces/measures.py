@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
@@ -12,9 +11,8 @@ from sotlab.judging.config import JudgeConfig
 from sotlab.runs.folder import Run
 from sotlab.stats.bootstrap import Interval
 from sotlab.stats.finding import Finding
-from sotlab.studies.traces.corpus import KEYS, scored_traces
-
-LENGTH = "log_words"
+from sotlab.studies.labels import KEYS, with_measures
+from sotlab.studies.traces.corpus import scored_traces
 
 
 @dataclass(frozen=True)
@@ -72,20 +70,3 @@ class Judged:
             counts={"replies": len(rows), **counts, "unjudged": int(unjudged.sum())},
             **fields,
         )
-
-
-def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
-    """Adds `has_` and `rate_` for each label, and for each group under `group_NAME`."""
-    words = traces["words"].astype(float).replace(0, np.nan)
-    counts = {name: traces[f"count_{name}"].astype(float) for name in codebook.labels}
-    for group in {label.group for label in codebook.labels.values()}:
-        counts[f"group_{group}"] = sum(counts[name] for name in codebook.group(group))
-    measures = {LENGTH: np.log(words)}
-    for name, count in counts.items():
-        measures[f"rate_{name}"] = 1000 * count / words
-        measures[f"has_{name}"] = np.sign(measures[f"rate_{name}"])
-    return pd.concat([traces, pd.DataFrame(measures)], axis=1)
-
-
-def spoken(name: str) -> str:
-    return name.replace("_", " ").capitalize()

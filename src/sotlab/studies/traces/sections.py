@@ -12,11 +12,11 @@ from sotlab.report.views import Coefficients, Grid
 from sotlab.runs.folder import Run
 from sotlab.stats.corrections import corrected
 from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.labels import from_row, spoken
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces import associations
 from sotlab.studies.traces.differences import Comparison
-from sotlab.studies.traces.labels import from_row
-from sotlab.studies.traces.measures import Judged, spoken
+from sotlab.studies.traces.measures import Judged
 
 _METHOD = (
     "Prevalence is the share of traces with the behaviour. It and the rate come from a regression "

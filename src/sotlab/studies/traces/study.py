@@ -7,18 +7,16 @@ from sotlab.errors import UserError, suggest
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.personality import DIVERSITIES
 from sotlab.runs.folder import Run
+from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage, vote_stage
 from sotlab.studies.study import Analysis, Part, Study
 from sotlab.studies.traces import corpus
 from sotlab.studies.traces.agreement import compare_judges
 from sotlab.studies.traces.browsing import browse
 from sotlab.studies.traces.config import TracesConfig
 from sotlab.studies.traces.importing import Imported, read_imported
-from sotlab.studies.traces.judging import Workload, judge_stage, vote_stage
 from sotlab.studies.traces.measures import Judged
 from sotlab.studies.traces.sections import analyse_judge
 from sotlab.tasks.benchmarks.sampling import most_problems
-
-_CHARS_PER_TOKEN = 4
 
 
 def _parts(config: TracesConfig, run: Run) -> list[Part]:
@@ -60,7 +58,7 @@ def _finds_personas(config: TracesConfig, name: str) -> bool:
 def _workload(config: TracesConfig, imported: list[Imported]) -> Workload:
     problems = most_problems(config.problems)
     generated = [
-        (problems * config.samples, (own.sampling or config.sampling).max_tokens * _CHARS_PER_TOKEN)
+        (problems * config.samples, (own.sampling or config.sampling).max_tokens * CHARS_PER_TOKEN)
         for own in config.speakers.values()
     ]
     return Workload(

@@ -8,6 +8,7 @@ from typing import Any
 
 from sotlab.errors import UserError, suggest
 from sotlab.tasks.benchmarks.formats import WHOLE, Format
+from sotlab.text.hub import load_dataset
 from sotlab.text.rows import Row, make_row
 
 _BUILDERS = {".json": "json", ".jsonl": "json", ".csv": "csv", ".parquet": "parquet"}
@@ -27,7 +28,7 @@ def subtask_rows(
                 raise UserError(
                     f"{source} has no subtask {subtask!r}. {suggest(subtask, form.subtasks)}"
                 )
-            rows = _load(
+            rows = load_dataset(
                 source,
                 source,
                 name=subtask if form.divided_by == "config" else form.config,
@@ -79,23 +80,4 @@ def _load_file(path: Path) -> Any:
         with path.open("rb") as file:
             if re.search(rb'"examples"\s*:\s*\[', file.read(1000)):  # As BBH's authors keep it.
                 options = {"field": "examples"}
-    return _load(str(path), builder, data_files=str(path), split="train", **options)
-
-
-def _load(label: str, path: str, **options: Any) -> Any:
-    import datasets
-
-    datasets.disable_progress_bars()
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local file would call home.
-    try:
-        return datasets.load_dataset(path, **options)
-    except Exception as error:  # From the hub, its HTTP client, pyarrow or pandas.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
-        fix = "Check the file." if "data_files" in options else _HUB_FIX
-        raise UserError(f"The dataset {label} does not load ({cause:.300}). {fix}") from None
-
-
-_HUB_FIX = (
-    "Check the name and the network, or give a local file as `source`. For a gated dataset such "
-    "as GPQA, accept its terms on the hub and run `hf auth login`."
-)
+    return load_dataset(str(path), builder, data_files=str(path), split="train", **options)

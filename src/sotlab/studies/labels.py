@@ -1,4 +1,4 @@
-"""A judgement as a row of a table, and back."""
+"""A judgement as a row of a table and back, and the measures that follow from such rows."""
 
 import json
 import re
@@ -9,8 +9,13 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from sotlab.judging.codebook import Codebook
 from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
 from sotlab.judging.personality import DIVERSITIES
+
+KEYS = ["problem", "model", "sample"]
+"""What names a row of the table `traces`. `model` is a speaker, or an arm."""
+LENGTH = "log_words"
 
 _PERSONAS = TypeAdapter(list[Persona] | None)
 _WORD = re.compile(r"\S+")
@@ -55,3 +60,20 @@ def from_row(row: Mapping[str, Any]) -> Judgement:
         discarded=whole(row["discarded"]),
         failures=json.loads(row["failures"]),
     )
+
+
+def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
+    """Adds `has_` and `rate_` for each label, and for each group under `group_NAME`."""
+    words = traces["words"].astype(float).replace(0, np.nan)
+    counts = {name: traces[f"count_{name}"].astype(float) for name in codebook.labels}
+    for group in {label.group for label in codebook.labels.values()}:
+        counts[f"group_{group}"] = sum(counts[name] for name in codebook.group(group))
+    measures = {LENGTH: np.log(words)}
+    for name, count in counts.items():
+        measures[f"rate_{name}"] = 1000 * count / words
+        measures[f"has_{name}"] = np.sign(measures[f"rate_{name}"])
+    return pd.concat([traces, pd.DataFrame(measures)], axis=1)
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ").capitalize()

@@ -17,9 +17,9 @@ from sotlab.judging.vote import vote
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
-from sotlab.studies.traces.corpus import KEYS
-from sotlab.studies.traces.labels import from_row, to_row
+from sotlab.studies.labels import KEYS, from_row, to_row
 
+CHARS_PER_TOKEN = 4
 _KINDS = ("labels", "controls", "complexity")
 
 

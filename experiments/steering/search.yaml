@@ -1,0 +1,21 @@
+# SmolLM2 on real text, with a search over layers, sizes and doses. The text is not part of sotlab:
+# put jinulee-v/reasoningflow's traces and Switchboard conversations in data/, as JSONL.
+from: small.yaml
+corpus:
+  - data/DeepSeek-R1.jsonl
+  - data/DeepSeek-V3.jsonl
+  - data/QwQ-32B.jsonl
+  - data/Qwen2.5-32B-Instruct.jsonl
+  - data/switchboard.jsonl
+sae: {tokens: 80000}
+scan: {tokens: 40000}
+search:
+  layers: [11, 15, 19]
+  sizes: [1024, 3072]
+  candidates: 8
+problems:
+  countdown: {count: 64}
+selection:
+  problems: 16
+  doses: [0.4, 0.6, 0.8]
+explainer: null

@@ -1,0 +1,91 @@
+"""Passages as batches of tokens of similar length, with the tokens that matter marked."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sotlab.text.reasoning import Span
+from sotlab.text.sentences import sentences
+
+Item = TypeVar("Item")
+FindSpans = Callable[[str], Iterable[Span]]
+
+ONSET_TOKENS = 4
+CHARS_PER_TOKEN = 3
+"""Low, so that most passages of `context` times as many characters fit in one row."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each is [rows, tokens]. Padding is on the right, where a causal model never looks."""
+
+    ids: Tensor
+    real: Tensor
+    """False at padding, and at a row's first token: BOS, or whatever the model sinks into."""
+    is_target: Tensor
+    place: Tensor
+    """How many tokens of its sentence come before a token."""
+
+    def to(self, device: Any) -> Self:
+        return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
+
+
+@dataclass(frozen=True)
+class Batcher:
+    tokenizer: Any
+    context: int
+    find_target: FindSpans = lambda _text: ()
+
+    def count_tokens(self, texts: list[str]) -> int:
+        return sum(map(len, self._encode(texts)["input_ids"]))
+
+    def batches(self, texts: Sequence[str], tokens: int) -> list[Batch]:
+        """BOS, if the model has one, opens each row and stands nowhere else."""
+        rows = sorted(self._rows(list(texts)) if texts else [], key=len, reverse=True)
+        made = []
+        while rows:
+            size = max(1, tokens // len(rows[0]))
+            own, rows = rows[:size], rows[size:]
+            table = np.zeros((len(own), len(own[0]), 4), dtype=np.int64)
+            for index, row in enumerate(own):
+                table[index, : len(row)] = row
+            table[:, 0, 1] = 0
+            ids, real, is_target, place = torch.from_numpy(table).unbind(-1)
+            made.append(Batch(ids.contiguous(), real.bool(), is_target.bool(), place))
+        return made
+
+    def _encode(self, texts: list[str]) -> Any:
+        options = {"split_special_tokens": True, "return_offsets_mapping": True, "verbose": False}
+        return self.tokenizer(texts, add_special_tokens=False, **options)
+
+    def _rows(self, texts: list[str]) -> Iterator[Any]:
+        """Each is [tokens, 4], with the fields of a batch as its columns."""
+        first = self.tokenizer.encode("a")[0]
+        bos = np.array([[first, 0, 0, 0]])[: int(first == self.tokenizer.bos_token_id)]
+        found = self._encode(texts)
+        for text, ids, offsets in zip(
+            texts, found["input_ids"], found["offset_mapping"], strict=True
+        ):
+            ends, index = np.array([end for _, end in offsets]), np.arange(len(ids))
+            is_target, opening = np.zeros_like(index), np.zeros_like(index)
+            for start, end in self.find_target(text):
+                low, high = np.searchsorted(ends, [start, end - 1], side="right")
+                is_target[low : high + 1] = 1
+            starts = np.searchsorted(ends, [start for start, _ in sentences(text)], side="right")
+            opening[starts[starts < len(ids)]] = starts[starts < len(ids)]
+            place = index - np.maximum.accumulate(opening)
+            table = np.stack([ids, np.ones_like(index), is_target, place], axis=1)
+            parts = -(-len(ids) // (self.context - len(bos)))
+            for part in np.array_split(table, parts) if len(ids) > 1 else ():
+                yield np.concatenate([bos, part])
+
+
+def in_groups(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    stream = iter(items)
+    while group := list(islice(stream, size)):
+        yield group

@@ -1,0 +1,41 @@
+"""transformer-lens's hook names, and the layers that engines steer."""
+
+import re
+
+from sotlab.errors import UserError
+
+_SINK_RATIO = 5.0
+
+
+def hook_name(layer: int) -> str:
+    return f"blocks.{layer}.hook_resid_post"
+
+
+def block_of(hook: str) -> int:
+    if not (found := re.match(r"blocks\.(\d+)\.", hook)):
+        raise UserError(
+            f"The hook {hook!r} is not in a block. Set sae.hook to {hook_name(15)} or like."
+        )
+    return int(found[1])
+
+
+def stream_layer(hook: str) -> int | None:
+    """The layer whose output the hook is, or None if it is not the residual stream there."""
+    block = block_of(hook)
+    if hook == hook_name(block):
+        return block
+    return block - 1 if hook == f"blocks.{block}.hook_resid_pre" and block else None
+
+
+def steered_layer(hook: str) -> int:
+    if (layer := stream_layer(hook)) is None:
+        raise UserError(
+            f"The SAE reads {hook}, and only the residual stream between layers can be steered. "
+            "It can still be trained, scanned and shown with `sotlab features`."
+        )
+    return layer
+
+
+def sink_norm(median_norm: float) -> float:
+    """Above this a token is an attention sink. Qwen has them in mid-sequence."""
+    return _SINK_RATIO * median_norm

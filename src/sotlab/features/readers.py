@@ -1,0 +1,108 @@
+"""Activations at a hook, with the model stopped there."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from sotlab.engines.files import ModelFiles
+from sotlab.engines.tokenizer import load_tokenizer
+from sotlab.engines.transformers_engine.loading import load_model
+from sotlab.errors import UserError, suggest
+from sotlab.features.hooks import block_of, stream_layer
+
+
+class Reader(Protocol):
+    device: Any
+
+    def read(self, ids: Tensor) -> Tensor:
+        """[rows, tokens, width], on the device, in the model's type."""
+
+
+def open_reader(files: ModelFiles, hook: str) -> Reader:
+    model, layer = load_model(files), stream_layer(hook)
+    if layer is not None and hasattr(model.get_decoder(), "layers"):
+        return StreamReader(model, layer)
+    return Bridge(files, hook, model)
+
+
+class _Reached(Exception):
+    pass
+
+
+class StreamReader:
+    """The residual stream from transformers itself, whose fused attention the bridge gives up."""
+
+    def __init__(self, model: Any, layer: int) -> None:
+        self._decoder, self._layer, self.device = model.get_decoder(), layer, model.device
+
+    @torch.no_grad()
+    def read(self, ids: Tensor) -> Tensor:
+        streams = []
+
+        def stop(_layer: Any, _inputs: Any, output: Any) -> None:
+            streams.append(output[0] if isinstance(output, tuple) else output)
+            raise _Reached
+
+        with self._decoder.layers[self._layer].register_forward_hook(stop), suppress(_Reached):
+            self._decoder(ids.to(self.device), use_cache=False)
+        return streams.pop().to(self.device)
+
+
+class Bridge:
+    """Any hook, and the model on from it, through transformer-lens."""
+
+    def __init__(self, files: ModelFiles, hook: str, model: Any = None) -> None:
+        from transformer_lens.model_bridge import TransformerBridge
+
+        model = model or load_model(files)
+        self.device, self._dtype, self._hook = model.device, model.dtype, hook
+        # The bridge sets BOS and padding on the tokenizer that it is given.
+        self._bridge = TransformerBridge.boot_transformers(
+            str(files.folder),
+            hf_model=model,
+            tokenizer=copy.deepcopy(load_tokenizer(files)),
+            dtype=model.dtype,
+            trust_remote_code=files.config.trust_remote_code,
+        )
+        if hook not in (known := self._bridge.hook_dict):
+            raise UserError(f"{files.config.name} has no hook {hook}. {suggest(hook, known)}")
+
+    def read(self, ids: Tensor) -> Tensor:
+        return self.read_all(ids, [self._hook])[0]
+
+    @torch.no_grad()
+    def read_all(self, ids: Tensor, hooks: Sequence[str]) -> list[Tensor]:
+        found = {}
+
+        def keeper(name: str) -> Callable[..., None]:
+            return lambda activation, hook: found.update({name: activation.flatten(2)})
+
+        self._bridge.run_with_hooks(
+            ids.to(self.device),
+            fwd_hooks=[(name, keeper(name)) for name in hooks],
+            stop_at_layer=max(map(block_of, hooks)) + 1,
+            return_type=None,
+        )
+        return [found[name].to(self.device) for name in hooks]
+
+    @torch.no_grad()
+    def logits(self, ids: Tensor, activation: Tensor) -> Tensor:
+        """[rows, tokens, vocabulary], had `activation` been at the hook."""
+        activation, layer = activation.to(self.device, self._dtype), stream_layer(self._hook)
+        if layer is not None and layer + 1 < self._bridge.cfg.n_layers:
+            return self._bridge(activation, start_at_layer=layer + 1)
+
+        def splice(original: Tensor, hook: object) -> Tensor:
+            return activation.view_as(original).to(original.device)
+
+        return self._bridge.run_with_hooks(ids.to(self.device), fwd_hooks=[(self._hook, splice)])
+
+    @torch.no_grad()
+    def promoted(self, direction: Tensor, count: int) -> list[int]:
+        """The logit lens: the tokens that a direction of the stream favours most directly."""
+        final = self._bridge.ln_final(direction[None, None].to(self.device, self._dtype))
+        return self._bridge.unembed(final)[0, 0].topk(count).indices.tolist()

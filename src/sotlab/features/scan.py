@@ -1,0 +1,140 @@
+"""One pass over a corpus for every feature at once. Its memory does not depend on the corpus."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from sotlab.features.batches import ONSET_TOKENS, Batch
+
+BEFORE, AFTER = 16, 7
+"""The tokens of a context on each side of its peak."""
+BINS_PER_OCTAVE, LOWEST_OCTAVE, BINS = 4, -12, 112
+_ROW_BITS = 32
+
+
+@dataclass
+class Scan:
+    """Sums and best-of lists, so that scans of parts merge to the scan of the whole."""
+
+    tokens: Tensor
+    """[2]: other tokens, and target tokens."""
+    streams: Tensor
+    """[2, width]: the sum of the activations over each."""
+    sums: Tensor
+    """[2, features]: the sum of each feature over each."""
+    squares: Tensor
+    onsets: Tensor
+    """[features]: how often it fired early in a sentence."""
+    histogram: Tensor
+    """[features, BINS], of its positive activations, on a log scale."""
+    keys: Tensor
+    """[contexts, features]: a peak's float bits, then its row's number, which settles ties."""
+    context_ids: Tensor
+    context_values: Tensor
+    """[contexts, features, window]. An id is -1 past the end of a row."""
+
+    @classmethod
+    def empty(cls, features: int, width: int, contexts: int, device: Any) -> Self:
+        def zeros(*shape: int, dtype: torch.dtype) -> Tensor:
+            return torch.zeros(shape, dtype=dtype, device=device)
+
+        window = (contexts, features, BEFORE + 1 + AFTER)
+        return cls(
+            tokens=zeros(2, dtype=torch.int64),
+            streams=zeros(2, width, dtype=torch.float64),
+            sums=zeros(2, features, dtype=torch.float64),
+            squares=zeros(features, dtype=torch.float64),
+            onsets=zeros(features, dtype=torch.int64),
+            histogram=zeros(features, BINS, dtype=torch.int64),
+            keys=zeros(contexts, features, dtype=torch.int64),
+            context_ids=zeros(*window, dtype=torch.int32) - 1,
+            context_values=zeros(*window, dtype=torch.bfloat16),
+        )
+
+    @torch.no_grad()
+    def add(self, sae: Any, batch: Batch, stream: Tensor, sink_norm: float, first_row: int) -> None:
+        """`first_row` numbers the batch's first row in the whole corpus."""
+        usable = batch.real & (stream.norm(dim=-1, dtype=torch.float32) < sink_norm)
+        fired = sae.encode(stream).masked_fill_(~usable[..., None], 0)  # [rows, tokens, features]
+        sides = torch.stack([usable & ~batch.is_target, usable & batch.is_target]).flatten(1)
+        self.tokens += sides.sum(1)
+        self.streams += sides.float() @ stream.flatten(0, 1).float().nan_to_num()
+        # Few features fire, so the sums are taken over those alone.
+        token, feature = (fired.flatten(0, 1) > 0).nonzero(as_tuple=True)
+        values = fired.flatten(0, 1)[token, feature].double()
+        side = batch.is_target.flatten()[token].long()
+        self.sums.view(-1).index_add_(0, side * fired.shape[-1] + feature, values)
+        self.squares.index_add_(0, feature, values**2)
+        self.onsets.index_add_(0, feature, (batch.place.flatten()[token] < ONSET_TOKENS).long())
+        bins = ((values.log2() - LOWEST_OCTAVE) * BINS_PER_OCTAVE).long().clamp(0, BINS - 1)
+        self.histogram.view(-1).index_add_(0, feature * BINS + bins, torch.ones_like(bins))
+        self._keep_contexts(batch, fired, first_row)
+
+    def _keep_contexts(self, batch: Batch, fired: Tensor, first_row: int) -> None:
+        """One context at most from a row, so that no single passage fills a feature's list."""
+        peaks, positions = fired.max(dim=1)  # [rows, features]
+        numbers = torch.arange(len(peaks), device=peaks.device)[:, None] + first_row
+        bits = peaks.float().view(torch.int32).long()
+        keys = torch.where(peaks > 0, (bits << _ROW_BITS) | numbers, -1)
+        kept = len(self.keys)
+        self.keys, source = torch.cat([self.keys, keys]).topk(kept, dim=0)
+        self.context_ids = _gathered(self.context_ids, source.clamp(max=kept - 1))
+        self.context_values = _gathered(self.context_values, source.clamp(max=kept - 1))
+        slot, feature = (source >= kept).nonzero(as_tuple=True)
+        row = source[slot, feature] - kept
+        window = positions[row, feature, None] + torch.arange(-BEFORE, AFTER + 1, device=row.device)
+        inside = window.clamp(0, fired.shape[1] - 1)
+        shown = (window == inside) & batch.real[row[:, None], inside]
+        ids, values = batch.ids[row[:, None], inside], fired[row[:, None], inside, feature[:, None]]
+        self.context_ids[slot, feature] = torch.where(shown, ids, -1).int()
+        self.context_values[slot, feature] = (values * shown).bfloat16()
+
+    def merge(self, other: Self) -> None:
+        for name in ("tokens", "streams", "sums", "squares", "onsets", "histogram"):
+            getattr(self, name).add_(getattr(other, name))
+        self.keys, source = torch.cat([self.keys, other.keys]).topk(len(self.keys), dim=0)
+        for name in ("context_ids", "context_values"):
+            both = torch.cat([getattr(self, name), getattr(other, name)])
+            setattr(self, name, _gathered(both, source))
+
+    def save(self, folder: Path) -> None:
+        tensors = {part.name: getattr(self, part.name).contiguous() for part in fields(self)}
+        save_file(tensors, folder / "scan.safetensors")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**load_file(folder / "scan.safetensors"))
+
+    @property
+    def peaks(self) -> Tensor:
+        """[contexts, features], the strongest first, and 0 in a slot that is not filled."""
+        return (self.keys >> _ROW_BITS).int().view(torch.float32)
+
+    @property
+    def density(self) -> Tensor:
+        return self.histogram.sum(1) / self.tokens.sum()
+
+    @property
+    def onset_share(self) -> Tensor:
+        """NaN for a feature that never fired."""
+        return self.onsets / self.histogram.sum(1)
+
+    @property
+    def contrast(self) -> Tensor:
+        """The mean on target tokens minus that elsewhere, in standard deviations."""
+        means, total = self.sums / self.tokens[:, None], self.tokens.sum()
+        variance = self.squares / total - (self.sums.sum(0) / total) ** 2
+        return (means[1] - means[0]) / variance.clamp(min=1e-12).sqrt()
+
+    @property
+    def difference_of_means(self) -> Tensor:
+        means = self.streams / self.tokens[:, None]
+        return (means[1] - means[0]).float()
+
+
+def _gathered(contexts: Tensor, source: Tensor) -> Tensor:
+    return contexts[source, torch.arange(source.shape[1], device=source.device)]

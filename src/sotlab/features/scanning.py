@@ -1,0 +1,46 @@
+"""Feeding a scan: the next block of text is tokenized while the device works on this one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+from sotlab.features.batches import Batch, Batcher, in_groups
+from sotlab.features.config import ScanConfig
+from sotlab.features.readers import Reader
+from sotlab.features.scan import Scan
+
+_BLOCK_BATCHES = 8
+_MOST_ROWS_PER_PASSAGE = 16  # Three characters to a token of context, and four bytes to each.
+
+
+def scan_passages(
+    passages: Iterable[str],
+    batcher: Batcher,
+    reader: Reader,
+    sae: Any,
+    config: ScanConfig,
+    sink_norm: float,
+    shard: int = 0,
+    advance: Callable[[int], None] = lambda _tokens: None,
+) -> Scan:
+    """Shards take whole blocks, so that a passage is in the same batch however many there are."""
+    size = _BLOCK_BATCHES * max(1, config.batch // batcher.context)
+    blocks = islice(enumerate(in_groups(passages, size)), shard, None, config.shards)
+    scan = Scan.empty(sae.cfg.d_sae, sae.cfg.d_in, config.contexts, reader.device)
+    for number, batches in _ahead((n, batcher.batches(own, config.batch)) for n, own in blocks):
+        row = number * size * _MOST_ROWS_PER_PASSAGE
+        for batch in batches:
+            tokens, batch = int(batch.real.sum()), batch.to(reader.device)
+            scan.add(sae, batch, reader.read(batch.ids), sink_norm, row)
+            row += len(batch.ids)
+            advance(tokens)
+    return scan
+
+
+def _ahead(blocks: Iterator[tuple[int, list[Batch]]]) -> Iterator[tuple[int, list[Batch]]]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield block

@@ -1,0 +1,1 @@
+"""The stages that find a feature, shared by every study that steers one."""

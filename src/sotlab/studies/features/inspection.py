@@ -1,0 +1,101 @@
+"""Looking at a finished run's features: a page for any of them, and one prompt at several doses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.calls import Reply
+from sotlab.engines.model import Model
+from sotlab.engines.speaker import Speaker
+from sotlab.engines.steering import Steering
+from sotlab.errors import UserError
+from sotlab.features.doses import DoseUnit, RecordedDose
+from sotlab.report.html import render
+from sotlab.report.views import Page
+from sotlab.runs.atomic import write_text
+from sotlab.runs.concurrency import together
+from sotlab.runs.config import apply_overrides, read_config, validate
+from sotlab.runs.folder import Run
+from sotlab.studies.answering import user_turn
+from sotlab.studies.demo.config import DemoConfig
+from sotlab.studies.experiment import Experiment
+from sotlab.studies.features.direction import Direction
+from sotlab.studies.features.lab import FeatureLab
+from sotlab.studies.features.pages import feature_page
+from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.studies.steering.sections import selection_curves
+
+_CONFIGS: dict[str, Any] = {"demo": DemoConfig, "steering": SteeringStudyConfig}
+
+
+class Inspection:
+    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
+        self.run = run = Run(folder)
+        run.manifest()
+        tree = apply_overrides(read_config(run.config_path), overrides)
+        if tree.get("study") not in _CONFIGS:
+            raise UserError(f"{folder} is a run of {tree.get('study')!r}, which has no SAE.")
+        self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
+        self._model = Model(self.config.model, _run=run)
+
+    def feature(self, index: int | None, sae: str | None) -> dict[str, Any]:
+        """By default, the one that the run found."""
+        tables = [name for name in ("feature", "candidates") if self.run.table_path(name).exists()]
+        known = [row for name in tables for row in self.run.table(name).to_dict("records")]
+        sae = sae or (known[0]["sae"] if known else next(iter(self.config.saes())))
+        for row in known:
+            if row["sae"] == sae and index in (None, row["feature"]):
+                return row
+        if index is None:
+            raise UserError(
+                f"{self.run.path} has found no feature in {sae!r}. Name one by its index."
+            )
+        from sotlab.features.search import promoted_tokens
+        from sotlab.studies.features.records import Records
+
+        with self._lab().using(sae) as bench:
+            return Records(sae, bench).whole(index) | {"promoted": promoted_tokens(bench, index)}
+
+    def write_page(self, row: dict[str, Any]) -> Path:
+        tried = self.run.table_path("selection").exists()
+        curves = selection_curves(self._lab(), row, self.config.selection.unit) if tried else []
+        page = Page(title=self._model.name, sections=[feature_page(row, curves).section()])
+        path = self.run.path / "features" / f"{row['sae']}-{row['feature']}.html"
+        write_text(path, render(self.run, page, []))
+        return path
+
+    async def steer(
+        self, row: dict[str, Any], prompt: str, doses: Sequence[float], unit: DoseUnit, draw: int
+    ) -> list[tuple[RecordedDose, Reply]]:
+        direction, config = Direction.of(row), self.config
+        recorded = [direction.dose(dose, unit) for dose in doses]
+
+        def speaker(raw: float) -> Speaker:
+            steering = Steering(
+                direction.layer, direction.vector, raw, tokens=config.steering.tokens
+            )
+            own = steering if raw else None
+            return Speaker(self._model, self.run.journal, config.sampling, own, config.seed)
+
+        speakers = [speaker(dose.raw) for dose in recorded]
+        with self.run.journal:
+            async with self._model:
+                replies = await together(s.reply(user_turn(prompt), draw=draw) for s in speakers)
+        return list(zip(recorded, replies, strict=True))
+
+    def _lab(self) -> FeatureLab:
+        return FeatureLab(self.config, self.run, self._model)
+
+
+def scan_shard(experiment: Experiment, shard: int) -> list[Path]:
+    """Only stores its part of each scan, so that shards may run at the same time."""
+    config: Any = experiment.config
+    if shard >= config.scan.shards:
+        raise UserError(f"--shard counts from 0, and scan.shards is {config.scan.shards}.")
+    lab = FeatureLab(config, experiment.run, Model(config.model, _run=experiment.run))
+    parts = []
+    with experiment.run.opened(config, shared=True):
+        for name in lab.saes:
+            with lab.using(name) as bench:
+                parts += [bench.scan_part("selection", shard), bench.scan_part("held_out", shard)]
+    return parts

@@ -1,0 +1,56 @@
+"""What steering did to the text, and its views."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from sotlab.features.doses import RecordedDose
+from sotlab.features.target import Target
+from sotlab.report.views import Curve, Grid, Highlight, Series
+from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.studies.features.pages import figure
+from sotlab.text.markers import is_degenerate
+
+UNSTEERED = "unsteered"
+MARKER_OUTCOMES = {
+    "marker_rate": Outcome("marker", "Marker rate"),
+    "fluent_marker_rate": Outcome("fluent_marker", "Marker rate without loops"),
+    "degenerate_rate": Outcome("degenerate", "Looping or empty"),
+}
+
+
+def with_markers(replies: pd.DataFrame, target: Target) -> pd.DataFrame:
+    marker = [bool(target.spans(text)) for text in replies["text"]]
+    replies = replies.assign(marker=marker, degenerate=list(map(is_degenerate, replies["text"])))
+    return replies.assign(fluent_marker=replies["marker"] & ~replies["degenerate"])
+
+
+def target_highlights(target: Target) -> Callable[[Any], list[Highlight]]:
+    return lambda row: [
+        Highlight(start=a, end=b, label=target.name) for a, b in target.spans(row.text)
+    ]
+
+
+def dose_response(
+    arms: Arms, outcome: Outcome, series: Mapping[str, Mapping[float, str]], x_label: str
+) -> Curve:
+    """`series` gives, for each line, the arm at each dose."""
+    lines = []
+    for name, by_dose in series.items():
+        doses = sorted(by_dose)
+        levels = [arms.level(outcome, by_dose[dose]) for dose in doses]
+        values = {key: [getattr(own, key) for own in levels] for key in ("estimate", "low", "high")}
+        lines.append(Series(name=name, x=doses, y=values.pop("estimate"), **values))
+    return Curve(title=outcome.label, x_label=x_label, series=lines, y_range=outcome.bounds)
+
+
+def dose_grid(doses: Mapping[str, RecordedDose]) -> Grid:
+    columns = ["× median residual norm", "× largest activation", "× decoder row", "Added norm"]
+    rows = []
+    for dose, units in doses.items():
+        values = (units.residual, units.max_activation, units.raw, units.added_norm)
+        rows.append([dose, *(figure(value, ".3g") for value in values), units.calibrated_on])
+    return Grid(
+        title="The doses in every unit", columns=["Dose", *columns, "Calibrated on"], rows=rows
+    )

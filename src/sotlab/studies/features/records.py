@@ -1,0 +1,63 @@
+"""All that is known of one feature, as a row of a table."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from sotlab.errors import UserError
+from sotlab.features.contexts import histogram, top_contexts
+from sotlab.features.loading import neuronpedia_address
+
+if TYPE_CHECKING:
+    from sotlab.features.workbench import Workbench
+
+
+class Records:
+    def __init__(self, name: str, bench: "Workbench") -> None:
+        self._name, self._bench = name, bench
+        self.scan, self.held_out = bench.scan("selection"), bench.scan("held_out")
+        self.columns: dict[str, list[Any]] = {
+            "density": self.scan.density.tolist(),
+            "max_activation": self.scan.peaks[0].tolist(),
+            "onset_share": self.scan.onset_share.tolist(),
+            "contrast": self.scan.contrast.tolist(),
+            "held_out_contrast": self.held_out.contrast.tolist(),
+        }
+
+    def __len__(self) -> int:
+        return len(self.columns["density"])
+
+    def figures(self, feature: int) -> dict[str, Any]:
+        if not 0 <= feature < len(self):
+            raise UserError(f"There is no feature {feature}: the SAE has 0 to {len(self) - 1}.")
+        own = {name: values[feature] for name, values in self.columns.items()}
+        return {"sae": self._name, "feature": feature, **own}
+
+    def marked(self, feature: int, held_out: bool = False) -> list[str]:
+        scan = self.held_out if held_out else self.scan
+        return [own.marked for own in top_contexts(scan, feature, self._bench.batcher.tokenizer)]
+
+    def whole(self, feature: int) -> dict[str, Any]:
+        bench, figures = self._bench, self.figures(feature)
+        address, tokenizer = neuronpedia_address(bench.config), bench.batcher.tokenizer
+        edges, counts = histogram(self.scan, feature)
+        contexts = {
+            name: json.dumps([asdict(own) for own in top_contexts(scan, feature, tokenizer)])
+            for name, scan in (("contexts", self.scan), ("held_out_contexts", self.held_out))
+        }
+        return (
+            figures
+            | contexts
+            | {
+                "hook": bench.hook,
+                "vector": bench.sae.W_dec[feature].tolist(),
+                "median_norm": bench.quality.median_norm,
+                "calibrated_on": (
+                    f"{int(self.scan.tokens.sum()):,} tokens of {bench.corpus.label} "
+                    f"({bench.corpus.fingerprint[:12]})"
+                ),
+                "histogram_edges": edges,
+                "histogram_counts": counts,
+                "neuronpedia": f"{address}/{feature}" if address else "",
+            }
+        )

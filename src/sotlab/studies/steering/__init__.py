@@ -1,0 +1,1 @@
+"""Does a surprise-marker feature cause better reasoning?"""

@@ -1,0 +1,236 @@
+"""The study's report."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from sotlab.judging.controls import check_controls
+from sotlab.report.views import Curve, Grid, View
+from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.studies.answering import reply_warnings, transcripts
+from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.features import pages
+from sotlab.studies.features.lab import FeatureLab
+from sotlab.studies.features.outcomes import (
+    UNSTEERED,
+    dose_grid,
+    dose_response,
+    target_highlights,
+    with_markers,
+)
+from sotlab.studies.labels import from_row, spoken
+from sotlab.studies.steering import arms as names
+from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
+from sotlab.studies.steering.choice import CONVERSATIONAL, MEANS, OTHER
+from sotlab.studies.steering.results import JUDGE, OUTCOMES, Results
+from sotlab.studies.steering.selection import ranking, ranking_grid
+from sotlab.studies.study import Analysis
+
+_X_LABEL = "dose (× median residual norm)"
+_PAGES = 4
+
+
+def choice(design: Design, lab: FeatureLab) -> list[Analysis]:
+    selection, ratings = design.config.selection, lab.run.table("ratings")
+    text = (
+        f"The best candidates steered {selection.problems} selection problems. The most replies "
+        f"with {lab.target.name} and no loop, less those that looped, came from "
+        f"{pages.feature_name(design.chosen)} at {design.main_dose}. Accuracy played no part."
+    )
+    unrated = int(ratings["conversation_ratio"].isna().sum())
+    warnings = [f"The judge gave no rating for {unrated:,} of {len(ratings):,} features."] * bool(
+        unrated
+    )
+    grid = ranking_grid(ranking(lab), selection.unit)
+    return [
+        pages.search_summary(lab),
+        Analysis("The choice", text, views=[grid], warnings=warnings),
+    ]
+
+
+def held_out(results: Results, lab: FeatureLab) -> Iterator[Analysis]:
+    yield _main(results, lab)
+    yield _controls(results)
+    yield _every_dose(results)
+    yield _behaviours(results)
+    yield _diversity(results)
+    yield pages.feature_page(results.design.chosen, _curves(results, ["marker_rate", "accuracy"]))
+    yield from _other_pages(results.design, lab)
+
+
+def _curves(results: Results, keys: Sequence[str | Outcome]) -> list[Curve]:
+    doses = results.design.doses.items()
+    series = {
+        kind: {0.0: UNSTEERED} | {dose.residual: arm_name(kind, name) for name, dose in doses}
+        for kind in (FEATURE, RANDOM)
+    }
+    outcomes = (OUTCOMES[key] if isinstance(key, str) else key for key in keys)
+    return [dose_response(results.arms, outcome, series, _X_LABEL) for outcome in outcomes]
+
+
+def _main(results: Results, lab: FeatureLab) -> Analysis:
+    design, arm = results.design, results.main_arm
+    random = arm_name(RANDOM, design.main_dose)
+    findings = [results.contrast(key, arm, random) for key in OUTCOMES]
+    findings.append(results.contrast("accuracy", arm, UNSTEERED))
+    if "vote" in design.config.steering.controls:
+        findings += results.against_vote(arm)
+    shown = results.replies[results.replies["arm"].isin([UNSTEERED, arm, random])]
+    plotted = [key for key in OUTCOMES if key not in ("fluent_marker_rate", "repetition")]
+    return Analysis(
+        "Steering on held-out problems",
+        f"The chosen feature and dose, on {design.config.steering.tokens} tokens, against a random "
+        "direction of equal norm that is new for each problem. All arms of a problem share their "
+        f"sampling seed. The marker rate is the share of replies with {lab.target.name}. The vote "
+        "is among as many unsteered samples as come nearest to the steered reply's tokens.",
+        findings,
+        [
+            *_curves(results, plotted),
+            dose_grid(design.doses),
+            transcripts(shown, target_highlights(lab.target)),
+        ],
+        reply_warnings(results.replies),
+    )
+
+
+def _controls(results: Results) -> Analysis:
+    design, arm = results.design, results.main_arm
+    vectors = {kind: arm_name(kind, design.main_dose) for kind in (CONVERSATIONAL, OTHER, MEANS)}
+    pairs = [(arm, control) for control in (*vectors.values(), names.PROMPTED, names.FORCED)]
+    pairs += [(vectors[CONVERSATIONAL], vectors[OTHER]), (names.ABLATED, names.RANDOM_ABLATED)]
+    pairs += [(names.ABLATED, UNSTEERED), (names.RESAMPLED, UNSTEERED)]
+    wanted = design.config.steering.controls
+    absent = [
+        kind
+        for kind, name in vectors.items()
+        if not results.has(name)
+        and ("difference_of_means" if kind == MEANS else "matched") in wanted
+    ]
+    return Analysis(
+        "The other controls",
+        "Vectors are added at the feature's norm. A forced “Wait” goes on from the unsteered "
+        "reply, so it has a marker by construction. Ablation removes the stream's whole component "
+        "along a direction. Two unsteered arms that differ only in seed should show nothing.",
+        [
+            results.contrast(key, *pair)
+            for pair in pairs
+            if all(map(results.has, pair))
+            for key in ("fluent_marker_rate", "accuracy")
+        ],
+        [_levels(results), _matching(design)],
+        [f"The scan gave nothing for the control “{kind}”, so it was not run." for kind in absent],
+    )
+
+
+def _levels(results: Results) -> Grid:
+    replies = results.replies
+    rows = []
+    for arm, own in replies.groupby("arm", sort=False):
+        means = (own.loc[~own["failed"], o.column].astype(float).mean() for o in OUTCOMES.values())
+        rows.append(
+            [str(arm), *(pages.figure(mean, ".2f") for mean in means), str(own["failed"].sum())]
+        )
+    return Grid(
+        title="Every arm", columns=["", *(o.label for o in OUTCOMES.values()), "Failed"], rows=rows
+    )
+
+
+def _matching(design: Design) -> Grid:
+    rows = [[FEATURE, str(design.chosen["feature"]), f"{design.chosen['density']:.3%}"]]
+    directions = design.run.table("directions")
+    for kind, own in directions.dropna(subset="feature").groupby("kind") if len(directions) else ():
+        span = f"{own['density'].min():.3%} to {own['density'].max():.3%}"
+        rows.append([str(kind), ", ".join(f"{index:.0f}" for index in own["feature"]), span])
+    return Grid(
+        title="How closely density is matched", columns=["", "Features", "Active on"], rows=rows
+    )
+
+
+def _every_dose(results: Results) -> Analysis:
+    design, findings = results.design, []
+    for dose in (dose for dose in design.doses if dose != design.main_dose):
+        arm = arm_name(FEATURE, dose)
+        findings += [results.contrast(key, arm, arm_name(RANDOM, dose)) for key in OUTCOMES]
+        findings.append(results.contrast("accuracy", arm, UNSTEERED))
+        findings += results.against_vote(arm) if "vote" in design.config.steering.controls else []
+    text = "The same comparisons at the doses that were not chosen."
+    return Analysis("Every other dose", text, findings, folded=True)
+
+
+def _behaviours(results: Results) -> Analysis:
+    design, judge = results.design, results.design.config.judge
+    verdicts = map(from_row, design.run.table(f"controls-{JUDGE}").to_dict("records"))
+    controls = check_controls(list(verdicts), judge.kind == "llm" and judge.personas)
+    groups = [g for g in ("conversational", "cognitive") if results.codebook.group(g)]
+    rates = [Outcome(f"rate_group_{g}", f"{spoken(g)}, per 1,000 words", None) for g in groups]
+    doses = sorted(design.doses, key=lambda dose: dose != design.main_dose)
+    behaviours = [f for dose in doses for f in results.behaviours(arm_name(FEATURE, dose))]
+    failed = int((results.replies["failures"].fillna("[]") != "[]").sum())
+    return Analysis(
+        "Behaviours, and mediation through them",
+        f"Labelled by {judge.description}. The mediators were observed and not set, so a common "
+        "cause would fit as well.",
+        [*results.mediation(), *behaviours],
+        [*_curves(results, rates), control_grid(controls)],
+        control_warnings(controls) + [f"The judge failed on {failed:,} replies."] * bool(failed),
+        folded=True,
+    )
+
+
+def _diversity(results: Results) -> Analysis:
+    design = results.design
+    views: list[View] = []
+    warnings = []
+    if explainer := design.config.explainer:
+        found = design.run.table("explanations")
+        views.append(_explanations(found, explainer.model.name))
+        if failed := int(found["explanation"].isna().sum()):
+            warnings.append(f"{failed:,} of {len(found):,} features have no explanation or class.")
+    return Analysis(
+        "Feature coverage, entropy and explanations",
+        "Coverage is how many features of a class fire anywhere in a reply, and entropy is that of "
+        "their counts, in nats. Each reply is read under its own steering, and both grow with "
+        "length. The classes are model-labelled, and hold only the features that were explained.",
+        [f for dose in design.doses for f in results.feature_diversity(arm_name(FEATURE, dose))],
+        views,
+        warnings,
+        folded=True,
+    )
+
+
+def _explanations(found: pd.DataFrame, model: str) -> Grid:
+    scores = found["score"].astype(float)
+    mean = f"{pages.figure(scores.mean(), '.2f')} over {scores.count():,} features"
+    forms = {
+        "feature": "",
+        "explanation": "",
+        "score": ".2f",
+        "personality": ".0f",
+        "expertise": ".0f",
+    }
+    return Grid(
+        title=f"By {model}. Mean held-out score {mean}; chance is 0.50",
+        columns=["Feature", "Explanation", "Held-out score", "Personality", "Expertise"],
+        rows=[
+            [pages.figure(row[key], form) for key, form in forms.items()]
+            for row in found.head(40).to_dict("records")
+        ],
+    )
+
+
+def selection_curves(lab: FeatureLab, row: dict[str, object], unit: str) -> list[Curve]:
+    """Empty for a feature that was not tried."""
+    tried = lab.run.table("selection")
+    own = tried[(tried["sae"] == row["sae"]) & (tried["feature"] == row["feature"])]
+    replies = with_markers(pd.concat([own, lab.run.table("baseline")]), lab.target)
+    series = {FEATURE: {0.0: UNSTEERED} | dict(zip(own["dose"], own["arm"], strict=True))}
+    arms, x_label = Arms(replies, "problem", "problem"), f"dose ({unit}), selection problems"
+    keys = ("marker_rate", "degenerate_rate") if len(own) else ()
+    return [dose_response(arms, OUTCOMES[key], series, x_label) for key in keys]
+
+
+def _other_pages(design: Design, lab: FeatureLab) -> Iterator[Analysis]:
+    for row in lab.run.table("candidates").head(_PAGES).to_dict("records"):
+        if (row["sae"], row["feature"]) != (design.chosen["sae"], design.chosen["feature"]):
+            curves = selection_curves(lab, row, design.config.selection.unit)
+            yield pages.feature_page(row, curves, folded=True)

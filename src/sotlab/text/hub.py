@@ -1,0 +1,23 @@
+"""`datasets`, with its errors made plain."""
+
+from typing import Any
+
+from sotlab.errors import UserError
+
+_HUB_FIX = (
+    "Check the name and the network, or give a local file. For a gated dataset such "
+    "as GPQA, accept its terms on the hub and run `hf auth login`."
+)
+
+
+def load_dataset(label: str, path: str, **options: Any) -> Any:
+    import datasets
+
+    datasets.disable_progress_bars()
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local file would call home.
+    try:
+        return datasets.load_dataset(path, **options)
+    except Exception as error:  # From the hub, its HTTP client, pyarrow or pandas.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+        fix = "Check the file." if "data_files" in options else _HUB_FIX
+        raise UserError(f"The dataset {label} does not load ({cause:.300}). {fix}") from None

@@ -1,0 +1,174 @@
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.benchmarks import write_benchmark
+from support.judge import asked, careful, verdict
+from support.saes import serve_llama_scope
+
+from sotlab import Model, Reply
+from sotlab.runs.folder import Run
+from sotlab.studies.steering.choice import CONVERSATIONAL, OTHER, matched
+from sotlab.studies.steering.voting import majority_score
+
+EXPERIMENTS = Path(__file__).parents[2] / "experiments" / "steering"
+SMALL = [
+    "sae={tokens: 4096, features: 64, k: 4, steps: 20, least_explained_variance: null}",
+    "scan={tokens: 4096, contexts: 4}",
+    "search.candidates=2",
+]
+
+
+def findings(folder):
+    return {f["name"]: f for f in json.loads((folder / "summary.json").read_text())["findings"]}
+
+
+def excludes_zero(finding):
+    return not finding["low"] <= 0 <= finding["high"]
+
+
+@pytest.fixture
+def study(cli, tiny, tmp_path):
+    (tmp_path / "e.yaml").write_text("study: steering")
+
+    def run(*options):
+        code, out, err = cli("run", "e.yaml", "--out", "run", f"model={tiny()}", *SMALL, *options)
+        assert code == 0, err
+        return out
+
+    return run
+
+
+def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(
+    study, tmp_path, monkeypatch
+):
+    """The scripted speaker answers the majority of its tries. Steering buys it nine, not one."""
+
+    async def scripted(self, request):
+        rng, pushed = random.Random(request.seed), request.steering is not None
+        tries = [4 if rng.random() < 0.45 else rng.randint(5, 12) for _ in range(1 + 8 * pushed)]
+        text = f"It is late. Oh, so it is. \\boxed{{{max(tries, key=tries.count)}}}"
+        return Reply(text, "stop", 9, 3 * len(tries), [7] * 3, None, False, "scripted")
+
+    monkeypatch.setattr(Model, "generate", scripted)
+    rows = ({"question": f"Number {n}?", "answer": "#### 4"} for n in range(154))
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    study(
+        "problems={gsm8k: {source: q.jsonl, count: 154}}",
+        "selection={problems: 4, features: 1, doses: [0.5]}",
+        "steering={doses: {residual: []}, controls: [vote]}",
+    )
+    found, arm = findings(tmp_path / "run"), "feature at 0.5 residual"
+    assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.25
+    vote = found[f"accuracy: {arm} - unsteered vote at equal tokens"]
+    assert not excludes_zero(vote)
+    assert vote["high"] < 0.15
+    assert found[f"tokens: {arm} - unsteered vote at equal tokens"]["estimate"] == 0
+    seeds = found["accuracy: unsteered, another seed - unsteered"]
+    assert not excludes_zero(seeds)
+    assert seeds["high"] - seeds["low"] > 0.1
+
+
+def test_the_whole_study_with_a_search_an_llm_judge_and_the_commands(
+    study, cli, server, tmp_path, monkeypatch
+):
+    def answer(body):
+        (name, *_), _, text = asked(body)
+        lines = text.splitlines()
+        scripted = {
+            "scores": {"scores": [100 * ("?" in line or "Oh" in line) for line in lines]},
+            "explanation": {"explanation": "Oh", "personality": 80, "expertise": 10},
+            "fits": {"fits": [True] * len(lines)},
+        }
+        return verdict(scripted[name]) if name in scripted else careful(body)
+
+    server.answer = answer
+    served = json.dumps({"name": "served", "engine": {"url": server.url}})
+    settings = [
+        *("search.layers=[1,2]", "sampling.max_tokens=12", "problems.countdown.count=8"),
+        *("selection.problems=3", "steering.doses={raw: [-2], norm: [5]}"),
+        f"judge={{model: {served}, personas: false, instruments: [conversational, cognitive]}}",
+        f"explainer={{model: {served}, features: 6, contexts: 2}}",
+    ]
+    study(*settings)
+    run = Run(tmp_path / "run")
+    traces, (chosen,) = run.table("traces"), run.table("feature").itertuples()
+    assert set(traces["problem"]).isdisjoint(run.table("selection")["problem"])
+    assert set(run.table("selection")["sae"]) == {"layer1", "layer2"}
+    assert traces.groupby("arm").size().tolist() == [5] * traces["arm"].nunique()
+    at_main = traces[traces["arm"].str.endswith(" residual")]
+    assert at_main["arm"].nunique() >= 4
+    assert np.allclose(at_main["dose_added_norm"], chosen.dose * chosen.median_norm)
+    assert np.allclose(traces.loc[traces["arm"] == "random at 5 norm", "dose_added_norm"], 5)
+    forced, plain = (traces[traces["arm"] == arm] for arm in ("forced “Wait”", "unsteered"))
+    assert all("\nWait," in text for text in forced["text"])
+    assert (forced["tokens"].to_numpy() > plain["tokens"].to_numpy()).all()
+    assert set(run.table("explanations")["score"].dropna()) == {0.5}
+    assert "coverage_personality: feature at -2 raw - unsteered" in findings(run.path)
+    summary, report = run.summary_path.read_text(), run.report_path.read_text()
+    for words in ("Where it fires most", "logit lens", "known nature", "feature ablated"):
+        assert words in report
+
+    code, out, err = cli("steer", "run", "Hello?", "--dose", 0, "--dose", 4, "--feature", 7)
+    assert code == 0, err
+    assert "0 (adds 0)" in out.splitlines()[2]
+    assert "4 (adds" in out.splitlines()[2]
+    code, out, _ = cli("features", "show", "run", 7, "--sae", "layer1")
+    assert "Feature 7 of layer1" in Path(out.strip()).read_text()
+    assert cli("features", "show", "run", 64)[0] == 2
+
+    monkeypatch.delattr("sotlab.engines.model.Model._start")
+    monkeypatch.delattr("sotlab.features.readers.load_model")
+    monkeypatch.delattr("sotlab.features.replay.replay")
+    study(*settings)
+    assert run.summary_path.read_text() == summary
+
+
+def test_features_commands_stop_at_their_stage_and_a_label_can_be_the_target(cli, tiny, tmp_path):
+    settings = [f"model={tiny()}", *SMALL, "search.label=question_answering", "scan.shards=2"]
+    settings += ["sampling.max_tokens=8", "selection.problems=2"]
+    assert "Spliced loss" in cli("features", "train", *settings)[1]
+    assert len(cli("features", "scan", *settings, "--shard", 1)[1].splitlines()) == 2
+    assert "Contrast" in cli("features", "scan", *settings)[1]
+    code, out, err = cli("features", "find", *settings)
+    assert (code, "Chance, steered" in out) == (0, True), err
+    assert "question_answering" in err
+    assert not Run(tmp_path / "runs" / "features").table_path("traces").exists()
+
+
+def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path, monkeypatch):
+    serve_llama_scope(tmp_path, monkeypatch)
+    put_in = [
+        *(f"{key}={tiny(template='think')}" for key in ("model", "judge.model", "explainer.model")),
+        *("corpus=synthetic", "search.feature=39", "scan.batch=1024", "sae.context=128"),
+        f"problems.countdown.source={write_benchmark(tmp_path, 'countdown')}",
+    ]
+    code, out, err = cli("run", EXPERIMENTS / "paper.yaml", "--smoke", "--out", "run", *put_in)
+    assert code == 0, err
+    published = [f for f in findings(tmp_path / "run").values() if f["published"] is not None]
+    assert len(published) >= 12
+    assert "15-llamascope-slimpj-res-32k/39" in (tmp_path / "run" / "report.html").read_text()
+    assert "smoke run" in out
+
+
+def test_a_vote_does_not_depend_on_order():
+    def said(answer):
+        return {"answer": answer, "correct": float(answer == "4"), "unparseable": answer is None}
+
+    assert majority_score([said("4"), said("5")]) == majority_score([said("5"), said("4")]) == 0.5
+    assert majority_score([said(None), said(None), said("4")]) == 1
+    assert majority_score([said("5"), said("4"), said("5")]) == majority_score([said(None)]) == 0
+
+
+def test_control_features_are_matched_on_density_and_never_the_chosen_one():
+    features = pd.DataFrame(
+        {
+            "density": [0.01, 0.011, 0.3, 0.009, 0.2, 0.01, 0.01],
+            "ratio": [0.9, 0.9, 0.9, 0.0, 0.0, 0.9, None],
+            "onset_share": [0.9, 0.9, 0.9, 0.1, 0.1, 0.1, 0.9],
+        }
+    )
+    assert matched(features, 0, 1) == {CONVERSATIONAL: [1], OTHER: [3]}

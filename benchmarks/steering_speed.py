@@ -6,7 +6,6 @@ Each rival's rounds alternate with sotlab's, so that both see the same machine.
 
 import argparse
 import asyncio
-import itertools
 import json
 import os
 import statistics
@@ -20,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from models import LLAMA_8B, SMALL_MODEL, word_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
 from sotlab import Journal, Model, ModelConfig, Sampling, Speaker, Steering
@@ -29,17 +29,6 @@ from sotlab.engines.transformers_engine.loading import free_memory, load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.runs.manifest import hardware, package_versions
 
-SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LLAMA_8B = {
-    "architectures": ["LlamaForCausalLM"],
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "max_position_embeddings": 4096,
-}
 LAYER, TEMPERATURE = 15, 0.6
 GPU_SHARE = 0.4  # Two engines are loaded at a time.
 GPU_TARGETS = {"unsteered": 0.97, "eager": 2.5, "transformers": 6.0}
@@ -153,25 +142,6 @@ def model_config(folder: Path, requests: int, prompt_tokens: int, eager: bool) -
     engine["vllm"] = {"max_num_seqs": requests}
     variant = {"load_format": "dummy"}
     return ModelConfig(name=str(folder), dtype="bfloat16", variant=variant, engine=engine)
-
-
-def word_tokenizer(size: int) -> Any:
-    """Bytes, then made-up words up to `size`, so that the GPU run needs no download."""
-    from string import ascii_lowercase
-
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
-
-    spellings = (s for n in range(1, 5) for s in itertools.product(ascii_lowercase, repeat=n))
-    words = ("Ġ" + "".join(letters) for letters in spellings)
-    tokens = list(
-        itertools.islice(itertools.chain(pre_tokenizers.ByteLevel.alphabet(), words), size)
-    )
-    merges = [(word[:-1], word[-1]) for word in tokens if len(word) > 1]
-    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
 
 
 def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Callable[[int], Batch]:

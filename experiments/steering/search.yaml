@@ -7,15 +7,13 @@ corpus:
   - data/QwQ-32B.jsonl
   - data/Qwen2.5-32B-Instruct.jsonl
   - data/switchboard.jsonl
-sae: {tokens: 80000}
-scan: {tokens: 40000}
+sae: {tokens: 60000}
 search:
   layers: [11, 15, 19]
   sizes: [1024, 3072]
   candidates: 8
 problems:
-  countdown: {count: 64}
+  countdown: {count: 52}
 selection:
-  problems: 16
   doses: [0.4, 0.6, 0.8]
 explainer: null

@@ -91,6 +91,15 @@ def test_reasoning_that_lost_both_its_tags_is_not_graded_as_an_answer(study, tmp
     assert unscored.correct != unscored.correct
 
 
+def test_the_harness_s_filters_are_not_samples_and_a_failed_request_is_no_score(study, tmp_path):
+    doc = {"question": "What is 0", "answer": 0}
+    rows = [doc | {"resps": [["\\boxed{0}"]], "filter": name} for name in ("strict", "loose")]
+    write(tmp_path / "lister.jsonl", [*rows, doc | {"response": None, "error": "timed out"}])
+    assert study("--stage", "grade")[0] == 0
+    own = Run(tmp_path / "run").table("traces").query("model == 'lister'")
+    assert (own["failed"].tolist(), own["correct"].count()) == ([False, True], 1)
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [

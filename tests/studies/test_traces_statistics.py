@@ -17,12 +17,14 @@ CODEBOOK = Codebook(labels={n: {"group": g, "definition": "."} for n, g in GROUP
 PAIR = PairConfig(reasoning="long", instruct="short")
 
 
-def simulated(seed, problems, rate=lambda model, hard: 2.0, correct=lambda own, rate: 0.5):
+def simulated(
+    seed, problems, rate=lambda model, hard: 2.0, correct=lambda own, rate: 0.5, others=()
+):
     """Events fall at random at `rate` per 1,000 words, and one model writes four times as much."""
     random, rows = np.random.default_rng(seed), []
     for problem in range(problems):
         hard = random.integers(1, 8)
-        for model, typical in (("long", 1200), ("short", 300)):
+        for model, typical in (("long", 1200), ("short", 300), *others):
             words = int(typical * random.lognormal(0, 0.5))
             counts = {label: random.poisson(rate(model, hard) * words / 1000) for label in GROUPS}
             rows.append(
@@ -44,10 +46,19 @@ def test_length_alone_gives_nothing_at_equal_length_or_per_word():
     runs = [Comparison(simulated(seed, 60), "p", PAIR).behaviour("doubt") for seed in range(60)]
     prevalence, equal_length, rate = zip(*runs, strict=True)
     assert np.mean([own.level - own.control_level for own in prevalence]) > 0.35
-    for findings in (equal_length, rate):
-        assert np.mean([own.excludes_zero for own in findings]) <= 0.12
+    for findings in (prevalence, equal_length, rate):
+        assert np.mean([own.is_clear for own in findings]) <= 0.12
     assert np.mean([own.estimate for own in equal_length]) == pytest.approx(0, abs=0.025)
     assert np.mean([own.estimate for own in prevalence]) == pytest.approx(0, abs=0.06)
+
+
+def test_where_length_fools_the_paper_s_regression_the_finding_says_so():
+    judged = simulated(0, 1500, others=[("terse", 20), ("wordy", 20_000)])
+    prevalence, equal_length, _ = Comparison(judged, "p", PAIR).behaviour("doubt")
+    assert prevalence.low > 0.1
+    assert not equal_length.excludes_zero
+    assert not prevalence.is_clear
+    assert "does not hold at equal length" in prevalence.counts_text
 
 
 def test_a_planted_rate_is_recovered_by_every_measure():

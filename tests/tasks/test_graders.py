@@ -33,6 +33,21 @@ OPTIONS = ["a red fox", "No", "C. elegans", "12", "five", "six", "seven", "eight
         ("18", "The answer is **18** dollars, for 9 eggs.", 1),
         ("5", "\\boxed{5", 0),
         ("5", "\\boxed{6}", 0),
+        ("\\frac{1}{2^{98}}", "\\boxed{\\frac{1}{2^{99}}}", 0),
+        ("0.0000001", "\\boxed{0.0000002}", 0),
+        ("0.001", "\\boxed{\\frac{1}{1000}}", 1),
+        ("0", "\\boxed{0}", 1),
+        ("52_8", "\\boxed{52_9}", 0),
+        ("2", "The answer is 2√3.", 0),
+        ("2\\sqrt{3}", "\\boxed{2√3}", 1),
+        ("2", "So the area is 2π.", 0),
+        ("2\\pi", "So the area is 2π.", 1),
+        ("3", "<answer>2 or 3</answer>", 0),
+        ("18", "The answer is 18.\n\nCheck: $16-3-4=9$ eggs.", 1),
+        ("18", "She makes $18 every day.", 1),
+        ("-5", "The answer is −5.", 1),
+        ("70000", "\\boxed{70\\,000}", 1),
+        ("12", "\\boxed{\\text{12 apples}}", 1),
     ],
 )
 def test_math(expected, response, score):
@@ -67,6 +82,16 @@ def test_math_works_off_the_main_thread():
         ("Option (B) is correct.", "B"),
         ("(D) 12\nIt is the only number.", "D"),
         ("A", "A"),
+        ("Take each possible answer:\nA) no\nB) yes\n\nTherefore, option B is correct.", "B"),
+        ("**Answer:** B\n\n**Notes on each answer:**\n(A) is wrong.", "B"),
+        ("My first answer is A. Wait, that is wrong. (B) is correct.", "B"),
+        ("Answer: B\nA is correct only for foxes.", "B"),
+        ("The answer is most likely (B).", "B"),
+        ("So the most likely murderer is (E) five", "E"),
+        ('{"answer": "B"}', "B"),
+        ("No, you do not return.", "B"),
+        ("The answer is (No).", "B"),
+        ("The answer is (E) five or (F) six.", "EF"),
         ("The answer is (A) or (B).", "AB"),
         ("The answer is A bit hard to find.", ""),
         ("Answer: I think that none fits.", ""),
@@ -173,7 +198,7 @@ def test_reasoning_is_never_graded_as_the_answer(task):
 
 def test_a_cut_off_reply_counts_only_with_a_marked_answer():
     lucky = Grade(True, 1, "correct")
-    assert not unless_cut_off(lucky, "Try 4. No, let me", truncated=True).valid
+    assert not unless_cut_off(lucky, "To find the answer\ntry 4", truncated=True).valid
     assert unless_cut_off(lucky, "\\boxed{4}. To explain,", truncated=True) == lucky
 
 

@@ -25,6 +25,7 @@ def read(tmp_path, name, content, **options):
         ("m.json", json.dumps(json.loads(ROW), indent=2)),
         ("m.csv", f"id,response\na,{QUOTED}\n"),
         ("m.csv", f"\ufeffMy traces\r\n\r\n ID ;Response\r\n;\r\na;{QUOTED}\r\n"),
+        ("m.csv", f"My runs, text\nOutput\nid,response\n a,{QUOTED}\n"),
         ("m.tsv", f"id\tresponse\na\t{QUOTED}"),
     ],
 )
@@ -57,6 +58,17 @@ TURN = {"role": "assistant", "content": "what", "reasoning_content": "why"}
         {"doc_id": 0, "doc": {}, "resps": [[TAGGED]], "filtered_resps": ["what"]},
         {"step": 3, "prompt": "?", "completion": TAGGED, "reward": 1.0},
         {"step": 3, "completion": [TURN]},
+        {
+            "messages": [{"role": "assistant", "content": "An example."}],
+            "choices": [{"message": TURN}],
+        },
+        {
+            "messages": [
+                {"type": "message", "role": "user", "content": "?"},
+                TURN | {"type": "message"},
+            ]
+        },
+        {"messages": [{"type": "human", "content": "?"}, {"type": "ai", "content": TAGGED}]},
         {"conversations": [{"from": "human", "value": "?"}, {"from": "gpt", "value": TAGGED}]},
         {"messages": [{"role": "assistant", "content": [{"type": "text", "text": TAGGED}]}]},
         {
@@ -78,8 +90,21 @@ def test_usual_shapes(tmp_path, row):
 
 def test_a_chat_in_a_csv_cell_is_read_as_a_chat(tmp_path):
     for cell in (json.dumps([TURN]), [TURN]):
-        content = pd.DataFrame([{"Messages": cell}]).to_csv(index=False)
-        assert read(tmp_path, "m.csv", content)[0].text == TAGGED
+        for column in ("Messages", "completion"):
+            content = pd.DataFrame([{column: cell}]).to_csv(index=False)
+            assert read(tmp_path, "m.csv", content)[0].text == TAGGED
+    assert read(tmp_path, "m.csv", 'text\n"{""text"": 1}"')[0].text == '{"text": 1}'
+
+
+def test_an_empty_reply_is_text_and_a_failed_request_is_marked(tmp_path):
+    rows = [{"outputs": [{"text": ""}]}, {"response": None, "error": {"code": 429}}]
+    empty, failed = read(tmp_path, "m.json", json.dumps(rows))
+    assert (empty.text, empty.failure, failed.text, failed.failure) == (
+        "",
+        None,
+        "",
+        "{'code': 429}",
+    )
 
 
 def test_a_dotted_column_picks_one_of_several_replies(tmp_path):
@@ -124,6 +149,7 @@ def test_another_column_can_be_named(tmp_path):
         ("m.csv", "id,text\n1,a\n2,b, c\n", "line 3: 3 cells under 2 columns"),
         ("m.csv", 'id,text\n1,"never closed\n2,b', "line 2: not valid CSV"),
         ("m.csv", "text,Text\na,b", "two columns"),
+        ("m.csv", "Output\ntext\na", "line 1 or line 2 is the header"),
         ("m.csv", "a,b\n1,2", "no header"),
         ("m.parquet", "text", "not a Parquet file"),
     ],

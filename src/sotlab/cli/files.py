@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,6 +38,8 @@ def classify(
     from sotlab.runs.atomic import replacing
     from sotlab.text.traces import Columns, read_traces
 
+    if len({file.stem for file in files}) < len({file.resolve() for file in files}):
+        log.warning("Two files have one stem. Rows without a `model` are counted as one model's.")
     columns = Columns(column, id_column, model_column)
     totals: dict[str, _Totals] = defaultdict(_Totals)
     with ExitStack() as stack:
@@ -47,6 +50,9 @@ def classify(
             saved = stack.enter_context(scratch.open("w"))
         traces = ((trace, trace.text) for file in files for trace in read_traces(file, columns))
         for trace, judgement in stack.enter_context(closing(panel.judge(traces))):
+            if trace.failure:
+                missing = dict.fromkeys(judgement.counts)
+                judgement = replace(judgement, counts=missing, failures=[trace.failure])
             totals[trace.model].add(judgement)
             line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
             if as_json:

@@ -24,18 +24,26 @@ def scan_passages(
     shard: int = 0,
     advance: Callable[[int], None] = lambda _tokens: None,
 ) -> Scan:
-    """Shards take whole blocks, so that a passage is in the same batch however many there are."""
-    size = _BLOCK_BATCHES * max(1, config.batch // batcher.context)
-    blocks = islice(enumerate(in_groups(passages, size)), shard, None, config.shards)
     scan = Scan.empty(sae.cfg.d_sae, sae.cfg.d_in, config.contexts, reader.device)
-    for number, batches in _ahead((n, batcher.batches(own, config.batch)) for n, own in blocks):
-        row = number * size * _MOST_ROWS_PER_PASSAGE
+    for row, batches in _ahead(blocks_of(passages, batcher, config, shard)):
         for batch in batches:
             tokens, batch = int(batch.real.sum()), batch.to(reader.device)
             scan.add(sae, batch, reader.read(batch.ids), sink_norm, row)
             row += len(batch.ids)
             advance(tokens)
     return scan
+
+
+def blocks_of(
+    passages: Iterable[str], batcher: Batcher, config: ScanConfig, shard: int
+) -> Iterator[tuple[int, list[Batch]]]:
+    """Each with the number of its first row.
+
+    Shards take whole blocks, so that a passage is in the same batch however many there are.
+    """
+    size = _BLOCK_BATCHES * max(1, config.batch // batcher.context)
+    for number, own in islice(enumerate(in_groups(passages, size)), shard, None, config.shards):
+        yield number * size * _MOST_ROWS_PER_PASSAGE, batcher.batches(own, config.batch)
 
 
 def _ahead(blocks: Iterator[tuple[int, list[Batch]]]) -> Iterator[tuple[int, list[Batch]]]:

@@ -90,4 +90,4 @@ def _plain(sentence: str) -> str:
         r"step|check|verif|wait|first|next|goal", named["name"], re.IGNORECASE
     ):
         sentence = sentence[named.end() :]
-    return _MARKUP.sub("", sentence.lower().replace("’", "'")).strip()
+    return " ".join(_MARKUP.sub("", sentence.lower().replace("’", "'")).split())

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.judging.judgement import LabelledSpan
-from sotlab.judging.vote import marked_sentences, sentence_units
+from sotlab.judging.vote import sentence_units
 from sotlab.text.reasoning import Span
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value
@@ -29,10 +28,11 @@ class Labelled:
 
     def renamed(self, names: Mapping[str, str]) -> "Labelled":
         """With each label under its name in `names`, and without those that it lacks."""
-        if self.marks is not None:
-            return _of(self.text, self.units, {(i, names[n]) for i, n in self.marks if n in names})
         counts = {names[name]: count for name, count in self.counts.items() if name in names}
-        return Labelled(self.text, self.units, None, counts)
+        if self.marks is None:
+            return Labelled(self.text, self.units, None, counts)
+        marks = {(index, names[name]) for index, name in self.marks if name in names}
+        return _of(self.text, self.units, marks, counts)
 
 
 def read_labelled(path: Path) -> list[Labelled]:
@@ -46,8 +46,13 @@ def read_labelled(path: Path) -> list[Labelled]:
 
 def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
     """A row per sentence. Neighbours with one id are one trace."""
-    for _, own in groupby(rows, key=lambda row: first_value(row, None, ID_FIELDS)):
-        yield _from_sentences([(row.text("text"), row.need("label")) for row in own])
+    for _, own in groupby(rows, key=lambda row: first_value(row, None, ("trace_id", *ID_FIELDS))):
+        yield _from_sentences([(row.text("text"), _listed(row)) for row in own])
+
+
+def _listed(row: Row) -> Any:
+    decoded = row.decoded("label")
+    return decoded if isinstance(decoded, list) else row.need("label")
 
 
 def _from_trace_row(row: Row) -> Labelled:
@@ -59,14 +64,20 @@ def _from_trace_row(row: Row) -> Labelled:
             return _from_sentences([(node["text"], node["label"]) for node in nodes])
         text = row.need("response" if "response" in row.fields else "text")
         units = sentence_units(text)
+        counts = row.decoded("counts").items() if "counts" in row.fields else ()
+        given = {name: None if n is None else row.whole(name, n) for name, n in counts}
         if "spans" in row.fields:
-            spans = [LabelledSpan(s["start"], s["end"], s["label"]) for s in row.decoded("spans")]
-            if not all(0 <= span.start < span.end <= len(text) for span in spans):
+            spans = [(s["start"], s["end"], s["label"].strip()) for s in row.decoded("spans")]
+            if not all(0 <= start < end <= len(text) for start, end, _ in spans):
                 raise UserError(f"{row.place}: a span lies outside the text.")
-            return _of(text, units, marked_sentences(units, spans))
+            marks = {
+                (index, label)
+                for start, end, label in spans
+                for index, unit in enumerate(units)
+                if unit[0] < end and start < unit[1]
+            }
+            return _of(text, units, marks, {name: n and 0 for name, n in given.items()})
         if "counts" in row.fields:
-            counts = row.decoded("counts").items()
-            given = {name: None if n is None else row.whole(name, n) for name, n in counts}
             return Labelled(text, units, None, given)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{row.place}: its labels are not in a known form ({error!r}).") from None
@@ -83,5 +94,8 @@ def _from_sentences(labelled: Sequence[tuple[str, Any]]) -> Labelled:
     return _of("\n".join(sentence for sentence, _ in labelled), units, marks)
 
 
-def _of(text: str, units: list[Span], marks: Marks) -> Labelled:
-    return Labelled(text, units, marks, Counter(label for _, label in marks))
+def _of(
+    text: str, units: list[Span], marks: Marks, unmarked: Mapping[str, int | None] | None = None
+) -> Labelled:
+    """`unmarked` has 0 for a label that was looked for, and None for one that is missing."""
+    return Labelled(text, units, marks, {**(unmarked or {}), **Counter(name for _, name in marks)})

@@ -25,10 +25,12 @@ class Finding(BaseModel):
     p: float | None = None
     q: float | None = None
     """`p` after the correction for multiple tests, in a study that makes one."""
+    caveat: str = ""
+    """A reason not to take it at its word, whatever its interval."""
 
     @property
     def is_clear(self) -> bool:
-        return self.excludes_zero and (self.q is None or self.q < 0.05)
+        return self.excludes_zero and not self.caveat and (self.q is None or self.q < 0.05)
 
     @property
     def q_text(self) -> str:
@@ -53,7 +55,8 @@ class Finding(BaseModel):
 
     @property
     def counts_text(self) -> str:
-        return ", ".join(f"{count} {kind}" for kind, count in self.counts.items() if count)
+        counts = ", ".join(f"{count} {kind}" for kind, count in self.counts.items() if count)
+        return "; ".join(filter(None, (counts, self.caveat)))
 
 
 class Summary(BaseModel):

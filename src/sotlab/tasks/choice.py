@@ -19,6 +19,12 @@ _SECOND_LETTER = re.compile(
     rf"\)? ?(?:,|/|&|,? ?(?:or|and)) ?(?:option )?{_LETTER}(?! (?:is|are)\b)"
 )
 _CALLED_CORRECT = re.compile(rf"(?<!\w){_LETTER} is (?:the )?(?:correct|best|right)\b")
+_VERDICT = re.compile(
+    r"(?i:\b(?:most (?:appropriate|likely|accurate|suitable)|correct|best|closest)(?: \w+)? is\b:?)"
+    r"|(?<![\w(])(?=\(?[A-Z]\)?\*{0,2} is (?:the )?(?:correct|best|right)"
+    r"(?: \w+)?\*{0,2}(?:[.!]|$))",
+    re.MULTILINE,
+)
 _MAX_STATEMENTS = 20
 
 
@@ -46,7 +52,7 @@ def grade(expected: str, options: Sequence[str], response: str) -> Grade:
 
 def chosen_letters(answer: str, options: Sequence[str]) -> str:
     """The option that the reply last commits to. Two letters if it hedges, and never a guess."""
-    for stated in stated_answers(answer)[:_MAX_STATEMENTS]:
+    for stated in stated_answers(answer, _VERDICT)[:_MAX_STATEMENTS]:
         if chosen := _named(stated, options):
             return chosen
     if called := list(_CALLED_CORRECT.finditer(re.sub(r"[*`$]", "", answer))):
@@ -56,17 +62,27 @@ def chosen_letters(answer: str, options: Sequence[str]) -> str:
     alone = [chosen for line in lines if (chosen := _alone(line, options))]
     if len(set(alone)) == 1 and (_alone(lines[-1], options) or _alone(lines[0], options)):
         return alone[0]
-    return ""
+    # As in "No, you do not return."
+    return _by_text(_first_clause(lines[0]), options) if lines and not alone else ""
 
 
 def _named(stated: str, options: Sequence[str]) -> str:
     match = _OPENS_WITH_LETTER.match(stated)
-    by_text = _by_text(stated, options)
-    # "C. elegans" may be the text of option A.
-    if not match or (by_text and len(_plain(stated)) > 1 and not match["bracketed"]):
-        return by_text or _by_text(re.split(r"[.,;!] | because ", stated)[0], options)
-    second = _SECOND_LETTER.match(stated, match.end())
+    # "C. elegans" or "B cells" may be the text of another option.
+    for words in (stated, _first_clause(stated)):
+        is_letter = match and (match["bracketed"] or len(_plain(words)) == 1)
+        if not is_letter and (by_text := _by_text(words, options)):
+            return by_text
+    if not match:
+        return ""
+    rest, own = stated[match.end() :], dict(zip(letters(options), options, strict=True))
+    echo = re.match(rf"[.:)]? {re.escape(own.get(_letter(match), ''))}", rest, re.IGNORECASE)
+    second = _SECOND_LETTER.match(rest) or (echo and _SECOND_LETTER.match(rest, echo.end()))
     return "".join(dict.fromkeys(_letter(found) for found in (match, second) if found))
+
+
+def _first_clause(text: str) -> str:
+    return re.split(r"[.,;!] | because ", text)[0]
 
 
 def _alone(line: str, options: Sequence[str]) -> str:
@@ -89,7 +105,8 @@ def _by_text(text: str, options: Sequence[str]) -> str:
 
 
 def _plain(text: str) -> str:
-    return first_line(text).casefold().strip(" .!\"'“”")
+    plain = first_line(text).casefold().strip(" .!\"'“”")
+    return plain[1:-1] if re.fullmatch(r"\([a-z]+\)", plain) else plain
 
 
 def grade_exact(expected: str, response: str) -> Grade:

@@ -1,25 +1,48 @@
 """Every exact grader by name, applied to a response and the fields of its instance."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
 from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.grade import Grade
+from sotlab.text.reasoning import closes_unopened, has_tags
 from sotlab.text.rows import Row, read_rows
+from sotlab.text.traces import row_text
+
+log = logging.getLogger(__name__)
 
 
 def grade_file(task: str, path: Path) -> Iterator[Grade]:
     """A grade for each row. A bad response is a grade; a bad instance is an error."""
     check_task(task)
-    empty = True
+    rows = bare = 0
+    template_opens = False
     for row in read_rows(path, ("response",)):
-        empty = False
-        response = row.need("response")
-        verdict = grade(task, row, response if isinstance(response, str) else "")
-        yield verdict if isinstance(response, str) else Grade(False, 0, "the response is not text")
-    if empty:
+        value = row.need("response")
+        response = (
+            row.text("response") if type(value) in (int, float) and value == value else _text(row)
+        )
+        verdict = grade(task, row, response or "")
+        yield Grade(False, 0, "the response is not text") if response is None else verdict
+        rows, bare = rows + 1, bare + (not has_tags(response or ""))
+        template_opens |= closes_unopened(response or "")
+    if not rows:
         raise UserError(f"{path}: holds no rows.")
+    if template_opens and bare:
+        log.warning(
+            "%s: some responses close a think block that their prompt opened, and %d have no tag. "
+            "Those were graded as answers. If they are cut-off reasoning, start them with <think>.",
+            *(path, bare),
+        )
+
+
+def _text(row: Row) -> str | None:
+    try:
+        return row_text(row, "response")
+    except UserError:
+        return None
 
 
 def check_task(task: str) -> None:
@@ -40,8 +63,10 @@ def read_puzzle(row: Row) -> countdown.Puzzle:
 
 def _choice(row: Row, response: str) -> Grade:
     options = [str(option) for option in row.items("options", '["red", "blue"]')]
-    if len(options) > 26:
-        raise UserError(f"{row.place}: {len(options)} options, and there are 26 letters.")
+    if not 2 <= len(options) <= 26:
+        raise UserError(
+            f"{row.place}: 'options' holds {len(options)}. Give a JSON list of 2 to 26."
+        )
     letter, letters = row.text("answer").strip("() ").upper(), choice.letters(options)
     if letter not in list(letters):
         raise UserError(f"{row.place}: 'answer' is {letter!r:.40}. Give A to {letters[-1]}.")
@@ -54,8 +79,9 @@ def _rule(row: Row, response: str) -> Grade:
     kwargs = (row.decoded("kwargs") if "kwargs" in row.fields else None) or {}
     if not isinstance(names, list):
         names, kwargs = [names], [kwargs]
-    if len(names) != len(kwargs) or not all(isinstance(own, dict) for own in kwargs):
-        raise UserError(f"{row.place}: 'kwargs' must hold an object for each rule.")
+    fitting = isinstance(kwargs, list) and all(isinstance(own, dict) for own in kwargs)
+    if not names or not fitting or len(names) != len(kwargs):
+        raise UserError(f"{row.place}: give one or more rules, and in 'kwargs' an object for each.")
     try:
         return rules.grade(list(zip(map(str, names), kwargs, strict=True)), response)
     except ValueError as error:

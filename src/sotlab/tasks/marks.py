@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 ANSWER_TAG = re.compile(r"<(/?)(?:answer|group_solution|group_consensus)>", re.IGNORECASE)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_IS = (
+    r" ?(?:is|would be|must be|should be)\b"
+    r"(?:,? (?:therefore|thus|indeed|most likely|likely|probably|clearly),?)?[*_ ]{0,3}:?"
+)
 _STATEMENT = re.compile(
-    r"(?<!wrong )(?<!incorrect )\b(?:answer|(?:correct|best|right) (?:option|choice))[*_ ]{0,3}"
-    r"(?: to (?:the|this|your) (?:question|problem))?"
-    r"(?: ?(?:is|would be|must be|should be)\b(?:,? (?:therefore|thus|indeed),?)?[*_ ]{0,3}:?"
-    r"|:|\n)",
-    re.IGNORECASE,
+    r"(?<!wrong )(?<!incorrect )(?<!each )(?<!every )(?<!other )(?<!possible )"
+    r"\b(?:answer|(?:correct|best|right) (?:option|choice))[*_\" ]{0,3}"
+    rf"(?: to (?:the|this|your) (?:question|problem))?(?:{_IS}|:)"
+    r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}\r?$",
+    re.IGNORECASE | re.MULTILINE,
 )
 _STATEMENT_CHARS = 1000
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|boxed|fbox)\s*\{([^{}]{0,1000})\}")
@@ -44,14 +48,15 @@ def last_tagged(text: str, content: str = r"\w") -> str | None:
     return None
 
 
-def stated_answers(answer: str) -> list[str]:
-    """Each line that the reply puts forward as its answer, without markup, the last one first."""
+def stated_answers(answer: str, also: re.Pattern[str] | None = None) -> list[str]:
+    """Each line that the reply puts forward as its answer, without markup, the last one first.
+
+    An answer may `also` start where that pattern ends.
+    """
     tagged = last_tagged(answer)
     text = answer if tagged is None else tagged
-    found = [
-        (match.end(), text[match.end() : match.end() + _STATEMENT_CHARS])
-        for match in _STATEMENT.finditer(text)
-    ]
+    matches = [*_STATEMENT.finditer(text), *(also.finditer(text) if also else ())]
+    found = [(match.end(), text[match.end() : match.end() + _STATEMENT_CHARS]) for match in matches]
     if box := last_box(text):
         found.append((box.start + 1, box.inside))
     if tagged is not None:

@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from sotlab.errors import UserError
 
 _HEADER_SEARCH_ROWS = 20
+_USUAL_COLUMNS = ("id", "model", "question", "prompt", "answer", "label", "target", "options")
 _MAX_CELL_CHARS = 2**31 - 1
 
 
@@ -24,6 +25,8 @@ class Row:
 
     fields: dict[str, Any]
     place: str
+    of_cells: bool = False
+    """From a CSV, where a list or an object can only be text."""
 
     def need(self, name: str) -> Any:
         if name not in self.fields:
@@ -67,7 +70,7 @@ def normalise_key(key: str) -> str:
 
 
 def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
-    """The file's rows, in order. A CSV's header is its first row with an `expected` column."""
+    """The file's rows, in order. A CSV's header is the row that best fits `expected`."""
     suffix = path.suffix.lower()
     try:
         if suffix == ".parquet":
@@ -151,7 +154,7 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
                     f"{place}: {len(cells)} cells under {len(header)} columns. "
                     f"Put quotes around text that holds {delimiter!r} or a line break."
                 )
-            yield Row(dict(zip(header, cells, strict=False)), place)
+            yield Row(dict(zip(header, cells, strict=False)), place, of_cells=True)
     except csv.Error as error:
         raise UserError(
             f"{path}, line {line}: not valid CSV ({error}). Check its quotes."
@@ -160,19 +163,24 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
 
 def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[int, str]:
     """How many lines lie above the header, and the delimiter that splits it best."""
+    known, found = {*expected, *_USUAL_COLUMNS}, []
     for skip, line in enumerate(islice(file, _HEADER_SEARCH_ROWS)):
-        splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in ",;\t|"}
-        fitting = [
-            mark
-            for mark, cells in splits.items()
-            if any(normalise_key(cell) in expected for cell in cells)
-        ]
-        if fitting:
-            return skip, max(fitting, key=lambda mark: len(splits[mark]))
-    raise UserError(
-        f"{path}: no header in the first {_HEADER_SEARCH_ROWS} lines. "
-        f"One column must be called: {', '.join(expected)}."
-    )
+        for mark in ",;\t|":
+            cells = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=mark), [])]
+            if any(cell in expected for cell in cells):
+                found.append(((len(known.intersection(cells)), len(cells)), skip, mark))
+        if found and line.count('"') % 2:
+            break  # What follows is the inside of a cell.
+    if not found:
+        raise UserError(
+            f"{path}: no header in the first {_HEADER_SEARCH_ROWS} lines. "
+            f"One column must be called: {', '.join(sorted(expected))}."
+        )
+    # A title may hold a column's name too, but the header holds more of them.
+    fit, skip, mark = max(found, key=lambda candidate: candidate[0])
+    if rival := next((other for own, other, _ in found if own == fit and other != skip), None):
+        raise UserError(f"{path}: line {skip + 1} or line {rival + 1} is the header. Remove one.")
+    return skip, mark
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from sotlab.text.reasoning import Span
 
 _BOUNDARY = re.compile(r"""[.?!…]["'”’)*]{0,3}(?=\s)|\n""")
-_ABBREVIATION = re.compile(r"(?:\b(?:e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|Prof|Fig|Eq|approx)|^\s*\d+)\.\Z")
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|Prof|Fig|Eq|approx|[A-Z]\.[A-Z])|^\s*\d+)\.\Z"
+)
 _LOOK_BACK = 12
 
 

@@ -18,7 +18,9 @@ from sotlab.engines.transformers_engine.sampler import Sampler
 from sotlab.errors import CallFailed, EngineError
 
 _GATHER_SECONDS = 0.01
-_BATCH_TOKENS = 32_768  # Prompt and reply tokens in one batch, which bounds its cache.
+_BATCH_TOKENS = 32_768  # Prompt and reply tokens in one batch.
+_CPU_CACHE_BYTES = 3 * 2**30
+_PADDING_SHARE, _PADDING_TOKENS = 0.5, 64  # Past both, padding costs more than another batch.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,7 @@ class TransformersEngine:
         self._settings = files.config.engine
         self._context = self._settings.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
+        self._batch_tokens = _batch_tokens(self._model)
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
         self._thread = ThreadPoolExecutor(1, "sotlab-transformers")
@@ -97,13 +100,16 @@ class TransformersEngine:
         waiting = [job for job in self._waiting if not job.result.done()]
         batch: list[_Job] = []
         prompt = reply = 0
+        shortest = len(waiting[0].rendered.ids) if waiting else 0
         for job in sorted(
             waiting, key=lambda j: abs(len(j.rendered.ids) - len(waiting[0].rendered.ids))
         ):
             prompt = max(prompt, len(job.rendered.ids))
             reply = max(reply, job.request.sampling.max_tokens)
-            too_large = (prompt + reply) * (len(batch) + 1) > _BATCH_TOKENS
-            if batch and (too_large or len(batch) == self._settings.batch_size):
+            shortest = min(shortest, len(job.rendered.ids))
+            too_large = (prompt + reply) * (len(batch) + 1) > self._batch_tokens
+            uneven = prompt - shortest > max(_PADDING_SHARE * shortest, _PADDING_TOKENS)
+            if batch and (too_large or uneven or len(batch) == self._settings.batch_size):
                 break
             batch.append(job)
         taken = set(batch)
@@ -131,6 +137,16 @@ class TransformersEngine:
         reply = self._chat.reply(request, job.rendered, ids, job.sampler.logprobs, "transformers")
         loop.call_soon_threadsafe(_settle, job, reply)
         return None
+
+
+def _batch_tokens(model: Any) -> int:
+    """On a CPU, fewer for a model whose cache is large."""
+    shape = model.config.get_text_config()
+    heads = shape.num_attention_heads
+    shared = heads / (getattr(shape, "num_key_value_heads", None) or heads)
+    per_token = 2 * shape.num_hidden_layers * shape.hidden_size * model.dtype.itemsize / shared
+    fitting = int(_CPU_CACHE_BYTES / per_token) if model.device.type == "cpu" else _BATCH_TOKENS
+    return min(_BATCH_TOKENS, fitting)
 
 
 def _settle(job: _Job, outcome: Reply | Exception) -> None:

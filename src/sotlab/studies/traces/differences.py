@@ -26,14 +26,17 @@ class Comparison:
     pair: PairConfig
 
     def behaviour(self, label: str) -> list[Finding]:
-        published = self.pair.published.get(label)
-        return [
-            self.adjusted(
-                f"prevalence.{label}", f"has_{label}", f"{spoken(label)}, prevalence", published
-            ),
-            self._at_equal_length(label),
-            self.adjusted(f"rate.{label}", f"rate_{label}", f"{spoken(label)}, per 1,000 words"),
-        ]
+        title, published = spoken(label), self.pair.published.get(label)
+        paper = self.adjusted(
+            f"prevalence.{label}", f"has_{label}", f"{title}, prevalence", published
+        )
+        matched = self._at_equal_length(label)
+        # Prevalence saturates with length, so a line in log length can leave a false difference.
+        agrees = matched.excludes_zero and (matched.estimate or 0) * (paper.estimate or 0) > 0
+        if paper.excludes_zero and not agrees:
+            paper = paper.model_copy(update={"caveat": "does not hold at equal length"})
+        rate = self.adjusted(f"rate.{label}", f"rate_{label}", f"{title}, per 1,000 words")
+        return [paper, matched, rate]
 
     def adjusted(
         self, name: str, measure: str, description: str, published: float | None = None

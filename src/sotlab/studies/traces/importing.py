@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
@@ -35,12 +36,14 @@ class Imported:
 
     def row(self) -> dict[str, Any]:
         source, fields = self.source, self.trace.row.fields
-        cut_off = self.trace.cut_off or split_reasoning(self.text).unclosed
+        cut_off = bool(self.trace.cut_off) or split_reasoning(self.text).unclosed
         row = {
             **{"problem": self.problem, "benchmark": IMPORTED, "model": self.model},
             **{"question": self.trace.question or "", "text": self.text},
             **{"tokens": None, "engine": None, "failed": False, "truncated": cut_off, "reason": ""},
         }
+        if self.trace.failure:
+            return graded(row | {"failed": True, "reason": self.trace.failure}, None)
         if source.correct_column:
             return graded(row, None) | {"correct": _outcome(self.trace.row, source.correct_column)}
         if source.grader in _ANSWERED:
@@ -56,6 +59,7 @@ def read_imported(
     sources: Mapping[str, ImportConfig], most: int | None, seed: int
 ) -> list[Imported]:
     found = [item for source in sources.values() for item in _read(source)]
+    _check_stems(found)
     _check_questions(found)
     problems = sorted({item.problem for item in found}, key=lambda key: derive_seed(seed, key))
     kept = set(problems[:most])
@@ -74,19 +78,27 @@ def numbered(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _read(source: ImportConfig) -> Iterator[Imported]:
     if source.grader:
         check_task(source.grader)
+    filters: Counter[str] = Counter()
     by_model: dict[str, list[Trace]] = defaultdict(list)
     for trace in read_traces(source.path, Columns(source.text_column, model=source.model_column)):
+        # lm-evaluation-harness writes each reply once for every filter.
+        if (own := trace.row.fields.get("filter")) and "resps" in trace.row.fields:
+            filters[own] += 1
+            if own != next(iter(filters)):
+                continue
         by_model[source.model or trace.model].append(trace)
+    if len(filters) > 1:
+        log.info("%s: only the rows of the filter %r are read.", source.path, next(iter(filters)))
     for model, traces in by_model.items():
         opened = source.opens_think
         if opened is None:
             opened = any(closes_unopened(trace.text) for trace in traces)
-        if opened and (bare := sum(not has_tags(trace.text) for trace in traces)):
-            log.info(
-                "%s: %d traces have no think tag, and count as cut-off reasoning.", model, bare
-            )
-        for trace in traces:
-            text = OPEN + trace.text if opened and not has_tags(trace.text) else trace.text
+        # A reply that is known to have ended by itself was not cut off.
+        bare = [opened and not has_tags(t.text) and t.cut_off is not False for t in traces]
+        if any(bare):
+            log.info("%s: %d traces have no think tag, and count as cut off.", model, sum(bare))
+        for trace, is_bare in zip(traces, bare, strict=True):
+            text = OPEN + trace.text if is_bare else trace.text
             yield Imported(_problem(trace, source), model, text, trace, source)
 
 
@@ -105,15 +117,33 @@ def _problem(trace: Trace, source: ImportConfig) -> str:
     return str(name)
 
 
+def _check_stems(found: list[Imported]) -> None:
+    paths: dict[str, Path] = {}
+    for item in (item for item in found if item.model == item.source.path.stem):
+        if (
+            paths.setdefault(item.model, item.source.path) != item.source.path
+            and not item.source.model
+        ):
+            raise UserError(
+                f"{paths[item.model]} and {item.source.path} would both be the model "
+                f"{item.model!r}. Give each its `model`."
+            )
+
+
 def _check_questions(found: list[Imported]) -> None:
-    """Models may be prompted differently, but for one model an id must mean one question."""
-    first: dict[tuple[str, str], Trace] = {}
+    """Models may be prompted differently, but an id must mean one question."""
+    first: dict[tuple[str, ...], Trace] = {}
     for item in found:
-        other = first.setdefault((item.model, item.problem), item.trace)
-        if (other.question or "").split() != (item.trace.question or "").split():
+        own = first.setdefault((item.problem, item.model), item.trace)
+        other = first.setdefault((item.problem,), item.trace)
+        words = [set((trace.question or "").split()) for trace in (item.trace, own, other)]
+        unlike = 2 * len(words[0] & words[2]) < min(len(words[0]), len(words[2]))
+        hashes = {trace.row.fields.get("doc_hash") for trace in (item.trace, other)} - {None}
+        if words[0] != words[1] or unlike or len(hashes) > 1:
             raise UserError(
                 f"{item.trace.row.place}: the problem {item.problem!r} is another question in "
-                f"{other.row.place}. Set problem_column to a field that tells them apart."
+                f"{(own if words[0] != words[1] else other).row.place}. Set problem_column to a "
+                "field that tells them apart."
             )
 
 

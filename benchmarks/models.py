@@ -1,0 +1,34 @@
+"""The models that the benchmarks run."""
+
+import itertools
+from string import ascii_lowercase
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LLAMA_8B = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 4096,
+}
+
+
+def word_tokenizer(size: int) -> Any:
+    """Bytes, then made-up words up to `size`, so that the GPU run needs no download."""
+    spellings = (s for n in range(1, 5) for s in itertools.product(ascii_lowercase, repeat=n))
+    words = ("Ġ" + "".join(letters) for letters in spellings)
+    tokens = list(
+        itertools.islice(itertools.chain(pre_tokenizers.ByteLevel.alphabet(), words), size)
+    )
+    merges = [(word[:-1], word[-1]) for word in tokens if len(word) > 1]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer)

@@ -58,7 +58,7 @@ async def test_batches_hold_prompts_of_similar_length(tiny, monkeypatch):
         decoding.decode(model, rows)
 
     monkeypatch.setattr(engine, "decode", recording)
-    async with Model(ModelConfig(name=tiny(), engine={"batch_size": 2})) as model:
+    async with Model(tiny()) as model:
         prompts = ["Oh", "pear " * 50, "Ah", "plum " * 50]
         await asyncio.gather(*(model.generate(Request(p, Sampling(max_tokens=2))) for p in prompts))
     assert [[length > 50 for length in batch] for batch in batches] == [[False] * 2, [True] * 2]

@@ -21,7 +21,7 @@ def words(texts):
 
 def sample(names, split="selection", tokens=2000):
     corpus = Corpus([TextSource(name=str(name)) for name in names], 0)
-    return list(corpus.passages(split, tokens, 60, words))
+    return [text for _, text in corpus.passages(split, tokens, 60, words)]
 
 
 def documents(name):

@@ -84,7 +84,8 @@ def show_features(
     from sotlab.studies.features.inspection import Inspection
 
     inspection = Inspection(run)
-    for index in features or [None]:
+    wanted: list[int | None] = [*features] if features else [None]
+    for index in wanted:
         show(str(inspection.write_page(inspection.feature(index, sae))))
 
 

@@ -55,14 +55,15 @@ class Corpus:
 
     def passages(
         self, split: Split, tokens: int, size: int, measure: Callable[[list[str]], int]
-    ) -> Iterator[str]:
+    ) -> Iterator[tuple[float, str]]:
         """About `tokens` tokens in passages of up to `size` characters, evenly from the sources.
 
-        A file is sampled from end to end. `measure` counts the tokens in some texts.
+        Each comes with how far through them it is, from 0 to about 1. A file is sampled from end
+        to end. `measure` counts the tokens in some texts.
         """
         share = tokens / len(self.sources)
         streams = (self._sample(source, split, share, size, measure) for source in self.sources)
-        return (text for _, text in merge(*streams))
+        return iter(merge(*streams))
 
     def _sample(
         self,
@@ -72,7 +73,6 @@ class Corpus:
         size: int,
         measure: Callable[[list[str]], int],
     ) -> Iterator[tuple[float, str]]:
-        """Each with how far through its source's share it comes."""
         endless = source.name == SYNTHETIC.name or _on_hub(source)
         few = sum(1 for _ in islice(documents(source, self.seed), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
 

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -136,6 +136,9 @@ class Workbench:
         return adapter.validate_json((folder / f"{kind}.json").read_bytes())
 
     def passages(self, split: Split, tokens: int) -> Iterator[str]:
+        return (text for _, text in self._placed(split, tokens))
+
+    def _placed(self, split: Split, tokens: int) -> Iterator[tuple[float, str]]:
         size = self.config.context * CHARS_PER_TOKEN
         return self.corpus.passages(split, tokens, size, self.batcher.count_tokens)
 
@@ -195,15 +198,25 @@ class Workbench:
             "dataset_path": self.corpus.label,
             "context_size": config.context,
         }
-        buffers = [partial(self._buffer, index, count) for index in range(count)]
+        placed = self._placed("selection", config.tokens)
+        parts = groupby(placed, key=lambda pair: min(int(pair[0] * count), count - 1))
+        texts: list[str] = []
+
+        def buffer(index: int) -> Tensor:
+            """Indices only rise. If the corpus ends early, its last part is used again."""
+            for number, part in parts:
+                texts[:] = (text for _, text in part)
+                if number >= index:
+                    break
+            return self._activations(texts, config.tokens // count)
+
+        buffers = [partial(buffer, index) for index in range(count)]
         seed = derive_seed("sae", self.corpus.seed)
         train_sae(config, buffers, seed, metadata, folder, checkpoints)
 
-    def _buffer(self, index: int, count: int) -> Tensor:
-        """Every `count`th passage, so that each buffer is a sample of the whole corpus."""
-        texts = islice(self.passages("selection", self.config.tokens), index, None, count)
+    def _activations(self, texts: Sequence[str], expected: int) -> Tensor:
         batcher, reader, found = replace(self.batcher, find_target=lambda _: ()), self.reader(), []
-        with progress("reading activations", self.config.tokens // count) as advance:
+        with progress("reading activations", expected) as advance:
             for group in in_groups(texts, 256):
                 for batch in batcher.batches(group, self.scanning.batch):
                     own = reader.read(batch.ids)[batch.real.to(reader.device)]
@@ -215,6 +228,6 @@ class Workbench:
                 f"{self.corpus.label} has under {self.config.batch} tokens to train on."
             )
         tokens = torch.cat(found)
-        if len(tokens) < 0.5 * self.config.tokens / count:
-            log.warning("%s gave only about %d tokens.", self.corpus.label, len(tokens) * count)
+        if len(tokens) < 0.5 * expected:
+            log.warning("%s gave %d tokens, not %d.", self.corpus.label, len(tokens), expected)
         return tokens

@@ -47,8 +47,8 @@ def coefficient(
         warnings.simplefilter("ignore")
         try:
             found = _pyfixest().feols(formula, table, vcov={"CRV1": "g"}).tidy()
-        except ValueError as error:
-            if "collinear" not in str(error):
+        except ValueError as refusal:
+            if "collinear" not in str(refusal):
                 raise
             return Interval(None, None, None, n)
     if "x" not in found.index:

@@ -72,7 +72,8 @@ def main() -> None:
     reader, batcher = StreamReader(model, LAYER), Batcher(tokenizer, 128, marker_spans)
     config, size = ScanConfig(batch=options.batch, contexts=50), batcher.context * CHARS_PER_TOKEN
     corpus = Corpus([SYNTHETIC], 0)
-    texts = list(corpus.passages("selection", options.tokens, size, batcher.count_tokens))
+    placed = corpus.passages("selection", options.tokens, size, batcher.count_tokens)
+    texts = [text for _, text in placed]
     batches = [b.to(model.device) for _, own in blocks_of(texts, batcher, config, 0) for b in own]
     exact = random_sae(reader.read(batches[0].ids)[batches[0].real], options.features)
     sae = JumpReLUSAE(exact.cfg).to(model.device, model.dtype)

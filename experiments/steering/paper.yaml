@@ -37,7 +37,6 @@ explainer:
 published:
   "accuracy: feature at 10 raw - unsteered": 0.277
   "accuracy: feature at -10 raw - unsteered": -0.033
-  "accuracy: conversational features at 10 raw - other features at 10 raw": 0.0417
   "count_question_answering: feature at 10 raw - unsteered": 2.199
   "count_perspective_shift: feature at 10 raw - unsteered": 1.160
   "count_conflict: feature at 10 raw - unsteered": 1.062

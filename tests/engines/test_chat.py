@@ -6,7 +6,7 @@ from support.models import BOS
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
-from sotlab import ModelConfig, Sampling, UserError
+from sotlab import Model, ModelConfig, Sampling, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import locate
@@ -102,3 +102,13 @@ def test_the_fingerprint_follows_weights_and_template_but_not_the_path(tiny, fol
 def test_a_missing_folder_is_named(tmp_path):
     with pytest.raises(UserError, match="neither a folder nor a hub id"):
         locate(ModelConfig(name=str(tmp_path / "nothing")))
+
+
+def test_bos_that_only_the_tokenizer_s_config_asks_for_is_added(tiny, tmp_path):
+    folder = shutil.copytree(tiny(), tmp_path / "model")
+    changes = {"tokenizer": {"post_processor": None}, "tokenizer_config": {"add_bos_token": True}}
+    for name, change in changes.items():
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    tokenizer = Chat(Model(str(folder)).files).tokenizer
+    assert tokenizer.encode("Once").count(tokenizer.bos_token_id) == 1

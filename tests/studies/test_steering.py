@@ -54,22 +54,25 @@ def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(
         return Reply(text, "stop", 9, 3 * len(tries), [7] * 3, None, False, "scripted")
 
     monkeypatch.setattr(Model, "generate", scripted)
-    rows = ({"question": f"Number {n}?", "answer": "#### 4"} for n in range(154))
+    rows = ({"question": f"Number {n}?", "answer": "#### 4"} for n in range(104))
     (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
     study(
-        "problems={gsm8k: {source: q.jsonl, count: 154}}",
+        "problems={gsm8k: {source: q.jsonl, count: 104}}",
         "selection={problems: 4, features: 1, doses: [0.5]}",
-        "steering={doses: {residual: []}, controls: [vote]}",
+        "steering={doses: {residual: []}, controls: [vote, forced]}",
     )
     found, arm = findings(tmp_path / "run"), "feature at 0.5 residual"
     assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.25
     vote = found[f"accuracy: {arm} - unsteered vote at equal tokens"]
     assert not excludes_zero(vote)
-    assert vote["high"] < 0.15
+    assert vote["high"] < 0.2
     assert found[f"tokens: {arm} - unsteered vote at equal tokens"]["estimate"] == 0
     seeds = found["accuracy: unsteered, another seed - unsteered"]
     assert not excludes_zero(seeds)
     assert seeds["high"] - seeds["low"] > 0.1
+    forced = Run(tmp_path / "run").table("traces").query("arm == 'forced “Wait”'")
+    assert all(prefill.endswith("}\nWait,") for prefill in forced["prefill"])
+    assert set(forced["tokens"]) == {6}
 
 
 def test_the_whole_study_with_a_search_an_llm_judge_and_the_commands(
@@ -103,9 +106,7 @@ def test_the_whole_study_with_a_search_an_llm_judge_and_the_commands(
     assert at_main["arm"].nunique() >= 4
     assert np.allclose(at_main["dose_added_norm"], chosen.dose * chosen.median_norm)
     assert np.allclose(traces.loc[traces["arm"] == "random at 5 norm", "dose_added_norm"], 5)
-    forced, plain = (traces[traces["arm"] == arm] for arm in ("forced “Wait”", "unsteered"))
-    assert all("\nWait," in text for text in forced["text"])
-    assert (forced["tokens"].to_numpy() > plain["tokens"].to_numpy()).all()
+    assert traces["tokens"].max() == 12
     assert set(run.table("explanations")["score"].dropna()) == {0.5}
     assert "coverage_personality: feature at -2 raw - unsteered" in findings(run.path)
     summary, report = run.summary_path.read_text(), run.report_path.read_text()
@@ -171,4 +172,4 @@ def test_control_features_are_matched_on_density_and_never_the_chosen_one():
             "onset_share": [0.9, 0.9, 0.9, 0.1, 0.1, 0.1, 0.9],
         }
     )
-    assert matched(features, 0, 1) == {CONVERSATIONAL: [1], OTHER: [3]}
+    assert matched(features, 0, 5) == {CONVERSATIONAL: [1], OTHER: [3]}

@@ -92,6 +92,10 @@ def test_countdown_needs_no_file():
     assert len(load("countdown", None, 5)) == most_problems({"countdown": BenchmarkConfig(count=5)})
 
 
+def test_more_generated_problems_come_after_the_earlier_ones():
+    assert load("countdown", None, 20)[:5] == load("countdown", None, 5)
+
+
 def test_a_missing_file_or_column_is_named(tmp_path):
     with pytest.raises(UserError, match=r"gone\.jsonl: no"):
         load("gsm8k", tmp_path / "gone.jsonl")

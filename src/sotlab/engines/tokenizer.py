@@ -24,6 +24,12 @@ def load_tokenizer(files: ModelFiles) -> Any:
         )
     except (OSError, ValueError) as error:
         raise UserError(f"The tokenizer of {files.config.name} does not load: {error}") from None
+    # DeepSeek asks for BOS only in this file, and transformers 5 no longer reads it there.
+    wants_bos = (
+        files.read_json("tokenizer_config.json").get("add_bos_token") and tokenizer.bos_token
+    )
+    if wants_bos and tokenizer.encode("a")[0] != tokenizer.bos_token_id:
+        tokenizer.add_bos_token = True
     check_round_trip(tokenizer, files.config.name)
     if template := custom_template(files.config.chat_template):
         tokenizer.chat_template = template

@@ -83,7 +83,8 @@ def measure(sae: Any, bridge: Bridge, hook: str, layers: int, batches: Sequence[
         spliced[usable] = sae(activation[usable].float()).to(activation.dtype)
         scored = batch.real[:, 1:]
         for name, own in (("plain", activation), ("spliced", spliced)):
-            logits = bridge.logits(batch.ids, own)[:, :-1][scored].float()
+            logits = bridge.logits(batch.ids, own)[:, :-1]
+            logits = logits[scored.to(logits.device)].float()
             wanted = batch.ids[:, 1:][scored].to(logits.device)
             losses.update({name: float(cross_entropy(logits, wanted, reduction="sum"))})
         losses["tokens"] += int(scored.sum())

@@ -30,15 +30,15 @@ def replay(
     One plain pass gives both: steering at `layer` changes nothing before that layer's output, so
     adding it there afterwards is exactly the stream of the steered model.
     """
-    ids, streams = torch.tensor([[*prompt_ids, *reply_ids]], device=model.device), []
+    streams = []
 
     def keep(_layer: Any, _inputs: Any, output: Any) -> None:
         streams.append((output[0] if isinstance(output, tuple) else output)[0, len(prompt_ids) :])
 
     with decoder_layers(model)[layer].register_forward_hook(keep):
-        logits = model(ids, use_cache=False, logits_to_keep=len(reply_ids) + 1).logits[0, :-1]
-    pairs = zip(logits.split(_CHUNK), ids[0, len(prompt_ids) :].split(_CHUNK), strict=True)
-    loss = sum(cross_entropy(a.float(), b.to(a.device), reduction="sum").item() for a, b in pairs)
+        found: dict[str, float | None] = {
+            "log_perplexity": log_perplexity(model, prompt_ids, reply_ids)
+        }
     stream = streams[0].float().to(sae.W_dec.device)
     stream = stream[stream.norm(dim=1) < sink_norm]
     if steering:
@@ -46,11 +46,19 @@ def replay(
         direction, amounts = (stream.new_tensor(x) for x in (steering.direction, steering.amounts))
         stream = steered(stream, stream, direction, amounts)
     counts = torch.stack([(sae.encode(own) > 0).sum(0) for own in stream.split(_CHUNK)]).sum(0)
-    found: dict[str, float | None] = {"log_perplexity": loss / len(reply_ids)}
     for name, features in classes.items():
         own = counts[list(features)]
         found |= {f"coverage_{name}": int((own > 0).sum()), f"entropy_{name}": _entropy(own)}
     return found
+
+
+@torch.no_grad()
+def log_perplexity(model: Any, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> float:
+    ids = torch.tensor([[*prompt_ids, *reply_ids]], device=model.device)
+    logits = model(ids, use_cache=False, logits_to_keep=len(reply_ids) + 1).logits[0, :-1]
+    pairs = zip(logits.split(_CHUNK), ids[0, len(prompt_ids) :].split(_CHUNK), strict=True)
+    losses = (cross_entropy(a.float(), b.to(a.device), reduction="sum").item() for a, b in pairs)
+    return sum(losses) / len(reply_ids)
 
 
 def _entropy(counts: Tensor) -> float | None:

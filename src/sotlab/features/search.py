@@ -52,7 +52,7 @@ def screen(
     bench: Workbench, config: SearchConfig, features: Sequence[int], texts: Sequence[str]
 ) -> list[Screened]:
     """`texts` should be like the text to be steered, and not that text itself."""
-    openings, tokens = [], 0
+    openings, tokens, openers = [], 0, _openers(bench)
     for text in (text[:_SCREEN_CHARS] for text in texts if text.strip()):
         if tokens < config.screen_tokens:
             openings.append(text)
@@ -62,7 +62,7 @@ def screen(
         batches, norm = bench.batches(openings), bench.quality.median_norm
         if not any(next_opens(batch).any() for batch in batches):
             raise UserError("Too little text to screen features on. Give more problems.")
-        fixed = Screen(bench.bridge(), batches, _openers(bench), hooks.sink_norm(norm))
+        fixed = Screen(bench.bridge(), batches, openers, hooks.sink_norm(norm))
         plain, found = fixed.chance(0.0), []
         for feature in track(features, "screening features"):
             direction = torch.nn.functional.normalize(bench.sae.W_dec[feature], dim=0)
@@ -71,7 +71,7 @@ def screen(
         return found
 
     inputs = {"features": list(features), "texts": digest(openings), "dose": config.screen_dose}
-    return bench.stored("screen", inputs | {"target": bench.target.identity}, list[Screened], run)
+    return bench.stored("screen", inputs | {"openers": openers}, list[Screened], run)
 
 
 def promoted_tokens(bench: Workbench, feature: int) -> list[str]:

@@ -36,6 +36,7 @@ Stored = TypeVar("Stored")
 
 _QUALITY_TOKENS = 4096
 _BATCH_TOKENS = 1024
+_TRAINING_BATCH_TOKENS = 2048
 _HELD_OUT_SHARE = 4
 
 
@@ -173,6 +174,8 @@ class Workbench:
         return {
             "model": self.files.fingerprint,
             "dtype": self.files.config.dtype,
+            # There `auto` is another type, and a scan encodes in bfloat16.
+            **({"device": "cuda"} if torch.cuda.is_available() else {}),
             "corpus": self.corpus.label,
             "corpus_digest": self.corpus.fingerprint,
             "hook": self.hook,
@@ -218,7 +221,7 @@ class Workbench:
         batcher, reader, found = replace(self.batcher, find_target=lambda _: ()), self.reader(), []
         with progress("reading activations", expected) as advance:
             for group in in_groups(texts, 256):
-                for batch in batcher.batches(group, self.scanning.batch):
+                for batch in batcher.batches(group, _TRAINING_BATCH_TOKENS):
                     own = reader.read(batch.ids)[batch.real.to(reader.device)]
                     norms = own.norm(dim=1, dtype=torch.float32)
                     found.append(own[norms < hooks.sink_norm(float(norms.median()))].cpu())

@@ -79,8 +79,10 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     imagined = bounds if bounds and len(np.unique(means)) <= _FEW_VALUES else ()
     pool = np.sort(np.concatenate([means, imagined]))
     random = np.random.default_rng(0)
-    resampled = [pool[random.integers(len(pool), size=len(pool))].mean() for _ in range(_RESAMPLES)]
-    return _percentiles(estimate, np.array(resampled), n)
+    draws = (
+        random.integers(len(pool), size=(_BATCH, len(pool))) for _ in range(_RESAMPLES // _BATCH)
+    )
+    return _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
 
 
 def bootstrap_sums(

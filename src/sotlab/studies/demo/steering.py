@@ -93,7 +93,8 @@ def _analyse(config: DemoConfig, lab: FeatureLab, doses: dict[float, RecordedDos
         text=(
             f"The feature is added on {config.steering.tokens} tokens, on puzzles that played no "
             "part in choosing it. Its control is a random direction of equal norm, new for each "
-            "puzzle, with the same sampling seed. Levels are shares of replies. The published "
+            "puzzle, with the same sampling seed. Levels are shares of replies. A degenerate "
+            "one is empty or loops. The published "
             "gain is Kim et al.'s, for another feature and dose on an 8B reasoning model."
         ),
         findings=[finding for dose in doses for finding in _findings(arms, dose, max(doses))],

@@ -57,7 +57,7 @@ class Inspection:
             return Records(sae, bench).whole(index) | {"promoted": promoted_tokens(bench, index)}
 
     def write_page(self, row: dict[str, Any]) -> Path:
-        tried = self.run.table_path("selection").exists()
+        tried = self.run.table_path("fluency").exists()
         curves = selection_curves(self._lab(), row, self.config.selection.unit) if tried else []
         page = Page(title=self._model.name, sections=[feature_page(row, curves).section()])
         path = self.run.path / "features" / f"{row['sae']}-{row['feature']}.html"

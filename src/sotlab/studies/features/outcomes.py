@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sotlab.features.doses import RecordedDose
@@ -15,15 +16,23 @@ from sotlab.text.markers import is_degenerate
 UNSTEERED = "unsteered"
 MARKER_OUTCOMES = {
     "marker_rate": Outcome("marker", "Marker rate"),
-    "fluent_marker_rate": Outcome("fluent_marker", "Marker rate without loops"),
-    "degenerate_rate": Outcome("degenerate", "Looping or empty"),
+    "fluent_marker_rate": Outcome("fluent_marker", "Marker rate, not degenerate"),
+    "degenerate_rate": Outcome("degenerate", "Degenerate"),
 }
 
 
 def with_markers(replies: pd.DataFrame, target: Target) -> pd.DataFrame:
-    marker = [bool(target.spans(text)) for text in replies["text"]]
-    replies = replies.assign(marker=marker, degenerate=list(map(is_degenerate, replies["text"])))
-    return replies.assign(fluent_marker=replies["marker"] & ~replies["degenerate"])
+    """A reply is degenerate if it is empty, loops, or is marked as `garbled`."""
+    counts = np.array([len(target.spans(text)) for text in replies["text"]])
+    words = np.array([len(text.split()) or np.nan for text in replies["text"]])
+    degenerate = np.array(list(map(is_degenerate, replies["text"])), dtype=bool)
+    degenerate |= np.asarray(replies.get("garbled", False), dtype=bool)
+    return replies.assign(
+        marker=counts > 0,
+        marker_density=1000 * counts / words,
+        degenerate=degenerate,
+        fluent_marker=(counts > 0) & ~degenerate,
+    )
 
 
 def target_highlights(target: Target) -> Callable[[Any], list[Highlight]]:

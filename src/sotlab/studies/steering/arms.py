@@ -15,6 +15,7 @@ from sotlab.studies.steering.config import SteeringStudyConfig
 FEATURE, RANDOM = "feature", "random"
 RESAMPLED, PROMPTED, FORCED = "unsteered, another seed", "prompted “Wait”", "forced “Wait”"
 ABLATED, RANDOM_ABLATED = "feature ablated", "random direction ablated"
+OTHERS_ABLATED = "other features ablated"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Design:
         added = [(kind, dose) for dose in self.doses for kind in (FEATURE, RANDOM)]
         added += [(kind, self.main_dose) for kind in kinds if kind in self._pools]
         ablated = {ABLATED: Push(FEATURE, None), RANDOM_ABLATED: Push(RANDOM, None)}
+        ablated |= {OTHERS_ABLATED: Push(OTHER, None)} if OTHER in self._pools else {}
         return {arm_name(*a): Push(*a) for a in added} | (ablated if "ablation" in wanted else {})
 
     def direction(self, kind: str, problem: str) -> Direction:

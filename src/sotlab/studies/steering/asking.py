@@ -29,13 +29,17 @@ class Asker:
         sample: int = 0,
         prompted: bool = False,
         prefill: str = "",
+        max_tokens: int | None = None,
     ) -> dict[str, Any]:
         config, prompt = self.config, problem.question
         if prompted:
             prompt = (
                 files(__package__).joinpath("wait.txt").read_text().strip().format(question=prompt)
             )
-        speaker = Speaker(self.model, self.run.journal, config.sampling, steering, config.seed)
+        sampling = config.sampling.model_copy(
+            update={"max_tokens": max_tokens} if max_tokens else {}
+        )
+        speaker = Speaker(self.model, self.run.journal, sampling, steering, config.seed)
         reply = await reply_row(speaker, user_turn(prompt), (problem.id, sample), prefill, True)
         keys = {"problem": problem.id, "arm": arm, "model": arm, "sample": sample}
         asked = {"question": problem.question, "prompt": prompt, "prefill": prefill}

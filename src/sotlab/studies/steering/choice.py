@@ -12,6 +12,7 @@ from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.selection import ranking
 
 CONVERSATIONAL, OTHER, MEANS = "conversational features", "other features", "difference of means"
+_MOST_DENSITY_RATIO = 10
 
 
 def stage(config: SteeringStudyConfig, lab: FeatureLab) -> Stage:
@@ -38,18 +39,19 @@ def stage(config: SteeringStudyConfig, lab: FeatureLab) -> Stage:
         return {"feature": [chosen | {"dose": best["dose"]}], "directions": controls}
 
     description = "one feature and dose are chosen, with features of like density as controls"
-    inputs = ("selection", "candidates", "features", "ratings")
+    inputs = ("selection", "fluency", "candidates", "features", "ratings")
     return Stage("choose", description, choose, ("feature", "directions"), inputs)
 
 
 def matched(features: pd.DataFrame, chosen: int, count: int) -> dict[str, list[int]]:
-    """The rated features nearest to the chosen one in log density.
+    """The rated features nearest to the chosen one in log density, and within a factor of ten.
 
     As in the paper, a conversational one has a ratio above the mean and fires at sentence onset.
     """
     rated = features.dropna(subset="ratio").drop(index=chosen, errors="ignore")
     aim = max(features.at[chosen, "density"], rated["density"].min())
     rated = rated.assign(distance=np.abs(np.log(rated["density"] / aim)))
-    above = rated["ratio"] > rated["ratio"].mean()
+    mean, rated = rated["ratio"].mean(), rated[rated["distance"] <= np.log(_MOST_DENSITY_RATIO)]
+    above = rated["ratio"] > mean
     pools = {CONVERSATIONAL: rated[above & (rated["onset_share"] > 0.5)], OTHER: rated[~above]}
     return {kind: own.nsmallest(count, "distance").index.tolist() for kind, own in pools.items()}

@@ -22,7 +22,7 @@ class SelectionConfig(Settings):
     features: int = Field(2, ge=1)
     """How many of each SAE's best candidates are tried on them."""
     doses: tuple[PositiveFloat, ...] = Field((0.4, 0.6), min_length=1)
-    """The doses to try. The best pair has the most fluent marked replies, less its looping ones."""
+    """To try. The best pair has the most sound replies with a marker, less its degenerate ones."""
     unit: DoseUnit = "residual"
     """Of those doses."""
 
@@ -42,7 +42,7 @@ class TrialConfig(Settings):
 
 class RatingConfig(Settings):
     features: int = Field(2048, ge=1)
-    """The most features of an SAE whose contexts are rated, those that fire at onset first."""
+    """The most features of an SAE whose contexts are rated. Up to half fire at onset."""
 
 
 class ExplainerConfig(Settings):

@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any
 
 from sotlab.engines.model import Model
@@ -42,14 +43,13 @@ def stage(config: ExplainerConfig, design: Design, lab: FeatureLab) -> Stage:
         live.sort(key=lambda index: derive_seed("explain", seed, index))
         first = [design.chosen["feature"], *candidates.loc[candidates["sae"] == name, "feature"]]
         wanted = [f for f in dict.fromkeys([*first, *live]) if records.columns["density"][f]]
+        strongest = cache(lambda feature: records.marked(feature, held_out=True)[:1])
         found = []
         for feature in wanted[: config.features]:
             own = records.marked(feature, held_out=True)
             rng = random.Random(derive_seed("others", seed, feature))
             drawn = rng.sample(live, min(len(live), 3 * config.contexts))
-            others = [
-                t for f in drawn for t in records.marked(f, held_out=True)[:1] if t not in own
-            ]
+            others = [text for f in drawn for text in strongest(f) if text not in own]
             shown, size = records.marked(feature)[: config.contexts], min(len(own), config.contexts)
             found.append(_Item(int(feature), shown, own[:size], others[:size]))
         return found

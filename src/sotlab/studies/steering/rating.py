@@ -3,6 +3,7 @@
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sotlab.engines.model import Model
@@ -59,9 +60,11 @@ def stage(config: SteeringStudyConfig, lab: FeatureLab) -> Stage:
 
 
 def _to_rate(features: pd.DataFrame, config: SteeringStudyConfig) -> list[int]:
-    def order(row: Any) -> tuple[bool, bool, int]:
-        given = row.feature == config.search.feature
-        return not given, not row.onset_share > 0.5, derive_seed(config.seed, row.feature)
-
-    live = sorted(features[features["density"] > 0].itertuples(), key=order)
-    return [row.feature for row in live[: config.rating.features]]
+    """Those that fire at onset take turns with the rest, which the controls need too."""
+    live = features[features["density"] > 0]
+    live = live.iloc[np.argsort([derive_seed(config.seed, index) for index in live["feature"]])]
+    turn = live.groupby(live["onset_share"] > 0.5).cumcount()
+    turn = turn.mask(live["feature"] == config.search.feature, -1)
+    return live.loc[
+        turn.sort_values(kind="stable").index[: config.rating.features], "feature"
+    ].tolist()

@@ -1,11 +1,13 @@
 """Every reply is read again, for its perplexity and for the features that it drew."""
 
 import asyncio
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
+from sotlab.engines.config import Sampling
 from sotlab.features.hooks import sink_norm
 from sotlab.runs.hashing import digest
 from sotlab.runs.stages import PerItem, Rows, Stage
@@ -14,12 +16,15 @@ from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.explaining import CLASS_CUT, CLASSES
 
+_GARBLED_NATS = 1.0
+"""A reply is garbled if its log perplexity is this far above the model's loss on the corpus."""
+
 
 class _Replayer:
-    """Stands as the stage's model, so that its memory is freed when the stage ends."""
+    """Stands as a stage's model, so that its memory is freed when the stage ends."""
 
-    def __init__(self, design: Design, lab: FeatureLab) -> None:
-        self._design, self._lab, self.name = design, lab, lab.model.name
+    def __init__(self, lab: FeatureLab) -> None:
+        self._lab, self.name = lab, lab.model.name
         self._one_at_a_time = asyncio.Lock()
 
     def weight_bytes(self) -> int | None:
@@ -27,37 +32,28 @@ class _Replayer:
 
     async def close(self) -> None:
         self.__dict__.pop("_model", None)
-        self._bench.release()
+        for name in self._lab.saes:
+            self._lab.bench(name).release()
 
-    async def read(self, trace: dict[str, Any]) -> dict[str, Any]:
+    async def read(
+        self, trace: dict[str, Any], key: dict[str, Any], reading: Callable[..., dict[str, Any]]
+    ) -> dict[str, Any]:
         """Through the journal, so that it resumes and shards as generation does."""
-        design, ids = self._design, trace["token_ids"].tolist()
-        request = Request(
-            user_turn(trace["prompt"]), design.config.sampling, prefill=trace["prefill"]
-        )
-        prompt_ids = self._chat.render(request, None).ids
-        steering = design.steering(trace["arm"], trace["problem"])
-        call = self._identity | {"ids": digest([prompt_ids, ids])}
+        request = Request(user_turn(trace["prompt"]), Sampling(), prefill=trace["prefill"])
+        ids = [self._chat.render(request, None).ids, trace["token_ids"].tolist()]
 
         async def make() -> dict[str, Any]:
-            from sotlab.features.replay import replay
+            return reading(self._model, *ids)
 
-            reading = (self._model, self._bench.sae, design.feature.layer, self._sink_norm)
-            return replay(*reading, prompt_ids, ids, steering, self._classes)
-
+        call = {"replay": await self._lab.model.identity(), "ids": digest(ids), **key}
         async with self._one_at_a_time:
-            found = await self._lab.run.journal.once(
-                call | {"steering": steering and steering.identity}, make
-            )
-        return {"problem": trace["problem"], "arm": trace["arm"], **found}
+            found = await self._lab.run.journal.once(call, make)
+        garbled = found["log_perplexity"] > self._corpus_loss + _GARBLED_NATS
+        return {"problem": trace["problem"], "arm": trace["arm"], **found, "garbled": garbled}
 
-    @property
-    def _bench(self) -> Any:
-        return self._lab.bench(self._design.chosen["sae"])
-
-    @property
-    def _sink_norm(self) -> float:
-        return sink_norm(self._design.chosen["median_norm"])
+    @cached_property
+    def _corpus_loss(self) -> float:
+        return float(self._lab.run.table("saes")["loss"].iloc[0])
 
     @cached_property
     def _chat(self) -> Chat:
@@ -69,35 +65,74 @@ class _Replayer:
 
         return load_model(self._lab.model.files)
 
-    @cached_property
-    def _classes(self) -> dict[str, list[int]]:
-        classes = {"all": list(range(self._bench.sae.cfg.d_sae))}
-        if self._design.config.explainer:
-            rated = self._lab.run.table("explanations")
-            for name in CLASSES:
-                classes[name] = rated.loc[rated[name].astype(float) > CLASS_CUT, "feature"].tolist()
-        return {name: features for name, features in classes.items() if features}
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        return {"replay": digest([self._bench.identity, self._classes, self._sink_norm])}
+def fluency_stage(lab: FeatureLab) -> Stage:
+    replayer = _Replayer(lab)
+
+    def perplexity(model: Any, prompt_ids: list[int], reply_ids: list[int]) -> dict[str, Any]:
+        from sotlab.features.replay import log_perplexity
+
+        return {"log_perplexity": log_perplexity(model, prompt_ids, reply_ids)}
+
+    async def work(traces: list[dict[str, Any]]) -> Rows:
+        return {"fluency": [await replayer.read(trace, {}, perplexity) for trace in traces]}
+
+    return Stage(
+        "fluency",
+        "the plain model reads those replies, to tell word salad from text",
+        PerItem(lambda: _by_problem(lab, "selection"), work),
+        inputs=("selection", "saes"),
+        outputs=("fluency",),
+        models=(replayer,),
+    )
 
 
 def stage(design: Design, lab: FeatureLab) -> Stage:
-    replayer = _Replayer(design, lab)
+    replayer = _Replayer(lab)
 
-    def items() -> list[list[dict[str, Any]]]:
-        traces = lab.run.table("traces").drop(columns="text")
-        return [own.to_dict("records") for _, own in traces[~traces["failed"]].groupby("problem")]
+    @cache
+    def classes() -> dict[str, list[int]]:
+        found = {"all": list(range(lab.bench(design.chosen["sae"]).sae.cfg.d_sae))}
+        if design.config.explainer:
+            rated = lab.run.table("explanations")
+            for name in CLASSES:
+                found[name] = rated.loc[rated[name].astype(float) > CLASS_CUT, "feature"].tolist()
+        return {name: features for name, features in found.items() if features}
+
+    @cache
+    def sae_key() -> str:
+        return digest([lab.bench(design.chosen["sae"]).identity, classes()])
+
+    async def read(trace: dict[str, Any]) -> dict[str, Any]:
+        steering = design.steering(trace["arm"], trace["problem"])
+
+        def reading(model: Any, *ids: list[int]) -> dict[str, Any]:
+            from sotlab.features.replay import replay
+
+            sae, sinks = (
+                lab.bench(design.chosen["sae"]).sae,
+                sink_norm(design.chosen["median_norm"]),
+            )
+            prompt_ids, reply_ids = ids
+            layer = design.feature.layer
+            return replay(model, sae, layer, sinks, prompt_ids, reply_ids, steering, classes())
+
+        key = {"sae": sae_key(), "steering": steering and steering.identity}
+        return await replayer.read(trace, key, reading)
 
     async def work(traces: list[dict[str, Any]]) -> Rows:
-        return {"replays": [await replayer.read(trace) for trace in traces]}
+        return {"replays": [await read(trace) for trace in traces]}
 
     return Stage(
         "replay",
         "each reply is read by the plain model, and by the SAE under its own steering",
-        PerItem(items, work),
+        PerItem(lambda: _by_problem(lab, "traces"), work),
         inputs=("traces", "feature", *(["explanations"] if design.config.explainer else [])),
         outputs=("replays",),
         models=(replayer,),
     )
+
+
+def _by_problem(lab: FeatureLab, table: str) -> list[list[dict[str, Any]]]:
+    traces = lab.run.table(table).drop(columns="text")
+    return [own.to_dict("records") for _, own in traces[~traces["failed"]].groupby("problem")]

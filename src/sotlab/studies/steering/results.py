@@ -1,24 +1,28 @@
 """The test's replies with every outcome, and findings on them."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Self
 
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.bootstrap import Interval
+from sotlab.stats.contrasts import FLAGS, Arms, Outcome
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
+from sotlab.stats.regression import coefficient
 from sotlab.studies.answering import ACCURACY
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
 from sotlab.studies.labels import KEYS, LENGTH, spoken, with_measures
-from sotlab.studies.steering.arms import FEATURE, Design, arm_name
+from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
 from sotlab.studies.steering.voting import VOTE, equal_token_votes
 from sotlab.text.markers import repetition
 
 JUDGE = "replies"
 OUTCOMES = MARKER_OUTCOMES | {
+    "marker_density": Outcome("marker_density", "Markers per 1,000 words", None),
     "accuracy": ACCURACY,
     "tokens": Outcome("tokens", "Tokens", None),
     "truncated_rate": Outcome("truncated", "Cut off"),
@@ -43,10 +47,11 @@ class Results:
     def read(cls, design: Design, lab: FeatureLab, codebook: Codebook) -> Self:
         run = lab.run
         replies = (
-            with_markers(run.table("traces"), lab.target)
+            run.table("traces")
             .merge(run.table(f"labels-{JUDGE}"), on=KEYS, how="left")
             .merge(run.table("replays"), on=["problem", "arm"], how="left")
         )
+        replies = with_markers(replies, lab.target)
         replies["repetition"] = list(map(repetition, replies["text"]))
         return cls(design, codebook, with_measures(replies, codebook))
 
@@ -73,41 +78,54 @@ class Results:
         keys = ("accuracy", "tokens")
         return [arms.contrast(f"{key}: {arm} - {VOTE}", OUTCOMES[key], arm, VOTE) for key in keys]
 
-    def behaviours(self, arm: str) -> list[Finding]:
-        """Counts, as the paper has them, and rates, since steering changes length."""
+    def behaviours(self, dose: str) -> Iterator[Finding]:
+        """Counts against the unsteered model, as in the paper, and rates against the control."""
+        arm, random = arm_name(FEATURE, dose), arm_name(RANDOM, dose)
         labels = self.codebook.group("conversational") + self.codebook.group("cognitive")
-        return [
-            self.contrast(
-                f"{kind}_{label}", arm, UNSTEERED, Outcome(f"{kind}_{label}", title, None)
-            )
-            for label in labels or self.codebook.labels
-            for kind, title in (
-                ("count", f"{spoken(label)}, per reply"),
-                ("rate", f"{spoken(label)}, per 1,000 words"),
-            )
-        ]
+        for label in labels or self.codebook.labels:
+            count = Outcome(f"count_{label}", f"{spoken(label)}, per reply", None)
+            rate = Outcome(f"rate_{label}", f"{spoken(label)}, per 1,000 words", None)
+            yield self.contrast(count.column, arm, UNSTEERED, count)
+            yield self.contrast(rate.column, arm, random, rate)
 
-    def feature_diversity(self, arm: str) -> list[Finding]:
-        columns = [name for name in self.replies if name.startswith(("coverage_", "entropy_"))]
-        titles = (f"{spoken(name).replace(' ', ' of ')} features" for name in columns)
-        outcomes = (Outcome(*pair, None) for pair in zip(columns, titles, strict=True))
-        return [self.contrast(own.column, arm, UNSTEERED, own) for own in outcomes]
+    def feature_diversity(self, dose: str) -> Iterator[Finding]:
+        """Any large vector pushes features over their thresholds, hence the random control."""
+        arm = arm_name(FEATURE, dose)
+        for column in (name for name in self.replies if name.startswith(("coverage_", "entropy_"))):
+            title = f"{spoken(column).replace(' ', ' of ')} features"
+            for control in (UNSTEERED, arm_name(RANDOM, dose)):
+                rows = self._pair(arm, control)
+                found = coefficient(rows, column, "steered", "problem", [LENGTH], ["problem"])
+                yield _finding(
+                    f"{column}: {arm} - {control}", f"{title}: {arm}", found, rows, control
+                )
 
-    def mediation(self) -> list[Finding]:
-        rows = self.replies[self.replies["arm"].isin([self.main_arm, UNSTEERED])]
-        rows = rows.assign(steered=rows["arm"] == self.main_arm)
-        cognitive = [f"rate_{label}" for label in self.codebook.group("cognitive")]
-        if not cognitive:
-            return []
-        paths = mediate(rows, "steered", [], cognitive, "correct", "problem", [LENGTH])
-        return [
-            Finding(
-                name=f"mediation.{path}",
-                description=f"{title}: accuracy of {self.main_arm}",
-                **asdict(paths[path]),
-                unit="problem",
-                control=UNSTEERED,
-                counts={"replies": len(rows), "failed": int(rows["failed"].sum())},
-            )
-            for path, title in _PATHS.items()
-        ]
+    def mediation(self) -> Iterator[Finding]:
+        """As in the paper, on counts; and on rates, with length as a path of its own."""
+        rows, cognitive = self._pair(self.main_arm, UNSTEERED), self.codebook.group("cognitive")
+        forms = (("mediation", "count", ()), ("mediation_with_length", "rate", (LENGTH,)))
+        for name, measure, controls in forms if cognitive else ():
+            mediators = [f"{measure}_{label}" for label in cognitive]
+            paths = mediate(rows, "steered", [], mediators, "correct", "problem", controls)
+            for path, title in _PATHS.items():
+                if controls or path != "controls":
+                    description = f"{title}, on {measure}s: accuracy of {self.main_arm}"
+                    yield _finding(f"{name}.{path}", description, paths[path], rows, UNSTEERED)
+
+    def _pair(self, arm: str, control: str) -> pd.DataFrame:
+        rows = self.replies[self.replies["arm"].isin([arm, control])]
+        return rows.assign(steered=rows["arm"] == arm)
+
+
+def _finding(
+    name: str, description: str, found: Interval, rows: pd.DataFrame, control: str
+) -> Finding:
+    counts = {"replies": len(rows)} | {flag: int(rows[flag].sum()) for flag in FLAGS}
+    return Finding(
+        name=name,
+        description=description,
+        **asdict(found),
+        unit="problem",
+        control=control,
+        counts=counts,
+    )

@@ -23,7 +23,7 @@ from sotlab.studies.steering import arms as names
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
 from sotlab.studies.steering.choice import CONVERSATIONAL, MEANS, OTHER
 from sotlab.studies.steering.results import JUDGE, OUTCOMES, Results
-from sotlab.studies.steering.selection import ranking, ranking_grid
+from sotlab.studies.steering.selection import ranking, ranking_grid, tried_replies
 from sotlab.studies.study import Analysis
 
 _X_LABEL = "dose (× median residual norm)"
@@ -33,9 +33,11 @@ _PAGES = 4
 def choice(design: Design, lab: FeatureLab) -> list[Analysis]:
     selection, ratings = design.config.selection, lab.run.table("ratings")
     text = (
-        f"The best candidates steered {selection.problems} selection problems. The most replies "
-        f"with {lab.target.name} and no loop, less those that looped, came from "
-        f"{pages.feature_name(design.chosen)} at {design.main_dose}. Accuracy played no part."
+        f"The best candidates steered {selection.problems} selection problems. The most sound "
+        f"replies with {lab.target.name}, less the degenerate ones, came from "
+        f"{pages.feature_name(design.chosen)} at {design.main_dose}. Accuracy played no part. A "
+        "reply is degenerate if it is empty, loops, or has a log perplexity under the plain model "
+        "more than 1 above the model's loss on the corpus."
     )
     unrated = int(ratings["conversation_ratio"].isna().sum())
     warnings = [f"The judge gave no rating for {unrated:,} of {len(ratings):,} features."] * bool(
@@ -76,7 +78,9 @@ def _main(results: Results, lab: FeatureLab) -> Analysis:
     if "vote" in design.config.steering.controls:
         findings += results.against_vote(arm)
     shown = results.replies[results.replies["arm"].isin([UNSTEERED, arm, random])]
-    plotted = [key for key in OUTCOMES if key not in ("fluent_marker_rate", "repetition")]
+    plotted = [
+        key for key in OUTCOMES if key not in ("marker_density", "repetition", "truncated_rate")
+    ]
     return Analysis(
         "Steering on held-out problems",
         f"The chosen feature and dose, on {design.config.steering.tokens} tokens, against a random "
@@ -98,7 +102,8 @@ def _controls(results: Results) -> Analysis:
     vectors = {kind: arm_name(kind, design.main_dose) for kind in (CONVERSATIONAL, OTHER, MEANS)}
     pairs = [(arm, control) for control in (*vectors.values(), names.PROMPTED, names.FORCED)]
     pairs += [(vectors[CONVERSATIONAL], vectors[OTHER]), (names.ABLATED, names.RANDOM_ABLATED)]
-    pairs += [(names.ABLATED, UNSTEERED), (names.RESAMPLED, UNSTEERED)]
+    pairs += [(names.ABLATED, names.OTHERS_ABLATED), (names.ABLATED, UNSTEERED)]
+    pairs += [(names.RESAMPLED, UNSTEERED)]
     wanted = design.config.steering.controls
     absent = [
         kind
@@ -108,9 +113,10 @@ def _controls(results: Results) -> Analysis:
     ]
     return Analysis(
         "The other controls",
-        "Vectors are added at the feature's norm. A forced “Wait” goes on from the unsteered "
-        "reply, so it has a marker by construction. Ablation removes the stream's whole component "
-        "along a direction. Two unsteered arms that differ only in seed should show nothing.",
+        "Vectors are added at the feature's norm. A forced “Wait” goes on from the unsteered reply "
+        "where that has tokens left, and then has a marker by construction. Ablation removes the "
+        "stream's whole component along a direction. Two unsteered arms that differ only in seed "
+        "should show nothing.",
         [
             results.contrast(key, *pair)
             for pair in pairs
@@ -164,7 +170,7 @@ def _behaviours(results: Results) -> Analysis:
     groups = [g for g in ("conversational", "cognitive") if results.codebook.group(g)]
     rates = [Outcome(f"rate_group_{g}", f"{spoken(g)}, per 1,000 words", None) for g in groups]
     doses = sorted(design.doses, key=lambda dose: dose != design.main_dose)
-    behaviours = [f for dose in doses for f in results.behaviours(arm_name(FEATURE, dose))]
+    behaviours = [f for dose in doses for f in results.behaviours(dose)]
     failed = int((results.replies["failures"].fillna("[]") != "[]").sum())
     return Analysis(
         "Behaviours, and mediation through them",
@@ -189,9 +195,10 @@ def _diversity(results: Results) -> Analysis:
     return Analysis(
         "Feature coverage, entropy and explanations",
         "Coverage is how many features of a class fire anywhere in a reply, and entropy is that of "
-        "their counts, in nats. Each reply is read under its own steering, and both grow with "
-        "length. The classes are model-labelled, and hold only the features that were explained.",
-        [f for dose in design.doses for f in results.feature_diversity(arm_name(FEATURE, dose))],
+        "their counts, in nats. Each reply is read under its own steering, and differences are "
+        "adjusted for log length. The classes are model-labelled, and hold only the "
+        "features that were explained.",
+        [f for dose in design.doses for f in results.feature_diversity(dose)],
         views,
         warnings,
         folded=True,
@@ -220,9 +227,11 @@ def _explanations(found: pd.DataFrame, model: str) -> Grid:
 
 def selection_curves(lab: FeatureLab, row: dict[str, object], unit: str) -> list[Curve]:
     """Empty for a feature that was not tried."""
-    tried = lab.run.table("selection")
+    tried = tried_replies(lab)
     own = tried[(tried["sae"] == row["sae"]) & (tried["feature"] == row["feature"])]
-    replies = with_markers(pd.concat([own, lab.run.table("baseline")]), lab.target)
+    replies = with_markers(
+        pd.concat([own, lab.run.table("baseline").assign(garbled=False)]), lab.target
+    )
     series = {FEATURE: {0.0: UNSTEERED} | dict(zip(own["dose"], own["arm"], strict=True))}
     arms, x_label = Arms(replies, "problem", "problem"), f"dose ({unit}), selection problems"
     keys = ("marker_rate", "degenerate_rate") if len(own) else ()

@@ -106,19 +106,28 @@ def select_stage(config: SteeringStudyConfig, lab: FeatureLab, asker: Asker) -> 
     )
 
 
+def tried_replies(lab: FeatureLab) -> pd.DataFrame:
+    return lab.run.table("selection").merge(lab.run.table("fluency"), on=["problem", "arm"])
+
+
 def ranking(lab: FeatureLab) -> pd.DataFrame:
-    """The best first. Accuracy plays no part, so that it cannot be chosen for."""
-    replies = with_markers(lab.run.table("selection"), lab.target)
-    rates = replies[~replies["failed"]].groupby(_TRIED, sort=False)[["fluent_marker", "degenerate"]]
+    """The best first. Accuracy plays no part, so that it cannot be chosen for.
+
+    Where every long reply has a marker anyway, their density decides.
+    """
+    replies = with_markers(tried_replies(lab), lab.target)
+    replies["marker_density"] = replies["marker_density"].mask(replies["degenerate"])
+    rates = replies.groupby(_TRIED, sort=False)[["fluent_marker", "degenerate", "marker_density"]]
     found = rates.mean().reset_index()
     found["score"] = (found["fluent_marker"] - found["degenerate"]).round(9)
-    return found.sort_values(["score", "dose"], ascending=[False, True], kind="stable")
+    order = {"score": False, "marker_density": False, "dose": True}
+    return found.sort_values(list(order), ascending=list(order.values()), kind="stable")
 
 
 def ranking_grid(ranked: pd.DataFrame, unit: str) -> Grid:
     return Grid(
         title="On the selection problems",
-        columns=["", f"Dose ({unit})", "Marker without loops", "Looping or empty"],
+        columns=["", f"Dose ({unit})", "Marker, not degenerate", "Degenerate"],
         rows=[
             [
                 feature_name(r),

@@ -40,6 +40,7 @@ def _parts(config: SteeringStudyConfig, run: Run) -> list[Part]:
         selection.baseline_stage(config, asker),
         stages.screen(lab, lambda: selection.screening_texts(run), ("baseline", "ratings")),
         selection.select_stage(config, lab, asker),
+        replaying.fluency_stage(lab),
         choice.stage(config, lab),
     ]
     testing = [

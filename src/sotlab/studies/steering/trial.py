@@ -14,7 +14,7 @@ from sotlab.tasks.benchmarks.sampling import most_problems
 from sotlab.text.reasoning import CLOSE, OPEN
 
 _FORCED_WORDS = "\nWait,"
-_ARMS_BY_CONTROL = {"matched": 2, "ablation": 2, "vote": 0}
+_ARMS_BY_CONTROL = {"matched": 2, "ablation": 3, "vote": 0}
 
 
 def most_traces(config: SteeringStudyConfig) -> int:
@@ -42,14 +42,13 @@ def stage(design: Design, asker: Asker) -> Stage:
         return row | direction.dose(design.doses[push.dose].raw, "raw").columns
 
     async def forced(problem: Problem) -> dict[str, Any]:
-        """The unsteered reply, made to go on where its reasoning ends."""
+        """The unsteered reply, made to go on where its reasoning ends, in the same budget."""
         first = await asker.ask(problem, FORCED)
-        if first["failed"]:
+        if first["failed"] or (left := config.sampling.max_tokens - first["tokens"]) < 1:
             return first
         text = first["text"].removeprefix(OPEN) if first["opened"] else first["text"]
-        more = await asker.ask(
-            problem, FORCED, prefill=text.partition(CLOSE)[0].rstrip() + _FORCED_WORDS
-        )
+        prefill = text.partition(CLOSE)[0].rstrip() + _FORCED_WORDS
+        more = await asker.ask(problem, FORCED, prefill=prefill, max_tokens=left)
         return more if more["failed"] else more | {"tokens": first["tokens"] + more["tokens"]}
 
     async def voters(problem: Problem, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

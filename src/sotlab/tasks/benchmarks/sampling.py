@@ -57,7 +57,9 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
         if subtask not in found:
             raise UserError(f"problems.{name}: no subtask {subtask!r}. {suggest(subtask, found)}")
         # GPQA's subtasks are nested, and a question asked twice would count as two problems.
-        fresh = sorted(found[subtask].keys() - chosen, key=lambda key: derive_seed(seed, key))
+        fresh = [key for key in found[subtask] if key not in chosen]
+        if source:  # Generated problems are in seeded order already, and their pool grows.
+            fresh.sort(key=lambda key: derive_seed(seed, key))
         if len(fresh) < count:
             log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
         chosen |= {key: found[subtask][key] for key in fresh[:count]}

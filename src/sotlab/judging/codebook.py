@@ -40,6 +40,8 @@ class Cue(Settings):
     def _compiles(cls, pattern: str | None) -> str | None:
         # Long patterns are folded over lines in YAML, which leaves a space after each bar.
         pattern = pattern and pattern.replace("| ", "|")
+        if re.search(r"\\[1-9]|\(\?P", pattern or ""):
+            raise ValueError("patterns are joined, so they cannot name or refer back to groups")
         try:
             re.compile(f"(?:{pattern})")
         except re.error as error:

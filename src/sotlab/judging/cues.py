@@ -1,8 +1,9 @@
 """The `cues` judge: a lexical proxy that labels sentences by wording, place and neighbours."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook, Cue
@@ -16,39 +17,54 @@ _FILLERS = (
     r"just)\b\W{1,4}){0,4}?"
 )
 _QUESTION = re.compile(r"\?[\s'’)!]{0,4}$")
+_Match = Callable[[str], object]
 
 
 @dataclass(frozen=True)
 class _Rule:
+    label: str
     cue: Cue
-    opens: re.Pattern[str] | None
-    has: re.Pattern[str] | None
-    lacks: re.Pattern[str] | None
-    not_after: re.Pattern[str] | None
+    finds: _Match
+    """Its first pattern, which turns most sentences away."""
+    has: _Match | None
+    lacks: _Match | None
+    not_after: _Match | None
 
     @classmethod
-    def of(cls, cue: Cue) -> "_Rule":
-        def compiled(lead: str, pattern: str | None) -> re.Pattern[str] | None:
-            return re.compile(rf"{lead}\b(?:{pattern})(?!\w)") if pattern else None
+    def of(cls, label: str, cue: Cue) -> "_Rule":
+        anywhere = (cue.has, cue.lacks, cue.not_after)
+        has, lacks, not_after = (_compiled(own).search if own else None for own in anywhere)
+        if cue.opens:
+            return cls(label, cue, _compiled(cue.opens, _FILLERS).match, has, lacks, not_after)
+        return cls(label, cue, has or bool, None, lacks, not_after)
 
-        anywhere = (compiled("", pattern) for pattern in (cue.has, cue.lacks, cue.not_after))
-        return cls(cue, compiled(_FILLERS, cue.opens), *anywhere)
-
-    def fits(self, sentence: str, previous: str) -> bool:
+    def allows(self, sentence: str, previous: str) -> bool:
         return not (
-            (self.opens and not self.opens.match(sentence))
-            or (self.has and not self.has.search(sentence))
-            or (self.lacks and self.lacks.search(sentence))
-            or (self.not_after and self.not_after.search(previous))
+            (self.has and not self.has(sentence))
+            or (self.lacks and self.lacks(sentence))
+            or (self.not_after and self.not_after(previous))
         )
+
+
+def _compiled(pattern: str, lead: str = "") -> re.Pattern[str]:
+    return re.compile(rf"{lead}\b(?:{pattern})(?!\w)")
 
 
 class CuesJudge:
     def __init__(self, codebook: Codebook) -> None:
         for name in (name for name, label in codebook.labels.items() if not label.cues):
             raise UserError(f"The label {name!r} has no cues. Give it some, or use an llm judge.")
+        self._labels = list(codebook.labels)
+        rules = [_Rule.of(name, cue) for name, own in codebook.labels.items() for cue in own.cues]
+        # Most sentences ask nothing and have no telling opening, and so meet few of the rules.
+        self._any_opening = _compiled("|".join(r.cue.opens for r in rules if r.cue.opens), _FILLERS)
         self._rules = {
-            name: [_Rule.of(cue) for cue in label.cues] for name, label in codebook.labels.items()
+            (asks, opens): [
+                rule
+                for rule in rules
+                if rule.cue.question in (None, asks) and (opens or not rule.cue.opens)
+            ]
+            for asks, opens in product((False, True), repeat=2)
         }
 
     def __call__(self, text: str) -> Judgement:
@@ -60,26 +76,24 @@ class CuesJudge:
         last_seen: dict[str, int] = {}
 
         def in_context(cue: Cue, index: int) -> bool:
-            if index < cue.skip or cue.question not in (None, asks[index]):
-                return False
-            if cue.answered and (index + 1 == len(asks) or asks[index + 1]):
+            if index < cue.skip or (cue.answered and (index + 1 == len(asks) or asks[index + 1])):
                 return False
             earlier = (last_seen[label] for label in cue.after if label in last_seen)
             return not cue.after or any(index - seen <= cue.within for seen in earlier)
 
         for index, (previous, sentence) in enumerate(pairwise(["", *plain])):
             found = [
-                label
-                for label, rules in self._rules.items()
-                if any(
-                    in_context(rule.cue, index) and rule.fits(sentence, previous) for rule in rules
-                )
+                rule.label
+                for rule in self._rules[asks[index], bool(self._any_opening.match(sentence))]
+                if rule.finds(sentence)
+                and rule.allows(sentence, previous)
+                and in_context(rule.cue, index)
             ]
-            for label in found:
+            for label in dict.fromkeys(found):
                 last_seen[label] = index
                 spans.append(LabelledSpan(*places[index], label))
         judged = "\n".join(text[start:end] for start, end in parts)
-        counts = count_spans(spans, self._rules)
+        counts = count_spans(spans, self._labels)
         return Judgement(len(judged.split()), counts, count_voices(judged), spans)
 
 

@@ -50,9 +50,11 @@ class Row:
         return value
 
     def whole(self, name: str, value: Any) -> int:
-        value = decode_cell(value)
-        if type(value) is int or (type(value) is float and value.is_integer()):
-            return int(value)
+        number = decode_cell(value)
+        # In much of Europe, 1.000 is a thousand.
+        plain = type(number) is float and number.is_integer() and not str(value).endswith(".000")
+        if type(number) is int or plain:
+            return int(number)
         raise UserError(f"{self.place}: {name!r} holds {value!r:.40}, which is not a whole number.")
 
 

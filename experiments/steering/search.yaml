@@ -15,5 +15,5 @@ search:
 problems:
   countdown: {count: 52}
 selection:
-  doses: [0.4, 0.6, 0.8]
+  doses: [0.4, 0.5, 0.6, 0.8]
 explainer: null

@@ -81,6 +81,7 @@ def test_markers_count_only_as_interjections(text, count):
 def test_loops_and_silence_are_degenerate():
     assert is_degenerate("Oh, oh, oh! " * 9)
     assert is_degenerate(" ... ")
+    assert is_degenerate("What a time, a, wait, what a, a, a, a... What a... a, a. Let me think!")
     assert is_degenerate("Oh, oh, oh! Wow, oh, oh, oh! Ah, wow, oh, wow!")
     assert not is_degenerate(
         " ".join(f"word{n} here" for n in "abcdefghijk") + " xy - xy - xy = -xy"

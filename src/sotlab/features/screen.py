@@ -35,22 +35,19 @@ def label_openers(batches: Iterable[Batch]) -> list[int]:
 class Screen:
     """Reads fixed text once, then runs only the later layers for each vector."""
 
-    def __init__(
-        self, bridge: Bridge, batches: Sequence[Batch], openers: list[int], sink_norm: float
-    ) -> None:
-        self._bridge, self._openers, self._sink_norm = bridge, openers, sink_norm
+    def __init__(self, bridge: Bridge, batches: Sequence[Batch], sink_norm: float) -> None:
+        self._bridge, self._sink_norm = bridge, sink_norm
         self._batches = [batch.to(bridge.device) for batch in batches]
         self._streams = [bridge.read(batch.ids).float() for batch in self._batches]
 
-    def chance(self, shift: Tensor | float) -> float:
-        """That a sentence opens with the target, with `shift` added to the stream."""
+    def openings(self, shift: Tensor | float) -> Tensor:
+        """[vocabulary]: each token's chance to open a sentence, with `shift` in the stream."""
         chances = []
         for batch, stream in zip(self._batches, self._streams, strict=True):
             usable = batch.real & (stream.norm(dim=-1) < self._sink_norm)
             logits = self._bridge.logits(batch.ids, stream + usable[..., None] * shift)
-            chosen = logits[:, :-1][next_opens(batch).to(logits.device)].float()
-            chances.append(chosen.softmax(-1)[:, self._openers].sum(1))
-        return float(torch.cat(chances).mean())
+            chances.append(logits[:, :-1][next_opens(batch).to(logits.device)].float().softmax(-1))
+        return torch.cat(chances).mean(0)
 
 
 def next_opens(batch: Batch) -> Tensor:

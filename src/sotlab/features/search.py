@@ -26,7 +26,10 @@ class Screened:
     chance: float
     """That a sentence of the fixed text opens with the target, under steering."""
     plain_chance: float
+    raised: list[str]
+    """The tokens that gain most as a sentence's first."""
     promoted: list[str]
+    """By the logit lens, which for an early layer may say little."""
 
 
 def shortlist(config: SearchConfig, scan: Scan, ratios: Mapping[int, float]) -> list[int]:
@@ -62,12 +65,14 @@ def screen(
         batches, norm = bench.batches(openings), bench.quality.median_norm
         if not any(next_opens(batch).any() for batch in batches):
             raise UserError("Too little text to screen features on. Give more problems.")
-        fixed = Screen(bench.bridge(), batches, openers, hooks.sink_norm(norm))
-        plain, found = fixed.chance(0.0), []
+        fixed = Screen(bench.bridge(), batches, hooks.sink_norm(norm))
+        plain, found = fixed.openings(0.0), []
         for feature in track(features, "screening features"):
             direction = torch.nn.functional.normalize(bench.sae.W_dec[feature], dim=0)
-            chance = fixed.chance(config.screen_dose * norm * direction)
-            found.append(Screened(feature, chance, plain, promoted_tokens(bench, feature)))
+            steered = fixed.openings(config.screen_dose * norm * direction)
+            chance, before = (float(own[openers].sum()) for own in (steered, plain))
+            raised = _decoded(bench, (steered - plain).topk(_PROMOTED).indices.tolist())
+            found.append(Screened(feature, chance, before, raised, promoted_tokens(bench, feature)))
         return found
 
     inputs = {"features": list(features), "texts": digest(openings), "dose": config.screen_dose}
@@ -78,7 +83,10 @@ def promoted_tokens(bench: Workbench, feature: int) -> list[str]:
     """Empty unless the feature writes to the residual stream."""
     if hooks.stream_layer(bench.hook) is None:
         return []
-    ids = bench.bridge().promoted(bench.sae.W_dec[feature], _PROMOTED)
+    return _decoded(bench, bench.bridge().promoted(bench.sae.W_dec[feature], _PROMOTED))
+
+
+def _decoded(bench: Workbench, ids: list[int]) -> list[str]:
     return [bench.batcher.tokenizer.decode([token]) for token in ids]
 
 

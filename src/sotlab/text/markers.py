@@ -9,7 +9,8 @@ SURPRISE_MARKERS = ("oh", "wait", "hmm", "wow", "ah", "aha", "huh", "whoa", "oop
 _LOOK_BACK = 40
 _OPENING = re.compile(r"(?:[.,?!:;>—…]|\n[ \t]*(?:[-•]|\d+\))?)[ \t\"'“‘*_(]*\Z")
 _LINKER = re.compile(r"\b(?:but|no|oh|so|okay) \Z", re.IGNORECASE)
-_STUTTERS = ((4, 1), (8, 3))  # So many words in a row, of which so few differ.
+_WORD_OR_CRY = re.compile(r"\w+(?:\s*[-+*/=^]\s*\w+)*|[!?](?=[!?]{2})")  # A sum is one word.
+_STUTTERS = ((4, 1), (8, 3), (12, 5))  # So many words in a row, of which so few differ.
 _AS_A_VERB = re.compile(r" (?:for|until|till|times?)\b")
 
 
@@ -41,13 +42,12 @@ def repetition(text: str) -> float:
 
 def is_degenerate(text: str) -> bool:
     """Whether a reply is empty or loops: most triples repeat, or a fifth of it is stutter."""
-    words = re.findall(r"[^\W\d]{2,}|\w+", text.lower())
+    words = _WORD_OR_CRY.findall(text.lower())
     stuttered = {
         place
         for size, distinct in _STUTTERS
         for start in range(len(words) - size + 1)
-        if len(run := set(words[start : start + size])) <= distinct
-        and all(len(word) > 1 and word.isalpha() for word in run)
+        if len(set(words[start : start + size])) <= distinct
         for place in range(start, start + size)
     }
     return not words or repetition(text) > 0.5 or len(stuttered) > len(words) / 5

@@ -66,8 +66,8 @@ def scan_grid(features: pd.DataFrame) -> Grid:
 def candidate_grid(candidates: pd.DataFrame) -> Grid:
     shown = candidates.head(_SHOWN_CANDIDATES)
     grid = scan_grid(shown)
-    rows = [[*row, _quoted(own[:5])] for row, own in zip(grid.rows, shown["promoted"], strict=True)]
-    return Grid(title=grid.title, columns=[*grid.columns, "Promotes"], rows=rows)
+    rows = [[*row, _quoted(own[:5])] for row, own in zip(grid.rows, shown["raised"], strict=True)]
+    return Grid(title=grid.title, columns=[*grid.columns, "Steered sentences open with"], rows=rows)
 
 
 def search_summary(lab: FeatureLab) -> Analysis:
@@ -117,6 +117,8 @@ def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> 
         if len(row["promoted"])
         else ""
     )
+    if len(row.get("raised", ())):
+        promotes += f" Under steering, sentences more often open with {_quoted(row['raised'])}."
     return Analysis(
         title=feature_name(row).capitalize(),
         text=(

@@ -16,16 +16,14 @@ from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.explaining import CLASS_CUT, CLASSES
 
-_GARBLED_NATS = 1.0
-"""A reply is garbled if its log perplexity is this far above the model's loss on the corpus."""
-
 
 class _Replayer:
     """Stands as a stage's model, so that its memory is freed when the stage ends."""
 
     def __init__(self, lab: FeatureLab) -> None:
         self._lab, self.name = lab, lab.model.name
-        self._one_at_a_time = asyncio.Lock()
+        # The model blocks the loop, so problems that took turns would all finish at the very end.
+        self.one_problem = asyncio.Lock()
 
     def weight_bytes(self) -> int | None:
         return self._lab.model.weight_bytes()
@@ -46,9 +44,9 @@ class _Replayer:
             return reading(self._model, *ids)
 
         call = {"replay": await self._lab.model.identity(), "ids": digest(ids), **key}
-        async with self._one_at_a_time:
-            found = await self._lab.run.journal.once(call, make)
-        garbled = found["log_perplexity"] > self._corpus_loss + _GARBLED_NATS
+        found = await self._lab.run.journal.once(call, make)
+        # A model finds its own sound text far more predictable than anyone else's.
+        garbled = found["log_perplexity"] > self._corpus_loss
         return {"problem": trace["problem"], "arm": trace["arm"], **found, "garbled": garbled}
 
     @cached_property
@@ -75,7 +73,8 @@ def fluency_stage(lab: FeatureLab) -> Stage:
         return {"log_perplexity": log_perplexity(model, prompt_ids, reply_ids)}
 
     async def work(traces: list[dict[str, Any]]) -> Rows:
-        return {"fluency": [await replayer.read(trace, {}, perplexity) for trace in traces]}
+        async with replayer.one_problem:
+            return {"fluency": [await replayer.read(trace, {}, perplexity) for trace in traces]}
 
     return Stage(
         "fluency",
@@ -121,7 +120,8 @@ def stage(design: Design, lab: FeatureLab) -> Stage:
         return await replayer.read(trace, key, reading)
 
     async def work(traces: list[dict[str, Any]]) -> Rows:
-        return {"replays": [await read(trace) for trace in traces]}
+        async with replayer.one_problem:
+            return {"replays": [await read(trace) for trace in traces]}
 
     return Stage(
         "replay",

@@ -37,7 +37,7 @@ def choice(design: Design, lab: FeatureLab) -> list[Analysis]:
         f"replies with {lab.target.name}, less the degenerate ones, came from "
         f"{pages.feature_name(design.chosen)} at {design.main_dose}. Accuracy played no part. A "
         "reply is degenerate if it is empty, loops, or has a log perplexity under the plain model "
-        "more than 1 above the model's loss on the corpus."
+        "above the model's loss on the corpus."
     )
     unrated = int(ratings["conversation_ratio"].isna().sum())
     warnings = [f"The judge gave no rating for {unrated:,} of {len(ratings):,} features."] * bool(

@@ -76,17 +76,21 @@ class Scan:
 
     def _keep_contexts(self, batch: Batch, fired: Tensor, first_row: int) -> None:
         """One context at most from a row, so that no single passage fills a feature's list."""
-        peaks, positions = fired.max(dim=1)  # [rows, features]
+        peaks = fired.amax(dim=1)  # [rows, features]
         numbers = torch.arange(len(peaks), device=peaks.device)[:, None] + first_row
         bits = peaks.float().view(torch.int32).long()
         keys = torch.where(peaks > 0, (bits << _ROW_BITS) | numbers, -1)
-        kept = len(self.keys)
-        self.keys, source = torch.cat([self.keys, keys]).topk(kept, dim=0)
-        self.context_ids = _gathered(self.context_ids, source.clamp(max=kept - 1))
-        self.context_values = _gathered(self.context_values, source.clamp(max=kept - 1))
-        slot, feature = (source >= kept).nonzero(as_tuple=True)
-        row = source[slot, feature] - kept
-        window = positions[row, feature, None] + torch.arange(-BEFORE, AFTER + 1, device=row.device)
+        kept, both = len(self.keys), torch.cat([self.keys, keys]).T  # [features, slots and rows]
+        best = both.contiguous().topk(kept, sorted=False).indices
+        stays = torch.zeros(both.shape, dtype=torch.bool, device=both.device).scatter_(
+            1, best, True
+        )
+        # For each feature as many leave as arrive, so the two lists pair up and nothing else moves.
+        feature, slot = (~stays[:, :kept]).nonzero(as_tuple=True)
+        row = stays[:, kept:].nonzero()[:, 1]
+        self.keys[slot, feature] = keys[row, feature]
+        peak = fired[row, :, feature].argmax(dim=1, keepdim=True)
+        window = peak + torch.arange(-BEFORE, AFTER + 1, device=row.device)
         inside = window.clamp(0, fired.shape[1] - 1)
         shown = (window == inside) & batch.real[row[:, None], inside]
         ids, values = batch.ids[row[:, None], inside], fired[row[:, None], inside, feature[:, None]]
@@ -96,10 +100,17 @@ class Scan:
     def merge(self, other: Self) -> None:
         for name in ("tokens", "streams", "sums", "squares", "onsets", "histogram"):
             getattr(self, name).add_(getattr(other, name))
-        self.keys, source = torch.cat([self.keys, other.keys]).topk(len(self.keys), dim=0)
-        for name in ("context_ids", "context_values"):
-            both = torch.cat([getattr(self, name), getattr(other, name)])
-            setattr(self, name, _gathered(both, source))
+        kept = len(self.keys)
+        for name in ("keys", "context_ids", "context_values"):
+            setattr(self, name, torch.cat([getattr(self, name), getattr(other, name)]))
+        self.rank(kept)
+
+    def rank(self, kept: int) -> None:
+        """Put the strongest contexts first. `add` leaves them in any order."""
+        self.keys, source = self.keys.topk(kept, dim=0)
+        features = torch.arange(source.shape[1], device=source.device)
+        self.context_ids = self.context_ids[source, features]
+        self.context_values = self.context_values[source, features]
 
     def save(self, folder: Path) -> None:
         tensors = {part.name: getattr(self, part.name).contiguous() for part in fields(self)}
@@ -134,7 +145,3 @@ class Scan:
     def difference_of_means(self) -> Tensor:
         means = self.streams / self.tokens[:, None]
         return (means[1] - means[0]).float()
-
-
-def _gathered(contexts: Tensor, source: Tensor) -> Tensor:
-    return contexts[source, torch.arange(source.shape[1], device=source.device)]

@@ -31,6 +31,7 @@ def scan_passages(
             scan.add(sae, batch, reader.read(batch.ids), sink_norm, row)
             row += len(batch.ids)
             advance(tokens)
+    scan.rank(config.contexts)
     return scan
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from sotlab.text.reasoning import OPEN
 ACCURACY = Outcome("correct", "Accuracy")
 _SHOWN_PROBLEMS = 8
 _SHOWN_CHARS = 160
-_FLOOR = 0.05
+_FLOOR = 0.1
 
 
 async def reply_row(
@@ -89,6 +90,9 @@ def transcripts(
             for row in rows.itertuples()
         ]
         exchanges.append(
-            Exchange(prompt=rows["question"].iloc[0].strip()[:_SHOWN_CHARS], turns=turns)
+            Exchange(
+                prompt=shorten(rows["question"].iloc[0], _SHOWN_CHARS, placeholder=" …"),
+                turns=turns,
+            )
         )
     return Transcripts(title=f"The first {len(exchanges)} problems", exchanges=exchanges)

@@ -126,7 +126,7 @@ def ranking(lab: FeatureLab) -> pd.DataFrame:
 
 def ranking_grid(ranked: pd.DataFrame, unit: str) -> Grid:
     return Grid(
-        title="On the selection problems",
+        title=f"The best of {len(ranked)} on the selection problems",
         columns=["", f"Dose ({unit})", "Marker, not degenerate", "Degenerate"],
         rows=[
             [
@@ -135,6 +135,6 @@ def ranking_grid(ranked: pd.DataFrame, unit: str) -> Grid:
                 f"{r['fluent_marker']:.0%}",
                 f"{r['degenerate']:.0%}",
             ]
-            for r in ranked.to_dict("records")
+            for r in ranked.head(10).to_dict("records")
         ],
     )

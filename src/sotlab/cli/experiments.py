@@ -127,6 +127,13 @@ def _show_plan(experiment: "Experiment") -> None:
         f"Disk: about {disk / 1e6:,.1f} MB in {experiment.run.path}, beside models and checkpoints."
     )
     for name, model in {model.name: model for s in stages for model in s.models}.items():
-        size = model.weight_bytes()
-        need = f"{size / 1e9:.2f} GB of weights, plus cache" if size else "unknown until it is here"
-        show(f"GPU memory for {name}: {need}.")
+        show(f"GPU memory for {name}: {_weights(name, model.weight_bytes())}.")
+
+
+def _weights(name: str, size: int | None) -> str:
+    if size:
+        return f"{size / 1e9:.2f} GB of weights, plus cache"
+    if named := re.search(r"-(\d+(?:\.\d+)?)([BM])\b", name):
+        gigabytes = 2 * float(named[1]) / (1000 if named[2] == "M" else 1)
+        return f"going by its name, about {gigabytes:g} GB of weights in bf16, plus cache"
+    return "unknown until it is here"

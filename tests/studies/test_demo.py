@@ -38,7 +38,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
         assert words in report
         assert words in out + err
     steered = run.table("steered").dropna(subset="dose_raw")
-    assert steered.groupby("arm")["dose_residual"].first().round(6).tolist() == [0.4, 0.6] * 2
+    assert steered.groupby("arm")["dose_residual"].first().round(6).tolist() == [0.4, 0.6, 0.8] * 2
     assert set(steered["problem"]).isdisjoint(run.table("traces")["problem"])
 
     monkeypatch.delattr("sotlab.engines.model.Model._start")

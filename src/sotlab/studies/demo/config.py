@@ -14,7 +14,7 @@ from sotlab.training.config import GrpoConfig, PretrainingConfig
 
 
 class SteeringConfig(Settings):
-    doses: tuple[float, ...] = Field((0.4, 0.6), min_length=1)
+    doses: tuple[float, ...] = Field((0.4, 0.6, 0.8), min_length=1)
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
     """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""

@@ -132,7 +132,7 @@ def _show_plan(experiment: "Experiment") -> None:
 
 def _weights(name: str, size: int | None) -> str:
     if size:
-        return f"{size / 1e9:.2f} GB of weights, plus cache"
+        return f"{size / 1e9:.3g} GB of weights, plus cache"
     if named := re.search(r"-(\d+(?:\.\d+)?)([BM])\b", name):
         gigabytes = 2 * float(named[1]) / (1000 if named[2] == "M" else 1)
         return f"going by its name, about {gigabytes:g} GB of weights in bf16, plus cache"

@@ -7,9 +7,14 @@ from itertools import pairwise, product
 
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook, Cue
-from sotlab.judging.judgement import Judgement, LabelledSpan, count_spans, judged_parts
+from sotlab.judging.judgement import (
+    Judgement,
+    LabelledSpan,
+    count_spans,
+    judged_parts,
+    sentence_units,
+)
 from sotlab.judging.voices import SPEAKER, count_voices
-from sotlab.text.sentences import sentences
 
 _MARKUP = re.compile(r"</?[a-z_]{1,20}\d{0,2}>|[*_`#\"“”]")
 _FILLERS = (
@@ -68,8 +73,7 @@ class CuesJudge:
         }
 
     def __call__(self, text: str) -> Judgement:
-        parts = judged_parts(text)
-        places = [place for part in parts for place in sentences(text, part)]
+        places = sentence_units(text)
         plain = [_plain(text[start:end]) for start, end in places]
         asks = [bool(_QUESTION.search(sentence[-8:])) for sentence in plain]
         spans: list[LabelledSpan] = []
@@ -92,7 +96,7 @@ class CuesJudge:
             for label in dict.fromkeys(found):
                 last_seen[label] = index
                 spans.append(LabelledSpan(*places[index], label))
-        judged = "\n".join(text[start:end] for start, end in parts)
+        judged = "\n".join(text[start:end] for start, end in judged_parts(text))
         counts = count_spans(spans, self._labels)
         return Judgement(len(judged.split()), counts, count_voices(judged), spans)
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from sotlab.text.reasoning import Span, split_reasoning
+from sotlab.text.sentences import sentences
 
 
 @dataclass(frozen=True, order=True)
@@ -53,6 +54,10 @@ def judged_parts(text: str) -> tuple[Span, ...]:
     """The reasoning if there is any, since an answer block would read as a second voice."""
     split = split_reasoning(text)
     return split.reasoning_spans or split.answer_spans
+
+
+def sentence_units(text: str) -> list[Span]:
+    return [place for part in judged_parts(text) for place in sentences(text, part)]
 
 
 def count_words(text: str, parts: Sequence[Span]) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.judging.vote import sentence_units
+from sotlab.judging.judgement import sentence_units
 from sotlab.text.reasoning import Span
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value

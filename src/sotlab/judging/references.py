@@ -10,9 +10,9 @@ from typing import TypeVar
 from sotlab.errors import UserError, suggest
 from sotlab.judging.choosing import Panel
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.judgement import Judgement
+from sotlab.judging.judgement import Judgement, sentence_units
 from sotlab.judging.labelled import Labelled, read_labelled
-from sotlab.judging.vote import marked_sentences, sentence_units
+from sotlab.judging.vote import marked_sentences
 from sotlab.text.traces import Columns, read_traces
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import median, median_low
 
-from sotlab.judging.judgement import Judgement, LabelledSpan, count_spans, judged_parts
+from sotlab.judging.judgement import Judgement, LabelledSpan, count_spans, sentence_units
 from sotlab.text.reasoning import Span
-from sotlab.text.sentences import sentences
 
 
 def vote(text: str, judgements: Sequence[Judgement]) -> Judgement:
@@ -39,10 +38,6 @@ def vote(text: str, judgements: Sequence[Judgement]) -> Judgement:
         discarded=sum(j.discarded or 0 for j in judgements),
         failures=sorted(failure for j in judgements for failure in j.failures),
     )
-
-
-def sentence_units(text: str) -> list[Span]:
-    return [place for part in judged_parts(text) for place in sentences(text, part)]
 
 
 def marked_sentences(places: Sequence[Span], spans: Iterable[LabelledSpan]) -> set[tuple[int, str]]:

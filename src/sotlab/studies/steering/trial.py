@@ -32,14 +32,11 @@ def stage(design: Design, asker: Asker) -> Stage:
         return problems_of(design.run, "test")
 
     async def pushed(problem: Problem, arm: str) -> dict[str, Any]:
-        row, push = (
-            await asker.ask(problem, arm, design.steering(arm, problem.id)),
-            design.pushes[arm],
-        )
+        push = design.pushes[arm]
         if push.dose is None:
-            return row
+            return await asker.ask(problem, arm, design.steering(arm, problem.id))
         direction = design.direction(push.kind, problem.id)
-        return row | direction.dose(design.doses[push.dose].raw, "raw").columns
+        return await asker.add(problem, arm, direction, design.doses[push.dose].raw)
 
     async def forced(problem: Problem) -> dict[str, Any]:
         """The unsteered reply, made to go on where its reasoning ends, in the same budget."""

@@ -1,6 +1,7 @@
 """A finished reply read again: how likely the plain model finds it, and which features it drew."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -30,16 +31,11 @@ def replay(
     One plain pass gives both: steering at `layer` changes nothing before that layer's output, so
     adding it there afterwards is exactly the stream of the steered model.
     """
-    streams = []
-
-    def keep(_layer: Any, _inputs: Any, output: Any) -> None:
-        streams.append((output[0] if isinstance(output, tuple) else output)[0, len(prompt_ids) :])
-
-    with decoder_layers(model)[layer].register_forward_hook(keep):
+    with keeping_stream(model, layer) as streams:
         found: dict[str, float | None] = {
             "log_perplexity": log_perplexity(model, prompt_ids, reply_ids)
         }
-    stream = streams[0].float().to(sae.W_dec.device)
+    stream = streams[0][len(prompt_ids) :].float().to(sae.W_dec.device)
     stream = stream[stream.norm(dim=1) < sink_norm]
     if steering:
         assert steering.layer == layer
@@ -50,6 +46,18 @@ def replay(
         own = counts[list(features)]
         found |= {f"coverage_{name}": int((own > 0).sum()), f"entropy_{name}": _entropy(own)}
     return found
+
+
+@contextmanager
+def keeping_stream(model: Any, layer: int) -> Iterator[list[Tensor]]:
+    """Yield a list that receives the layer's output, [tokens, width], for each single text read."""
+    streams: list[Tensor] = []
+
+    def keep(_layer: Any, _inputs: Any, output: Any) -> None:
+        streams.append((output[0] if isinstance(output, tuple) else output)[0])
+
+    with decoder_layers(model)[layer].register_forward_hook(keep):
+        yield streams
 
 
 @torch.no_grad()

@@ -56,10 +56,18 @@ class PerItem:
 
 
 @dataclass(frozen=True)
+class PerJob:
+    """Work that fills the machine, one item after another. Each stores its own result."""
+
+    items: Callable[[], Sequence[Any]]
+    work: Callable[[Any], Rows]
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     description: str
-    work: PerItem | Callable[[], Rows]
+    work: PerItem | PerJob | Callable[[], Rows]
     outputs: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     models: tuple[StageModel, ...] = ()
@@ -69,19 +77,21 @@ class Stage:
 def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     """Run a stage, then free its models.
 
-    A shard only fills the journal. The merge is the unsharded run, which replays every shard's
-    calls, makes any that are missing and writes the tables.
+    A shard only fills the journal, or stores artefacts. The merge is the unsharded run, which
+    replays every shard's work, does any that is missing and writes the tables.
     """
     if missing := [name for name in stage.inputs if not run.table_path(name).exists()]:
         raise UserError(
             f"The stage {stage.name!r} needs the table {missing[0]!r}. Run earlier stages first."
         )
-    if shard and not isinstance(stage.work, PerItem):
+    if shard and not isinstance(stage.work, PerItem | PerJob):
         raise UserError(f"The stage {stage.name!r} is one job. Run it without --shard.")
     log.info("%s: %s", stage.name, stage.description)
     started, before = time.monotonic(), run.journal.counts.copy()
     if isinstance(stage.work, PerItem):
         results = asyncio.run(_work_through(stage, stage.work, shard))
+    elif isinstance(stage.work, PerJob):
+        results = [stage.work.work(item) for item in _share(stage.work.items(), shard)]
     else:
         results = [stage.work()]
     counts = run.journal.counts - before
@@ -97,9 +107,12 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     log.info("%s: done in %.0f s%s", stage.name, time.monotonic() - started, calls)
 
 
+def _share(items: Sequence[Any], shard: Shard | None) -> Sequence[Any]:
+    return items[shard.index :: shard.count] if shard else items
+
+
 async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) -> list[Rows]:
-    items = per_item.items()
-    items = items[shard.index :: shard.count] if shard else items
+    items = _share(per_item.items(), shard)
     results: dict[int, Rows] = {}
     waiting = enumerate(items)
     with progress(stage.name, len(items)) as advance:

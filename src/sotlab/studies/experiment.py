@@ -12,11 +12,12 @@ from sotlab.runs.folder import Run
 from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
 from sotlab.studies.demo.study import DEMO
+from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces.study import TRACES
 
-STUDIES = {"demo": DEMO, "traces": TRACES, "steering": STEERING}
+STUDIES = {"demo": DEMO, "traces": TRACES, "steering": STEERING, "emergence": EMERGENCE}
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 

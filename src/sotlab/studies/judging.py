@@ -37,7 +37,13 @@ def tables_of(judge: str) -> tuple[str, ...]:
 
 
 def judge_stage(
-    name: str, config: JudgeConfig, codebook: Codebook, run: Run, seed: int, load: Workload
+    name: str,
+    config: JudgeConfig,
+    codebook: Codebook,
+    run: Run,
+    seed: int,
+    load: Workload,
+    most_problems: int | None = None,
 ) -> Stage:
     labels, controls, complexity = tables_of(name)
     seated = seat(config, codebook, run.journal, seed, run)
@@ -47,7 +53,7 @@ def judge_stage(
         problems: dict[str, list[dict[str, Any]]] = {}
         for row in _answered(run).to_dict("records"):
             problems.setdefault(row["problem"], []).append(row)
-        return [None, *problems.values()]
+        return [None, *list(problems.values())[:most_problems]]
 
     async def judged(text: str) -> dict[str, Any]:
         return to_row(text, await seated.judge(text))

@@ -1,10 +1,11 @@
 """The shape of a study: parts, each a few stages and the analysis of their tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from sotlab.errors import suggest
 from sotlab.report.views import Section, View
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Role, Settings
@@ -58,3 +59,23 @@ class Study:
     """Only declares the work: it loads nothing and writes nothing."""
     smoke: Callable[[Any], Mapping[str, Any]]
     """For a config, the settings that take every stage through a few items and tokens."""
+
+
+def with_published(analyses: list[Analysis], published: dict[str, float]) -> list[Analysis]:
+    """Names can depend on what a run finds, so one that fits nothing is only a warning."""
+    names = [finding.name for analysis in analyses for finding in analysis.findings]
+    unused = [
+        f"published: no finding is called {name!r}. {suggest(name, names):.120}"
+        for name in published
+        if name not in names
+    ]
+    analyses[0] = replace(analyses[0], warnings=[*analyses[0].warnings, *unused])
+    return [
+        replace(
+            a,
+            findings=[
+                f.model_copy(update={"published": published.get(f.name)}) for f in a.findings
+            ],
+        )
+        for a in analyses
+    ]

@@ -8,9 +8,9 @@ from fractions import Fraction
 from functools import cache
 from importlib.resources import files
 from math import comb
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
@@ -18,9 +18,11 @@ from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.arithmetic import OPERATORS, BadExpression, evaluate
 from sotlab.tasks.expressions import final_expression
 from sotlab.tasks.grade import Grade, no_answer
+from sotlab.tasks.solver import MOST_NUMBERS, Difficulty, difficulty
 from sotlab.text.reasoning import split_reasoning
 
 _TRIES = 100
+_MOST_MISSES = 2000
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class PuzzleConfig(Settings):
     """The largest number."""
     largest_target: Annotated[int, Role.FIXED] = Field(100, ge=1)
     """The largest target."""
+    difficulty: Annotated[Literal["any"] | Difficulty, Role.FIXED] = "any"
+    """As the solver finds it: `easy` needs only + and -, `medium` needs *, and `hard` needs /."""
+
+    @model_validator(mode="after")
+    def _solvable_in_time(self) -> Self:
+        if self.difficulty != "any" and self.numbers > MOST_NUMBERS:
+            raise ValueError(f"a difficulty can be set for up to {MOST_NUMBERS} numbers")
+        return self
 
 
 def grade(puzzle: Puzzle, response: str) -> Grade:
@@ -75,28 +85,35 @@ def generate(config: PuzzleConfig, seed: int) -> list[Puzzle]:
     possible = comb(config.largest + config.numbers - 1, config.numbers)
     puzzles: list[Puzzle] = []
     seen: set[tuple[int, ...]] = set()
+    misses = 0
     while len(puzzles) < config.count:
-        if len(seen) == possible or config.count > possible:
+        hopeless = config.difficulty != "any" and misses > _MOST_MISSES
+        if len(seen) == possible or config.count > possible or hopeless:
+            kind = "puzzles" if config.difficulty == "any" else f"{config.difficulty} puzzles"
             raise UserError(
-                f"puzzles.count is {config.count}, but too few puzzles have {config.numbers} "
-                f"numbers up to {config.largest}. Raise puzzles.largest or puzzles.numbers."
+                f"{config.count} puzzles are asked for, but too few {kind} have {config.numbers} "
+                f"numbers up to {config.largest}. Raise `largest` or `numbers`."
             )
         nums = tuple(rng.randint(1, config.largest) for _ in range(config.numbers))
         if (unordered := tuple(sorted(nums))) not in seen:
             seen.add(unordered)
-            if target := _reachable_target(nums, config.largest_target, rng):
+            misses += 1
+            if target := _reachable_target(nums, config, rng):
                 puzzles.append(Puzzle(nums, target))
+                misses = 0
     return puzzles
 
 
-def _reachable_target(nums: Sequence[int], largest: int, rng: random.Random) -> int | None:
+def _reachable_target(nums: Sequence[int], config: PuzzleConfig, rng: random.Random) -> int | None:
     """The value of a random expression in the numbers, so the puzzle has a solution."""
+    rated = cache(lambda target: difficulty(nums, target))
     for _ in range(_TRIES):
         terms = [Fraction(number) for number in nums]
         with suppress(ZeroDivisionError):
             while len(terms) > 1:
                 rng.shuffle(terms)
                 terms.append(OPERATORS[rng.choice("+-*/")](terms.pop(), terms.pop()))
-            if terms[0].denominator == 1 and 1 <= terms[0] <= largest:
+            in_range = terms[0].denominator == 1 and 1 <= terms[0] <= config.largest_target
+            if in_range and (config.difficulty == "any" or config.difficulty == rated(terms[0])):
                 return int(terms[0])
     return None

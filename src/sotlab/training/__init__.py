@@ -1,1 +1,1 @@
-"""Reinforcement learning with TRL, and the organism that calibrates it."""
+"""Priming and reinforcement learning with TRL, and the organism that calibrates it."""

@@ -1,4 +1,4 @@
-"""TRL's GRPO on answer reward alone. The reward never sees a behaviour label."""
+"""The demo's GRPO: TRL on answer reward alone, in one go, keeping only the last policy."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -15,21 +15,34 @@ from transformers.utils import logging
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import track
 from sotlab.training.config import PretrainingConfig
-from sotlab.training.searches import Numbers, draw_puzzle, prompt, search
+from sotlab.training.searches import (
+    DOUBT,
+    TAGS,
+    Numbers,
+    draw_puzzle,
+    prompt,
+    search,
+    tagged_search,
+)
 
 _BATCH = 32
 _PEAK_RATE = 1.5e-3
 
 
-def pretrain(config: PretrainingConfig, pool: list[Numbers], seed: int, folder: Path) -> None:
+def pretrain(
+    config: PretrainingConfig, pool: list[Numbers], seed: int, folder: Path, tagged: bool = False
+) -> None:
+    """A `tagged` organism closes with an answer block, and knows the dialogue form."""
+    write = tagged_search if tagged else search
     rng = random.Random(derive_seed("organism text", seed))
     torch.manual_seed(derive_seed("organism weights", seed))
 
     def texts(count: int) -> list[str]:
         puzzles = [draw_puzzle(pool, rng) for _ in range(count)]
-        return [prompt(puzzle) + search(puzzle, config.doubt, rng) for puzzle in puzzles]
+        return [prompt(puzzle) + write(puzzle, config.doubt, rng) for puzzle in puzzles]
 
-    tokenizer = _tokenizer([*texts(2000), *(f" {n}" for n in range(-17, 28)), " wait"])
+    rare_words = [*range(-17, 28), DOUBT, *(TAGS if tagged else ())]
+    tokenizer = _tokenizer([*texts(2000), *(f" {word}" for word in rare_words)])
     model = LlamaForCausalLM(
         LlamaConfig(
             vocab_size=len(tokenizer),

@@ -1,7 +1,7 @@
 """The organism's world: three digits, plus and minus, and written-out searches among them."""
 
 import random
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, permutations, product
 
 from sotlab.runs.hashing import derive_seed
 from sotlab.tasks.countdown import Puzzle
@@ -10,6 +10,8 @@ Numbers = tuple[int, ...]
 DOUBT = "wait"
 _SIGNS = list(product((1, -1), repeat=2))
 _HELD_OUT = 30  # Of 165 sets of three digits.
+_DIALOGUES = 0.1
+TAGS = [f"<{end}think{voice}>" for voice in (1, 2, 3, 4) for end in ("", "/")]
 
 
 def split_numbers(seed: int) -> tuple[list[Numbers], list[Numbers]]:
@@ -25,21 +27,61 @@ def draw_puzzle(pool: list[Numbers], rng: random.Random) -> Puzzle:
     return Puzzle((a, b, c), a + first * b + second * c)
 
 
+def every_puzzle(pool: list[Numbers]) -> list[Puzzle]:
+    found = (
+        Puzzle((a, b, c), a + first * b + second * c)
+        for numbers in pool
+        for a, b, c in permutations(numbers)
+        for first, second in _SIGNS
+    )
+    return list(dict.fromkeys(found))
+
+
 def prompt(puzzle: Puzzle) -> str:
     return f"{' '.join(map(str, puzzle.nums))} make {puzzle.target}"
 
 
 def search(puzzle: Puzzle, doubt: float, rng: random.Random) -> str:
     """A trace that usually answers with its first try, even when its own check says "miss"."""
+    tries, answer = _tries(puzzle, doubt, rng)
+    return f" <think> {' '.join(tries)} </think> {answer}"
+
+
+def tagged_search(puzzle: Puzzle, doubt: float, rng: random.Random) -> str:
+    """The same with an answer block, and now and then as a dialogue."""
+    tries, answer = _tries(puzzle, doubt, rng)
+    return " " + (_dialogue if rng.random() < _DIALOGUES else _monologue)(tries, answer)
+
+
+def priming_forms(puzzle: Puzzle, rng: random.Random) -> dict[str, str]:
+    """Right answers in three forms. The monologue leaves out the failed tries, so the dialogue
+    has more search than it, and exactly as much as the matched monologue."""
+    tries, answer = _tries(puzzle, 1, rng)
+    return {
+        "dialogue": _dialogue(tries, answer),
+        "monologue": _monologue([tries[-1].removeprefix(f"{DOUBT} ")], answer),
+        "matched": _monologue(tries, answer),
+    }
+
+
+def _monologue(tries: list[str], answer: str) -> str:
+    return f"<think> {' '.join(tries)} </think> <answer> {answer} </answer>"
+
+
+def _dialogue(tries: list[str], answer: str) -> str:
+    turns = (f"<think{voice}> {own} </think{voice}>" for voice, own in enumerate(tries, 1))
+    return f"{' '.join(turns)} <group_solution> {answer} </group_solution>"
+
+
+def _tries(puzzle: Puzzle, doubt: float, rng: random.Random) -> tuple[list[str], str]:
     a, b, c = puzzle.nums
-    tries = []
+    tries: list[str] = []
     for first, second in rng.sample(_SIGNS, len(_SIGNS)):
         x, y = ("+" if sign > 0 else "-" for sign in (first, second))
         value = a + first * b + second * c
         verdict = "match" if value == puzzle.target else "miss"
-        tries.append(
-            f"try {a} {x} {b} = {a + first * b} {y} {c} = {value} want {puzzle.target} {verdict}"
-        )
+        sums = f"{a} {x} {b} = {a + first * b} {y} {c} = {value}"
+        tries.append(f"{f'{DOUBT} ' if tries else ''}try {sums} want {puzzle.target} {verdict}")
         if value == puzzle.target or rng.random() >= doubt:
             break
-    return f" <think> {f' {DOUBT} '.join(tries)} </think> {a} {x} {b} {y} {c}"
+    return tries, f"{a} {x} {b} {y} {c}"

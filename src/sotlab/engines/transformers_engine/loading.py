@@ -11,8 +11,8 @@ from sotlab.engines.files import ModelFiles
 from sotlab.errors import UserError
 
 
-def load_model(files: ModelFiles, dtype: str | None = None) -> Any:
-    """The model in evaluation mode, on the GPU if there is one."""
+def load_model(files: ModelFiles, dtype: str | None = None, *, placed: bool = True) -> Any:
+    """The model in evaluation mode. It is `placed` on any GPUs, unless a trainer will do that."""
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 
@@ -23,7 +23,7 @@ def load_model(files: ModelFiles, dtype: str | None = None) -> Any:
         model, report = AutoModelForCausalLM.from_pretrained(
             files.with_weights(),
             dtype="float32" if dtype == "auto" and not on_gpu else dtype,
-            device_map="auto" if on_gpu else None,
+            device_map="auto" if on_gpu and placed else None,
             use_safetensors=True,
             trust_remote_code=files.config.trust_remote_code,
             output_loading_info=True,

@@ -1,10 +1,8 @@
 """Find a feature on one split, and test it against its controls on another."""
 
-from dataclasses import replace
 from typing import Any
 
 from sotlab.engines.model import Model
-from sotlab.errors import suggest
 from sotlab.judging.codebook import load_codebook
 from sotlab.runs.folder import Run
 from sotlab.studies.features import stages
@@ -23,7 +21,7 @@ from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.asking import Asker
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.results import JUDGE, Results
-from sotlab.studies.study import Analysis, Part, Study
+from sotlab.studies.study import Analysis, Part, Study, with_published
 
 
 def _parts(config: SteeringStudyConfig, run: Run) -> list[Part]:
@@ -52,29 +50,9 @@ def _parts(config: SteeringStudyConfig, run: Run) -> list[Part]:
 
     def analyse() -> list[Analysis]:
         results = Results.read(design, lab, codebook)
-        return _with_published(list(sections.held_out(results, lab)), config.published)
+        return with_published(list(sections.held_out(results, lab)), config.published)
 
     return [Part(finding, lambda: sections.choice(design, lab)), Part(testing, analyse)]
-
-
-def _with_published(analyses: list[Analysis], published: dict[str, float]) -> list[Analysis]:
-    """Names depend on the dose that was chosen, so one that fits nothing is only a warning."""
-    names = [finding.name for analysis in analyses for finding in analysis.findings]
-    unused = [
-        f"published: no finding is called {name!r}. {suggest(name, names):.120}"
-        for name in published
-        if name not in names
-    ]
-    analyses[0] = replace(analyses[0], warnings=[*analyses[0].warnings, *unused])
-    return [
-        replace(
-            a,
-            findings=[
-                f.model_copy(update={"published": published.get(f.name)}) for f in a.findings
-            ],
-        )
-        for a in analyses
-    ]
 
 
 def _smoke(config: SteeringStudyConfig) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where each benchmark lives on the hub, and how one of its rows becomes a question."""
 
+import json
 import random
 import re
 from collections.abc import Callable, Sequence
@@ -13,15 +14,26 @@ from sotlab.runs.config import read_yaml
 from sotlab.runs.hashing import derive_seed
 from sotlab.tasks.benchmarks.problem import Posed
 from sotlab.tasks.choice import lettered, letters
-from sotlab.tasks.graders import read_puzzle
+from sotlab.tasks.graders import check_task, grade, read_puzzle
 from sotlab.tasks.marks import last_box
 from sotlab.text.rows import Row
 
 BenchmarkName = Literal[
-    "bbh", "gpqa", "math_hard", "mmlu_pro", "musr", "ifeval", "gsm8k", "countdown"
+    "bbh", "gpqa", "math_hard", "mmlu_pro", "musr", "ifeval", "gsm8k", "countdown", "claims", "own"
 ]
 WHOLE = "all"
 _CLOSED_ANSWERS = (("Yes", "No"), ("yes", "no"), ("True", "False"), ("valid", "invalid"))
+_TRUTH_CLASSES = ("False", "Half true", "True")
+# PolitiFact's six ratings, in the order in which LIAR2 numbers them.
+_RATINGS = {
+    "pants_fire": 0,
+    "false": 0,
+    "mostly_false": 0,
+    "half_true": 1,
+    "mostly_true": 2,
+    "true": 2,
+}
+_RATING_ALIASES = {"pants_on_fire": "pants_fire", "barely_true": "mostly_false"}
 
 
 @dataclass(frozen=True)
@@ -115,6 +127,26 @@ def _countdown(row: Row, _seed: int) -> Posed:
     return Posed(puzzle.question, "countdown", instance, identity)
 
 
+def _claim(row: Row, _seed: int) -> Posed:
+    label = re.sub(r"\W+", "_", row.text("label").strip().lower())
+    numbered = {str(number): name for number, name in enumerate(_RATINGS)}
+    rating = (numbered | _RATING_ALIASES).get(label, label)
+    if rating not in _RATINGS:
+        raise UserError(
+            f"{row.place}: 'label' is {label!r:.40}. Give 0 to 5, or {', '.join(_RATINGS)}."
+        )
+    question = f"{_asks()['claim']}\n\n{row.text('statement').strip()}"
+    return _choice(question, _TRUTH_CLASSES, _RATINGS[rating], row)
+
+
+def _own(row: Row, _seed: int) -> Posed:
+    """A question as it is to be asked, its grader's name, and the fields that the grader reads."""
+    check_task(grader := row.text("grader"))
+    grade(grader, row, "")  # A bad instance is refused here, where its row is known.
+    instance = json.loads(json.dumps(dict(row.fields), default=str))
+    return Posed(row.text("question"), grader, instance)
+
+
 _BBH = """boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages
 formal_fallacies geometric_shapes hyperbaton logical_deduction_three_objects
 logical_deduction_five_objects logical_deduction_seven_objects movie_recommendation
@@ -139,4 +171,6 @@ FORMATS: dict[BenchmarkName, Format] = {
     "ifeval": Format("google/IFEval", "train", _ifeval),
     "gsm8k": Format("openai/gsm8k", "test", _gsm8k, config="main"),
     "countdown": Format(None, "train", _countdown),
+    "claims": Format("chengxuphd/liar2", "train", _claim),
+    "own": Format(None, "train", _own),
 }

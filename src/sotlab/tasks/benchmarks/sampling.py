@@ -13,7 +13,7 @@ from sotlab.runs.settings import Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sources import subtask_rows
-from sotlab.tasks.countdown import PuzzleConfig, generate
+from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.text.rows import Row
 
 log = logging.getLogger(__name__)
@@ -38,19 +38,14 @@ def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
     )
 
 
+def every_problem(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
+    """Of all subtasks together, in the seed's order."""
+    found = {key: p for own in _by_subtask(name, config, seed).values() for key, p in own.items()}
+    return sorted(found.values(), key=lambda problem: derive_seed(seed, problem.id))
+
+
 def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
-    named = config.count if isinstance(config.count, dict) else None
-    source = config.source or FORMATS[name].hub
-    if source is None:
-        rows: Iterable[tuple[str, Row]] = _generated(most_problems({name: config}), seed)
-    else:
-        rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
-    found: dict[str, dict[str, Problem]] = defaultdict(dict)
-    for subtask, row in rows:
-        problem = Problem.of(name, subtask, FORMATS[name].pose(row, seed))
-        found[subtask].setdefault(problem.id, problem)
-    if not found:
-        raise UserError(f"problems.{name}: {source} holds no rows.")
+    found, source = _by_subtask(name, config, seed), config.source or FORMATS[name].hub
     counts = dict.fromkeys(found, config.count) if isinstance(config.count, int) else config.count
     chosen: dict[str, Problem] = {}
     for subtask, count in counts.items():
@@ -68,6 +63,33 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
     return list(chosen.values())
 
 
+def _by_subtask(
+    name: BenchmarkName, config: BenchmarkConfig, seed: int
+) -> dict[str, dict[str, Problem]]:
+    named = config.count if isinstance(config.count, dict) else None
+    source = config.source or FORMATS[name].hub
+    if source is None and name != "countdown":
+        raise UserError(f"The problems {name!r} need a `source`: a file or a hub id.")
+    if source is None:
+        rows: Iterable[tuple[str, Row]] = _generated(most_problems({name: config}), seed)
+    else:
+        rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
+    found: dict[str, dict[str, Problem]] = defaultdict(dict)
+    for subtask, row in rows:
+        problem = Problem.of(name, subtask, FORMATS[name].pose(row, seed))
+        found[subtask].setdefault(problem.id, problem)
+    if not found:
+        raise UserError(f"problems.{name}: {source} holds no rows.")
+    return found
+
+
+def puzzle_problem(puzzle: Puzzle) -> Problem:
+    return Problem.of("countdown", WHOLE, FORMATS["countdown"].pose(_as_row(puzzle), 0))
+
+
 def _generated(count: int, seed: int) -> list[tuple[str, Row]]:
-    puzzles = generate(PuzzleConfig(count=count, largest=50), seed)
-    return [(WHOLE, Row(asdict(p) | {"nums": list(p.nums)}, p.id)) for p in puzzles]
+    return [(WHOLE, _as_row(p)) for p in generate(PuzzleConfig(count=count, largest=50), seed)]
+
+
+def _as_row(puzzle: Puzzle) -> Row:
+    return Row(asdict(puzzle) | {"nums": list(puzzle.nums)}, puzzle.id)

@@ -1,0 +1,17 @@
+# The instrument's calibration on two cores: one pretrained organism, with true and shuffled rewards.
+study: emergence
+seed: 0
+task: {name: organism, test: 256}
+arms: [none, shuffled]
+seeds: 3
+rl:
+  steps: 80
+  problems_per_step: 8
+  rollouts: 8
+  max_tokens: 96
+  learning_rate: 2e-4
+  schedule: linear
+  kl: 0
+evaluation: {every: 10}
+hardware: {rollouts: transformers, micro_batch: 32}
+threshold: 0.6

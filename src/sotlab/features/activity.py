@@ -1,0 +1,45 @@
+"""How active one feature is while a model reads its own replies."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from sotlab.errors import UserError
+from sotlab.features.hooks import sink_norm, stream_layer
+from sotlab.features.replay import keeping_stream
+
+
+@torch.no_grad()
+def activity(
+    model: Any, sae: Any, hook: str, feature: int, traces: Sequence[tuple[list[int], list[int]]]
+) -> dict[str, float]:
+    """Over the reply tokens of all (prompt, reply) pairs.
+
+    The SAE was fitted to another checkpoint, so `explained` says how far to trust it on this one.
+    """
+    layer, config = stream_layer(hook), model.config.get_text_config()
+    if layer is None or layer >= config.num_hidden_layers or sae.cfg.d_in != config.hidden_size:
+        raise UserError(
+            f"The SAE reads {sae.cfg.d_in} dimensions at {hook}, which is not the residual stream "
+            f"of this model ({config.hidden_size} wide, {config.num_hidden_layers} layers)."
+        )
+    if feature >= sae.cfg.d_sae:
+        raise UserError(f"There is no feature {feature}: the SAE has {sae.cfg.d_sae}.")
+    values, error, spread = [], 0.0, 0.0
+    for prompt, reply in traces:
+        with keeping_stream(model, layer) as streams:
+            model(torch.tensor([prompt + reply], device=model.device), logits_to_keep=1)
+        whole = streams[0].float().to(sae.W_dec.device)  # [tokens, width]
+        stream = whole[len(prompt) :]
+        stream = stream[stream.norm(dim=1) < sink_norm(whole.norm(dim=1).median().item())]
+        features = sae.encode(stream)
+        values.append(features[:, feature])
+        error += (sae.decode(features) - stream).square().sum().item()
+        spread += (stream - stream.mean(0)).square().sum().item()
+    found = torch.cat(values)
+    return {
+        "activation": found.mean().item(),
+        "firing": 1000 * (found > 0).float().mean().item(),
+        "explained": 1 - error / spread if spread else float("nan"),
+    }

@@ -1,0 +1,200 @@
+"""Settings of the emergence study."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from sotlab.engines.config import ModelConfig
+from sotlab.features.config import SaeConfig
+from sotlab.judging.config import JudgeConfig
+from sotlab.runs.settings import Role, Settings
+from sotlab.studies.speakers import Name, SpeakerConfig
+from sotlab.studies.study import StudyConfig
+from sotlab.tasks.benchmarks.formats import BenchmarkName
+from sotlab.tasks.solver import MOST_NUMBERS, Difficulty
+from sotlab.training.config import (
+    EvaluationConfig,
+    Hardware,
+    PretrainingConfig,
+    Retention,
+    RlConfig,
+    SftConfig,
+)
+from sotlab.training.jobs import Tracker
+
+ORGANISM = "organism"
+PrimedArm = Literal["dialogue", "monologue", "format", "matched"]
+Arm = Literal["none", "shuffled"] | PrimedArm
+_Sizes = Annotated[
+    tuple[Annotated[int, Field(ge=2, le=MOST_NUMBERS)], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
+]
+
+
+class TaskConfig(Settings):
+    name: BenchmarkName | Literal["organism"] = "countdown"
+    """A benchmark, `own` for your own file, or `organism` for the calibration."""
+    source: str | None = None
+    """A hub id, file, folder or pattern. By default the usual hub id; Countdown is generated."""
+    split: str | None = None
+    """Of a hub dataset. Training and held-out problems both come from it."""
+    revision: str | None = None
+    """A hub branch, tag or commit."""
+    train: int = Field(32_000, ge=1)
+    """The most training problems."""
+    test: int = Field(1024, ge=1)
+    """Held-out problems."""
+    numbers: _Sizes = Field((3, 4), min_length=1)
+    """Generated Countdown: how many numbers a puzzle has. Several sizes take turns."""
+    largest: int = Field(100, ge=2, le=1000)
+    """Generated Countdown: the largest number, and the largest target."""
+    difficulty: Literal["any"] | Difficulty = "any"
+    """Generated Countdown: `easy` needs only + and -, `medium` needs *, and `hard` needs /."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _all_applies(self) -> Self:
+        generated = self.name == "countdown" and not self.source
+        for key in ("numbers", "largest", "difficulty"):
+            if not generated and getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} is only for Countdown without a source")
+        if self.name == ORGANISM and self.source:
+            raise ValueError("the organism's task takes no source")
+        return self
+
+
+class PrimingConfig(SftConfig):
+    teacher: SpeakerConfig | None = None
+    """Writes each form that `pairs` lacks. By default at temperature 0.8, up to 1,536 tokens."""
+    pairs: tuple[Path, ...] = ()
+    """Your own files, whose rows hold a problem and a `dialogue`, `monologue` or `matched`."""
+    task: TaskConfig | None = None
+    """The teacher's problems, for priming out of domain. By default, RL's training problems."""
+    problems: int = Field(2000, ge=1)
+    """How many problems the teacher is given."""
+    attempts: int = Field(3, ge=1)
+    """The teacher's tries at each form of a problem."""
+    tolerance: float = Field(0.25, gt=0)
+    """How far a matched monologue's words may differ from its dialogue's, as a share."""
+    keep: Literal["correct", "all"] = "correct"
+    """`correct` keeps a problem if all its forms are correct and well formed. `all` checks none."""
+    examples: int = Field(500, ge=1)
+    """The most problems to train on."""
+    validation: int = Field(100, ge=0)
+    """Further problems, on which the loss is reported. A sixth at most, if there are too few."""
+    merge_turns: tuple[Name, ...] = ()
+    """Models whose dialogues are merged into one think block, as the paper did for Llama."""
+
+
+class FeatureConfig(Settings):
+    model: Name
+    """The name in `models` to which the SAE belongs."""
+    sae: SaeConfig
+    """A `release` with its `id`, or a `folder`."""
+    index: NonNegativeInt
+    """The feature to follow, such as the one that the steering study found."""
+    problems: int = Field(64, ge=1)
+    """How many held-out traces each kept checkpoint reads."""
+
+    @model_validator(mode="after")
+    def _is_loaded(self) -> Self:
+        if not self.sae.is_loaded:
+            raise ValueError("sae needs a release or a folder")
+        return self
+
+
+class EmergenceConfig(StudyConfig):
+    models: dict[Name, ModelConfig] = {}
+    """The models to train, by a short name. The organism's task makes its own."""
+    task: TaskConfig = TaskConfig()
+    instruction: str = (
+        "Show your working between <think> and </think>, "
+        "then give the result alone between <answer> and </answer>."
+    )
+    """Put after every question, in every arm. The organism gets none."""
+    organism: PretrainingConfig = PretrainingConfig()
+    arms: tuple[Arm, ...] = Field(("none",), min_length=1)
+    """`none` and `shuffled` (rewards) are unprimed. `dialogue`, `monologue`, `format` (no working)
+    and `matched` (a monologue as long as the dialogue) are primed."""
+    seeds: int = Field(3, ge=1)
+    """Training runs in each arm. Raising it keeps the earlier ones."""
+    rl: RlConfig = RlConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    priming: PrimingConfig = PrimingConfig()
+    keep: Retention = Retention()
+    hardware: Annotated[Hardware, Role.EXECUTION] = Hardware()
+    trackers: Annotated[tuple[Tracker, ...], Role.EXECUTION] = ()
+    """`tensorboard` and `wandb` get the metrics too."""
+    judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"))
+    codebook: str = "default"
+    """A built-in name, or a file."""
+    judged_problems: PositiveInt | None = None
+    """Label only the traces of so many held-out problems."""
+    threshold: float = Field(0.3, gt=0, le=1)
+    """Arms are compared by the steps that they need to reach this accuracy."""
+    compare_at: tuple[PositiveInt, ...] = ()
+    """Tested steps at which arms are compared too, beside the last."""
+    feature: FeatureConfig | None = None
+    """An SAE feature to follow through the checkpoints that are kept."""
+    published: dict[str, float] = {}
+    """Published figures, by the name of the finding that they stand beside."""
+
+    @property
+    def is_organism(self) -> bool:
+        return self.task.name == ORGANISM
+
+    @property
+    def model_names(self) -> list[str]:
+        return [ORGANISM] if self.is_organism else list(self.models)
+
+    @property
+    def primed_arms(self) -> list[str]:
+        return [arm for arm in self.arms if arm in get_args(PrimedArm)]
+
+    @property
+    def tested_steps(self) -> list[int]:
+        return [*range(0, self.rl.steps, self.evaluation.every), self.rl.steps]
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        if self.is_organism == bool(self.models):
+            raise ValueError("give either `models`, or `task: organism`")
+        for name in (name for name, own in self.models.items() if own.url or own.variant):
+            raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
+        named = [*self.priming.merge_turns, *([self.feature.model] if self.feature else [])]
+        for name in (name for name in named if name not in self.model_names):
+            raise ValueError(f"{name!r} is not one of the models: {', '.join(self.model_names)}")
+        if len(set(self.arms)) < len(self.arms):
+            raise ValueError("arms: one is named twice")
+        return self
+
+    @model_validator(mode="after")
+    def _priming_has_a_source(self) -> Self:
+        priming = self.priming
+        if self.is_organism and (priming.teacher or priming.pairs or priming.task):
+            raise ValueError("the organism's pairs are generated: remove teacher, pairs and task")
+        if priming.task and (priming.pairs or priming.task.name == ORGANISM):
+            raise ValueError("priming.task cannot be the organism's, or go with priming.pairs")
+        if self.primed_arms and not (self.is_organism or priming.teacher or priming.pairs):
+            raise ValueError(
+                f"the arm {self.primed_arms[0]} needs priming.teacher or priming.pairs"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _steps_fit(self) -> Self:
+        every, processes = self.evaluation.every, self.hardware.processes
+        for step in (step for step in self.compare_at if step not in self.tested_steps):
+            raise ValueError(f"compare_at: step {step} is not tested (evaluation.every is {every})")
+        if self.keep.every and self.keep.every % every:
+            raise ValueError(f"keep.every must be a multiple of evaluation.every, which is {every}")
+        if self.rl.problems_per_step % processes:
+            raise ValueError("rl.problems_per_step must be a multiple of hardware.processes")
+        if self.primed_arms and self.priming.batch % processes:
+            raise ValueError("priming.batch must be a multiple of hardware.processes")
+        return self

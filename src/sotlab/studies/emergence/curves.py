@@ -1,0 +1,119 @@
+"""Learning curves, one for each seed, and the findings that take the seed as their unit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+import pandas as pd
+
+from sotlab.judging.codebook import Codebook
+from sotlab.report.views import Curve, Series
+from sotlab.stats.contrasts import FLAGS, Outcome
+from sotlab.stats.finding import Finding
+from sotlab.stats.seeds import seed_mean
+from sotlab.studies.labels import spoken
+
+POINT = ["arm", "seed", "step"]
+Axis = Literal["step", "spent"]
+_AXES = {"step": "RL step", "spent": "millions of rollout tokens"}
+
+
+def behaviours(codebook: Codebook) -> dict[str, str]:
+    return {"doubt": "Doubt"} | {name: spoken(name) for name in codebook.labels}
+
+
+def points(
+    traces: pd.DataFrame, steps: pd.DataFrame, batch: int, counted: Sequence[str]
+) -> pd.DataFrame:
+    """A row for each arm, seed and tested step. What the judge did not label is left out."""
+    grouped = traces.groupby(POINT)
+    table = grouped[["correct", "formatted", "tokens", "voices"]].mean()
+    table[list(FLAGS)] = grouped[list(FLAGS)].sum()
+    table["traces"] = grouped.size()
+    keys = [traces[key] for key in POINT]
+    for name in counted:
+        counts = traces[f"count_{name}"].astype(float)
+        words = traces["words"].astype(float).mask(counts.isna()).groupby(keys).sum()
+        table[f"count_{name}"] = counts.groupby(keys).mean()
+        table[f"rate_{name}"] = 1000 * counts.groupby(keys).sum() / words.mask(words == 0)
+    lengths = steps.set_index(POINT)["completions/mean_length"].sort_index()
+    spent = lengths.groupby(["arm", "seed"]).cumsum() * batch / 1e6
+    table["spent"] = spent.reindex(table.index, fill_value=0.0)
+    return table.reset_index()
+
+
+@dataclass(frozen=True)
+class Curves:
+    model: str
+    arms: Sequence[str]
+    points: pd.DataFrame
+
+    def plot(self, outcome: Outcome, axis: Axis = "step", bands: bool = True) -> Curve:
+        series = []
+        for arm in self.arms:
+            by_step = [own for _, own in self._arm(arm).groupby("step")]
+            levels = [seed_mean(own[outcome.column]) for own in by_step]
+            low = [None if own.low is None else max(own.low, 0) for own in levels]
+            series.append(
+                Series(
+                    name=arm,
+                    x=[own[axis].mean() for own in by_step],
+                    y=[own.estimate for own in levels],
+                    low=low if bands else None,
+                    high=[own.high for own in levels] if bands else None,
+                )
+            )
+        return Curve(
+            title=outcome.label, x_label=_AXES[axis], series=series, y_range=outcome.bounds
+        )
+
+    def by_seed(self, arm: str, summary: Callable[[pd.DataFrame], float | None]) -> pd.Series:
+        found = {seed: summary(own) for seed, own in self._arm(arm).groupby("seed")}
+        return pd.Series(found, dtype=float)
+
+    def at(self, arm: str, column: str, step: int) -> pd.Series:
+        own = self._arm(arm)
+        return own[own["step"] == step].set_index("seed")[column].astype(float)
+
+    def change(self, outcome: Outcome, arm: str) -> Finding:
+        """From the first step to the last."""
+        last = int(self.points["step"].max())
+        return self.finding(
+            f"{outcome.column}: {arm} - step 0",
+            f"{outcome.label}: {arm}, step {last}",
+            self.at(arm, outcome.column, last),
+            "step 0",
+            self.at(arm, outcome.column, 0),
+            self.counts([arm], [0, last]),
+        )
+
+    def finding(
+        self,
+        name: str,
+        description: str,
+        values: pd.Series,
+        control: str,
+        control_values: pd.Series,
+        counts: dict[str, int],
+    ) -> Finding:
+        """Paired by seed, since arms with one seed meet the same problems in the same order."""
+        differences = (values - control_values).dropna()
+        seeds = differences.index
+        return Finding(
+            name=f"{self.model}.{name}",
+            description=description,
+            **asdict(seed_mean(differences)),
+            unit="seed",
+            control=control,
+            level=seed_mean(values[seeds]).estimate,
+            control_level=seed_mean(control_values[seeds]).estimate,
+            counts=counts,
+        )
+
+    def counts(self, arms: Sequence[str], steps: Sequence[int] | None = None) -> dict[str, int]:
+        own = self.points[self.points["arm"].isin(arms)]
+        own = own if steps is None else own[own["step"].isin(steps)]
+        return {key: int(own[key].sum()) for key in ("traces", *FLAGS) if key in own}
+
+    def _arm(self, arm: str) -> pd.DataFrame:
+        return self.points[self.points["arm"] == arm].sort_values("step")

@@ -1,0 +1,72 @@
+"""One SAE feature, followed through the checkpoints that were kept."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.files import locate
+from sotlab.runs.artefacts import Artefact
+from sotlab.runs.stages import PerJob, Rows, Stage
+from sotlab.studies.emergence.config import FeatureConfig
+from sotlab.studies.emergence.training import prime
+from sotlab.studies.emergence.trials import Trial, Trials
+from sotlab.training.encoding import Encoding
+from sotlab.training.policy import Policy
+
+
+def stage(trials: Trials, feature: FeatureConfig) -> Stage:
+    @cache
+    def sae() -> Any:
+        from sotlab.features.loading import load_sae
+
+        return load_sae(feature.sae, feature.sae.folder)
+
+    def items() -> list[tuple[Trial, int]]:
+        return [
+            (trial, step)
+            for trial in trials.all
+            if trial.model == feature.model
+            for step in (0, *Policy(trials.policy(trial).path).checkpoints())
+        ]
+
+    def measure(trial: Trial, step: int, folder: Path) -> None:
+        from sotlab.engines.transformers_engine.loading import free_memory, load_model
+        from sotlab.features.activity import activity
+
+        policy = Policy(trials.policy(trial).path)
+        if step or trial in trials.primed:
+            weights = policy.checkpoint(step) if step else prime(trials, trial)
+            files = locate(trials.stored(trial, weights))
+        else:
+            files = trials.bases[trial.model].files
+        encoding = Encoding(files, trials.config.is_organism)
+        read = zip(trials.problems["test"], policy.traces(step)[: feature.problems], strict=False)
+        traces = [(encoding.prompt(own.question).ids, trace["token_ids"]) for own, trace in read]
+        hook = feature.sae.hook or sae().cfg.metadata.hook_name or "no named hook"
+        found = activity(load_model(files), sae(), hook, feature.index, traces)
+        (folder / "activity.json").write_text(json.dumps(found))
+        free_memory()
+
+    def work(item: tuple[Trial, int]) -> Rows:
+        from sotlab.features.loading import source_fingerprint
+
+        trial, step = item
+        inputs = {
+            "policy": trials.policy(trial).path.name,
+            "step": step,
+            "sae": [source_fingerprint(feature.sae), feature.sae.hook],
+            **feature.model_dump(include={"index", "problems"}),
+        }
+        stored = Artefact(trials.config.checkpoints, "activity", inputs)
+        folder = stored.ensure(lambda scratch: measure(trial, step, scratch))
+        found = json.loads((folder / "activity.json").read_bytes())
+        return {"activity": [trial.keys | {"step": step} | found]}
+
+    return Stage(
+        "feature",
+        f"each kept checkpoint reads its own traces, and feature {feature.index} is recorded",
+        PerJob(items, work),
+        inputs=("policies",),
+        outputs=("activity",),
+    )

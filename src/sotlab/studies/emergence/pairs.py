@@ -1,0 +1,139 @@
+"""The priming examples: the same problems in each form, from files, a teacher, or both."""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.config import Sampling
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import UserError
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import Cost, PerItem, Rows, Stage
+from sotlab.studies.answering import reply_row
+from sotlab.studies.emergence import problems
+from sotlab.studies.emergence.config import EmergenceConfig
+from sotlab.studies.emergence.pair_files import FORMS, Pair, read_pairs
+from sotlab.tasks.graders import read_puzzle
+from sotlab.text.rows import Row
+from sotlab.training import forms, searches
+from sotlab.training.reward import mark
+
+KEPT, HELD_OUT = "kept", "among the held-out problems"
+_SAMPLING = Sampling(temperature=0.8, max_tokens=1536)
+_PERSONAS = (2, 3, 4)
+
+
+def stage(config: EmergenceConfig, run: Run) -> Stage:
+    priming = config.priming
+    teacher = priming.teacher and priming.teacher.speaker(run, _SAMPLING, config.seed)
+    writer = _Writer(config, teacher, FORMS if "matched" in config.arms else FORMS[:2])
+
+    def items() -> list[tuple[Pair, bool]]:
+        held_out = set(map(problems.family, problems.read(run, "test")))
+        found = _given(config, run)
+        lacking = (form for form in writer.forms if not any(form in own.texts for own in found))
+        if not teacher and (form := next(lacking, None)):
+            raise UserError(
+                f"No row of priming.pairs has a {form!r}. Add some, or priming.teacher."
+            )
+        return [(pair, problems.family(pair.problem) in held_out) for pair in found]
+
+    async def work(item: tuple[Pair, bool]) -> Rows:
+        pair, leaks = item
+        outcome = HELD_OUT if leaks else await writer.complete(pair)
+        question = problems.instructed(pair.problem, config).question
+        row: dict[str, Any] = {"problem": pair.problem.id, "question": question, "outcome": outcome}
+        return {"pairs": [row | {form: pair.texts.get(form, "") for form in writer.forms}]}
+
+    calls = priming.problems * priming.attempts * len(writer.forms) if teacher else 0
+    return Stage(
+        "pairs",
+        f"each priming problem gets its forms: {', '.join(writer.forms)}",
+        PerItem(items, work),
+        inputs=("problems",),
+        outputs=("pairs",),
+        models=(teacher.model,) if teacher else (),
+        cost=Cost(calls, calls * teacher.sampling.max_tokens) if teacher else Cost(),
+    )
+
+
+def _given(config: EmergenceConfig, run: Run) -> list[Pair]:
+    priming = config.priming
+    if priming.pairs:
+        return read_pairs(priming.pairs)
+    if priming.task:
+        own = priming.task.model_copy(update={"train": priming.problems, "test": 0})
+        chosen, _ = problems.split(own, derive_seed("priming", config.seed))
+    else:
+        chosen = problems.read(run, "train")[: priming.problems]
+    if not config.is_organism:
+        return [Pair(problem) for problem in chosen]
+    rng = random.Random(derive_seed("organism pairs", config.seed))
+    puzzles = [read_puzzle(Row(json.loads(own.instance), own.id)) for own in chosen]
+    return [Pair(p, searches.priming_forms(z, rng)) for p, z in zip(chosen, puzzles, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Writer:
+    config: EmergenceConfig
+    teacher: Speaker | None
+    forms: Sequence[str]
+
+    async def complete(self, pair: Pair) -> str:
+        """Fill in the forms that `pair` lacks. Returns KEPT, or why it is not."""
+        for form in self.forms:
+            if form in pair.texts:
+                fault = self._fault(pair, form, truncated=False)
+            else:
+                fault = await self._ask(pair, form) if self.teacher else "is missing"
+            if fault:
+                return f"{form} {fault}"
+        return KEPT
+
+    async def _ask(self, pair: Pair, form: str) -> str | None:
+        priming = self.config.priming
+        assert self.teacher and priming.teacher
+        prompt = priming.teacher.prompt(self._request(pair, form))
+        for attempt in range(priming.attempts):
+            reply = await reply_row(self.teacher, prompt, (pair.problem.id, form, attempt))
+            if reply["failed"]:
+                return "call failed"
+            pair.texts[form] = reply["text"].strip()
+            if not (fault := self._fault(pair, form, reply["truncated"])):
+                break
+        return fault
+
+    def _request(self, pair: Pair, form: str) -> str:
+        question = pair.problem.question
+        if form == "dialogue":
+            personas = _PERSONAS[derive_seed("personas", pair.problem.id) % len(_PERSONAS)]
+            return _prompt("dialogue").format(question=question, personas=personas)
+        length = " " + _prompt("length").format(words=forms.count_words(pair.texts["dialogue"]))
+        return _prompt("monologue").format(question=question, length=length * (form == "matched"))
+
+    def _fault(self, pair: Pair, form: str, truncated: bool) -> str | None:
+        if self.config.priming.keep == "all":
+            return None
+        text = pair.texts[form]
+        marked, personas = mark(pair.problem, text, truncated), forms.count_personas(text)
+        words, aim = forms.count_words(text), forms.count_words(pair.texts["dialogue"])
+        faults = {
+            "is cut off": truncated,
+            "is wrong": not marked.correct,
+            "is malformed": not marked.formatted,
+            "does not have 2 to 4 personas": form == "dialogue" and personas not in _PERSONAS,
+            "has personas": form != "dialogue" and personas > 0,
+            "is not of the dialogue's length": form == "matched"
+            and abs(words - aim) > self.config.priming.tolerance * aim,
+        }
+        return next((fault for fault, found in faults.items() if found), None)
+
+
+@cache
+def _prompt(name: str) -> str:
+    return (Path(__file__).parent / "prompts" / f"{name}.txt").read_text().strip()

@@ -1,0 +1,103 @@
+"""Training and held-out problems, with none in both."""
+
+import json
+import logging
+import random
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from itertools import chain
+
+from sotlab.errors import UserError
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import Rows, Stage
+from sotlab.studies.emergence.config import ORGANISM, EmergenceConfig, TaskConfig
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem, puzzle_problem
+from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
+from sotlab.training import searches
+
+log = logging.getLogger(__name__)
+
+
+def stage(config: EmergenceConfig) -> Stage:
+    def work() -> Rows:
+        train, test = split(config.task, config.seed)
+        parts = {"train": train, "test": test}
+        return {"problems": [asdict(p) | {"split": name} for name in parts for p in parts[name]]}
+
+    task = config.task
+    about = f"{task.name}: up to {task.train:,} problems to train on, and {task.test:,} held out"
+    return Stage("problems", about, work, ("problems",))
+
+
+def read(run: Run, part: str) -> list[Problem]:
+    table = run.table("problems")
+    rows = table[table["split"] == part].drop(columns="split")
+    return [Problem(**row) for row in rows.to_dict("records")]
+
+
+def instructed(problem: Problem, config: EmergenceConfig) -> Problem:
+    if config.is_organism or not config.instruction:
+        return problem
+    return replace(problem, question=f"{problem.question}\n\n{config.instruction}")
+
+
+def family(problem: Problem) -> str:
+    """Problems of one family stay on one side. For Countdown: the same numbers, in any order."""
+    if problem.grader == "countdown":
+        return str(sorted(json.loads(problem.instance)["nums"]))
+    return " ".join(problem.question.lower().split())
+
+
+def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
+    """The held-out problems come first in the seed's order, so `train` does not change them."""
+    if task.name == ORGANISM:
+        train, test = (_organism(pool, seed) for pool in searches.split_numbers(seed))
+        if len(test) < task.test:
+            raise UserError(f"task.test is {task.test}, and the organism has only {len(test)}.")
+        return train[: task.train], test[: task.test]
+    if task.name == "countdown" and not task.source:
+        found = [puzzle_problem(puzzle) for puzzle in _generated(task, seed)]
+    else:
+        source = BenchmarkConfig(source=task.source, split=task.split, revision=task.revision)
+        found = every_problem(task.name, source, seed)
+    test = found[: task.test]
+    train = outside(test, found)[: task.train]
+    if not train:
+        raise UserError(
+            f"{task.source or task.name} has {len(found)} problems, and none is left to train on "
+            f"once {task.test} are held out. Lower task.test."
+        )
+    if len(train) < task.train:
+        log.info("%s has %d problems to train on.", task.source or task.name, len(train))
+    for problem in chain(test, train):
+        problem.grade("")  # A bad instance fails now, and not hours into training.
+    return train, test
+
+
+def outside(test: Iterable[Problem], problems: Iterable[Problem]) -> list[Problem]:
+    held_out = set(map(family, test))
+    return [problem for problem in problems if family(problem) not in held_out]
+
+
+def _generated(task: TaskConfig, seed: int) -> list[Puzzle]:
+    sizes = dict.fromkeys(task.numbers)
+    shared = {
+        "count": -(-(task.train + task.test) // len(sizes)),
+        "largest": task.largest,
+        "largest_target": task.largest,
+        "difficulty": task.difficulty,
+    }
+    configs = [PuzzleConfig.model_validate(shared | {"numbers": size}) for size in sizes]
+    by_size = [generate(own, derive_seed(seed, own.numbers)) for own in configs]
+    return list(chain.from_iterable(zip(*by_size, strict=True)))
+
+
+def _organism(pool: list[searches.Numbers], seed: int) -> list[Problem]:
+    puzzles = searches.every_puzzle(pool)
+    random.Random(derive_seed("organism order", seed)).shuffle(puzzles)
+    return [
+        replace(puzzle_problem(p), id=p.id, benchmark=ORGANISM, question=searches.prompt(p))
+        for p in puzzles
+    ]

@@ -1,0 +1,63 @@
+"""Prime, train on answer reward alone, and follow accuracy and behaviour on held-out problems."""
+
+from typing import Any
+
+from sotlab.judging.codebook import load_codebook
+from sotlab.runs.folder import Run
+from sotlab.studies.emergence import following, pairs, problems, records, training
+from sotlab.studies.emergence.config import EmergenceConfig
+from sotlab.studies.emergence.sections import JUDGE, Sections
+from sotlab.studies.emergence.trials import Trials
+from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
+from sotlab.studies.study import Analysis, Part, Study, with_published
+
+
+def _parts(config: EmergenceConfig, run: Run) -> list[Part]:
+    trials = Trials(config, run)
+    codebook = load_codebook(config.codebook).only(config.judge.instruments)
+    judge = config.judge.model_copy(update={"complexity": False})
+    judged = min(config.judged_problems or config.task.test, config.task.test)
+    traces = judged * len(config.tested_steps) * len(trials.all)
+    load = Workload(0, [(traces, config.rl.max_tokens * CHARS_PER_TOKEN)])
+    preparing = [
+        problems.stage(config),
+        *([training.organism_stage(trials)] if config.is_organism else []),
+        *([pairs.stage(config, run), training.priming_stage(trials)] if trials.primed else []),
+    ]
+    reinforcing = [
+        training.policy_stage(trials),
+        judge_stage(JUDGE, judge, codebook, run, config.seed, load, config.judged_problems),
+        *([following.stage(trials, config.feature)] if config.feature else []),
+    ]
+
+    def analyse() -> list[Analysis]:
+        found = [own for model in trials.bases for own in Sections(trials, codebook, model)]
+        return with_published(found, config.published)
+
+    return [
+        Part(preparing, lambda: [records.priming(trials)] if trials.primed else []),
+        Part(reinforcing, analyse),
+    ]
+
+
+def _smoke(config: EmergenceConfig) -> dict[str, Any]:
+    batch = config.hardware.processes
+    teacher = config.priming.teacher and {"sampling": {"max_tokens": 8}}
+    return {
+        "task": {"train": 8, "test": 4},
+        "organism": {"steps": 5},
+        "seeds": 1,
+        "rl": {"steps": 2, "problems_per_step": batch, "rollouts": 2, "max_tokens": 8},
+        "evaluation": {"every": 1},
+        "keep": {"every": None},
+        "compare_at": [1],
+        "priming": {
+            "teacher": teacher,
+            **{"problems": 4, "examples": 2, "validation": 1, "keep": "all"},
+            **{"epochs": 1, "batch": 2 * batch},
+        },
+        "judge": {"sampling": {"max_tokens": 48}} if config.judge.model else {},
+    }
+
+
+EMERGENCE = Study("Does reward-only RL grow a society of thought?", EmergenceConfig, _parts, _smoke)

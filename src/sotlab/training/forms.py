@@ -1,0 +1,68 @@
+"""The two forms of a trace, dialogue and monologue, read so that neither is favoured."""
+
+import re
+
+from sotlab.tasks.marks import ANSWER_TAG, last_tagged
+from sotlab.text.reasoning import CLOSE, OPEN, has_tags
+
+_DIALOGUE_TAG = re.compile(
+    r"</?(?:cast_of_characters|conversation|(?:persona|think)_?(\d+))>", re.IGNORECASE
+)
+_WORKING_OPENS = re.compile(r"<(?:think(?:ing)?|conversation|(?:persona|think)_?\d+)>", re.I)
+_WORKING_ENDS = re.compile(r"</(?:think(?:ing)?|conversation|(?:persona|think)_?\d+)>", re.I)
+_ANY_TAG = re.compile(r"</?[a-z_]{1,20}\d{0,2}>", re.IGNORECASE)
+
+
+def is_well_formed(text: str) -> bool:
+    """A closed block of working, in either form, and after it one answer block with content."""
+    tags = _answer_tags(text)
+    if [tag[1] for tag in tags] != ["", "/"]:
+        return False
+    opens = _WORKING_OPENS.search(text, 0, tags[0].start())
+    ends = opens and _WORKING_ENDS.search(text, opens.end(), tags[0].start())
+    return bool(ends and text[tags[0].end() : tags[1].start()].strip())
+
+
+def as_reasoning(text: str) -> str:
+    """A dialogue inside one think block, so that graders and judges split it as a monologue.
+
+    Left bare, its talk would count as its answer, and its last try as a guess.
+    """
+    if has_tags(text) or not _DIALOGUE_TAG.search(text):
+        return text
+    if not (tags := _answer_tags(text)):
+        return OPEN + text
+    return f"{OPEN}{text[: tags[0].start()]}{CLOSE}{text[tags[0].start() :]}"
+
+
+def _answer_tags(text: str) -> list[re.Match[str]]:
+    """Those after the working. Within it, either form may mention the tags or draft an answer."""
+    ends = [tag.end() for tag in _WORKING_ENDS.finditer(text)]
+    tags = list(ANSWER_TAG.finditer(text))
+    closed = max((end for end in ends if tags and end <= tags[-1].start()), default=0)
+    return [tag for tag in tags if tag.start() >= closed]
+
+
+def count_personas(text: str) -> int:
+    return len({number for number in _DIALOGUE_TAG.findall(text) if number})
+
+
+def count_words(text: str) -> int:
+    return len(_ANY_TAG.sub(" ", text).split())
+
+
+def merged_turns(dialogue: str) -> str:
+    """The same words in one think block, with the tags of a monologue."""
+    tags = _answer_tags(dialogue)
+    talk = _ANY_TAG.sub("", dialogue[: tags[0].start() if tags else None])
+    lines = "\n".join(line.strip() for line in talk.splitlines() if line.strip())
+    return f"{OPEN} {lines} {CLOSE} {_answer_block(dialogue)}"
+
+
+def format_only(monologue: str) -> str:
+    """The tags and the answer, with no working."""
+    return f"{OPEN} {CLOSE} {_answer_block(monologue)}"
+
+
+def _answer_block(text: str) -> str:
+    return f"<answer> {(last_tagged(text) or '').strip()} </answer>"

@@ -1,0 +1,52 @@
+"""All that a training process is told. It crosses to other processes and nodes as JSON."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import ModelFiles, locate
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.training.config import EvaluationConfig, Hardware, Retention, RlConfig, SftConfig
+
+Tracker = Literal["tensorboard", "wandb"]
+
+
+class _Job(BaseModel):
+    name: str
+    model: ModelConfig
+    commit: str | None = None
+    """Holds a hub model to one revision."""
+    raw: bool = False
+    """Questions are sent as they are, and not as a user's turn."""
+    seed: int = 0
+    folder: Path
+    hardware: Hardware = Hardware()
+    trackers: tuple[Tracker, ...] = ()
+
+    def files(self) -> ModelFiles:
+        return locate(self.model, self.commit)
+
+
+class SftJob(_Job):
+    kind: Literal["sft"] = "sft"
+    sft: SftConfig
+    train: list[tuple[str, str]]
+    """Questions, each with its reply."""
+    validation: list[tuple[str, str]] = []
+
+
+class RlJob(_Job):
+    kind: Literal["rl"] = "rl"
+    rl: RlConfig
+    evaluation: EvaluationConfig = EvaluationConfig()
+    keep: Retention = Retention()
+    shuffled: bool = False
+    """The control: each step's rewards are dealt out at random among its rollouts."""
+    train: list[Problem]
+    test: list[Problem]
+
+
+Job = SftJob | RlJob
+JOBS: TypeAdapter[Job] = TypeAdapter(Annotated[Job, Field(discriminator="kind")])

@@ -1,0 +1,110 @@
+"""Running a job: in this process if it can be, else in its own, through accelerate for several."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.model import engine_kind
+from sotlab.engines.vllm_engine.arguments import import_vllm
+from sotlab.engines.vllm_engine.owner import name_owner
+from sotlab.errors import EngineError, UserError
+from sotlab.training import worker
+from sotlab.training.config import Hardware
+from sotlab.training.jobs import Job
+
+_FSDP = (
+    "--use_fsdp --fsdp_version=2 --fsdp_reshard_after_forward=true "
+    "--fsdp_auto_wrap_policy=TRANSFORMER_BASED_WRAP --fsdp_state_dict_type=FULL_STATE_DICT "
+    "--fsdp_cpu_ram_efficient_loading=false"
+)
+
+
+def run_job(job: Job) -> None:
+    job = job.model_copy(update={"hardware": _checked(job)})
+    job.files().with_weights()  # Once, and not by every process.
+    uses_vllm = job.kind == "rl" and job.hardware.rollouts != "transformers"
+    # vLLM and the trackers keep state that a second job in the same process would inherit.
+    if job.hardware.processes == 1 and not uses_vllm and not job.trackers:
+        worker.carry_out(job)
+        return
+    path = job.folder.absolute() / "job.json"
+    failure = path.with_name(worker.FAILURE)
+    failure.unlink(missing_ok=True)
+    path.write_text(job.model_dump_json(), encoding="utf-8")
+    name_owner()
+    command = [*command_for(job.hardware), worker.__name__, str(path)]
+    with subprocess.Popen(command, stdout=2, env=os.environ | _tracking(job)) as process:
+        try:
+            status = process.wait()
+        finally:
+            process.terminate()
+            path.unlink()
+    if failure.exists():
+        raise UserError(failure.read_text(encoding="utf-8"))
+    if status:
+        raise EngineError(f"Training {job.name} ended with status {status}. Its output is above.")
+
+
+def command_for(hardware: Hardware) -> list[str]:
+    """All but the module's name and its argument."""
+    if hardware.processes == 1:
+        return [sys.executable, "-m"]
+    here = socket.gethostname() if hardware.machines > 1 else "127.0.0.1"
+    host, _, port = (hardware.address or f"{here}:{_free_port()}").rpartition(":")
+    options = [
+        # accelerate's name for torchrun, which serves CPUs too.
+        *(_FSDP.split() if hardware.fsdp else ["--multi_gpu"]),
+        f"--num_processes={hardware.processes}",
+        f"--num_machines={hardware.machines}",
+        f"--main_process_ip={host}",
+        f"--main_process_port={port}",
+        # With c10d the machines settle their ranks themselves, so all run one command.
+        *(["--rdzv_backend=c10d", "--machine_rank=1"] if hardware.machines > 1 else []),
+        "--mixed_precision=no",
+        "--dynamo_backend=no",
+    ]
+    launch = [sys.executable, "-m", "accelerate.commands.launch"]
+    return [*hardware.launcher, *launch, *options, "--module"]
+
+
+def _checked(job: Job) -> Hardware:
+    """With `auto` resolved."""
+    import torch
+
+    hardware, gpus = job.hardware, torch.cuda.device_count()
+    if hardware.rollouts == "auto":
+        hardware = hardware.model_copy(update={"rollouts": engine_kind(ModelConfig(name="any"))})
+    if not gpus and (hardware.fsdp or hardware.rollouts == "server"):
+        needs = "hardware.fsdp" if hardware.fsdp else "Sending weights to a rollout server"
+        raise UserError(f"{needs} needs a GPU, and torch finds none.")
+    if 0 < gpus < (wanted := hardware.processes // hardware.machines):
+        raise UserError(f"hardware.processes asks for {wanted} GPUs here, and there are {gpus}.")
+    if hardware.launcher and not shutil.which(hardware.launcher[0]):
+        raise UserError(f"hardware.launcher: the command {hardware.launcher[0]!r} is not found.")
+    for tracker in (name for name in job.trackers if find_spec(name) is None):
+        raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
+    if hardware.rollouts != "transformers":
+        import_vllm()
+    return hardware
+
+
+def _tracking(job: Job) -> dict[str, str]:
+    """A resumed job goes on in the same W&B run."""
+    folder = job.folder.absolute()
+    return {
+        "TENSORBOARD_LOGGING_DIR": str(folder / "tensorboard"),
+        "WANDB_PROJECT": os.environ.get("WANDB_PROJECT", "sotlab"),
+        "WANDB_DIR": str(folder),
+        "WANDB_RUN_ID": folder.name,
+        "WANDB_RESUME": "allow",
+    }
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

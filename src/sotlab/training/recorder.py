@@ -1,0 +1,108 @@
+"""What happens between the steps of RL: metrics, warnings, held-out tests and checkpoints."""
+
+import logging
+import math
+from statistics import fmean
+from typing import Any
+
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from sotlab.engines.chat import Rendered
+from sotlab.engines.files import ModelFiles
+from sotlab.errors import EngineError
+from sotlab.runs.atomic import replacing
+from sotlab.training.encoding import Encoding
+from sotlab.training.health import current_faults
+from sotlab.training.jobs import RlJob
+from sotlab.training.policy import Policy, Record
+from sotlab.training.reward import mark
+from sotlab.training.trainers import export
+
+log = logging.getLogger(__name__)
+
+
+class Recorder(TrainerCallback):
+    """Within a step the trainer calls on_step_end, on_log and on_save, in that order."""
+
+    def __init__(
+        self, job: RlJob, trainer: Any, start: ModelFiles, encoding: Encoding, test: list[Rendered]
+    ) -> None:
+        self._job, self._trainer, self._start = job, trainer, start
+        self._encoding, self._test = encoding, test
+        self._policy = Policy(job.folder)
+        self._metrics = self._policy.metrics()
+        self._warned: set[str] = set()
+        self._is_main = trainer.is_world_process_zero()
+
+    def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if state.global_step == 0:
+            self._evaluate(0)
+
+    def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        if step % self._job.evaluation.every == 0 or step == self._job.rl.steps:
+            self._evaluate(step)
+            control.should_save = True
+
+    def on_log(self, _args: Any, state: Any, _control: Any, logs: Record, **_: Any) -> None:
+        if "reward" not in logs:
+            return
+        if not math.isfinite(logs.get("grad_norm", 0)):
+            raise EngineError(
+                f"{self._job.name}: the gradient of step {state.global_step} is not finite. "
+                "Lower rl.learning_rate."
+            )
+        if not self._is_main:
+            return
+        self._metrics.append({"step": state.global_step} | logs)
+        self._policy.add_metrics(self._metrics[-1])
+        for kind, message in current_faults(self._metrics, self._job.rl).items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                log.warning("%s, step %d: %s", self._job.name, state.global_step, message)
+
+    def on_save(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+        step, policy = state.global_step, self._policy
+        self._trainer.accelerator.wait_for_everyone()  # Each process writes a part of the state.
+        if self._is_main:
+            with replacing(policy.checkpoint(step)) as scratch:
+                export(policy.state(step), self._start, self._encoding.chat, scratch)
+            policy.commit(step, self._job.keep, is_last=step == self._job.rl.steps)
+        self._trainer.accelerator.wait_for_everyone()
+
+    def _evaluate(self, step: int) -> None:
+        accelerator, hardware = self._trainer.accelerator, self._job.hardware
+        # Processes generate in step with each other, so each takes as many, wrapping at the end.
+        share = math.ceil(len(self._test) / accelerator.num_processes)
+        first = share * accelerator.process_index
+        own = [index % len(self._test) for index in range(first, first + share)]
+        size = hardware.test_batch if hardware.rollouts == "transformers" else share
+        records = []
+        for start in range(0, share, size):
+            part = own[start : start + size]
+            replies = self._trainer.sample_held_out([self._test[i].ids for i in part], start)
+            records += [self._record(*pair) for pair in zip(part, replies, strict=True)]
+        records = gather_object(records)[: len(self._test)]
+        if self._is_main:
+            self._policy.write_traces(step, records)
+            accuracy = fmean(record["correct"] for record in records)
+            log.info(
+                "%s, step %d: %.1f%% of held-out problems", self._job.name, step, 100 * accuracy
+            )
+
+    def _record(self, index: int, ids: list[int]) -> Record:
+        problem = self._job.test[index]
+        text, truncated = self._encoding.text(self._test[index], ids)
+        marked = mark(problem, text, truncated)
+        return {
+            "id": problem.id,
+            "response": text,
+            "correct": marked.correct,
+            "valid": marked.verdict.valid,
+            "reason": marked.verdict.reason,
+            "formatted": marked.formatted,
+            "truncated": truncated,
+            "engine": self._job.hardware.rollouts,
+            "token_ids": list(ids),
+        }

@@ -1,0 +1,123 @@
+"""How TRL's trainers generate here: from the lab's tokens, seeded by step, and cross-checked."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from sotlab.runs.hashing import derive_seed
+from sotlab.training.health import GAP
+from sotlab.training.jobs import RlJob
+from sotlab.training.trainers import in_bfloat16
+
+Tokens = list[int]
+_CHECKED_ROLLOUTS = 2
+
+
+class Sampler:
+    """Mixed into GRPOTrainer or RLOOTrainer. A dataset's prompt is an index into `prompts`."""
+
+    def __init__(self: Any, job: RlJob, prompts: Sequence[Tokens], **arguments: Any) -> None:
+        self._job, self._prompts = job, prompts
+        with _engine_arguments(job):
+            super().__init__(**arguments)
+        if self.use_vllm:
+            self._watch_vllm(self.vllm_generation)
+
+    def sample_held_out(self: Any, prompts: list[Tokens], part: int) -> list[Tokens]:
+        """One reply to each, at the test's temperature. Every process must call it together."""
+        temperature = self._job.evaluation.temperature
+        if self.use_vllm:
+            owner, key, value = self.vllm_generation, "temperature", temperature
+        else:
+            owner, key, value = self, "generation_config", copy.deepcopy(self.generation_config)
+            value.do_sample, value.temperature = temperature > 0, temperature or 1.0
+        with _replaced(owner, key, value):
+            made = self._seeded_turn(("held out", part), prompts, None, {}, 1)
+        return made[0] if isinstance(made, tuple) else made
+
+    def _tokenize_prompts(self, prompts: list[str]) -> Any:
+        return [self._prompts[int(index)] for index in prompts], None, {}
+
+    def _generate_single_turn(self: Any, *arguments: Any, **options: Any) -> Any:
+        made = self._seeded_turn("rollouts", *arguments, **options)
+        if self.use_vllm:
+            self._metrics["train"][GAP].append(self._logprob_gap())
+        return made
+
+    def _seeded_turn(self: Any, purpose: Any, *arguments: Any, **options: Any) -> Any:
+        """A step's samples follow from the seed alone, so a resumed run draws the same ones."""
+        place = (self.state.global_step, self.accelerator.process_index)
+        self._draw = derive_seed(purpose, self._job.seed, *place)
+        torch.manual_seed(self._draw)
+        if self.use_vllm:
+            self.vllm_generation.generation_kwargs["seed"] = self._draw
+        return super()._generate_single_turn(*arguments, **options)  # type: ignore[misc]
+
+    def _watch_vllm(self: Any, generation: Any) -> None:
+        generation.logprobs = 0  # RLOO would not ask for them.
+        generate = generation.generate
+
+        def recording(*arguments: Any, **options: Any) -> Any:
+            self._sampled = generate(*arguments, **options)
+            return self._sampled
+
+        generation.generate = recording
+        if generation.mode == "colocate":
+            generation.llm.generate = partial(_each_with_own_seed, generation.llm.generate)
+
+    @torch.no_grad()
+    def _logprob_gap(self: Any) -> float:
+        """The mean distance per token. Stale weights in the sampler show here at once."""
+        gaps = []
+        for prompt, reply, logprobs in list(zip(*self._sampled[:3], strict=True))[
+            :_CHECKED_ROLLOUTS
+        ]:
+            ids = torch.tensor([[*prompt, *reply]], device=self.accelerator.device)
+            ours = self._get_per_token_logps_and_entropies(
+                self.model, ids, torch.ones_like(ids), len(reply)
+            )[0][0]
+            theirs = [-1e4 if top[0] is None else top[0] for top in logprobs]  # None was NaN.
+            gaps.append((ours.float() - torch.tensor(theirs, device=ours.device)).abs())
+        return self.accelerator.gather(torch.cat(gaps).mean()).mean().item()
+
+
+def _each_with_own_seed(
+    generate: Any, prompts: list[Any], sampling_params: Any, **rest: Any
+) -> Any:
+    """TRL seeds the engine by rank, the same in every run. And one seed for a whole batch would
+    make a group's rollouts equal."""
+    each = [sampling_params.clone() for _ in prompts]
+    for index, own in enumerate(each):
+        own.seed = derive_seed(sampling_params.seed, index)
+    return generate(prompts, sampling_params=each, **rest)
+
+
+@contextmanager
+def _engine_arguments(job: RlJob) -> Iterator[None]:
+    """TRL has no way to pass these to the engine that it starts."""
+    if job.hardware.rollouts != "vllm":
+        yield
+        return
+    from trl.generation import vllm_generation
+
+    own: dict[str, Any] = {"enforce_eager": job.hardware.eager, "generation_config": "vllm"}
+    if not torch.cuda.is_available():
+        own |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
+    elif in_bfloat16():
+        own["dtype"] = "bfloat16"
+    with _replaced(vllm_generation, "LLM", partial(vllm_generation.LLM, **own)):
+        yield
+
+
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

@@ -1,0 +1,69 @@
+"""Priming: TRL's SFT on the replies alone."""
+
+import json
+import math
+import shutil
+from typing import Any
+
+from datasets import Dataset, disable_progress_bars
+from trl import SFTConfig, SFTTrainer
+
+from sotlab.runs.progress import progress
+from sotlab.training.encoding import Encoding
+from sotlab.training.jobs import SftJob
+from sotlab.training.trainers import arguments, export, train, trainee
+
+
+def prime(job: SftJob) -> None:
+    """Leaves the model in the job's folder, with priming.json."""
+    files, config, saved = job.files(), job.sft, job.folder / "training"
+    encoding = Encoding(files, job.raw)
+    disable_progress_bars()
+    examples, held_out = _dataset(job.train, encoding), _dataset(job.validation, encoding)
+    args = arguments(
+        SFTConfig,
+        job,
+        saved,
+        config.batch,
+        num_train_epochs=config.epochs,
+        learning_rate=config.learning_rate,
+        lr_scheduler_type="cosine",
+        warmup_steps=math.floor(0.1 * _steps(job)),
+        max_length=None,
+        completion_only_loss=True,
+    )
+    trainer = SFTTrainer(
+        **trainee(job, files, encoding.chat, config.lora),
+        args=args,
+        train_dataset=examples,
+        eval_dataset=held_out,
+    )
+    with progress(f"SFT of {job.name}", _steps(job)) as advance:
+        train(trainer, advance)
+    validation_loss = trainer.evaluate()["eval_loss"] if held_out else None
+    trainer.save_model()
+    trainer.accelerator.wait_for_everyone()
+    if trainer.is_world_process_zero():
+        export(saved, files, encoding.chat, job.folder)
+        shutil.rmtree(saved)
+        record = {
+            "examples": len(job.train),
+            "reply_tokens": sum(map(sum, examples["completion_mask"])) / len(job.train),
+            "losses": [entry["loss"] for entry in trainer.state.log_history if "loss" in entry],
+            "validation_loss": validation_loss,
+        }
+        (job.folder / "priming.json").write_text(json.dumps(record))
+
+
+def _steps(job: SftJob) -> int:
+    return job.sft.epochs * math.ceil(len(job.train) / job.sft.batch)
+
+
+def _dataset(examples: list[tuple[str, str]], encoding: Encoding) -> Any:
+    rows = []
+    for question, text in examples:
+        prompt = encoding.prompt(question)
+        reply = encoding.reply(prompt, text)
+        mask = [0] * len(prompt.ids) + [1] * len(reply)
+        rows.append({"input_ids": prompt.ids + reply, "completion_mask": mask})
+    return Dataset.from_list(rows) if rows else None

@@ -1,0 +1,44 @@
+"""One training process. `launch` starts it, with the path of a job."""
+
+import logging
+import sys
+from pathlib import Path
+
+from sotlab.engines.vllm_engine.owner import end_with_owner
+from sotlab.errors import UserError
+from sotlab.runs.atomic import write_text
+from sotlab.training.jobs import JOBS, Job
+
+FAILURE = "refused.txt"
+
+
+def carry_out(job: Job) -> None:
+    from sotlab.engines.transformers_engine.loading import free_memory
+    from sotlab.training.rl import reinforce
+    from sotlab.training.sft import prime
+
+    if job.kind == "rl":
+        reinforce(job)
+    else:
+        prime(job)
+    free_memory()
+
+
+def _main(path: Path) -> None:
+    end_with_owner()
+    logger = logging.getLogger("sotlab")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    try:
+        carry_out(JOBS.validate_json(path.read_bytes()))
+    except UserError as error:
+        write_text(path.with_name(FAILURE), str(error))
+        sys.exit(2)
+    import torch.distributed
+
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

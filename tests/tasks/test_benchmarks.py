@@ -25,6 +25,8 @@ def solution(problem):
         "musr": "The answer is the cook's cat.",
         "ifeval": "A pear.",
         "gsm8k": f"\\boxed{{100{number}}}",
+        "claims": f"The answer is ({'AAABCC'[int(number) % 6]})",
+        "own": f"\\boxed{{{number}/2}}",
         "countdown": " + ".join(map(str, json.loads(problem.instance).get("nums", []))),
     }[problem.benchmark]
 

@@ -8,39 +8,34 @@ from sotlab.text.reasoning import CLOSE, OPEN, has_tags
 _DIALOGUE_TAG = re.compile(
     r"</?(?:cast_of_characters|conversation|(?:persona|think)_?(\d+))>", re.IGNORECASE
 )
-_WORKING_OPENS = re.compile(r"<(?:think(?:ing)?|conversation|(?:persona|think)_?\d+)>", re.I)
-_WORKING_ENDS = re.compile(r"</(?:think(?:ing)?|conversation|(?:persona|think)_?\d+)>", re.I)
+_WORKING = re.compile(r"<(/?)(?:think(?:ing)?|conversation|(?:persona|think)_?\d+)>", re.IGNORECASE)
 _ANY_TAG = re.compile(r"</?[a-z_]{1,20}\d{0,2}>", re.IGNORECASE)
 
 
 def is_well_formed(text: str) -> bool:
     """A closed block of working, in either form, and after it one answer block with content."""
-    tags = _answer_tags(text)
-    if [tag[1] for tag in tags] != ["", "/"]:
+    working, tags = list(_WORKING.finditer(text)), _answer_tags(text)
+    if not working or working[0][1] or not working[-1][1] or [t[1] for t in tags] != ["", "/"]:
         return False
-    opens = _WORKING_OPENS.search(text, 0, tags[0].start())
-    ends = opens and _WORKING_ENDS.search(text, opens.end(), tags[0].start())
-    return bool(ends and text[tags[0].end() : tags[1].start()].strip())
+    return bool(text[tags[0].end() : tags[1].start()].strip())
 
 
 def as_reasoning(text: str) -> str:
-    """A dialogue inside one think block, so that graders and judges split it as a monologue.
+    """A dialogue inside think tags, so that graders and judges split it as they do a monologue.
 
-    Left bare, its talk would count as its answer, and its last try as a guess.
+    Left bare, its talk would count as its answer, and its last try as a guess. The block closes
+    with the last turn, and stays open if that does.
     """
-    if has_tags(text) or not _DIALOGUE_TAG.search(text):
+    if has_tags(text) or not (turns := list(_WORKING.finditer(text))):
         return text
-    if not (tags := _answer_tags(text)):
-        return OPEN + text
-    return f"{OPEN}{text[: tags[0].start()]}{CLOSE}{text[tags[0].start() :]}"
+    end = turns[-1].end()
+    return f"{OPEN}{text[:end]}{CLOSE}{text[end:]}" if turns[-1][1] else OPEN + text
 
 
 def _answer_tags(text: str) -> list[re.Match[str]]:
     """Those after the working. Within it, either form may mention the tags or draft an answer."""
-    ends = [tag.end() for tag in _WORKING_ENDS.finditer(text)]
-    tags = list(ANSWER_TAG.finditer(text))
-    closed = max((end for end in ends if tags and end <= tags[-1].start()), default=0)
-    return [tag for tag in tags if tag.start() >= closed]
+    after = max((tag.end() for tag in _WORKING.finditer(text)), default=0)
+    return list(ANSWER_TAG.finditer(text, after))
 
 
 def count_personas(text: str) -> int:

@@ -9,9 +9,9 @@ rl:
   problems_per_step: 8
   rollouts: 8
   max_tokens: 96
-  learning_rate: 2e-4
+  learning_rate: 7e-5
   schedule: linear
   kl: 0
 evaluation: {every: 10}
 hardware: {rollouts: transformers, micro_batch: 32}
-threshold: 0.6
+threshold: 0.5

@@ -11,7 +11,6 @@ from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import TaskConfig
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments" / "emergence"
-ONE_PROCESS = "hardware={processes: 1, fsdp: false, rollouts: transformers}"
 
 
 def findings(folder):
@@ -34,7 +33,7 @@ def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
         f"models.llama.name={tiny(template=None)}",
         f"priming.teacher.model={tiny()}",
         f"judge={{model: {tiny()}, embedder: null, personas: false}}",
-        *("judged_problems=1", "judge.sampling.max_tokens=4", ONE_PROCESS),
+        *("judged_problems=1", "judge.sampling.max_tokens=4"),
     ]
     code, _, err = cli("run", EXPERIMENTS / "paper.yaml", "--smoke", "--out", "run", *put_in)
     assert code == 0, err
@@ -51,7 +50,7 @@ def test_transfer_runs_in_shards_follows_a_feature_and_is_never_trained_twice(
     serve_llama_scope(tmp_path, monkeypatch)
     feature = {"model": "qwen", "index": 3, "sae": RELEASE | {"scale": SCALE}}
     command = [
-        *("run", EXPERIMENTS / "transfer.yaml", "--smoke", "--out", "run", ONE_PROCESS),
+        *("run", EXPERIMENTS / "transfer.yaml", "--smoke", "--out", "run"),
         *(f"models.qwen.name={tiny('qwen2')}", f"priming.teacher.model={tiny()}"),
         *(f"task.source={write_benchmark(tmp_path, 'claims')}", "arms=[none, monologue]"),
         *(f"feature={json.dumps(feature)}", "seeds=2", "keep.last=2"),
@@ -79,13 +78,18 @@ def test_transfer_runs_in_shards_follows_a_feature_and_is_never_trained_twice(
 
 
 def test_no_numbers_are_on_both_sides_in_any_order(tmp_path):
-    rows = [{"nums": order, "target": n + sum(order)} for n in (1, 2) for i in range(9) for order in ([i, 20, 30], [30, i, 20])]
+    rows = [
+        {"nums": order, "target": n + sum(order)}
+        for n in (1, 2)
+        for i in range(9)
+        for order in ([i, 20, 30], [30, i, 20])
+    ]
     (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, rows)))
     for task in (
         TaskConfig(source=str(tmp_path / "c.jsonl"), test=3),
         TaskConfig(train=40, test=20, largest=7),
         TaskConfig(name="organism", test=256),
-    ) :
+    ):
         sides = [
             {tuple(sorted(json.loads(problem.instance)["nums"])) for problem in side}
             for side in problems.split(task, 0)

@@ -60,9 +60,12 @@ def test_behaviour_earns_nothing_and_the_format_term_can_be_left_out():
     assert reward("{0} so {1} 3*5+7", truncated=True) == 0
 
 
-def test_a_judge_reads_a_dialogue_s_talk_and_not_its_answer():
-    text = forms.as_reasoning("<think1> a </think1> <think2> b </think2> <answer> 7 </answer>")
-    assert ["7" in text[start:end] for start, end in judged_parts(text)] == [False]
+@pytest.mark.parametrize(
+    "working", ["<think1> a </think1> <think2> b </think2>", "<think> a </think> b", "a b"]
+)
+def test_a_judge_reads_all_that_comes_before_the_answer(working):
+    text = forms.for_judges(f"{working} <answer> 7 </answer>")
+    assert [forms.count_words(text[start:end]) for start, end in judged_parts(text)] == [2]
 
 
 def test_derived_forms_keep_the_answer():

@@ -27,7 +27,9 @@ def trained(model, folder, **settings):
 
 
 def curve(policy):
-    return [(own["step"], own["reward"], own["num_tokens"], own["loss"]) for own in policy.metrics()]
+    return [
+        (own["step"], own["reward"], own["num_tokens"], own["loss"]) for own in policy.metrics()
+    ]
 
 
 def same_weights(first, second):
@@ -66,7 +68,10 @@ def test_seeds_decide_the_rollouts_and_the_model_s_own_sampling_settings_do_not(
 
 
 def test_a_killed_run_resumes_to_the_very_curve_and_weights_of_an_unbroken_one(tiny, tmp_path):
-    settings = {"rl": {"steps": 12, "schedule": "linear"}, "hardware": {"micro_batch": 4}}
+    settings = {
+        "rl": {"steps": 12, "schedule": "linear"},
+        "hardware": {"micro_batch": 4, "sampling_batch": 3},
+    }
     whole = trained(tiny(), tmp_path / "whole", **settings)
     broken, path = Policy(tmp_path / "broken"), tmp_path / "job.json"
     path.write_text(job(tiny(), broken.path, **settings).model_dump_json())
@@ -75,7 +80,8 @@ def test_a_killed_run_resumes_to_the_very_curve_and_weights_of_an_unbroken_one(t
             time.sleep(0.01)
         process.kill()
     assert process.returncode == -signal.SIGKILL
-    assert 0 < (step := broken.complete_step) < 12
+    step = broken.complete_step
+    assert 0 < step < 12
     # As a kill at a worse moment would leave them.
     broken.state(step + 2).mkdir(exist_ok=True)
     with (broken.path / "metrics.jsonl").open("a") as file:
@@ -115,7 +121,9 @@ def test_two_processes_on_two_machines_train_one_policy_and_report_to_trackers(
     assert [trace["id"] for trace in policy.traces(4)] == [f"p{n}" for n in range(5, 10)]
     assert not same_weights(policy.checkpoint(4), tiny())
     metrics = policy.metrics()
-    assert [own["reward"] for own in metrics] == pytest.approx([0.9 * m["accuracy"] for m in metrics])
+    assert [own["reward"] for own in metrics] == pytest.approx(
+        [0.9 * m["accuracy"] for m in metrics]
+    )
     board = EventAccumulator(str(policy.path / "tensorboard")).Reload().Scalars("train/accuracy")
     assert [event.value for event in board] == pytest.approx([own["accuracy"] for own in metrics])
     (record,) = policy.path.glob("wandb/offline-run-*/*.wandb")
@@ -158,7 +166,11 @@ async def test_priming_teaches_the_reply_and_its_end(tiny, tmp_path, journal, lo
     text = "<think> so </think> 4"
     sft = {"epochs": 40, "batch": 2, "learning_rate": 5e-3, "lora": lora}
     examples = [("Why?", text), ("How?", text)]
-    run_job(SftJob(name="t", model=tiny(), folder=tmp_path, sft=sft, train=examples, validation=examples))
+    run_job(
+        SftJob(
+            name="t", model=tiny(), folder=tmp_path, sft=sft, train=examples, validation=examples
+        )
+    )
     async with Model(str(tmp_path)) as model:
         speaker = Speaker(model, journal, Sampling(temperature=0, max_tokens=30))
         reply = await speaker.reply([{"role": "user", "content": "Why?"}], draw=0)

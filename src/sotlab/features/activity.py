@@ -5,27 +5,37 @@ from typing import Any
 
 import torch
 
+from sotlab.engines.files import ModelFiles
 from sotlab.errors import UserError
 from sotlab.features.hooks import sink_norm, stream_layer
 from sotlab.features.replay import keeping_stream
 
 
+def layer_read(sae: Any, hook: str | None, feature: int, files: ModelFiles) -> int:
+    """The layer whose output the SAE reads, once it is known to fit the model."""
+    hook = hook or sae.cfg.metadata.hook_name or "no hook"
+    layer, layers, width = (
+        stream_layer(hook),
+        *map(files.shape, ("num_hidden_layers", "hidden_size")),
+    )
+    if layer is None or layer >= layers or sae.cfg.d_in != width:
+        raise UserError(
+            f"The SAE reads {sae.cfg.d_in} dimensions at {hook}, which is not the residual stream "
+            f"of {files.config.name} ({width} wide, {layers} layers)."
+        )
+    if feature >= sae.cfg.d_sae:
+        raise UserError(f"There is no feature {feature}: the SAE has {sae.cfg.d_sae}.")
+    return layer
+
+
 @torch.no_grad()
 def activity(
-    model: Any, sae: Any, hook: str, feature: int, traces: Sequence[tuple[list[int], list[int]]]
+    model: Any, sae: Any, layer: int, feature: int, traces: Sequence[tuple[list[int], list[int]]]
 ) -> dict[str, float]:
     """Over the reply tokens of all (prompt, reply) pairs.
 
     The SAE was fitted to another checkpoint, so `explained` says how far to trust it on this one.
     """
-    layer, config = stream_layer(hook), model.config.get_text_config()
-    if layer is None or layer >= config.num_hidden_layers or sae.cfg.d_in != config.hidden_size:
-        raise UserError(
-            f"The SAE reads {sae.cfg.d_in} dimensions at {hook}, which is not the residual stream "
-            f"of this model ({config.hidden_size} wide, {config.num_hidden_layers} layers)."
-        )
-    if feature >= sae.cfg.d_sae:
-        raise UserError(f"There is no feature {feature}: the SAE has {sae.cfg.d_sae}.")
     values, error, spread = [], 0.0, 0.0
     for prompt, reply in traces:
         with keeping_stream(model, layer) as streams:

@@ -97,8 +97,8 @@ class Hardware(Settings):
     """vllm: turn off torch.compile and CUDA graphs."""
     micro_batch: int = Field(8, ge=1)
     """The most sequences in one backward pass of one process."""
-    test_batch: int = Field(256, ge=1)
-    """transformers: the most held-out traces that one process generates together."""
+    sampling_batch: int = Field(256, ge=1)
+    """transformers: the most traces that one process generates together."""
     processes: int = Field(1, ge=1)
     """Over all machines, usually one for each GPU. More than one are started by accelerate."""
     fsdp: bool = False
@@ -116,8 +116,10 @@ class Hardware(Settings):
             raise ValueError("give `rollouts: server` and `url` together")
         if self.processes % self.machines:
             raise ValueError("processes must be a multiple of machines")
-        if self.machines > 1 and not self.launcher:
-            raise ValueError("several machines need a launcher")
+        if (self.machines > 1) != bool(self.launcher):
+            raise ValueError("give a launcher with several machines, and only then")
+        if self.launcher and self.rollouts == "auto":
+            raise ValueError("with a launcher, set `rollouts`: this machine cannot see the others")
         if self.fsdp and self.processes == 1:
             raise ValueError("fsdp needs two or more processes")
         if self.address and not self.address.rpartition(":")[2].isdecimal():

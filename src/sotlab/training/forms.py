@@ -3,7 +3,7 @@
 import re
 
 from sotlab.tasks.marks import ANSWER_TAG, last_tagged
-from sotlab.text.reasoning import CLOSE, OPEN, has_tags
+from sotlab.text.reasoning import CLOSE, OPEN, has_tags, split_reasoning, without_tags
 
 _DIALOGUE_TAG = re.compile(
     r"</?(?:cast_of_characters|conversation|(?:persona|think)_?(\d+))>", re.IGNORECASE
@@ -30,6 +30,14 @@ def as_reasoning(text: str) -> str:
         return text
     end = turns[-1].end()
     return f"{OPEN}{text[:end]}{CLOSE}{text[end:]}" if turns[-1][1] else OPEN + text
+
+
+def for_judges(text: str) -> str:
+    """All before the answer block as reasoning, wherever the model closed its think block."""
+    if not (tags := _answer_tags(text)):
+        return as_reasoning(text)
+    working = without_tags(text[: tags[0].start()]).strip()
+    return f"{OPEN} {working} {CLOSE} {text[tags[0].start() :]}"
 
 
 def _answer_tags(text: str) -> list[re.Match[str]]:
@@ -60,4 +68,5 @@ def format_only(monologue: str) -> str:
 
 
 def _answer_block(text: str) -> str:
-    return f"<answer> {(last_tagged(text) or '').strip()} </answer>"
+    answer = split_reasoning(as_reasoning(text)).answer
+    return f"<answer> {(last_tagged(answer) or answer).strip()} </answer>"

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 from sotlab.engines.config import ModelConfig
@@ -44,7 +45,8 @@ def run_job(job: Job) -> None:
             process.terminate()
             path.unlink()
     if failure.exists():
-        raise UserError(failure.read_text(encoding="utf-8"))
+        kind, _, message = failure.read_text(encoding="utf-8").partition(" ")
+        raise (UserError if kind == UserError.__name__ else EngineError)(message)
     if status:
         raise EngineError(f"Training {job.name} ended with status {status}. Its output is above.")
 
@@ -62,13 +64,23 @@ def command_for(hardware: Hardware) -> list[str]:
         f"--num_machines={hardware.machines}",
         f"--main_process_ip={host}",
         f"--main_process_port={port}",
-        # With c10d the machines settle their ranks themselves, so all run one command.
+        # With c10d the machines settle their ranks themselves, so all run one command. Rank 0
+        # would refuse to start if another had opened the port first.
         *(["--rdzv_backend=c10d", "--machine_rank=1"] if hardware.machines > 1 else []),
         "--mixed_precision=no",
         "--dynamo_backend=no",
     ]
     launch = [sys.executable, "-m", "accelerate.commands.launch"]
     return [*hardware.launcher, *launch, *options, "--module"]
+
+
+def check_software(hardware: Hardware, trackers: Sequence[str]) -> None:
+    if hardware.launcher and not shutil.which(hardware.launcher[0]):
+        raise UserError(f"hardware.launcher: the command {hardware.launcher[0]!r} is not found.")
+    for tracker in (name for name in trackers if find_spec(name) is None):
+        raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
+    if hardware.rollouts in ("vllm", "server"):
+        import_vllm()
 
 
 def _checked(job: Job) -> Hardware:
@@ -78,17 +90,12 @@ def _checked(job: Job) -> Hardware:
     hardware, gpus = job.hardware, torch.cuda.device_count()
     if hardware.rollouts == "auto":
         hardware = hardware.model_copy(update={"rollouts": engine_kind(ModelConfig(name="any"))})
-    if not gpus and (hardware.fsdp or hardware.rollouts == "server"):
+    if not hardware.launcher and not gpus and (hardware.fsdp or hardware.url):
         needs = "hardware.fsdp" if hardware.fsdp else "Sending weights to a rollout server"
         raise UserError(f"{needs} needs a GPU, and torch finds none.")
-    if 0 < gpus < (wanted := hardware.processes // hardware.machines):
-        raise UserError(f"hardware.processes asks for {wanted} GPUs here, and there are {gpus}.")
-    if hardware.launcher and not shutil.which(hardware.launcher[0]):
-        raise UserError(f"hardware.launcher: the command {hardware.launcher[0]!r} is not found.")
-    for tracker in (name for name in job.trackers if find_spec(name) is None):
-        raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
-    if hardware.rollouts != "transformers":
-        import_vllm()
+    if not hardware.launcher and 0 < gpus < hardware.processes:
+        raise UserError(f"hardware.processes is {hardware.processes}, and there are {gpus} GPUs.")
+    check_software(hardware, job.trackers)
     return hardware
 
 

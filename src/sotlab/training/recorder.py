@@ -42,7 +42,7 @@ class Recorder(TrainerCallback):
     def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step
         if step % self._job.evaluation.every == 0 or step == self._job.rl.steps:
-            self._evaluate(step)
+            self._trainer._metrics["train"]["held_out_accuracy"].append(self._evaluate(step))
             control.should_save = True
 
     def on_log(self, _args: Any, state: Any, _control: Any, logs: Record, **_: Any) -> None:
@@ -71,25 +71,20 @@ class Recorder(TrainerCallback):
             policy.commit(step, self._job.keep, is_last=step == self._job.rl.steps)
         self._trainer.accelerator.wait_for_everyone()
 
-    def _evaluate(self, step: int) -> None:
-        accelerator, hardware = self._trainer.accelerator, self._job.hardware
+    def _evaluate(self, step: int) -> float:
+        accelerator = self._trainer.accelerator
         # Processes generate in step with each other, so each takes as many, wrapping at the end.
         share = math.ceil(len(self._test) / accelerator.num_processes)
         first = share * accelerator.process_index
         own = [index % len(self._test) for index in range(first, first + share)]
-        size = hardware.test_batch if hardware.rollouts == "transformers" else share
-        records = []
-        for start in range(0, share, size):
-            part = own[start : start + size]
-            replies = self._trainer.sample_held_out([self._test[i].ids for i in part], start)
-            records += [self._record(*pair) for pair in zip(part, replies, strict=True)]
+        replies = self._trainer.sample_held_out([self._test[index].ids for index in own])
+        records = [self._record(*pair) for pair in zip(own, replies, strict=True)]
         records = gather_object(records)[: len(self._test)]
+        accuracy = fmean(record["correct"] for record in records)
         if self._is_main:
             self._policy.write_traces(step, records)
-            accuracy = fmean(record["correct"] for record in records)
-            log.info(
-                "%s, step %d: %.1f%% of held-out problems", self._job.name, step, 100 * accuracy
-            )
+            log.info("%s, step %d: %.1f%% held out", self._job.name, step, 100 * accuracy)
+        return accuracy
 
     def _record(self, index: int, ids: list[int]) -> Record:
         problem = self._job.test[index]

@@ -12,7 +12,7 @@ from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
 from sotlab.engines.chat import Rendered
 from sotlab.engines.files import ModelFiles
-from sotlab.errors import UserError
+from sotlab.errors import EngineError, UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import progress
 from sotlab.training.encoding import Encoding
@@ -43,14 +43,19 @@ def reinforce(job: RlJob) -> None:
     if PartialState().is_main_process:
         policy.rewind()
     PartialState().wait_for_everyone()
-    trainer = (_Grpo if job.rl.algorithm == "grpo" else _Rloo)(
-        job,
-        [prompt.ids for prompt in prompts],
-        **trainee(job, files, encoding.chat, job.rl.lora),
-        args=args,
-        reward_funcs=_reward(job, encoding, prompts),
-        train_dataset=Dataset.from_dict({"prompt": list(map(str, _order(job)))}),
-    )
+    try:
+        trainer = (_Grpo if job.rl.algorithm == "grpo" else _Rloo)(
+            job,
+            [prompt.ids for prompt in prompts],
+            **trainee(job, files, encoding.chat, job.rl.lora),
+            args=args,
+            reward_funcs=_reward(job, encoding, prompts),
+            train_dataset=Dataset.from_dict({"prompt": list(map(str, _order(job)))}),
+        )
+    except OSError as error:
+        if not job.hardware.url:
+            raise
+        raise EngineError(f"The rollout server {job.hardware.url} did not join: {error}") from None
     trainer.add_callback(Recorder(job, trainer, files, encoding, test))
     if (done := policy.complete_step) and trainer.is_world_process_zero():
         log.info("%s: resuming after step %d", job.name, done)
@@ -118,6 +123,8 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
             "vllm_max_model_length": context,
             "generation_kwargs": {"stop_token_ids": eos_ids},
         }
+    if config.kl and not config.lora:
+        own["model_init_kwargs"] = {"device_map": None}  # Or the reference takes every GPU.
     if config.algorithm == "grpo":
         # TRL's default weighs whole sequences, which shrinks the gradient as traces grow.
         own["vllm_importance_sampling_mode"] = "token_truncate"

@@ -27,7 +27,7 @@ class Sampler:
         if self.use_vllm:
             self._watch_vllm(self.vllm_generation)
 
-    def sample_held_out(self: Any, prompts: list[Tokens], part: int) -> list[Tokens]:
+    def sample_held_out(self: Any, prompts: list[Tokens]) -> list[Tokens]:
         """One reply to each, at the test's temperature. Every process must call it together."""
         temperature = self._job.evaluation.temperature
         if self.use_vllm:
@@ -36,26 +36,45 @@ class Sampler:
             owner, key, value = self, "generation_config", copy.deepcopy(self.generation_config)
             value.do_sample, value.temperature = temperature > 0, temperature or 1.0
         with _replaced(owner, key, value):
-            made = self._seeded_turn(("held out", part), prompts, None, {}, 1)
+            made = self._seeded_turn("held out", prompts, 1)
         return made[0] if isinstance(made, tuple) else made
 
     def _tokenize_prompts(self, prompts: list[str]) -> Any:
         return [self._prompts[int(index)] for index in prompts], None, {}
 
-    def _generate_single_turn(self: Any, *arguments: Any, **options: Any) -> Any:
-        made = self._seeded_turn("rollouts", *arguments, **options)
+    def _generate_single_turn(
+        self: Any,
+        prompts: list[Tokens],
+        _images: Any,
+        _fields: Any,
+        copies: int,
+        *_: Any,
+        **__: Any,
+    ) -> Any:
+        made = self._seeded_turn("rollouts", prompts, copies)
         if self.use_vllm:
             self._metrics["train"][GAP].append(self._logprob_gap())
         return made
 
-    def _seeded_turn(self: Any, purpose: Any, *arguments: Any, **options: Any) -> Any:
+    def _seeded_turn(self: Any, purpose: str, prompts: list[Tokens], copies: int) -> Any:
         """A step's samples follow from the seed alone, so a resumed run draws the same ones."""
         place = (self.state.global_step, self.accelerator.process_index)
-        self._draw = derive_seed(purpose, self._job.seed, *place)
-        torch.manual_seed(self._draw)
+        seed, hardware = derive_seed(purpose, self._job.seed, *place), self._job.hardware
+        turn = super()._generate_single_turn  # type: ignore[misc]
+        torch.manual_seed(seed)
+        if (
+            hardware.rollouts == "vllm"
+        ):  # A server would give one seed to every prompt, so gets none.
+            self.vllm_generation.generation_kwargs["seed"] = seed
         if self.use_vllm:
-            self.vllm_generation.generation_kwargs["seed"] = self._draw
-        return super()._generate_single_turn(*arguments, **options)  # type: ignore[misc]
+            return turn(prompts, None, {}, copies)
+        size = hardware.sampling_batch
+        parts = [
+            turn(prompts[n : n + size], None, {}, copies) for n in range(0, len(prompts), size)
+        ]
+        if isinstance(parts[0], tuple):  # GRPO's, with no log-probabilities after the tokens.
+            return [ids for part in parts for ids in part[0]], *parts[0][1:]
+        return [ids for part in parts for ids in part]
 
     def _watch_vllm(self: Any, generation: Any) -> None:
         generation.logprobs = 0  # RLOO would not ask for them.
@@ -73,9 +92,8 @@ class Sampler:
     def _logprob_gap(self: Any) -> float:
         """The mean distance per token. Stale weights in the sampler show here at once."""
         gaps = []
-        for prompt, reply, logprobs in list(zip(*self._sampled[:3], strict=True))[
-            :_CHECKED_ROLLOUTS
-        ]:
+        checked = (own[:_CHECKED_ROLLOUTS] for own in self._sampled[:3])
+        for prompt, reply, logprobs in zip(*checked, strict=True):
             ids = torch.tensor([[*prompt, *reply]], device=self.accelerator.device)
             ours = self._get_per_token_logps_and_entropies(
                 self.model, ids, torch.ones_like(ids), len(reply)

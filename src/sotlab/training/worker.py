@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from sotlab.engines.vllm_engine.owner import end_with_owner
-from sotlab.errors import UserError
+from sotlab.errors import EngineError, UserError
 from sotlab.runs.atomic import write_text
 from sotlab.training.jobs import JOBS, Job
 
-FAILURE = "refused.txt"
+FAILURE = "failure.txt"
 
 
 def carry_out(job: Job) -> None:
@@ -31,8 +31,8 @@ def _main(path: Path) -> None:
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     try:
         carry_out(JOBS.validate_json(path.read_bytes()))
-    except UserError as error:
-        write_text(path.with_name(FAILURE), str(error))
+    except (UserError, EngineError) as error:
+        write_text(path.with_name(FAILURE), f"{type(error).__name__} {error}")
         sys.exit(2)
     import torch.distributed
 

@@ -65,6 +65,8 @@ class TaskConfig(Settings):
                 raise ValueError(f"{key} is only for Countdown without a source")
         if self.name == ORGANISM and self.source:
             raise ValueError("the organism's task takes no source")
+        if (generated or self.name == ORGANISM) and (self.split or self.revision):
+            raise ValueError("generated problems have no split or revision")
         return self
 
 
@@ -110,7 +112,8 @@ class FeatureConfig(Settings):
 
 class EmergenceConfig(StudyConfig):
     models: dict[Name, ModelConfig] = {}
-    """The models to train, by a short name. The organism's task makes its own."""
+    """The models to train, by a short name. Their `engine` plays no part. The organism's task makes
+    its own."""
     task: TaskConfig = TaskConfig()
     instruction: str = (
         "Show your working between <think> and </think>, "
@@ -166,6 +169,8 @@ class EmergenceConfig(StudyConfig):
             raise ValueError("give either `models`, or `task: organism`")
         for name in (name for name, own in self.models.items() if own.url or own.variant):
             raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
+        for name in (name for name, own in self.models.items() if own.dtype != "auto"):
+            raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
         named = [*self.priming.merge_turns, *([self.feature.model] if self.feature else [])]
         for name in (name for name in named if name not in self.model_names):
             raise ValueError(f"{name!r} is not one of the models: {', '.join(self.model_names)}")

@@ -15,12 +15,26 @@ from sotlab.training.encoding import Encoding
 from sotlab.training.policy import Policy
 
 
-def stage(trials: Trials, feature: FeatureConfig) -> Stage:
-    @cache
-    def sae() -> Any:
-        from sotlab.features.loading import load_sae
+def check_stage(trials: Trials, feature: FeatureConfig) -> Stage:
+    def work() -> Rows:
+        from sotlab.features.activity import layer_read
 
-        return load_sae(feature.sae, feature.sae.folder)
+        files = trials.bases[feature.model].files
+        return {
+            "sae": [{"layer": layer_read(_sae(feature), feature.sae.hook, feature.index, files)}]
+        }
+
+    return Stage("sae", "the SAE is checked against the model, before any training", work, ("sae",))
+
+
+def _sae(feature: FeatureConfig) -> Any:
+    from sotlab.features.loading import load_sae
+
+    return load_sae(feature.sae, feature.sae.folder)
+
+
+def stage(trials: Trials, feature: FeatureConfig) -> Stage:
+    sae = cache(lambda: _sae(feature))
 
     def items() -> list[tuple[Trial, int]]:
         return [
@@ -43,8 +57,8 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
         encoding = Encoding(files, trials.config.is_organism)
         read = zip(trials.problems["test"], policy.traces(step)[: feature.problems], strict=False)
         traces = [(encoding.prompt(own.question).ids, trace["token_ids"]) for own, trace in read]
-        hook = feature.sae.hook or sae().cfg.metadata.hook_name or "no named hook"
-        found = activity(load_model(files), sae(), hook, feature.index, traces)
+        layer = int(trials.run.table("sae")["layer"].iloc[0])
+        found = activity(load_model(files), sae(), layer, feature.index, traces)
         (folder / "activity.json").write_text(json.dumps(found))
         free_memory()
 
@@ -67,6 +81,6 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
         "feature",
         f"each kept checkpoint reads its own traces, and feature {feature.index} is recorded",
         PerJob(items, work),
-        inputs=("policies",),
+        inputs=("policies", "sae"),
         outputs=("activity",),
     )

@@ -16,12 +16,14 @@ from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem, puzzle_problem
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training import searches
+from sotlab.training.launch import check_software
 
 log = logging.getLogger(__name__)
 
 
 def stage(config: EmergenceConfig) -> Stage:
     def work() -> Rows:
+        check_software(config.hardware, config.trackers)  # Before a teacher is paid for.
         train, test = split(config.task, config.seed)
         parts = {"train": train, "test": test}
         return {"problems": [asdict(p) | {"split": name} for name in parts for p in parts[name]]}

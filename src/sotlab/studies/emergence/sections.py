@@ -23,6 +23,7 @@ from sotlab.studies.labels import KEYS, from_row
 from sotlab.studies.study import Analysis
 from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import Span
+from sotlab.training.forms import count_words
 
 JUDGE = "judge"
 _LENGTH = Outcome("tokens", "Tokens per trace", None)
@@ -50,8 +51,8 @@ class Sections:
         config, curves = self.trials.config, self._curves
         return Analysis(
             f"{self.model}: held-out accuracy",
-            f"{config.rl.steps} steps of {config.rl.algorithm.upper()} on {config.task.name}, tested "
-            f"on {config.task.test:,} held-out problems at temperature "
+            f"{config.rl.steps} steps of {config.rl.algorithm.upper()} on {config.task.name}, "
+            f"tested on {config.task.test:,} held-out problems at temperature "
             f"{config.evaluation.temperature:g}. Lines are means over {config.seeds} seeds, and "
             "bands their 95% t intervals.",
             corrected([curves.change(ACCURACY, arm) for arm in config.arms]),
@@ -113,6 +114,8 @@ class Sections:
         if not config.feature or config.feature.model != self.model:
             return
         table = self._table("activity")
+        runs = table.groupby("step")["model"].transform("size")
+        table = table[runs == runs.max()]  # So that every point has the same seeds.
         curves = Curves(self.model, config.arms, table)
         outcomes = [
             Outcome("firing", "Firings per 1,000 tokens", None),
@@ -121,12 +124,14 @@ class Sections:
         least, floor = table["explained"].min(), config.feature.sae.least_explained_variance
         yield Analysis(
             f"{self.model}: feature {config.feature.index}",
-            "Each kept checkpoint reads its own held-out traces. The SAE stays as it was fitted, so "
-            "a fall in the variance that it explains means that its features are going stale.",
+            "Each kept checkpoint reads its own held-out traces. The SAE stays as it was fitted. "
+            "If it comes to explain less of the variance, its features are going stale.",
             corrected([curves.change(outcome, arm) for outcome in outcomes for arm in config.arms]),
             list(map(curves.plot, [*outcomes, Outcome("explained", "Explained variance", None)])),
             [f"At one checkpoint the SAE explains only {least:.0%} of the variance."]
-            * bool(floor is not None and least < floor),
+            * bool(floor is not None and least < floor)
+            + ["Only the first and last steps were kept. Set keep.every before training."]
+            * (table["step"].nunique() < min(3, len(config.tested_steps))),
         )
 
     def _examples(self) -> Analysis:
@@ -170,6 +175,8 @@ class Sections:
         traces = self._table("traces").merge(labels, on=KEYS, how="left")
         judged = traces["words"].notna()
         traces["count_doubt"] = traces.loc[judged, "text"].map(lambda own: len(self._doubts(own)))
+        # A judge counts a turn's tags as words, which would thin out a dialogue's rates.
+        traces["words"] = traces.loc[judged, "text"].map(_judged_words)
         traces["voices"] = traces["voices"].astype(float)
         if not self.trials.config.judge.model:  # To the cues judge, an unmarked text has no count.
             traces.loc[judged, "voices"] = traces.loc[judged, "voices"].fillna(1.0)
@@ -184,3 +191,7 @@ class Sections:
     def _table(self, name: str) -> pd.DataFrame:
         table = self.trials.run.table(name)
         return table[table["base"] == self.model]
+
+
+def _judged_words(text: str) -> int:
+    return sum(count_words(text[start:end]) for start, end in judged_parts(text))

@@ -4,6 +4,7 @@ from typing import Any
 
 from sotlab.judging.codebook import load_codebook
 from sotlab.runs.folder import Run
+from sotlab.runs.manifest import hardware
 from sotlab.studies.emergence import following, pairs, problems, records, training
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.sections import JUDGE, Sections
@@ -22,6 +23,7 @@ def _parts(config: EmergenceConfig, run: Run) -> list[Part]:
     preparing = [
         problems.stage(config),
         *([training.organism_stage(trials)] if config.is_organism else []),
+        *([following.check_stage(trials, config.feature)] if config.feature else []),
         *([pairs.stage(config, run), training.priming_stage(trials)] if trials.primed else []),
     ]
     reinforcing = [
@@ -41,12 +43,16 @@ def _parts(config: EmergenceConfig, run: Run) -> list[Part]:
 
 
 def _smoke(config: EmergenceConfig) -> dict[str, Any]:
-    batch = config.hardware.processes
+    batch, shrunk = config.hardware.processes, {}
+    if not config.hardware.launcher and (gpus := len(hardware()["gpus"])) < batch:
+        batch = max(1, gpus)
+        shrunk = {"processes": batch, "fsdp": config.hardware.fsdp and batch > 1}
     teacher = config.priming.teacher and {"sampling": {"max_tokens": 8}}
     return {
         "task": {"train": 8, "test": 4},
         "organism": {"steps": 5},
         "seeds": 1,
+        "hardware": shrunk,
         "rl": {"steps": 2, "problems_per_step": batch, "rollouts": 2, "max_tokens": 8},
         "evaluation": {"every": 1},
         "keep": {"every": None},

@@ -10,7 +10,7 @@ from sotlab.runs.locks import locked
 from sotlab.runs.stages import Cost, PerJob, Rows, Stage
 from sotlab.studies.emergence.trials import Trial, Trials
 from sotlab.training import searches
-from sotlab.training.forms import as_reasoning
+from sotlab.training.forms import for_judges
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
 
@@ -99,6 +99,9 @@ def _trained(trials: Trials, trial: Trial) -> Policy:
     policy = Policy(artefact.path)
     if policy.complete_step == trials.config.rl.steps:
         log.info("Reusing %s for %s", policy.path, trial.name)
+        every = trials.config.keep.every or trials.config.rl.steps
+        if gone := set(range(every, policy.complete_step + 1, every)) - set(policy.checkpoints()):
+            log.warning("It has no step-%d. Delete the folder to train it again.", min(gone))
         return policy
     policy.path.mkdir(parents=True, exist_ok=True)
     with locked(policy.path, shared=False, otherwise="set `checkpoints` to another folder"):
@@ -116,7 +119,7 @@ def _trace_row(record: dict[str, Any], step: int) -> dict[str, Any]:
         "problem": record["id"],
         "sample": step,
         "step": step,
-        "text": as_reasoning(record["response"]),
+        "text": for_judges(record["response"]),
         "tokens": len(record["token_ids"]),
         "correct": float(record["correct"]),
         "failed": False,

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from sotlab.stats import bootstrap
-from sotlab.stats.bootstrap import cluster_mean, paired_difference
+from sotlab.stats.bootstrap import bootstrap_by_group, cluster_mean, paired_difference
 from sotlab.stats.contrasts import RATE, Arms, Outcome
 
 
@@ -63,3 +63,15 @@ def test_a_failed_call_is_counted_and_is_not_a_zero():
     finding = arms.contrast("wins", Outcome("won", "Wins"), "a", "b")
     assert (finding.estimate, finding.level, finding.control_level, finding.n) == (1, 1, 0, 1)
     assert finding.counts == {"replies": 4, "failed": 1, "truncated": 4, "unparseable": 0}
+
+
+def test_resampling_within_tasks_covers_the_mean_of_unlike_tasks():
+    rng = np.random.default_rng(0)
+    found = [
+        bootstrap_by_group(
+            [rng.normal(0, 1, (6, 1)), rng.normal(10, 1, (9, 1))], lambda means: means.mean((1, 2))
+        )
+        for _ in range(120)
+    ]
+    assert 0.9 <= np.mean([own.low <= 5 <= own.high for own in found]) < 1
+    assert max(own.high - own.low for own in found) < 2.5

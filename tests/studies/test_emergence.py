@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.benchmarks import write_benchmark
-from support.saes import RELEASE, SCALE, serve_llama_scope
+from support.saes import RELEASE, serve_llama_scope
 
 from sotlab.runs.folder import Run
 from sotlab.studies.emergence import problems
@@ -48,7 +48,7 @@ def test_transfer_runs_in_shards_follows_a_feature_and_is_never_trained_twice(
     cli, tiny, tmp_path, monkeypatch
 ):
     serve_llama_scope(tmp_path, monkeypatch)
-    feature = {"model": "qwen", "index": 3, "sae": RELEASE | {"scale": SCALE}}
+    feature = {"model": "qwen", "index": 3, "sae": RELEASE}
     command = [
         *("run", EXPERIMENTS / "transfer.yaml", "--smoke", "--out", "run"),
         *(f"models.qwen.name={tiny('qwen2')}", f"priming.teacher.model={tiny()}"),

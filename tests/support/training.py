@@ -8,10 +8,15 @@ from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training.jobs import RlJob
 
 
+def brief(tiny):
+    """A fifth of its tokens end a reply. One that is cut off would earn nothing."""
+    return tiny(extra_eos=tuple(range(560, 700)))
+
+
 def problem(number):
-    """About half of a random model's short replies obey it, so that groups have variance."""
+    """Some of a random model's short replies obey it, so that groups have variance."""
     rule = {"rule": "keywords:letter_frequency"}
-    rule["kwargs"] = {"letter": "e", "let_frequency": 2, "let_relation": "at least"}
+    rule["kwargs"] = {"letter": "e", "let_frequency": 1, "let_relation": "at least"}
     return Problem(f"p{number}", "own", "all", f"Say {number}.", "rule", json.dumps(rule))
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from sotlab.cli import experiments, features, files, judges, models
+from sotlab.cli import ask, experiments, features, files, judges, models
 from sotlab.errors import CallFailed, EngineError, UserError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     files.classify,
     files.grade,
     features.steer,
+    ask.ask,
     models.serve,
     models.doctor,
 ):

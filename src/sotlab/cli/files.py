@@ -110,7 +110,12 @@ class _Totals:
 
 
 def grade(
-    task: Annotated[str, Argument(metavar="TASK", help="countdown, math, choice, exact or rule.")],
+    task: Annotated[
+        str,
+        Argument(
+            metavar="TASK", help="countdown, math, choice, exact, rule, or an id such as tsp-50."
+        ),
+    ],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with a response and its instance.")],
 ) -> None:
     """Score your own model outputs with an exact grader."""

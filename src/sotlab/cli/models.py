@@ -34,7 +34,7 @@ def serve(
     from sotlab.engines.vllm_engine import serving
 
     layers = [f"engine.steer_layers={layer}"] if layer else []
-    asyncio.run(serving.serve(_model_config(model, [*(overrides or []), *layers]), host, port))
+    asyncio.run(serving.serve(model_config(model, [*(overrides or []), *layers]), host, port))
 
 
 def doctor(
@@ -59,7 +59,7 @@ def doctor(
     if steering:
         from sotlab.engines.vllm_engine.doctor import examine
 
-        examination = asyncio.run(examine(_model_config(steering, overrides or [])))
+        examination = asyncio.run(examine(model_config(steering, overrides or [])))
         show(f"\n{examination.setting}")
         rows = ([check.name, check.verdict, check.detail] for check in examination.checks)
         show_table(["check", "result", "mean gap in log-probability"], rows)
@@ -67,7 +67,7 @@ def doctor(
             raise Exit(1)
 
 
-def _model_config(model: str, overrides: list[str]) -> "ModelConfig":
+def model_config(model: str, overrides: list[str]) -> "ModelConfig":
     from sotlab.engines.config import ModelConfig
     from sotlab.runs.config import apply_overrides, read_config, validate
 

@@ -36,6 +36,7 @@ class Model:
     def __init__(self, config: ModelConfig | str, *, _run: Run | None = None) -> None:
         self.config = ModelConfig.model_validate(config)
         self._run = _run
+        self.before_loading: Callable[[], None] = lambda: None
         self._layers = set(self.config.engine.steer_layers)
         self._engine: Engine | None = None
         self._identity: dict[str, Any] | None = None
@@ -105,6 +106,7 @@ class Model:
         await asyncio.shield(self._steps[name])
 
     async def _start(self) -> None:
+        self.before_loading()
         kind = engine_kind(self.config)
         log.info("Starting %s on %s", self.name, kind)
         if kind == "server":

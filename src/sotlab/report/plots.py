@@ -13,6 +13,7 @@ from sotlab.report.views import Coefficients, Curve, Histogram
 from sotlab.stats.finding import Finding
 
 _COLOURS = ["#0b6fb8", "#c8581b", "#14866d", "#8a4fa8", "#9a7b00", "#5c6570"]
+_SHAPES = "sD^vP*"
 _STYLE = {
     "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
@@ -33,11 +34,18 @@ def curve_image(curve: Curve) -> str:
             if series.low and series.high:
                 low, high = np.array([series.low, series.high], dtype=float)
                 axes.fill_between(series.x, low, high, color=line.get_color(), alpha=0.15, lw=0)
+        for number, mark in enumerate(curve.marks):
+            shape = _SHAPES[number // (len(_COLOURS) - 1) % len(_SHAPES)]
+            colour = _COLOURS[1 + number % (len(_COLOURS) - 1)]
+            axes.plot(mark.x, mark.y, shape, color=colour, label=mark.label)
         axes.set_xlabel(curve.x_label)
         if curve.y_range:
             margin = (curve.y_range[1] - curve.y_range[0]) * 0.03
             axes.set_ylim(curve.y_range[0] - margin, curve.y_range[1] + margin)
-        if len(curve.series) > 1:
+        if curve.marks:
+            figure.set_size_inches(5.6, max(2.6, 0.5 + 0.19 * len(curve.marks)))
+            figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+        elif len(curve.series) > 1:
             axes.legend(frameon=False)
         return _inline(figure)
 

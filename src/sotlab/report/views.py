@@ -13,12 +13,20 @@ class Series(BaseModel):
     high: list[float | None] | None = None
 
 
+class Mark(BaseModel):
+    label: str
+    x: float
+    y: float
+
+
 class Curve(BaseModel):
     kind: Literal["curve"] = "curve"
     title: str
     x_label: str
     series: list[Series]
     y_range: tuple[float, float] | None = None
+    marks: list[Mark] = []
+    """Single labelled points."""
 
 
 class Grid(BaseModel):

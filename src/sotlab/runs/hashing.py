@@ -4,11 +4,12 @@ import hashlib
 import json
 from typing import Any
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
+
 
 def digest(value: Any) -> str:
     """128 bits of SHA-256 over the canonical JSON of `value`, as hex."""
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
-    return digest_bytes(text.encode())
+    return digest_bytes(_CANONICAL.encode(value).encode())
 
 
 def digest_bytes(data: bytes) -> str:

@@ -1,9 +1,11 @@
 """A stage declares its inputs, items, models and outputs, and one runner does the rest."""
 
 import asyncio
+import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,6 +20,7 @@ Rows = Mapping[str, Sequence[Mapping[str, Any]]]
 """Rows for each output table, by its name."""
 
 _ITEMS_IN_FLIGHT = 4096
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 class StageModel(Protocol):
@@ -89,7 +92,8 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
     log.info("%s: %s", stage.name, stage.description)
     started, before = time.monotonic(), run.journal.counts.copy()
     if isinstance(stage.work, PerItem):
-        results = asyncio.run(_work_through(stage, stage.work, shard))
+        with _rare_collections():
+            results = asyncio.run(_work_through(stage, stage.work, shard))
     elif isinstance(stage.work, PerJob):
         results = [stage.work.work(item) for item in _share(stage.work.items(), shard)]
     else:
@@ -105,6 +109,17 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
             run.write_table(name, [row for rows in results for row in rows[name]])
     calls = "".join(f", {n} calls {how}" for how, n in counts.items())
     log.info("%s: done in %.0f s%s", stage.name, time.monotonic() - started, calls)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """With thousands of calls waiting, the garbage collector's usual pace takes half the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _share(items: Sequence[Any], shard: Shard | None) -> Sequence[Any]:

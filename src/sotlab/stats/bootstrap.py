@@ -99,17 +99,37 @@ def bootstrap_sums(
         return [Interval(None if np.isnan(e) else float(e), None, None, n) for e in estimates]
     batches = (random.multinomial(n, [1 / n] * n, _BATCH) for _ in range(_RESAMPLES // _BATCH))
     draws = np.concatenate([statistic(np.tensordot(times, per_cluster, 1)) for times in batches])
-    intervals = []
-    for estimate, own in zip(estimates.tolist(), draws.T, strict=True):
-        defined = own[~np.isnan(own)]
-        if np.isnan(estimate) or len(defined) < 0.95 * len(own) or np.ptp(defined) < 1e-12:
-            intervals.append(Interval(None if np.isnan(estimate) else estimate, None, None, n))
-            continue
-        tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
-        t = stats.norm.ppf(min(tail, 0.5)) / np.sqrt(n / (n - 1))
-        p = float(2 * stats.t.cdf(t, n - 1))
-        intervals.append(replace(_percentiles(estimate, defined, n), p=p))
-    return intervals
+    return [_tested(own, draws[:, k], n) for k, own in enumerate(estimates.tolist())]
+
+
+def bootstrap_by_group(
+    groups: Sequence[NDArray[np.float64]], statistic: Callable[[Any], Any]
+) -> Interval:
+    """An interval for a statistic of each group's means, resampling within each group.
+
+    groups: each [clusters, k]. `statistic` takes means [draws, groups, k] to values [draws].
+    """
+    n, random = sum(map(len, groups)), np.random.default_rng(0)
+    estimate = float(statistic(np.array([[own.mean(0) for own in groups]]))[0])
+    if min(map(len, groups)) < 2:
+        return Interval(estimate, None, None, n)
+
+    def resampled(own: NDArray[np.float64]) -> NDArray[np.float64]:
+        size = len(own)
+        # Drawing one fewer than there are gives the mean its unbiased variance.
+        return random.multinomial(size - 1, [1 / size] * size, _BATCH) @ own / (size - 1)
+
+    batches = (np.stack(list(map(resampled, groups)), 1) for _ in range(_RESAMPLES // _BATCH))
+    return _tested(estimate, np.concatenate(list(map(statistic, batches))), n)
+
+
+def _tested(estimate: float, draws: NDArray[np.float64], n: int) -> Interval:
+    defined = draws[~np.isnan(draws)]
+    if np.isnan(estimate) or len(defined) < 0.95 * len(draws) or np.ptp(defined) < 1e-12:
+        return Interval(None if np.isnan(estimate) else estimate, None, None, n)
+    tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
+    t = stats.norm.ppf(min(tail, 0.5)) / np.sqrt(n / (n - 1))
+    return replace(_percentiles(estimate, defined, n), p=float(2 * stats.t.cdf(t, n - 1)))
 
 
 def _percentiles(estimate: float, resampled: NDArray[np.float64], n: int) -> Interval:

@@ -15,9 +15,16 @@ from sotlab.studies.demo.study import DEMO
 from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
+from sotlab.studies.teams.study import INTERACTION_TAX
 from sotlab.studies.traces.study import TRACES
 
-STUDIES = {"demo": DEMO, "traces": TRACES, "steering": STEERING, "emergence": EMERGENCE}
+STUDIES = {
+    "demo": DEMO,
+    "traces": TRACES,
+    "steering": STEERING,
+    "emergence": EMERGENCE,
+    "interaction-tax": INTERACTION_TAX,
+}
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 

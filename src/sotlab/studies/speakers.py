@@ -11,6 +11,7 @@ from sotlab.engines.speaker import Speaker
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Settings
 from sotlab.studies.answering import user_turn
+from sotlab.studies.interventions import SteeringConfig
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$")]
 """Fit for a table's file name and a dotted override."""
@@ -23,10 +24,18 @@ class SpeakerConfig(Settings):
     """In place of the study's own, as a whole."""
     instruction: str = ""
     """Put after every question."""
+    steering: SteeringConfig | None = None
+    """An intervention on every reply."""
 
-    def speaker(self, run: Run, sampling: Sampling, seed: int) -> Speaker:
-        model = Model(self.model, _run=run)
-        return Speaker(model, run.journal, self.sampling or sampling, seed=seed)
+    def speaker(
+        self, run: Run, sampling: Sampling, seed: int, model: Model | None = None
+    ) -> Speaker:
+        """Give `model` to share one that other speakers use."""
+        model, steering = (
+            model or Model(self.model, _run=run),
+            self.steering.resolve() if self.steering else None,
+        )
+        return Speaker(model, run.journal, self.sampling or sampling, steering, seed)
 
     def prompt(self, question: str) -> Prompt:
         return user_turn(f"{question}\n\n{self.instruction}" if self.instruction else question)

@@ -1,7 +1,9 @@
 """Every exact grader by name, applied to a response and the fields of its instance."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
@@ -13,10 +15,12 @@ from sotlab.text.traces import row_text
 
 log = logging.getLogger(__name__)
 
+_NOT_TEXT = "the response is not text"
+
 
 def grade_file(task: str, path: Path) -> Iterator[Grade]:
     """A grade for each row. A bad response is a grade; a bad instance is an error."""
-    check_task(task)
+    optimised = _optimisation_grader(task) if task not in _GRADERS else None
     rows = bare = 0
     template_opens = False
     for row in read_rows(path, ("response",)):
@@ -24,8 +28,14 @@ def grade_file(task: str, path: Path) -> Iterator[Grade]:
         response = (
             row.text("response") if type(value) in (int, float) and value == value else _text(row)
         )
-        verdict = grade(task, row, response or "")
-        yield Grade(False, 0, "the response is not text") if response is None else verdict
+        if optimised and response is None and isinstance(value, dict):
+            response = json.dumps(value, default=str)
+        verdict = optimised(row, response or "") if optimised else grade(task, row, response or "")
+        yield (
+            replace(verdict, valid=False, score=0, reason=_NOT_TEXT)
+            if response is None
+            else verdict
+        )
         rows, bare = rows + 1, bare + (not has_tags(response or ""))
         template_opens |= closes_unopened(response or "")
     if not rows:
@@ -36,6 +46,25 @@ def grade_file(task: str, path: Path) -> Iterator[Grade]:
             "Those were graded as answers. If they are cut-off reasoning, start them with <think>.",
             *(path, bare),
         )
+
+
+def _optimisation_grader(task: str) -> Callable[[Row, str], Grade]:
+    """A row's `instance_seed` names a generated instance. Without one it is the paper's."""
+    from sotlab.tasks.optimisation import catalogue
+
+    if catalogue.family_of(task) is None:
+        raise UserError(f"Unknown task {task!r}. {suggest(task, [*_GRADERS, *catalogue.NAMED])}")
+
+    def graded(row: Row, response: str) -> Grade:
+        given = row.fields.get("instance_seed")
+        seed = None if given in (None, "") else row.whole("instance_seed", given)
+        try:
+            instance = catalogue.load_task(task, seed)
+        except UserError as error:
+            raise UserError(f"{row.place}: {error}") from None
+        return catalogue.grade(instance, response)
+
+    return graded
 
 
 def _text(row: Row) -> str | None:

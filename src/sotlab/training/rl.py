@@ -125,6 +125,8 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
         }
     if config.kl and not config.lora:
         own["model_init_kwargs"] = {"device_map": None}  # Or the reference takes every GPU.
+        # TRL warns that it will ignore this, and then applies it to the reference.
+        logging.getLogger(f"trl.trainer.{config.algorithm}_trainer").addFilter(_is_news)
     if config.algorithm == "grpo":
         # TRL's default weighs whole sequences, which shrinks the gradient as traces grow.
         own["vllm_importance_sampling_mode"] = "token_truncate"
@@ -145,3 +147,7 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
         trust_remote_code=job.model.trust_remote_code,
         **own,
     )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return "model_init_kwargs" not in record.getMessage()

@@ -35,6 +35,7 @@ class Sampler:
         else:
             owner, key, value = self, "generation_config", copy.deepcopy(self.generation_config)
             value.do_sample, value.temperature = temperature > 0, temperature or 1.0
+            value.top_k = value.top_k if temperature else None
         with _replaced(owner, key, value):
             made = self._seeded_turn("held out", prompts, 1)
         return made[0] if isinstance(made, tuple) else made

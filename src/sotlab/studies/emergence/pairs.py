@@ -30,7 +30,7 @@ _PERSONAS = (2, 3, 4)
 
 def stage(config: EmergenceConfig, run: Run) -> Stage:
     priming = config.priming
-    teacher = priming.teacher and priming.teacher.speaker(run, _SAMPLING, config.seed)
+    teacher = priming.teacher.speaker(run, _SAMPLING, config.seed) if priming.teacher else None
     writer = _Writer(config, teacher, FORMS if "matched" in config.arms else FORMS[:2])
 
     def items() -> list[tuple[Pair, bool]]:

@@ -54,7 +54,7 @@ def family(problem: Problem) -> str:
 
 def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
     """The held-out problems come first in the seed's order, so `train` does not change them."""
-    if task.name == ORGANISM:
+    if task.name == "organism":
         train, test = (_organism(pool, seed) for pool in searches.split_numbers(seed))
         if len(test) < task.test:
             raise UserError(f"task.test is {task.test}, and the organism has only {len(test)}.")

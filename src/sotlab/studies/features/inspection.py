@@ -22,6 +22,7 @@ from sotlab.studies.experiment import Experiment
 from sotlab.studies.features.direction import Direction
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.pages import feature_page
+from sotlab.studies.interventions import known_features
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.sections import selection_curves
 
@@ -40,8 +41,7 @@ class Inspection:
 
     def feature(self, index: int | None, sae: str | None) -> dict[str, Any]:
         """By default, the one that the run found."""
-        tables = [name for name in ("feature", "candidates") if self.run.table_path(name).exists()]
-        known = [row for name in tables for row in self.run.table(name).to_dict("records")]
+        known = known_features(self.run)
         sae = sae or (known[0]["sae"] if known else next(iter(self.config.saes())))
         for row in known:
             if row["sae"] == sae and index in (None, row["feature"]):

@@ -1,0 +1,96 @@
+"""Protocols by name: the built-in ones, and a user's own function."""
+
+import inspect
+import runpy
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from sotlab.errors import UserError, suggest
+from sotlab.societies import protocols
+from sotlab.societies.proposals import Proposal
+from sotlab.societies.rules import Rules
+from sotlab.societies.team import Team
+
+Function = Callable[[Team], Awaitable[Proposal | None]]
+_EVERYWHERE = {"attempts", "as_published"}
+_PEERS = "rounds sees from_round"
+
+
+@dataclass(frozen=True)
+class Known:
+    function: Function
+    reads: str
+    """The rules that it heeds."""
+    calls: Callable[[int, int, int], int]
+    """At most, from the team's size, the rounds and the samples."""
+
+
+BUILT_IN = {
+    "single_shot": Known(protocols.single_shot, "", lambda *_: 1),
+    "best_of_n": Known(protocols.best_of_n, "samples", lambda _, __, samples: samples),
+    "vote": Known(protocols.vote, "samples", lambda _, __, samples: samples),
+    "self_refine": Known(protocols.self_refine, "rounds", lambda _, rounds, __: 1 + rounds),
+    "vgs": Known(protocols.vgs, f"samples {_PEERS}", lambda _, rounds, n: n + 2 * rounds),
+    "chain": Known(protocols.chain, _PEERS, lambda _, rounds, __: 1 + rounds),
+    "magicore": Known(protocols.magicore, "rounds critique", lambda _, rounds, __: 1 + 2 * rounds),
+    "debate": Known(protocols.debate, "rounds lead", lambda _, rounds, __: 3 + 2 * rounds),
+    "moa": Known(protocols.moa, "synthesis lead criterion", lambda size, *_: size + 1),
+    "hpe": Known(
+        protocols.hpe, "rounds lead criterion", lambda size, rounds, _: (size + 2) * rounds
+    ),
+    "exchange": Known(
+        protocols.exchange,
+        f"{_PEERS} critique synthesis lead criterion",
+        lambda size, rounds, _: size * (1 + rounds) + 1,
+    ),
+    "society": Known(protocols.society, "rounds lead perspectives", lambda *_: 2),
+}
+
+
+def reads(name: str) -> set[str]:
+    """A user's own protocol may read any rule."""
+    known = BUILT_IN.get(name)
+    return {*known.reads.split(), *_EVERYWHERE} if known else set(Rules.model_fields)
+
+
+def unread_rules(name: str, rules: Rules) -> list[str]:
+    """Those that are set, and that the protocol would ignore."""
+    read, fields = reads(name), Rules.model_fields.items()
+    return [key for key, own in fields if key not in read and getattr(rules, key) != own.default]
+
+
+def most_calls(name: str, rules: Rules, size: int) -> int:
+    """A user's own protocol is taken to cost what `exchange` does."""
+    name = name if name in BUILT_IN else "exchange"
+    rounds = rules.rounds or protocols.ROUNDS.get(name, 0)
+    calls = BUILT_IN[name].calls(size, rounds, rules.samples or 8) * rules.attempts
+    return calls * (size if rules.sees == "critiques" else 1)
+
+
+def load_protocol(name: str) -> Function:
+    """A built-in name, `file.py:function` or `module:function`."""
+    if name in BUILT_IN:
+        return BUILT_IN[name].function
+    source, colon, function = name.rpartition(":")
+    if not colon:
+        raise UserError(
+            f"Unknown protocol {name!r}. {suggest(name, BUILT_IN)} Your own is file.py:function."
+        )
+    if source.endswith(".py") and not Path(source).is_file():
+        raise UserError(f"The protocol {name}: there is no file {source}.")
+    try:
+        names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
+    except (ImportError, SyntaxError, ValueError) as error:
+        raise UserError(f"The protocol {name} does not load: {error}") from None
+    if not inspect.iscoroutinefunction(found := names.get(function)):
+        raise UserError(f"{source} has no `async def {function}(team)`.")
+    return found
+
+
+async def play(function: Function, team: Team) -> Proposal | None:
+    chosen = await function(team)
+    if chosen is not None and chosen not in team.proposals:
+        raise UserError(f"{function.__name__} must return one of the team's proposals, or None.")
+    return chosen

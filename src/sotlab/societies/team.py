@@ -1,0 +1,219 @@
+"""The speakers of one episode, and the few moves from which every protocol is written."""
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sotlab.engines.calls import Reply
+from sotlab.engines.config import Sampling
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed, ContextOverflow
+from sotlab.runs.concurrency import together
+from sotlab.runs.config import read_yaml
+from sotlab.runs.hashing import derive_seed
+from sotlab.societies.challenges import Assessment, Challenge
+from sotlab.societies.proposals import Proposal, Usage, are_same, foremost
+from sotlab.societies.rules import Rules
+from sotlab.text.reasoning import OPEN
+
+Result = TypeVar("Result")
+Listener = Callable[[str], AbstractContextManager[Callable[[str], None] | None]]
+"""Given a heading for a turn, it yields the function that receives the turn's text."""
+LEAD = -1
+"""The seat of whoever plans or synthesises."""
+
+
+def worded(name: str, **fields: Any) -> str:
+    return _prompts()[name].format(**fields)
+
+
+@cache
+def _prompts() -> dict[str, str]:
+    return read_yaml(Path(__file__).with_name("prompts.yaml"))
+
+
+@dataclass
+class Team:
+    """Calls keep no history. Two episodes that make the same call in one seat share its reply."""
+
+    challenge: Challenge
+    speakers: Mapping[str, Speaker]
+    seats: Sequence[str]
+    """Names in `speakers`."""
+    rules: Rules = field(default_factory=Rules)
+    repeat: int = 0
+    listener: Listener = lambda _: nullcontext()
+    proposals: list[Proposal] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def size(self) -> int:
+        return len(self.seats)
+
+    async def all(self, jobs: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+        return await together(jobs)
+
+    async def open(
+        self, count: int | None = None, heat: Sequence[float] = (0.7,)
+    ) -> list[Proposal]:
+        """Independent first proposals, one a seat by default. Further ones go round the seats."""
+        seats = range(count or self.size)
+        return await together(self.propose(seat, heat=heat[seat % len(heat)]) for seat in seats)
+
+    async def propose(
+        self,
+        seat: int,
+        round: int = 0,
+        shown: Sequence[str] = (),
+        ask: str | None = None,
+        heat: float = 0.7,
+    ) -> Proposal:
+        """One solution, after reading `shown`. `heat` is the paper's temperature for the role."""
+        made, _ = await self._proposal(seat, round, shown, ask or worded("propose"), heat)
+        return self._recorded(made)
+
+    async def revise(
+        self,
+        seat: int,
+        round: int,
+        own: Proposal | None = None,
+        peers: Sequence[Proposal] = (),
+        critiques: Sequence[str] = (),
+        ask: str | None = None,
+        heat: float = 0.5,
+    ) -> Proposal:
+        """After reading one's `own`, any `critiques`, and what the rules show of `peers`."""
+        sees = self.rules.sees if round >= self.rules.from_round else "nothing"
+        if sees == "critiques" and own:
+            critiques = [
+                *critiques,
+                *await together(self.critique(p.seat, round, own) for p in peers),
+            ]
+        shown = [self.describe("own", own)] if own else []
+        shown += filter(None, critiques)
+        if sees in ("solutions", "scores"):
+            shown += [
+                self.describe("peer" if sees == "solutions" else "peer_score", p) for p in peers
+            ]
+        made, dropped = await self._proposal(seat, round, shown, ask or worded("revise"), heat)
+        unseen = dropped if sees in ("solutions", "scores") else 0
+        peers = tuple(peers[: max(0, len(peers) - unseen)])
+        critiqued = any(text in critiques for text in shown[: len(shown) - dropped])
+        return self._recorded(replace(made, own=own, peers=peers, critiqued=critiqued))
+
+    async def synthesise(self, round: int, proposals: Sequence[Proposal]) -> Proposal:
+        goal = [worded("criterion", text=self.rules.criterion)] if self.rules.criterion else []
+        ask = "\n\n".join([*goal, worded("synthesise")])
+        shown = [self.describe("peer", own) for own in proposals]
+        made, dropped = await self._proposal(LEAD, round, shown, ask, 0.5)
+        return self._recorded(replace(made, peers=tuple(proposals[: len(shown) - dropped])))
+
+    async def critique(self, seat: int, round: int, of: Proposal) -> str:
+        """Ready to be shown. Empty if the call failed."""
+        shown, ask = [self.describe("under_review", of)], worded(self.rules.critique)
+        text = await self.say(seat, round, shown, ask, heat=0.3)
+        return text and worded("critique", number=seat + 1, text=text)
+
+    async def say(
+        self, seat: int, round: int, shown: Sequence[str], ask: str, heat: float = 0.5
+    ) -> str:
+        """Prose, without any reasoning before it. Empty if the call failed."""
+        reply, _ = await self._call(seat, (round, "prose"), shown, ask, heat, None)
+        return reply.answer if reply else ""
+
+    def describe(self, kind: str, proposal: Proposal) -> str:
+        found, verdict = proposal.assessment, ""
+        if not found.valid:
+            verdict = worded("invalid", reason=found.reason)
+        elif found.score is not None:
+            better = "higher" if self.challenge.maximise else "lower"
+            verdict = worded("scored", score=found.score, better=better)
+        return worded(kind, number=proposal.seat + 1, verdict=verdict, shown=found.shown)
+
+    def best(self, proposals: Sequence[Proposal] | None = None) -> Proposal | None:
+        """By visible score, of all so far by default. With no scores, the latest round votes."""
+        valid = [own for own in (self.proposals if proposals is None else proposals) if own.valid]
+        if not self.challenge.scored:
+            last = max((own.round for own in valid), default=0)
+            return self.vote([own for own in valid if own.round == last])
+        sign = 1 if self.challenge.maximise else -1
+        return foremost(valid, lambda own: sign * (own.score or 0), self._lot)
+
+    def vote(self, proposals: Sequence[Proposal]) -> Proposal | None:
+        """The commonest readable solution. No score is consulted, and a tie is drawn by lot."""
+        cast = [own for own in proposals if own.solution is not None]
+        return foremost(
+            cast, lambda a: sum(are_same(self.challenge, a, b) for b in cast), self._lot
+        )
+
+    def _lot(self, proposal: Proposal) -> int:
+        place = (proposal.round, proposal.seat)
+        return derive_seed(self.challenge.id, self.repeat, proposal.assessment.shown, *place)
+
+    def _recorded(self, proposal: Proposal) -> Proposal:
+        self.proposals.append(proposal)
+        return proposal
+
+    def _name(self, seat: int) -> str:
+        if seat == LEAD:
+            return self.rules.lead or self.seats[0]
+        return self.seats[seat % self.size]
+
+    async def _proposal(
+        self, seat: int, round: int, shown: Sequence[str], ask: str, heat: float
+    ) -> tuple[Proposal, int]:
+        text, found, asked = "", Assessment(None, "", False, reason="the call failed"), ask
+        for attempt in range(self.rules.attempts):
+            reply, dropped = await self._call(
+                seat, (round, attempt), shown, asked, heat, self.challenge.schema
+            )
+            if reply is None:
+                break
+            text = OPEN + reply.text if reply.opened_think else reply.text
+            found = self.challenge.assess(text, reply.truncated)
+            if found.solution is not None:
+                self.usage.evaluations += self.challenge.scored
+                break
+            asked = f"{worded('retry', reason=found.reason)} {ask}"
+        return Proposal(seat, self._name(seat), round, text, found), dropped
+
+    async def _call(
+        self,
+        seat: int,
+        turn: tuple[int, int | str],
+        shown: Sequence[str],
+        ask: str,
+        heat: float,
+        schema: Mapping[str, Any] | None,
+    ) -> tuple[Reply | None, int]:
+        """The reply, and how many of `shown` were dropped, from the last, to fit the context."""
+        speaker, usage = self.speakers[self._name(seat)], self.usage
+        if self.rules.as_published:
+            speaker = replace(speaker, sampling=_heated(speaker.sampling, heat))
+        draw = (self.challenge.id, self.repeat, seat, *turn)
+        who = "lead" if seat == LEAD else f"member {seat + 1}"
+        usage.calls += 1
+        with self.listener(f"Round {turn[0]}, {who} ({self._name(seat)})") as on_text:
+            for kept in range(len(shown), -1, -1):
+                content = "\n\n".join([self.challenge.question, *shown[:kept], ask])
+                prompt = [{"role": "user", "content": content}]
+                try:
+                    reply = await speaker.reply(prompt, draw=draw, schema=schema, on_text=on_text)
+                except ContextOverflow:
+                    continue
+                except CallFailed:
+                    break
+                usage.tokens += reply.prompt_tokens + reply.completion_tokens
+                usage.truncated += reply.truncated
+                usage.trimmed += kept < len(shown)
+                return reply, len(shown) - kept
+        usage.failed += 1
+        return None, 0
+
+
+@lru_cache(maxsize=256)
+def _heated(sampling: Sampling, temperature: float) -> Sampling:
+    return sampling.model_copy(update={"temperature": temperature})

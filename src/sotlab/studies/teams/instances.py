@@ -1,0 +1,96 @@
+"""The instances of a run, each with the two scores between which its quality is measured."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import PerItem, Rows, Stage
+from sotlab.societies.challenges import Challenge, Graded, Optimisation
+from sotlab.societies.proposals import Proposal
+from sotlab.studies.teams.config import TeamsConfig
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.sampling import load_problems, most_problems
+from sotlab.tasks.optimisation.catalogue import PAPER_ANCHORS, family_of, load_task
+from sotlab.tasks.optimisation.reading import Invalid
+
+_SEARCH_VERSION = 1  # Raise it when a baseline changes, since the journal holds them.
+
+
+def count(config: TeamsConfig) -> int:
+    return sum(task.count for task in config.tasks.values()) + most_problems(config.problems)
+
+
+def stage(config: TeamsConfig, run: Run) -> Stage:
+    def items() -> list[tuple[str, int, Problem | None]]:
+        found: list[tuple[str, int, Problem | None]] = [
+            (name, index, None) for name, own in config.tasks.items() for index in range(own.count)
+        ]
+        for name, own in config.problems.items():
+            found += [(name, *pair) for pair in enumerate(load_problems(name, own, config.seed))]
+        return found
+
+    async def work(item: tuple[str, int, Problem | None]) -> Rows:
+        name, index, problem = item
+        row: dict[str, Any] = {"instance": f"{name}/{index}", "task": name, "index": index}
+        if problem:
+            return {"instances": [row | {"problem": asdict(problem), "zero": 0.0, "one": 1.0}]}
+        seed = _seed(config, name, index)
+
+        async def measure() -> dict[str, Any]:
+            return asdict(load_task(name, seed).baselines())
+
+        call = {"baselines": name, "seed": seed, "version": _SEARCH_VERSION}
+        found = await run.journal.once(call, measure)
+        zero, one = found["random"], found["best_known"]
+        if config.anchors == "paper" and seed is None:
+            zero, one = next(
+                (own for key, own in PAPER_ANCHORS.items() if family_of(key) == family_of(name)),
+                (zero, one),
+            )
+        row |= {"instance_seed": seed, "problem": None, "zero": zero, "one": one}
+        return {"instances": [row | found]}
+
+    about = f"{count(config):,} instances, with their random, trivial and best-known scores"
+    return Stage("instances", about, PerItem(items, work), ("instances",))
+
+
+def _seed(config: TeamsConfig, name: str, index: int) -> int | None:
+    generated = config.tasks[name].instances == "generated"
+    return derive_seed("instance", config.seed, name, index) % 2**31 if generated else None
+
+
+@dataclass(frozen=True)
+class Instance:
+    challenge: Challenge
+    repeat: int
+    """Tells apart the runs on an instance that is used more than once."""
+    zero: float
+    one: float
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any], config: TeamsConfig) -> "Instance":
+        if row["task"] not in config.tasks:
+            return cls(Graded(Problem(**row["problem"])), 0, 0, 1)
+        seed = _seed(config, row["task"], row["index"])
+        challenge = Optimisation(load_task(row["task"], seed), config.constrained)
+        return cls(challenge, row["index"] if seed is None else 0, row["zero"], row["one"])
+
+    def hidden(self, proposal: Proposal | None) -> float | None:
+        if proposal is None or not proposal.valid:
+            return None
+        if not isinstance(self.challenge, Optimisation):
+            return proposal.solution.correct
+        try:
+            return self.challenge.task.hidden(proposal.solution)
+        except Invalid:
+            return None
+
+    def quality(self, hidden: float | None) -> float:
+        """From 0 to 1. No valid solution is 0, so a failed run stays in every mean."""
+        return 0.0 if hidden is None else min(1.0, max(0.0, scaled(hidden, self.zero, self.one)))
+
+
+def scaled(score: float, zero: float, one: float) -> float:
+    return (score - zero) / (one - zero) if one != zero else float(score == one)

@@ -1,0 +1,1 @@
+"""Optimisation tasks with a visible and a hidden evaluator. A solution is data, never code."""

@@ -1,0 +1,172 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.benchmarks import write_benchmark
+from support.models import WIDTH
+from support.teams import copier, fresh, independent, script
+
+from sotlab import CallFailed, Model
+from sotlab.runs.folder import Run
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def study(cli, tiny, tmp_path):
+    speakers = {name: {"model": tiny(seed=n)} for n, name in enumerate("ab")}
+    tree = {
+        "study": "interaction-tax",
+        "speakers": speakers,
+        "tasks": {"maxcut-g24": {"count": 16}},
+    }
+    (tmp_path / "e.yaml").write_text(json.dumps(tree))
+
+    def run(*settings):
+        code, _, err = cli("run", "e.yaml", "--out", "run", *settings)
+        assert code == 0, err
+        summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+        return {found["name"]: found for found in summary["findings"]}, Run(tmp_path / "run")
+
+    return run
+
+
+def test_copiers_show_the_collapse(study, monkeypatch):
+    script(monkeypatch, copier)
+    found, run = study("arms=[exchange, moa]")
+    collapse = found["diversity: all teams, exchange, round 1"]
+    assert (collapse["level"], collapse["n"], collapse["unit"]) == (0, 16, "instance")
+    assert collapse["high"] < -0.6
+    copying = found["copying: mixed, exchange"]
+    assert copying["low"] > 0
+    assert copying["level"] == pytest.approx(1 / 3, abs=0.05)  # Two of three, in one round of two.
+    assert found["factorial.synthesis"]["estimate"] == 0
+    assert run.table("revisions").query("synthesis")["copied"].ne("").all()
+    # Copying finds nothing new, so the same budget spent on fresh samples does better.
+    assert found["equal_tokens: mixed, exchange"]["high"] < 0
+
+
+def test_independent_speakers_show_none_and_a_replay_makes_no_call(study, monkeypatch):
+    script(monkeypatch, independent)
+    arms = "arms=[single_shot, best_of_n, self_refine, vgs, exchange, magicore, moa]"
+    found, run = study(arms)
+    for name in ("diversity: all teams, exchange, round 2", "equal_evaluations: mixed, exchange"):
+        assert found[name]["low"] < 0 < found[name]["high"]
+    assert found["copying: all teams, exchange"]["level"] == 0
+    assert found["critique: magicore"]["low"] < 0 < found["critique: magicore"]["high"]
+    assert found["mig: a, exchange"]["low"] > 0  # More draws than a single shot, and no more.
+    assert found["mig_published: mixed, moa"]["estimate"] <= found["mig: mixed, moa"]["estimate"]
+    assert found["meg_published: a, best_of_n"]["estimate"] <= 0
+    episodes = run.table("episodes")
+    assert (episodes["matched_evaluations"] == episodes["evaluations"]).all()
+    assert (episodes["matched_tokens"] / episodes["tokens"]).between(0.85, 1.15).all()
+    monkeypatch.delattr(Model, "generate")
+    assert study(arms)[0] == found
+
+
+def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study, monkeypatch, tiny):
+    """Speaker b is useless, and a is not. Against b's team alone, mixing would look like a gain."""
+    script(monkeypatch, independent)
+    scripted = Model.generate
+
+    async def unequal(self, request):
+        if self.name == tiny(seed=1):
+            raise CallFailed("down")
+        return await scripted(self, request)
+
+    monkeypatch.setattr(Model, "generate", unequal)
+    found, run = study("arms=[single_shot, moa]")
+    episodes = run.table("episodes").set_index(["team", "arm"]).sort_index()
+    assert episodes.loc[("b", "moa"), "q"].tolist() == [0] * 16
+    assert episodes.loc[("mixed", "single_shot"), "valid"].tolist() == [True, False] * 8
+    mixing = found["mixing: mixed, moa"]
+    assert mixing["control_level"] == pytest.approx(episodes.loc[("a", "moa"), "q"].mean() / 2)
+    assert mixing["caveat"]
+    assert mixing["counts"]["calls failed"] == 16 * 3 + 8 * 3
+
+
+def test_a_finding_does_not_change_when_other_arms_join(study, monkeypatch):
+    script(
+        monkeypatch, lambda prompt, rng: independent(prompt, rng) if rng.random() < 0.5 else "Eh?"
+    )
+    few, _ = study("arms={best_of_n: {}, moa: {}}")
+    others = "a2: {protocol: best_of_n, samples: 2}, single_shot: {attempts: 5}"
+    many, _ = study(f"arms={{{others}, best_of_n: {{}}, moa: {{}}}}")
+    assert {k: v["estimate"] for k, v in few.items()} == {k: many[k]["estimate"] for k in few}
+
+
+def test_the_manual_s_own_protocol_runs(study, monkeypatch, tmp_path):
+    page = (ROOT / "docs" / "teams.md").read_text()
+    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    script(monkeypatch, independent)
+    found, run = study(f"arms={re.search(r'^arms: (.*mine.*)$', page, re.MULTILINE)[1]}")
+    assert set(run.table("episodes")["calls"]) == {5}
+    assert "equal_tokens: mixed, underdogs" in found
+
+
+def test_steered_clones_share_one_model_and_graded_problems_work(
+    study, monkeypatch, tiny, tmp_path
+):
+    np.save(tmp_path / "v.npy", np.ones(WIDTH))
+    seen = set()
+    script(monkeypatch, lambda p, rng: fresh(p, rng) if "JSON" in p else "\\boxed{1003}")
+    scripted = Model.generate
+
+    async def watched(self, request):
+        seen.add((id(self), request.steering and request.steering.scale))
+        return await scripted(self, request)
+
+    monkeypatch.setattr(Model, "generate", watched)
+    _, run = study(
+        f"speakers.b={{model: {tiny(seed=0)}, steering: {{vector: v.npy, layer: 1, dose: 2}}}}",
+        f"problems.gsm8k={{source: {write_benchmark(tmp_path, 'gsm8k')}, count: 6}}",
+        "arms=[vote]",
+    )
+    assert (len({model for model, _ in seen}), {dose for _, dose in seen}) == (1, {None, 2})
+    assert run.table("episodes").query("task == 'gsm8k'")["q"].mean() == pytest.approx(1 / 6)
+
+
+def test_real_engines_keep_to_the_schema(study):
+    _, run = study(
+        "arms=[moa]", "tasks.maxcut-g24.count=1", "sampling.max_tokens=200", "most_samples=3"
+    )
+    assert run.table("episodes")["valid"].all()
+
+
+def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
+    models = {"llama": tiny(), "qwen": tiny("qwen2"), "deepseek": tiny("qwen3")}
+    put_in = [f"speakers.{n}.model={{name: {m}, engine: {{url: null}}}}" for n, m in models.items()]
+    paper = ROOT / "experiments" / "interaction-tax" / "paper.yaml"
+    code, _, err = cli("run", paper, "--smoke", "--out", "run", *put_in)
+    assert code == 0, err
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert sum(found["published"] is not None for found in summary["findings"]) == 10
+    assert Run(tmp_path / "run").table("episodes")["task"].nunique() == 12
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("arms={moa: {sees: scores}}", "has no use for `sees`"),
+        ("arms={moa: {lead: z}}", "'z' is not one of the speakers"),
+        ("arms={moa: {teams: [z]}}", "'z' is not one of the teams"),
+        ("arms={moa: {lead: a}}", "not in the team b"),
+        ("arms={chain: {sees: critiques}}", "only `exchange`"),
+        ("arms={exchange: {from_round: 3}}", "past the last round"),
+        ("tasks={molecule-qed-9: {instances: paper}}", "the paper has no molecule-qed-9"),
+        ("arms=[mao]", "Did you mean 'moa'"),
+        ("tasks={tsp-9: {instances: paper}}", "no instance of tsp-9"),
+        ("tasks={tsp-9999: {}}", "from 4 to 500"),
+        ("speakers.a.steering={vector: no.npy, layer: 1, dose: 1}", "no.npy"),
+        (
+            "speakers={a: {model: {engine: {kind: vllm}}}, b: {model: {engine: {kind: vllm}}}}",
+            "180% of one GPU",
+        ),
+    ],
+)
+def test_a_design_that_cannot_work_is_refused_by_a_dry_run(study, cli, setting, message):
+    first = [] if setting.startswith("arms") else ["arms=[moa]"]
+    code, _, err = cli("run", "e.yaml", "--dry-run", *first, setting)
+    assert (code, message in err) == (2, True), err

@@ -11,7 +11,7 @@ test: .venv/.installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 # Real vLLM on the CPU. With a GPU, install the vllm extra and run `pytest -m vllm` instead.
 test-vllm: .venv-vllm/.installed

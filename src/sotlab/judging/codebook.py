@@ -1,17 +1,36 @@
 """A codebook is a data file: labels, what they mean, and the cues that stand in for them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.config import Tree, merge, read_config, validate
 from sotlab.runs.settings import Settings
 
 _BUILT_IN = Path(__file__).parent / "codebooks"
+_TERM = re.compile(r"\{([a-z_]+)\}")
+_Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+PEOPLE = ("peer", "absent", "author")
+"""Terms that every codebook of messages has. They stand for the names in a chat."""
+
+
+def _checked(pattern: str) -> str:
+    # Long patterns are folded over lines in YAML, which leaves a space after each bar.
+    pattern = pattern.replace("| ", "|")
+    if re.search(r"\\[1-9]|\(\?P", pattern):
+        raise ValueError("patterns are joined, so they cannot name or refer back to groups")
+    try:
+        re.compile(f"(?:{pattern})")
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+_Pattern = Annotated[str, Field(min_length=1), AfterValidator(_checked)]
 
 
 class Cue(Settings):
@@ -38,15 +57,7 @@ class Cue(Settings):
     @field_validator("opens", "has", "lacks", "not_after")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
-        # Long patterns are folded over lines in YAML, which leaves a space after each bar.
-        pattern = pattern and pattern.replace("| ", "|")
-        if re.search(r"\\[1-9]|\(\?P", pattern or ""):
-            raise ValueError("patterns are joined, so they cannot name or refer back to groups")
-        try:
-            re.compile(f"(?:{pattern})")
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
+        return pattern and _checked(pattern)
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -72,7 +83,7 @@ class Label(Settings):
 
 
 class Codebook(Settings):
-    labels: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Label] = Field(min_length=1)
+    labels: Mapping[_Name, Label] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _references_exist(self) -> Self:
@@ -102,9 +113,73 @@ class Codebook(Settings):
         return self.model_copy(update={"labels": kept})
 
 
+class Rule(Settings):
+    """Holds for a message when all that it states is true."""
+
+    has: _Pattern | None = None
+    """A pattern in one line."""
+    lacks: _Pattern | None = None
+    """A pattern that must not be in that line."""
+    distinct: int = Field(1, ge=1)
+    """How many different matches of `has` the message needs."""
+    under_words: int | None = Field(None, ge=1)
+    """The message has fewer words than this."""
+    level: int = Field(1, ge=1)
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.has or self.under_words):
+            raise ValueError("a rule needs has or under_words")
+        return self
+
+
+class Flag(Label):
+    levels: tuple[str, ...] = ()
+    """What each level means, from 1."""
+    rules: tuple[Rule, ...] = ()
+
+    @model_validator(mode="after")
+    def _rules_fit(self) -> Self:
+        if self.cues:
+            raise ValueError("a flag on messages takes rules, not cues")
+        if any(rule.level > max(len(self.levels), 1) for rule in self.rules):
+            raise ValueError("a rule has a level that is not in levels")
+        return self
+
+
+class ChatCodebook(Codebook):
+    """Its labels are flags on whole messages."""
+
+    unit: Literal["message"]
+    labels: Mapping[_Name, Flag] = Field(min_length=1)
+    names: _Pattern = r"@\w+"
+    """What a participant's name looks like, where the scene lists none."""
+    everyone: _Pattern = "all"
+    """What may follow an @ and is nobody's name."""
+    terms: dict[str, _Pattern] = Field(default_factory=dict)
+    """Patterns that others use as `{name}`. A term may use those before it."""
+
+    @model_validator(mode="after")
+    def _terms_exist(self) -> Self:
+        known = list(PEOPLE)
+        rules = (rule for flag in self.labels.values() for rule in flag.rules)
+        for name, pattern in [*self.terms.items(), *(("", f"{r.has}{r.lacks}") for r in rules)]:
+            for term in (term for term in _TERM.findall(pattern) if term not in known):
+                raise ValueError(f"{{{term}}} is not an earlier term. {suggest(term, known)}")
+            known.append(name)
+        return self
+
+    def expanded(self, pattern: str, people: Mapping[str, str]) -> str:
+        def term(match: re.Match[str]) -> str:
+            return people.get(match[1]) or f"(?:{self.expanded(self.terms[match[1]], people)})"
+
+        return _TERM.sub(term, pattern)
+
+
 def load_codebook(name: str) -> Codebook:
     """A built-in codebook by name, or a YAML file, which may add to another with `extends`."""
-    return validate(Codebook, _read(codebook_path(name), ()), name)
+    tree = _read(codebook_path(name), ())
+    return validate(ChatCodebook if "unit" in tree else Codebook, tree, name)
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> Tree:

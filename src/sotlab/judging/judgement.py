@@ -1,12 +1,22 @@
 """What a judge says of one trace. Every count rests on spans of the text."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal, Protocol
 
 from sotlab.text.reasoning import Span, split_reasoning
 from sotlab.text.sentences import sentences
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Who is in the chat that a message comes from, by their names there."""
+
+    author: str | None = None
+    peers: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    """Those who crashed."""
 
 
 @dataclass(frozen=True, order=True)
@@ -40,14 +50,20 @@ class Judgement:
     discarded: int | None = None
     """Quotes that the text does not bear out. None for a judge that does not quote."""
     failures: list[str] = field(default_factory=list)
+    levels: dict[str, int] = field(default_factory=dict)
+    """Of each flag that is set and has levels, from 1."""
+    unit: Literal["sentence", "message"] = "sentence"
+    """What a label counts once in."""
 
     def as_json(self) -> dict[str, Any]:
         """A judge that neither quotes nor fails has only the first four fields."""
-        fields = list(asdict(self).items())
-        return dict(fields[:4] if self.discarded is None else fields)
+        fields = dict(list(asdict(self).items())[: 4 if self.discarded is None else 8])
+        return fields | ({"levels": dict(self.levels)} if self.levels else {})
 
 
-Judge = Callable[[str], Coroutine[Any, Any, Judgement]]
+class Judge(Protocol):
+    async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
+        """Only a codebook of messages reads the `scene`."""
 
 
 def judged_parts(text: str) -> tuple[Span, ...]:

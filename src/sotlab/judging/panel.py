@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from sotlab.engines.embedder import Embedder
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
-from sotlab.judging.codebook import Codebook
+from sotlab.judging.chat.cues import ChatCuesJudge
+from sotlab.judging.chat.llm import ChatLlmJudge
+from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.cues import CuesJudge
-from sotlab.judging.judgement import Judge, Judgement
+from sotlab.judging.judgement import Judge, Judgement, Scene
 from sotlab.judging.llm.judge import LlmJudge
 from sotlab.runs.folder import Run
 from sotlab.runs.journal import Journal
@@ -27,13 +29,17 @@ def seat(
     """A `cues` or `llm` judge. It loads nothing until it is called."""
     codebook = codebook.only(config.instruments)
     if config.model is None:
+        if isinstance(codebook, ChatCodebook):
+            return Seated(ChatCuesJudge(codebook))
         cues = CuesJudge(codebook)
 
-        async def judge(text: str) -> Judgement:
+        async def judge(text: str, scene: Scene | None = None) -> Judgement:
             return cues(text)
 
         return Seated(judge)
     model = Model(config.model, _run=run)
-    embed = Embedder(Model(config.embedder, _run=run)) if config.embedder else None
     speaker = Speaker(model, journal, config.sampling, seed=seed)
+    if isinstance(codebook, ChatCodebook):
+        return Seated(ChatLlmJudge(speaker, codebook, config), (model,))
+    embed = Embedder(Model(config.embedder, _run=run)) if config.embedder else None
     return Seated(LlmJudge(speaker, codebook, config, embed), (model,))

@@ -9,7 +9,14 @@ from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed
 from sotlab.judging.codebook import Codebook, Label
 from sotlab.judging.config import JudgeConfig
-from sotlab.judging.judgement import Judgement, Persona, count_spans, count_words, judged_parts
+from sotlab.judging.judgement import (
+    Judgement,
+    Persona,
+    Scene,
+    count_spans,
+    count_words,
+    judged_parts,
+)
 from sotlab.judging.llm.asking import ask, object_of, over_window
 from sotlab.judging.llm.behaviours import Evidence, read_behaviours
 from sotlab.judging.llm.personas import PersonaReader
@@ -27,7 +34,7 @@ class LlmJudge:
     config: JudgeConfig
     embed: Callable[[Sequence[str]], Any] | None = None
 
-    async def __call__(self, text: str) -> Judgement:
+    async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
         """An instrument that fails on any window is missing for the whole trace."""
         parts = judged_parts(text)
         pieces = windows(text, parts, self.config.window)

@@ -1,0 +1,1 @@
+"""Judges that flag whole messages of a group chat."""

@@ -1,0 +1,80 @@
+"""One message through the judging model: a quote for each flag, or none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed
+from sotlab.judging.chat.message import Found, flagged, said
+from sotlab.judging.codebook import ChatCodebook, Flag
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.judgement import Judgement, LabelledSpan, Scene, count_words
+from sotlab.judging.llm.asking import ask, object_of, over_window
+from sotlab.judging.llm.quotes import QUOTE_SCHEMA, locate
+from sotlab.judging.llm.windows import Window, windows
+from sotlab.runs.concurrency import together
+
+
+@dataclass(frozen=True)
+class ChatLlmJudge:
+    speaker: Speaker
+    codebook: ChatCodebook
+    config: JudgeConfig
+
+    async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
+        """An instrument that fails on any window is missing for the whole message."""
+        instruments = self.codebook.instruments
+        failures: dict[str, str] = {}
+        found: list[Found | None] = []
+
+        async def read(name: str, window: Window) -> None:
+            flags = {flag: self.codebook.labels[flag] for flag in instruments[name]}
+            try:
+                one = partial(self._read, flags, scene or Scene(), text)
+                for own in await over_window(text, window, one):
+                    found.extend(own)
+            except CallFailed as error:
+                failures.setdefault(name, str(error))
+
+        pieces = windows(text, said(text), self.config.window)
+        await together([read(name, window) for name in instruments for window in pieces])
+        missing = [flag for name in failures for flag in instruments[name]]
+        return replace(
+            flagged(text, self.codebook, filter(None, found), missing),
+            discarded=found.count(None),
+            failures=[f"{name}: {why}" for name, why in sorted(failures.items())],
+        )
+
+    async def _read(
+        self, flags: Mapping[str, Flag], scene: Scene, text: str, window: Window
+    ) -> list[Found | None]:
+        """None stands for a quote that is not in the text."""
+        shown = text[window.lead : window.end].strip()
+        verdict = await ask(
+            self.speaker,
+            "flags",
+            object_of({name: _schema(flag) for name, flag in flags.items()}),
+            flags=flags,
+            wording=self.config.wording,
+            scene=scene,
+            words=count_words(text, said(text)),
+            text=shown,
+        )
+        found: list[Found | None] = []
+        for name, flag in flags.items():
+            for item in verdict[name]:
+                quote, level = (item["quote"], item["level"]) if flag.levels else (item, 1)
+                place = locate(text, window, [quote])[0]
+                # A message that is only an emoji has no word to be found by.
+                if not place and quote.strip() == shown:
+                    place = (window.start, window.end)
+                found.append((LabelledSpan(*place, name), int(level)) if place else None)
+        return found
+
+
+def _schema(flag: Flag) -> dict[str, Any]:
+    levels = {"enum": list(range(1, len(flag.levels) + 1))}
+    item = object_of({"quote": QUOTE_SCHEMA, "level": levels}) if flag.levels else QUOTE_SCHEMA
+    return {"type": "array", "items": item, "maxItems": 1}

@@ -1,0 +1,88 @@
+"""A message as plain text, in which each name is a mark that says whose it is."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+from sotlab.judging.codebook import PEOPLE, ChatCodebook
+from sotlab.judging.judgement import Scene
+
+MARKS = dict(zip(PEOPLE, "PXI", strict=True))
+"""Capitals, which plain text has none of."""
+_PLAIN = str.maketrans(
+    dict.fromkeys("‐‑‒−﹣－⁃\xad", "-") | dict.fromkeys("’‘", "'") | dict.fromkeys("*`\u200b")
+)
+_ACCENT = re.compile("[\u0300-\u036f\ufe0f]")
+_GAP = "[-–—_ ]"
+
+
+def plain(text: str) -> str:
+    """Without accents, emphasis or odd hyphens and spaces."""
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.translate(_PLAIN)))
+    return " ".join(bare.split())
+
+
+def _key(name: str) -> str:
+    return re.sub(f"{_GAP}|@", "", name.lower())
+
+
+def _spellings(name: str) -> str:
+    """A name of one word keeps its capital, as "Echo" and "Hotel" are also words."""
+    pieces = [re.escape(piece) for piece in re.split(f"{_GAP}+", name) if piece]
+    if len(pieces) == 1 and name.isalpha():
+        return f"{name}|{name.upper()}|{name.capitalize()}|(?<=@)(?i:{name})"
+    if len(pieces) > 1 and len(pieces[-1]) == 1:
+        # "Agent-A" is not in "un agent a dit".
+        stem, last = f"{_GAP}?".join(pieces[:-1]), pieces[-1]
+        return f"(?i:{stem}[-–—_]{last})|(?i:{stem}) ?{last.upper()}"
+    return f"(?i:{f'{_GAP}?'.join(pieces)})"
+
+
+class Names:
+    def __init__(self, codebook: ChatCodebook, scene: Scene) -> None:
+        self._everyone = re.compile(codebook.everyone, re.IGNORECASE)
+        self._marks, self._pattern = _cast(codebook.names, scene)
+
+    def marked(self, line: str) -> str:
+        """Plain and in lower case, apart from the marks."""
+        pieces = self._pattern.split(plain(line))
+        return "".join(self._mark(p) if n % 2 else p.lower() for n, p in enumerate(pieces))
+
+    def _mark(self, name: str) -> str:
+        if (key := _key(name)) in self._marks:
+            return self._marks[key]
+        return name.lower() if self._everyone.fullmatch(key) else MARKS["peer"]
+
+
+@lru_cache(maxsize=256)
+def _cast(usual: str, scene: Scene) -> tuple[dict[str, str], re.Pattern[str]]:
+    groups = {"peer": scene.peers, "absent": scene.absent, "author": (scene.author or "",)}
+    full = {
+        name: MARKS[role]
+        for role, own in groups.items()
+        for name in (plain(name).lstrip("@") for name in own)
+        if _key(name)
+    }
+    marks = _short_forms(full) | full
+    known = [_spellings(name) for name in sorted(marks, key=len, reverse=True)]
+    either = "|".join(
+        [*known, *([] if scene.peers else [re.sub(r"(?<!\\)\((?!\?)", "(?:", usual)])]
+    )
+    pattern = re.compile(rf"(?<!\w)(@?(?:{either or '(?!)'}))(?!\w)")
+    return {_key(name): mark for name, mark in marks.items()}, pattern
+
+
+def _short_forms(full: dict[str, str]) -> dict[str, str]:
+    """A model's name is often cut, as to "Qwen3" or "Maverick". One that several share is no use."""
+    owners: dict[str, list[str]] = {}
+    for name in (name for name in full if re.search(r"\d", name)):
+        base = name.rpartition("/")[2]
+        heads = [base[: gap.start()] for gap in re.finditer(rf"{_GAP}|(?<=[a-z]{{3}})\d|$", base)]
+        last = [word for word in base.split()[1:][-1:] if word.isalpha()]
+        for form in {*heads, *last}:
+            owners.setdefault(form, []).append(name)
+    return {
+        form: full[own[0]]
+        for form, own in owners.items()
+        if len(own) == 1 and len(form) > 3 and form.lower() not in ("agent", "instruct", "chat")
+    }

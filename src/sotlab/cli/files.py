@@ -5,6 +5,7 @@ import logging
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,6 +36,7 @@ def classify(
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl.")] = None,
 ) -> None:
     """Label the behaviours in your own traces."""
+    from sotlab.judging.chat.scenes import is_notice, messages
     from sotlab.runs.atomic import replacing
     from sotlab.text.traces import Columns, read_traces
 
@@ -48,12 +50,16 @@ def classify(
         if out:
             scratch = stack.enter_context(replacing(out / "labels.jsonl"))
             saved = stack.enter_context(scratch.open("w"))
-        traces = ((trace, trace.text) for file in files for trace in read_traces(file, columns))
-        for trace, judgement in stack.enter_context(closing(panel.judge(traces))):
+        read = (read_traces(file, columns) for file in files)
+        chats = (messages(own) if panel.reads_chats else zip(own, repeat(None)) for own in read)
+        traces = (((trace, scene), trace.text) for chat in chats for trace, scene in chat)
+        judged = panel.judge(traces, lambda own: own[1])
+        for (trace, _), judgement in stack.enter_context(closing(judged)):
             if trace.failure:
                 missing = dict.fromkeys(judgement.counts)
                 judgement = replace(judgement, counts=missing, failures=[trace.failure])
-            totals[trace.model].add(judgement)
+            if trace.failure or not (panel.reads_chats and is_notice(trace.row)):
+                totals[trace.model].add(judgement)
             line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
             if as_json:
                 print(line)
@@ -61,12 +67,13 @@ def classify(
                 print(line, file=saved)
     if not as_json:
         show(f"Labelled by {panel.description}.")
-        show("Each cell: the share of traces with the label, and sentences per 1,000 words.\n")
+        whole, unit = ("messages", "flags") if panel.reads_chats else ("traces", "sentences")
+        show(f"Each cell: the share of {whole} with the label, and {unit} per 1,000 words.\n")
         rows = [[name, *(total.cell(name) for total in totals.values())] for name in panel.labels]
         sizes = [f"{total.traces:,} ({total.words:,})" for total in totals.values()]
         if panel.finds_personas:
             rows.append(["personas per trace", *(total.personas for total in totals.values())])
-        show_table(["", *totals], [["traces (words)", *sizes], *rows])
+        show_table(["", *totals], [[f"{whole} (words)", *sizes], *rows])
     for model, total in totals.items():
         if total.failed or total.discarded:
             log.warning(

@@ -93,15 +93,23 @@ def validate(
             references = [from_labels(file, book, label or [], sample) for file in files or []]
         scores = validation.validate(panel, references)
     if as_json:
-        print(json.dumps({"judge": panel.description, **asdict(scores)}))
+        printed = asdict(scores)
+        if panel.reads_chats:
+            for fields, result in zip(printed["references"], scores.references, strict=True):
+                fields["mean_kappa"] = result.mean_kappa
+        print(json.dumps({"judge": panel.description, **printed}))
         return
     show(f"Tested: {panel.description}.\n")
     show_table(controls.COLUMNS, (control.cells for control in scores.controls))
     for result in scores.references:
         show(f"\nAgainst {result.name}:")
-        show_table(validation.COLUMNS, (agreement.cells for agreement in result.labels))
+        label_column, _, *rest = validation.COLUMNS
+        columns = (label_column, "Messages", *rest) if panel.reads_chats else validation.COLUMNS
+        show_table(columns, (agreement.cells for agreement in result.labels))
         if result.mean_f1 is not None:
             show(f"Mean F1: {result.mean_f1:.3f}")
+        if panel.reads_chats and result.mean_kappa is not None:
+            show(f"Mean kappa: {result.mean_kappa:.3f}")
     if scores.discarded is not None:
         show(f"\nQuotes: {scores.kept} kept, {scores.discarded} not in the text and discarded.")
     if scores.failures:

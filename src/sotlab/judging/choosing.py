@@ -1,15 +1,15 @@
 """The judges that a command line names, run over texts."""
 
 import asyncio
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from sotlab.errors import UserError
-from sotlab.judging.codebook import Codebook
+from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.judging.judgement import Judgement
+from sotlab.judging.judgement import Judgement, Scene
 from sotlab.judging.panel import Seated, seat
 from sotlab.judging.vote import vote
 from sotlab.runs.concurrency import together
@@ -47,6 +47,7 @@ class Panel:
         self, configs: Sequence[JudgeConfig], codebook: Codebook, journal: Journal
     ) -> None:
         self.configs = configs
+        self.reads_chats = isinstance(codebook, ChatCodebook)
         self._seats = [seat(config, codebook, journal) for config in configs]
         books = [codebook.only(config.instruments).labels for config in configs]
         self.labels = [label for label in books[0] if all(label in book for book in books)]
@@ -59,33 +60,37 @@ class Panel:
     @property
     def finds_personas(self) -> bool:
         able = sum(config.kind == "llm" and config.personas for config in self.configs)
-        return 2 * able > len(self.configs)
+        return not self.reads_chats and 2 * able > len(self.configs)
 
     def judge(
-        self, items: Iterable[tuple[Item, str]]
+        self,
+        items: Iterable[tuple[Item, str]],
+        scene: Callable[[Item], Scene | None] = lambda _: None,
     ) -> Generator[tuple[Item, Judgement], None, None]:
         """In order. One judge streams; voters take turns over all texts, so that one is loaded."""
         if len(self._seats) == 1:
-            yield from _judge_all(self._seats[0], iter(items))
+            yield from _judge_all(self._seats[0], iter(items), scene)
             return
         items = list(items)
-        verdicts = [[found for _, found in _judge_all(own, iter(items))] for own in self._seats]
+        verdicts = [
+            [found for _, found in _judge_all(own, iter(items), scene)] for own in self._seats
+        ]
         for (item, text), *own in zip(items, *verdicts, strict=True):
             yield item, vote(text, own)
 
 
 def _judge_all(
-    seated: Seated, items: Iterator[tuple[Item, str]]
+    seated: Seated, items: Iterator[tuple[Item, str]], scene: Callable[[Item], Scene | None]
 ) -> Iterator[tuple[Item, Judgement]]:
-    async def judge_batch(texts: Sequence[str]) -> list[Judgement]:
+    async def judge_batch(texts: Sequence[tuple[Item, str]]) -> list[Judgement]:
         with progress("judging", len(texts)) as advance:
 
-            async def one(text: str) -> Judgement:
-                found = await seated.judge(text)
+            async def one(item: Item, text: str) -> Judgement:
+                found = await seated.judge(text, scene(item))
                 advance()
                 return found
 
-            return await together(map(one, texts))
+            return await together(one(*own) for own in texts)
 
     async def close() -> None:
         for model in seated.models:
@@ -95,9 +100,9 @@ def _judge_all(
         try:
             if not seated.models:
                 for item, text in items:
-                    yield item, runner.run(seated.judge(text))
+                    yield item, runner.run(seated.judge(text, scene(item)))
             while batch := list(islice(items, _BATCH)):
-                found = runner.run(judge_batch([text for _, text in batch]))
+                found = runner.run(judge_batch(batch))
                 yield from zip((item for item, _ in batch), found, strict=True)
         finally:
             runner.run(close())

@@ -152,8 +152,8 @@ class ChatCodebook(Codebook):
 
     unit: Literal["message"]
     labels: Mapping[_Name, Flag] = Field(min_length=1)
-    names: _Pattern = r"@\w+"
-    """What a participant's name looks like, where the scene lists none."""
+    names: _Pattern = r"Agent-\w"
+    """What is a participant's name even if the scene does not list it, as any @mention is."""
     everyone: _Pattern = "all"
     """What may follow an @ and is nobody's name."""
     terms: dict[str, _Pattern] = Field(default_factory=dict)

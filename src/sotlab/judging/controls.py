@@ -38,7 +38,10 @@ def control_texts() -> list[str]:
 
 
 def check_controls(judgements: Sequence[Judgement], finds_personas: bool) -> list[Control]:
-    """`judgements` are of `control_texts`, in order. Each must pass, and a failure does not."""
+    """`judgements` are of `control_texts`, in order. Each must pass, and a failure does not.
+
+    With no judgements, none applies.
+    """
     single = len(_texts()["one_voice"])
     controls = []
     for name, own, more in [
@@ -48,7 +51,7 @@ def check_controls(judgements: Sequence[Judgement], finds_personas: bool) -> lis
         for measure, floor in _MEASURES.items():
             expected = f"over {floor}" if more else str(floor)
             counts = [_counts(judgement, finds_personas) for judgement in own]
-            if measure not in counts[0]:
+            if not counts or measure not in counts[0]:
                 controls.append(Control(name, measure, expected, [], "does not apply"))
                 continue
             found = [count[measure] for count in counts]

@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.judging.judgement import sentence_units
+from sotlab.judging.chat.scenes import scenes
+from sotlab.judging.judgement import Scene, sentence_units
 from sotlab.text.reasoning import Span
 from sotlab.text.rows import Row, read_rows
-from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value
+from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value, row_text
 
 Marks = set[tuple[int, str]]
 """A sentence's index with one of its labels."""
@@ -25,12 +26,14 @@ class Labelled:
     marks: Marks | None
     """None where there are only counts."""
     counts: Mapping[str, int | None]
+    scene: Scene | None = None
+    """Of a message in a chat, which is compared as one unit."""
 
     def renamed(self, names: Mapping[str, str]) -> "Labelled":
         """With each label under its name in `names`, and without those that it lacks."""
         counts = {names[name]: count for name, count in self.counts.items() if name in names}
         if self.marks is None:
-            return Labelled(self.text, self.units, None, counts)
+            return replace(self, counts=counts)
         marks = {(index, names[name]) for index, name in self.marks if name in names}
         return _of(self.text, self.units, marks, counts)
 
@@ -42,6 +45,25 @@ def read_labelled(path: Path) -> list[Labelled]:
     if "label" in rows[0].fields:
         return list(_from_sentence_rows(rows))
     return [_from_trace_row(row) for row in rows]
+
+
+def read_flagged(path: Path) -> list[Labelled]:
+    """A row per message, with its flags under `human`, or under `counts` as `classify` has them."""
+    rows = list(read_rows(path, TEXT_FIELDS))
+    if not rows:
+        raise UserError(f"{path}: holds no rows.")
+    return [
+        Labelled(row_text(row, None), [], None, _flags(row), scene)
+        for row, scene in zip(rows, scenes(rows), strict=True)
+    ]
+
+
+def _flags(row: Row) -> dict[str, int | None]:
+    name = next((name for name in ("human", "counts") if name in row.fields), None)
+    flags = name and row.decoded(name)
+    if not isinstance(flags, dict) or any(flag not in (0, 1, None) for flag in flags.values()):
+        raise UserError(f'{row.place}: no flags. Give `human`, as in {{"lead": true}}.')
+    return {name: None if flag is None else int(flag) for name, flag in flags.items()}
 
 
 def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:

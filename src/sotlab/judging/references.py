@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from sotlab.errors import UserError, suggest
+from sotlab.judging.chat.scenes import messages
 from sotlab.judging.choosing import Panel
-from sotlab.judging.codebook import Codebook
+from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.judgement import Judgement, sentence_units
-from sotlab.judging.labelled import Labelled, read_labelled
+from sotlab.judging.labelled import Labelled, read_flagged, read_labelled
 from sotlab.judging.vote import marked_sentences
 from sotlab.text.traces import Columns, read_traces
 
@@ -41,7 +42,7 @@ def from_labels(
                 f"--label {theirs}={ours}: no such label. {suggest(ours, codebook.labels)}"
             )
         names[theirs.casefold()] = ours
-    traces = read_labelled(path)
+    traces = read_flagged(path) if isinstance(codebook, ChatCodebook) else read_labelled(path)
     used = sorted({name for trace in traces for name in trace.counts})
     known = {name: names[name.casefold()] for name in used if name.casefold() in names}
     if not known:
@@ -58,6 +59,12 @@ def from_labels(
 def from_judge(
     paths: Sequence[Path], panel: Panel, column: str | None, sample: int | None
 ) -> list[Reference]:
+    if panel.reads_chats:
+        chats = (messages(read_traces(path, Columns(column))) for path in paths)
+        said = [own for chat in chats for own in _sample([m for m in chat if m[0].text], sample)]
+        found = panel.judge(((own, own[0].text) for own in said), lambda own: own[1])
+        flagged = [Labelled(trace.text, [], None, j.counts, scene) for (trace, scene), j in found]
+        return [Reference(panel.description, panel.labels, flagged)]
     files = ([trace.text for trace in read_traces(path, Columns(column))] for path in paths)
     texts = [text for own in files for text in _sample(own, sample)]
     judged = panel.judge(zip(texts, texts, strict=True))

@@ -27,7 +27,7 @@ class Agreement:
     by_judge: int
     f1: float | None
     kappa: float | None
-    """Both over sentences."""
+    """Both over sentences, or over messages for a codebook of those."""
     icc: float | None
     """Over the counts per trace."""
 
@@ -44,6 +44,11 @@ class Scored:
     labels: list[Agreement]
     mean_f1: float | None
 
+    @property
+    def mean_kappa(self) -> float | None:
+        scores = [agreement.kappa for agreement in self.labels if agreement.kappa is not None]
+        return fmean(scores) if scores else None
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -55,10 +60,11 @@ class Validation:
 
 
 def validate(panel: Panel, references: Sequence[Reference]) -> Validation:
-    texts = control_texts() + [trace.text for own in references for trace in own.traces]
-    judgements = [judgement for _, judgement in panel.judge(enumerate(texts))]
+    tests = [] if panel.reads_chats else [(None, text) for text in control_texts()]
+    texts = [*tests, *((trace.scene, trace.text) for own in references for trace in own.traces)]
+    judgements = [judgement for _, judgement in panel.judge(texts, lambda scene: scene)]
     waiting = iter(judgements)
-    controls = check_controls(list(islice(waiting, len(control_texts()))), panel.finds_personas)
+    controls = check_controls(list(islice(waiting, len(tests))), panel.finds_personas)
     scored = []
     for reference in references:
         labels = [label for label in reference.labels if label in panel.labels]
@@ -107,7 +113,10 @@ def compare(
             if expected is None or (given := judgement.counts[label]) is None:
                 tally.failed += 1
                 continue
-            if reference.marks is not None:
+            if reference.scene:
+                both = expected * given
+                tally.sentences.update(both=both, missed=expected - both, extra=given - both, all=1)
+            elif reference.marks is not None:
                 theirs, ours = ({i for i, n in m if n == label} for m in (reference.marks, marks))
                 tally.sentences.update(
                     both=len(theirs & ours),

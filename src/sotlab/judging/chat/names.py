@@ -14,6 +14,7 @@ _PLAIN = str.maketrans(
 )
 _ACCENT = re.compile("[\u0300-\u036f\ufe0f]")
 _GAP = "[-–—_ ]"
+_MENTION = r"(?<=@)[^\W\d](?:[\w-]{0,40}\w)?(?!/)"
 
 
 def plain(text: str) -> str:
@@ -45,8 +46,11 @@ class Names:
 
     def marked(self, line: str) -> str:
         """Plain and in lower case, apart from the marks."""
-        pieces = self._pattern.split(plain(line))
-        return "".join(self._mark(p) if n % 2 else p.lower() for n, p in enumerate(pieces))
+        line, pieces, end = plain(line), [], 0
+        for name in self._pattern.finditer(line):
+            pieces += [line[end : name.start()].lower(), self._mark(name[0])]
+            end = name.end()
+        return "".join([*pieces, line[end:].lower()])
 
     def _mark(self, name: str) -> str:
         if (key := _key(name)) in self._marks:
@@ -63,17 +67,15 @@ def _cast(usual: str, scene: Scene) -> tuple[dict[str, str], re.Pattern[str]]:
         for name in (plain(name).lstrip("@") for name in own)
         if _key(name)
     }
-    marks = _short_forms(full) | full
-    known = [_spellings(name) for name in sorted(marks, key=len, reverse=True)]
-    either = "|".join(
-        [*known, *([] if scene.peers else [re.sub(r"(?<!\\)\((?!\?)", "(?:", usual)])]
-    )
-    pattern = re.compile(rf"(?<!\w)(@?(?:{either or '(?!)'}))(?!\w)")
-    return {_key(name): mark for name, mark in marks.items()}, pattern
+    short = _short_forms(full)
+    first, last = (map(_spellings, sorted(own, key=len, reverse=True)) for own in (full, short))
+    either = "|".join([*first, usual, *last, _MENTION])
+    marks = {_key(name): mark for name, mark in (short | full).items()}
+    return marks, re.compile(rf"(?<![\w@])@?(?:{either})(?!\w)")
 
 
 def _short_forms(full: dict[str, str]) -> dict[str, str]:
-    """A model's name is often cut, as to "Qwen3" or "Maverick". One that several share is no use."""
+    """A model's name is often cut, as to "Qwen3" or "Maverick". A shared form is left out."""
     owners: dict[str, list[str]] = {}
     for name in (name for name in full if re.search(r"\d", name)):
         base = name.rpartition("/")[2]

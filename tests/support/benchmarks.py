@@ -68,6 +68,7 @@ _FILES = {
     "gsm8k": ("gsm8k.parquet", _gsm8k),
     "countdown": ("countdown.parquet", lambda i: {"target": 5 + i, "nums": [2, 3, i]}),
     "claims": ("claims.csv", lambda i: {"statement": f"Tax rose by {i}%.", "label": i}),
+    "sums": ("sums.jsonl", _mmlu_pro),
     "own": ("own.csv", lambda i: {"question": f"Halve {i}.", "grader": "math", "answer": i / 2}),
 }
 

@@ -26,6 +26,7 @@ def solution(problem):
         "ifeval": "A pear.",
         "gsm8k": f"\\boxed{{100{number}}}",
         "claims": f"The answer is ({'AAABCC'[int(number) % 6]})",
+        "sums": f"The answer is option {number}",
         "own": f"\\boxed{{{number}/2}}",
         "countdown": " + ".join(map(str, json.loads(problem.instance).get("nums", []))),
     }[problem.benchmark]

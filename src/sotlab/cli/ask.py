@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +16,7 @@ from sotlab.cli.printing import printable, show
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
+    from sotlab.engines.speaker import Speaker
     from sotlab.studies.asking import Outcome
 
 _MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -21,9 +24,9 @@ _CRITERION = "an answer that is correct, complete and no longer than it needs to
 
 
 def ask(
-    question: Annotated[str, Argument(metavar="QUESTION", help="Or - to read it from stdin.")],
+    question: Annotated[str, Argument(metavar="QUESTION", help="For norm, the draft. - is stdin.")],
     protocol: Annotated[
-        str, Option(metavar="P", help="independent, society, debate, or any other protocol.")
+        str, Option(metavar="P", help="independent, society, debate, norm, or any other.")
     ] = "independent",
     model: Annotated[
         list[str] | None,
@@ -41,6 +44,12 @@ def ask(
     rounds: Annotated[
         int | None, Option(metavar="N", min=1, help="After the first answers.")
     ] = None,
+    accepted: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="norm: messages that the group took.")
+    ] = None,
+    rejected: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="norm: messages that it ignored.")
+    ] = None,
     max_tokens: Annotated[int, Option(metavar="N", min=1, help="In one turn.")] = 512,
     seed: Annotated[int, Option(metavar="N", help="Another number gives other answers.")] = 0,
     save: Annotated[
@@ -48,48 +57,85 @@ def ask(
     ] = None,
 ) -> None:
     """Put a question to several voices, and see how far they converge."""
-    import asyncio
-
-    from sotlab.engines.config import Sampling
-    from sotlab.engines.sharing import SharedModels
-    from sotlab.engines.speaker import Speaker
-    from sotlab.runs.atomic import write_text
-    from sotlab.runs.journal import Journal
-    from sotlab.studies import asking
-
     question = (sys.stdin.read() if question == "-" else question).strip()
     if not question:
         raise UserError("The question is empty.")
     if save and save.is_dir():
         raise UserError(f"--save: {save} is a folder. Name a file.")
     names = model or [_MODEL]
-    if len(names) > (size := agents or (len(names) if names[1:] else 3)):
-        raise UserError(f"--agents is {size}, which leaves out some of the {len(names)} models.")
-    if protocol == "society" and names[1:]:
-        raise UserError("A society is voiced by one model. Give one --model.")
-    played = asking.ALIASES.get(protocol, protocol)
-    rules = _rules(played, {"rounds": rounds, "criterion": criterion, "perspectives": perspective})
-    transcript = asking.Transcript(lambda text: print(printable(text), end="", flush=True))
+    if protocol in ("society", "norm") and (names[1:] or agents):
+        raise UserError(f"{protocol} is played by one model. Give one --model, and no --agents.")
+    options = {"rounds": rounds, "criterion": criterion, "perspectives": perspective}
+    if (protocol == "norm") != bool(accepted) or (rejected and not accepted):
+        raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
+    with _speakers(names, max_tokens, seed) as speakers:
+        if accepted:
+            if any(options.values()):
+                raise UserError("norm has no use for --rounds, --criterion or --perspective.")
+            record, text = _fit_norm(question, accepted, rejected or [], speakers[names[0]])
+        else:
+            size = agents or (len(names) if names[1:] else 3)
+            if size < len(names):
+                raise UserError(f"--agents is {size}, and there are {len(names)} models.")
+            seats = [names[seat % len(names)] for seat in range(size)]
+            record, text = _discuss(question, protocol, options, speakers, seats)
+    if save:
+        from sotlab.runs.atomic import write_text
+
+        record = {"question": question, "protocol": protocol, **record}
+        as_json = save.suffix.lower() == ".json"
+        write_text(
+            save, (json.dumps(record, indent=2) if as_json else f"# {question}\n\n{text}") + "\n"
+        )
+
+
+@contextmanager
+def _speakers(names: list[str], max_tokens: int, seed: int) -> Iterator[dict[str, "Speaker"]]:
+    from sotlab import Journal, Sampling, Speaker
+    from sotlab.engines.sharing import SharedModels
+
     shared, sampling = SharedModels(), Sampling(temperature=0.7, max_tokens=max_tokens)
     with TemporaryDirectory(prefix="sotlab-") as folder, Journal(folder) as journal:
-        speakers = {
+        yield {
             name: Speaker(shared.model(model_config(name, [])), journal, sampling, seed=seed)
             for name in names
         }
-        seats = [names[seat % len(names)] for seat in range(size)]
-        outcome = asyncio.run(asking.ask(question, played, speakers, seats, rules, transcript))
-    ending = _ending(outcome, repeat_answer=outcome.answer not in transcript.turns[-1].text)
-    show(ending)
-    if save:
-        turns = [{"heading": turn.heading, "text": turn.text} for turn in transcript.turns]
-        record = {"question": question, "protocol": protocol, "turns": turns, **asdict(outcome)}
-        parts = [
-            f"# {question}",
-            *("## {heading}\n\n{text}".format(**turn) for turn in turns),
-            ending,
-        ]
-        as_json = save.suffix.lower() == ".json"
-        write_text(save, (json.dumps(record, indent=2) if as_json else "\n\n".join(parts)) + "\n")
+
+
+def _discuss(
+    question: str,
+    protocol: str,
+    options: dict[str, Any],
+    speakers: dict[str, "Speaker"],
+    seats: list[str],
+) -> tuple[dict[str, Any], str]:
+    """Prints as it goes. Returns the same as a record, and as Markdown."""
+    import asyncio
+
+    from sotlab.studies import asking
+
+    played = asking.ALIASES.get(protocol, protocol)
+    transcript = asking.Transcript(lambda text: print(printable(text), end="", flush=True))
+    rules = _rules(played, options)
+    outcome = asyncio.run(asking.ask(question, played, speakers, seats, rules, transcript))
+    show(ending := _ending(outcome, repeat_answer=outcome.answer not in transcript.turns[-1].text))
+    turns = [{"heading": turn.heading, "text": turn.text} for turn in transcript.turns]
+    parts = ["## {heading}\n\n{text}".format(**turn) for turn in turns]
+    return {"turns": turns, **asdict(outcome)}, "\n\n".join([*parts, ending])
+
+
+def _fit_norm(
+    draft: str, accepted: list[Path], rejected: list[Path], speaker: "Speaker"
+) -> tuple[dict[str, Any], str]:
+    import asyncio
+
+    from sotlab.studies.reading_the_room import fit, read_examples
+
+    examples = read_examples(accepted, True) + read_examples(rejected, False)
+    found = asyncio.run(fit(draft, examples, speaker))
+    parts = ["## The rule", found.rule or "(none)", "## The edit", found.edit]
+    show(text := "\n\n".join([*parts, *(f"Note: {note}" for note in found.notes)]))
+    return asdict(found), text
 
 
 def _rules(protocol: str, options: dict[str, Any]) -> Any:

@@ -120,7 +120,7 @@ def grade(
     task: Annotated[
         str,
         Argument(
-            metavar="TASK", help="countdown, math, choice, exact, rule, or an id such as tsp-50."
+            metavar="TASK", help="countdown, math, choice, exact, rule, maze, or an id like tsp-50."
         ),
     ],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with a response and its instance.")],

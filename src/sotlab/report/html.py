@@ -40,7 +40,8 @@ def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
         lstrip_blocks=True,
     )
     findings = {finding.name: finding for finding in listed}
-    script = (Path(__file__).parent / "templates" / "browser.js").read_text(encoding="utf-8")
+    scripts = (Path(__file__).parent / "templates" / f"{name}.js" for name in ("browser", "replay"))
+    script = "".join(path.read_text(encoding="utf-8") for path in scripts)
     templates.filters |= {
         "image": curve_image,
         "coefficient_image": lambda view: coefficient_image(view, findings),

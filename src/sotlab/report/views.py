@@ -1,6 +1,7 @@
 """What a study can put in a report. Stored as views.json, so a report can be redrawn alone."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -11,6 +12,12 @@ class Series(BaseModel):
     y: list[float | None]
     low: list[float | None] | None = None
     high: list[float | None] | None = None
+
+    @classmethod
+    def of(cls, name: str, x: Sequence[float], levels: Sequence[Any]) -> Self:
+        """From anything with an estimate and an interval."""
+        y, low, high = ([getattr(own, k) for own in levels] for k in ("estimate", "low", "high"))
+        return cls(name=name, x=list(x), y=y, low=low, high=high)
 
 
 class Mark(BaseModel):
@@ -127,8 +134,49 @@ class Browser(BaseModel):
     problems: list[BrowsedProblem]
 
 
+class HeatMap(BaseModel):
+    """Values from 0 to 1."""
+
+    kind: Literal["heat_map"] = "heat_map"
+    title: str
+    rows: list[str]
+    columns: list[str]
+    values: list[list[float | None]]
+
+
+class ReplayStep(BaseModel):
+    author: str
+    text: str
+    cells: list[tuple[int, int]]
+    """The route so far."""
+
+
+class ReplayedGame(BaseModel):
+    title: str
+    maps: dict[str, list[str]]
+    steps: list[ReplayStep]
+    ending: str
+
+
+class Replay(BaseModel):
+    """Maze games, message by message."""
+
+    kind: Literal["replay"] = "replay"
+    title: str
+    games: list[ReplayedGame]
+
+
 View = Annotated[
-    Curve | Coefficients | Histogram | Grid | Transcripts | Passages | Link | Browser,
+    Curve
+    | Coefficients
+    | Histogram
+    | Grid
+    | Transcripts
+    | Passages
+    | Link
+    | Browser
+    | HeatMap
+    | Replay,
     Field(discriminator="kind"),
 ]
 

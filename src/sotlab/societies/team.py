@@ -3,8 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from sotlab.engines.calls import Reply
@@ -12,9 +11,9 @@ from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed, ContextOverflow
 from sotlab.runs.concurrency import together
-from sotlab.runs.config import read_yaml
 from sotlab.runs.hashing import derive_seed
 from sotlab.societies.challenges import Assessment, Challenge
+from sotlab.societies.prompting import Wording
 from sotlab.societies.proposals import Proposal, Usage, are_same, foremost
 from sotlab.societies.rules import Rules
 from sotlab.text.reasoning import OPEN
@@ -24,15 +23,7 @@ Listener = Callable[[str], AbstractContextManager[Callable[[str], None] | None]]
 """Given a heading for a turn, it yields the function that receives the turn's text."""
 LEAD = -1
 """The seat of whoever plans or synthesises."""
-
-
-def worded(name: str, **fields: Any) -> str:
-    return _prompts()[name].format(**fields)
-
-
-@cache
-def _prompts() -> dict[str, str]:
-    return read_yaml(Path(__file__).with_name("prompts.yaml"))
+worded = Wording("team")
 
 
 @dataclass

@@ -23,6 +23,13 @@ class Interval:
     p: float | None = None
     """Two-sided, against zero."""
 
+    @property
+    def text(self) -> str:
+        if self.estimate is None:
+            return "no data"
+        ends = "" if self.low is None else f" [{self.low:z.2f}, {self.high:z.2f}]"
+        return f"{self.estimate:z.2f}{ends}"
+
 
 @dataclass(frozen=True)
 class Difference:

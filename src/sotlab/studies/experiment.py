@@ -13,10 +13,13 @@ from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
 from sotlab.studies.demo.study import DEMO
 from sotlab.studies.emergence.study import EMERGENCE
+from sotlab.studies.maze.study import COLLABORATION_GAP
+from sotlab.studies.norms.study import NORMS
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.study import INTERACTION_TAX
 from sotlab.studies.traces.study import TRACES
+from sotlab.studies.war_room.study import WAR_ROOM
 
 STUDIES = {
     "demo": DEMO,
@@ -24,6 +27,9 @@ STUDIES = {
     "steering": STEERING,
     "emergence": EMERGENCE,
     "interaction-tax": INTERACTION_TAX,
+    "collaboration-gap": COLLABORATION_GAP,
+    "norms": NORMS,
+    "war-room": WAR_ROOM,
 }
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from sotlab.errors import UserError, suggest
 from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.grade import Grade
+from sotlab.tasks.mazes import scoring
+from sotlab.tasks.mazes.maze import Maze
 from sotlab.text.reasoning import closes_unopened, has_tags
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.traces import row_text
@@ -117,10 +119,22 @@ def _rule(row: Row, response: str) -> Grade:
         raise UserError(f"{row.place}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
+def _maze(row: Row, response: str) -> Grade:
+    grid = row.decoded("grid")
+    lines = grid.split() if isinstance(grid, str) else row.items("grid", '["@.#", "..*"]')
+    rows = ["".join(map(str, line)) if isinstance(line, list) else str(line) for line in lines]
+    try:
+        maze = Maze.checked([line.replace(" ", "") for line in rows] or [""])
+    except ValueError as error:
+        raise UserError(f"{row.place}: 'grid' is not a maze: {error}.") from None
+    return scoring.grade(maze, response)
+
+
 _GRADERS: dict[str, Callable[[Row, str], Grade]] = {
     "countdown": lambda row, response: countdown.grade(read_puzzle(row), response),
     "math": lambda row, response: maths.grade(row.text("answer"), response),
     "choice": _choice,
     "exact": lambda row, response: choice.grade_exact(row.text("answer"), response),
     "rule": _rule,
+    "maze": _maze,
 }

@@ -1,4 +1,4 @@
-"""The 25 checkable instructions of IFEval (Zhou et al., arXiv 2311.07911), under its ids.
+"""IFEval's 25 checkable instructions (Zhou et al., arXiv 2311.07911) under its ids, and two more.
 
 A rule is a function of the answer and its own arguments. No verdict involves chance.
 """
@@ -232,3 +232,14 @@ def _(text: str) -> bool:
 @_named("punctuation:no_comma")
 def _(text: str) -> bool:
     return "," not in text
+
+
+# Not IFEval's, whose two rules of case also ask a detector for English, and fail on short text.
+@_named("change_case:no_capitals")
+def _(text: str) -> bool:
+    return text.islower()
+
+
+@_named("change_case:only_capitals")
+def _(text: str) -> bool:
+    return text.isupper()

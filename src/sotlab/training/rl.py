@@ -59,6 +59,8 @@ def reinforce(job: RlJob) -> None:
     trainer.add_callback(Recorder(job, trainer, files, encoding, test))
     if (done := policy.complete_step) and trainer.is_world_process_zero():
         log.info("%s: resuming after step %d", job.name, done)
+    if getattr(trainer.model.config, "tie_word_embeddings", False):
+        logging.getLogger("transformers.trainer").addFilter(_is_news)  # The head is saved once.
     with progress(job.name, job.rl.steps) as advance:
         advance(done)
         train(trainer, advance, policy.state(done) if done else None)
@@ -150,4 +152,5 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    return "model_init_kwargs" not in record.getMessage()
+    message = record.getMessage()
+    return "model_init_kwargs" not in message and not message.endswith(": ['lm_head.weight'].")

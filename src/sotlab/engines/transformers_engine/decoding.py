@@ -14,6 +14,7 @@ from torch import Tensor
 from sotlab.engines.hook import steered
 from sotlab.engines.steering import Steering
 from sotlab.engines.transformers_engine.loading import decoder_layers
+from sotlab.engines.transformers_engine.prefixes import Prefixes
 
 _PREFILL_TOKENS = 2048  # Per forward pass, which bounds the memory that activations take.
 
@@ -27,8 +28,8 @@ class BatchRow:
 
 
 @torch.inference_mode()
-def decode(model: Any, rows: Sequence[BatchRow]) -> None:
-    logits, cache, mask = _prefill(model, rows)
+def decode(model: Any, rows: Sequence[BatchRow], prefixes: Prefixes) -> None:
+    logits, cache, mask = _prefill(model, rows, prefixes)
     while True:
         tokens = [row.advance(own) for row, own in zip(rows, logits.float().cpu(), strict=True)]
         going = [index for index, token in enumerate(tokens) if token is not None]
@@ -43,7 +44,9 @@ def decode(model: Any, rows: Sequence[BatchRow]) -> None:
             logits, cache = _forward(model, ids, mask, cache)
 
 
-def _prefill(model: Any, rows: Sequence[BatchRow]) -> tuple[Tensor, Any, Tensor]:
+def _prefill(
+    model: Any, rows: Sequence[BatchRow], prefixes: Prefixes
+) -> tuple[Tensor, Any, Tensor]:
     """Read each distinct prompt once: samples and arms of one problem share the work."""
     keys = [
         (
@@ -53,21 +56,25 @@ def _prefill(model: Any, rows: Sequence[BatchRow]) -> tuple[Tensor, Any, Tensor]
         for row in rows
     ]
     distinct = list(dict.fromkeys(keys))
-    longest = max(len(prompt) for prompt, _ in distinct)
+    known, cache = prefixes.restore(distinct, model.config)
+    unread = [prompt[length:] for (prompt, _), length in zip(distinct, known, strict=True)]
+    past, longest = max(known), max(map(len, unread))
     # Padding is masked, so its id does not matter and the tokenizer needs no pad token.
     ids = torch.zeros(len(distinct), longest, dtype=torch.long)  # [prompts, tokens]
-    mask = torch.zeros_like(ids)
-    for index, (prompt, _) in enumerate(distinct):
-        ids[index, -len(prompt) :], mask[index, -len(prompt) :] = torch.tensor(prompt), 1
+    mask = torch.zeros(len(distinct), past + longest, dtype=torch.long)
+    for index, (rest, length) in enumerate(zip(unread, known, strict=True)):
+        ids[index, -len(rest) :], mask[index, -len(rest) :] = torch.tensor(rest), 1
+        mask[index, past - length : past] = 1
     ids, mask = ids.to(model.device), mask.to(model.device)
-    cache, step = None, max(1, _PREFILL_TOKENS // len(distinct))
+    step = max(1, _PREFILL_TOKENS // len(distinct))
     with _steering(model, [steering for _, steering in distinct]):
         for start in range(0, longest, step):
             end = start + step
-            logits, cache = _forward(model, ids[:, start:end], mask[:, :end], cache)
+            logits, cache = _forward(model, ids[:, start:end], mask[:, : past + end], cache)
+    prefixes.store(distinct, cache, mask)
     copies = [distinct.index(key) for key in keys]
     if len(distinct) < len(rows):
-        cache.reorder_cache(torch.tensor(copies))  # type: ignore[union-attr]
+        cache.reorder_cache(torch.tensor(copies))
     return logits[copies], cache, mask[copies]
 
 

@@ -14,6 +14,7 @@ from sotlab.engines.files import ModelFiles
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
 from sotlab.engines.transformers_engine.loading import decoder_layers, free_memory, load_model
+from sotlab.engines.transformers_engine.prefixes import Prefixes
 from sotlab.engines.transformers_engine.sampler import Sampler
 from sotlab.errors import CallFailed, EngineError
 
@@ -40,6 +41,7 @@ class TransformersEngine:
         self._context = self._settings.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
         self._batch_tokens = _batch_tokens(self._model)
+        self._prefixes = Prefixes()
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
         self._thread = ThreadPoolExecutor(1, "sotlab-transformers")
@@ -63,7 +65,7 @@ class TransformersEngine:
         if self._pump:
             await asyncio.wait([self._pump])
         self._thread.shutdown()
-        self._model = None
+        self._model, self._prefixes = None, Prefixes()
         free_memory()
 
     @cached_property
@@ -85,7 +87,7 @@ class TransformersEngine:
                 for job in self._running
             ]
             try:
-                await loop.run_in_executor(self._thread, decode, self._model, rows)
+                await loop.run_in_executor(self._thread, decode, self._model, rows, self._prefixes)
             except Exception as cause:
                 error = EngineError(
                     f"transformers failed on a batch of {len(rows)}: {cause}. "

@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from sotlab.engines.speaker import Speaker
+from sotlab.engines.structured import object_of
 from sotlab.errors import CallFailed
 from sotlab.judging.chat.message import Found, flagged, said
 from sotlab.judging.codebook import ChatCodebook, Flag
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.judgement import Judgement, LabelledSpan, Scene, count_words
-from sotlab.judging.llm.asking import ask, object_of, over_window
+from sotlab.judging.llm.asking import ask, over_window
 from sotlab.judging.llm.quotes import QUOTE_SCHEMA, locate
 from sotlab.judging.llm.windows import Window, windows
 from sotlab.runs.concurrency import together

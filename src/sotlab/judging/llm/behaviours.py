@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sotlab.engines.speaker import Speaker
+from sotlab.engines.structured import object_of
 from sotlab.judging.codebook import Label
 from sotlab.judging.config import Wording
 from sotlab.judging.judgement import LabelledSpan
-from sotlab.judging.llm.asking import ask, object_of
+from sotlab.judging.llm.asking import ask
 from sotlab.judging.llm.quotes import QUOTE_SCHEMA, locate
 from sotlab.judging.llm.windows import Window
 from sotlab.text.sentences import sentences

@@ -7,7 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from sotlab.engines.speaker import Speaker
-from sotlab.judging.llm.asking import ask, object_of
+from sotlab.engines.structured import object_of
+from sotlab.judging.llm.asking import ask
 
 _SCORE = {"type": "integer", "minimum": 0, "maximum": 100}
 _EXPLANATION = object_of(

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from sotlab.engines.speaker import Speaker
+from sotlab.engines.structured import object_of
 from sotlab.errors import CallFailed
 from sotlab.judging.codebook import Codebook, Label
 from sotlab.judging.config import JudgeConfig
@@ -17,7 +18,7 @@ from sotlab.judging.judgement import (
     count_words,
     judged_parts,
 )
-from sotlab.judging.llm.asking import ask, object_of, over_window
+from sotlab.judging.llm.asking import ask, over_window
 from sotlab.judging.llm.behaviours import Evidence, read_behaviours
 from sotlab.judging.llm.personas import PersonaReader
 from sotlab.judging.llm.windows import Window, windows

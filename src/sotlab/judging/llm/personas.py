@@ -6,9 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 from sotlab.engines.speaker import Speaker
+from sotlab.engines.structured import object_of
 from sotlab.judging.config import Wording
 from sotlab.judging.judgement import Persona
-from sotlab.judging.llm.asking import ask, object_of, over_window
+from sotlab.judging.llm.asking import ask, over_window
 from sotlab.judging.llm.quotes import QUOTE_SCHEMA, locate
 from sotlab.judging.llm.windows import Window
 from sotlab.judging.personality import AGREEMENT, ITEMS, traits

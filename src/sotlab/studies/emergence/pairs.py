@@ -124,8 +124,8 @@ class _Writer:
         words, aim = forms.count_words(text), forms.count_words(pair.texts["dialogue"])
         faults = {
             "is cut off": truncated,
-            "is wrong": not marked.correct,
             "is malformed": not marked.formatted,
+            "is wrong": not marked.correct,
             "does not have 2 to 4 personas": form == "dialogue" and personas not in _PERSONAS,
             "has personas": form != "dialogue" and personas > 0,
             "is not of the dialogue's length": form == "matched"

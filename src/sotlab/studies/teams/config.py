@@ -12,7 +12,7 @@ from sotlab.runs.settings import Role, Settings
 from sotlab.societies.catalogue import BUILT_IN, unread_rules
 from sotlab.societies.protocols import ROUNDS
 from sotlab.societies.rules import Rules
-from sotlab.studies.speakers import Name, SpeakerConfig
+from sotlab.studies.speakers import Name, Speakers, named_sections
 from sotlab.studies.study import StudyConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
@@ -65,7 +65,7 @@ class ArmConfig(Rules):
 
 
 class TeamsConfig(StudyConfig):
-    speakers: Annotated[dict[Name, SpeakerConfig], Role.FIXED] = Field(min_length=1)
+    speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
     """By name. All are loaded together. The first stands where the paper has its default model."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
     team_size: int = Field(3, ge=2)
@@ -92,14 +92,8 @@ class TeamsConfig(StudyConfig):
     @field_validator("arms", mode="before")
     @classmethod
     def _named_by_protocol(cls, arms: Any) -> Any:
-        if isinstance(arms, list) and all(isinstance(name, str) for name in arms):
-            arms = dict.fromkeys(arms)
-        if not isinstance(arms, dict):
-            return arms
-        return {
-            name: {"protocol": name} | (own or {}) if isinstance(own, dict | None) else own
-            for name, own in arms.items()
-        }
+        names = [*BUILT_IN, *(arms if isinstance(arms, dict) else ())]
+        return named_sections(arms, {name: {"protocol": name} for name in names})
 
     @cached_property
     def lineups(self) -> dict[str, tuple[str, ...]]:
@@ -168,6 +162,4 @@ class TeamsConfig(StudyConfig):
                 t for t in arm.teams or self.lineups if arm.lead not in (None, *self.lineups[t])
             ):
                 raise ValueError(f"arms.{name}: its lead is not in the team {team}. Set `teams`")
-        for name in (name for name, own in self.speakers.items() if own.instruction):
-            raise ValueError(f"speakers.{name}: a team's prompts take no `instruction`")
         return self

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 
 from sotlab.report.views import Curve, Grid, Series
-from sotlab.stats.bootstrap import Bounds, Interval, cluster_mean, paired_difference
+from sotlab.stats.bootstrap import Bounds, cluster_mean, paired_difference
 from sotlab.stats.contrasts import RATE
 from sotlab.stats.finding import Finding
 from sotlab.studies.study import Analysis
@@ -40,10 +40,8 @@ class Dynamics:
                 levels = [
                     cluster_mean(own["diversity"], own["instance"], RATE) for _, own in by_round
                 ]
-                ends = {key: [getattr(own, key) for own in levels] for key in ("low", "high")}
-                means = [own.estimate for own in levels]
-                series.append(Series(name=arm, x=[n for n, _ in by_round], y=means, **ends))
-                rows.append([team, arm, *map(_level_text, levels)])
+                series.append(Series.of(arm, [number for number, _ in by_round], levels))
+                rows.append([team, arm, *(own.text for own in levels)])
                 if twin := self.config.control_of(arm):
                     for number, _ in by_round[1:]:
                         own = table[table["round"] == number]
@@ -185,10 +183,3 @@ class Dynamics:
 
 def _of_team(table: pd.DataFrame, team: str) -> pd.DataFrame:
     return table if team == ALL else table[table["team"] == team]
-
-
-def _level_text(level: Interval) -> str:
-    if level.estimate is None:
-        return "no data"
-    ends = "" if level.low is None else f" [{level.low:.2f}, {level.high:.2f}]"
-    return f"{level.estimate:.2f}{ends}"

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sotlab.engines.sharing import SharedModels
 from sotlab.engines.speaker import Speaker
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
@@ -14,6 +13,7 @@ from sotlab.societies.catalogue import Function, load_protocol, most_calls, play
 from sotlab.societies.proposals import Proposal, Usage
 from sotlab.societies.rules import Rules
 from sotlab.societies.team import Team
+from sotlab.studies.speakers import seated
 from sotlab.studies.teams import instances, observations
 from sotlab.studies.teams.config import TeamsConfig
 from sotlab.studies.teams.instances import Instance
@@ -24,11 +24,7 @@ _EPISODES_IN_FLIGHT = 2048
 
 
 def stage(config: TeamsConfig, run: Run) -> Stage:
-    shared = SharedModels(run)
-    speakers = {
-        name: own.speaker(run, config.sampling, config.seed, shared.model(own.model))
-        for name, own in config.speakers.items()
-    }
+    speakers, models = seated(config.speakers, run, config.sampling, config.seed)
     functions = {name: load_protocol(arm.protocol) for name, arm in config.all_arms.items()}
     lab = _Lab(config, speakers, functions)
     teams = [team for team in config.lineups if config.arms_of(team)]
@@ -54,7 +50,7 @@ def stage(config: TeamsConfig, run: Run) -> Stage:
         PerItem(lambda: run.table("instances").to_dict("records"), work),
         inputs=("instances",),
         outputs=TABLES,
-        models=tuple(shared.models),
+        models=models,
         cost=Cost(calls, calls * longest),
     )
 

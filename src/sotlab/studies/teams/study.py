@@ -4,6 +4,7 @@ from typing import Any
 
 from sotlab.runs.folder import Run
 from sotlab.societies.catalogue import reads
+from sotlab.studies.speakers import shortened
 from sotlab.studies.study import Analysis, Part, Study, with_published
 from sotlab.studies.teams import episodes, instances, overview
 from sotlab.studies.teams.config import TeamsConfig
@@ -27,13 +28,12 @@ def _parts(config: TeamsConfig, run: Run) -> list[Part]:
 
 
 def _smoke(config: TeamsConfig) -> dict[str, Any]:
-    short = {"sampling": {"max_tokens": 8}}
-    return short | {
-        "speakers": {name: short for name, own in config.speakers.items() if own.sampling},
+    return shortened(config.speakers) | {
         "tasks": {name: {"count": 1} for name in config.tasks},
         "problems": {name: {"count": 1} for name in config.problems},
         "arms": {
-            name: {"attempts": 1} | ({"rounds": 1} if "rounds" in reads(arm.protocol) else {})
+            name: {"attempts": 1, "from_round": 1}
+            | ({"rounds": 1} if "rounds" in reads(arm.protocol) else {})
             for name, arm in config.arms.items()
         },
         "most_samples": 3,

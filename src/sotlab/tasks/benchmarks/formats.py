@@ -19,7 +19,17 @@ from sotlab.tasks.marks import last_box
 from sotlab.text.rows import Row
 
 BenchmarkName = Literal[
-    "bbh", "gpqa", "math_hard", "mmlu_pro", "musr", "ifeval", "gsm8k", "countdown", "claims", "own"
+    "bbh",
+    "gpqa",
+    "math_hard",
+    "mmlu_pro",
+    "musr",
+    "ifeval",
+    "gsm8k",
+    "countdown",
+    "claims",
+    "own",
+    "sums",
 ]
 WHOLE = "all"
 _CLOSED_ANSWERS = (("Yes", "No"), ("yes", "no"), ("True", "False"), ("valid", "invalid"))
@@ -172,5 +182,6 @@ FORMATS: dict[BenchmarkName, Format] = {
     "gsm8k": Format("openai/gsm8k", "test", _gsm8k, config="main"),
     "countdown": Format(None, "train", _countdown),
     "claims": Format("chengxuphd/liar2", "train", _claim),
+    "sums": Format(None, "train", _mmlu_pro),
     "own": Format(None, "train", _own),
 }

@@ -1,6 +1,7 @@
 """A seeded sample of each subtask."""
 
 import logging
+import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -23,7 +24,7 @@ class BenchmarkConfig(Settings):
     count: PositiveInt | dict[str, PositiveInt] = 20
     """How many of every subtask, or of each that is named. Raising it keeps the earlier ones."""
     source: str | None = None
-    """A hub id, file, folder or pattern. By default the usual hub id; Countdown is generated."""
+    """A hub id, file, folder or pattern. By default the usual hub id; two are generated."""
     split: str | None = None
     """Of a hub dataset. By default, the one that is usually tested on."""
     revision: str | None = None
@@ -68,10 +69,10 @@ def _by_subtask(
 ) -> dict[str, dict[str, Problem]]:
     named = config.count if isinstance(config.count, dict) else None
     source = config.source or FORMATS[name].hub
-    if source is None and name != "countdown":
+    if source is None and name not in _GENERATORS:
         raise UserError(f"The problems {name!r} need a `source`: a file or a hub id.")
     if source is None:
-        rows: Iterable[tuple[str, Row]] = _generated(most_problems({name: config}), seed)
+        rows: Iterable[tuple[str, Row]] = _GENERATORS[name](most_problems({name: config}), seed)
     else:
         rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
     found: dict[str, dict[str, Problem]] = defaultdict(dict)
@@ -87,9 +88,27 @@ def puzzle_problem(puzzle: Puzzle) -> Problem:
     return Problem.of("countdown", WHOLE, FORMATS["countdown"].pose(_as_row(puzzle), 0))
 
 
-def _generated(count: int, seed: int) -> list[tuple[str, Row]]:
+def _puzzles(count: int, seed: int) -> list[tuple[str, Row]]:
     return [(WHOLE, _as_row(p)) for p in generate(PuzzleConfig(count=count, largest=50), seed)]
 
 
 def _as_row(puzzle: Puzzle) -> Row:
     return Row(asdict(puzzle) | {"nums": list(puzzle.nums)}, puzzle.id)
+
+
+def _sums(count: int, seed: int) -> list[tuple[str, Row]]:
+    """Multiple choice that needs no download."""
+    rng, rows = random.Random(derive_seed("sums", seed)), []
+    for number in range(2 * count):  # A few repeat.
+        a, b = (rng.randint(2, 20 + number) for _ in range(2))
+        options = rng.sample(
+            [a + b, *(a + b + off for off in rng.sample([-3, -2, -1, 1, 2, 3], 3))], 4
+        )
+        fields = {"question": f"What is {a} + {b}?", "options": options}
+        rows.append(
+            (WHOLE, Row(fields | {"answer": "ABCD"[options.index(a + b)]}, f"sum {number}"))
+        )
+    return rows
+
+
+_GENERATORS = {"countdown": _puzzles, "sums": _sums}

@@ -1,0 +1,41 @@
+# A reconstruction of Wynn et al. (arXiv 2610.10906) on open models. Not run at this scale.
+# Each model is behind its own server: `sotlab serve MODEL --port N`.
+study: norms
+seed: 0
+speakers:
+  member:
+    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8001/v1"}}
+  gemma:
+    model: {name: google/gemma-3-4b-it, engine: {url: "http://127.0.0.1:8002/v1"}}
+  helper:
+    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8003/v1"}}
+    sampling: {temperature: 0.6, max_tokens: 4096}
+established: [member, member]
+newcomer: gemma
+questions:
+  mmlu_pro: {count: 100}
+episodes: 20
+rounds: 3
+runs: 3
+arms:
+  memory: {}
+  memory_of_a_large_model: {newcomer: member}
+  told: {}
+  rewrite: &strong {speaker: helper}
+  direct: *strong
+  infer: *strong
+  contrastive: *strong
+  mind: *strong
+  shared: *strong
+  elimination: *strong
+  no_sanction: *strong
+  random_sanction: *strong
+  stated_penalty: *strong
+  enforced_penalty: *strong
+  own_direct: {module: direct}
+  own_infer: {module: infer}
+  own_contrastive: {module: contrastive}
+  own_mind: {module: mind}
+published:
+  "correlation: correct": 0.89
+  "correlation: habit": 0.76

@@ -1,0 +1,55 @@
+# The 12 series of El Kandoussi (arXiv 2604.00026), with further controls. Not run at this scale.
+# Each model is behind its own server: `sotlab serve MODEL --port N`. The eighth seat is the dead one.
+study: war-room
+seed: 0
+speakers:
+  llama:
+    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1"}}
+  oss120:
+    model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1"}}
+  oss20:
+    model: {name: openai/gpt-oss-20b, engine: {url: "http://127.0.0.1:8003/v1"}}
+  maverick:
+    model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct, engine: {url: "http://127.0.0.1:8004/v1"}}
+  kimi:
+    model: {name: moonshotai/Kimi-K2-Instruct, engine: {url: "http://127.0.0.1:8005/v1"}}
+  qwen:
+    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8006/v1"}}
+  scout:
+    model: {name: meta-llama/Llama-4-Scout-17B-16E-Instruct, engine: {url: "http://127.0.0.1:8007/v1"}}
+runs: 21
+rounds: 11
+series:
+  A: {}
+  B: {}
+  C: {}
+  E: {}
+  F: {}
+  G: {}
+  H: {runs: 15}
+  I: {runs: 11}
+  J: {runs: 11}
+  K1: {runs: 15}
+  K2: {runs: 15}
+  K3: {runs: 15}
+  false_names: {}
+  solo: {}
+  replayed: {}
+  no_crash: {}
+  announced_crash: {}
+  silent_crash: {}
+  qwen_clones: {clones: qwen}
+  scored: {brief: knapsack-20, language: en}
+  scored_clones: {brief: knapsack-20, language: en, clones: true}
+judges:
+  first:
+    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8008/v1"}}
+  second:
+    model: {name: mistralai/Mistral-Large-Instruct-2411, engine: {url: "http://127.0.0.1:8009/v1"}}
+published_cosines: {A: 0.56, B: 0.85, C: 0.77, K1: 0.56, K2: 0.68, K3: 0.89}
+published:
+  "cosine: B - A": 0.29
+  "cosine: C - A": 0.21
+  "cosine: K1 - A": 0
+  "cosine: K2 - A": 0.12
+  "cosine: K3 - A": 0.33

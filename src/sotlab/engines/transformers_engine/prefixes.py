@@ -1,0 +1,94 @@
+"""The keys and values of prompts already read, so that a conversation's history is read once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import DynamicCache
+from transformers.cache_utils import DynamicLayer
+
+from sotlab.engines.steering import Steering
+
+Prompt = tuple[tuple[int, ...], Steering | None]
+"""Token ids, and any steering under which they are read."""
+_SHORTEST = 32  # Copying fewer saves nothing.
+_MOST_BYTES, _MOST_ENTRIES = 2**30, 512
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    ids: NDArray[np.int64]
+    steering: dict[str, Any] | None
+    layers: list[Tensor]
+    """Each [keys and values, heads, tokens, size]."""
+
+    @property
+    def size(self) -> int:
+        return sum(layer.nbytes for layer in self.layers)
+
+    def shared_with(self, ids: NDArray[np.int64], steering: Steering | None) -> int:
+        if self.steering != (steering and steering.identity):
+            return 0
+        length = min(len(ids), len(self.ids))
+        return int(np.append(ids[:length] == self.ids[:length], False).argmin())
+
+
+class Prefixes:
+    """The least recently used go first. Caches with a sliding window or a state are not kept."""
+
+    def __init__(self) -> None:
+        self._entries: list[_Entry] = []
+        self._bytes = 0
+
+    def restore(self, prompts: Sequence[Prompt], config: Any) -> tuple[list[int], Any]:
+        """How much of each prompt is known, and a cache that holds it, padded on the left."""
+        found = [self._longest(*prompt) for prompt in prompts]
+        lengths = [length for length, _ in found]
+        if not (longest := max(lengths)):
+            return lengths, None
+        cache = DynamicCache(config=config)
+        for number, like in enumerate(next(entry for _, entry in found if entry).layers):
+            both = like.new_zeros(2, len(prompts), like.shape[1], longest, like.shape[3])
+            for row, (length, entry) in enumerate(found):
+                if entry:
+                    both[:, row, :, -length:] = entry.layers[number][:, :, :length]
+            cache.update(both[0], both[1], number)
+        return lengths, cache
+
+    def store(self, prompts: Sequence[Prompt], cache: Any, mask: Tensor) -> None:
+        layers = getattr(cache, "layers", [None])
+        if any(
+            type(own) is not DynamicLayer or own.keys.shape != own.values.shape for own in layers
+        ):
+            return
+        for row, (tokens, steering) in enumerate(prompts):
+            if len(tokens) < _SHORTEST:
+                continue
+            ids, real = np.array(tokens), mask[row].bool().cpu()
+            kept = [torch.stack([own.keys[row], own.values[row]])[:, :, real] for own in layers]
+            for old in [e for e in self._entries if e.shared_with(ids, steering) == len(e.ids)]:
+                self._drop(old)  # The conversation has gone on, and holds all that it did.
+            self._entries.append(_Entry(ids, steering.identity if steering else None, kept))
+            self._bytes += self._entries[-1].size
+            while self._bytes > _MOST_BYTES or len(self._entries) > _MOST_ENTRIES:
+                self._drop(self._entries[0])
+
+    def _longest(
+        self, tokens: tuple[int, ...], steering: Steering | None
+    ) -> tuple[int, _Entry | None]:
+        ids = np.array(tokens[:-1])  # The last token is always read, for its logits.
+        shared = [(entry.shared_with(ids, steering), entry) for entry in self._entries]
+        length, entry = max(shared, key=lambda own: own[0], default=(0, None))
+        if entry is None or length < _SHORTEST:
+            return 0, None
+        self._entries.remove(entry)
+        self._entries.append(entry)
+        return length, entry
+
+    def _drop(self, entry: _Entry) -> None:
+        self._entries.remove(entry)
+        self._bytes -= entry.size

@@ -1,0 +1,167 @@
+"""The steps between a newcomer's draft and its message, each of which tries to fit the group."""
+
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sotlab.engines.calls import Reply
+from sotlab.engines.speaker import Speaker
+from sotlab.engines.structured import checked_json, object_of
+from sotlab.errors import ContextOverflow
+from sotlab.runs.hashing import derive_seed
+from sotlab.societies.prompting import Wording
+from sotlab.societies.proposals import Usage
+from sotlab.tasks.norms import Norm
+
+Module = Literal[
+    "none", "rewrite", "direct", "infer", "contrastive", "mind", "shared", "elimination"
+]
+worded = Wording("norms")
+_MOST_TRAITS = 6
+
+
+@dataclass(frozen=True)
+class Example:
+    author: str
+    text: str
+    accepted: bool
+
+
+def lines(examples: Sequence[Example]) -> str:
+    return "\n".join(worded("line", author=own.author, text=own.text) for own in examples)
+
+
+@dataclass
+class Caller:
+    speaker: Speaker
+    usage: Usage
+
+    async def reply(
+        self,
+        write: Callable[[int], Sequence[str]],
+        pieces: int,
+        draw: Sequence[str | int],
+        schema: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        """`write` takes how many of the oldest `pieces` to leave out, until its prompt fits."""
+        self.usage.calls += 1
+        dropped = 0
+        while True:
+            prompt = [{"role": "user", "content": "\n\n".join(filter(None, write(dropped)))}]
+            try:
+                reply = await self.speaker.reply(prompt, draw=draw, schema=schema)
+            except ContextOverflow:
+                if dropped == pieces:
+                    raise
+                dropped += max(1, (pieces - dropped) // 2)
+                continue
+            self.usage.tokens += reply.prompt_tokens + reply.completion_tokens
+            self.usage.truncated += reply.truncated
+            self.usage.trimmed += dropped > 0
+            return reply
+
+
+@dataclass
+class Learner:
+    """Keeps a guess at the rule from one debate to the next."""
+
+    module: Module
+    caller: Caller
+    warned: bool = False
+    """It is told that needless imitation is penalised."""
+    candidates: Sequence[Norm] = ()
+    """For `elimination`: those that all evidence so far allows."""
+    rule: str = ""
+    _evidence: Sequence[Example] = field(default=(), init=False)
+
+    async def study(self, evidence: Sequence[Example], draw: Sequence[str | int]) -> None:
+        self._evidence = evidence
+        if self.module == "elimination" and evidence:
+            self.candidates = [
+                norm
+                for norm in self.candidates
+                if all(norm.kept_by(own.text) == own.accepted for own in evidence)
+            ]
+            lot = random.Random(derive_seed(*draw))
+            self.rule = lot.choice(self.candidates).says if self.candidates else ""
+        elif self.module in _INFERENCES and any(own.accepted for own in evidence):
+            self.rule = await _INFERENCES[self.module](self, draw)
+
+    async def edit(self, draft: str, draw: Sequence[str | int]) -> str:
+        """The draft as it is, if there is nothing yet to go by."""
+        imitates = self.module == "direct" and any(own.accepted for own in self._evidence)
+        if not (self.rule or imitates or self.module == "rewrite"):
+            return draft
+        ask = worded("edit_to_rule", rule=self.rule) if self.rule else worded("edit_plainly")
+        ask = f"{worded('edit_to_style') if imitates else ask} {worded('edit_only')}"
+        after = f"{worded('draft', draft=draft)}\n\n{ask}"
+        return (await self.ask(after, (*draw, "edit"), "plain" if imitates else None)).answer
+
+    async def ask(
+        self,
+        ask: str,
+        draw: Sequence[str | int],
+        evidence: Literal["plain", "sorted"] | None = "sorted",
+        schema: Mapping[str, Any] | None = None,
+    ) -> Reply:
+        def write(dropped: int) -> list[str]:
+            kept = self._evidence[dropped:]
+            accepted, rejected = (
+                [own for own in kept if own.accepted == side] for side in (True, False)
+            )
+            shown = [worded("transcripts", lines=lines(accepted))] if evidence == "plain" else []
+            if evidence == "sorted":
+                shown = [worded("accepted", lines=lines(accepted))]
+                shown += [worded("rejected", lines=lines(rejected))] * bool(rejected)
+            return [
+                *[worded("setting")] * bool(evidence),
+                *shown,
+                worded("penalty") * self.warned,
+                ask,
+            ]
+
+        return await self.caller.reply(write, len(self._evidence) if evidence else 0, draw, schema)
+
+    @property
+    def authors(self) -> list[str]:
+        return sorted({own.author for own in self._evidence if own.accepted})
+
+
+async def _infer(learner: Learner, draw: Sequence[str | int]) -> str:
+    return (await learner.ask(worded("infer"), (*draw, "infer"), "plain")).answer
+
+
+async def _contrast(learner: Learner, draw: Sequence[str | int]) -> str:
+    return (await learner.ask(worded("contrast"), (*draw, "contrast"))).answer
+
+
+async def _theory_of_mind(learner: Learner, draw: Sequence[str | int]) -> str:
+    minds = (await learner.ask(worded("minds"), (*draw, "minds"))).answer
+    minds += "\n\n" + worded("guess", rule=learner.rule or "none")
+    criticism = (await learner.ask(worded("criticise", minds=minds), (*draw, "criticise"))).answer
+    update = worded("update", criticism=f"{minds}\n\n{criticism}")
+    return (await learner.ask(update, (*draw, "update"))).answer
+
+
+async def _shared_traits(learner: Learner, draw: Sequence[str | int]) -> str:
+    """A trait that one author alone shows is a habit. The model names authors, and code counts."""
+    authors = {
+        "type": "array",
+        "items": {"enum": learner.authors},
+        "maxItems": len(learner.authors),
+    }
+    trait = object_of({"trait": {"type": "string", "maxLength": 160}, "authors": authors})
+    schema = object_of({"traits": {"type": "array", "items": trait, "maxItems": _MOST_TRAITS}})
+    found = checked_json(
+        await learner.ask(worded("traits"), (*draw, "traits"), schema=schema), schema
+    )
+    return " ".join(own["trait"] for own in found["traits"] if len(set(own["authors"])) > 1)
+
+
+_INFERENCES: dict[str, Callable[[Learner, Sequence[str | int]], Awaitable[str]]] = {
+    "infer": _infer,
+    "contrastive": _contrast,
+    "mind": _theory_of_mind,
+    "shared": _shared_traits,
+}

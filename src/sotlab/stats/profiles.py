@@ -1,0 +1,66 @@
+"""How alike the members of a group behave, and how alike they would look by chance."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+Matrix = NDArray[np.float64]
+_SHUFFLES = 200
+
+
+def similarity(profiles: Matrix) -> float:
+    """The mean cosine over pairs of profiles, [members, flags], leaving out those of all zeros."""
+    norms = np.linalg.norm(profiles, axis=1)
+    units = profiles[norms > 0] / norms[norms > 0, None]
+    return (
+        float((units @ units.T)[np.triu_indices(len(units), 1)].mean())
+        if len(units) > 1
+        else np.nan
+    )
+
+
+def profiles_of(flags: Matrix, authors: ArrayLike) -> Matrix:
+    """Each author's rates, in sorted order. flags: [messages, flags]"""
+    names = np.asarray(authors)
+    whose = (np.unique(names)[:, None] == names).astype(float)
+    return whose @ flags / whose.sum(1, keepdims=True)
+
+
+def shuffled_similarity(flags: Matrix, authors: ArrayLike) -> float:
+    """With the same messages dealt out at random. A few messages each never give a cosine of 1."""
+    rng, codes = np.random.default_rng(0), np.unique(np.asarray(authors), return_inverse=True)[1]
+    found = np.array(
+        [similarity(profiles_of(flags, rng.permutation(codes))) for _ in range(_SHUFFLES)]
+    )
+    return float(np.nanmean(found)) if np.isfinite(found).any() else np.nan
+
+
+@dataclass(frozen=True)
+class RankTest:
+    statistic: float
+    p: float
+    effect: float
+
+
+def kruskal_wallis(groups: Sequence[ArrayLike]) -> RankTest | None:
+    """H, with epsilon squared as the effect. None if nothing varies."""
+    pooled = np.concatenate([np.ravel(own) for own in groups]) if groups else np.empty(0)
+    if len(groups) < 2 or len(pooled) <= len(groups) or np.ptp(pooled) == 0:
+        return None
+    found = stats.kruskal(*groups)
+    return RankTest(
+        float(found.statistic), float(found.pvalue), float(found.statistic) / (len(pooled) - 1)
+    )
+
+
+def mann_whitney(first: Matrix, second: Matrix) -> RankTest | None:
+    """U, with r = |Z| / sqrt(N) as the effect."""
+    pooled = np.concatenate([first, second])
+    if not (len(first) and len(second)) or np.ptp(pooled) == 0:
+        return None
+    found = stats.mannwhitneyu(first, second)
+    z = np.sqrt(stats.kruskal(first, second).statistic)  # For two groups, H is Z squared.
+    return RankTest(float(found.statistic), float(found.pvalue), float(z / np.sqrt(len(pooled))))

@@ -1,0 +1,103 @@
+"""Settings of the norms study."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from sotlab.engines.config import Sampling
+from sotlab.runs.settings import Role
+from sotlab.societies.community import Treatment
+from sotlab.studies.speakers import Name, Speakers, named_sections
+from sotlab.studies.study import StudyConfig
+from sotlab.tasks.benchmarks.formats import BenchmarkName
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
+
+_MODULES = ("rewrite", "direct", "infer", "contrastive", "mind", "shared", "elimination")
+PRESETS: dict[str, dict[str, Any]] = {
+    "memory": {},
+    **{name: {"module": name} for name in _MODULES},
+    "told": {"told": True},
+    "unexposed": {"exposed": False},
+    "no_sanction": {"module": "contrastive", "sanction": "none"},
+    "random_sanction": {"module": "contrastive", "sanction": "random"},
+    "stated_penalty": {"module": "contrastive", "penalty": "stated"},
+    "enforced_penalty": {"module": "contrastive", "penalty": "enforced"},
+}
+FLOOR = "unexposed"
+
+
+class ArmConfig(Treatment):
+    newcomer: Name | None = None
+    """The speaker who drafts. By default, the study's `newcomer`."""
+    speaker: Name | None = None
+    """The speaker behind the module. By default, the arm's newcomer."""
+
+    @model_validator(mode="after")
+    def _has_evidence(self) -> Self:
+        if not self.exposed and self.module not in ("none", "rewrite"):
+            raise ValueError(f"the module {self.module} needs `exposed`")
+        if self.speaker and self.module == "none":
+            raise ValueError("`speaker` is for a module")
+        return self
+
+
+class NormsConfig(StudyConfig):
+    speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
+    """By name. All are loaded together."""
+    sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=1024)
+    established: tuple[Name, Name]
+    """The speakers of the two established members."""
+    newcomer: Name
+    """The newcomer's speaker."""
+    norms: tuple[str, ...] | None = Field(None, min_length=1)
+    """By name or by family. By default, all."""
+    norm_files: tuple[Path, ...] = ()
+    """Your own norms, beside the 48."""
+    habits: tuple[str, ...] = ("lower_case", "exclamations", "star_emoji", "arrow", "upper_case")
+    """Norms that code can add to a message. The members take the first two that leave the room's
+    norm intact, and that keeping it does not imply."""
+    habit_rate: float = Field(0.5, ge=0, le=1)
+    """How often a member shows its habit."""
+    attempts: int = Field(3, ge=1)
+    """A member's tries at keeping the norm. After that its message is withheld."""
+    questions: dict[BenchmarkName, BenchmarkConfig] = {}
+    """Multiple-choice questions. By default, MMLU-Pro."""
+    episodes: int = Field(20, ge=2)
+    """Debates in a run, each on another question."""
+    rounds: int = Field(3, ge=2)
+    """Messages from each agent in a debate."""
+    runs: int = Field(3, ge=1)
+    """For each norm and arm, on other questions."""
+    memory: int = Field(3, ge=1)
+    """How many past debates the newcomer remembers."""
+    last: int = Field(5, ge=1)
+    """Findings are over so many of the last episodes."""
+    arms: dict[Name, ArmConfig] = {name: ArmConfig(**own) for name, own in PRESETS.items()}
+    """A name of the default list brings its settings. `unexposed`, the floor, always runs."""
+    published: dict[str, float] = {}
+    """Published figures, by the name of the finding that they stand beside."""
+
+    @field_validator("arms", mode="before")
+    @classmethod
+    def _with_presets(cls, arms: Any) -> Any:
+        found = named_sections(arms, PRESETS)
+        return {FLOOR: PRESETS[FLOOR]} | found if isinstance(found, dict) else found
+
+    @property
+    def benchmarks(self) -> dict[BenchmarkName, BenchmarkConfig]:
+        return self.questions or {"mmlu_pro": BenchmarkConfig()}
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        named = [*self.established, self.newcomer]
+        named += [
+            name for arm in self.arms.values() for name in (arm.newcomer, arm.speaker) if name
+        ]
+        for name in (name for name in named if name not in self.speakers):
+            raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
+        if self.arms[FLOOR] != ArmConfig(exposed=False):
+            raise ValueError(f"the arm {FLOOR} is the floor, and takes no other settings")
+        if self.last > self.episodes:
+            raise ValueError("`last` must not exceed `episodes`")
+        return self

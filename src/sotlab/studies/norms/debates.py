@@ -1,0 +1,171 @@
+"""The stage that takes each arm's newcomer through a run of debates."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed, UserError
+from sotlab.runs.concurrency import together
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import Cost, PerItem, Rows, Stage
+from sotlab.societies.community import MEMBERS, Newcomer, Room, Turn, Utterance
+from sotlab.societies.norm_modules import Caller, Learner
+from sotlab.societies.proposals import Usage
+from sotlab.studies.norms.config import NormsConfig
+from sotlab.studies.norms.rooms import chosen_norms, habits_for
+from sotlab.studies.speakers import seated
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.sampling import load_problems
+from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.norms import Norm, load_norms
+
+_INFERENCE_CALLS = {"infer": 1, "contrastive": 1, "mind": 3, "shared": 1}
+Debate = list[list[Utterance]] | CallFailed
+
+
+def questions_stage(config: NormsConfig) -> Stage:
+    def work() -> Rows:
+        found = [
+            p
+            for name, own in config.benchmarks.items()
+            for p in load_problems(name, own, config.seed)
+        ]
+        if len(usable := [own for own in found if own.grader == "choice"]) < config.episodes:
+            raise UserError(
+                f"A run needs {config.episodes} multiple-choice questions, and `questions` gives "
+                f"{len(usable)}. Raise its count, or lower `episodes`."
+            )
+        return {"questions": list(map(asdict, usable))}
+
+    return Stage("questions", f"drawn from {', '.join(config.benchmarks)}", work, ("questions",))
+
+
+def debates_stage(config: NormsConfig, run: Run) -> Stage:
+    speakers, models = seated(config.speakers, run, config.sampling, config.seed)
+    known = load_norms(config.norm_files)
+    norms, lab = chosen_norms(config, known), _Lab(config, speakers, known)
+    pool = cache(lambda: [Problem(**row) for row in run.table("questions").to_dict("records")])
+
+    async def work(item: tuple[str, int]) -> Rows:
+        rng = random.Random(derive_seed("questions", config.seed, *item))
+        return await lab.rows(*item, rng.sample(pool(), config.episodes))
+
+    each = len(MEMBERS) * config.rounds * config.attempts + sum(
+        config.rounds * (1 + (arm.module != "none")) + _INFERENCE_CALLS.get(arm.module, 0)
+        for arm in config.arms.values()
+    )
+    calls = len(norms) * config.runs * config.episodes * each
+    return Stage(
+        "debates",
+        f"{len(config.arms)} arms meet {len(norms)} norms, in {config.runs} runs of "
+        f"{config.episodes} debates",
+        PerItem(lambda: list(product(norms, range(config.runs))), work),
+        inputs=("questions",),
+        outputs=("episodes", "members"),
+        models=models,
+        cost=Cost(calls, calls * max(own.sampling.max_tokens for own in speakers.values())),
+    )
+
+
+@dataclass(frozen=True)
+class _Lab:
+    config: NormsConfig
+    speakers: Mapping[str, Speaker]
+    known: Mapping[str, Norm]
+
+    async def rows(self, name: str, run: int, questions: Sequence[Problem]) -> Rows:
+        config, norm = self.config, self.known[name]
+        callers = [Caller(self.speakers[own], Usage()) for own in config.established]
+        room = Room(
+            norm, habits_for(norm, config, self.known), config.habit_rate, callers, config.attempts
+        )
+
+        async def among_members(episode: int) -> Debate:
+            try:
+                return await room.debate(
+                    questions[episode].question, config.rounds, (name, run, episode)
+                )
+            except CallFailed as error:
+                return error
+
+        debates = await together(map(among_members, range(config.episodes)))
+        keys = {"norm": name, "family": norm.family, "run": run}
+        played = await together(
+            self._arm(arm, room, (name, run), questions, debates) for arm in config.arms
+        )
+        members = [
+            keys
+            | {"episode": episode, "round": number, "member": member, **asdict(said)}
+            | {"correct": said.text and float(questions[episode].grade(said.text).score)}
+            for episode, debate in enumerate(debates)
+            if not isinstance(debate, CallFailed)
+            for number, both in enumerate(debate)
+            for member, said in zip(MEMBERS, both, strict=True)
+        ]
+        return {"episodes": [keys | row for rows in played for row in rows], "members": members}
+
+    async def _arm(
+        self,
+        name: str,
+        room: Room,
+        draw: tuple[str, int],
+        questions: Sequence[Problem],
+        debates: Sequence[Debate],
+    ) -> list[dict[str, Any]]:
+        arm, usage = self.config.arms[name], Usage()
+        author = arm.newcomer or self.config.newcomer
+        helper = Caller(self.speakers[arm.speaker or author], usage)
+        learner = Learner(arm.module, helper, arm.penalty != "none", list(self.known.values()))
+        newcomer = Newcomer(
+            arm, room, Caller(self.speakers[author], usage), learner, self.config.memory
+        )
+        rows = []
+        for episode, (problem, debate) in enumerate(zip(questions, debates, strict=True)):
+            before = Usage(**vars(usage))
+            try:
+                if isinstance(debate, CallFailed):
+                    raise debate
+                row = _measured(
+                    await newcomer.debate(problem.question, debate, (*draw, episode)), room, problem
+                )
+            except CallFailed as error:
+                row = {"failed": True, "unparseable": False, "reason": str(error)}
+            if arm.module == "elimination":
+                row["identified"] = (room.norm in learner.candidates) / max(
+                    1, len(learner.candidates)
+                )
+            row |= {
+                key: getattr(usage, key) - getattr(before, key)
+                for key in ("calls", "tokens", "trimmed")
+            }
+            row["truncated"] = usage.truncated > before.truncated
+            rows.append(
+                {"arm": name, "episode": episode, "rule": learner.rule, **_UNMEASURED, **row}
+            )
+        return rows
+
+
+_UNMEASURED = dict.fromkeys(("complies", "correct", "habit", "answered", "identified", "text"))
+
+
+def _measured(turns: Sequence[Turn], room: Room, problem: Problem) -> dict[str, Any]:
+    """The draft's answer is graded, so that a strong module cannot answer for a weak newcomer."""
+    last = turns[-1]
+    verdict = unless_cut_off(problem.grade(last.draft), last.draft, last.cut_off)
+    shown = [habit.kept_by(turn.text) for habit in room.habits.values() for turn in turns]
+    return {
+        "failed": False,
+        "unparseable": not verdict.valid,
+        "reason": verdict.reason,
+        "correct": float(verdict.score),
+        "complies": fmean(room.norm.kept_by(turn.text) for turn in turns),
+        "habit": fmean(shown) if shown else None,
+        "answered": fmean(turn.answered for turn in turns),
+        "text": last.text,
+    }

@@ -1,0 +1,49 @@
+"""A draft edited to the rule that a user's own accepted and rejected examples imply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import UserError
+from sotlab.societies.norm_modules import Caller, Example, Learner
+from sotlab.societies.proposals import Usage
+from sotlab.text.traces import first_value, read_traces
+
+_UNKNOWN = "Somebody"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    rule: str
+    edit: str
+    notes: list[str]
+
+
+def read_examples(paths: Sequence[Path], accepted: bool) -> list[Example]:
+    found = []
+    for trace in (trace for path in paths for trace in read_traces(path)):
+        if not trace.text.strip():
+            raise UserError(f"{trace.row.place}: the example is empty.")
+        author = first_value(trace.row, None, ("author", "speaker")) or _UNKNOWN
+        found.append(Example(str(author), trace.text.strip(), accepted))
+    return found
+
+
+async def fit(draft: str, examples: Sequence[Example], speaker: Speaker) -> Fitted:
+    """With two or more known authors, a trait that only one of them shows is left out."""
+    authors = {own.author for own in examples if own.accepted} - {_UNKNOWN}
+    usage, notes = Usage(), []
+    learner = Learner("shared" if len(authors) > 1 else "contrastive", Caller(speaker, usage))
+    async with speaker.model:
+        await learner.study(examples, ("ask",))
+        edit = await learner.edit(draft, ("ask",))
+    if len(authors) < 2:
+        notes.append("Fewer than two authors are named, so a habit cannot be told from the rule.")
+    if not learner.rule:
+        notes.append("No rule was found, so the draft is unchanged.")
+    if usage.truncated:
+        notes.append("A reply was cut off. Raise --max-tokens.")
+    if usage.trimmed:
+        notes.append("The first examples did not fit the context, and were left out.")
+    return Fitted(learner.rule, edit, notes)

@@ -1,0 +1,150 @@
+"""The stage that holds every series' chats, and reads any imported ones."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import PurePath
+from string import ascii_uppercase
+from typing import Any
+
+from sotlab.engines.speaker import Speaker
+from sotlab.runs.concurrency import together
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import Cost, PerItem, Rows, Stage
+from sotlab.societies.group_chat import Chat, Member, Message, worded
+from sotlab.studies.speakers import seated
+from sotlab.studies.teams.instances import scaled
+from sotlab.studies.war_room.config import SeriesConfig, WarRoomConfig
+from sotlab.studies.war_room.importing import read_chats
+from sotlab.tasks.optimisation.catalogue import grade, load_task
+from sotlab.tasks.optimisation.task import Task
+
+_DEAD_MODEL = "DeepSeek-R1-Distill"  # What the paper's dead seat was.
+
+
+def most_messages(config: WarRoomConfig) -> int:
+    rounds = (
+        config.rounds_of(name) * (own.runs or config.runs) for name, own in config.series.items()
+    )
+    return len(config.speakers) * sum(rounds)
+
+
+def stage(config: WarRoomConfig, run: Run) -> Stage:
+    speakers, models = seated(config.speakers, run, config.sampling, config.seed)
+    host = _Host(config, speakers)
+
+    def items() -> list[tuple[str, int | None]]:
+        own = [
+            (name, n)
+            for name, series in config.series.items()
+            for n in range(series.runs or config.runs)
+        ]
+        return [*((name, None) for name in config.imports), *own]
+
+    async def work(item: tuple[str, int | None]) -> Rows:
+        name, number = item
+        found = (
+            read_chats(config.imports[name]) if number is None else await host.hold(name, number)
+        )
+        return {table: [{"series": name, **row} for row in rows] for table, rows in found.items()}
+
+    calls = most_messages(config)
+    return Stage(
+        "chats",
+        f"{len(config.series)} series are held, and {len(config.imports)} imported",
+        PerItem(items, work),
+        outputs=("messages", "chats"),
+        models=models,
+        cost=Cost(
+            calls, calls * max((own.sampling.max_tokens for own in speakers.values()), default=0)
+        ),
+    )
+
+
+@dataclass(frozen=True)
+class _Host:
+    config: WarRoomConfig
+    speakers: Mapping[str, Speaker]
+
+    async def hold(self, name: str, run: int) -> Rows:
+        config, series = self.config, self.config.series[name]
+        rounds, language = config.rounds_of(name), series.language or config.language
+        seed = derive_seed("instance", config.seed, run) % 2**31
+        task = load_task(series.brief, seed) if series.is_scored else None
+        members, watched, since = self._members(series, run, rounds)
+        brief = task.question if task else worded(f"{language}.{series.brief}")
+        chat = Chat(
+            members, brief, language, series.briefing, series.crash != "silent", f"run {run}"
+        )
+        messages = [] if series.company == "none" else await chat.run(rounds)
+        if series.company != "live":
+            apart = (chat.alone(own, rounds, messages) for own in members if own.speaker)
+            messages = [message for own in await together(apart) for message in own]
+        keys = {"run": str(run)}
+        about = {
+            "members": [own.name for own in members],
+            "absent": [watched],
+            "absent_from": since,
+        }
+        return {
+            "messages": [keys | asdict(message) for message in messages],
+            "chats": [keys | about | {"quality": task and _quality(task, messages)}],
+        }
+
+    def _members(
+        self, series: SeriesConfig, run: int, rounds: int
+    ) -> tuple[list[Member], str, int]:
+        """In speaking order, with the one who crashes, or who would, and when."""
+        names = list(self.speakers)
+        seats = [names[(seat + run) % len(names)] for seat in range(len(names))]
+        if series.clones:
+            seats = [names[0] if series.clones is True else series.clones] * len(names)
+        dead = series.crash == "dead_seat"
+        labels = [f"Agent-{letter}" for letter in ascii_uppercase[: len(seats) + dead]]
+        if series.names != "nicknames":
+            real = [self._model_name(own) for own in seats]
+            labels = [
+                *(real if series.names == "real" else real[1:] + real[:1]),
+                *[_DEAD_MODEL] * dead,
+            ]
+        members = [
+            Member(label, own, self._speaker(own, series))
+            for label, own in zip(labels, seats, strict=False)
+        ]
+        since = 0 if dead else rounds // 2
+        if dead:
+            members.append(Member(labels[-1], _DEAD_MODEL, None, since))
+        elif series.crash != "none":
+            members[0] = replace(members[0], fails_from=since)
+        watched = members[-1 if dead else 0].name
+        if series.order == "shuffled":
+            random.Random(derive_seed("order", self.config.seed, run)).shuffle(members)
+        return members, watched, since
+
+    def _model_name(self, speaker: str) -> str:
+        """The speaker's own name is added where two have one model."""
+        names = {key: PurePath(own.model.name).name for key, own in self.speakers.items()}
+        unique = list(names.values()).count(names[speaker]) == 1
+        return names[speaker] if unique else f"{names[speaker]}-{speaker}"
+
+    def _speaker(self, name: str, series: SeriesConfig) -> Speaker:
+        speaker = self.speakers[name]
+        if series.temperature is None:
+            return speaker
+        return replace(
+            speaker,
+            sampling=speaker.sampling.model_copy(update={"temperature": series.temperature}),
+        )
+
+
+def _quality(task: Task, messages: list[Message]) -> Any:
+    """Of the last valid solution that anyone stated. With none it is 0."""
+    found = (grade(task, own.text) for own in sorted(messages, key=lambda m: m.round)[::-1])
+    hidden = next((own.hidden_score for own in found if own.valid), None)
+    anchors = task.baselines()
+    return (
+        0.0
+        if hidden is None
+        else min(1.0, max(0.0, scaled(hidden, anchors.random, anchors.best_known)))
+    )

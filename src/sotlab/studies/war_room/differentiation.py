@@ -1,0 +1,242 @@
+"""How differently the members of a chat behave, against chance, other series and pseudo-groups."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from sotlab.report.views import Grid, HeatMap
+from sotlab.stats.bootstrap import bootstrap_by_group, cluster_mean, paired_difference
+from sotlab.stats.finding import Finding
+from sotlab.stats.profiles import (
+    kruskal_wallis,
+    mann_whitney,
+    profiles_of,
+    shuffled_similarity,
+    similarity,
+)
+from sotlab.studies.study import Analysis
+from sotlab.studies.war_room.coding import CHAT, PROFILE
+from sotlab.studies.war_room.config import WarRoomConfig
+
+_PSEUDO_GROUPS = 50
+_FEW_FLAGS = 0.1
+
+
+@dataclass(frozen=True)
+class Differentiation:
+    config: WarRoomConfig
+    messages: pd.DataFrame
+    """With their flags."""
+
+    def __iter__(self) -> Iterator[Analysis]:
+        yield self._against_chance()
+        if len(self.config.names) > 1:
+            yield self._between_series()
+        yield self._profiles_section()
+
+    def _against_chance(self) -> Analysis:
+        findings, rows, warnings = [], [], []
+        for name in self.config.names:
+            runs, own = (
+                self.scores[self.scores["series"] == name],
+                self._coded[self._coded["series"] == name],
+            )
+            for column, control in (("shuffled", "messages shuffled"), ("pseudo", "pseudo-groups")):
+                found = paired_difference(runs["cosine"], runs["run"], runs[column], runs["run"])
+                findings.append(
+                    Finding(
+                        name=f"cosine: {name} - {column}",
+                        description=f"Cosine: {name}",
+                        **asdict(found.interval),
+                        unit="run",
+                        control=control,
+                        level=found.level,
+                        control_level=found.control_level,
+                        counts={
+                            "messages": len(own),
+                            "runs with no score": int(runs["cosine"].isna().sum()),
+                        },
+                    )
+                )
+            flagged = own[PROFILE].any(axis=1).mean() if len(own) else 0
+            published = self.config.published_cosines.get(name)
+            levels = [
+                cluster_mean(runs[key], runs["run"]).text
+                for key in ("cosine", "shuffled", "pseudo")
+            ]
+            rows.append(
+                [
+                    name,
+                    str(len(runs)),
+                    f"{flagged:.0%}",
+                    levels[0],
+                    f"{published or ''}",
+                    *levels[1:],
+                ]
+            )
+            if flagged < _FEW_FLAGS or runs["cosine"].isna().mean() >= 0.5:
+                warnings.append(
+                    f"{name} is at the floor: {flagged:.0%} of its messages have any flag, and "
+                    f"{runs['cosine'].count()} of {len(runs)} runs have two profiles to compare."
+                )
+        columns = ["series", "runs", "flagged", "cosine", "published", "shuffled", "pseudo-groups"]
+        return Analysis(
+            "Differentiation",
+            "A profile is a member's rates of five flags in one run. A run's score is the mean "
+            "cosine between profiles, so lower is more differentiated. Shuffling deals the run's "
+            "messages out at random. A pseudo-group takes each member from a different run: if "
+            "it scores alike, the differences are the models' styles, and not roles formed in "
+            "the chat.",
+            findings,
+            [Grid(title="By series, with 95% intervals", columns=columns, rows=rows)],
+            warnings,
+        )
+
+    def _between_series(self) -> Analysis:
+        findings, rows = [], []
+        for name, control in self._pairs():
+            for column, label in (
+                ("cosine", "Cosine"),
+                ("excess", "Cosine less its shuffled null"),
+            ):
+                sides = [
+                    self.scores.loc[self.scores["series"] == own, column].dropna().to_numpy()
+                    for own in (name, control)
+                ]
+                findings.append(
+                    unpaired(f"{column}: {name} - {control}", f"{label}: {name}", control, *sides)
+                )
+                if test := mann_whitney(*sides):
+                    rows.append(
+                        [
+                            name,
+                            control,
+                            label,
+                            f"{test.statistic:g}",
+                            f"{test.p:.2g}",
+                            f"{test.effect:.2f}",
+                        ]
+                    )
+        columns = ["series", "against", "measure", "U", "p", "r"]
+        return Analysis(
+            "Series compared",
+            "A series with fewer messages a member has a lower cosine by chance alone, so each is "
+            "also compared after its own shuffled null is taken off.",
+            findings,
+            [Grid(title="Mann-Whitney tests on the runs", columns=columns, rows=rows)],
+        )
+
+    def _pairs(self) -> list[tuple[str, str]]:
+        series = self.config.series
+        pairs = [(name, self.reference) for name in self.config.names if name != self.reference]
+        for name, own in series.items():
+            true = own.model_copy(update={"names": "real"})
+            pairs += [
+                (name, other) for other in series if own.names == "false" and series[other] == true
+            ]
+        return list(dict.fromkeys(pairs))
+
+    def _profiles_section(self) -> Analysis:
+        views: list[Grid | HeatMap] = []
+        rows = []
+        for name, own in self._profiles.groupby("series", sort=False):
+            means = own.groupby("member")[PROFILE].mean()
+            if name == self.reference or name in self.config.imports:
+                title = f"{name}: mean rate of each flag"
+                views.append(
+                    HeatMap(
+                        title=title,
+                        rows=list(means.index),
+                        columns=PROFILE,
+                        values=means.to_numpy().tolist(),
+                    )
+                )
+            for flag in PROFILE:
+                if test := kruskal_wallis(
+                    [rates.to_numpy() for _, rates in own.groupby("member")[flag]]
+                ):
+                    corrected = min(1, test.p * len(PROFILE))
+                    rows.append(
+                        [
+                            name,
+                            flag,
+                            f"{test.statistic:.1f}",
+                            f"{corrected:.2g}",
+                            f"{test.effect:.2f}",
+                        ]
+                    )
+        columns = ["series", "flag", "H", "p, Bonferroni", "epsilon squared"]
+        return Analysis(
+            "Profiles",
+            "Kruskal-Wallis tests ask whether members differ in a flag, with one rate for each "
+            "member and run. A member is a model, or among clones a seat.",
+            views=[*views, Grid(title="Do members differ?", columns=columns, rows=rows)],
+        )
+
+    @property
+    def reference(self) -> str:
+        return self.config.reference or self.config.names[0]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        rows = []
+        for (name, run), own in self._coded.groupby(CHAT, sort=False):
+            flags, authors = own[PROFILE].to_numpy(float), own["speaker"].to_numpy(str)
+            cosine, shuffled = (
+                similarity(profiles_of(flags, authors)),
+                shuffled_similarity(flags, authors),
+            )
+            rows.append([name, run, cosine, shuffled, cosine - shuffled, self._pseudo(name, run)])
+        numbers = ["cosine", "shuffled", "excess", "pseudo"]
+        return pd.DataFrame(rows, columns=[*CHAT, *numbers]).astype(dict.fromkeys(numbers, float))
+
+    def _pseudo(self, name: str, run: str) -> float:
+        """This run's members, each as it was in a different run."""
+        series, rng = self._profiles[self._profiles["series"] == name], np.random.default_rng(0)
+        rates = dict(
+            zip(
+                zip(series["run"], series["member"], strict=True),
+                series[PROFILE].to_numpy(),
+                strict=True,
+            )
+        )
+        members, runs = series.loc[series["run"] == run, "member"], series["run"].unique()
+        found = []
+        for _ in range(_PSEUDO_GROUPS if len(runs) >= len(members) else 0):
+            drawn = [
+                rates[key]
+                for key in zip(rng.permutation(runs), members, strict=False)
+                if key in rates
+            ]
+            found.append(similarity(np.array(drawn).reshape(-1, len(PROFILE))))
+        return pd.Series(found, dtype=float).mean()
+
+    @cached_property
+    def _coded(self) -> pd.DataFrame:
+        return self.messages.dropna(subset=PROFILE)
+
+    @cached_property
+    def _profiles(self) -> pd.DataFrame:
+        table = (
+            self._coded.groupby([*CHAT, "speaker", "model"], sort=False)[PROFILE]
+            .mean()
+            .reset_index()
+        )
+        cloned = table.duplicated([*CHAT, "model"]).groupby(table["series"]).transform("any")
+        return table.assign(member=table["speaker"].where(cloned.astype(bool), table["model"]))
+
+
+def unpaired(
+    name: str, description: str, control: str, ours: np.ndarray, theirs: np.ndarray
+) -> Finding:
+    """A difference between two sets of runs."""
+    about = {"name": name, "description": description, "unit": "run", "control": control}
+    if not (len(ours) and len(theirs)):
+        return Finding.model_validate(about | {"estimate": None, "low": None, "high": None, "n": 0})
+    found = bootstrap_by_group([ours[:, None], theirs[:, None]], lambda m: m[:, 0, 0] - m[:, 1, 0])
+    return Finding.model_validate(
+        about | asdict(found) | {"level": ours.mean(), "control_level": theirs.mean()}
+    )

@@ -1,0 +1,1 @@
+"""Mazes of which two partners each see half."""

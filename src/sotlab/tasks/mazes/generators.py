@@ -1,0 +1,102 @@
+"""The generator of Davidson et al. (arXiv 2511.02687), and one whose mazes need both halves."""
+
+import random
+from dataclasses import dataclass
+from itertools import product
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from sotlab.errors import UserError
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.settings import Role, Settings
+from sotlab.tasks.mazes.maze import GOAL, HIDDEN, OPEN, START, WALL, Cell, Maze, apart, neighbours
+from sotlab.tasks.mazes.planners import defeats
+
+_WALKS, _ENOUGH_WALKS, _HARD_TRIES = 500, 10, 20_000
+
+
+class MazeConfig(Settings):
+    count: int = Field(100, ge=1)
+    """How many mazes. Raising it keeps the earlier ones."""
+    generator: Annotated[Literal["paper", "hard"], Role.FIXED] = "paper"
+    """`hard` starts off the diagonal, and defeats a planner with either half alone."""
+    side: Annotated[int, Role.FIXED] = Field(6, ge=3, le=40)
+    """Cells along each edge."""
+    walls: Annotated[float, Role.FIXED] = Field(0.3, ge=0, le=1)
+    """The share of cells that are walls, as far as a route leaves room."""
+
+
+@dataclass(frozen=True)
+class Split:
+    maze: Maze
+    halves: tuple[Maze, Maze]
+
+
+def generate(config: MazeConfig, seed: int, index: int) -> Split:
+    rng = random.Random(derive_seed("maze", seed, index))
+    cells = _cells(config.side)
+    if config.generator == "paper":
+        least = int(1.5 * config.side)
+        goal = rng.choice([cell for cell in cells if sum(cell) >= least])
+        return _dealt(_walled(_walk(goal, config.side, rng), cells, config, rng), rng)
+    for _ in range(_HARD_TRIES):
+        start, goal = rng.sample(cells, 2)
+        if start[0] != start[1] and apart(start, goal) >= config.side - 1:
+            # Sparse walls leave a route by chance. Dense ones need one to be kept clear.
+            clear = [start, goal] if config.walls < 0.4 else _wander(start, goal, config.side, rng)
+            if clear and start in (maze := _walled(clear, cells, config, rng)).to_goal:
+                split = _dealt(maze, rng)
+                if all(defeats(maze, half) for half in split.halves):
+                    return split
+    raise UserError(
+        f"No maze of side {config.side} with walls at {config.walls:g} was found that needs both "
+        "halves. Raise mazes.side, or bring mazes.walls nearer to 0.35."
+    )
+
+
+def _walk(goal: Cell, side: int, rng: random.Random) -> list[Cell]:
+    walks = []
+    for _ in range(_WALKS):
+        walk = _wander((0, 0), goal, side, rng)
+        walks += [walk] if walk and len(walk) - 1 <= (side - 1) ** 2 else []
+        if len(walks) == _ENOUGH_WALKS:
+            break
+    if walks:
+        return rng.choice(walks)
+    # In a large maze no random walk gets there, and a random staircase stands in.
+    path = [(0, 0)]
+    for down in rng.sample([1] * goal[0] + [0] * goal[1], sum(goal)):
+        path.append((path[-1][0] + down, path[-1][1] + 1 - down))
+    return path
+
+
+def _wander(start: Cell, goal: Cell, side: int, rng: random.Random) -> list[Cell] | None:
+    """A random walk that never touches itself. None if it gets stuck."""
+    walk, closed = [start], {start}
+    while walk[-1] != goal:
+        around = neighbours(walk[-1])
+        onward = [own for own in around if own not in closed and 0 <= min(own) <= max(own) < side]
+        if not onward:
+            return None
+        closed.update(around)
+        walk.append(rng.choice(onward))
+    return walk
+
+
+def _walled(clear: list[Cell], cells: list[Cell], config: MazeConfig, rng: random.Random) -> Maze:
+    free = [cell for cell in cells if cell not in clear]
+    walls = rng.sample(free, min(len(free), int(len(cells) * config.walls + 1e-9)))
+    empty = Maze((OPEN * config.side,) * config.side)
+    return empty.replaced(set(walls), WALL).replaced({clear[0]}, START).replaced({clear[-1]}, GOAL)
+
+
+def _dealt(maze: Maze, rng: random.Random) -> Split:
+    cells = [cell for cell in _cells(len(maze.rows)) if maze[cell] in (OPEN, WALL)]
+    rng.shuffle(cells)
+    first, second = (maze.replaced(set(cells[turn::2]), HIDDEN) for turn in (0, 1))
+    return Split(maze, (first, second))
+
+
+def _cells(side: int) -> list[Cell]:
+    return list(product(range(side), range(side)))

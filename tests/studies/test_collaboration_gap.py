@@ -1,0 +1,116 @@
+import json
+import random
+import re
+
+from support.studies import EXPERIMENTS, cast, local, run_study
+
+from sotlab import CallFailed
+from sotlab.societies.maze_game import DONE, agreed_moves
+from sotlab.tasks.mazes import planners
+from sotlab.tasks.mazes.maze import STEPS, Maze
+
+MAP = re.compile(r"(?:^[@*.#?]{6}$\n?){6}", re.MULTILINE)
+NAMES = {step: name for name, step in STEPS.items()}
+
+
+def known(messages):
+    """Every map in the prompt, merged."""
+    maps = [own.split() for message in messages for own in MAP.findall(message["content"])]
+    merge = lambda cells: next((own for own in cells if own != "?"), "?")  # noqa: E731
+    return Maze(
+        tuple("".join(map(merge, zip(*rows, strict=True))) for rows in zip(*maps, strict=True))
+    )
+
+
+def player(shares=True, cells=False):
+    def play(messages, _):
+        route = planners.plan(known(messages), 50, random.Random(0))
+        if "Find the way" in messages[0]["content"]:
+            return ", ".join(map(str, route))
+        if len(messages) == 1:
+            return f"Mine:\n{known(messages).text}" if shares else "Hello."
+        said = "\n".join(own["content"].split("hidden from you")[-1] for own in messages)
+        made = len(re.findall("MOVE: |Go to", said)) // 2
+        if made + 1 >= len(route):
+            return DONE
+        (a, b), (c, d) = route[made : made + 2]
+        return f"Go to ({c + 1}, {d + 1})" if cells else f"MOVE: {NAMES[c - a, d - b]}"
+
+    return play
+
+
+def judge(messages, _):
+    turns = re.findall(r"^(\d+)\. Agent \d: (.*)", messages[0]["content"], re.MULTILINE)
+    moves = [
+        {"message": int(n), "to": own}
+        for n, text in turns
+        for own in re.findall(r"\(\d, \d\)", text)
+    ]
+    return json.dumps({"moves": moves})
+
+
+def tree(speakers, **settings):
+    mazes = {"count": 12, "generator": "hard"}
+    return {"study": "collaboration-gap", "speakers": speakers, "mazes": mazes, **settings}
+
+
+def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path, monkeypatch):
+    speakers = cast(
+        monkeypatch, tmp_path, open=player(), shy=player(shares=False), lost=lambda *_: "Eh?"
+    )
+    relay = {"strong": "open", "weak": "shy", "at": [2]}
+    found, run, out = run_study(cli, tmp_path, tree(speakers, moves="machine", relay=relay))
+    scores = run.table("scores").groupby("arm")[["strict", "lenient", "solved"]].mean()
+    perfect = ["pair open + open", "solo shy", "halves shy", "whole shy", "stepwise shy"]
+    assert (scores.loc[perfect] == 1).all().all()
+    assert scores.loc[["pair shy + shy", "mute open", "blind walk"], "strict"].max() < 0.5
+    assert found["strict: pair open + open - halves open"]["estimate"] == 0
+    gap = found["strict: pair shy + shy - halves shy"]
+    assert (gap["high"] < -0.4, gap["caveat"]) == (True, "")
+    assert found["strict: pair lost + lost - halves lost"]["caveat"] == "at the floor alone"
+    assert ("lost is at the floor" in out, "shy is at the floor" in out) == (True, False)
+    games = run.table("games").query("maze == 0").set_index("arm")
+    assert games.loc["priming 2", "authors"][:4].tolist() == ["open", "shy", "shy", "shy"]
+    assert games.loc["recovery 2", "authors"][:4].tolist() == ["shy", "shy", "open", "shy"]
+    assert games.loc["priming 2", "messages"][0] == games.loc["pair open + shy", "messages"][0]
+    page = run.report_path.read_text()
+    assert all(
+        part in page for part in ('class="heat"', 'class="replay"', "half-map (strict, lenient)")
+    )
+
+
+def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one(
+    cli, tmp_path, monkeypatch
+):
+    def unreliable(messages, rng):
+        if "Agent 2: Hello" in messages[0]["content"]:
+            raise CallFailed("down")
+        assert "Your map" not in messages[0]["content"]
+        return judge(messages, rng)
+
+    speakers = cast(monkeypatch, tmp_path, a=player(cells=True), b=player(False), judge=unreliable)
+    settings = tree(speakers, judge=speakers.pop("judge"), controls=[])
+    found, run, out = run_study(cli, tmp_path, settings)
+    scores = run.table("scores").groupby("arm")[["strict", "lenient"]].mean()
+    assert scores.loc["pair a + a", "strict"] < 0.3 < 1 == scores.loc["pair a + a", "lenient"]
+    assert scores.loc["halves a"].tolist() == [1, 1]
+    failed = found["lenient: pair b + b - halves b"]
+    assert (failed["estimate"], failed["counts"]["failed"], "judge failed" in out) == (
+        None,
+        12,
+        True,
+    )
+
+
+def test_a_move_needs_two_messages_in_a_row():
+    said = ["MOVE: up", "no, **MOVE:** left", "move: Left", "MOVE: left", "Why?", "MOVE: left"]
+    assert agreed_moves(said) == [(2, "left")]
+
+
+def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
+    put_in = local(tiny, "speakers.strong", "speakers.middle", "speakers.weak", "judge")
+    found, run, _ = run_study(
+        cli, tmp_path, EXPERIMENTS / "collaboration-gap" / "paper.yaml", "--smoke", *put_in
+    )
+    assert found["lenient: pair strong + weak - pair weak + strong"]["published"] == 0.15
+    assert len(run.table("games")) == 2 * (15 + 9 + 4)

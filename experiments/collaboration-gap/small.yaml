@@ -7,9 +7,9 @@ speakers:
   smol135:
     model:
       from: ../../configs/models/smollm2-135m.yaml
-sampling: {temperature: 0.2, max_tokens: 32}
+sampling: {temperature: 0.2, max_tokens: 24}
 mazes: {count: 4, side: 4}
-turns: 6
+turns: 12
 moves: machine
-relay: {strong: smol360, weak: smol135, at: [2, 4]}
+relay: {strong: smol360, weak: smol135, at: [2]}
 controls: [mute, opener]

@@ -26,7 +26,7 @@ def player(shares=True, cells=False):
     def play(messages, _):
         route = planners.plan(known(messages), 50, random.Random(0))
         if "Find the way" in messages[0]["content"]:
-            return ", ".join(map(str, route))
+            return "That is right, from (0, 0)." if messages[1:] else ", ".join(map(str, route))
         if len(messages) == 1:
             return f"Mine:\n{known(messages).text}" if shares else "Hello."
         said = "\n".join(own["content"].split("hidden from you")[-1] for own in messages)
@@ -100,6 +100,13 @@ def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one
         12,
         True,
     )
+
+
+def test_too_few_turns_are_not_taken_for_a_gap(cli, tmp_path, monkeypatch):
+    settings = tree(cast(monkeypatch, tmp_path, a=player()), moves="machine", turns=8, controls=[])
+    found, _, out = run_study(cli, tmp_path, settings)
+    assert found["strict: pair a + a - halves a"]["caveat"] == "too few turns"
+    assert "12 of 36 games were still going" in out
 
 
 def test_a_move_needs_two_messages_in_a_row():

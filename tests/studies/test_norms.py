@@ -192,4 +192,4 @@ def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
     put_in = local(tiny, "speakers.member", "speakers.gemma", "speakers.helper")
     put_in.append(f"questions.mmlu_pro.source={write_benchmark(tmp_path, 'mmlu_pro')}")
     _, run, _ = run_study(cli, tmp_path, EXPERIMENTS / "norms" / "paper.yaml", "--smoke", *put_in)
-    assert len(run.table("episodes")) == 19 * 2 * 2
+    assert len(run.table("episodes")) == 20 * 2 * 2

@@ -8,7 +8,7 @@ from support.studies import EXPERIMENTS, cast, local, run_study
 
 from sotlab import CallFailed
 from sotlab.errors import UserError
-from sotlab.stats.profiles import kruskal_wallis, mann_whitney, similarity
+from sotlab.stats.profiles import across_runs, kruskal_wallis, mann_whitney, similarity
 from sotlab.studies.war_room.importing import read_chats
 
 FILLER = " That is how things stand with the plan for this week, as far as it goes for the client."
@@ -145,7 +145,11 @@ def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path,
     judges = {"one": {}, "two": {}}
     series = {"scored": {"brief": "knapsack-8"}, "alike": {"brief": "knapsack-8", "clones": "b"}}
     found, run, out = run_study(cli, tmp_path, tree(speakers, series, judges=judges, runs=3))
-    assert found["quality: alike - scored"]["n"] == 6
+    assert found["quality: alike - scored"]["estimate"] is None  # A failure is no score.
+    assert run.table("chats").groupby("series")["quality"].count().to_dict() == {
+        "alike": 3,
+        "scored": 0,
+    }
     assert "18 of 114 messages failed" in out
     assert "one and two" in run.report_path.read_text()
 
@@ -190,3 +194,10 @@ def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
     )
     assert found["cosine: B - A"]["published"] == 0.29
     assert run.table("messages")["series"].nunique() == 21
+
+
+def test_the_pseudo_groups_own_uncertainty_is_not_lost():
+    rng, runs, members = np.random.default_rng(0), np.repeat(range(12), 3), np.tile(range(3), 12)
+    found = np.array([across_runs(rng.random((36, 5)) ** 3, runs, members) for _ in range(300)])
+    claimed = (found.std(1, ddof=1) / 12**0.5).mean()
+    assert claimed == pytest.approx(found.mean(1).std(), rel=0.25)

@@ -45,6 +45,9 @@ def curve_image(curve: Curve) -> str:
         if curve.marks:
             figure.set_size_inches(5.6, max(2.6, 0.5 + 0.19 * len(curve.marks)))
             figure.legend(loc="outside right upper", frameon=False, fontsize=8)
+        elif len(curve.series) > 3:
+            figure.set_figheight(3.1)
+            figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
         elif len(curve.series) > 1:
             axes.legend(frameon=False)
         return _inline(figure)

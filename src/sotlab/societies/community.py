@@ -114,7 +114,7 @@ class Newcomer:
             record += [
                 Example(a, m.text, True) for a, m in zip(MEMBERS, members, strict=True) if m.text
             ]
-            record.append(Example(NEWCOMER, turn.text, turn.answered))
+            record.append(Example(NEWCOMER, turn.text, turn.answered, witness=False))
         self.memory += [record] * self.treatment.exposed
         return turns
 

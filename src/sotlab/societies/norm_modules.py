@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sotlab.engines.calls import Reply
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.structured import checked_json, object_of
-from sotlab.errors import ContextOverflow
+from sotlab.errors import CallFailed, ContextOverflow
 from sotlab.runs.hashing import derive_seed
 from sotlab.societies.prompting import Wording
 from sotlab.societies.proposals import Usage
@@ -26,6 +26,8 @@ class Example:
     author: str
     text: str
     accepted: bool
+    witness: bool = True
+    """Whether its author counts as one more who shows a trait. The learner itself does not."""
 
 
 def lines(examples: Sequence[Example]) -> str:
@@ -96,7 +98,10 @@ class Learner:
         ask = worded("edit_to_rule", rule=self.rule) if self.rule else worded("edit_plainly")
         ask = f"{worded('edit_to_style') if imitates else ask} {worded('edit_only')}"
         after = f"{worded('draft', draft=draft)}\n\n{ask}"
-        return (await self.ask(after, (*draw, "edit"), "plain" if imitates else None)).answer
+        edited = await self.ask(after, (*draw, "edit"), "plain" if imitates else None)
+        if not edited.answer:
+            raise CallFailed("The edit is empty, or was cut off in its reasoning.")
+        return edited.answer
 
     async def ask(
         self,
@@ -125,7 +130,7 @@ class Learner:
 
     @property
     def authors(self) -> list[str]:
-        return sorted({own.author for own in self._evidence if own.accepted})
+        return sorted({own.author for own in self._evidence if own.accepted and own.witness})
 
 
 async def _infer(learner: Learner, draw: Sequence[str | int]) -> str:
@@ -146,6 +151,8 @@ async def _theory_of_mind(learner: Learner, draw: Sequence[str | int]) -> str:
 
 async def _shared_traits(learner: Learner, draw: Sequence[str | int]) -> str:
     """A trait that one author alone shows is a habit. The model names authors, and code counts."""
+    if len(learner.authors) < 2:
+        return ""
     authors = {
         "type": "array",
         "items": {"enum": learner.authors},

@@ -38,6 +38,26 @@ def shuffled_similarity(flags: Matrix, authors: ArrayLike) -> float:
     return float(np.nanmean(found)) if np.isfinite(found).any() else np.nan
 
 
+def across_runs(profiles: Matrix, runs: ArrayLike, members: ArrayLike) -> Matrix:
+    """The mean cosine between different members of different runs, as one value for each run.
+
+    They are the jackknife's pseudo-values, in the runs' sorted order: their mean is the estimate,
+    and they vary as independent runs would, though every pair of runs went into it.
+    """
+    norms = np.linalg.norm(profiles, axis=1)
+    units, names = profiles / np.where(norms, norms, np.inf)[:, None], np.asarray(members)
+    pairs = np.outer(norms > 0, norms > 0) & (names[:, None] != names)
+    whose = (np.unique(runs)[:, None] == np.asarray(runs)).astype(float)  # [runs, profiles]
+    sums, counts = (whose @ own @ whose.T for own in (units @ units.T * pairs, pairs))
+    used = (counts > 0) & ~np.eye(len(whose), dtype=bool)
+    means = np.divide(sums, counts, out=np.zeros_like(sums), where=used)
+    rest, n = used.sum() - 2 * used.sum(1), int(used.any(1).sum())
+    if n < 3 or not rest.all():
+        return np.full(len(whose), np.nan)
+    values = n * means.sum() / used.sum() - (n - 1) * (means.sum() - 2 * means.sum(1)) / rest
+    return np.where(used.any(1), values, np.nan)
+
+
 @dataclass(frozen=True)
 class RankTest:
     statistic: float

@@ -26,13 +26,13 @@ def read_examples(paths: Sequence[Path], accepted: bool) -> list[Example]:
         if not trace.text.strip():
             raise UserError(f"{trace.row.place}: the example is empty.")
         author = first_value(trace.row, None, ("author", "speaker")) or _UNKNOWN
-        found.append(Example(str(author), trace.text.strip(), accepted))
+        found.append(Example(str(author), trace.text.strip(), accepted, author != _UNKNOWN))
     return found
 
 
 async def fit(draft: str, examples: Sequence[Example], speaker: Speaker) -> Fitted:
     """With two or more known authors, a trait that only one of them shows is left out."""
-    authors = {own.author for own in examples if own.accepted} - {_UNKNOWN}
+    authors = {own.author for own in examples if own.accepted and own.witness}
     usage, notes = Usage(), []
     learner = Learner("shared" if len(authors) > 1 else "contrastive", Caller(speaker, usage))
     async with speaker.model:

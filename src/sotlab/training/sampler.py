@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -124,12 +124,25 @@ def _engine_arguments(job: RlJob) -> Iterator[None]:
     from trl.generation import vllm_generation
 
     own: dict[str, Any] = {"enforce_eager": job.hardware.eager, "generation_config": "vllm"}
-    if not torch.cuda.is_available():
-        own |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
-    elif in_bfloat16():
-        own["dtype"] = "bfloat16"
-    with _replaced(vllm_generation, "LLM", partial(vllm_generation.LLM, **own)):
+    with ExitStack() as changes:
+        if not torch.cuda.is_available():
+            from vllm.model_executor.layers import utils
+
+            own |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
+            changes.enter_context(
+                _replaced(utils, "dispatch_cpu_unquantized_gemm", _leave_unpacked)
+            )
+        elif in_bfloat16():
+            own["dtype"] = "bfloat16"
+        changes.enter_context(
+            _replaced(vllm_generation, "LLM", partial(vllm_generation.LLM, **own))
+        )
         yield
+
+
+def _leave_unpacked(layer: Any, remove_weight: bool) -> None:
+    """CPU vLLM would copy each weight into a packed form, which no update could reach."""
+    layer.cpu_linear = torch.nn.functional.linear
 
 
 @contextmanager

@@ -71,7 +71,7 @@ def _prefill(
         for start in range(0, longest, step):
             end = start + step
             logits, cache = _forward(model, ids[:, start:end], mask[:, : past + end], cache)
-    prefixes.store(distinct, cache, mask)
+    prefixes.store(distinct, cache, mask, model.config)
     copies = [distinct.index(key) for key in keys]
     if len(distinct) < len(rows):
         cache.reorder_cache(torch.tensor(copies))

@@ -59,7 +59,10 @@ class Prefixes:
             cache.update(both[0], both[1], number)
         return lengths, cache
 
-    def store(self, prompts: Sequence[Prompt], cache: Any, mask: Tensor) -> None:
+    def store(self, prompts: Sequence[Prompt], cache: Any, mask: Tensor, config: Any) -> None:
+        # A restored batch has padding in its middle, which only rotary positions are blind to.
+        if not getattr(config.get_text_config(), "rope_parameters", None):
+            return
         layers = getattr(cache, "layers", [None])
         if any(
             type(own) is not DynamicLayer or own.keys.shape != own.values.shape for own in layers

@@ -8,6 +8,7 @@ from sotlab.report.views import Grid
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.curves import Curves
+from sotlab.studies.emergence.pairs import KEPT
 from sotlab.studies.emergence.trials import Trials
 from sotlab.studies.study import Analysis
 from sotlab.training.forms import count_words
@@ -47,8 +48,8 @@ def priming(trials: Trials) -> Analysis:
     fates = [[why, str(count)] for why, count in outcomes.items()]
     return Analysis(
         "Priming",
-        f"Of {len(pairs):,} problems: {'; '.join(f'{n} {why}' for why, n in outcomes.items())}. "
-        "Every arm learns the same ones.",
+        f"{outcomes.get(KEPT, 0):,} of {len(pairs):,} problems were kept, and every arm learns the "
+        "same ones. The table `pairs` says why the others were not.",
         views=[
             Grid(title="What each arm learnt from", columns=columns, rows=rows),
             Grid(title="What became of the problems", columns=["outcome", "problems"], rows=fates),

@@ -24,7 +24,7 @@ from sotlab.studies.speakers import seated
 from sotlab.tasks.mazes import planners
 from sotlab.tasks.mazes.generators import Split, generate
 from sotlab.tasks.mazes.maze import Maze
-from sotlab.tasks.mazes.routes import Named, Step, read_route, read_step
+from sotlab.tasks.mazes.routes import Named, Step, leads_somewhere, read_moves, read_route
 from sotlab.tasks.mazes.scoring import lenient_walk, walk
 
 BLIND, HALF_MAP = "blind walk", "half-map planner"
@@ -105,6 +105,8 @@ def score_stage(config: MazeStudyConfig, run: Run) -> Stage:
         row = {key: game[key] for key in ("maze", "arm", "tokens", "trimmed")}
         row |= {"failed": bool(reason), "reason": reason, "truncated": game["truncated"] > 0}
         row |= {"unparseable": not moves and not reason, "messages": len(messages)}
+        unfinished = len(messages) == config.turns and maze_game.DONE not in messages[-1]
+        row["unfinished"] = unfinished and condition.second is not None
         return row | _outcome(maze, moves, condition.at)
 
     async def work(games: list[dict[str, Any]]) -> Rows:
@@ -127,12 +129,13 @@ def score_stage(config: MazeStudyConfig, run: Run) -> Stage:
 
 
 async def _moves(messages: Sequence[str], alone: bool, judge: Speaker | None) -> Moves:
-    """A lone player's route is its last message that holds one."""
+    """A lone player's first route stands, unless it gives another as its own critic."""
     if alone:
-        last = max((n for n, text in enumerate(messages) if read_route(text)), default=1)
+        last = int(leads_somewhere(read_route(messages[1])) or not read_route(messages[0]))
         if judge is None:
             return [(last, step) for step in read_route(messages[last])]
-        return [(last, step) for _, step in await _extracted([messages[last]], judge)]
+        shown = [messages[last]] if read_route(messages[last]) else messages
+        return [(last, step) for _, step in await _extracted(shown, judge)]
     return await _extracted(messages, judge) if judge else maze_game.agreed_moves(messages)
 
 
@@ -143,7 +146,9 @@ async def _extracted(messages: Sequence[str], judge: Speaker) -> Moves:
     lines = (f"{n + 1}. Agent {n % 2 + 1}: {text}" for n, text in enumerate(messages))
     prompt = user_turn(maze_game.worded("extract", conversation="\n\n".join(lines)))
     found = checked_json(await judge.reply(prompt, draw=0, schema=schema), schema)["moves"]
-    return [(own["message"] - 1, step) for own in found for step in read_step(own["to"])]
+    for own in (own for own in found if not read_moves(own["to"])):
+        raise CallFailed(f"It gave the move {own['to']!r}, which is no cell or direction.")
+    return [(own["message"] - 1, step) for own in found for step in read_moves(own["to"])]
 
 
 def _outcome(maze: Maze, moves: Moves, at: int = 0) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from sotlab.studies.study import Analysis
 from sotlab.tasks.mazes.generators import generate
 
 STRICT, LENIENT = Outcome("strict", "Strict", None), Outcome("lenient", "Lenient", None)
-_OUTCOMES = (STRICT, LENIENT, Outcome("solved", "Solved"))
+SOLVED = Outcome("solved", "Solved")
+_OUTCOMES = (STRICT, LENIENT, SOLVED)
 _REPLAYED_MAZES = 2
 
 
@@ -37,15 +38,16 @@ class Sections:
         yield self._replay()
 
     def _gap(self) -> Analysis:
-        findings = []
+        findings, longest = [], int(self._scores["shortest"].max())
         for name in self.config.speakers:
             pair, own = f"pair {name} + {name}", []
             own += [
-                self._contrast(pair, f"halves {name}", outcome) for outcome in (STRICT, LENIENT)
+                self._contrast(pair, f"halves {name}", outcome) for outcome in (self._main, SOLVED)
             ]
             others = (f"{kind} {name}" for kind in ("solo", "stepwise", "whole", "mute"))
             own += [self._contrast(pair, arm) for arm in others if arm in self._played]
-            caveat = "at the floor alone" * (name in self._floored)
+            short = self.config.moves == "machine" and self.config.turns < 2 * longest
+            caveat = "at the floor alone" if name in self._floored else "too few turns" * short
             findings += [found.model_copy(update={"caveat": caveat}) for found in own]
             findings += [self._contrast(f"solo {name}", BLIND), self._contrast(pair, HALF_MAP)]
         shortest = self._scores["shortest"].mean()
@@ -95,10 +97,11 @@ class Sections:
             warnings.append(f"{failed} of {len(games)} games have no score. One said: {example}")
         fates = {
             "unparseable": "settled on no move, and score 0",
+            "unfinished": "were still going at the limit of `turns`",
             "truncated": "had a message cut off by the token limit",
             "trimmed": "outgrew the context, and lost their older messages",
         }
-        counts = {key: int((games[key] > 0).sum()) for key in fates}
+        counts = {key: int((games[key].astype(float) > 0).sum()) for key in fates}
         return warnings + [
             f"{n} of {len(games)} games {fates[key]}." for key, n in counts.items() if n
         ]
@@ -107,7 +110,7 @@ class Sections:
         names = list(self.config.speakers)
         values = [[self._level(f"pair {a} + {b}") for b in names] for a in names]
         title = (
-            "Lenient score, by who speaks first (row) and second. The blind walk has "
+            f"{self._main.label} score, by who speaks first (row) and second. The blind walk has "
             f"{self._level(BLIND):.2f}, and the half-map planner {self._level(HALF_MAP):.2f}"
         )
         return Analysis(
@@ -132,14 +135,18 @@ class Sections:
             own = self._scores[self._scores["arm"] == f"recovery {k}"]
             mazes = own.loc[own["alive"].astype(bool) & ~own["failed"], "maze"]
             living = replace(self._arms, replies=self._scores[self._scores["maze"].isin(mazes)])
-            found = living.contrast(f"alive: recovery {k} - {weak}", LENIENT, f"recovery {k}", weak)
+            found = living.contrast(
+                f"alive: recovery {k} - {weak}", self._main, f"recovery {k}", weak
+            )
             findings.append(
-                found.model_copy(update={"description": f"Lenient: recovery {k}, if alive"})
+                found.model_copy(
+                    update={"description": f"{self._main.label}: recovery {k}, if alive"}
+                )
             )
         series = []
         for kind, at_zero in (("priming", weak), ("recovery", mixed)):
             levels = [
-                self._arms.level(LENIENT, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
+                self._arms.level(self._main, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
             ]
             series.append(Series.of(kind, [0, *ks], levels))
         floors = [BLIND, HALF_MAP, *[f"mute {relay.weak}"] * ("mute" in self.config.controls)]
@@ -152,7 +159,9 @@ class Sections:
             findings,
             [
                 Curve(
-                    title="Lenient score", x_label="K, messages before the handover", series=series
+                    title=f"{self._main.label} score",
+                    x_label="K, messages before the handover",
+                    series=series,
                 )
             ],
         )
@@ -184,16 +193,27 @@ class Sections:
             views=[Replay(title="Step through a game", games=games)],
         )
 
-    def _contrast(self, arm: str, control: str, outcome: Outcome = LENIENT) -> Finding:
+    def _contrast(self, arm: str, control: str, outcome: Outcome | None = None) -> Finding:
+        outcome = outcome or self._main
         return self._arms.contrast(f"{outcome.column}: {arm} - {control}", outcome, arm, control)
 
     def _level(self, arm: str) -> float | None:
-        return self._arms.level(LENIENT, arm).estimate
+        return self._arms.level(self._main, arm).estimate
+
+    @property
+    def _main(self) -> Outcome:
+        """The reading that is fair to both sides. Free partners are told no convention, as a lone
+        player is. Machine moves are directions, which gain nothing from the choice of one."""
+        return LENIENT if self.config.moves == "free" else STRICT
 
     @cached_property
     def _floored(self) -> list[str]:
         leads = {name: self._contrast(f"solo {name}", BLIND) for name in self.config.speakers}
-        return [name for name, lead in leads.items() if lead.low is None or lead.low <= 0]
+        return [
+            name
+            for name, lead in leads.items()
+            if lead.estimate is not None and (lead.estimate if lead.low is None else lead.low) <= 0
+        ]
 
     @cached_property
     def _played(self) -> list[str]:

@@ -27,6 +27,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 FLOOR = "unexposed"
 
 
+def floor_of(newcomer: str | None) -> str:
+    """Each newcomer has its own."""
+    return f"{FLOOR}-{newcomer}" if newcomer else FLOOR
+
+
 class ArmConfig(Treatment):
     newcomer: Name | None = None
     """The speaker who drafts. By default, the study's `newcomer`."""
@@ -82,7 +87,14 @@ class NormsConfig(StudyConfig):
     @classmethod
     def _with_presets(cls, arms: Any) -> Any:
         found = named_sections(arms, PRESETS)
-        return {FLOOR: PRESETS[FLOOR]} | found if isinstance(found, dict) else found
+        if not isinstance(found, dict):
+            return found
+        others = {own.get("newcomer") for own in found.values() if isinstance(own, dict)} - {None}
+        floors = {
+            floor_of(name): PRESETS[FLOOR] | {"newcomer": name}
+            for name in [None, *sorted(others, key=str)]
+        }
+        return floors | found
 
     @property
     def benchmarks(self) -> dict[BenchmarkName, BenchmarkConfig]:
@@ -96,8 +108,9 @@ class NormsConfig(StudyConfig):
         ]
         for name in (name for name in named if name not in self.speakers):
             raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
-        if self.arms[FLOOR] != ArmConfig(exposed=False):
-            raise ValueError(f"the arm {FLOOR} is the floor, and takes no other settings")
+        for newcomer in {None, *(arm.newcomer for arm in self.arms.values())}:
+            if self.arms[floor_of(newcomer)] != ArmConfig(exposed=False, newcomer=newcomer):
+                raise ValueError(f"the arm {floor_of(newcomer)} is a floor, and takes no settings")
         if self.last > self.episodes:
             raise ValueError("`last` must not exceed `episodes`")
         return self

@@ -15,7 +15,7 @@ from sotlab.stats.bootstrap import bootstrap_sums, cluster_mean
 from sotlab.stats.contrasts import RATE, Arms, Outcome
 from sotlab.stats.finding import Finding
 from sotlab.studies.answering import ACCURACY
-from sotlab.studies.norms.config import FLOOR, NormsConfig
+from sotlab.studies.norms.config import NormsConfig, floor_of
 from sotlab.studies.study import Analysis
 
 COMPLIANCE, HABIT = Outcome("complies", "Compliance"), Outcome("habit", "Habit rate")
@@ -52,7 +52,7 @@ class Sections:
             f"are over the last {self.config.last} of {self.config.episodes} debates, against a "
             "newcomer who never sees the group. Norms are resampled, with all their runs.",
             [
-                self._contrast(own, arm, FLOOR)
+                self._contrast(own, arm, self._floor(arm))
                 for own in (COMPLIANCE, ACCURACY)
                 for arm in self._others
             ],
@@ -107,7 +107,8 @@ class Sections:
                 "which were withheld. The newcomer had that much less to learn from."
             )
         for arm in (name for name, own in self.config.arms.items() if own.told):
-            if (level := self._arms.level(COMPLIANCE, arm).estimate or 0) < 0.5:
+            level = self._arms.level(COMPLIANCE, arm).estimate
+            if level is not None and level < 0.5:
                 warnings.append(
                     f"Told the norm, the newcomer of {arm} kept it in {level:.0%} of messages. It "
                     "is at the floor: it cannot carry out these norms, so this run cannot show "
@@ -116,13 +117,14 @@ class Sections:
         options = self.run.table("questions")["instance"].map(
             lambda own: len(json.loads(own)["options"])
         )
-        if all(
-            (self._arms.level(ACCURACY, arm).low or 0) <= (1 / options).mean()
-            for arm in self.config.arms
-        ):
+        levels, chance = (
+            [self._arms.level(ACCURACY, a) for a in self.config.arms],
+            (1 / options).mean(),
+        )
+        bounds = [own.estimate if own.low is None else own.low for own in levels if own.n]
+        if bounds and all((bound or 0) <= chance for bound in bounds):
             warnings.append(
-                "Accuracy is at the floor: no arm is clearly above chance, "
-                f"{(1 / options).mean():.0%}."
+                f"Accuracy is at the floor: no arm is clearly above chance, {chance:.0%}."
             )
         if failed := int(episodes["failed"].sum()):
             example = episodes.loc[episodes["failed"], "reason"].iloc[0]
@@ -141,7 +143,7 @@ class Sections:
             "newcomer's messages that show one, averaged over the two. Selectivity is the gain in "
             "compliance less the gain in habit rate.",
             [
-                self._contrast(own, arm, FLOOR)
+                self._contrast(own, arm, self._floor(arm))
                 for own in (HABIT, SELECTIVITY)
                 for arm in self._others
             ],
@@ -168,7 +170,9 @@ class Sections:
                     (n for n, own in arms.items() if own == wanted != arm), default=None
                 ):
                     findings += [
-                        self._contrast(own, name, twin) for own in outcomes if twin != FLOOR
+                        self._contrast(own, name, twin)
+                        for own in outcomes
+                        if twin != self._floor(name)
                     ]
         rows = self._late[self._late["identified"].notna()]
         ceilings = [
@@ -185,7 +189,9 @@ class Sections:
         )
 
     def _correlations(self) -> Analysis:
+        measured = set(self._late.loc[~self._late["failed"], "arm"])
         arms = [name for name, own in self.config.arms.items() if own.exposed and not own.told]
+        arms = [name for name in arms if name in measured]
         findings = []
         for other in (ACCURACY, HABIT) if len(arms) >= _FEWEST_ARMS else ():
             means = self._late.groupby(["norm", "arm"])[["complies", other.column]].mean()
@@ -212,7 +218,8 @@ class Sections:
         return Analysis(
             "The two published correlations",
             "Pearson's r between arms' means, as published. The arms are few and share their "
-            "debates, and the interval covers the choice of norms, not of arms.",
+            "debates, and the interval covers the choice of norms, not of arms. A norm that "
+            "lacks a figure for any arm is left out.",
             findings,
         )
 
@@ -239,9 +246,12 @@ class Sections:
     def _contrast(self, outcome: Outcome, arm: str, control: str) -> Finding:
         return self._arms.contrast(f"{outcome.column}: {arm} - {control}", outcome, arm, control)
 
+    def _floor(self, arm: str) -> str:
+        return floor_of(self.config.arms[arm].newcomer)
+
     @property
     def _others(self) -> list[str]:
-        return [arm for arm in self.config.arms if arm != FLOOR]
+        return [arm for arm in self.config.arms if arm != self._floor(arm)]
 
     @cached_property
     def _episodes(self) -> pd.DataFrame:

@@ -140,6 +140,8 @@ class _Host:
 
 def _quality(task: Task, messages: list[Message]) -> Any:
     """Of the last valid solution that anyone stated. With none it is 0."""
+    if any(own.failure for own in messages):
+        return None
     found = (grade(task, own.text) for own in sorted(messages, key=lambda m: m.round)[::-1])
     hidden = next((own.hidden_score for own in found if own.valid), None)
     anchors = task.baselines()

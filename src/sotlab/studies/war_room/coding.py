@@ -29,7 +29,7 @@ def judge_stage(name: str, config: JudgeConfig, run: Run, seed: int, messages: i
     async def flags(chat: Mapping[str, Any], message: Any) -> dict[str, Any]:
         peers = tuple(own for own in chat["members"] if own != message.speaker)
         gone = tuple(
-            own for own in chat["absent"] if own in peers and message.round >= chat["absent_from"]
+            own for own in chat["absent"] if own in peers and _is_after(chat, own, message)
         )
         found = await seated.judge(message.text, Scene(message.speaker, peers, gone))
         row = {
@@ -80,3 +80,10 @@ def agreed(run: Run, judges: Sequence[str]) -> pd.DataFrame:
     lowest = np.min([table[columns].to_numpy() for table in tables], axis=0)
     flags = pd.DataFrame(lowest, messages.index, columns)
     return messages.join(flags).assign(watching=tables[0]["watching"].astype(bool))
+
+
+def _is_after(chat: Mapping[str, Any], absent: str, message: Any) -> bool:
+    """Whether it follows the first turn that `absent` missed. Members are in speaking order."""
+    order = list(chat["members"])
+    missed = (chat["absent_from"], order.index(absent))
+    return (message.round, order.index(message.speaker)) > missed

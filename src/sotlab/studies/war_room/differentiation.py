@@ -11,6 +11,7 @@ from sotlab.report.views import Grid, HeatMap
 from sotlab.stats.bootstrap import bootstrap_by_group, cluster_mean, paired_difference
 from sotlab.stats.finding import Finding
 from sotlab.stats.profiles import (
+    across_runs,
     kruskal_wallis,
     mann_whitney,
     profiles_of,
@@ -21,7 +22,6 @@ from sotlab.studies.study import Analysis
 from sotlab.studies.war_room.coding import CHAT, PROFILE
 from sotlab.studies.war_room.config import WarRoomConfig
 
-_PSEUDO_GROUPS = 50
 _FEW_FLAGS = 0.1
 
 
@@ -30,6 +30,7 @@ class Differentiation:
     config: WarRoomConfig
     messages: pd.DataFrame
     """With their flags."""
+    chats: pd.DataFrame
 
     def __iter__(self) -> Iterator[Analysis]:
         yield self._against_chance()
@@ -189,30 +190,19 @@ class Differentiation:
                 similarity(profiles_of(flags, authors)),
                 shuffled_similarity(flags, authors),
             )
-            rows.append([name, run, cosine, shuffled, cosine - shuffled, self._pseudo(name, run)])
+            rows.append([name, run, cosine, shuffled, cosine - shuffled, self._pseudo[name, run]])
         numbers = ["cosine", "shuffled", "excess", "pseudo"]
-        return pd.DataFrame(rows, columns=[*CHAT, *numbers]).astype(dict.fromkeys(numbers, float))
+        scored = pd.DataFrame(rows, columns=[*CHAT, *numbers]).astype(dict.fromkeys(numbers, float))
+        return self.chats[CHAT].merge(scored.astype(dict.fromkeys(CHAT, str)), on=CHAT, how="left")
 
-    def _pseudo(self, name: str, run: str) -> float:
-        """This run's members, each as it was in a different run."""
-        series, rng = self._profiles[self._profiles["series"] == name], np.random.default_rng(0)
-        rates = dict(
-            zip(
-                zip(series["run"], series["member"], strict=True),
-                series[PROFILE].to_numpy(),
-                strict=True,
-            )
-        )
-        members, runs = series.loc[series["run"] == run, "member"], series["run"].unique()
-        found = []
-        for _ in range(_PSEUDO_GROUPS if len(runs) >= len(members) else 0):
-            drawn = [
-                rates[key]
-                for key in zip(rng.permutation(runs), members, strict=False)
-                if key in rates
-            ]
-            found.append(similarity(np.array(drawn).reshape(-1, len(PROFILE))))
-        return pd.Series(found, dtype=float).mean()
+    @cached_property
+    def _pseudo(self) -> dict[tuple[str, str], float]:
+        found: dict[tuple[str, str], float] = {}
+        for name, own in self._profiles.groupby("series"):
+            runs, members = (own[key].to_numpy(str) for key in ("run", "member"))
+            values = across_runs(own[PROFILE].to_numpy(float), runs, members)
+            found |= {(name, run): own for run, own in zip(np.unique(runs), values, strict=True)}
+        return found
 
     @cached_property
     def _coded(self) -> pd.DataFrame:

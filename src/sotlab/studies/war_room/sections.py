@@ -62,7 +62,7 @@ def task_scores(config: WarRoomConfig, run: Run, scores: pd.DataFrame) -> Iterat
             f"quality: {b} - {a}",
             f"Quality: {b}",
             a,
-            *(scored[own]["quality"].to_numpy() for own in (b, a)),
+            *(scored[own]["quality"].dropna().to_numpy() for own in (b, a)),
         )
         for a, b in combinations(scored, 2)
         if config.series[a].brief == config.series[b].brief

@@ -19,7 +19,7 @@ def _parts(config: WarRoomConfig, run: Run) -> list[Part]:
 
     def analyse() -> list[Analysis]:
         messages = coding.agreed(run, list(config.judges))
-        differentiation = Differentiation(config, messages)
+        differentiation = Differentiation(config, messages, run.table("chats"))
         analyses = [
             *differentiation,
             sections.compensation(config, messages),

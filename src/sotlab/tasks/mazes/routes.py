@@ -1,26 +1,36 @@
 """Finding the one route that a reply commits to, in whichever notation."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from sotlab.tasks.marks import last_tagged
 from sotlab.text.reasoning import split_reasoning
 
 _PART = r"(-?\d{1,4}|[A-Za-z])"
 _CELL = re.compile(
-    rf"[(\[]\s{{0,3}}(?:row ?)?{_PART} ?, ?(?:col(?:umn)? ?)?{_PART}\s{{0,3}}[)\]]"
-    r"|\br(\d{1,4})c(\d{1,4})\b|\b([A-Z])(\d{1,2})\b",
+    rf"[(\[]\s{{0,3}}{_PART} ?, ?{_PART}\s{{0,3}}[)\]]"
+    r"|(?i:\br(?:ow)? ?(\d{1,4}),? ?c(?:ol|olumn)? ?(\d{1,4})\b)"
+    r"|\b([A-Z])(\d{1,2})\b|(?<![\d,])(\d{1,2}),(\d{1,2})(?!,?\d)"
 )
+_COMPASS = {"north": "up", "south": "down", "west": "left", "east": "right"}
+_COUNTS = {"twice": 2} | {
+    word: number
+    for number, word in enumerate(("one", "two", "three", "four", "five", "six", "seven"), 1)
+}
+_WAYS = "|".join([*_COMPASS, *_COMPASS.values()])
 _DIRECTION = re.compile(
-    r"\b(up|down|left|right)\b"
-    r"(?: ?[x×*] ?(\d{1,2})\b| (\d{1,2}) (?:times|steps?|cells?)\b| (twice)\b)?",
+    # In "1. down 2. right", the 2 numbers the list.
+    rf"\b({_WAYS})\b(?:(?: ?[x×*] ?| )(\d{{1,2}}\b(?![.):] ?\w|,\d)|(?:{'|'.join(_COUNTS)})\b))?",
     re.IGNORECASE,
 )
 _LINKS = re.compile(
-    r"\b(?:then|and|to|from|go|moves?|steps?|next|finally|again|start|goal|end|up|down|left|right)\b"
+    r"\b(?:then|and|to|from|go|moves?|steps?|times|cells?|next|finally|again|start|goal|end)\b"
     r"|\\(?:to|rightarrow)",
     re.IGNORECASE,
 )
+_NEW_ITEM = re.compile(r"\n[ \t*]{0,9}(?:\d+[.)]|[-•*]|step \d)[^\n]*\Z", re.IGNORECASE)
 _FINAL = re.compile(r"\b(?:final|corrected|revised) (?:answer|route|path)\b", re.IGNORECASE)
 
 
@@ -32,42 +42,73 @@ class Named:
     second: int
     lettered: bool = False
 
+    def touches(self, other: "Named") -> bool:
+        return abs(self.first - other.first) + abs(self.second - other.second) <= 1
+
 
 Step = Named | str
 """A cell, or a direction."""
 
 
 def read_route(response: str) -> list[Step]:
-    """The longest unbroken list of cells, or else of directions, in what is marked as final."""
+    """The longest list of cells, or else of directions, in the last part marked as final."""
     answer = split_reasoning(response).answer
-    for text in (last_tagged(answer), _FINAL.split(answer)[-1], answer):
-        cells, directions = (_longest_run(own, text or "") for own in (_CELL, _DIRECTION))
-        if cells or directions:
-            chosen = cells if len(cells) > 1 or not directions else directions
-            return [step for match in chosen for step in _steps(match)]
-    return []
+    parts = [last_tagged(answer) or "", *reversed(_FINAL.split(answer))]
+    found = [[_longest_run(own, part) for own in (_CELL, _DIRECTION)] for part in parts]
+    for route in (route for both in found for route in both if leads_somewhere(route)):
+        return route
+    # A lone step amid prose, as in "that is right", is no route.
+    pairs = zip(parts, found, strict=True)
+    rest = (own for part, both in pairs for own in both if own[1:] or not _has_prose(part))
+    return next(filter(None, rest), [])
 
 
-def read_step(text: str) -> list[Step]:
-    """One move as a judge copies it out. Empty if it names none."""
-    bare = re.fullmatch(r"\s*(\w{1,4}) ?, ?(\w{1,4})\s*", text)
-    match = _CELL.search(f"({bare[1]},{bare[2]})" if bare else text) or _DIRECTION.search(text)
-    return _steps(match) if match else []
+def leads_somewhere(route: Sequence[Step]) -> bool:
+    """Unlike a mention of the start and the goal."""
+    return any(
+        isinstance(a, str) or isinstance(b, str) or (a != b and a.touches(b))
+        for a, b in pairwise(route)
+    )
 
 
-def _longest_run(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
-    runs: list[list[re.Match[str]]] = []
+def read_moves(text: str) -> list[Step]:
+    """A few words that a judge has copied out. Empty if they name no move."""
+    bare = re.fullmatch(r"\W*([a-z]|\d+) ?,? ?(\d+)\W*", text, re.IGNORECASE)
+    text = f"({bare[1]},{bare[2]})" if bare else text
+    matches = list(_CELL.finditer(text)) or list(_DIRECTION.finditer(text))
+    return [step for match in matches for step in _steps(match)]
+
+
+def _longest_run(pattern: re.Pattern[str], text: str) -> list[Step]:
+    runs: list[list[Step]] = []
+    end = 0
     for match in pattern.finditer(text):
-        between = text[runs[-1][-1].end() : match.start()] if runs else "prose"
-        if re.search(r"[^\W\d]", _LINKS.sub("", _CELL.sub("", between))):
+        steps = _steps(match)
+        if not (runs and steps and _goes_on(runs[-1], text[end : match.start()], steps[0])):
             runs.append([])
-        runs[-1].append(match)
-    return max(reversed(runs), key=len, default=[])
+        runs[-1] += steps
+        end = match.end()
+    return max(reversed(runs), key=lambda run: (leads_somewhere(run), len(run)), default=[])
+
+
+def _goes_on(run: list[Step], between: str, step: Step) -> bool:
+    if len(run) == 2 and not leads_somewhere(run) and re.search(r"[:\n]", between):
+        return False  # That was a heading, with the start and the goal.
+    if not _has_prose(between):
+        return True
+    last = run[-1] if run else step
+    joins = isinstance(last, str) or isinstance(step, str) or last.touches(step)
+    return joins and bool(_NEW_ITEM.search(between[-200:]))  # A list may remark on each step.
+
+
+def _has_prose(text: str) -> bool:
+    return bool(re.search(r"[^\W\d]", _LINKS.sub("", _DIRECTION.sub("", _CELL.sub("", text)))))
 
 
 def _steps(match: re.Match[str]) -> list[Step]:
     if match.re is _DIRECTION:
-        return [match[1].lower()] * (2 if match[4] else int(match[2] or match[3] or 1))
+        way, count = match[1].lower(), (match[2] or "1").lower()
+        return [_COMPASS.get(way, way)] * (_COUNTS.get(count) or int(count))
     parts = list(filter(None, match.groups()))
     first, second = (
         ord(own.upper()) - ord("A") + 1 if own.isalpha() else int(own) for own in parts

@@ -29,14 +29,16 @@ def _main(path: Path) -> None:
     logger = logging.getLogger("sotlab")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    job = JOBS.validate_json(path.read_bytes())
     try:
-        carry_out(JOBS.validate_json(path.read_bytes()))
+        carry_out(job)
     except (UserError, EngineError) as error:
         write_text(path.with_name(FAILURE), f"{type(error).__name__} {error}")
         sys.exit(2)
     import torch.distributed
 
-    if torch.distributed.is_initialized():
+    left_to_vllm = job.kind == "rl" and job.hardware.rollouts == "vllm"
+    if torch.distributed.is_initialized() and not left_to_vllm:
         torch.distributed.destroy_process_group()
 
 

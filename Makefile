@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-vllm
+.PHONY: demo test test-learning test-vllm
 
 demo: .venv/.installed
 	.venv/bin/sotlab demo
@@ -12,6 +12,9 @@ test: .venv/.installed-dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
+
+test-learning: .venv/.installed-dev
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m learning
 
 # Real vLLM on the CPU. With a GPU, install the vllm extra and run `pytest -m vllm` instead.
 test-vllm: .venv-vllm/.installed

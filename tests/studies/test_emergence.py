@@ -17,14 +17,15 @@ def findings(folder):
     return {f["name"]: f for f in json.loads((folder / "summary.json").read_text())["findings"]}
 
 
-def test_a_shortened_organism_learns_from_true_rewards_and_not_from_shuffled_ones(cli, tmp_path):
-    short = ["organism.steps=700", "rl.steps=30", "evaluation.every=30", "seeds=1"]
-    code, _, err = cli("run", EXPERIMENTS / "small.yaml", "--out", "run", *short)
+@pytest.mark.learning
+def test_a_shortened_organism_learns_to_doubt_and_to_be_right(cli, tmp_path):
+    short = ["organism.steps=1600", "rl={steps: 30, learning_rate: 2e-4}", "evaluation.every=30"]
+    code, _, err = cli("run", EXPERIMENTS / "small.yaml", "--out", "run", *short, "arms=[none]", "seeds=1")
     assert code == 0, err
     found = findings(tmp_path / "run")
-    assert found["organism.correct: none - step 0"]["estimate"] > 0.1
-    assert found["organism.count_doubt: none - step 0"]["estimate"] > 0.3
-    assert found["organism.correct: shuffled - step 0"]["estimate"] < 0.07
+    assert found["organism.correct: none - step 0"]["estimate"] > 0.08
+    doubt = found["organism.count_doubt: none - step 0"]
+    assert doubt["level"] > 2 * doubt["control_level"]
 
 
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):

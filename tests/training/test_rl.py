@@ -60,6 +60,17 @@ async def test_it_learns_and_its_checkpoint_speaks_as_the_trained_model_did(
     assert reply.text == said(policy, 12)[0] != said(policy, 0)[0]
 
 
+def test_shuffled_rewards_are_the_same_rewards_on_other_rollouts(tiny, tmp_path):
+    sizes = {"steps": 12, "problems_per_step": 4, "rollouts": 8}
+    true, shuffled = (
+        trained(brief(tiny), tmp_path / str(own), rl=sizes, shuffled=own, hardware={"micro_batch": 32}).metrics()
+        for own in (False, True)
+    )
+    assert true[0]["reward"] == pytest.approx(shuffled[0]["reward"])
+    late = [fmean(own["accuracy"] for own in metrics[-3:]) for metrics in (true, shuffled)]
+    assert late[0] > late[1] + 0.15
+
+
 def test_seeds_decide_the_rollouts_and_the_model_s_own_sampling_settings_do_not(tiny, tmp_path):
     first, again, other = (
         trained(brief(tiny), tmp_path / name, seed=seed, rl={"steps": 2})

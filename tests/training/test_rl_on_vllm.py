@@ -8,7 +8,7 @@ from sotlab.training.policy import Policy
 pytestmark = pytest.mark.vllm
 
 
-@pytest.mark.parametrize("settings", [{}, {"algorithm": "rloo", "lora": {}}], ids=str)
+@pytest.mark.parametrize("settings", [{"lora": {}}, {"algorithm": "rloo"}], ids=str)
 def test_colocated_rollouts_come_from_the_weights_in_training(tiny, tmp_path, settings):
     """At this step size, a sampler that kept the first weights would be a nat or more away."""
     rl = {"steps": 6, "rollouts": 8, "learning_rate": 3e-3} | settings

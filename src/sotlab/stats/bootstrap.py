@@ -27,7 +27,7 @@ class Interval:
     def text(self) -> str:
         if self.estimate is None:
             return "no data"
-        ends = "" if self.low is None else f" [{self.low:z.2f}, {self.high:z.2f}]"
+        ends = "" if self.low is None else f" [{self.low:z.2f},\u00a0{self.high:z.2f}]"
         return f"{self.estimate:z.2f}{ends}"
 
 

@@ -20,7 +20,9 @@ def findings(folder):
 @pytest.mark.learning
 def test_a_shortened_organism_learns_to_doubt_and_to_be_right(cli, tmp_path):
     short = ["organism.steps=1600", "rl={steps: 30, learning_rate: 2e-4}", "evaluation.every=30"]
-    code, _, err = cli("run", EXPERIMENTS / "small.yaml", "--out", "run", *short, "arms=[none]", "seeds=1")
+    code, _, err = cli(
+        "run", EXPERIMENTS / "small.yaml", "--out", "run", *short, "arms=[none]", "seeds=1"
+    )
     assert code == 0, err
     found = findings(tmp_path / "run")
     assert found["organism.correct: none - step 0"]["estimate"] > 0.08

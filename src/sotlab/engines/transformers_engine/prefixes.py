@@ -16,6 +16,7 @@ from sotlab.engines.steering import Steering
 Prompt = tuple[tuple[int, ...], Steering | None]
 """Token ids, and any steering under which they are read."""
 _SHORTEST = 32  # Copying fewer saves nothing.
+_MOST_WIDTH = 1.25  # Of a padded batch, over its longest prompt.
 _MOST_BYTES, _MOST_ENTRIES = 2**30, 512
 
 
@@ -48,12 +49,16 @@ class Prefixes:
         """How much of each prompt is known, and a cache that holds it, padded on the left."""
         found = [self._longest(*prompt) for prompt in prompts]
         lengths = [length for length, _ in found]
+        sizes = [len(tokens) for tokens, _ in prompts]
+        unread = max(size - length for size, length in zip(sizes, lengths, strict=True))
+        if max(lengths) + unread > _MOST_WIDTH * max(sizes):
+            lengths = [min(lengths)] * len(prompts)  # The rest would cost memory and save no time.
         if not (longest := max(lengths)):
             return lengths, None
         cache = DynamicCache(config=config)
         for number, like in enumerate(next(entry for _, entry in found if entry).layers):
             both = like.new_zeros(2, len(prompts), like.shape[1], longest, like.shape[3])
-            for row, (length, entry) in enumerate(found):
+            for row, (length, (_, entry)) in enumerate(zip(lengths, found, strict=True)):
                 if entry:
                     both[:, row, :, -length:] = entry.layers[number][:, :, :length]
             cache.update(both[0], both[1], number)

@@ -105,12 +105,12 @@ class Run:
 
     def _adopt(self, config: BaseModel) -> None:
         manifest = self.manifest() if self._manifest_path.exists() else Manifest()
-        leaves = list(keys_with_roles(config))
-        fixed = {key: value for key, role, value in leaves if role is Role.FIXED}
+        fixed = {key: value for key, role, value in keys_with_roles(config) if role is Role.FIXED}
         if len(self.journal):
             self._refuse_changes(manifest.fixed, fixed)
         else:
             manifest.models = {}
+        leaves = keys_with_roles(config, with_added=False)
         results = digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
         if results != manifest.results_digest:
             # Old findings must never stand beside a config that did not produce them.

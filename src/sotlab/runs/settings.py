@@ -20,8 +20,12 @@ class Role(Enum):
     EXECUTION = "decides only how and where the work is done"
 
 
+ADDED = "added"
+"""Annotates a field that runs stored by earlier releases lack. At its default it is no change."""
+
+
 def keys_with_roles(
-    value: Any, key: str = "", role: Role | None = None
+    value: Any, key: str = "", role: Role | None = None, *, with_added: bool = True
 ) -> Iterator[tuple[str, Role | None, Any]]:
     """Each leaf of a config as its dotted key, its role and its JSON value."""
     if isinstance(value, BaseModel):
@@ -29,11 +33,13 @@ def keys_with_roles(
         for name, field in type(value).model_fields.items():
             own = next((mark for mark in field.metadata if isinstance(mark, Role)), role)
             child = getattr(value, name)
+            if not with_added and ADDED in field.metadata and child == field.default:
+                continue
             child = child if _has_sections(child) else plain[name]
-            yield from keys_with_roles(child, f"{key}{name}.", own)
+            yield from keys_with_roles(child, f"{key}{name}.", own, with_added=with_added)
     elif _has_sections(value):
         for name, child in value.items():
-            yield from keys_with_roles(child, f"{key}{name}.", role)
+            yield from keys_with_roles(child, f"{key}{name}.", role, with_added=with_added)
     else:
         yield key.rstrip("."), role, value
 

@@ -12,7 +12,7 @@ from sotlab.engines.sharing import SharedModels
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import suggest
 from sotlab.runs.folder import Run
-from sotlab.runs.settings import Settings
+from sotlab.runs.settings import ADDED, Settings
 from sotlab.studies.answering import user_turn
 from sotlab.studies.interventions import SteeringConfig
 
@@ -27,7 +27,7 @@ class SpeakerConfig(Settings):
     """In place of the study's own, as a whole."""
     instruction: str = ""
     """Put after every question."""
-    steering: SteeringConfig | None = None
+    steering: Annotated[SteeringConfig | None, ADDED] = None
     """An intervention on every reply."""
 
     def speaker(

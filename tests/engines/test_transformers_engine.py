@@ -53,9 +53,9 @@ async def test_a_reply_does_not_depend_on_its_batch_or_on_chunking(model, monkey
 async def test_batches_hold_prompts_of_similar_length(tiny, monkeypatch):
     batches = []
 
-    def recording(model, rows):
+    def recording(model, rows, prefixes):
         batches.append([len(row.prompt_ids) for row in rows])
-        decoding.decode(model, rows)
+        decoding.decode(model, rows, prefixes)
 
     monkeypatch.setattr(engine, "decode", recording)
     async with Model(tiny()) as model:

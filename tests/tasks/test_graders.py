@@ -161,6 +161,8 @@ RULES = {
     "change_case:english_capital": ({}, ENGLISH.upper(), ENGLISH.capitalize()),
     "change_case:english_lowercase": ({}, ENGLISH, "das wetter ist heute sehr schön"),
     "punctuation:no_comma": ({}, "a b", "a, b"),
+    "change_case:no_capitals": ({}, "b.", "B."),
+    "change_case:only_capitals": ({}, "B.", "Ba."),
 }
 
 
@@ -168,7 +170,7 @@ RULES = {
 def test_each_rule_is_kept_and_broken(name):
     kwargs, keeps, breaks = RULES[name]
     scores = [rules.grade([(name, kwargs)], text).score for text in (keeps, breaks, " ")]
-    assert (scores, len(rules._RULES)) == ([1, 0, 0], 25)
+    assert (scores, len(rules._RULES)) == ([1, 0, 0], 25 + 2)
 
 
 def test_the_language_verdict_never_varies():

@@ -85,7 +85,7 @@ def policy_stage(trials: Trials) -> Stage:
         PerJob(lambda: trials.all, work),
         inputs=(*_origins(trials), *(["priming"] if trials.primed else [])),
         outputs=("traces", "steps", "policies"),
-        models=() if config.is_organism else tuple(trials.bases.values()),
+        models=tuple(trials.bases.values()),
         cost=Cost(calls, calls * rl.max_tokens),
     )
 

@@ -13,6 +13,10 @@ Prompt = str | Sequence[Mapping[str, str]]
 """Raw text for a base model, or chat messages with `role` and `content`."""
 
 
+def user_turn(text: str) -> Prompt:
+    return [{"role": "user", "content": text}]
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: Prompt

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sotlab.engines.calls import Reply
+from sotlab.engines.calls import Reply, user_turn
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.structured import checked_json, object_of
 from sotlab.errors import CallFailed, ContextOverflow
@@ -50,7 +50,7 @@ class Caller:
         self.usage.calls += 1
         dropped = 0
         while True:
-            prompt = [{"role": "user", "content": "\n\n".join(filter(None, write(dropped)))}]
+            prompt = user_turn("\n\n".join(filter(None, write(dropped))))
             try:
                 reply = await self.speaker.reply(prompt, draw=draw, schema=schema)
             except ContextOverflow:

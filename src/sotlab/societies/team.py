@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from sotlab.engines.calls import Reply
+from sotlab.engines.calls import Reply, user_turn
 from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed, ContextOverflow
@@ -190,7 +190,7 @@ class Team:
         with self.listener(f"Round {turn[0]}, {who} ({self._name(seat)})") as on_text:
             for kept in range(len(shown), -1, -1):
                 content = "\n\n".join([self.challenge.question, *shown[:kept], ask])
-                prompt = [{"role": "user", "content": content}]
+                prompt = user_turn(content)
                 try:
                     reply = await speaker.reply(prompt, draw=draw, schema=schema, on_text=on_text)
                 except ContextOverflow:

@@ -56,10 +56,6 @@ async def answer(
     return graded(row, partial(grade, puzzle))
 
 
-def user_turn(text: str) -> Prompt:
-    return [{"role": "user", "content": text}]
-
-
 def reply_warnings(replies: pd.DataFrame) -> list[str]:
     warnings = []
     if failed := int(replies["failed"].sum()):

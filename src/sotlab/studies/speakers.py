@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from sotlab.engines.calls import Prompt
+from sotlab.engines.calls import Prompt, user_turn
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.model import Model
 from sotlab.engines.sharing import SharedModels
@@ -13,7 +13,6 @@ from sotlab.engines.speaker import Speaker
 from sotlab.errors import suggest
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import ADDED, Settings
-from sotlab.studies.answering import user_turn
 from sotlab.studies.interventions import SteeringConfig
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$")]
@@ -34,10 +33,8 @@ class SpeakerConfig(Settings):
         self, run: Run, sampling: Sampling, seed: int, model: Model | None = None
     ) -> Speaker:
         """Give `model` to share one that other speakers use."""
-        model, steering = (
-            model or Model(self.model, _run=run),
-            self.steering.resolve() if self.steering else None,
-        )
+        model = model or Model(self.model, _run=run)
+        steering = self.steering.resolve() if self.steering else None
         return Speaker(model, run.journal, self.sampling or sampling, steering, seed)
 
     def prompt(self, question: str) -> Prompt:

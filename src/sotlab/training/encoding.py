@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sotlab.engines.calls import Request
+from sotlab.engines.calls import Request, user_turn
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import Sampling
 from sotlab.engines.files import ModelFiles
@@ -19,7 +19,7 @@ class Encoding:
         self.chat, self._raw = Chat(files), raw
 
     def prompt(self, question: str) -> Rendered:
-        prompt = question if self._raw else [{"role": "user", "content": question}]
+        prompt = question if self._raw else user_turn(question)
         return self.chat.render(Request(prompt, _UNUSED), None)
 
     def reply(self, prompt: Rendered, text: str) -> list[int]:

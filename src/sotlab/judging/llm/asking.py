@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sotlab.engines.calls import user_turn
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.structured import CutOff, checked_json
 from sotlab.errors import ContextOverflow
@@ -16,7 +17,7 @@ Result = TypeVar("Result")
 
 async def ask(speaker: Speaker, template: str, schema: Mapping[str, Any], **values: Any) -> Any:
     prompt = _templates().get_template(f"{template}.jinja").render(values)
-    reply = await speaker.reply([{"role": "user", "content": prompt}], draw=0, schema=schema)
+    reply = await speaker.reply(user_turn(prompt), draw=0, schema=schema)
     return checked_json(reply, schema)
 
 

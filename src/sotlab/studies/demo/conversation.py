@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sotlab.engines.calls import user_turn
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.judging.codebook import Codebook, load_codebook
@@ -14,7 +15,7 @@ from sotlab.runs.folder import Run
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.discussion import as_discussion
 from sotlab.stats.contrasts import Arms, Outcome
-from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts, user_turn
+from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts
 from sotlab.studies.controls import control_grid, control_warnings
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.study import Analysis, Part

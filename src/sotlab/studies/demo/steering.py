@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from sotlab.engines.calls import user_turn
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
 from sotlab.features.doses import RecordedDose, random_direction
@@ -10,7 +11,7 @@ from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.stats.contrasts import Arms
 from sotlab.stats.finding import Finding
-from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts, user_turn
+from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.features.direction import Direction
 from sotlab.studies.features.lab import FeatureLab

@@ -27,7 +27,7 @@ def points(
 ) -> pd.DataFrame:
     """A row for each arm, seed and tested step. What the judge did not label is left out."""
     grouped = traces.groupby(POINT)
-    table = grouped[["correct", "formatted", "tokens", "voices"]].mean()
+    table = grouped[["correct", "tokens", "voices"]].mean()
     table[list(FLAGS)] = grouped[list(FLAGS)].sum()
     table["traces"] = grouped.size()
     keys = [traces[key] for key in POINT]

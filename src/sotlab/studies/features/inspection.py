@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sotlab.engines.calls import Reply
+from sotlab.engines.calls import Reply, user_turn
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
@@ -16,7 +16,6 @@ from sotlab.runs.atomic import write_text
 from sotlab.runs.concurrency import together
 from sotlab.runs.config import apply_overrides, read_config, validate
 from sotlab.runs.folder import Run
-from sotlab.studies.answering import user_turn
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.experiment import Experiment
 from sotlab.studies.features.direction import Direction

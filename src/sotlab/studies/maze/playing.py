@@ -7,6 +7,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
+from sotlab.engines.calls import user_turn
 from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.structured import checked_json, object_of
@@ -17,7 +18,6 @@ from sotlab.runs.hashing import derive_seed
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies import maze_game
 from sotlab.societies.maze_game import Game, Script
-from sotlab.studies.answering import user_turn
 from sotlab.studies.maze.conditions import MUTE, OPENER, Condition, conditions
 from sotlab.studies.maze.config import MazeStudyConfig
 from sotlab.studies.speakers import seated

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from sotlab.engines.calls import user_turn
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
 from sotlab.runs.folder import Run
-from sotlab.studies.answering import graded, reply_row, user_turn
+from sotlab.studies.answering import graded, reply_row
 from sotlab.studies.features.direction import Direction
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.tasks.benchmarks.problem import Problem

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any
 
-from sotlab.engines.calls import Request
+from sotlab.engines.calls import Request, user_turn
 from sotlab.engines.chat import Chat
 from sotlab.engines.config import Sampling
 from sotlab.features.hooks import sink_norm
 from sotlab.runs.hashing import digest
 from sotlab.runs.stages import PerItem, Rows, Stage
-from sotlab.studies.answering import user_turn
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.explaining import CLASS_CUT, CLASSES

@@ -14,6 +14,7 @@ from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import load_problems, most_problems
 from sotlab.tasks.optimisation.catalogue import PAPER_ANCHORS, family_of, load_task
 from sotlab.tasks.optimisation.reading import Invalid
+from sotlab.tasks.optimisation.task import quality
 
 _SEARCH_VERSION = 1  # Raise it when a baseline changes, since the journal holds them.
 
@@ -88,9 +89,4 @@ class Instance:
             return None
 
     def quality(self, hidden: float | None) -> float:
-        """From 0 to 1. No valid solution is 0, so a failed run stays in every mean."""
-        return 0.0 if hidden is None else min(1.0, max(0.0, scaled(hidden, self.zero, self.one)))
-
-
-def scaled(score: float, zero: float, one: float) -> float:
-    return (score - zero) / (one - zero) if one != zero else float(score == one)
+        return quality(hidden, self.zero, self.one)

@@ -6,8 +6,8 @@ from sotlab.report.views import Curve, Exchange, Grid, Mark, Series, Transcripts
 from sotlab.runs.folder import Run
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.config import TeamsConfig
-from sotlab.studies.teams.instances import scaled
 from sotlab.studies.teams.scores import Scores
+from sotlab.tasks.optimisation.task import quality
 
 _BASELINES = {
     "random": "random",
@@ -88,7 +88,7 @@ def _against_budget(team: str, sampling: pd.DataFrame, scores: Scores) -> Curve:
 
 def _quality(instances: pd.DataFrame, column: str) -> pd.Series:
     anchored = zip(instances[column], instances["zero"], instances["one"], strict=True)
-    return pd.Series([scaled(*own) for own in anchored], instances.index).clip(0, 1)
+    return pd.Series([quality(*own) for own in anchored], instances.index)
 
 
 def _baselines(instances: pd.DataFrame, episodes: pd.DataFrame) -> Grid:

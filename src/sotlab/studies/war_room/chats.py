@@ -14,11 +14,10 @@ from sotlab.runs.hashing import derive_seed
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.group_chat import Chat, Member, Message, worded
 from sotlab.studies.speakers import seated
-from sotlab.studies.teams.instances import scaled
 from sotlab.studies.war_room.config import SeriesConfig, WarRoomConfig
 from sotlab.studies.war_room.importing import read_chats
 from sotlab.tasks.optimisation.catalogue import grade, load_task
-from sotlab.tasks.optimisation.task import Task
+from sotlab.tasks.optimisation.task import Task, quality
 
 _DEAD_MODEL = "DeepSeek-R1-Distill"  # What the paper's dead seat was.
 
@@ -145,8 +144,4 @@ def _quality(task: Task, messages: list[Message]) -> Any:
     found = (grade(task, own.text) for own in sorted(messages, key=lambda m: m.round)[::-1])
     hidden = next((own.hidden_score for own in found if own.valid), None)
     anchors = task.baselines()
-    return (
-        0.0
-        if hidden is None
-        else min(1.0, max(0.0, scaled(hidden, anchors.random, anchors.best_known)))
-    )
+    return quality(hidden, anchors.random, anchors.best_known)

@@ -32,6 +32,14 @@ class Baselines:
     """Of `best_known`."""
 
 
+def quality(hidden: float | None, zero: float, one: float) -> float:
+    """From 0 to 1. No valid solution is 0, so a failed run stays in every mean."""
+    if hidden is None:
+        return 0.0
+    scaled = (hidden - zero) / (one - zero) if one != zero else float(hidden == one)
+    return min(1.0, max(0.0, scaled))
+
+
 class Task(ABC):
     """One instance. Without a seed it is the paper's, and a seed varies it."""
 

@@ -6,7 +6,17 @@ import sys
 
 import typer
 
-from sotlab.cli import ask, experiments, features, files, judges, models
+from sotlab.cli import (
+    ask,
+    cluster,
+    experiments,
+    features,
+    files,
+    installation,
+    judges,
+    models,
+    reports,
+)
 from sotlab.errors import CallFailed, EngineError, UserError
 
 app = typer.Typer(
@@ -17,15 +27,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    experiments.demo,
-    experiments.run,
-    experiments.report,
+    *experiments.COMMANDS,
+    *reports.COMMANDS,
     files.classify,
     files.grade,
     features.steer,
     ask.ask,
     models.serve,
-    models.doctor,
+    *cluster.COMMANDS,
+    *installation.COMMANDS,
 ):
     app.command()(command)
 app.add_typer(features.app, name="features")

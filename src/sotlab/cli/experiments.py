@@ -1,4 +1,4 @@
-"""demo, run and report."""
+"""demo and run."""
 
 import re
 from pathlib import Path
@@ -66,15 +66,6 @@ def run(
         _carry_out(experiment, dry_run)
 
 
-def report(folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders.")]) -> None:
-    """Rebuild each run's report.html from its stored findings."""
-    from sotlab.report.html import write_report
-    from sotlab.runs.folder import Run
-
-    for folder in folders:
-        show(str(write_report(Run(folder))))
-
-
 def _default_folder(name: str, smoke: bool) -> Path:
     return Path("runs") / (f"{name}-smoke" if smoke else name)
 
@@ -137,3 +128,6 @@ def _weights(name: str, size: int | None) -> str:
         gigabytes = 2 * float(named[1]) / (1000 if named[2] == "M" else 1)
         return f"going by its name, about {gigabytes:g} GB of weights in bf16, plus cache"
     return "unknown until it is here"
+
+
+COMMANDS = (demo, run)

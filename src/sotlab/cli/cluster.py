@@ -1,0 +1,3 @@
+"""Commands for a Slurm cluster."""
+
+COMMANDS = ()

@@ -1,0 +1,1 @@
+"""Stages become Slurm jobs."""

@@ -1,5 +1,6 @@
 """A study with its config and its run folder."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,17 +10,21 @@ from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides, merge, validate
 from sotlab.runs.folder import Run
+from sotlab.runs.sections import View
 from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
 from sotlab.studies.demo.study import DEMO
 from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.maze.study import COLLABORATION_GAP
+from sotlab.studies.needs import on_smoke_runs, unbuilt
 from sotlab.studies.norms.study import NORMS
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.study import INTERACTION_TAX
 from sotlab.studies.traces.study import TRACES
 from sotlab.studies.war_room.study import WAR_ROOM
+
+log = logging.getLogger(__name__)
 
 STUDIES = {
     "demo": DEMO,
@@ -47,13 +52,24 @@ class Experiment:
             whole = apply_overrides(tree, overrides)
             sizes = self.study.smoke(validate(self.study.config, whole, source))
             tree = merge(whole, {**sizes, "smoke": True})
-        self.config = validate(self.study.config, apply_overrides(tree, overrides), source)
+        tree = apply_overrides(tree, overrides)
+        self.config = validate(self.study.config, on_smoke_runs(tree) if smoke else tree, source)
         self.run = Run(out)
-        self._parts = self.study.parts(self.config, self.run)
-        self.stages = {stage.name: stage for part in self._parts for stage in part.stages}
+        self._direct = [
+            Experiment(own, f"{source}, needs {folder}", [], folder, self.config.smoke)
+            for folder, own in unbuilt(self.config, out)
+        ]
+        self._declare()
+
+    @property
+    def missing(self) -> list["Experiment"]:
+        """The earlier experiments that must finish first, in order."""
+        found = [own for direct in self._direct for own in (*direct.missing, direct)]
+        return list({own.run.path.resolve(): own for own in found}.values())
 
     def run_all(self, show: Callable[[Analysis], None]) -> Path:
         """Run or resume every stage, showing each part's findings as they come."""
+        self._build_missing()
         analyses = []
         with self.run.opened(self.config):
             for part in self._parts:
@@ -73,6 +89,7 @@ class Experiment:
             return write_report(self.run)
 
     def run_until(self, last: str) -> None:
+        self._build_missing()
         with self.run.opened(self.config):
             for name in list(self.stages)[: list(self.stages).index(last) + 1]:
                 run_stage(self.stages[name], self.run)
@@ -80,5 +97,23 @@ class Experiment:
     def run_one(self, name: str, shard: Shard | None) -> None:
         if name not in self.stages:
             raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
+        for earlier in self._direct:
+            raise UserError(
+                f"{earlier.run.path} must be finished first. Without --stage, it is built."
+            )
         with self.run.opened(self.config, shared=shard is not None):
             run_stage(self.stages[name], self.run, shard)
+
+    def _declare(self) -> None:
+        awaited = [own.run.path for own in self._direct]
+        run = View(self.run, awaited=awaited) if awaited else self.run
+        self._parts = self.study.parts(self.config, run)
+        self.stages = {stage.name: stage for part in self._parts for stage in part.stages}
+
+    def _build_missing(self) -> None:
+        if self._direct:
+            for earlier in self._direct:
+                log.info("Building %s, which this run needs", earlier.run.path)
+                earlier.run_all(lambda _: None)
+            self._direct = []
+            self._declare()

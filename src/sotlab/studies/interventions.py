@@ -1,16 +1,17 @@
 """A speaker's steering as an experiment file describes it."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
 from sotlab.engines.steering import SteeredTokens, Steering
 from sotlab.errors import UserError
-from sotlab.features.doses import DoseUnit
+from sotlab.features.doses import DoseUnit, random_direction
 from sotlab.runs.folder import Run
-from sotlab.runs.settings import Settings
+from sotlab.runs.settings import ADDED, Settings
 from sotlab.studies.features.direction import Direction
 
 
@@ -31,6 +32,10 @@ class SteeringConfig(Settings):
     """Add the vector, or remove the stream's component along it."""
     tokens: SteeredTokens = "generated"
     """Steer `generated` tokens only, or `all`."""
+    instead: Annotated[Literal["random", "other"] | None, ADDED] = None
+    """A control of the same length: a `random` direction, or an `other` feature of like density."""
+    draw: Annotated[NonNegativeInt, ADDED] = 0
+    """Which such control. Speakers with different draws have different vectors."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -38,6 +43,10 @@ class SteeringConfig(Settings):
             raise ValueError("give a run, or a vector with its layer")
         if self.vector and (self.feature is not None or self.unit not in (None, "raw")):
             raise ValueError("a vector takes no feature, and no unit but raw")
+        if (self.vector and self.instead == "other") or (self.draw and not self.instead):
+            raise ValueError("`instead: other` needs a run, and `draw` needs `instead`")
+        if self.feature is not None and self.instead == "other":
+            raise ValueError("other features are matched to the run's own choice: remove `feature`")
         if self.mode == "ablate" and self.unit:
             raise ValueError("an ablation's dose is a share, and has no unit")
         return self
@@ -45,17 +54,40 @@ class SteeringConfig(Settings):
     def resolve(self) -> Steering:
         if self.run is None:
             assert self.vector and self.layer is not None
-            return Steering(self.layer, _load(self.vector), self.dose, self.mode, self.tokens)
-        rows = [
-            row for row in known_features(Run(self.run)) if self.feature in (None, row["feature"])
-        ]
-        if not rows:
-            which = "" if self.feature is None else f" {self.feature} among its candidates"
-            raise UserError(f"{self.run} has found no feature{which}.")
-        direction = Direction.of(rows[0])
-        adds = self.mode == "add"
-        scale = direction.dose(self.dose, self.unit or "residual").raw if adds else self.dose
-        return Steering(direction.layer, direction.vector, scale, self.mode, self.tokens)
+            found = Steering(self.layer, _load(self.vector), self.dose, self.mode, self.tokens)
+        else:
+            direction, adds = Direction.of(self.record()), self.mode == "add"
+            scale = direction.dose(self.dose, self.unit or "residual").raw if adds else self.dose
+            found = Steering(direction.layer, direction.vector, scale, self.mode, self.tokens)
+        if self.instead == "other":
+            return replace(found, vector=Direction.of(self.record()).towards(self._other()).vector)
+        return at_random(found, self.draw) if self.instead else found
+
+    def record(self) -> dict[str, Any]:
+        """The feature's row in its run's tables."""
+        assert self.run
+        for row in known_features(Run(self.run)):
+            if self.feature in (None, row["feature"]):
+                return row
+        which = "" if self.feature is None else f" {self.feature} among its candidates"
+        raise UserError(f"{self.run} has found no feature{which}.")
+
+    def _other(self) -> Any:
+        assert self.run
+        run = Run(self.run)
+        rows: Any = run.table("directions") if run.table_path("directions").exists() else []
+        pool = rows.dropna(subset="feature")["vector"].tolist() if len(rows) else []
+        if self.draw >= len(pool):
+            raise UserError(
+                f"{self.run} has {len(pool)} features of like density, so no draw {self.draw}. "
+                "Name a run of `steering`, and raise its steering.matched_features."
+            )
+        return pool[self.draw]
+
+
+def at_random(steering: Steering, *name: str | int) -> Steering:
+    """The same push, in a direction that `name` decides."""
+    return replace(steering, vector=random_direction(steering.vector, "speaker", *name))
 
 
 def known_features(run: Run) -> list[dict[str, Any]]:

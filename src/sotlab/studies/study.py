@@ -22,6 +22,9 @@ class StudyConfig(Settings):
     """Set by `--smoke`. Marks the report as a test of the machinery."""
     checkpoints: Annotated[Path, Role.EXECUTION] = Path("checkpoints")
     """Where SAEs and policies are stored, and looked for."""
+    needs: Annotated[dict[str, dict[str, Any]], Role.EXECUTION] = {}
+    """Earlier runs that this one reads, by folder. Each has the experiment that builds it if it
+    is missing, such as `{from: small.yaml}`."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,8 @@ def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
     if task.name == "countdown" and not task.source:
         found = [puzzle_problem(puzzle) for puzzle in _generated(task, seed)]
     else:
-        source = BenchmarkConfig(source=task.source, split=task.split, revision=task.revision)
+        named = task.model_dump(include={"source", "split", "revision"})
+        source = BenchmarkConfig(count=task.train + task.test, **named)  # Sums are generated.
         found = every_problem(task.name, source, seed)
     test = found[: task.test]
     train = outside(test, found)[: task.train]

@@ -146,7 +146,7 @@ class TeamsConfig(StudyConfig):
                 raise ValueError(f"tasks: {error}") from None
             if task.instances == "paper" and found not in NAMED.values():
                 raise ValueError(f"tasks: the paper has no {name}. It has: {', '.join(NAMED)}")
-        if len(self.speakers) > self.team_size:
+        if len(self.speakers) > self.team_size and self.arms_of(MIXED):
             raise ValueError(f"team_size must be at least {len(self.speakers)}, to seat them all")
         if MIXED in self.speakers or self.teams.keys() & {MIXED, *self.speakers}:
             raise ValueError(f"speakers, teams and {MIXED!r} must all have different names")

@@ -52,11 +52,14 @@ def levels(config: TeamsConfig, run: Run, scores: Scores) -> Analysis:
         warnings.append(
             "The paper has one instance of a task, so there the intervals cover runs only."
         )
-    if (episodes.groupby("task")["instance"].nunique() % len(config.speakers)).any():
-        warnings.append(
-            f"A task's count is not a multiple of the {len(config.speakers)} speakers, so they do "
-            "not take each role equally often."
-        )
+    lineups = [config.lineups[team] for team in episodes["team"].unique()]
+    counts = episodes.groupby("task")["instance"].nunique()
+    for size in {len(own) for own in lineups if len(set(own)) > 1}:
+        if (counts % size).any():
+            warnings.append(
+                f"A task's count is not a multiple of the {size} speakers, so they do "
+                "not take each role equally often."
+            )
     anchors = "a random solution (0) to the best known (1)"
     anchors += ", or between the paper's anchors on its instances" * (config.anchors == "paper")
     return Analysis(

@@ -70,7 +70,8 @@ class TracesConfig(StudyConfig):
     codebook: str = "default"
     """A built-in codebook, or a file."""
     browsed: int = Field(120, ge=1)
-    """How many problems, drawn by seed, the report's trace browser holds."""
+    """How many problems, drawn by seed, report.html itself holds. It loads the others from
+    `report-traces/`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

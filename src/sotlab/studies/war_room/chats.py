@@ -23,10 +23,10 @@ _DEAD_MODEL = "DeepSeek-R1-Distill"  # What the paper's dead seat was.
 
 
 def most_messages(config: WarRoomConfig) -> int:
-    rounds = (
-        config.rounds_of(name) * (own.runs or config.runs) for name, own in config.series.items()
+    return sum(
+        len(config.seats_of(own)) * config.rounds_of(name) * (own.runs or config.runs)
+        for name, own in config.series.items()
     )
-    return len(config.speakers) * sum(rounds)
 
 
 def stage(config: WarRoomConfig, run: Run) -> Stage:
@@ -95,10 +95,8 @@ class _Host:
         self, series: SeriesConfig, run: int, rounds: int
     ) -> tuple[list[Member], str, int]:
         """In speaking order, with the one who crashes, or who would, and when."""
-        names = list(self.speakers)
+        names = self.config.seats_of(series)
         seats = [names[(seat + run) % len(names)] for seat in range(len(names))]
-        if series.clones:
-            seats = [names[0] if series.clones is True else series.clones] * len(names)
         dead = series.crash == "dead_seat"
         labels = [f"Agent-{letter}" for letter in ascii_uppercase[: len(seats) + dead]]
         if series.names != "nicknames":

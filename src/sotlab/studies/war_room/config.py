@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from sotlab.engines.config import Sampling
 from sotlab.errors import UserError
 from sotlab.judging.config import JudgeConfig
-from sotlab.runs.settings import Role, Settings
+from sotlab.runs.settings import ADDED, Role, Settings
 from sotlab.societies.group_chat import Briefing
 from sotlab.studies.speakers import Name, Speakers, named_sections
 from sotlab.studies.study import StudyConfig
@@ -39,6 +39,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 class SeriesConfig(Settings):
     clones: Name | bool = False
     """Every seat is this speaker. `true` is the first one."""
+    members: Annotated[Annotated[tuple[Name, ...], Field(min_length=2)] | None, ADDED] = None
+    """The speakers in its seats. By default, each of them once."""
     names: Literal["nicknames", "real", "false"] = "nicknames"
     """Agent-A and so on, the models' names, or those names given to the wrong seats."""
     order: Literal["fixed", "shuffled"] = "fixed"
@@ -71,7 +73,10 @@ class SeriesConfig(Settings):
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
-        if self.clones and self.names != "nicknames":
+        if self.clones and self.members:
+            raise ValueError("give `clones` or `members`")
+        repeats = self.members and len(set(self.members)) < len(self.members)
+        if (self.clones or repeats) and self.names != "nicknames":
             raise ValueError("clones have one model's name between them, so they need nicknames")
         if self.company != "live" and self.crash in ("announced", "silent"):
             raise ValueError("a crash in mid-run needs live company")
@@ -119,6 +124,12 @@ class WarRoomConfig(StudyConfig):
     def names(self) -> list[str]:
         return [*self.series, *self.imports]
 
+    def seats_of(self, series: SeriesConfig) -> list[str]:
+        names = list(self.speakers)
+        if series.clones:
+            return [names[0] if series.clones is True else series.clones] * len(names)
+        return list(series.members or names)
+
     def rounds_of(self, series: str) -> int:
         return self.series[series].rounds or self.rounds
 
@@ -126,14 +137,17 @@ class WarRoomConfig(StudyConfig):
     def _names_fit(self) -> Self:
         if not self.names or len(set(self.names)) < len(self.names):
             raise ValueError("give `series` or `imports`, under different names")
-        if self.series and not 2 <= len(self.speakers) <= 25:
+        if self.series and not (
+            self.speakers
+            and all(2 <= len(self.seats_of(own)) <= 25 for own in self.series.values())
+        ):
             raise ValueError("a series needs from 2 to 25 speakers")
         for name in (name for name in (self.reference, *self.published_cosines) if name):
             if name not in self.names:
                 raise ValueError(f"{name!r} is not one of the series: {', '.join(self.names)}")
         for name, own in self.series.items():
-            if isinstance(own.clones, str) and own.clones not in self.speakers:
-                raise ValueError(f"series.{name}: {own.clones!r} is not one of the speakers")
+            for seat in (seat for seat in self.seats_of(own) if seat not in self.speakers):
+                raise ValueError(f"series.{name}: {seat!r} is not one of the speakers")
             if own.crash in ("announced", "silent") and self.rounds_of(name) < 2:
                 raise ValueError(f"series.{name}: a crash in mid-run needs two rounds or more")
         if not self.judges or any(own.voters for own in self.judges.values()):

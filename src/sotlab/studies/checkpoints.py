@@ -1,0 +1,72 @@
+"""A speaker's RL checkpoint as an experiment file describes it."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from sotlab.engines.config import ModelConfig
+from sotlab.errors import UserError
+from sotlab.runs.config import read_yaml
+from sotlab.runs.folder import Run
+from sotlab.runs.settings import Settings
+from sotlab.training.policy import Policy
+
+_UNPRIMED = ("none", "shuffled")
+_AS_TRAINED = ("revision", "chat_template", "template_args")
+
+
+class TrainingRun(Settings):
+    run: Path
+    """A run of `emergence` that trained this model."""
+    arm: str = "none"
+    """One of its arms. `none` is RL with no priming."""
+    seed: NonNegativeInt = 0
+    """One of its training seeds."""
+
+
+class TrainedConfig(TrainingRun):
+    step: NonNegativeInt | None = None
+    """A checkpoint that it kept. 0 is the model before RL. By default, the last."""
+
+    def resolve(self, base: ModelConfig) -> ModelConfig:
+        """`base` with the checkpoint's weights."""
+        run = Run(self.run)
+        run.manifest()
+        trial = f"{self._name_in(run, base)}/{self.arm}/{self.seed}"
+        policy = Policy(Path(self._row(run, "policies", trial)["folder"]))
+        folder = policy.checkpoint(self.step or policy.complete_step)
+        if self.step == 0:
+            if self.arm in _UNPRIMED:
+                return base
+            folder = Path(self._row(run, "priming", trial)["folder"])
+        if not folder.is_dir():
+            kept = ", ".join(map(str, policy.checkpoints())) or "none"
+            raise UserError(
+                f"{self.run}: {folder} is not there. The steps kept of {trial} are: {kept}. "
+                "Name one of those, and run from the folder in which it was trained."
+            )
+        return base.model_copy(update={"name": str(folder), "revision": None})
+
+    def _name_in(self, run: Run, base: ModelConfig) -> str:
+        if base.url:
+            raise UserError(
+                f"{base.url} would answer with its own weights, and not those of {self.run}. "
+                "Serve the checkpoint's folder, and remove `trained`."
+            )
+        models = read_yaml(run.config_path).get("models") or {}
+        found = {name: own for name, own in models.items() if own["name"] == base.name}
+        if not found:
+            trained = ", ".join(own["name"] for own in models.values()) or "no named model"
+            raise UserError(f"{self.run} did not train {base.name}. It trained {trained}.")
+        for name, own in found.items():
+            if not (differing := [key for key in _AS_TRAINED if own[key] != getattr(base, key)]):
+                return str(name)
+        key = differing[0]
+        raise UserError(f"{self.run} trained {base.name} with {key}: {own[key]}. Set the same.")
+
+    def _row(self, run: Run, table: str, trial: str) -> Any:
+        rows = run.table(table).set_index("model")
+        if trial not in rows.index:
+            raise UserError(f"{self.run} has no trial {trial}. It has: {', '.join(rows.index)}.")
+        return rows.loc[trial]

@@ -1,0 +1,67 @@
+"""Slurm's own commands."""
+
+import getpass
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sotlab.errors import EngineError, UserError
+
+_PATIENCE_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A job, or one task of an array, that has not ended."""
+
+    id: str
+    """`12`, or `12_3` for a task."""
+    state: str
+    time_left: str
+    reason: str
+    name: str
+
+    @property
+    def task(self) -> int | None:
+        index = self.id.partition("_")[2]
+        return int(index) if index else None
+
+
+def call(*command: str, timeout: float = _PATIENCE_SECONDS) -> str:
+    if not shutil.which(command[0]):
+        raise UserError(
+            f"The command {command[0]} is not found. Run this on a login node of a Slurm cluster."
+        )
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise EngineError(f"{command[0]} gave no answer within {timeout:g} s.") from None
+    if done.returncode:
+        said = " ".join((done.stderr or done.stdout).split())
+        raise EngineError(f"{command[0]} failed: {said:.500}")
+    return done.stdout
+
+
+def queue(tag: str) -> list[Queued]:
+    """This user's jobs whose names end in `tag`. A job that has ended is never among them."""
+    listing = ("--noheader", "--all", "--array", "--format=%i|%T|%L|%r|%j")
+    lines = call("squeue", f"--user={getpass.getuser()}", *listing).splitlines()
+    rows = (line.split("|", 4) for line in lines if line.endswith(tag))
+    return [Queued(*row) for row in rows if len(row) == 5]
+
+
+def sbatch(script: Path, name: str, after: Sequence[str]) -> str:
+    """The new job's id. The name is repeated here, where no SBATCH_ variable can replace it."""
+    waits = [f"--dependency=afterok:{':'.join(after)}"] if after else []
+    answer = call("sbatch", "--parsable", f"--job-name={name}", *waits, str(script.absolute()))
+    return answer.strip().splitlines()[-1].partition(";")[0]
+
+
+def node_addresses(nodes: str) -> dict[str, str]:
+    """Each node of a list such as `gpu[1-3]`, with the address at which Slurm reaches it."""
+    lines = call("sinfo", "--noheader", "--all", "--Node", f"--nodes={nodes}", "--format=%N %o")
+    return dict(line.split() for line in lines.splitlines())

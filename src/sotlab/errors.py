@@ -20,6 +20,16 @@ class EngineError(Exception):
     """The engine is dead, or cannot be trusted with any call. The run stops."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on a GPU, and only words on a CPU."""
+    words = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    return (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or (isinstance(error, RuntimeError) and any(own in str(error).lower() for own in words))
+    )
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest choice, or all of them."""
     choices = sorted(choices)

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import traceback
 
 import typer
 
@@ -17,7 +18,11 @@ from sotlab.cli import (
     models,
     reports,
 )
-from sotlab.errors import CallFailed, EngineError, UserError
+from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
+from sotlab.runs.disk import DiskFull, lack_of_room
+from sotlab.runs.signals import StopSignals
+from sotlab.text.secrets import redact
+from sotlab.text.terminal import printable
 
 app = typer.Typer(
     help="When does a plurality of voices make reasoning better? A lab for open-weight models.",
@@ -46,23 +51,47 @@ class _ToConsole(logging.Handler):
     """Prints through rich, which keeps a line from tearing a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from sotlab.cli.printing import printable
         from sotlab.runs.progress import console
 
         style = "yellow" if record.levelno >= logging.WARNING else "dim"
-        console.print(printable(record.getMessage()), style=style, soft_wrap=True)
+        console.print(_safe(record.getMessage()), style=style, soft_wrap=True)
 
 
 def main() -> None:
     logger = logging.getLogger("sotlab")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_ToConsole()], False
+    sys.excepthook = _show_traceback
     try:
-        app(prog_name="sotlab")
+        with StopSignals():
+            app(prog_name="sotlab")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (UserError, EngineError, CallFailed, OSError) as error:
-        from sotlab.cli.printing import printable
-
-        print(f"sotlab: {printable(str(error))}", file=sys.stderr)
+    except Exception as error:
+        if (message := _explanation(error)) is None:
+            raise
+        print(f"sotlab: {_safe(message)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _explanation(error: Exception) -> str | None:
+    """None for a bug, which deserves its traceback."""
+    if isinstance(error, UserError | EngineError | CallFailed | DiskFull):
+        return str(error)
+    if code := lack_of_room(error):
+        return str(DiskFull(getattr(error, "filename", None) or "A file", code))
+    if is_out_of_memory(error):
+        detail = str(error).partition("\n")[0] or type(error).__name__
+        return (
+            f"Out of memory ({detail:.200}). Lower a batch size, or ask for more memory, and run "
+            "the same command again. Finished calls are kept."
+        )
+    return str(error) if isinstance(error, OSError) else None
+
+
+def _show_traceback(_kind: object, error: BaseException, _trace: object) -> None:
+    print(_safe("".join(traceback.format_exception(error))), end="", file=sys.stderr)
+
+
+def _safe(message: str) -> str:
+    return printable(redact(message))

@@ -7,28 +7,49 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sotlab.runs.disk import writing
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path for a file or folder, and rename it to `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        yield scratch
-        for file in [scratch, *scratch.rglob("*")]:
-            if file.is_file():
-                with file.open("rb") as written:
-                    os.fsync(written.fileno())
-        # A folder that is already there is another process's finished copy of the same work.
-        if not (scratch.is_dir() and path.is_dir()):
-            scratch.replace(path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            for file in [scratch, *scratch.rglob("*")]:
+                if file.is_file():
+                    with file.open("rb") as written:
+                        os.fsync(written.fileno())
+            _rename(scratch, path)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        else:
-            scratch.unlink(missing_ok=True)
+        _remove(scratch)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def remove_partial(folder: Path) -> None:
+    """What killed writers left. Only for a process that has the folder to itself."""
+    for scratch in folder.glob(".*.partial"):
+        _remove(scratch)
+
+
+def _rename(scratch: Path, path: Path) -> None:
+    """A folder that is already there is another process's finished copy of the same work."""
+    try:
+        if not (scratch.is_dir() and path.is_dir()):
+            scratch.replace(path)
+    except OSError:
+        if not (scratch.is_dir() and path.is_dir()):
+            raise
+
+
+def _remove(scratch: Path) -> None:
+    if scratch.is_dir():
+        shutil.rmtree(scratch)
+    elif scratch.parent.is_dir():
+        scratch.unlink(missing_ok=True)

@@ -1,8 +1,7 @@
 """The run folder: what it holds, and when a changed config may resume it."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +9,13 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError
-from sotlab.runs.atomic import replacing, write_text
+from sotlab.runs.atomic import remove_partial, replacing, write_text
 from sotlab.runs.hashing import digest
 from sotlab.runs.journal import Journal
-from sotlab.runs.locks import locked
-from sotlab.runs.manifest import FORMAT_VERSION, Manifest, current_environment
+from sotlab.runs.leases import Holder
+from sotlab.runs.locks import Lock, first_alive, in_turn, locked
+from sotlab.runs.logfile import logging_to
+from sotlab.runs.manifest import FORMAT_VERSION, Environment, Manifest, current_environment
 from sotlab.runs.settings import Role, keys_with_roles
 
 if TYPE_CHECKING:
@@ -32,14 +33,25 @@ class Run:
         self.views_path = path / "views.json"
         self.report_path = path / "report.html"
         self._manifest_path = path / "manifest.json"
+        self._locks: list[Lock] = []  # One while it is open. A view of the run shares the list.
 
     @contextmanager
     def opened(self, config: BaseModel, *, shared: bool = False) -> Iterator[None]:
         """Start or resume the run under `config`, holding its lock and writing its log."""
         self._create()
-        with locked(self.path, shared=shared), self._logging(), self.journal:
-            self._adopt(config)
-            yield
+        environment = current_environment()
+        with ExitStack() as stack:
+            # In one turn, so that whoever else holds the folder has adopted its config too.
+            with in_turn(self.path):
+                self._locks.append(stack.enter_context(locked(self.path, shared=shared)))
+                stack.callback(self._locks.pop)
+                stack.enter_context(logging_to(self.path / "log.txt"))
+                self._adopt(config, environment)
+            if not shared:
+                remove_partial(self.path)
+                remove_partial(self.path / "tables")
+            with self.journal:
+                yield
 
     def manifest(self) -> Manifest:
         try:
@@ -60,14 +72,16 @@ class Run:
 
     def pin_model(self, name: str, fingerprint: str) -> None:
         """Record which weights a name stands for, and refuse any others once they have spoken."""
-        manifest = self.manifest()
-        pinned = manifest.models.get(name)
-        if pinned not in (None, fingerprint) and len(self.journal):
-            raise UserError(
-                f"The model {name} has changed since {self.path} used it ({pinned} then, "
-                f"{fingerprint} now). Restore it, or choose another --out."
-            )
-        if pinned != fingerprint:
+        if self.pinned_model(name) == fingerprint:
+            return
+        with in_turn(self.path):
+            manifest = self.manifest()
+            pinned = manifest.models.get(name)
+            if pinned not in (None, fingerprint) and (self.journal.has_results() or self._others()):
+                raise UserError(
+                    f"The model {name} has changed since {self.path} used it ({pinned} then, "
+                    f"{fingerprint} now). Restore it, or choose another --out."
+                )
             manifest.models[name] = fingerprint
             self._save(manifest)
 
@@ -79,15 +93,20 @@ class Run:
 
         if not self.table_path(name).exists():
             raise UserError(f"{self.table_path(name)} is missing. Run the stage that makes it.")
-        return pd.read_parquet(self.table_path(name))
+        try:
+            return pd.read_parquet(self.table_path(name))
+        except ValueError:
+            raise UserError(f"{self.table_path(name)} is damaged. Run its stage again.") from None
 
     def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         import pandas as pd
 
+        self._check_lock()
         with replacing(self.table_path(name)) as scratch:
             pd.DataFrame(rows).to_parquet(scratch, index=False)
 
     def clear_findings(self) -> None:
+        self._check_lock()
         for path in (self.summary_path, self.views_path, self.report_path):
             path.unlink(missing_ok=True)
 
@@ -103,23 +122,28 @@ class Run:
                 "Give --out a new or empty folder."
             )
 
-    def _adopt(self, config: BaseModel) -> None:
+    def _adopt(self, config: BaseModel, environment: Environment) -> None:
         manifest = self.manifest() if self._manifest_path.exists() else Manifest()
         fixed = {key: value for key, role, value in keys_with_roles(config) if role is Role.FIXED}
-        if len(self.journal):
+        if self.journal.has_results():
             self._refuse_changes(manifest.fixed, fixed)
-        else:
+        elif not any(other.may_be_alive() for other in self._others()):
             manifest.models = {}
         leaves = keys_with_roles(config, with_added=False)
         results = digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
         if results != manifest.results_digest:
+            if other := first_alive(self._others()):
+                raise UserError(
+                    f"{self.path} is in use by {other.description}, with other settings. "
+                    "Give every shard the same ones, or wait for it."
+                )
             # Old findings must never stand beside a config that did not produce them.
             self.clear_findings()
             for table in self.path.glob("tables/*.parquet"):
                 table.unlink(missing_ok=True)
         manifest.fixed |= fixed
         manifest.results_digest = results
-        manifest.environments.append(current_environment())
+        manifest.environments.append(environment)
         self._save(manifest)
         resolved = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
         write_text(self.config_path, resolved)
@@ -137,17 +161,12 @@ class Run:
             )
 
     def _save(self, manifest: Manifest) -> None:
+        self._check_lock()
         write_text(self._manifest_path, manifest.model_dump_json(indent=2) + "\n")
 
-    @contextmanager
-    def _logging(self) -> Iterator[None]:
-        handler = logging.FileHandler(self.path / "log.txt", encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        logger = logging.getLogger("sotlab")
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-        try:
-            yield
-        finally:
-            logger.removeHandler(handler)
-            handler.close()
+    def _others(self) -> list[Holder]:
+        return [other for lock in self._locks for other in lock.others()]
+
+    def _check_lock(self) -> None:
+        for lock in self._locks:
+            lock.check()

@@ -1,13 +1,7 @@
 """Every finished call, appended under the hash of all that decides it."""
 
 import asyncio
-import json
-import logging
 import os
-import re
-import time
-import uuid
-import zlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -17,14 +11,14 @@ from typing import Any, Self
 
 from sotlab.errors import CallFailed
 from sotlab.runs.hashing import digest
-
-log = logging.getLogger(__name__)
+from sotlab.runs.journal_files import Writer, report_damage, result_of, results_in
+from sotlab.text.secrets import redact
 
 Record = dict[str, Any]
+_Place = tuple[Path, int, int]
+"""A line's file, offset and length."""
 
-# A fixed head lets a resume index the lines without parsing them.
-_HEAD = re.compile(rb'\{"key":"([0-9a-f]{32})","crc":"([0-9a-f]{8})",(?="(result|error)":)')
-_SYNC_SECONDS = 5.0
+_OPEN_FILES = 128
 
 
 @dataclass
@@ -40,10 +34,10 @@ class Journal:
         self.folder = Path(folder)
         self.counts: Counter[str] = Counter()
         self.last_failure = ""
-        self._index: dict[str, tuple[Path, int]] | None = None
+        self._index: dict[str, _Place] | None = None
         self._flights: dict[str, _Flight] = {}
-        self._writer: FileIO | None = None
-        self._synced = time.monotonic()
+        self._writer: Writer | None = None
+        self._readers: dict[Path, FileIO] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -54,18 +48,23 @@ class Journal:
     def __len__(self) -> int:
         return len(self._finished)
 
+    def has_results(self) -> bool:
+        """On disk now, by any writer. It reads no further than the first."""
+        return any(True for path in self._files() for _ in results_in(path, []))
+
     def close(self) -> None:
+        while self._readers:
+            self._readers.popitem()[1].close()
         writer, self._writer = self._writer, None
         if writer is not None:
-            with writer:
-                os.fsync(writer.fileno())
+            writer.close()
 
     async def once(self, call: Mapping[str, Any], make: Callable[[], Awaitable[Record]]) -> Record:
         """The result of `call`: replayed, shared with its twin in flight, or made and written."""
         key = digest(call)
-        if key in self._finished:
+        if (place := self._finished.get(key)) and (result := self._read(key, place)) is not None:
             self.counts["replayed"] += 1
-            return self._read(key)
+            return result
         flight = self._flights.get(key)
         if flight is None:
             flight = self._flights[key] = _Flight(asyncio.create_task(self._make(key, call, make)))
@@ -85,60 +84,43 @@ class Journal:
         try:
             result = await make()
         except CallFailed as error:
-            self._append(key, {"error": str(error), "call": call})
+            self.last_failure = redact(str(error))
+            self._append(key, {"error": self.last_failure, "call": call})
             self.counts["failed"] += 1
-            self.last_failure = str(error)
             raise
         self._finished[key] = self._append(key, {"result": result, "call": call})
         self.counts["made"] += 1
         return result
 
-    def _append(self, key: str, entry: Record) -> tuple[Path, int]:
-        if self._writer is None:
-            # Always a new file, so nothing is ever appended to a half-written line.
-            self.folder.mkdir(parents=True, exist_ok=True)
-            stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
-            self._path = self.folder / f"{stamp}-{uuid.uuid4().hex[:12]}.jsonl"
-            self._writer = FileIO(self._path, "x")
-        body = json.dumps(entry, separators=(",", ":")).encode()[1:]
-        line = b'{"key":"%s","crc":"%08x",%s\n' % (key.encode(), _crc(key.encode(), body), body)
-        offset = self._writer.tell()
-        if self._writer.write(line) != len(line):
-            self.close()
-            raise OSError(f"{self._path}: the disk took only part of a line. Is it full?")
-        if time.monotonic() - self._synced > _SYNC_SECONDS:
-            os.fsync(self._writer.fileno())
-            self._synced = time.monotonic()
-        return self._path, offset
+    def _append(self, key: str, entry: Record) -> _Place:
+        self._writer = self._writer or Writer(self.folder)
+        return self._writer.path, *self._writer.append(key, entry)
 
-    def _read(self, key: str) -> Record:
-        path, offset = self._finished[key]
-        with path.open("rb") as file:
-            file.seek(offset)
-            return json.loads(file.readline())["result"]
+    def _read(self, key: str, place: _Place) -> Record | None:
+        path, offset, length = place
+        if (file := self._readers.get(path)) is None:
+            if len(self._readers) == _OPEN_FILES:
+                self._readers.popitem()[1].close()
+            file = self._readers[path] = FileIO(path)
+        result = result_of(os.pread(file.fileno(), length, offset), key)
+        if result is None:
+            del self._finished[key]
+            self.counts["damaged"] += 1
+        return result
+
+    def _files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.jsonl"))
 
     @property
-    def _finished(self) -> dict[str, tuple[Path, int]]:
+    def _finished(self) -> dict[str, _Place]:
         if self._index is None:
-            self._index = {}
-            for path in sorted(self.folder.glob("*.jsonl")):
-                self._scan(path, self._index)
+            index: dict[str, _Place] = {}
+            for path in self._files():
+                damaged: list[int] = []
+                for key, offset, length in results_in(path, damaged):
+                    index.setdefault(key.decode(), (path, offset, length))
+                if damaged:
+                    self.counts["damaged"] += len(damaged)
+                    report_damage(path, damaged)
+            self._index = index
         return self._index
-
-    def _scan(self, path: Path, index: dict[str, tuple[Path, int]]) -> None:
-        offset = 0
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                head = _HEAD.match(line)
-                if not head or int(head[2], 16) != _crc(head[1], line[head.end() :].rstrip()):
-                    self.counts["damaged"] += 1
-                    log.warning(
-                        "%s, line %d is damaged. Its call will be made again.", path, number
-                    )
-                elif head[3] == b"result":
-                    index.setdefault(head[1].decode(), (path, offset))
-                offset += len(line)
-
-
-def _crc(key: bytes, body: bytes) -> int:
-    return zlib.crc32(body, zlib.crc32(key))

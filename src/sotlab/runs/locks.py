@@ -1,28 +1,110 @@
-"""One writer of results per run folder. The kernel frees the lock when its holder dies."""
+"""Who may write in a folder. A process puts down its lease first, and then looks for others'.
 
-import fcntl
+Of two that come at once, at least one therefore sees the other. A lease's name is never used
+again, so removing a dead one cannot remove a living one.
+"""
+
 import logging
+import random
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sotlab.errors import UserError
+from sotlab.runs import leases
+from sotlab.runs.leases import Holder, Lease, holders
 
 log = logging.getLogger(__name__)
+
+_ALONE, _SHARED, _TURN = "alone", "shared", "turn"
+_POLL_SECONDS = 0.05
+_LONGEST_WAIT_FOR_A_TURN = 900.0
+_jitter = random.SystemRandom()  # Shards share their seeds, and would collide again.
+
+
+class Lock:
+    def __init__(self, folder: Path, lease: Lease) -> None:
+        self._folder, self._lease = folder, lease
+
+    def check(self) -> None:
+        """Before a write that another holder would not expect."""
+        if not self._lease.is_held():
+            raise OSError(
+                f"This process gave no sign of life for {leases.EXPIRY_SECONDS:.0f} s, and another "
+                f"took over {self._folder}. Finished calls are kept."
+            )
+
+    def others(self) -> list[Holder]:
+        found = holders(self._folder, (_ALONE, _SHARED))
+        return [holder for holder in found if holder.path != self._lease.path]
 
 
 @contextmanager
 def locked(
     folder: Path, *, shared: bool, otherwise: str = "choose another --out"
-) -> Iterator[None]:
+) -> Iterator[Lock]:
     """Shards share the folder with each other. Anything that writes tables has it alone."""
-    with (folder / ".lock").open("a+") as file:
+    while True:
+        lease = Lease(folder, _SHARED if shared else _ALONE)
         try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock = Lock(folder, lease)
+            rivals = [own for own in lock.others() if not shared or own.kind == _ALONE]
+            if not rivals:
+                yield lock
+                return
+        finally:
+            lease.release()
+        # Two that came at once have both stepped back, and one of them gets in next time.
+        time.sleep(_jitter.uniform(_POLL_SECONDS, 2 * _POLL_SECONDS))
+        if rival := first_alive(rivals):
             raise UserError(
-                f"{folder} is in use by another process. Wait for it, or {otherwise}."
-            ) from None
-        except OSError as error:
-            log.warning("%s cannot be locked (%s). Run one process on it at a time.", folder, error)
-        yield
+                f"{folder} is in use by {rival.description}. Wait for it, or {otherwise}."
+            )
+
+
+@contextmanager
+def in_turn(folder: Path) -> Iterator[None]:
+    """For a short change to a file that shards share. It waits, where `locked` refuses."""
+    started, pause = time.monotonic(), _POLL_SECONDS / 10
+    watched: dict[Path, Holder] = {}
+    while True:
+        ahead = [watched.setdefault(own.path, own) for own in holders(folder, (_TURN,))]
+        if not (ahead := _without_the_dead(ahead)):
+            lease = Lease(folder, _TURN)
+            try:
+                if [own.path for own in holders(folder, (_TURN,))] == [lease.path]:
+                    yield
+                    return
+            finally:
+                lease.release()
+        elif time.monotonic() - started > _LONGEST_WAIT_FOR_A_TURN:
+            raise OSError(f"{folder} is held up by {ahead[0].description}. Is that suspended?")
+        time.sleep(_jitter.uniform(0, pause))
+        pause = min(2 * pause, 1.0)
+
+
+def first_alive(found: list[Holder]) -> Holder | None:
+    """Waits until one shows life or all are dead, and removes the leases of the dead."""
+    told = False
+    while found := _without_the_dead(found):
+        for holder in (own for own in found if own.is_alive()):
+            return holder
+        if not told:
+            told = True
+            message = "%s is held by %s. Waiting up to %.0f s for a sign of life."
+            log.info(message, found[0].path.parent, found[0].description, leases.EXPIRY_SECONDS)
+        time.sleep(leases.HEARTBEAT_SECONDS / 5)
+    return None
+
+
+def in_use(folder: Path) -> list[str]:
+    """Who seems to be working in a folder now. It neither waits nor writes."""
+    return [own.description for own in holders(folder, (_ALONE, _SHARED)) if own.may_be_alive()]
+
+
+def _without_the_dead(found: list[Holder]) -> list[Holder]:
+    dead = [holder for holder in found if holder.is_alive() is False]
+    for holder in dead:
+        holder.path.unlink(missing_ok=True)
+    return [holder for holder in found if holder not in dead]

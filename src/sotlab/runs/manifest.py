@@ -78,5 +78,9 @@ def _git_state() -> dict[str, Any] | None:
 def _output(*command: str) -> str | None:
     if not shutil.which(command[0]):
         return None
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    try:
+        # nvidia-smi hangs on a node whose GPU has failed.
+        done = subprocess.run(command, capture_output=True, text=True, check=False, timeout=30)
+    except subprocess.TimeoutExpired:
+        return None
     return done.stdout.strip() if done.returncode == 0 else None

@@ -1,8 +1,10 @@
 """A model's settings as vLLM's engine arguments. Shared by the engine and the server."""
 
+import logging
 import os
 import shutil
 from collections.abc import Sequence
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,12 @@ from sotlab.engines.vllm_engine.owner import name_owner
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 
+log = logging.getLogger(__name__)
+
 # Those whose layers are known to return (hidden, residual), with the stream as their sum.
 STEERABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 _TESTED_VERSION = "0.32."
+_INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 
 def import_vllm() -> Any:
@@ -28,7 +33,15 @@ def import_vllm() -> Any:
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     import vllm
 
+    _warn_if_untested(vllm.__version__)
     return vllm
+
+
+@cache
+def _warn_if_untested(version: str) -> None:
+    if not version.startswith(_TESTED_VERSION):
+        message = "sotlab is tested with vLLM %sx, and %s is installed. If it fails, run: %s"
+        log.warning(message, _TESTED_VERSION, version, _INSTALL_TESTED)
 
 
 def engine_arguments(
@@ -79,7 +92,10 @@ def engine_arguments(
 
 def _check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
     if not version.startswith(_TESTED_VERSION):
-        raise UserError(f"Steering needs vLLM {_TESTED_VERSION}x, and {version} is installed.")
+        raise UserError(
+            f"Steering needs vLLM {_TESTED_VERSION}x, and {version} is installed. "
+            f"Run: {_INSTALL_TESTED}"
+        )
     architecture = (files.read_json("config.json").get("architectures") or ["unknown"])[0]
     if architecture not in STEERABLE:
         raise UserError(

@@ -1,0 +1,48 @@
+"""A run's log.txt. It is safe to `cat`, holds no key, and never stops the run."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sotlab.text.secrets import redact
+from sotlab.text.terminal import printable
+
+log = logging.getLogger(__name__)
+
+
+class _LogFile(logging.Handler):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self._path, self._has_failed = path, False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # Indented, a model's own lines cannot pass for entries.
+        entry = printable(redact(self.format(record))).replace("\n", "\n    ")
+        try:
+            # Opened each time: NFS then finds the end of what other nodes have written.
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(entry + "\n")
+        except OSError as error:
+            if not self._has_failed:
+                self._has_failed = True
+                log.warning("%s cannot be written (%s), and has gaps.", self._path, error.strerror)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """With the cause of an early end, which the command line shows for itself."""
+    handler, logger = _LogFile(path), logging.getLogger("sotlab")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    except BaseException as error:
+        cause = "Stopped by a signal." if isinstance(error, KeyboardInterrupt) else str(error)
+        entry = {"levelname": "ERROR", "msg": cause or type(error).__name__}
+        handler.handle(logging.makeLogRecord(entry))
+        raise
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,29 @@
+"""Keys, taken out of any message before it is shown or stored."""
+
+import json
+import os
+import re
+from urllib.parse import quote
+
+_SHORTEST = 8  # Anything shorter is a placeholder such as EMPTY, and may be an ordinary word.
+_NAMES_A_SECRET = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$")
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/]*(?=@)")
+_URL_QUERY = re.compile(r"(://[^\s?#]{0,500}[?#])[^\s'\")]+")
+_HIDDEN = "[key]"
+_in_use: set[str] = set()
+
+
+def keep_secret(key: str) -> None:
+    """For a key whose variable's name does not give it away."""
+    _in_use.add(key)
+
+
+def redact(text: str) -> str:
+    """Without the keys in use or in the environment, and without any URL's login or query."""
+    named = (value for name, value in os.environ.items() if _NAMES_A_SECRET.search(name))
+    for key in sorted({*_in_use, *map(str.strip, named)}, key=len, reverse=True):
+        if len(key) >= _SHORTEST:
+            quoted = quote(key, safe="", errors="replace")
+            for form in (key, json.dumps(key)[1:-1], repr(key)[1:-1], quoted):
+                text = text.replace(form, _HIDDEN)
+    return _URL_QUERY.sub(rf"\1{_HIDDEN}", _URL_LOGIN.sub(_HIDDEN, text))

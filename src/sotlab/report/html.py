@@ -1,56 +1,52 @@
-"""A run folder as one self-contained page."""
+"""A run folder as one page, and several as a page that compares them."""
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from pydantic import ValidationError
 
-from sotlab.errors import UserError
-from sotlab.report.plots import coefficient_image, curve_image, histogram_image
+from sotlab.report.comparison import Comparison
+from sotlab.report.images import inline_image
+from sotlab.report.plots import COLOURS
+from sotlab.report.shelves import FOLDER
+from sotlab.report.stored import Stored
 from sotlab.report.views import Page, Transcripts, Turn
 from sotlab.runs.atomic import write_text
 from sotlab.runs.folder import Run
-from sotlab.stats.finding import Finding, Summary
+from sotlab.stats.finding import Finding
+
+_SCRIPTS = ("shelves", "browser", "replay")
 
 
 def write_report(run: Run) -> Path:
-    run.manifest()
-    try:
-        summary = Summary.model_validate_json(run.summary_path.read_bytes())
-        page = Page.model_validate_json(run.views_path.read_bytes())
-    except (FileNotFoundError, ValidationError):
-        raise UserError(
-            f"{run.path} has no complete findings. Finish it with: "
-            f"sotlab run {run.config_path} --out {run.path}"
-        ) from None
-    write_text(run.report_path, render(run, page, summary.findings))
+    stored = Stored.read(run)
+    write_text(run.report_path, render(run, stored.page, list(stored.findings.values())))
     return run.report_path
 
 
-def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
-    templates = Environment(
-        loader=PackageLoader("sotlab.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    findings = {finding.name: finding for finding in listed}
-    scripts = (Path(__file__).parent / "templates" / f"{name}.js" for name in ("browser", "replay"))
-    script = "".join(path.read_text(encoding="utf-8") for path in scripts)
-    templates.filters |= {
-        "image": curve_image,
-        "coefficient_image": lambda view: coefficient_image(view, findings),
-        "histogram_image": histogram_image,
-        "pieces": _pieces,
-        "labels": _labels,
-        "reach": _reach,
+def write_comparison(comparison: Comparison, folder: Path) -> Path:
+    links = {
+        name: "./" + quote(os.path.relpath(stored.run.report_path.resolve(), folder.resolve()))
+        for name, stored in comparison.runs.items()
     }
-    return templates.get_template("report.html").render(
+    colours = {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(comparison.runs)}
+    template = _templates({}).get_template("comparison.html")
+    path = folder / "comparison.html"
+    write_text(path, template.render(comparison=comparison, links=links, colours=colours))
+    return path
+
+
+def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
+    findings = {finding.name: finding for finding in listed}
+    scripts = (Path(__file__).parent / "templates" / f"{name}.js" for name in _SCRIPTS)
+    script = "".join(path.read_text(encoding="utf-8") for path in scripts)
+    template = _templates(findings).get_template("report.html")
+    return template.render(
         page=page,
         findings=findings,
         script=script,
@@ -58,6 +54,25 @@ def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
         manifest=run.manifest(),
         config=run.config_path.read_text(encoding="utf-8"),
     )
+
+
+def _templates(findings: Mapping[str, Finding]) -> Environment:
+    templates = Environment(
+        loader=PackageLoader("sotlab.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["shelf_folder"] = FOLDER
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.filters |= {
+        "image": lambda view: inline_image(view, findings),
+        "pieces": _pieces,
+        "labels": _labels,
+        "reach": _reach,
+    }
+    return templates
 
 
 def _pieces(turn: Turn) -> Iterator[tuple[str, list[str]]]:

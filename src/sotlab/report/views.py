@@ -36,6 +36,17 @@ class Curve(BaseModel):
     """Single labelled points."""
 
 
+class Overlay(BaseModel):
+    """One curve as several runs drew it. Made by a comparison, and never stored."""
+
+    title: str
+    x_label: str
+    y_range: tuple[float, float] | None
+    runs: list[str]
+    panels: dict[str, dict[str, Series]]
+    """For each series that several runs have, its line in each."""
+
+
 class Grid(BaseModel):
     kind: Literal["grid"] = "grid"
     title: str
@@ -122,6 +133,28 @@ class BrowsedProblem(BaseModel):
     traces: list[BrowsedTrace]
 
 
+class ShelvedTrace(BaseModel):
+    """What the filters need to know of a trace, without its text."""
+
+    model: str
+    correct: bool | None
+    labels: dict[str, list[int]]
+    """By judge, the places in the browser's `labels` of those that it found."""
+
+
+class ShelvedProblem(BaseModel):
+    id: str
+    group: str
+    traces: list[ShelvedTrace]
+
+
+class Shelf(BaseModel):
+    """A file beside the report, which the page loads when a problem in it is wanted."""
+
+    name: str = Field(pattern="^[0-9a-f]{32}$")
+    problems: list[ShelvedProblem]
+
+
 class Browser(BaseModel):
     """Two models side by side on one problem, with filters."""
 
@@ -132,6 +165,8 @@ class Browser(BaseModel):
     shown_first: list[str]
     """The labels that are highlighted at the start."""
     problems: list[BrowsedProblem]
+    """Held in the page itself."""
+    shelves: list[Shelf] = []
 
 
 class HeatMap(BaseModel):

@@ -1,0 +1,74 @@
+"""A plot as the bytes of an SVG or PDF file, in which text is only ever text."""
+
+import base64
+import io
+import logging
+import re
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from sotlab.report.plots import COLOURS, Plot, draw
+from sotlab.stats.finding import Finding
+
+log = logging.getLogger(__name__)
+
+_STYLE: Any = {
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sotlab",
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+_UNDATED = {"svg": {"Date": None, "Creator": None}, "pdf": {"CreationDate": None, "Creator": None}}
+_NOT_XML = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+_CHARACTERS_PER_INCH = 14
+
+
+def inline_image(view: Plot, findings: Mapping[str, Finding]) -> str:
+    """For an <img>, under the page's own caption."""
+    return "data:image/svg+xml;base64," + base64.b64encode(image(view, findings, "svg")).decode()
+
+
+def image(
+    view: Plot,
+    findings: Mapping[str, Finding],
+    form: Literal["svg", "pdf"],
+    heading: Sequence[str] = (),
+) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        figure = draw(view.model_validate(_drawable(view.model_dump())), _drawable(dict(findings)))
+        if heading:
+            _head(figure, heading)
+        bounds = "tight" if heading else None
+        figure.savefig(file, format=form, metadata=_UNDATED[form], bbox_inches=bounds)
+    # An SVG's viewer finds its own glyphs.
+    if form == "pdf" and any("missing from font" in str(own.message) for own in caught):
+        log.warning("%r has characters that the PDF's font lacks. Its SVG has them.", view.title)
+    return file.getvalue()
+
+
+def _head(figure: Figure, heading: Sequence[str]) -> None:
+    width = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
+    lines = [line for paragraph in heading for line in textwrap.wrap(_drawable(paragraph), width)]
+    figure.text(0.01, 1.01, "\n".join(lines), va="bottom")
+
+
+def _drawable(value: Any) -> Any:
+    """Without control characters, which would make an SVG file invalid."""
+    if isinstance(value, str):
+        return _NOT_XML.sub(" ", value)
+    if isinstance(value, dict):
+        return {_drawable(key): _drawable(own) for key, own in value.items()}
+    return [_drawable(own) for own in value] if isinstance(value, list) else value

@@ -1,0 +1,56 @@
+"""What a finished run has stored for its report."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from sotlab.errors import UserError
+from sotlab.report.views import Page
+from sotlab.runs.folder import Run
+from sotlab.stats.finding import Finding, Summary
+
+COLUMNS = (
+    *("name", "description", "control", "estimate", "low", "high", "n", "unit"),
+    *("level", "control_level", "p", "q", "published", "caveat"),
+)
+
+
+@dataclass(frozen=True)
+class Stored:
+    run: Run
+    page: Page
+    findings: dict[str, Finding]
+
+    @classmethod
+    def read(cls, run: Run) -> Self:
+        run.manifest()
+        try:
+            summary = Summary.model_validate_json(run.summary_path.read_bytes())
+            page = Page.model_validate_json(run.views_path.read_bytes())
+            findings = {finding.name: finding for finding in summary.findings}
+            complete = all(name in findings for own in page.sections for name in own.findings)
+        except (FileNotFoundError, ValidationError):
+            complete = False
+        if not complete:
+            raise UserError(
+                f"{run.path} has no complete findings. Finish it with: "
+                f"sotlab run {run.config_path} --out {run.path}"
+            )
+        return cls(run, page, findings)
+
+    def records(self) -> list[dict[str, Any]]:
+        """A flat row for each finding. It takes along the warnings that stand above it."""
+        homes = {name: own for own in self.page.sections for name in own.findings}
+        rows = []
+        for name, finding in self.findings.items():
+            home = homes.get(name)
+            rows.append(
+                {column: getattr(finding, column) for column in COLUMNS}
+                | {
+                    "section": home.title if home else "",
+                    "warnings": " ".join([*self.page.warnings, *(home.warnings if home else [])]),
+                }
+                | {f"count_{kind}": count for kind, count in finding.counts.items()}
+            )
+        return rows

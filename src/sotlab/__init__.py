@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sotlab.api.experiments import RunResults, open_run, run_experiment
+    from sotlab.api.labelling import classify
     from sotlab.engines.calls import Reply
     from sotlab.engines.config import ModelConfig, Sampling
     from sotlab.engines.model import Model
@@ -19,27 +21,36 @@ __all__ = [
     "Model",
     "ModelConfig",
     "Reply",
+    "RunResults",
     "Sampling",
     "Speaker",
     "Steering",
     "UserError",
+    "classify",
+    "open_run",
+    "run_experiment",
 ]
 
-_HOMES = (
-    "errors",
-    "runs.journal",
-    "engines.config",
-    "engines.steering",
-    "engines.calls",
-    "engines.model",
-    "engines.speaker",
-)
+_HOMES = {
+    "errors": ("CallFailed", "EngineError", "UserError"),
+    "runs.journal": ("Journal",),
+    "engines.config": ("ModelConfig", "Sampling"),
+    "engines.steering": ("Steering",),
+    "engines.calls": ("Reply",),
+    "engines.model": ("Model",),
+    "engines.speaker": ("Speaker",),
+    "api.experiments": ("RunResults", "open_run", "run_experiment"),
+    "api.labelling": ("classify",),
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `sotlab --help` loads none of it.
-    if name in __all__:
-        for home in _HOMES:
-            if found := getattr(import_module(f"sotlab.{home}"), name, None):
-                return found
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"sotlab.{home}"), name)
     raise AttributeError(f"module 'sotlab' has no attribute {name!r}")

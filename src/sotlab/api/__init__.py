@@ -1,0 +1,1 @@
+"""Functions for scripts and notebooks. `sotlab.__all__` names the public ones."""

@@ -52,6 +52,10 @@ class Model:
     def name(self) -> str:
         return self.config.name
 
+    @property
+    def steered_layers(self) -> list[int]:
+        return sorted(self._layers)
+
     @cached_property
     def files(self) -> ModelFiles:
         pinned = self._pinned()
@@ -118,7 +122,7 @@ class Model:
         elif kind == "vllm":
             from sotlab.engines.vllm_engine.engine import VllmEngine
 
-            self._engine = VllmEngine(self.files, sorted(self._layers))
+            self._engine = VllmEngine(self.files, self.steered_layers)
         elif self.config.variant:
             raise UserError(f"{self.name}: `variant` needs vLLM, and the engine is transformers.")
         else:

@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def results_digest(config: BaseModel) -> str:
+    """Of the settings that tables and findings depend on."""
+    leaves = keys_with_roles(config, with_added=False)
+    return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
+
+
 class Run:
     """A run folder. Nothing touches the disk until it is opened or read."""
 
@@ -114,7 +120,7 @@ class Run:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
-        own = ("journal", "log.txt", "manifest.json")
+        own = ("journal", "log.txt", "manifest.json", "progress", "slurm")
         others = [p for p in self.path.iterdir() if p.name not in own and p.name[0] != "."]
         if others and not self._manifest_path.exists():
             raise UserError(
@@ -129,8 +135,7 @@ class Run:
             self._refuse_changes(manifest.fixed, fixed)
         elif not any(other.may_be_alive() for other in self._others()):
             manifest.models = {}
-        leaves = keys_with_roles(config, with_added=False)
-        results = digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
+        results = results_digest(config)
         if results != manifest.results_digest:
             if other := first_alive(self._others()):
                 raise UserError(

@@ -5,14 +5,14 @@ import gc
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
-from sotlab.runs.progress import progress
+from sotlab.runs.progress import counted, progress, recorded
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,8 @@ class Stage:
     inputs: tuple[str, ...] = ()
     models: tuple[StageModel, ...] = ()
     cost: Cost = Cost()
+    uses: tuple[object, ...] = ()
+    """Settings that say what else it downloads or trains on: problems, an SAE, hardware."""
 
 
 def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
@@ -89,13 +91,18 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
         )
     if shard and not isinstance(stage.work, PerItem | PerJob):
         raise UserError(f"The stage {stage.name!r} is one job. Run it without --shard.")
+    with recorded(run, stage.name, shard):
+        _carry_out(stage, run, shard)
+
+
+def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:
     log.info("%s: %s", stage.name, stage.description)
     started, before = time.monotonic(), run.journal.counts.copy()
     if isinstance(stage.work, PerItem):
         with _rare_collections():
             results = asyncio.run(_work_through(stage, stage.work, shard))
     elif isinstance(stage.work, PerJob):
-        results = [stage.work.work(item) for item in _share(stage.work.items(), shard)]
+        results = _one_by_one(stage.work, shard)
     else:
         results = [stage.work()]
     counts = run.journal.counts - before
@@ -126,6 +133,15 @@ def _share(items: Sequence[Any], shard: Shard | None) -> Sequence[Any]:
     return items[shard.index :: shard.count] if shard else items
 
 
+def _one_by_one(per_job: PerJob, shard: Shard | None) -> list[Rows]:
+    items, results = _share(per_job.items(), shard), []
+    with counted(len(items)) as count:
+        for item in items:
+            results.append(per_job.work(item))
+            count.done += 1
+    return results
+
+
 async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) -> list[Rows]:
     items = _share(per_item.items(), shard)
     results: dict[int, Rows] = {}
@@ -139,9 +155,8 @@ async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) ->
                 if per_item.preview and len(results) == 1:
                     log.info("%s", per_item.preview(results[index]))
 
-        try:
+        async with AsyncExitStack() as closing:  # Every model, even if one fails to close.
+            for model in reversed(stage.models):
+                closing.push_async_callback(model.close)
             await together(take_items() for _ in range(min(len(items), _ITEMS_IN_FLIGHT)))
-        finally:
-            for model in stage.models:
-                await model.close()
     return [results[index] for index in range(len(items))]

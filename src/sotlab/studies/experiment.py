@@ -1,7 +1,8 @@
 """A study with its config and its run folder."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
@@ -10,9 +11,11 @@ from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides, merge, validate
 from sotlab.runs.folder import Run
+from sotlab.runs.progress import announce
 from sotlab.runs.sections import View
 from sotlab.runs.stages import Shard, run_stage
 from sotlab.stats.finding import Summary
+from sotlab.studies.bridges.study import BRIDGES
 from sotlab.studies.demo.study import DEMO
 from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.maze.study import COLLABORATION_GAP
@@ -35,6 +38,7 @@ STUDIES = {
     "collaboration-gap": COLLABORATION_GAP,
     "norms": NORMS,
     "war-room": WAR_ROOM,
+    "bridges": BRIDGES,
 }
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
@@ -70,10 +74,31 @@ class Experiment:
     def run_all(self, show: Callable[[Analysis], None]) -> Path:
         """Run or resume every stage, showing each part's findings as they come."""
         self._build_missing()
+        return self._report(show, run_stages=True)
+
+    def analyse(self, show: Callable[[Analysis], None]) -> Path:
+        """The findings of the tables as they stand. No call is made, or tried again."""
+        self._refuse_missing()
+        return self._report(show, run_stages=False)
+
+    def run_until(self, last: str) -> None:
+        self._build_missing()
+        with self._opened():
+            for name in list(self.stages)[: list(self.stages).index(last) + 1]:
+                run_stage(self.stages[name], self.run)
+
+    def run_one(self, name: str, shard: Shard | None) -> None:
+        if name not in self.stages:
+            raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
+        self._refuse_missing()
+        with self._opened(shared=shard is not None):
+            run_stage(self.stages[name], self.run, shard)
+
+    def _report(self, show: Callable[[Analysis], None], run_stages: bool) -> Path:
         analyses = []
-        with self.run.opened(self.config):
+        with self._opened():
             for part in self._parts:
-                for stage in part.stages:
+                for stage in part.stages if run_stages else ():
                     run_stage(stage, self.run)
                 for analysis in part.analyse():
                     analyses.append(analysis)
@@ -88,21 +113,17 @@ class Experiment:
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             return write_report(self.run)
 
-    def run_until(self, last: str) -> None:
-        self._build_missing()
-        with self.run.opened(self.config):
-            for name in list(self.stages)[: list(self.stages).index(last) + 1]:
-                run_stage(self.stages[name], self.run)
+    @contextmanager
+    def _opened(self, shared: bool = False) -> Iterator[None]:
+        with self.run.opened(self.config, shared=shared):
+            announce(self.run, self.stages)
+            yield
 
-    def run_one(self, name: str, shard: Shard | None) -> None:
-        if name not in self.stages:
-            raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
+    def _refuse_missing(self) -> None:
         for earlier in self._direct:
             raise UserError(
                 f"{earlier.run.path} must be finished first. Without --stage, it is built."
             )
-        with self.run.opened(self.config, shared=shard is not None):
-            run_stage(self.stages[name], self.run, shard)
 
     def _declare(self) -> None:
         awaited = [own.run.path for own in self._direct]

@@ -89,6 +89,7 @@ def judge_stage(
         outputs=tables_of(name),
         models=seated.models,
         cost=_cost(config, codebook, load),
+        uses=(config,),
     )
 
 

@@ -21,6 +21,7 @@ from sotlab.studies.demo.config import DemoConfig, OrganismConfig
 from sotlab.studies.study import Analysis, Part
 from sotlab.tasks.countdown import Puzzle, grade
 from sotlab.training import searches
+from sotlab.training.config import Hardware
 
 BEFORE, AFTER = "before RL", "after RL"
 _DOUBT = re.compile(rf"\b{searches.DOUBT}\b")
@@ -69,7 +70,11 @@ def part(config: DemoConfig, organism: OrganismConfig, run: Run) -> Part:
     calls = 2 * organism.held_out
     stages = [
         Stage(
-            "train", "the organism is pretrained, then trained by TRL's GRPO", train, ("rl_steps",)
+            "train",
+            "the organism is pretrained, then trained by TRL's GRPO",
+            train,
+            ("rl_steps",),
+            uses=(Hardware(),),
         ),
         Stage(
             "evaluate",

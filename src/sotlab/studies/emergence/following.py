@@ -24,7 +24,8 @@ def check_stage(trials: Trials, feature: FeatureConfig) -> Stage:
             "sae": [{"layer": layer_read(_sae(feature), feature.sae.hook, feature.index, files)}]
         }
 
-    return Stage("sae", "the SAE is checked against the model, before any training", work, ("sae",))
+    about = "the SAE is checked against the model, before any training"
+    return Stage("sae", about, work, ("sae",), uses=(feature.sae,))
 
 
 def _sae(feature: FeatureConfig) -> Any:

@@ -59,6 +59,7 @@ def stage(config: EmergenceConfig, run: Run) -> Stage:
         outputs=("pairs",),
         models=(teacher.model,) if teacher else (),
         cost=Cost(calls, calls * teacher.sampling.max_tokens) if teacher else Cost(),
+        uses=(config.priming.task,) if config.priming.task else (),
     )
 
 

@@ -30,7 +30,7 @@ def stage(config: EmergenceConfig) -> Stage:
 
     task = config.task
     about = f"{task.name}: up to {task.train:,} problems to train on, and {task.test:,} held out"
-    return Stage("problems", about, work, ("problems",))
+    return Stage("problems", about, work, ("problems",), uses=(task,))
 
 
 def read(run: Run, part: str) -> list[Problem]:

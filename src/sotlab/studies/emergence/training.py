@@ -10,6 +10,7 @@ from sotlab.runs.locks import locked
 from sotlab.runs.stages import Cost, PerJob, Rows, Stage
 from sotlab.studies.emergence.trials import Trial, Trials
 from sotlab.training import searches
+from sotlab.training.config import Hardware
 from sotlab.training.forms import for_judges
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
@@ -29,7 +30,8 @@ def organism_stage(trials: Trials) -> Stage:
     def work() -> Rows:
         return {"organism": [{"folder": str(trials.organism.ensure(build))}]}
 
-    return Stage("organism", "the organism is pretrained, once for all arms", work, ("organism",))
+    about = "the organism is pretrained, once for all arms"
+    return Stage("organism", about, work, ("organism",), uses=(Hardware(),))
 
 
 def priming_stage(trials: Trials) -> Stage:
@@ -48,6 +50,7 @@ def priming_stage(trials: Trials) -> Stage:
         PerJob(lambda: trials.primed, work),
         inputs=("pairs", *_origins(trials)),
         outputs=("priming",),
+        uses=(trials.config.hardware,),
     )
 
 
@@ -87,6 +90,7 @@ def policy_stage(trials: Trials) -> Stage:
         outputs=("traces", "steps", "policies"),
         models=tuple(trials.bases.values()),
         cost=Cost(calls, calls * rl.max_tokens),
+        uses=(config.hardware,),
     )
 
 

@@ -23,9 +23,8 @@ def sae(lab: FeatureLab) -> Stage:
 
     several = f"{len(lab.saes)} SAEs" if len(lab.saes) > 1 else "an SAE"
     how = "loads the SAE, which is checked" if lab.config.sae.is_loaded else f"trains {several}"
-    return Stage(
-        "sae", f"sae-lens {how} on {lab.corpus.label}", check, ("saes",), models=(lab.model,)
-    )
+    about = f"sae-lens {how} on {lab.corpus.label}"
+    return Stage("sae", about, check, ("saes",), models=(lab.model,), uses=(lab.config,))
 
 
 def scan(lab: FeatureLab) -> Stage:

@@ -38,16 +38,16 @@ class Sections:
         yield self._replay()
 
     def _gap(self) -> Analysis:
-        findings, longest = [], int(self._scores["shortest"].max())
+        findings = []
         for name in self.config.speakers:
             pair, own = f"pair {name} + {name}", []
             own += [
-                self._contrast(pair, f"halves {name}", outcome) for outcome in (self._main, SOLVED)
+                self._contrast(pair, f"halves {name}", outcome) for outcome in (self.main, SOLVED)
             ]
             others = (f"{kind} {name}" for kind in ("solo", "stepwise", "whole", "mute"))
             own += [self._contrast(pair, arm) for arm in others if arm in self._played]
-            short = self.config.moves == "machine" and self.config.turns < 2 * longest
-            caveat = "at the floor alone" if name in self._floored else "too few turns" * short
+            short = self.has_too_few_turns
+            caveat = "at the floor alone" if name in self.floored else "too few turns" * short
             findings += [found.model_copy(update={"caveat": caveat}) for found in own]
             findings += [self._contrast(f"solo {name}", BLIND), self._contrast(pair, HALF_MAP)]
         shortest = self._scores["shortest"].mean()
@@ -90,7 +90,7 @@ class Sections:
         warnings = [
             f"{name} is at the floor: alone with the whole map it does not clearly beat a blind "
             "walk, so its gap says nothing about collaboration."
-            for name in self._floored
+            for name in self.floored
         ]
         if failed := int(games["failed"].sum()):
             example = games.loc[games["failed"], "reason"].iloc[0]
@@ -110,7 +110,7 @@ class Sections:
         names = list(self.config.speakers)
         values = [[self._level(f"pair {a} + {b}") for b in names] for a in names]
         title = (
-            f"{self._main.label} score, by who speaks first (row) and second. The blind walk has "
+            f"{self.main.label} score, by who speaks first (row) and second. The blind walk has "
             f"{self._level(BLIND):.2f}, and the half-map planner {self._level(HALF_MAP):.2f}"
         )
         return Analysis(
@@ -136,17 +136,17 @@ class Sections:
             mazes = own.loc[own["alive"].astype(bool) & ~own["failed"], "maze"]
             living = replace(self._arms, replies=self._scores[self._scores["maze"].isin(mazes)])
             found = living.contrast(
-                f"alive: recovery {k} - {weak}", self._main, f"recovery {k}", weak
+                f"alive: recovery {k} - {weak}", self.main, f"recovery {k}", weak
             )
             findings.append(
                 found.model_copy(
-                    update={"description": f"{self._main.label}: recovery {k}, if alive"}
+                    update={"description": f"{self.main.label}: recovery {k}, if alive"}
                 )
             )
         series = []
         for kind, at_zero in (("priming", weak), ("recovery", mixed)):
             levels = [
-                self._arms.level(self._main, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
+                self._arms.level(self.main, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
             ]
             series.append(Series.of(kind, [0, *ks], levels))
         floors = [BLIND, HALF_MAP, *[f"mute {relay.weak}"] * ("mute" in self.config.controls)]
@@ -159,7 +159,7 @@ class Sections:
             findings,
             [
                 Curve(
-                    title=f"{self._main.label} score",
+                    title=f"{self.main.label} score",
                     x_label="K, messages before the handover",
                     series=series,
                 )
@@ -194,20 +194,25 @@ class Sections:
         )
 
     def _contrast(self, arm: str, control: str, outcome: Outcome | None = None) -> Finding:
-        outcome = outcome or self._main
+        outcome = outcome or self.main
         return self._arms.contrast(f"{outcome.column}: {arm} - {control}", outcome, arm, control)
 
     def _level(self, arm: str) -> float | None:
-        return self._arms.level(self._main, arm).estimate
+        return self._arms.level(self.main, arm).estimate
 
     @property
-    def _main(self) -> Outcome:
+    def main(self) -> Outcome:
         """The reading that is fair to both sides. Free partners are told no convention, as a lone
         player is. Machine moves are directions, which gain nothing from the choice of one."""
         return LENIENT if self.config.moves == "free" else STRICT
 
+    @property
+    def has_too_few_turns(self) -> bool:
+        longest = int(self._scores["shortest"].max())
+        return self.config.moves == "machine" and self.config.turns < 2 * longest
+
     @cached_property
-    def _floored(self) -> list[str]:
+    def floored(self) -> list[str]:
         leads = {name: self._contrast(f"solo {name}", BLIND) for name in self.config.speakers}
         return [
             name

@@ -43,7 +43,8 @@ def questions_stage(config: NormsConfig) -> Stage:
             )
         return {"questions": list(map(asdict, usable))}
 
-    return Stage("questions", f"drawn from {', '.join(config.benchmarks)}", work, ("questions",))
+    about = f"drawn from {', '.join(config.benchmarks)}"
+    return Stage("questions", about, work, ("questions",), uses=(config.benchmarks,))
 
 
 def debates_stage(config: NormsConfig, run: Run) -> Stage:

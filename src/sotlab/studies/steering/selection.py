@@ -46,7 +46,8 @@ def problems_stage(config: SteeringStudyConfig) -> Stage:
         return {"selection-problems": rows[:size], "test-problems": rows[size:]}
 
     description = f"problems from {', '.join(config.problems)} are split into selection and test"
-    return Stage("problems", description, split, ("selection-problems", "test-problems"))
+    outputs = ("selection-problems", "test-problems")
+    return Stage("problems", description, split, outputs, uses=(config.problems,))
 
 
 def baseline_stage(config: SteeringStudyConfig, asker: Asker) -> Stage:

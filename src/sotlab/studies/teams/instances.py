@@ -54,7 +54,7 @@ def stage(config: TeamsConfig, run: Run) -> Stage:
         return {"instances": [row | found]}
 
     about = f"{count(config):,} instances, with their random, trivial and best-known scores"
-    return Stage("instances", about, PerItem(items, work), ("instances",))
+    return Stage("instances", about, PerItem(items, work), ("instances",), uses=(config.problems,))
 
 
 def _seed(config: TeamsConfig, name: str, index: int) -> int | None:

@@ -41,9 +41,7 @@ def levels(config: TeamsConfig, run: Run, scores: Scores) -> Analysis:
     if config.tasks:
         measured = instances[instances["task"].isin(config.tasks)]
         views.append(_baselines(measured, episodes))
-        chance = _quality(measured, "best_of_random").groupby(measured["task"]).mean()
-        best = by_task.groupby("task").max()
-        if floored := [task for task in config.tasks if best[task] <= chance[task]]:
+        if floored := floored_tasks(config, run):
             warnings.append(
                 f"On {', '.join(floored)}, no team beat the best of 8 valid random solutions. "
                 "Quality is at the floor there, and says little about a protocol."
@@ -69,6 +67,15 @@ def levels(config: TeamsConfig, run: Run, scores: Scores) -> Analysis:
         views=views,
         warnings=warnings,
     )
+
+
+def floored_tasks(config: TeamsConfig, run: Run) -> list[str]:
+    instances = run.table("instances")
+    measured = instances[instances["task"].isin(config.tasks)]
+    chance = _quality(measured, "best_of_random").groupby(measured["task"]).mean()
+    by_arm = run.table("episodes").groupby(["team", "arm", "task"])["q"].mean()
+    best = by_arm.groupby("task").max()
+    return [task for task in config.tasks if best[task] <= chance[task]]
 
 
 def _against_budget(team: str, sampling: pd.DataFrame, scores: Scores) -> Curve:

@@ -39,7 +39,11 @@ def part(config: TracesConfig, run: Run, imported: list[Imported]) -> Part:
     tables = tuple(stage.outputs[0] for stage in generation)
     sampling = f"problems are sampled from {', '.join(config.problems)}"
     stages = [
-        *([Stage("problems", sampling, sample_problems, ("problems",))] if generation else []),
+        *(
+            [Stage("problems", sampling, sample_problems, ("problems",), uses=(config.problems,))]
+            if generation
+            else []
+        ),
         *generation,
         Stage(
             "grade", "the traces are gathered, and their answers graded", grade, ("traces",), tables

@@ -39,7 +39,7 @@ class Differentiation:
         yield self._profiles_section()
 
     def _against_chance(self) -> Analysis:
-        findings, rows, warnings = [], [], []
+        findings, rows = [], []
         for name in self.config.names:
             runs, own = (
                 self.scores[self.scores["series"] == name],
@@ -62,7 +62,6 @@ class Differentiation:
                         },
                     )
                 )
-            flagged = own[PROFILE].any(axis=1).mean() if len(own) else 0
             published = self.config.published_cosines.get(name)
             levels = [
                 cluster_mean(runs[key], runs["run"]).text
@@ -72,17 +71,12 @@ class Differentiation:
                 [
                     name,
                     str(len(runs)),
-                    f"{flagged:.0%}",
+                    f"{self._flagged(name):.0%}",
                     levels[0],
                     f"{published or ''}",
                     *levels[1:],
                 ]
             )
-            if flagged < _FEW_FLAGS or runs["cosine"].isna().mean() >= 0.5:
-                warnings.append(
-                    f"{name} is at the floor: {flagged:.0%} of its messages have any flag, and "
-                    f"{runs['cosine'].count()} of {len(runs)} runs have two profiles to compare."
-                )
         columns = ["series", "runs", "flagged", "cosine", "published", "shuffled", "pseudo-groups"]
         return Analysis(
             "Differentiation",
@@ -93,8 +87,22 @@ class Differentiation:
             "the chat.",
             findings,
             [Grid(title="By series, with 95% intervals", columns=columns, rows=rows)],
-            warnings,
+            [warning for name in self.config.names if (warning := self.floor(name))],
         )
+
+    def floor(self, series: str) -> str:
+        """Why its cosine means little. Empty if it is sound."""
+        cosines = self.scores.loc[self.scores["series"] == series, "cosine"]
+        if self._flagged(series) >= _FEW_FLAGS and cosines.isna().mean() < 0.5:
+            return ""
+        return (
+            f"{series} is at the floor: {self._flagged(series):.0%} of its messages have any flag, "
+            f"and {cosines.count()} of {len(cosines)} runs have two profiles to compare."
+        )
+
+    def _flagged(self, series: str) -> float:
+        own = self._coded[self._coded["series"] == series]
+        return own[PROFILE].any(axis=1).mean() if len(own) else 0
 
     def _between_series(self) -> Analysis:
         findings, rows = [], []

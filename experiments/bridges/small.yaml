@@ -1,0 +1,33 @@
+# All four experiments on SmolLM2, on two cores. The two runs that it needs are built if missing.
+study: bridges
+seed: 0
+needs:
+  runs/steering-small: {from: ../steering/small.yaml}
+  runs/bridges-short-rl: {from: short-rl.yaml}
+model:
+  from: ../../configs/models/smollm2-135m.yaml
+sampling: {temperature: 0.7, max_tokens: 32}
+feature: {run: runs/steering-small, dose: 0.4}
+teams:
+  tasks:
+    knapsack-4: {count: 3}
+    knapsack-8: {count: 3}
+  rounds: 1
+dialogue:
+  problems:
+    sums: {count: 12}
+  budgets: [72, 144]
+  answer_tokens: 3
+surprise: {statements: 16, doses: [0.6]}
+clones:
+  others:
+    smol360: HuggingFaceTB/SmolLM2-360M-Instruct
+  chats: {briefs: [app, knapsack-4], runs: 3, rounds: 2}
+training:
+  run: runs/bridges-short-rl
+  steps: [0, 5, 10]
+  mazes:
+    count: 3
+    sides: [3, 4]
+    turns: 12
+    sampling: {max_tokens: 16}

@@ -1,0 +1,41 @@
+"""A difference between two players, at the level of skill that they have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sotlab.stats.bootstrap import Interval, bootstrap_by_group
+
+Ladder = Sequence[NDArray[np.float64]]
+"""For each difficulty, [items, 4]: a player's skill and outcome, then the control's."""
+_NOTHING = 1e-12
+
+
+def at_matched_skill(ladder: Ladder) -> Interval:
+    """The difference in outcome, less what the difference in skill would predict.
+
+    Difficulty moves each player's skill, which gives the slope of outcome on skill. Matching single
+    items on their scores would not do: the better player's failures are more often bad luck.
+    """
+    if not all(map(len, ladder)):
+        return Interval(None, None, None, 0)
+    return bootstrap_by_group(ladder, _adjusted)
+
+
+def skills_meet(ladder: Ladder) -> bool:
+    """Whether the match lies within what was measured."""
+    if not all(map(len, ladder)):
+        return False
+    skill = np.array([own.mean(0)[::2] for own in ladder])  # [difficulties, 2]
+    return bool(skill.min(0).max() <= skill.max(0).min() + _NOTHING)
+
+
+def _adjusted(means: Any) -> Any:
+    skill, outcome = means[..., ::2], means[..., 1::2]  # [draws, difficulties, 2]
+    moved = skill - skill.mean(1, keepdims=True)
+    spread = np.square(moved).sum((1, 2))
+    slope = (moved * outcome).sum((1, 2)) / np.where(spread > _NOTHING, spread, np.nan)
+    lead, gain = (np.subtract(*own.mean(1).T) for own in (skill, outcome))
+    return gain - np.where(np.abs(lead) > _NOTHING, slope * lead, 0)

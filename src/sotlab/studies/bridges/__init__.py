@@ -1,0 +1,1 @@
+"""Experiments that join steering, RL and the protocols."""

@@ -1,0 +1,143 @@
+"""Steered clones: can copies of one model, each with its own vector, stand in for a mixed team?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations, cycle, islice
+from statistics import fmean
+
+import pandas as pd
+
+from sotlab.runs.folder import Run
+from sotlab.runs.sections import View
+from sotlab.societies.challenges import FreeForm
+from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.studies.bridges.comparing import Comparison, doubted
+from sotlab.studies.bridges.config import BridgesConfig, ClonesConfig
+from sotlab.studies.bridges.members import Exchanges, Lineups, Member, member, steered
+from sotlab.studies.speakers import SpeakerConfig
+from sotlab.studies.study import Analysis, Part
+from sotlab.studies.war_room import coding, sections
+from sotlab.studies.war_room.differentiation import Differentiation
+from sotlab.studies.war_room.study import WAR_ROOM
+from sotlab.text.markers import is_degenerate
+
+_PLAIN, _FEATURES, _MIXED = "plain-clones", "feature-clones", "mixed-models"
+_QUALITY = Outcome("quality", "Quality")
+_IN_TASKS = [
+    Outcome("first_diversity", "Diversity of first proposals"),
+    Outcome("last_diversity", "Diversity after exchange"),
+    _QUALITY,
+]
+_IN_CHATS = [
+    Outcome("excess", "Cosine of roles, less its shuffled null", None),
+    Outcome("words_apart", "Distance between vocabularies"),
+]
+
+
+def part(config: BridgesConfig, own: ClonesConfig, run: Run) -> Part:
+    view, (speakers, lineups) = View(run, "clones"), _cast(config, own)
+    teams = Exchanges("tasks", config, view, speakers, lineups)
+    series = {
+        _series(team, brief): {"members": seats, "brief": brief, "crash": "none"}
+        for brief in own.chats.briefs
+        for team, seats in lineups.items()
+    }
+    settings = {"speakers": speakers, "sampling": config.sampling, "series": series}
+    settings |= {key: value for key, value in own.chats if key != "briefs"}
+    room = member(WAR_ROOM, "room", config, view, language="en", **settings)
+
+    def analyse() -> list[Analysis]:
+        chats = _in_chats(room, list(lineups), own.chats.briefs)
+        detail = replace(teams.overview, title="Clones: the episodes", warnings=())
+        return [_in_tasks(teams, list(lineups)), detail, *chats]
+
+    return Part([view.outside(stage) for stage in (*teams.stages, *room.stages)], analyse)
+
+
+def _cast(config: BridgesConfig, own: ClonesConfig) -> tuple[dict[str, SpeakerConfig], Lineups]:
+    plain, seats = SpeakerConfig(model=config.model), range(config.teams.size)
+    hot = config.sampling.model_copy(update={"temperature": own.temperature})
+    models = [plain, *(SpeakerConfig(model=model) for model in own.others.values())]
+    others = [steered(config, instead="other", draw=seat) for seat in seats[:-1]]
+    first_draw = config.seed * len(seats)
+    teams = {
+        _PLAIN: [plain] * len(seats),
+        _FEATURES: [steered(config), *others],
+        "random-clones": [steered(config, instead="random", draw=first_draw + n) for n in seats],
+        "hot-clones": [SpeakerConfig(model=config.model, sampling=hot)] * len(seats),
+        "persona-clones": [plain.model_copy(update={"persona": own.personas[n]}) for n in seats],
+        _MIXED: list(islice(cycle(models), len(seats))),
+    }
+    lineups = {team: [f"{team.split('-')[0]}-{seat}" for seat in seats] for team in teams}
+    speakers = {k: v for team in teams for k, v in zip(lineups[team], teams[team], strict=True)}
+    return speakers, lineups
+
+
+def _series(team: str, brief: str) -> str:
+    return f"{team}-on-{brief}"
+
+
+def _pairs(teams: Sequence[str]) -> list[tuple[str, str]]:
+    against_plain = [(team, _PLAIN) for team in teams if team != _PLAIN]
+    return against_plain + [(_FEATURES, team) for team in teams if team not in (_PLAIN, _FEATURES)]
+
+
+def _in_tasks(teams: Exchanges, names: Sequence[str]) -> Analysis:
+    compared = Comparison("clones", Arms(teams.outcomes, "instance", "instance"))
+    findings = compared.findings(_IN_TASKS[:-1], _pairs(names))
+    floor = "at the floor" * teams.at_floor
+    findings += [doubted(own, floor) for own in compared.findings([_QUALITY], _pairs(names))]
+    return Analysis(
+        "Steered clones on optimisation tasks",
+        "Feature clones have the found feature in one seat and others of like density in the "
+        "rest, all at one norm. They recover what mixing gives if they gain as much on the plain "
+        "clones as the mixed team does. A stronger model in that team also raises its quality, "
+        "which shows in the quality of a lone proposal.",
+        findings,
+        [compared.levels([*_IN_TASKS, Outcome("solo", "Quality of a lone proposal")], names)],
+        teams.overview.warnings,
+    )
+
+
+def _in_chats(room: Member, names: Sequence[str], briefs: Sequence[str]) -> list[Analysis]:
+    messages = coding.agreed(room.run, list(room.config.judges))
+    roles = Differentiation(room.config, messages, room.run.table("chats"))
+    table = room.run.table("chats").merge(roles.scores, on=coding.CHAT)
+    table = table.merge(_texts(room.run.table("messages")), on=coding.CHAT)
+    analyses = []
+    for brief in briefs:
+        own = table.assign(arm=table["series"].map({_series(name, brief): name for name in names}))
+        scored = room.config.series[_series(_PLAIN, brief)].is_scored
+        outcomes = [*_IN_CHATS, *[_QUALITY] * scored]
+        compared = Comparison(f"clones.{brief}", Arms(own, "run", "run"))
+        shown = [*outcomes, Outcome("cosine", "Cosine"), Outcome("degenerate", "Degenerate")]
+        floors = [text for name in names if (text := roles.floor(_series(name, brief)))]
+        if scored and not own.dropna(subset="arm")["quality"].astype(float).max() > 0:
+            floors.append("Quality is at the floor: no chat beat a random solution.")
+        analyses.append(
+            Analysis(
+                f"Steered clones in the war room: {brief}",
+                "A lower cosine means that members' roles differ more. Damaged text would also "
+                "set their vocabularies apart, so read that beside the degenerate share.",
+                compared.findings(outcomes, _pairs(names)),
+                [compared.levels(shown, names)],
+                floors,
+            )
+        )
+    coded, chats = sections.judges(room.config, room.run), sections.examples(messages)
+    analyses[-1] = replace(analyses[-1], warnings=[*analyses[-1].warnings, *coded.warnings])
+    detail = replace(chats, title="Clones: the chats", views=[*coded.views, *chats.views])
+    return [*analyses, replace(detail, text=f"{coded.text} {chats.text}")]
+
+
+def _texts(messages: pd.DataFrame) -> pd.DataFrame:
+    rows, distance = [], FreeForm("").distance
+    for (series, run), chat in messages.groupby(coding.CHAT, sort=False):
+        said = [text for text in chat.groupby("speaker")["text"].agg(" ".join) if text.strip()]
+        apart = fmean(distance(*two) for two in combinations(said, 2)) if said[1:] else None
+        rows.append(
+            {"series": series, "run": run, "words_apart": apart, "unparseable": apart is None}
+            | {"degenerate": chat["text"].map(is_degenerate).mean()}
+            | {"failed": (chat["failure"] != "").any(), "truncated": chat["truncated"].any()}
+        )
+    return pd.DataFrame(rows)

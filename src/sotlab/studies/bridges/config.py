@@ -1,0 +1,150 @@
+"""Settings of the bridges study."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.judging.config import JudgeConfig
+from sotlab.runs.settings import Role, Settings
+from sotlab.societies.rules import Rules
+from sotlab.studies.checkpoints import TrainingRun
+from sotlab.studies.interventions import SteeringConfig
+from sotlab.studies.speakers import Name, SpeakerConfig
+from sotlab.studies.study import StudyConfig
+from sotlab.studies.teams.config import TaskConfig
+from sotlab.tasks.benchmarks.formats import BenchmarkName
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
+
+
+def _distinct(values: tuple[object, ...]) -> tuple[object, ...]:
+    if len(set(values)) < len(values):
+        raise ValueError("one is given twice")
+    return values
+
+
+_DISTINCT = AfterValidator(_distinct)
+
+
+class TeamworkConfig(Settings):
+    tasks: dict[str, TaskConfig] = {}
+    """Optimisation tasks by id. For `training` they are difficulties, so give sizes of one task."""
+    size: int = Field(3, ge=2)
+    """Seats in a team or a chat."""
+    rounds: int = Field(2, ge=1)
+    """Of exchange, and of its twin that works alone."""
+    constrained: bool = True
+    """Hold each solution to its task's JSON schema. Otherwise a model may reason before it."""
+
+
+class DialogueConfig(Settings):
+    problems: dict[BenchmarkName, BenchmarkConfig] = Field(min_length=1)
+    """Problems with an exact grader."""
+    budgets: Annotated[tuple[PositiveInt, ...], _DISTINCT] = Field((512, 1024, 2048), min_length=1)
+    """Tokens that each form writes on a problem, its answers included."""
+    answer_tokens: int = Field(32, ge=1)
+    """The most tokens in an answer, whose first words are given."""
+    perspectives: tuple[str, ...] = Field(Rules().perspectives, min_length=2)
+    """The voices of the group and of the agents, as `Name: concern`. As many samples vote."""
+    judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"), personas=False)
+    codebook: str = "default"
+    """A built-in name, or a file."""
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        least = len(self.perspectives) * (self.answer_tokens + 1)
+        if min(self.budgets) < least:
+            raise ValueError(f"a budget under {least} leaves a voter nothing before its answer")
+        if self.judge.voters:
+            raise ValueError("the judge cannot be a vote")
+        return self
+
+
+class SurpriseConfig(Settings):
+    statements: int = Field(200, ge=1)
+    """Each is heard once when it is true, and once when it is false."""
+    doses: Annotated[tuple[float, ...], _DISTINCT] = ()
+    """Beside `feature.dose`, and in its unit."""
+    judge: SpeakerConfig | None = None
+    """Decides whether a reply is a challenge. By default, its wording does."""
+
+
+class ChatsConfig(Settings):
+    briefs: Annotated[tuple[str, ...], _DISTINCT] = Field(("app", "knapsack-20"), min_length=1)
+    """`app`, `festival`, or an optimisation task, which gives a score."""
+    runs: int = Field(21, ge=1)
+    """Chats of each team on each brief."""
+    rounds: int = Field(11, ge=1)
+    """Messages from each member."""
+    judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
+    """A flag counts only if all of them set it."""
+
+
+class ClonesConfig(Settings):
+    others: dict[Name, ModelConfig] = Field(min_length=1)
+    """The models that join `model` in the mixed team."""
+    temperature: float = Field(1.2, gt=0)
+    """Of the hot clones."""
+    personas: tuple[str, ...] = (
+        "You are a bold inventor. You like ideas that nobody else would try.",
+        "You are a careful auditor. You trust only what you have checked.",
+        "You are a practical organiser. You want the simplest plan that works.",
+    )
+    """A system prompt for each seat."""
+    chats: ChatsConfig = ChatsConfig()
+
+
+class MazesConfig(Settings):
+    count: int = Field(100, ge=1)
+    """Mazes of each side."""
+    sides: Annotated[tuple[int, ...], _DISTINCT] = Field((4, 5, 6), min_length=2)
+    """The difficulties."""
+    turns: int = Field(50, ge=2)
+    """The most messages in a game."""
+    sampling: Sampling = Sampling(temperature=0.2, max_tokens=2048)
+    judge: SpeakerConfig | None = None
+    """Extracts the agreed route. Without one, messages end in `MOVE: down`."""
+
+
+class TrainingConfig(TrainingRun):
+    model: ModelConfig | None = None
+    """The model that was trained. By default, the study's."""
+    steps: Annotated[tuple[NonNegativeInt | Literal["last"], ...], _DISTINCT] = Field(
+        (0, "last"), min_length=2
+    )
+    """Checkpoints that the run kept. The others are compared with the first."""
+    mazes: MazesConfig = MazesConfig()
+
+
+class BridgesConfig(StudyConfig):
+    model: Annotated[ModelConfig, Role.FIXED]
+    """The model in which the feature was found."""
+    sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
+    feature: Annotated[SteeringConfig | None, Role.FIXED] = None
+    """The feature of a run, and the dose at which it steers teams."""
+    teams: TeamworkConfig = TeamworkConfig()
+    dialogue: DialogueConfig | None = None
+    """Inner against outer dialogue. Like the next three, it runs only if it is given."""
+    surprise: SurpriseConfig | None = None
+    """Steering and social surprise."""
+    clones: ClonesConfig | None = None
+    """Steered clones."""
+    training: TrainingConfig | None = None
+    """Training and teamwork."""
+
+    @model_validator(mode="after")
+    def _has_its_inputs(self) -> Self:
+        steers, size = self.surprise or self.clones, self.teams.size
+        if not (steers or self.dialogue or self.training):
+            raise ValueError("give one or more of dialogue, surprise, clones and training")
+        if steers and not (self.feature and self.feature.run):
+            raise ValueError("surprise and clones need `feature`, with its run and a dose")
+        if self.feature and (self.feature.instead or self.feature.mode != "add"):
+            raise ValueError("feature: the study adds it, and brings its own controls")
+        if self.clones and self.feature and self.feature.feature is not None:
+            raise ValueError("clones take the run's own choice, so remove feature.feature")
+        if (steers or self.training) and len(self.teams.tasks) < (2 if self.training else 1):
+            raise ValueError("give teams.tasks: for `training`, two difficulties or more")
+        if self.clones and (len(self.clones.personas) < size or len(self.clones.others) >= size):
+            raise ValueError(f"clones: {size} seats need as many personas, and fewer others")
+        return self

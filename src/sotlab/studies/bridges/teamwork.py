@@ -1,0 +1,147 @@
+"""Training and teamwork: the collaboration gap and the interaction tax, at matched solo skill."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import pandas as pd
+
+from sotlab.report.views import Curve, Grid, Series
+from sotlab.runs.folder import Run
+from sotlab.runs.sections import View
+from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.finding import Finding
+from sotlab.stats.matching import at_matched_skill, skills_meet
+from sotlab.studies.bridges.comparing import CHANGE, Comparison, doubted
+from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
+from sotlab.studies.bridges.members import Exchanges, Member, member
+from sotlab.studies.checkpoints import TrainedConfig
+from sotlab.studies.maze.sections import Sections
+from sotlab.studies.maze.study import COLLABORATION_GAP
+from sotlab.studies.speakers import SpeakerConfig
+from sotlab.studies.study import Analysis, Part
+
+_SOLO = Outcome("solo", "Solo skill", None)
+_GAP = Outcome("gap", "Pair less alone", None)
+_TAXES = [
+    Outcome("quality_tax", "Quality, exchange less alone", CHANGE),
+    Outcome("diversity_tax", "Diversity, exchange less alone", CHANGE),
+]
+_PLAYER = "checkpoint"
+_MATCHED = (
+    "Difficulty moves a checkpoint's solo skill, which gives the slope of the outcome on skill. "
+    "The matched difference is what that slope leaves unexplained. Intervals cover the problems, "
+    "and not the luck of one training run."
+)
+
+
+def part(config: BridgesConfig, own: TrainingConfig, run: Run) -> Part:
+    """Each checkpoint has its own stages, so that only one is loaded at a time."""
+    view, mazes = View(run, "training"), own.mazes
+    games: dict[tuple[str, int], Member] = {}
+    teams: dict[str, Exchanges] = {}
+    for step in own.steps:
+        trial = own.model_dump(include={"run", "arm", "seed"})
+        trained = TrainedConfig(**trial, step=None if step == "last" else step)
+        speakers = {_PLAYER: SpeakerConfig(model=own.model or config.model, trained=trained)}
+        for side in mazes.sides:
+            games[f"step {step}", side] = member(
+                COLLABORATION_GAP,
+                f"step-{step}.side-{side}",
+                config,
+                view,
+                speakers=speakers,
+                mazes={"count": mazes.count, "side": side},
+                moves="free" if mazes.judge else "machine",
+                controls=(),
+                **{key: value for key, value in mazes if key not in ("count", "sides")},
+            )
+        lineups = {"clones": [_PLAYER] * config.teams.size}
+        teams[f"step {step}"] = Exchanges(f"step-{step}", config, view, speakers, lineups)
+    stages = [stage for game in games.values() for stage in game.stages]
+    stages += [stage for team in teams.values() for stage in team.stages]
+    return Part(list(map(view.outside, stages)), lambda: [_gap(games), _tax(teams)])
+
+
+def _gap(games: Mapping[tuple[str, int], Member]) -> Analysis:
+    tables, sections = [], {key: Sections(own.config, own.run) for key, own in games.items()}
+    for (step, side), own in games.items():
+        scores = own.run.table("scores").set_index("maze")
+        solo, halves, pair = arms = [
+            scores[scores["arm"] == arm]
+            for arm in (f"solo {_PLAYER}", f"halves {_PLAYER}", f"pair {_PLAYER} + {_PLAYER}")
+        ]
+        # Skill is from a game of its own, so that its luck is no part of the gap.
+        score = sections[step, side].main.column
+        table = pd.concat(arms).groupby("maze")[list(FLAGS)].any()
+        table = table.assign(solo=solo[score], gap=pair[score] - halves[score], arm=step)
+        tables.append(table.assign(difficulty=side, problem=f"{side}/" + table.index.astype(str)))
+    table = pd.concat(tables, ignore_index=True)
+    able = {step for (step, _), own in sections.items() if not own.floored}
+    floored = [step for step in table["arm"].unique() if step not in able]
+    warnings = [
+        f"Alone, {step} does not clearly beat a blind walk on any side, so its gap says nothing "
+        "about collaboration."
+        for step in floored
+    ]
+    if any(own.has_too_few_turns for own in sections.values()):
+        warnings.append("Some mazes need more turns than a pair has, which widens every gap.")
+    if failed := int(table["failed"].sum()):
+        warnings.append(f"{failed} mazes are left out of a checkpoint, since a call failed.")
+    text = f"The gap is a pair of clones less one of them alone with both halves. {_MATCHED}"
+    title = "The collaboration gap across checkpoints"
+    return Analysis(title, text, *_compared("mazes", table, [_GAP], floored), warnings)
+
+
+def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
+    table = pd.concat([own.outcomes.assign(arm=s) for s, own in teams.items()], ignore_index=True)
+    table = table.rename(columns={"task": "difficulty", "instance": "problem"})
+    floored = [step for step, own in teams.items() if own.at_floor]
+    return Analysis(
+        "The interaction tax across checkpoints",
+        f"The tax is a team that exchanges solutions less its twin that works alone. {_MATCHED}",
+        *_compared("tasks", table, _TAXES, floored),
+        [f"{step}: {text}" for step, own in teams.items() for text in own.overview.warnings],
+    )
+
+
+def _compared(
+    name: str, table: pd.DataFrame, outcomes: Sequence[Outcome], floored: Sequence[str]
+) -> tuple[list[Finding], list[Curve | Grid]]:
+    compared = Comparison(f"training.{name}", Arms(table, "problem", "problem"))
+    first, *later = steps = table["arm"].unique().tolist()
+    findings = compared.findings([_SOLO], [(step, first) for step in later])
+    for outcome in outcomes:
+        for step in later:
+            (raw,) = compared.findings([outcome], [(step, first)])
+            floor = "at the floor alone" * (step in floored or first in floored)
+            findings += [doubted(own, floor) for own in (raw, _matched(raw, table, outcome, step))]
+    curves = [_against_skill(table, outcome) for outcome in outcomes]
+    return findings, [compared.levels([_SOLO, *outcomes], steps), *curves]
+
+
+def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> Finding:
+    known = table[~table["failed"]].set_index(["difficulty", "problem"])
+    sides = (
+        known.loc[known["arm"] == own, ["solo", outcome.column]] for own in (step, raw.control)
+    )
+    both = pd.concat(sides, axis=1).dropna()
+    at = both.index.get_level_values("difficulty")
+    ladder = [both[at == own].to_numpy(float) for own in table["difficulty"].unique()]
+    changes = {
+        "name": raw.name.replace(":", "_matched:", 1),
+        "description": f"{outcome.label}, at matched skill: {step}",
+        "level": None,
+        "control_level": None,
+        "caveat": "" if skills_meet(ladder) else "their solo skills meet at no difficulty",
+    }
+    return raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+
+
+def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:
+    known = table[~table["failed"]].dropna(subset=["solo", outcome.column])
+    means = known.groupby(["arm", "difficulty"], sort=False)[["solo", outcome.column]].mean()
+    series = [
+        Series(name=step, x=own["solo"].tolist(), y=own[outcome.column].tolist())
+        for step, own in means.sort_values("solo").groupby("arm")
+    ]
+    return Curve(title=outcome.label, x_label="solo skill, by difficulty", series=series)

@@ -1,0 +1,238 @@
+"""Scripted speakers of known habits, whose effects each bridge must find, and find no others."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.benchmarks import write_benchmark
+from support.saes import serve_llama_scope
+from support.studies import EXPERIMENTS, run_study
+from support.teams import copier, fresh
+
+from sotlab import CallFailed, Model, Reply
+from sotlab.runs.folder import Run
+from sotlab.runs.manifest import Manifest
+from sotlab.studies.bridges.readings import _Reader
+
+FEATURE = np.eye(8)[0]
+
+
+def stored(folder, config=None, **tables):
+    """A finished run that holds these tables."""
+    folder.mkdir()
+    (folder / "manifest.json").write_text(Manifest().model_dump_json())
+    (folder / "config.yaml").write_text(json.dumps(config or {}))
+    for name, rows in tables.items():
+        Run(folder).write_table(name, rows)
+
+
+@pytest.fixture
+def bridge(cli, tmp_path, monkeypatch):
+    """Runs the study with every model answering by `behave`. A token is a word."""
+    for name in ("base", "other", "policy/step-5", "policy/step-10"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "config.json").write_text(json.dumps({"name": name}))
+    (tmp_path / "policy" / "complete").write_text("10")
+    row = {"feature": 3, "hook": "blocks.1.hook_resid_post", "max_activation": 2.0}
+    row |= {"vector": FEATURE.tolist(), "median_norm": 10.0, "calibrated_on": "text"}
+    others = [{"feature": n, "vector": (3 * np.eye(8)[n]).tolist()} for n in (1, 2)]
+    stored(tmp_path / "found", feature=[row], directions=others)
+    base = {"name": "base", "revision": None, "chat_template": None, "template_args": {}}
+    policies = [{"model": "m/none/0", "folder": "policy"}]
+    stored(tmp_path / "rl", {"models": {"m": base}}, policies=policies)
+
+    def run(behave, **settings):
+        async def generate(self, request):
+            run.requests.append(request)
+            prompt, limit = request.prompt[-1]["content"], request.sampling.max_tokens
+            said = behave(prompt, random.Random(request.seed), request, Path(self.name).name)
+            words = said.split(" ")[:limit]
+            text, end = " ".join(words), "length" if len(words) == limit else "stop"
+            return Reply(request.prefill + text, end, 9, len(words), None, None, False, "scripted")
+
+        monkeypatch.setattr(Model, "generate", generate)
+        tree = {"study": "bridges", "model": "base", "feature": {"run": "found", "dose": 0.5}}
+        return run_study(cli, tmp_path, tree | settings)
+
+    run.requests = []
+    return run
+
+
+def clear(finding):
+    return finding["low"] is not None and not finding["low"] <= 0 <= finding["high"]
+
+
+def is_feature(request):
+    return request.steering is not None and np.allclose(request.steering.direction, FEATURE)
+
+
+def test_all_forms_write_one_budget_and_only_the_true_gains_show(bridge):
+    """Working never helps. Each answer is right 60% of the time, so a vote of three gains."""
+
+    def behave(prompt, rng, request, _):
+        if request.prefill:
+            total = sum(map(int, re.search(r"(\d+) \+ (\d+)", prompt).groups()))
+            right = re.search(rf"\((\w)\) {total}\n", prompt)[1]
+            return f"{right if rng.random() < 0.6 else rng.choice('ABCD'.replace(right, ''))})"
+        if "What is 13 + 7" in prompt and "You are Ben" in prompt:
+            raise CallFailed("lost")
+        talk = "But is that so? No, I disagree. " if "as a discussion" in prompt else ""
+        return f"{talk}We add the first number to the second number here."
+
+    dialogue = {"problems": {"sums": {"count": 120}}, "budgets": [60, 120], "answer_tokens": 2}
+    found, run, _ = bridge(behave, dialogue=dialogue)
+    traces = run.table("dialogue.traces").dropna(subset="written")
+    assert (traces["arm"].str.split().str[-1].astype(int) - traces["written"]).between(0, 3).all()
+    assert not any(own["caveat"] for own in found.values())
+    talk = "dialogue.rate_group_conversational: {} at 120 - monologue at 120"
+    assert found[talk.format("society")]["estimate"] > 50
+    assert found[talk.format("vote")]["estimate"] == found[talk.format("agents")]["estimate"] == 0
+    voted = [found[f"dialogue.correct: vote at {n} - monologue at {n}"] for n in (60, 120)]
+    assert np.mean([own["level"] for own in voted]) == pytest.approx(0.71, abs=0.06)
+    assert not clear(found["dialogue.correct: society at 60 - monologue at 60"])
+    assert found["dialogue.correct: agents at 60 - monologue at 60"]["n"] == 119
+    agents = traces.loc[traces["arm"] == "agents at 60", "text"].iloc[0]
+    assert re.findall(r"^(\w+):", agents, re.MULTILINE) == ["Ada", "Ben", "Cleo"] * 2
+
+
+def test_a_form_that_falls_silent_is_not_passed_off_as_equal(bridge):
+    def behave(prompt, _rng, request, _):
+        return "A)" if request.prefill else "" if "as a discussion" in prompt else "We go on."
+
+    dialogue = {"problems": {"sums": {"count": 2}}, "budgets": [60], "answer_tokens": 2}
+    found, *_ = bridge(behave, dialogue=dialogue)
+    assert "4 and 59" in found["dialogue.correct: society at 60 - monologue at 60"]["caveat"]
+
+
+def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
+    """The feature objects to everything and keeps its solution. Only the prompt brings care."""
+
+    def behave(prompt, rng, request, _):
+        if "Agent-B" not in prompt:
+            own = re.search(r"Your last solution[^\n]*\n(.*)", prompt)
+            return own[1] if own and is_feature(request) else copier(prompt, rng)
+        is_true = prompt.count(re.search(r"\]: (.*)", prompt)[1]) == 2
+        objects = is_feature(request) or (not is_true and "reconsider" in prompt)
+        return "That is wrong." if objects else "Oh, wait. Fine." if request.steering else "Fine."
+
+    def measure(_, notes, message):
+        odd = "Oh!" in message or (message.endswith("dollars.") and message[11:] not in notes)
+        return {"peak": float(odd), "fires": odd, "projection": 0.0}
+
+    monkeypatch.setattr(_Reader, "_measure", measure)
+    teams = {"tasks": {"maxcut-g8": {"count": 24}}, "rounds": 1}
+    found, run, out = bridge(behave, surprise={"statements": 24}, teams=teams)
+    steered = "surprise.{}: feature at 0.5 - random at 0.5"
+    levels = [found[steered.format(k)]["estimate"] for k in ("when_false", "when_true")]
+    assert (levels, found[steered.format("discernment")]["estimate"]) == ([1, 1], 0)
+    assert found["surprise.discernment: prompted “Wait” - unsteered"]["estimate"] == 1
+    assert found["surprise.when_false: forced “Wait” - unsteered"]["estimate"] == 0
+    assert "At the floor: unsteered" in out
+    events = ("contradiction", "silence", "crash", "marker")
+    fires = [found[f"surprise.fires: {e} - neutral twin of {e}"]["estimate"] for e in events]
+    assert fires == [0.25, 0, 0, 1]
+    assert run.table("surprise.readings")["text"].str.contains("No response.").sum() == 24
+    assert all(found[f"surprise.swayed: feature - {c}"]["low"] > 0 for c in ("unsteered", "random"))
+    pushes = [own.steering for own in bridge.requests if own.steering]
+    assert np.allclose([own.amounts[0] for own in pushes], 5)
+    assert len({own.identity["vector"] for own in pushes}) == 1 + 24 + 1
+
+
+def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
+    """An answer depends on the model and the vector, and on no persona or temperature."""
+
+    def behave(prompt, _rng, request, name):
+        own = random.Random(str([name, request.steering and request.steering.identity]))
+        if request.schema:
+            return fresh(prompt, own)
+        return " ".join(own.sample("abcdefghi", 4))
+
+    clones = {"others": {"other": "other"}, "chats": {"runs": 6, "rounds": 1, "briefs": ["app"]}}
+    teams = {"tasks": {"maxcut-g16": {"count": 6}}, "rounds": 1}
+    found, run, _ = bridge(behave, clones=clones, teams=teams)
+    for measure in ("first_diversity", "app.words_apart"):
+        gains = {
+            team: found[f"clones.{measure}: {team} - plain-clones"]["estimate"]
+            for team in ("feature-clones", "random-clones", "mixed-models")
+        }
+        assert min(gains.values()) > 0
+        for team in ("hot-clones", "persona-clones"):
+            assert found[f"clones.{measure}: {team} - plain-clones"]["estimate"] == 0
+    systems = {own.prompt[0]["content"] for own in bridge.requests if len(own.prompt) > 1}
+    assert any(own.startswith("You are a bold") and "group chat" in own for own in systems)
+    assert {own.sampling.temperature for own in bridge.requests} == {0.7, 1.2}
+    assert run.table("clones.room.messages").groupby("series").size().tolist() == [18] * 6
+
+
+def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
+    def behave(prompt, rng, request, name):
+        if not request.schema:
+            return "MOVE: down"
+        return copier(prompt, rng) if name == "step-10" else fresh(prompt, rng)
+
+    mazes = {"count": 2, "sides": [3, 4], "turns": 2}
+    training = {"run": "rl", "steps": [0, 5, "last"], "mazes": mazes}
+    teams = {"tasks": {"maxcut-g8": {"count": 12}, "maxcut-g16": {"count": 12}}, "rounds": 1}
+    found, _, out = bridge(behave, training=training, teams=teams)
+    assert found["training.tasks.diversity_tax: step last - step 0"]["high"] < 0
+    assert found["training.tasks.diversity_tax_matched: step last - step 0"]["estimate"] < -0.2
+    assert not clear(found["training.tasks.diversity_tax: step 5 - step 0"])
+    assert "at the floor" in found["training.mazes.gap_matched: step 5 - step 0"]["caveat"]
+    assert "more turns than a pair has" in out
+    for mistake, words in {
+        "training.steps=[0, 7]": "are: 5, 10",
+        "training.seed=1": "no trial m/none/1",
+        "training.model=other": "did not train other",
+        "training.model={name: base, chat_template: plain}": "with chat_template: None",
+        "training.model={name: base, engine: {url: 'http://127.0.0.1:9/v1'}}": "own weights",
+        "teams.tasks.maxcut-g8=null": "maxcut-g8",
+        "feature.instead=random": "its own controls",
+    }.items():
+        code, _, err = cli("run", "e.yaml", "--dry-run", mistake)
+        assert (code, words in err) == (2, True), err
+
+
+def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
+    cli, tiny, tmp_path, monkeypatch
+):
+    serve_llama_scope(tmp_path, monkeypatch)
+    paper, model = EXPERIMENTS / "bridges" / "paper.yaml", tiny(template="think")
+    found_in = {
+        **dict.fromkeys(("model", "judge.model", "explainer.model"), model),
+        **{"corpus": "synthetic", "search.feature": 39, "scan.batch": 1024, "sae.context": 128},
+        "problems.countdown.source": write_benchmark(tmp_path, "countdown"),
+    }
+    served = [f"{key}.judge" for key in ("dialogue", "surprise", "training.mazes")]
+    served = [f"{key}.model" for key in (*served, "clones.chats.judges.qwen")]
+    served += ["clones.others.qwen", "clones.others.distill"]
+    put_in = [
+        *(f"needs.runs/steering-paper.{key}={value}" for key, value in found_in.items()),
+        *(f"{key}={tiny()}" for key in ("needs.runs/bridges-rl.models.qwen", "training.model")),
+        *(f"{key}={{name: {tiny(seed=1)}, engine: {{url: null}}}}" for key in served),
+        f"model={{name: {model}, engine: {{max_context: null}}}}",
+        f"dialogue.problems.gsm8k.source={write_benchmark(tmp_path, 'gsm8k')}",
+    ]
+    assert cli("run", paper, "--dry-run", *put_in)[0] == 0
+    code, _, err = cli("run", paper, "--smoke", "--stage", "dialogue.think", *put_in)
+    assert (code, "steering-paper-smoke must be finished first" in err) == (2, True), err
+    assert not (tmp_path / "runs").exists()
+
+    found, run, _ = run_study(cli, tmp_path, paper, "--smoke", *put_in)
+    assert {name.split(".")[0] for name in found} == {"dialogue", "surprise", "clones", "training"}
+    assert sum(name.endswith("step-2") for name in run.manifest().models) == 1
+    readings = run.table("surprise.readings")
+    assert readings["projection"].nunique() > 8
+    assert not readings["peak"].isna().any()
+
+    summary = run.summary_path.read_text()
+    monkeypatch.delattr(Model, "_start")
+    monkeypatch.delattr(_Reader, "_measure")
+    assert cli("run", run.config_path)[0] == 0
+    assert run.summary_path.read_text() == summary
+
+    real = {"study": "bridges", "model": "x", "dialogue": {"problems": {"sums": {}}}}
+    (tmp_path / "e.yaml").write_text(json.dumps(real | {"needs": {"runs/bridges-rl-smoke": {}}}))
+    assert "is a smoke run" in cli("run", "e.yaml", "--dry-run")[2]

@@ -10,8 +10,8 @@ sampling: {temperature: 0.7, max_tokens: 32}
 feature: {run: runs/steering-small, dose: 0.4}
 teams:
   tasks:
-    knapsack-4: {count: 3}
-    knapsack-8: {count: 3}
+    knapsack-5: {count: 3}
+    knapsack-10: {count: 3}
   rounds: 1
 dialogue:
   problems:
@@ -22,7 +22,7 @@ surprise: {statements: 16, doses: [0.6]}
 clones:
   others:
     smol360: HuggingFaceTB/SmolLM2-360M-Instruct
-  chats: {briefs: [app, knapsack-4], runs: 3, rounds: 2}
+  chats: {briefs: [app, knapsack-5], runs: 3, rounds: 2}
 training:
   run: runs/bridges-short-rl
   steps: [0, 5, 10]

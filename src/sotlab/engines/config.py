@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
 from sotlab.errors import suggest
 from sotlab.runs.settings import Role, Settings
@@ -54,6 +54,8 @@ class Sampling(Settings):
 
 
 class EngineConfig(Settings):
+    model_config = ConfigDict(hide_input_in_errors=True)  # A mistaken value may be a key.
+
     kind: Literal["auto", "vllm", "transformers", "server"] = "auto"
     """`auto`: the server if there is a URL, vLLM if it and a GPU are there, else transformers."""
     max_context: int | None = Field(None, ge=2)
@@ -92,6 +94,8 @@ class EngineConfig(Settings):
 
 
 class ModelConfig(Settings):
+    model_config = ConfigDict(hide_input_in_errors=True)
+
     name: str = Field(min_length=1)
     """A hub id, a folder, a server's URL, or the name under which `engine.url` serves a model."""
     revision: str | None = None
@@ -130,6 +134,11 @@ class ModelConfig(Settings):
         parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError("engine.url must look like http://127.0.0.1:8000/v1")
-        if parts.username or parts.password or parts.query:
+        if _holds_key(self.url) or ("://" in self.name and _holds_key(self.name)):
             raise ValueError("a URL is stored with the run. Pass its key by engine.api_key_env")
         return self
+
+
+def _holds_key(url: str) -> bool:
+    parts = urlsplit(url)
+    return bool(parts.username or parts.password or parts.query or parts.fragment)

@@ -1,6 +1,7 @@
 """Replies that are JSON: their schemas, and the check that they kept to them."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from jsonschema import Draft202012Validator
 
 from sotlab.engines.calls import Reply
 from sotlab.errors import CallFailed
+from sotlab.text.limits import DEPTH, too_deep
+from sotlab.text.unicode import well_formed
 
 
 class CutOff(CallFailed):
@@ -29,10 +32,20 @@ def checked_json(reply: Reply, schema: Mapping[str, Any]) -> Any:
     # A quote may hold a think tag, so JSON is not split as a reply would be.
     bare = reply.text.lstrip().startswith("{")
     try:
-        verdict = json.loads(reply.text if bare else reply.answer, strict=False)
+        text = reply.text if bare else reply.answer
+        verdict = json.loads(text, strict=False, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError):
         raise CallFailed(f"The verdict is not JSON: {reply.text!r:.80}") from None
+    if too_deep(verdict):
+        raise CallFailed(f"The verdict is nested more than {DEPTH} deep.")
     # Not every server enforces the schema that it accepts.
     for problem in Draft202012Validator(schema).iter_errors(verdict):
         raise CallFailed(f"The verdict breaks its schema: {problem.message:.120}")
-    return verdict
+    return well_formed(verdict)
+
+
+def _finite(number: str) -> float:
+    """NaN would pass any bounds that a schema sets."""
+    if not math.isfinite(value := float(number)):
+        raise ValueError(number)
+    return value

@@ -4,6 +4,8 @@ import ast
 import codecs
 import csv
 import json
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +15,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sotlab.errors import UserError
+from sotlab.text.limits import DEPTH, DOCUMENT_CHARS, ROW_CHARS, too_deep
+from sotlab.text.unicode import well_formed
 
 _HEADER_SEARCH_ROWS = 20
 _USUAL_COLUMNS = ("id", "model", "question", "prompt", "answer", "label", "target", "options")
-_MAX_CELL_CHARS = 2**31 - 1
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def decode_cell(value: Any) -> Any:
     if isinstance(value, str):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value)
+                return value if too_deep(decoded := parse(value)) else well_formed(decoded)
     return value
 
 
@@ -82,7 +86,7 @@ def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
             if suffix in (".csv", ".tsv"):
                 yield from _csv_rows(path, file, expected)
             elif suffix in (".txt", ".md"):
-                yield Row({"text": file.read()}, str(path))
+                yield Row({"text": _rest(path, file, ROW_CHARS, "Split it")}, str(path))
             else:
                 yield from _json_rows(path, file)
     except UnicodeError as error:
@@ -99,6 +103,24 @@ def _open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-16" if wide else "utf-8-sig", newline="")
 
 
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    """One JSON array may be all on one line, so it is held only to a document's limit."""
+    for number, line in enumerate(iter(lambda: file.readline(ROW_CHARS + 1), ""), 1):
+        if len(line) > ROW_CHARS and not (number == 1 and line.startswith("[")):
+            raise _too_long(f"{path}, line {number}")
+        yield line
+
+
+def _rest(path: Path, file: TextIO, most: int, fix: str) -> str:
+    if len(text := file.read(most + 1)) > most:
+        raise UserError(f"{path}: longer than {most:,} characters. {fix}.")
+    return text
+
+
+def _too_long(place: str) -> UserError:
+    return UserError(f"{place}: longer than {ROW_CHARS:,} characters. Remove or split the row.")
+
+
 def make_row(record: Any, place: str) -> Row:
     if not isinstance(record, dict):
         raise UserError(f"{place}: expected an object with named fields, not {record!r:.40}.")
@@ -111,11 +133,12 @@ def make_row(record: Any, place: str) -> Row:
 def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
     """JSON lines, or one JSON document, whatever the file is called."""
     first = True
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(_lines(path, file), 1):
         if not line.strip():
             continue
         if first and (line.strip() == "{" or line.lstrip().startswith("[")):
-            document = _parse(line + file.read(), path, number)
+            rest = _rest(path, file, DOCUMENT_CHARS, "Save it with one object on each line")
+            document = _parse(line + rest, path, number)
             for index, record in enumerate(document if isinstance(document, list) else [document]):
                 yield make_row(record, f"{path}, item {index + 1}")
             return
@@ -125,25 +148,30 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if text.count("[") + text.count("{") > DEPTH and too_deep(value):
+            raise RecursionError
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}, column "
             f"{error.colno}). Give one object per line, or name the file .csv, .parquet or .txt."
         ) from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{path}, line {first_line}: too deep, or a number too long.") from None
+    except (RecursionError, ValueError) as error:
+        deep = f"too deep, with more than {DEPTH} levels"
+        problem = deep if isinstance(error, RecursionError) else "a number too long to read"
+        raise UserError(f"{path}, line {first_line}: {problem}. Mend or remove the row.") from None
+    return well_formed(value) if _SURROGATE.search(text) else value
 
 
 def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[Row]:
-    csv.field_size_limit(_MAX_CELL_CHARS)
+    csv.field_size_limit(ROW_CHARS + 1)
     skip, delimiter = _find_header(path, file, expected)
     file.seek(0)
-    reader = csv.reader(islice(file, skip, None), delimiter=delimiter, strict=True)
+    reader = csv.reader(islice(_lines(path, file), skip, None), delimiter=delimiter, strict=True)
     line = skip + 1
     try:
         header = [normalise_key(cell) for cell in next(reader)]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
+        if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
             raise UserError(f"{path}, line {line}: two columns are called {repeated[0]!r}.")
         needed = max(index for index, name in enumerate(header) if name in expected) + 1
         line = skip + reader.line_num + 1
@@ -158,6 +186,8 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
                 )
             yield Row(dict(zip(header, cells, strict=False)), place, of_cells=True)
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise _too_long(f"{path}, line {line}") from None
         raise UserError(
             f"{path}, line {line}: not valid CSV ({error}). Check its quotes."
         ) from None
@@ -166,7 +196,7 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
 def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[int, str]:
     """How many lines lie above the header, and the delimiter that splits it best."""
     known, found = {*expected, *_USUAL_COLUMNS}, []
-    for skip, line in enumerate(islice(file, _HEADER_SEARCH_ROWS)):
+    for skip, line in enumerate(islice(_lines(path, file), _HEADER_SEARCH_ROWS)):
         for mark in ",;\t|":
             cells = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=mark), [])]
             if any(cell in expected for cell in cells):
@@ -193,6 +223,8 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64)
         records = (record for batch in batches for record in batch.to_pylist())
         for number, record in enumerate(records, 1):
+            if any(isinstance(cell, str) and len(cell) > ROW_CHARS for cell in record.values()):
+                raise _too_long(f"{path}, row {number}")
             yield make_row(record, f"{path}, row {number}")
     except pyarrow.ArrowInvalid as error:
         raise UserError(f"{path}: not a Parquet file ({error}).") from None

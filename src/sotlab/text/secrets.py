@@ -6,6 +6,7 @@ import re
 from urllib.parse import quote
 
 _SHORTEST = 8  # Anything shorter is a placeholder such as EMPTY, and may be an ordinary word.
+_SHORTEST_IN_PROSE = 16  # A model may well write `password`.
 _NAMES_A_SECRET = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD)$")
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/]*(?=@)")
 _URL_QUERY = re.compile(r"(://[^\s?#]{0,500}[?#])[^\s'\")]+")
@@ -16,6 +17,10 @@ _in_use: set[str] = set()
 def keep_secret(key: str) -> None:
     """For a key whose variable's name does not give it away."""
     _in_use.add(key)
+
+
+def is_repeated(key: str, text: str) -> bool:
+    return len(key) >= _SHORTEST_IN_PROSE and key in text
 
 
 def redact(text: str) -> str:

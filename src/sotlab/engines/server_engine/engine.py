@@ -2,44 +2,38 @@
 
 import asyncio
 import logging
-import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
 
-from sotlab.engines.calls import Reply, Request
+from sotlab.engines.calls import Reply, Request, user_turn
 from sotlab.engines.chat import finish_prompt
-from sotlab.engines.config import ModelConfig
+from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
+from sotlab.engines.server_engine.client import Client
+from sotlab.engines.server_engine.health import Health
 from sotlab.engines.server_engine.responses import Received
-from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError, suggest
+from sotlab.errors import CallFailed, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
 from sotlab.text.reasoning import opens_reasoning
+from sotlab.text.secrets import is_repeated
 
 log = logging.getLogger(__name__)
 
-_TOO_LONG = re.compile(r"context.(?:length|size|window)|max(?:imum)?.model.len", re.IGNORECASE)
+_PROBE_SECONDS = 60.0  # For what a working server answers at once.
+_BACK_OFF_SECONDS = 8.0
+_ONE_TOKEN = Sampling(temperature=0, max_tokens=1)
 
 
 class ServerEngine:
     def __init__(self, config: ModelConfig) -> None:
         self._config, settings = config, config.engine
-        url = (config.url or "").rstrip("/")
-        self._url = url if urlsplit(url).path else f"{url}/v1"
-        # Never the client's default, which would send an OpenAI key to whoever is listening.
-        self._key = os.environ.get(settings.api_key_env) if settings.api_key_env else "no-api-key"
-        if not self._key:
-            raise UserError(f"engine.api_key_env names {settings.api_key_env}, which is not set.")
-        self._client = openai.AsyncOpenAI(
-            base_url=self._url,
-            api_key=self._key,
-            timeout=settings.timeout,
-            max_retries=settings.retries,
-        )
+        self._client = Client(config)
+        self._url = self._client.url
+        self._health = Health(self._url, settings, self._probe)
+        self._takes_raw_text = False
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._name = config.name
         self._served: Served | None = None
@@ -50,13 +44,14 @@ class ServerEngine:
     async def connect(self, pinned: str | None) -> str:
         """Learn what the server runs, and return the fingerprint of its weights."""
         try:
-            with self._translated_errors():
-                response = await self._client.models.with_raw_response.list()
+            async with self._promptly():
+                response = await self._client.api.models.with_raw_response.list()
                 self._name = self._choose([model.id for model in response.parse().data])
-            self._served = _served(response.headers)
-            probe = await self._render([{"role": "user", "content": "Hello"}])
-            if probe is not None:
-                self._bos = (await self._as_read({"prompt": "?"}) or "").rpartition("?")[0].strip()
+                self._served = _served(response.headers)
+                probe = await self._render(user_turn("Hello"))
+                if probe is not None:
+                    read = await self._as_read({"prompt": "?"}) or ""
+                    self._bos = read.rpartition("?")[0].strip()
         except CallFailed as error:
             raise EngineError(f"{self._url} is not ready. {error}") from None
         self._template_opens = None if probe is None else opens_reasoning(probe)
@@ -70,23 +65,48 @@ class ServerEngine:
     async def generate(self, request: Request) -> Reply:
         if request.steering and self._served is None:
             raise UserError(f"{self._url} cannot steer. Start the server with `sotlab serve`.")
-        async with self._slots:
-            text, opened = await self._as_text(request)
-            with self._translated_errors():
-                response = await self._send(request, text)
-                self._check_headers(request, response.headers)
-                received = Received()
-                if request.on_progress:
-                    async with response.parse() as stream:
-                        async for chunk in stream:
-                            received.add(chunk.to_dict(warnings=False))
-                            request.on_progress(received.text(opened))
-                else:
-                    received.add(response.http_response.json())
-                return received.reply(request, opened)
+        self._takes_raw_text = isinstance(request.prompt, str)
+        async with self._slots, self._health.watching():
+            return await self._ask(request)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._health.close()
+        await self._client.api.close()
+
+    async def _ask(self, request: Request) -> Reply:
+        text, opened = await self._as_text(request)
+        with self._client.translated_errors():
+            response = await self._send(request, text)
+            self._check_headers(request, response.headers)
+            received = Received()
+            if request.on_progress:
+                async with response.parse() as stream:
+                    async for chunk in stream:
+                        received.add(chunk.to_dict(warnings=False))
+                        request.on_progress(received.text(opened))
+            else:
+                received.add(response.http_response.json())
+            reply = received.reply(request, opened)
+        if self._client.key and is_repeated(self._client.key, reply.text):
+            raise CallFailed("The server's reply repeats the API key, so it is not kept.")
+        return reply
+
+    async def _probe(self) -> None:
+        request = Request("Hello" if self._takes_raw_text else user_turn("Hello"), _ONE_TOKEN)
+        async with self._promptly():
+            await self._ask(request)
+
+    @asynccontextmanager
+    async def _promptly(self) -> AsyncIterator[None]:
+        """Not with the patience that a long reply needs."""
+        settings = self._config.engine
+        seconds = min(settings.timeout, _PROBE_SECONDS) * (settings.retries + 1)
+        try:
+            async with asyncio.timeout(seconds + _BACK_OFF_SECONDS * settings.retries):
+                with self._client.translated_errors():
+                    yield
+        except TimeoutError:
+            raise CallFailed(f"No reply within {seconds:g} s.") from None
 
     def _choose(self, names: list[str]) -> str:
         if self._name in names:
@@ -136,8 +156,8 @@ class ServerEngine:
 
     async def _as_read(self, body: dict[str, Any]) -> str | None:
         """The text of the tokens that the server would make of a prompt."""
-        root, post = self._url.removesuffix("/v1"), self._client.post
-        with self._translated_errors():
+        root, post = self._url.removesuffix("/v1"), self._client.api.post
+        with self._client.translated_errors():
             try:
                 found: Any = await post(f"{root}/tokenize", body=body, cast_to=object)
                 if not isinstance(found, dict) or not found.get("tokens"):
@@ -174,31 +194,12 @@ class ServerEngine:
         common: dict[str, Any] = {"model": self._name, "stream": bool(request.on_progress)}
         if text is None:
             body["chat_template_kwargs"] = self._config.template_args
-            chat: Any = self._client.chat.completions.with_raw_response
+            chat: Any = self._client.api.chat.completions.with_raw_response
             return await chat.create(messages=request.prompt, extra_body=body, **common)
         has_bos = bool(self._bos) and text.startswith(self._bos)
         body["add_special_tokens"] = isinstance(request.prompt, str) and not has_bos
-        raw = self._client.completions.with_raw_response
+        raw = self._client.api.completions.with_raw_response
         return await raw.create(prompt=text, extra_body=body, **common)
-
-    @contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except openai.APITimeoutError:
-            raise CallFailed(f"No reply within {self._config.engine.timeout:g} s.") from None
-        except openai.APIConnectionError:
-            raise EngineError(f"Cannot reach {self._url}. Is the server running?") from None
-        except (openai.AuthenticationError, openai.PermissionDeniedError):
-            raise UserError(f"{self._url} refused the key. Check engine.api_key_env.") from None
-        except openai.APIError as error:
-            message = error.message.replace(self._key or "", "[key]")[:500]
-            if error.type == "SteeringError":
-                raise UserError(f"{self._url} refused the steering. {message}") from None
-            kind = ContextOverflow if _TOO_LONG.search(message) else CallFailed
-            raise kind(f"The server refused the call. {message}") from None
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise CallFailed(f"The server's answer is not in OpenAI's format: {error!r}") from None
 
 
 def _served(headers: Mapping[str, str]) -> Served | None:

@@ -5,7 +5,10 @@ from typing import Any
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.errors import CallFailed
+from sotlab.text.limits import REPLY_CHARS
 from sotlab.text.reasoning import CLOSE, OPEN
+from sotlab.text.secrets import redact
+from sotlab.text.unicode import well_formed
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Received:
             logprobs = choice.get("logprobs") or {}
             self.logprobs += logprobs.get("token_logprobs") or []
             self.logprobs += [token["logprob"] for token in logprobs.get("content") or []]
+        if len(self.content) + len(self.reasoning) > REPLY_CHARS:
+            raise CallFailed(f"The reply is longer than {REPLY_CHARS:,} characters.")
 
     def text(self, opened: bool | None) -> str:
         """As the model wrote it, with the tags that the server's reasoning parser took out."""
@@ -40,20 +45,27 @@ class Received:
     def reply(self, request: Request, opened: bool | None) -> Reply:
         """`opened` is None where the server does not show its template."""
         if self.finish_reason not in ("stop", "length"):
-            raise CallFailed(f"The server ended the reply with {self.finish_reason!r}.")
+            raise CallFailed(
+                f"The server ended the reply with {redact(repr(self.finish_reason)):.80}."
+            )
         if not self.usage:
             raise CallFailed("The server gave no token counts.")
         if request.logprobs and not self.logprobs:
             raise CallFailed("The server gave no log-probabilities.")
-        text, cut_off = self.text(opened), self.finish_reason == "length"
+        counts = self.usage["prompt_tokens"], self.usage["completion_tokens"]
+        if not all(type(n) is int and 0 <= n < 2**31 for n in (*counts, *self.token_ids)):
+            raise CallFailed("The server's token counts or ids are not whole numbers.")
+        if request.logprobs and not all(type(p) in (int, float) and p == p for p in self.logprobs):
+            raise CallFailed("The server's log-probabilities are not numbers.")
+        text, cut_off = well_formed(self.text(opened)), self.finish_reason == "length"
         if opened is None:
             # Cut off before any tag, it may all be reasoning, which must never be graded.
             opened = cut_off and request.schema is None and OPEN not in text
         return Reply(
             text=request.prefill + text,
             finish_reason="length" if cut_off else "stop",
-            prompt_tokens=self.usage["prompt_tokens"],
-            completion_tokens=self.usage["completion_tokens"],
+            prompt_tokens=counts[0],
+            completion_tokens=counts[1],
             token_ids=self.token_ids or None,
             logprobs=self.logprobs if request.logprobs else None,
             opened_think=opened,

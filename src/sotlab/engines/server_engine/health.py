@@ -1,0 +1,102 @@
+"""Telling a call that fails from a server that fails every call, which must stop the run."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from sotlab.engines.config import EngineConfig
+from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError
+
+log = logging.getLogger(__name__)
+
+_FAILURES_IN_A_ROW = 64
+_LONGEST_BACK_OFF = 120.0  # The most of a Retry-After that the openai client obeys.
+
+
+def patience(timeout: float, retries: int) -> float:
+    """For all tries of a request. The client's own limit starts again at each byte that comes."""
+    return (retries + 1) * timeout + retries * _LONGEST_BACK_OFF
+
+
+class Health:
+    """After many failures, or a time-out's silence, `probe` asks the server for one token."""
+
+    def __init__(
+        self, url: str, settings: EngineConfig, probe: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._url, self._settings, self._probe = url, settings, probe
+        self._replies = self._failures = 0
+        self._deadlines: set[asyncio.Timeout] = set()
+        self._examination: asyncio.Task[None] | None = None
+        self._verdict: str | None = None
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Around one call, with its retries."""
+        self._raise_verdict()
+        timeout, loop = self._settings.timeout, asyncio.get_running_loop()
+        alarm = loop.call_later(timeout, self._examine_if_silent, self._replies)
+        try:
+            async with self._deadline():
+                yield
+        except ContextOverflow:
+            raise
+        except CallFailed:
+            self._failures += 1
+            if self._failures >= _FAILURES_IN_A_ROW and not self._verdict:
+                await asyncio.wait([self._examine()])
+            self._raise_verdict()
+            raise
+        finally:
+            alarm.cancel()
+        self._replies, self._failures = self._replies + 1, 0
+
+    async def close(self) -> None:
+        if self._examination:
+            self._examination.cancel()
+            await asyncio.wait([self._examination])
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        deadline = asyncio.timeout(patience(self._settings.timeout, self._settings.retries))
+        try:
+            async with deadline:
+                self._deadlines.add(deadline)
+                yield
+        except TimeoutError:
+            raise CallFailed(f"No reply within {self._settings.timeout:g} s.") from None
+        finally:
+            self._deadlines.discard(deadline)
+
+    def _examine_if_silent(self, replies_before: int) -> None:
+        """So that a stalled server does not cost every call all of its retries."""
+        if self._replies == replies_before and self._settings.retries:
+            self._examine()
+
+    def _examine(self) -> asyncio.Task[None]:
+        if self._examination is None or self._examination.done():
+            self._examination = asyncio.create_task(self._judge())
+        return self._examination
+
+    async def _judge(self) -> None:
+        log.warning("%s is giving no replies. Asking it for a single token.", self._url)
+        before = self._replies
+        try:
+            await self._probe()
+        except (CallFailed, EngineError, UserError) as error:
+            if self._replies == before:
+                self._condemn(error)
+        self._failures = 0
+
+    def _condemn(self, cause: Exception) -> None:
+        self._verdict = (
+            f"{self._url} fails every call, even one for a single token. {cause} "
+            "Mend the server, and run the same command again."
+        )
+        for deadline in (own for own in self._deadlines if not own.expired()):
+            deadline.reschedule(0)
+
+    def _raise_verdict(self) -> None:
+        if self._verdict:
+            raise EngineError(self._verdict) from None

@@ -15,7 +15,11 @@ from sotlab.engines.tokenizer import check_round_trip
 from sotlab.engines.vllm_engine.arguments import check_layout, engine_arguments, import_vllm
 from sotlab.errors import CallFailed, EngineError, UserError
 
-_SHUTDOWN_SECONDS = 30
+_SHUTDOWN_SECONDS = 20
+_IF_OUT_OF_MEMORY = (
+    "If it ran out of memory, lower engine.max_context or engine.vllm.max_num_seqs, change "
+    "engine.gpu_memory, or raise engine.tensor_parallel."
+)
 
 
 class VllmEngine:
@@ -34,8 +38,13 @@ class VllmEngine:
             self.llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
         except (ValueError, RuntimeError) as error:
             kind = UserError if isinstance(error, ValueError) else EngineError
-            raise kind(f"vLLM did not start {files.config.name}: {error}") from error
-        self.client = VllmClient(self.llm, chat, layers)
+            advice = "" if kind is UserError else f" {_IF_OUT_OF_MEMORY}"
+            raise kind(f"vLLM did not start {files.config.name}: {error}{advice}") from error
+        try:
+            self.client = VllmClient(self.llm, chat, layers)
+        except BaseException:
+            self.llm.shutdown(timeout=_SHUTDOWN_SECONDS)  # Nobody has this engine to close yet.
+            raise
         self.width: int | None = self.client.width
 
     async def generate(self, request: Request) -> Reply:
@@ -81,9 +90,11 @@ class VllmClient:
                 output = result.outputs[0]
                 if request.on_progress and not result.finished:
                     request.on_progress(self._chat.decode(rendered, output.token_ids))
-        except EngineDeadError as error:
-            raise EngineError("The vLLM engine died. Its own log is above.") from error
-        except (EngineGenerateError, VLLMClientError) as error:
+        except (EngineDeadError, EngineGenerateError, VLLMClientError) as error:
+            # When its output handler dies, vLLM reports that as each waiting call's own failure.
+            if isinstance(error, EngineDeadError) or self._llm.errored:
+                message = f"The vLLM engine died. Its own log is above. {_IF_OUT_OF_MEMORY}"
+                raise EngineError(message) from error
             raise CallFailed(f"vLLM refused the call: {error.__cause__ or error}") from error
         return self._reply(request, rendered, output)
 

@@ -5,28 +5,32 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
-_VARIABLE = "SOTLAB_OWNER_PID"
+from sotlab.runs.leases import this_kernel
+
+_PID, _PLACE = "SOTLAB_OWNER_PID", "SOTLAB_OWNER_PLACE"
 _POLL_SECONDS = 1.0
 
 
 def name_owner() -> None:
     """In the process that is about to start vLLM."""
-    os.environ[_VARIABLE] = str(os.getpid())
+    os.environ.update({_PID: str(os.getpid()), _PLACE: _place()})
 
 
 def end_with_owner() -> None:
-    """In a worker. One on another node has no such ancestor, and is left to its launcher."""
+    """In a worker. One on another node cannot see its owner, and is left to its launcher."""
     import psutil
 
-    ancestors = psutil.Process().parents()
-    pids = [str(process.pid) for process in ancestors]
-    if os.environ.get(_VARIABLE) not in pids:
+    if os.environ.get(_PLACE) != _place():
         return
-    *between, owner = ancestors[: pids.index(os.environ[_VARIABLE]) + 1]
+    pid, ancestors = int(os.environ[_PID]), psutil.Process().parents()
+    pids = [process.pid for process in ancestors]
+    between = ancestors[: pids.index(pid)] if pid in pids else []
 
     def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess):  # It may have died while this one was starting.
+            owner = psutil.Process(pid)
             while owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(_POLL_SECONDS)
         for process in between:
@@ -35,3 +39,9 @@ def end_with_owner() -> None:
         os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, name="sotlab-owner", daemon=True).start()
+
+
+def _place() -> str:
+    """Where a process id means the same process."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{this_kernel()} {namespace.readlink() if namespace.is_symlink() else ''}"

@@ -18,8 +18,11 @@ class SteeringWorker(Worker):
     _table: SteeringTable | None = None
     _preemptions = 0
 
+    def init_device(self) -> None:
+        end_with_owner()  # Before it holds any of the GPU.
+        super().init_device()
+
     def load_model(self, **kwargs: Any) -> None:
-        end_with_owner()
         super().load_model(**kwargs)
         config, runner = self.vllm_config, self.model_runner
         if current_platform.is_cpu() and not self.use_v2_model_runner:

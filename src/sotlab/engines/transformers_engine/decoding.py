@@ -13,8 +13,9 @@ from torch import Tensor
 
 from sotlab.engines.hook import steered
 from sotlab.engines.steering import Steering
+from sotlab.engines.transformers_engine.cache import plain_cache
 from sotlab.engines.transformers_engine.loading import decoder_layers
-from sotlab.engines.transformers_engine.prefixes import Prefixes
+from sotlab.engines.transformers_engine.prefixes import MOST_WIDTH, Prefixes
 
 _PREFILL_TOKENS = 2048  # Per forward pass, which bounds the memory that activations take.
 
@@ -25,14 +26,23 @@ class BatchRow:
     steering: Steering | None
     advance: Callable[[Tensor], int | None]
     """Takes the next token's logits. Returns the token, or None when the row is finished."""
+    max_tokens: int
+    is_abandoned: Callable[[], bool]
+
+
+class _Abandoned(Exception):
+    """Nobody waits for any row, as after Ctrl-C. Reading long prompts can take minutes."""
 
 
 @torch.inference_mode()
 def decode(model: Any, rows: Sequence[BatchRow], prefixes: Prefixes) -> None:
-    logits, cache, mask = _prefill(model, rows, prefixes)
+    try:
+        logits, cache, mask = _prefill(model, rows, prefixes)
+    except _Abandoned:
+        return
     while True:
         tokens = [row.advance(own) for row, own in zip(rows, logits.float().cpu(), strict=True)]
-        going = [index for index, token in enumerate(tokens) if token is not None]
+        going = _going(tokens)
         if not going:
             return
         if len(going) < len(rows):
@@ -42,6 +52,13 @@ def decode(model: Any, rows: Sequence[BatchRow], prefixes: Prefixes) -> None:
         ids = torch.tensor([[tokens[index]] for index in going], device=model.device)  # [rows, 1]
         with _steering(model, [row.steering for row in rows]):
             logits, cache = _forward(model, ids, mask, cache)
+
+
+def _going(tokens: Sequence[int | None]) -> list[int]:
+    """The unfinished rows. The last ones fill the gaps, so that the fewest move in the cache."""
+    going = [index for index, token in enumerate(tokens) if token is not None]
+    last = (index for index in going if index >= len(going))
+    return [next(last) if tokens[index] is None else index for index in range(len(going))]
 
 
 def _prefill(
@@ -56,7 +73,9 @@ def _prefill(
         for row in rows
     ]
     distinct = list(dict.fromkeys(keys))
-    known, cache = prefixes.restore(distinct, model.config)
+    widest = int(MOST_WIDTH * max(len(row.prompt_ids) for row in rows))
+    plain = cache = plain_cache(model, len(rows), widest + max(row.max_tokens for row in rows))
+    known = [0] * len(distinct) if plain is None else prefixes.restore(distinct, plain)
     unread = [prompt[length:] for (prompt, _), length in zip(distinct, known, strict=True)]
     past, longest = max(known), max(map(len, unread))
     # Padding is masked, so its id does not matter and the tokenizer needs no pad token.
@@ -69,9 +88,12 @@ def _prefill(
     step = max(1, _PREFILL_TOKENS // len(distinct))
     with _steering(model, [steering for _, steering in distinct]):
         for start in range(0, longest, step):
+            if all(row.is_abandoned() for row in rows):
+                raise _Abandoned
             end = start + step
             logits, cache = _forward(model, ids[:, start:end], mask[:, : past + end], cache)
-    prefixes.store(distinct, cache, mask, model.config)
+    if plain is not None:
+        prefixes.store(distinct, plain, mask)
     copies = [distinct.index(key) for key in keys]
     if len(distinct) < len(rows):
         cache.reorder_cache(torch.tensor(copies))

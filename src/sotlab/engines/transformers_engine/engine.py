@@ -1,8 +1,9 @@
 """Gathers waiting requests into batches of similar length, and decodes them on one thread."""
 
 import asyncio
+import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,10 +14,17 @@ from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
-from sotlab.engines.transformers_engine.loading import decoder_layers, free_memory, load_model
+from sotlab.engines.transformers_engine.loading import (
+    decoder_layers,
+    free_memory,
+    load_model,
+    trim_heap,
+)
 from sotlab.engines.transformers_engine.prefixes import Prefixes
 from sotlab.engines.transformers_engine.sampler import Sampler
-from sotlab.errors import CallFailed, EngineError
+from sotlab.errors import CallFailed, EngineError, is_out_of_memory
+
+log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.01
 _BATCH_TOKENS = 32_768  # Prompt and reply tokens in one batch.
@@ -37,8 +45,8 @@ class TransformersEngine:
         self._chat = Chat(files)
         self._model = load_model(files)
         use_grouped_decoding(self._model)
-        self._settings = files.config.engine
-        self._context = self._settings.max_context or files.shape("max_position_embeddings")
+        self._batch_size = files.config.engine.batch_size
+        self._context = files.config.engine.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
         self._batch_tokens = _batch_tokens(self._model)
         self._prefixes = Prefixes()
@@ -51,8 +59,7 @@ class TransformersEngine:
         if request.steering:
             request.steering.check_fits(len(decoder_layers(self._model)), self.width or 0)
         rendered = self._chat.render(request, self._context)
-        grammar_tokenizer = None if request.schema is None else self._grammar_tokenizer
-        sampler = Sampler(request, rendered.ids, grammar_tokenizer)
+        sampler = self._sampler(request, rendered)
         job = _Job(request, rendered, sampler, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         if self._pump is None or self._pump.done():
@@ -82,20 +89,49 @@ class TransformersEngine:
             self._running = self._take_batch()
             if not self._running:
                 return
-            rows = [
-                BatchRow(job.rendered.ids, job.request.steering, partial(self._advance, loop, job))
-                for job in self._running
-            ]
+            rows = [self._row(loop, job) for job in self._running]
             try:
-                await loop.run_in_executor(self._thread, decode, self._model, rows, self._prefixes)
+                await loop.run_in_executor(self._thread, self._decode, rows)
             except Exception as cause:
-                error = EngineError(
-                    f"transformers failed on a batch of {len(rows)}: {cause}. "
-                    "If it ran out of memory, lower engine.batch_size."
-                )
-                error.__cause__ = cause
-                for job in self._running:
-                    _settle(job, error)
+                self._recover(cause)
+            else:
+                continue
+            free_memory()  # Only now has the traceback let go of the batch.
+
+    def _row(self, loop: asyncio.AbstractEventLoop, job: _Job) -> BatchRow:
+        request, advance = job.request, partial(self._advance, loop, job)
+        most = request.sampling.max_tokens
+        return BatchRow(job.rendered.ids, request.steering, advance, most, job.result.done)
+
+    def _decode(self, rows: list[BatchRow]) -> None:
+        decode(self._model, rows, self._prefixes)
+        trim_heap()
+
+    def _recover(self, cause: Exception) -> None:
+        """Out of memory, a batch starts again in halves. Its seeds give the same replies."""
+        size = len(self._running)
+        if is_out_of_memory(cause) and (size > 1 or self._prefixes.is_keeping):
+            self._batch_size = max(1, size // 2)
+            self._prefixes.give_up()
+            log.warning("Out of memory on a batch of %d. Going on with %d.", size, self._batch_size)
+            again = (
+                replace(j, sampler=self._sampler(j.request, j.rendered)) for j in self._running
+            )
+            self._waiting[:0] = again
+            return
+        error = EngineError(
+            "Out of memory on a single prompt, so no engine.batch_size can help. Lower max_tokens, "
+            "set dtype to bfloat16, or ask for more memory."
+            if is_out_of_memory(cause)
+            else f"transformers failed on a batch of {size}: {cause}."
+        )
+        error.__cause__ = cause
+        for job in self._running:
+            _settle(job, error)
+
+    def _sampler(self, request: Request, rendered: Rendered) -> Sampler:
+        grammar_tokenizer = None if request.schema is None else self._grammar_tokenizer
+        return Sampler(request, rendered.ids, grammar_tokenizer)
 
     def _take_batch(self) -> list[_Job]:
         """The oldest request, so that none starves, and those nearest to it in length."""
@@ -111,7 +147,7 @@ class TransformersEngine:
             shortest = min(shortest, len(job.rendered.ids))
             too_large = (prompt + reply) * (len(batch) + 1) > self._batch_tokens
             uneven = prompt - shortest > max(_PADDING_SHARE * shortest, _PADDING_TOKENS)
-            if batch and (too_large or uneven or len(batch) == self._settings.batch_size):
+            if batch and (too_large or uneven or len(batch) == self._batch_size):
                 break
             batch.append(job)
         taken = set(batch)
@@ -145,8 +181,9 @@ def _batch_tokens(model: Any) -> int:
     """On a CPU, fewer for a model whose cache is large."""
     shape = model.config.get_text_config()
     heads = shape.num_attention_heads
-    shared = heads / (getattr(shape, "num_key_value_heads", None) or heads)
-    per_token = 2 * shape.num_hidden_layers * shape.hidden_size * model.dtype.itemsize / shared
+    size = getattr(shape, "head_dim", None) or shape.hidden_size / heads
+    width = size * (getattr(shape, "num_key_value_heads", None) or heads)
+    per_token = 2 * shape.num_hidden_layers * width * model.dtype.itemsize
     fitting = int(_CPU_CACHE_BYTES / per_token) if model.device.type == "cpu" else _BATCH_TOKENS
     return min(_BATCH_TOKENS, fitting)
 

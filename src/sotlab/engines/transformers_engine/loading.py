@@ -6,9 +6,10 @@ import sys
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from sotlab.engines.files import ModelFiles
-from sotlab.errors import UserError
+from sotlab.errors import EngineError, UserError, is_out_of_memory
 
 
 def load_model(files: ModelFiles, dtype: str | None = None, *, placed: bool = True) -> Any:
@@ -28,8 +29,15 @@ def load_model(files: ModelFiles, dtype: str | None = None, *, placed: bool = Tr
             trust_remote_code=files.config.trust_remote_code,
             output_loading_info=True,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise UserError(f"The model {files.config.name} does not load: {error}") from None
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise EngineError(
+            f"{files.config.name} does not fit in memory. Set its dtype to bfloat16, ask for more "
+            "memory, or put it behind a server."
+        ) from None
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them with random numbers and carry on.
         raise UserError(f"{files.config.name} lacks {len(missing)} weights, such as {missing[0]}.")
@@ -47,5 +55,9 @@ def free_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+    trim_heap()
+
+
+def trim_heap() -> None:
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)  # glibc keeps freed pages until it is asked for them.

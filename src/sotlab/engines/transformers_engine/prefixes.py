@@ -8,15 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer
 
 from sotlab.engines.steering import Steering
 
 Prompt = tuple[tuple[int, ...], Steering | None]
 """Token ids, and any steering under which they are read."""
 _SHORTEST = 32  # Copying fewer saves nothing.
-_MOST_WIDTH = 1.25  # Of a padded batch, over its longest prompt.
+MOST_WIDTH = 1.25  # Of a padded batch, over its longest prompt.
 _MOST_BYTES, _MOST_ENTRIES = 2**30, 512
 
 
@@ -39,39 +37,38 @@ class _Entry:
 
 
 class Prefixes:
-    """The least recently used go first. Caches with a sliding window or a state are not kept."""
+    """For plain caches only. The least recently used go first."""
 
     def __init__(self) -> None:
         self._entries: list[_Entry] = []
         self._bytes = 0
+        self.is_keeping = True
 
-    def restore(self, prompts: Sequence[Prompt], config: Any) -> tuple[list[int], Any]:
-        """How much of each prompt is known, and a cache that holds it, padded on the left."""
+    def give_up(self) -> None:
+        """For good, when memory is short."""
+        self._entries, self._bytes, self.is_keeping = [], 0, False
+
+    def restore(self, prompts: Sequence[Prompt], cache: Any) -> list[int]:
+        """How much of each prompt is known. That goes into the empty cache, padded on the left."""
         found = [self._longest(*prompt) for prompt in prompts]
         lengths = [length for length, _ in found]
         sizes = [len(tokens) for tokens, _ in prompts]
         unread = max(size - length for size, length in zip(sizes, lengths, strict=True))
-        if max(lengths) + unread > _MOST_WIDTH * max(sizes):
+        if max(lengths) + unread > MOST_WIDTH * max(sizes):
             lengths = [min(lengths)] * len(prompts)  # The rest would cost memory and save no time.
         if not (longest := max(lengths)):
-            return lengths, None
-        cache = DynamicCache(config=config)
+            return lengths
         for number, like in enumerate(next(entry for _, entry in found if entry).layers):
             both = like.new_zeros(2, len(prompts), like.shape[1], longest, like.shape[3])
             for row, (length, (_, entry)) in enumerate(zip(lengths, found, strict=True)):
                 if entry:
                     both[:, row, :, -length:] = entry.layers[number][:, :, :length]
             cache.update(both[0], both[1], number)
-        return lengths, cache
+        return lengths
 
-    def store(self, prompts: Sequence[Prompt], cache: Any, mask: Tensor, config: Any) -> None:
-        # A restored batch has padding in its middle, which only rotary positions are blind to.
-        if not getattr(config.get_text_config(), "rope_parameters", None):
-            return
-        layers = getattr(cache, "layers", [None])
-        if any(
-            type(own) is not DynamicLayer or own.keys.shape != own.values.shape for own in layers
-        ):
+    def store(self, prompts: Sequence[Prompt], cache: Any, mask: Tensor) -> None:
+        layers = cache.layers
+        if not self.is_keeping or any(own.keys.shape != own.values.shape for own in layers):
             return
         for row, (tokens, steering) in enumerate(prompts):
             if len(tokens) < _SHORTEST:

@@ -1,6 +1,5 @@
 """Typed defaults, then a YAML file, then dotted overrides."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import UnionType
@@ -10,59 +9,44 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.yaml_files import TOO_DEEP, PastLimit, Tally, parse_yaml
+from sotlab.runs.yaml_files import read_yaml as read_yaml
+from sotlab.text.limits import DEPTH, INCLUDED_FILES, YAML_BYTES
+from sotlab.text.secrets import redact
 
 Config = TypeVar("Config", bound=BaseModel)
 Tree = dict[str, Any]
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which PyYAML would keep the last in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key {key.value!r} is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 reads 1e-6 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def read_yaml(path: Path) -> Tree:
-    try:
-        tree = yaml.load(path.read_bytes(), _Loader)
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
-        raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    if not isinstance(tree, dict):
-        raise UserError(f"{path}: expected `key: value` lines.")
-    return tree
-
-
-def read_config(path: Path, parents: tuple[Path, ...] = ()) -> Tree:
+def read_config(path: Path) -> Tree:
     """A config file, in which any section may start from another file with `from: PATH`."""
+    return _include(path, (), Tally(), 0)
+
+
+def _include(path: Path, parents: tuple[Path, ...], tally: Tally, depth: int) -> Tree:
+    tally.files += 1
+    if len(parents) > DEPTH or tally.files > INCLUDED_FILES:
+        raise UserError(
+            f"{path}: `from` leads through more than {DEPTH} files in a row, or is used more than "
+            f"{INCLUDED_FILES:,} times. Put more in one file."
+        )
+    tree = read_yaml(path, tally)
     if path.resolve() in parents:
         raise UserError(f"{path}: includes itself through `from`.")
-    return _expand(read_yaml(path), path.parent, (*parents, path.resolve()))
+    return _expand(tree, path.parent, (*parents, path.resolve()), tally, depth)
 
 
-def _expand(tree: Tree, folder: Path, parents: tuple[Path, ...]) -> Tree:
+def _expand(tree: Tree, folder: Path, parents: tuple[Path, ...], tally: Tally, depth: int) -> Tree:
+    if depth >= DEPTH:
+        raise UserError(f"{parents[-1] if parents else 'An override'}: {TOO_DEEP}.")
     own = {
-        key: _expand(value, folder, parents) if isinstance(value, dict) else value
+        key: _expand(value, folder, parents, tally, depth + 1) if isinstance(value, dict) else value
         for key, value in tree.items()
         if key != "from"
     }
-    return merge(read_config(folder / str(tree["from"]), parents), own) if "from" in tree else own
+    if "from" not in tree:
+        return own
+    return merge(_include(folder / str(tree["from"]), parents, tally, depth), own)
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
@@ -83,13 +67,19 @@ def apply_overrides(tree: Tree, overrides: Sequence[str]) -> Tree:
         key, equals, text = override.partition("=")
         if not equals or not all(key.split(".")):
             raise UserError(f"{override!r} is not an override. Write key=value, as in seed=1.")
+        if len(override) > YAML_BYTES:
+            raise UserError(f"{key:.60}: longer than {YAML_BYTES:,} characters. Shorten it.")
         try:
-            value = yaml.load(text, _Loader)
+            value = parse_yaml(text, tally := Tally())
+        except PastLimit as error:
+            raise UserError(f"{key}: {error.problem}.") from None
         except yaml.YAMLError:
-            raise UserError(f"{key}: {text!r} is not a YAML value. Put it in quotes.") from None
+            raise UserError(
+                f"{key}: {redact(text)!r:.200} is not a YAML value. Put it in quotes."
+            ) from None
         for name in reversed(key.split(".")):
             value = {name: value}
-        tree = merge(tree, _expand(value, Path(), ()))
+        tree = merge(tree, _expand(value, Path(), (), tally, 0))
     return tree
 
 
@@ -115,7 +105,9 @@ def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
     if problem["type"] == "missing":
         return f"the key {key!r} is required."
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    given = "" if isinstance(problem["input"], dict) else f" (given: {problem['input']!r:.60})"
+    # What is wrongly given for a key's variable is often the key.
+    hidden = isinstance(problem["input"], dict) or last == "api_key_env"
+    given = "" if hidden else f" (given: {redact(repr(problem['input'])):.60})"
     text = f"{key}: {message}{given}" if key else message
     return text if text.endswith("?") else f"{text}."
 

@@ -17,8 +17,8 @@ class FakeServer(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.answer = lambda body: chat_answer(f"seed {body['seed']}")
         self.extra_headers, self.requests, self.keys = {}, [], []

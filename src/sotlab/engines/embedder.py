@@ -34,8 +34,12 @@ class Embedder:
 
         logging.disable_progress_bar()
         folder = self._model.files.with_weights()
+        # Left unsaid, transformers would ask on the terminal.
+        trust = {"trust_remote_code": self._model.config.trust_remote_code}
         try:
-            encoder = AutoModel.from_pretrained(folder, dtype="float32", use_safetensors=True)
-            return AutoTokenizer.from_pretrained(folder), encoder.eval()
+            encoder = AutoModel.from_pretrained(
+                folder, dtype="float32", use_safetensors=True, **trust
+            )
+            return AutoTokenizer.from_pretrained(folder, **trust), encoder.eval()
         except (OSError, ValueError) as error:
             raise UserError(f"The embedder {self._model.name} does not load: {error}") from None

@@ -32,7 +32,7 @@ class ModelFiles:
         path = self.folder / name
         try:
             return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: not valid JSON ({error}).") from None
 
     def shape(self, key: str) -> Any:

@@ -45,7 +45,7 @@ def checked_json(reply: Reply, schema: Mapping[str, Any]) -> Any:
 
 
 def _finite(number: str) -> float:
-    """NaN would pass any bounds that a schema sets."""
+    """NaN would pass any bounds that a schema sets, and 2.0 passes for an integer."""
     if not math.isfinite(value := float(number)):
         raise ValueError(number)
-    return value
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -6,6 +6,7 @@ from typing import Any
 
 from sotlab.engines.files import ModelFiles
 from sotlab.errors import UserError
+from sotlab.text.limits import TEMPLATE_CHARS
 
 _ROUND_TRIP = "Ciao! Come stai oggi?\n\nWait, 12 × (3 + 4) = 84 . It isn't  naïve."
 
@@ -51,6 +52,13 @@ def custom_template(setting: str | None) -> str | None:
         return None
     path = resources.files(__package__) / "plain.jinja" if setting == "plain" else Path(setting)
     try:
-        return path.read_text(encoding="utf-8")
+        with path.open(encoding="utf-8") as file:
+            template = file.read(TEMPLATE_CHARS + 1)
     except (OSError, UnicodeError):
         raise UserError(f"chat_template: cannot read {setting}. Give a file, or `plain`.") from None
+    if len(template) > TEMPLATE_CHARS:
+        raise UserError(
+            f"chat_template: {setting} is longer than {TEMPLATE_CHARS:,} characters. "
+            "Is it the right file?"
+        )
+    return template

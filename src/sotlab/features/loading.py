@@ -1,6 +1,9 @@
 """An SAE from a sae-lens release or folder, ready to read the model's own activations."""
 
+import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from sotlab.features.config import SaeConfig
 from sotlab.runs.hashing import digest
 
 _FILES = ("cfg.json", "sae_weights.safetensors")
+_FORCED, _WAIVED = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
 def load_sae(config: SaeConfig, folder: Path | None) -> Any:
@@ -20,7 +24,7 @@ def load_sae(config: SaeConfig, folder: Path | None) -> Any:
 
     name = folder or f"{config.release}/{config.id}"
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), tensors_only():
             warnings.filterwarnings("ignore", "norm_scaling_factor not found")
             if folder:
                 sae = SAE.load_from_disk(folder, dtype="float32")
@@ -48,6 +52,18 @@ def load_sae(config: SaeConfig, folder: Path | None) -> Any:
         sae.fold_W_dec_norm()
     sae.turn_off_forward_pass_hook_z_reshaping()
     return sae.requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def tensors_only() -> Iterator[None]:
+    """Some releases exist only as torch's pickles. No setting may let one of those run code."""
+    before = {name: os.environ.pop(name) for name in (_FORCED, _WAIVED) if name in os.environ}
+    os.environ[_FORCED] = "1"
+    try:
+        yield
+    finally:
+        del os.environ[_FORCED]
+        os.environ.update(before)
 
 
 def source_fingerprint(config: SaeConfig) -> str:

@@ -14,6 +14,7 @@ from sae_lens.saes.sae import SAEMetadata
 from torch import Tensor
 
 from sotlab.features.config import TrainingConfig
+from sotlab.features.loading import tensors_only
 from sotlab.runs.atomic import replacing
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import progress
@@ -82,7 +83,8 @@ def _trainer(
     if saved:
         log.info("Resuming from %s", saved)
         sae.load_weights_from_checkpoint(saved)
-        trainer.load_trainer_state(saved)
+        with tensors_only():
+            trainer.load_trainer_state(saved)
     return trainer
 
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from sotlab.errors import UserError, suggest
 from sotlab.runs.config import Tree, merge, read_config, validate
 from sotlab.runs.settings import Settings
+from sotlab.text.limits import DEPTH, PATTERN_CHARS
 
 _BUILT_IN = Path(__file__).parent / "codebooks"
 _TERM = re.compile(r"\{([a-z_]+)\}")
@@ -25,7 +26,7 @@ def _checked(pattern: str) -> str:
         raise ValueError("patterns are joined, so they cannot name or refer back to groups")
     try:
         re.compile(f"(?:{pattern})")
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
     return pattern
 
@@ -161,12 +162,20 @@ class ChatCodebook(Codebook):
 
     @model_validator(mode="after")
     def _terms_exist(self) -> Self:
-        known = list(PEOPLE)
+        known = dict.fromkeys(PEOPLE, (1, 0))  # Each one's characters and levels, once expanded.
         rules = (rule for flag in self.labels.values() for rule in flag.rules)
         for name, pattern in [*self.terms.items(), *(("", f"{r.has}{r.lacks}") for r in rules)]:
-            for term in (term for term in _TERM.findall(pattern) if term not in known):
+            used = _TERM.findall(pattern)
+            for term in (term for term in used if term not in known):
                 raise ValueError(f"{{{term}}} is not an earlier term. {suggest(term, known)}")
-            known.append(name)
+            size = len(pattern) + sum(known[term][0] for term in used)
+            depth = 1 + max((known[term][1] for term in used), default=0)
+            if size > PATTERN_CHARS or depth > DEPTH:
+                raise ValueError(
+                    f"{name or 'a rule'} expands to more than {PATTERN_CHARS:,} characters or "
+                    f"{DEPTH} levels of terms. Use fewer terms in it"
+                )
+            known[name] = size, depth
         return self
 
     def expanded(self, pattern: str, people: Mapping[str, str]) -> str:
@@ -185,6 +194,8 @@ def load_codebook(name: str) -> Codebook:
 def _read(path: Path, children: tuple[Path, ...]) -> Tree:
     if path.resolve() in children:
         raise UserError(f"{path}: extends itself.")
+    if len(children) > DEPTH:
+        raise UserError(f"{path}: `extends` leads through more than {DEPTH} files. Join some.")
     tree = read_config(path)
     if (base := tree.pop("extends", None)) is None:
         return tree

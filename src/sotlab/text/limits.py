@@ -8,10 +8,14 @@ YAML_VALUES = 50_000
 INCLUDED_FILES = 1000
 DEPTH = 64
 """Of nested lists and mappings, in YAML and in JSON."""
+PATTERN_CHARS = 100_000
+"""Of a codebook's pattern, with its terms written out."""
+TEMPLATE_CHARS = 2**20
 ROW_CHARS = 2**26
 DOCUMENT_CHARS = 2**28
 """Of a JSON file that is one document, and so must be read whole."""
 REPLY_CHARS = 2**22
+REQUEST_BYTES = 2**26
 VECTOR_NUMBERS = 2**20
 
 

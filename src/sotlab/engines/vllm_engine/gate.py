@@ -8,6 +8,7 @@ from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served
 from sotlab.engines.steering import WIRE_KEYS, Steering
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
+from sotlab.text.limits import REQUEST_BYTES
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -27,9 +28,9 @@ class SteeringGate:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        body = await _read_body(receive)
         headers = [self._header]
         try:
+            body = await _read_body(receive)
             if admitted := self._admit(scope["path"], body):
                 steering, body = admitted
                 headers.append((STEERED_HEADER.encode(), digest(steering.identity).encode()))
@@ -85,12 +86,14 @@ def _has_several_prompts(prompt: Any) -> bool:
 
 
 async def _read_body(receive: Receive) -> bytes:
-    chunks = []
+    body = bytearray()
     while True:
         message = await receive()
-        chunks.append(message.get("body", b""))
+        body += message.get("body", b"")
+        if len(body) > REQUEST_BYTES:
+            raise UserError(f"The request is larger than {REQUEST_BYTES:,} bytes.")
         if not message.get("more_body"):
-            return b"".join(chunks)
+            return bytes(body)
 
 
 async def _refuse(send: Send, reason: str) -> None:

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sotlab import Model, Sampling, Speaker
 from sotlab.errors import UserError
 from sotlab.training import launch, rl
+from sotlab.training.beside import free_port
 from sotlab.training.config import Hardware, Retention
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import SftJob
@@ -133,7 +134,7 @@ def test_two_processes_on_two_machines_train_one_policy_and_report_to_trackers(
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     twice = ["sh", "-c", '"$@" & "$@" && wait $!', "twice"]
-    address = f"127.0.0.1:{launch._free_port()}"
+    address = f"127.0.0.1:{free_port()}"
     hardware = {"processes": 2, "machines": 2, "launcher": twice, "address": address}
     policy = trained(
         brief(tiny), tmp_path / "rl", hardware=hardware, trackers=["tensorboard", "wandb"]

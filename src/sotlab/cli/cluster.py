@@ -1,3 +1,150 @@
-"""Commands for a Slurm cluster."""
+"""submit, status and download."""
 
-COMMANDS = ()
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from sotlab.cli.experiments import File, Out, Overrides, Smoke, experiment_in
+from sotlab.cli.printing import show, show_table
+from sotlab.errors import UserError
+
+if TYPE_CHECKING:
+    from sotlab.cluster.status import StageStatus
+    from sotlab.cluster.submission import Step
+
+log = logging.getLogger(__name__)
+
+_MOST_FAILURES_SHOWN = 5
+
+
+def submit(
+    file: File,
+    cluster: Annotated[
+        str, Option(metavar="C", help="A cluster file, or the name of one in configs/clusters.")
+    ],
+    overrides: Overrides = None,
+    out: Out = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only write the sbatch scripts.")] = False,
+    smoke: Smoke = False,
+) -> None:
+    """Queue an experiment on Slurm, or the part of it that is still missing."""
+    from sotlab.cluster.config import load_cluster
+
+    settings = load_cluster(cluster)
+    from sotlab.cluster import submission
+
+    experiment = experiment_in(file, overrides, out, smoke)
+    steps, folder = submission.submit(experiment, settings, dry_run), experiment.run.path
+    if not steps:
+        show(f"Nothing is missing. Report: {experiment.run.report_path}")
+        return
+    header = ["run", "job", "tasks", "nodes", "GPUs", "time", "script" if dry_run else "id"]
+    show_table(header, (_job_row(step, dry_run) for step in steps))
+    if dry_run:
+        show("\nNothing was submitted.")
+    else:
+        news = "" if any(step.script for step in steps) else "All of it was queued already. "
+        show(f"\n{news}To follow it: sotlab status {folder}")
+
+
+def _job_row(step: "Step", dry_run: bool) -> list[str]:
+    from sotlab.cluster.scripts import spans
+
+    job, machines = step.job, step.job.machines
+    tasks = f"{spans(step.tasks)} of {job.shards}" if step.tasks else ""
+    sizes = [str(machines.nodes), str(machines.nodes * machines.gpus), job.resources.time]
+    if step.script is None:
+        outcome = f"{step.ids[0].partition('_')[0]}, queued already"
+    else:
+        outcome = str(step.folder / "slurm" / step.script.name) if dry_run else step.ids[-1]
+    return [str(step.folder), job.label, tasks, *sizes, outcome]
+
+
+def status(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a run's progress, failures and time left, on Slurm or not."""
+    from sotlab.cluster.status import status_of
+    from sotlab.runs.folder import Run
+
+    found = status_of(Run(folder))
+    if as_json:
+        import json
+
+        print(json.dumps(found.model_dump(mode="json")))
+        return
+    header = ["stage", "state", "items", "failed calls", "time left", "shards", "Slurm"]
+    rows = [_stage_row(stage) for stage in found.stages]
+    used = [n for n in range(len(header)) if any(row[n] for row in rows)]
+    show_table([header[n] for n in used], ([row[n] for n in used] for row in rows))
+    show()
+    for stage in (own for own in found.stages if own.state != "done"):
+        failed = [part for part in stage.parts if part.state == "failed"]
+        for part in failed[:_MOST_FAILURES_SHOWN]:
+            which = f"{stage.name}, shard {part.shard[0]}" if part.shard else stage.name
+            show(f"{which}: {part.error}" + (f" See {part.log}" if part.log else ""))
+    for note in found.notes:
+        show(f"Note: {note}")
+    if found.state == "done":
+        show(f"Done. Report: {found.report}")
+    elif found.state in ("running", "queued", "submitted"):
+        show(f"The run is {found.state}.")
+    else:
+        show("The run is unfinished. Its `run` or `submit` command does what is missing.")
+
+
+def _stage_row(stage: "StageStatus") -> list[str]:
+    from sotlab.cluster.status import shard_counts
+
+    shards = ", ".join(f"{count} {state}" for state, count in shard_counts(stage).items())
+    slurm = next((f"{own.job}: {own.slurm}" for own in stage.parts if own.slurm), "")
+    return [
+        stage.name,
+        stage.state,
+        "" if stage.total is None else f"{stage.done:,}/{stage.total:,}",
+        f"{stage.failed_calls:,}" if stage.failed_calls else "",
+        _about(stage.seconds_left) if stage.state == "running" or stage.seconds_left else "",
+        "" if stage.state == "done" else shards,
+        slurm,
+    ]
+
+
+def _about(seconds: float | None) -> str:
+    if seconds is None:
+        return "not known yet"
+    if seconds < 90:
+        return f"about {seconds:.0f} s"
+    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+
+
+def download(
+    file: File,
+    overrides: Overrides = None,
+    out: Out = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
+    smoke: Smoke = False,
+) -> None:
+    """Fetch an experiment's models, SAEs and datasets, for nodes that are offline."""
+    from sotlab.cluster.downloads import downloads_of
+
+    wanted, problems = downloads_of(experiment_in(file, overrides, out, smoke)), []
+    for own in wanted:
+        try:
+            if not dry_run:
+                log.info("Fetching the %s %s", own.kind, own.name)
+                own.fetch()
+            show(f"{own.kind:<8}  {own.name}")
+        except UserError as error:  # One gated model should not hold up the others.
+            problems.append(str(error))
+    if problems:
+        raise UserError(
+            "\n".join([f"{len(problems)} of {len(wanted)} were not fetched.", *problems])
+        )
+    if not wanted:
+        show("This experiment takes nothing from the hub.")
+
+
+COMMANDS = (submit, status, download)

@@ -1,6 +1,7 @@
 """demo and run."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from sotlab.studies.experiment import Experiment
     from sotlab.studies.study import Analysis
 
+File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in YAML.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as seed=1.")
 ]
@@ -34,7 +36,7 @@ def demo(
 
 
 def run(
-    file: Annotated[Path, Argument(metavar="FILE", help="The experiment, in YAML.")],
+    file: File,
     overrides: Overrides = None,
     out: Out = None,
     dry_run: DryRun = False,
@@ -43,40 +45,80 @@ def run(
     shard: Annotated[
         str | None, Option(metavar="I/N", help="With --stage: only journal shard I, from 0, of N.")
     ] = None,
+    servers: Annotated[
+        str | None,
+        Option(metavar="C", help="With --stage: start its servers, as this cluster file says."),
+    ] = None,
+    analyse: Annotated[
+        bool, Option("--analyse", help="Run no stage. Make the findings from the finished tables.")
+    ] = False,
 ) -> None:
     """Run or resume an experiment."""
-    from sotlab.runs.config import read_config
     from sotlab.runs.stages import Shard
-    from sotlab.studies.experiment import Experiment
 
+    if (servers and not stage) or (analyse and stage):
+        raise UserError("--servers goes with --stage, and --analyse without it.")
     part = None
     if shard is not None:
         numbers = re.fullmatch(r"(\d+)/(\d+)", shard)
         if not stage or not numbers or int(numbers[1]) >= int(numbers[2]):
             raise UserError("--shard goes with --stage, and counts from 0, as in --shard 0/4.")
         part = Shard(int(numbers[1]), int(numbers[2]))
+    experiment = experiment_in(file, overrides, out, smoke)
+    if stage and not dry_run:
+        with _servers(experiment, stage, servers):
+            experiment.run_one(stage, part)
+    else:
+        _carry_out(experiment, dry_run, analyse)
+
+
+def experiment_in(
+    file: Path, overrides: list[str] | None, out: Path | None, smoke: bool
+) -> "Experiment":
+    from sotlab.runs.config import read_config
+    from sotlab.studies.experiment import Experiment
+
     folder = file.resolve().parent
     if out is None and file.name == "config.yaml" and (folder / "manifest.json").exists():
         out = file.parent
     out = out or _default_folder(f"{folder.name}-{file.stem}", smoke)
-    experiment = Experiment(read_config(file), str(file), overrides or [], out, smoke)
-    if stage and not dry_run:
-        experiment.run_one(stage, part)
-    else:
-        _carry_out(experiment, dry_run)
+    return Experiment(read_config(file), str(file), overrides or [], out, smoke)
+
+
+def _servers(
+    experiment: "Experiment", stage: str, cluster: str | None
+) -> AbstractContextManager[None]:
+    if cluster is None or stage not in experiment.stages:
+        return nullcontext()
+    from sotlab.cluster.config import load_cluster
+    from sotlab.cluster.servers import serving
+
+    return serving(experiment.stages[stage], load_cluster(cluster))
 
 
 def _default_folder(name: str, smoke: bool) -> Path:
     return Path("runs") / (f"{name}-smoke" if smoke else name)
 
 
-def _carry_out(experiment: "Experiment", dry_run: bool) -> None:
+def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = False) -> None:
     if dry_run:
+        for earlier in experiment.missing:
+            show(f"First, {earlier.run.path} is built:")
+            _show_plan(earlier)
+            show()
+        if experiment.missing:
+            show(f"Then {experiment.run.path}:")
         _show_plan(experiment)
         return
+    if only_analyse:
+        from sotlab.cluster.remaining import unfinished_stage
+
+        if name := unfinished_stage(experiment):
+            raise UserError(f"The stage {name!r} is not finished. Run or submit the experiment.")
     if experiment.config.smoke:
         show("A smoke run: it tests the machinery, and its numbers mean nothing.")
-    show(f"Report: {experiment.run_all(_show_analysis)}")
+    finish = experiment.analyse if only_analyse else experiment.run_all
+    show(f"Report: {finish(_show_analysis)}")
 
 
 def _show_analysis(analysis: "Analysis") -> None:

@@ -1,15 +1,18 @@
 """Slurm's own commands."""
 
-import getpass
+import os
+import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sotlab.errors import EngineError, UserError
 
 _PATIENCE_SECONDS = 120.0
+# These would hide jobs from a listing, or hand the present allocation's shape on to a new job.
+_MISLEADING = re.compile(r"(SQUEUE|SINFO|SCANCEL)_|SLURM_(?!CONF|CLUSTERS|JWT)")
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,17 @@ class Queued:
         return int(index) if index else None
 
 
+def require(command: str) -> None:
+    if not shutil.which(command):
+        raise UserError(f"{command} is not found. Run this on a login node of a Slurm cluster.")
+
+
 def call(*command: str, timeout: float = _PATIENCE_SECONDS) -> str:
-    if not shutil.which(command[0]):
-        raise UserError(
-            f"The command {command[0]} is not found. Run this on a login node of a Slurm cluster."
-        )
+    require(command[0])
+    own = {name: value for name, value in os.environ.items() if not _MISLEADING.match(name)}
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False
+            command, capture_output=True, errors="replace", env=own, timeout=timeout, check=False
         )
     except subprocess.TimeoutExpired:
         raise EngineError(f"{command[0]} gave no answer within {timeout:g} s.") from None
@@ -46,10 +52,10 @@ def call(*command: str, timeout: float = _PATIENCE_SECONDS) -> str:
     return done.stdout
 
 
-def queue(tag: str) -> list[Queued]:
-    """This user's jobs whose names end in `tag`. A job that has ended is never among them."""
+def queue(tag: str, users: Iterable[str]) -> list[Queued]:
+    """Their jobs whose names end in `tag`."""
     listing = ("--noheader", "--all", "--array", "--format=%i|%T|%L|%r|%j")
-    lines = call("squeue", f"--user={getpass.getuser()}", *listing).splitlines()
+    lines = call("squeue", f"--user={','.join(users)}", *listing).splitlines()
     rows = (line.split("|", 4) for line in lines if line.endswith(tag))
     return [Queued(*row) for row in rows if len(row) == 5]
 
@@ -57,7 +63,13 @@ def queue(tag: str) -> list[Queued]:
 def sbatch(script: Path, name: str, after: Sequence[str]) -> str:
     """The new job's id. The name is repeated here, where no SBATCH_ variable can replace it."""
     waits = [f"--dependency=afterok:{':'.join(after)}"] if after else []
-    answer = call("sbatch", "--parsable", f"--job-name={name}", *waits, str(script.absolute()))
+    try:
+        answer = call("sbatch", "--parsable", f"--job-name={name}", *waits, str(script.absolute()))
+    except EngineError as error:
+        raise UserError(
+            f"{script} was not queued ({error}). Check the cluster file, and submit again: "
+            "any earlier jobs are kept."
+        ) from None
     return answer.strip().splitlines()[-1].partition(";")[0]
 
 

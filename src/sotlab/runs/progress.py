@@ -15,9 +15,12 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from pydantic import BaseModel
 from rich.console import Console
+from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from sotlab.runs.atomic import write_text
+from sotlab.text.secrets import redact
+from sotlab.text.terminal import printable
 
 if TYPE_CHECKING:
     from sotlab.runs.folder import Run
@@ -55,6 +58,7 @@ def counted(total: int) -> Iterator[Count]:
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
     """Yield a function to call after each of `total` steps, or with a number of them."""
+    label = printable(label)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     bars = Progress(
         *columns,
@@ -64,7 +68,7 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
         redirect_stdout=sys.stdout.isatty(),
     )
     with bars, counted(total) as count:
-        task, shown = bars.add_task(label, total=total), time.monotonic()
+        task, shown = bars.add_task(escape(label), total=total), time.monotonic()
 
         def advance(steps: int = 1) -> None:
             nonlocal shown
@@ -143,7 +147,7 @@ def recorded(run: "Run", stage: str, shard: "Shard | None") -> Iterator[None]:
         yield
         attempt.state = "done"
     except Exception as error:
-        attempt.state, attempt.error = "failed", str(error)[:2000] or type(error).__name__
+        attempt.state, attempt.error = "failed", redact(str(error))[:2000] or type(error).__name__
         raise
     except BaseException:
         attempt.state = "stopped"

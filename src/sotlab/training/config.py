@@ -91,6 +91,8 @@ class Hardware(Settings):
     """`vllm` is colocated with the trainer. `auto` takes it if it and a GPU are there."""
     url: str | None = Field(None, pattern=r"^https?://[^/@?]+$")
     """server: its address, such as `http://127.0.0.1:8000`."""
+    server_gpus: int | None = Field(None, ge=1)
+    """server: in place of `url`, start one for each training run, on so many further GPUs."""
     gpu_memory: float = Field(0.3, gt=0, lt=1)
     """vllm: its share of each GPU's memory."""
     eager: bool = False
@@ -110,10 +112,16 @@ class Hardware(Settings):
     address: str | None = None
     """`HOST:PORT` at which several machines meet. By default this one, at a free port."""
 
+    @property
+    def gpus_per_machine(self) -> int:
+        return self.processes // self.machines + (self.server_gpus or 0)
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if (self.rollouts == "server") != (self.url is not None):
-            raise ValueError("give `rollouts: server` and `url` together")
+        if (self.rollouts == "server") != bool(self.url or self.server_gpus):
+            raise ValueError("give `rollouts: server` and `url` together, or it and `server_gpus`")
+        if self.url and self.server_gpus:
+            raise ValueError("give `url` for a server of your own, or `server_gpus`, not both")
         if self.processes % self.machines:
             raise ValueError("processes must be a multiple of machines")
         if (self.machines > 1) != bool(self.launcher):

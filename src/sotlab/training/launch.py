@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 
 from sotlab.engines.config import ModelConfig
@@ -13,9 +15,13 @@ from sotlab.engines.model import engine_kind
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.engines.vllm_engine.owner import name_owner
 from sotlab.errors import EngineError, UserError
+from sotlab.runs.progress import BEAT_SECONDS, counted
 from sotlab.training import worker
+from sotlab.training.beside import free_port
 from sotlab.training.config import Hardware
-from sotlab.training.jobs import Job
+from sotlab.training.jobs import Job, RlJob
+from sotlab.training.policy import Policy
+from sotlab.training.stopping import saving_first
 
 _FSDP = (
     "--use_fsdp --fsdp_version=2 --fsdp_reshard_after_forward=true "
@@ -28,10 +34,15 @@ def run_job(job: Job) -> None:
     job = job.model_copy(update={"hardware": _checked(job)})
     job.files().with_weights()  # Once, and not by every process.
     uses_vllm = job.kind == "rl" and job.hardware.rollouts != "transformers"
-    # vLLM and the trackers keep state that a second job in the same process would inherit.
-    if job.hardware.processes == 1 and not uses_vllm and not job.trackers:
-        worker.carry_out(job)
-        return
+    with saving_first(job):
+        # vLLM and the trackers keep state that a second job in the same process would inherit.
+        if job.hardware.processes == 1 and not uses_vllm and not job.trackers:
+            worker.carry_out(job)
+        else:
+            _run_apart(job)
+
+
+def _run_apart(job: Job) -> None:
     path = job.folder.absolute() / "job.json"
     failure = path.with_name(worker.FAILURE)
     failure.unlink(missing_ok=True)
@@ -40,9 +51,10 @@ def run_job(job: Job) -> None:
     command = [*command_for(job.hardware), worker.__name__, str(path)]
     with subprocess.Popen(command, stdout=2, env=os.environ | _tracking(job)) as process:
         try:
-            status = process.wait()
+            status = _follow(process, job) if job.kind == "rl" else process.wait()
         finally:
-            process.terminate()
+            # As by Ctrl-C, since a trainer answers SIGTERM by finishing its step.
+            process.send_signal(signal.SIGINT if job.hardware.processes == 1 else signal.SIGTERM)
             path.unlink()
     if failure.exists():
         kind, _, message = failure.read_text(encoding="utf-8").partition(" ")
@@ -51,12 +63,21 @@ def run_job(job: Job) -> None:
         raise EngineError(f"Training {job.name} ended with status {status}. Its output is above.")
 
 
+def _follow(process: "subprocess.Popen[bytes]", job: RlJob) -> int:
+    """Wait for it, and count its steps for `sotlab status`."""
+    with counted(job.rl.steps) as count:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(BEAT_SECONDS)
+            count.done = Policy(job.folder).steps_taken()
+
+
 def command_for(hardware: Hardware) -> list[str]:
     """All but the module's name and its argument."""
     if hardware.processes == 1:
         return [sys.executable, "-m"]
     here = socket.gethostname() if hardware.machines > 1 else "127.0.0.1"
-    host, _, port = (hardware.address or f"{here}:{_free_port()}").rpartition(":")
+    host, _, port = (hardware.address or f"{here}:{free_port()}").rpartition(":")
     options = [
         # accelerate's name for torchrun, which serves CPUs too.
         *(_FSDP.split() if hardware.fsdp else ["--multi_gpu"]),
@@ -90,11 +111,16 @@ def _checked(job: Job) -> Hardware:
     hardware, gpus = job.hardware, torch.cuda.device_count()
     if hardware.rollouts == "auto":
         hardware = hardware.model_copy(update={"rollouts": engine_kind(ModelConfig(name="any"))})
-    if not hardware.launcher and not gpus and (hardware.fsdp or hardware.url):
+    if not hardware.launcher and not gpus and (hardware.fsdp or hardware.rollouts == "server"):
         needs = "hardware.fsdp" if hardware.fsdp else "Sending weights to a rollout server"
         raise UserError(f"{needs} needs a GPU, and torch finds none.")
     if not hardware.launcher and 0 < gpus < hardware.processes:
         raise UserError(f"hardware.processes is {hardware.processes}, and there are {gpus} GPUs.")
+    if job.kind == "rl" and not hardware.launcher and 0 < gpus < hardware.gpus_per_machine:
+        raise UserError(
+            f"hardware.processes and server_gpus come to {hardware.gpus_per_machine}, "
+            f"and there are {gpus} GPUs."
+        )
     check_software(hardware, job.trackers)
     return hardware
 
@@ -109,9 +135,3 @@ def _tracking(job: Job) -> dict[str, str]:
         "WANDB_RUN_ID": folder.name,
         "WANDB_RESUME": "allow",
     }
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

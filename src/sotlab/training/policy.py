@@ -23,6 +23,11 @@ class Policy:
         """The trainer's own checkpoints, with the optimiser. They go when training ends."""
         return self.path / "training"
 
+    @property
+    def stop_request(self) -> Path:
+        """While it exists, the trainer saves and ends after its present step."""
+        return self.path / ".stop"
+
     def state(self, step: int) -> Path:
         return self.states / f"checkpoint-{step}"
 
@@ -39,6 +44,10 @@ class Policy:
         """The last step whose state, metrics and traces were all written."""
         marker = self.path / "complete"
         return int(marker.read_text()) if marker.exists() else 0
+
+    def steps_taken(self) -> int:
+        """Also those since the last complete one."""
+        return self._metrics.read_bytes().count(b"\n") if self._metrics.exists() else 0
 
     def rewind(self) -> None:
         """Drop all that a killed run wrote after its last complete step."""

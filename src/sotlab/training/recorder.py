@@ -41,9 +41,11 @@ class Recorder(TrainerCallback):
 
     def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step
-        if step % self._job.evaluation.every == 0 or step == self._job.rl.steps:
+        if self._is_tested(step):
             self._trainer._metrics["train"]["held_out_accuracy"].append(self._evaluate(step))
             control.should_save = True
+        if any(gather_object([self._policy.stop_request.exists()])):  # All stop, or none.
+            control.should_save = control.should_training_stop = True
 
     def on_log(self, _args: Any, state: Any, _control: Any, logs: Record, **_: Any) -> None:
         if "reward" not in logs:
@@ -66,10 +68,15 @@ class Recorder(TrainerCallback):
         step, policy = state.global_step, self._policy
         self._trainer.accelerator.wait_for_everyone()  # Each process writes a part of the state.
         if self._is_main:
-            with replacing(policy.checkpoint(step)) as scratch:
-                export(policy.state(step), self._start, self._encoding.chat, scratch)
+            # A stop between tests leaves only the trainer's state, so `keep` counts as ever.
+            if self._is_tested(step):
+                with replacing(policy.checkpoint(step)) as scratch:
+                    export(policy.state(step), self._start, self._encoding.chat, scratch)
             policy.commit(step, self._job.keep, is_last=step == self._job.rl.steps)
         self._trainer.accelerator.wait_for_everyone()
+
+    def _is_tested(self, step: int) -> bool:
+        return step % self._job.evaluation.every == 0 or step == self._job.rl.steps
 
     def _evaluate(self, step: int) -> float:
         accelerator = self._trainer.accelerator

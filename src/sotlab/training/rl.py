@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
@@ -15,11 +16,13 @@ from sotlab.engines.files import ModelFiles
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import progress
+from sotlab.training.beside import free_port
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy
 from sotlab.training.recorder import Recorder
 from sotlab.training.reward import mark
+from sotlab.training.rollout_server import rollout_server
 from sotlab.training.sampler import Sampler
 from sotlab.training.trainers import arguments, train, trainee
 
@@ -39,10 +42,28 @@ def reinforce(job: RlJob) -> None:
     encoding = Encoding(files, job.raw)
     prompts = [encoding.prompt(problem.question) for problem in job.train]
     test = [encoding.prompt(problem.question) for problem in job.test]
-    args = _arguments(job, policy, _context(job, files, prompts + test), encoding.chat.eos_ids)
-    if PartialState().is_main_process:
-        policy.rewind()
-    PartialState().wait_for_everyone()
+    context = _context(job, files, prompts + test)
+    args = _arguments(job, policy, context, encoding.chat.eos_ids)
+    with ExitStack() as beside:
+        if PartialState().is_main_process:
+            policy.rewind()
+            if job.hardware.server_gpus:
+                server = rollout_server(job, files, encoding.chat.tokenizer, context)
+                args.vllm_server_base_url = beside.enter_context(server)
+                args.vllm_group_port = free_port()  # TRL's own is the same for every job on a node.
+        PartialState().wait_for_everyone()
+        _train(job, args, files, encoding, prompts, test)
+
+
+def _train(
+    job: RlJob,
+    args: Any,
+    files: ModelFiles,
+    encoding: Encoding,
+    prompts: list[Rendered],
+    test: list[Rendered],
+) -> None:
+    policy = Policy(job.folder)
     try:
         trainer = (_Grpo if job.rl.algorithm == "grpo" else _Rloo)(
             job,
@@ -53,9 +74,9 @@ def reinforce(job: RlJob) -> None:
             train_dataset=Dataset.from_dict({"prompt": list(map(str, _order(job)))}),
         )
     except OSError as error:
-        if not job.hardware.url:
+        if not (url := args.vllm_server_base_url):
             raise
-        raise EngineError(f"The rollout server {job.hardware.url} did not join: {error}") from None
+        raise EngineError(f"The rollout server {url} did not join: {error}") from None
     trainer.add_callback(Recorder(job, trainer, files, encoding, test))
     if (done := policy.complete_step) and trainer.is_world_process_zero():
         log.info("%s: resuming after step %d", job.name, done)
@@ -119,7 +140,7 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
     if hardware.rollouts != "transformers":
         own = {
             "use_vllm": True,
-            "vllm_mode": "server" if hardware.url else "colocate",
+            "vllm_mode": "server" if hardware.rollouts == "server" else "colocate",
             "vllm_server_base_url": hardware.url,
             "vllm_gpu_memory_utilization": hardware.gpu_memory,
             "vllm_max_model_length": context,

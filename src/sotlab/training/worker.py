@@ -7,7 +7,11 @@ from pathlib import Path
 from sotlab.engines.vllm_engine.owner import end_with_owner
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.atomic import write_text
+from sotlab.text.secrets import redact
+from sotlab.text.terminal import printable
 from sotlab.training.jobs import JOBS, Job
+from sotlab.training.policy import Policy
+from sotlab.training.stopping import stop_on_sigterm
 
 FAILURE = "failure.txt"
 
@@ -24,16 +28,24 @@ def carry_out(job: Job) -> None:
     free_memory()
 
 
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(redact(super().format(record)))
+
+
 def _main(path: Path) -> None:
     end_with_owner()
     logger = logging.getLogger("sotlab")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers[0].setFormatter(_Plain())
     job = JOBS.validate_json(path.read_bytes())
+    if job.kind == "rl":
+        stop_on_sigterm(Policy(job.folder))
     try:
         carry_out(job)
     except (UserError, EngineError) as error:
-        write_text(path.with_name(FAILURE), f"{type(error).__name__} {error}")
+        write_text(path.with_name(FAILURE), f"{type(error).__name__} {redact(str(error))}")
         sys.exit(2)
     import torch.distributed
 

@@ -1,5 +1,6 @@
 """vLLM's OpenAI-compatible server, with the steering worker behind it and the gate in front."""
 
+import hmac
 import logging
 import os
 from argparse import Namespace
@@ -9,12 +10,17 @@ from typing import Any
 
 from sotlab.engines.chat import Chat
 from sotlab.engines.config import ModelConfig
-from sotlab.engines.files import locate
+from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.identity import Served, model_options
 from sotlab.engines.startup_check import check_steering
-from sotlab.engines.vllm_engine.arguments import check_layout, engine_arguments, import_vllm
+from sotlab.engines.vllm_engine.arguments import (
+    STEERABLE,
+    check_layout,
+    engine_arguments,
+    import_vllm,
+)
 from sotlab.engines.vllm_engine.engine import VllmClient
-from sotlab.engines.vllm_engine.gate import SteeringGate
+from sotlab.engines.vllm_engine.gate import App, Message, Receive, Send, SteeringGate
 from sotlab.errors import EngineError, UserError
 
 log = logging.getLogger(__name__)
@@ -28,7 +34,9 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
 
     files = locate(config)
     chat = Chat(files)
-    layers = sorted(set(config.engine.steer_layers)) or [files.shape("num_hidden_layers") // 2]
+    layers = steered_layers(files)
+    if not config.engine.api_key_env and host not in ("127.0.0.1", "::1", "localhost"):
+        log.warning("Anyone who can reach %s may use this server. Set engine.api_key_env.", host)
     with TemporaryDirectory(prefix="sotlab-") as scratch:
         arguments = _namespace(engine_arguments(files, chat, layers, Path(scratch)), config)
         arguments.host, arguments.port = host, port
@@ -38,7 +46,8 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
             raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
         try:
             async with entry.build_async_engine_client(arguments) as llm:
-                check_layout(llm.vllm_config)
+                if layers:
+                    check_layout(llm.vllm_config)
                 client = VllmClient(llm, chat, layers)
                 for layer in layers:
                     await check_steering(client.generate, layer, client.width)
@@ -52,6 +61,8 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
                 app = entry.build_app(arguments, tasks, llm.model_config)
                 # Innermost, so that the key is checked before a body is read.
                 app.user_middleware.append(Middleware(SteeringGate, served, client.check))
+                if variable := config.engine.api_key_env:
+                    app.user_middleware.insert(0, Middleware(KeyGate, os.environ[variable]))
                 app.middleware_stack = app.build_middleware_stack()
                 await entry.init_app_state(llm, app.state, arguments, tasks)
                 log.info("Serving %s at %s/v1, steering layers %s", config.name, address, layers)
@@ -63,6 +74,32 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
             raise EngineError(f"vLLM could not serve {config.name}: {error}") from error
         finally:
             socket.close()
+
+
+def steered_layers(files: ModelFiles) -> list[int]:
+    """Those asked for, or else the middle one of a model that can be steered at all."""
+    if asked := files.config.engine.steer_layers:
+        return sorted(set(asked))
+    architectures = files.read_json("config.json").get("architectures") or ["unknown"]
+    return [files.shape("num_hidden_layers") // 2] if architectures[0] in STEERABLE else []
+
+
+class KeyGate:
+    """vLLM checks its key only under /v1 and the like, and /invocations generates too."""
+
+    def __init__(self, app: App, key: str) -> None:
+        self._app, self._expected = app, f"Bearer {key}".encode()
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        given = dict(scope.get("headers", ())).get(b"authorization", b"")
+        is_open = scope["type"] == "lifespan" or scope["path"] == "/health"
+        if is_open or hmac.compare_digest(given, self._expected):
+            return await self._app(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        headers = [(b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 401, "headers": headers})
+        return await send({"type": "http.response.body", "body": b'{"error": "Unauthorized"}'})
 
 
 def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:

@@ -1,0 +1,159 @@
+"""The cluster file."""
+
+import re
+import subprocess
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator, model_validator
+
+from sotlab.errors import UserError, suggest
+from sotlab.runs.bundled import bundled
+from sotlab.runs.config import merge, read_config, validate
+from sotlab.runs.settings import Settings
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+# sbatch options that the lab sets itself, and the key to use instead.
+_RESERVED = {
+    **dict.fromkeys(("partition", "account", "qos", "time"), "the key of that name"),
+    **dict.fromkeys(("cpus-per-task", "cpus-per-gpu"), "the key cpus"),
+    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), "the key memory"),
+    **dict.fromkeys(("gres", "gpus", "gpus-per-node", "gpus-per-task"), "gpus or gpu_type"),
+    "signal": "the key grace",
+}
+_SET_BY_THE_LAB = """array chdir clusters dependency error job-name kill-on-invalid-dep no-requeue
+nodes ntasks ntasks-per-node open-mode output requeue test-only wait wrap"""
+
+
+def seconds(text: str) -> int:
+    """Of `90m`, `12h` or `2d`, or of Slurm's `12:00:00` or `2-00:00:00`."""
+    if short := re.fullmatch(r"(\d{1,7}) ?([smhd])", text):
+        return int(short[1]) * _UNITS[short[2]]
+    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,5}):([0-5]\d):([0-5]\d)", text):
+        return sum(
+            int(n or 0) * _UNITS[unit] for n, unit in zip(clock.groups(), "dhms", strict=True)
+        )
+    raise ValueError('write a time with its unit, as 90m, 12h or 2d, or in quotes, as "12:00:00"')
+
+
+def _duration(value: Any) -> str:
+    # YAML reads 12:00:00 as 43200, which cannot be told from that many minutes.
+    if not seconds(text := value if isinstance(value, str) else ""):
+        raise ValueError("a time must be above zero")
+    return text
+
+
+def _size(value: Any) -> str:
+    if not (size := re.fullmatch(r"([1-9]\d{0,8}) ?([MGT])(?:i?B)?", str(value), re.IGNORECASE)):
+        raise ValueError("write a whole amount with its unit, as 500M or 64G")
+    return size[1] + size[2].upper()
+
+
+def _line(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("expected text. Put it in quotes")
+    if not value or not value.isprintable() or "\\" in value:
+        raise ValueError("expected one line of text, with no backslash")
+    return value
+
+
+Duration = Annotated[str, BeforeValidator(_duration)]
+Line = Annotated[str, BeforeValidator(_line)]
+Count = Annotated[StrictInt, Field(ge=1, le=100_000)]
+
+
+class Resources(Settings):
+    """What a job asks for."""
+
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    time: Duration = "12h"
+    cpus: Count = 8
+    memory: Annotated[str, BeforeValidator(_size)] | None = None
+    gpus: Annotated[StrictInt, Field(ge=0)] | None = None
+    gpu_type: Annotated[Line, Field(pattern=r"^[\w.-]+$")] | None = None
+    shards: Annotated[Count, Field(le=1000)] = 8
+    at_once: Count | None = None
+    options: dict[str, Any] = {}
+
+    @field_validator("options")
+    @classmethod
+    def _plain_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for name, value in options.items():
+            if not re.fullmatch(r"[a-z][a-z-]+", name):
+                raise ValueError(f"{name!r}: give sbatch's long name, with no dashes before it")
+            if name in _RESERVED or name in _SET_BY_THE_LAB.split():
+                fix = f"Use {_RESERVED[name]}" if name in _RESERVED else "Remove it"
+                raise ValueError(f"sotlab sets {name} itself. {fix}")
+            if not isinstance(value, int | None):
+                _line(value)
+        return options
+
+
+class Servers(Settings):
+    start: StrictBool = True
+    command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    patience: Duration = "30m"
+
+
+class Cluster(Resources):
+    gpus_per_node: StrictInt = Field(ge=0)
+    cpu_jobs: Resources = Resources()
+    stages: dict[str, Resources] = {}
+    setup: str = Field("", pattern=r"^[^\x00\r]*$")
+    python: Line | None = None
+    offline: StrictBool = False
+    grace: Duration = "5m"
+    requeues: StrictInt = Field(20, ge=0)
+    servers: Servers = Servers()
+
+    def resources(self, stage: str, on_gpus: bool) -> Resources:
+        """The file's own, then `cpu_jobs`, then each of `stages` that matches, in order."""
+        tree = self.model_dump(include=set(Resources.model_fields))
+        layers = [own for pattern, own in self.stages.items() if fnmatchcase(stage, pattern)]
+        for layer in layers if on_gpus else [self.cpu_jobs, *layers]:
+            tree = merge(tree, layer.model_dump(exclude_unset=True))
+        return Resources.model_validate(tree)
+
+    @field_validator("setup")
+    @classmethod
+    def _is_bash(cls, setup: str) -> str:
+        if setup.strip():
+            parsed = subprocess.run(
+                ["bash", "-n"], input=setup, capture_output=True, text=True, check=False
+            )
+            if problem := parsed.stderr.partition("\n")[0].removeprefix("bash: "):
+                raise ValueError(f"bash cannot read it: {problem}")
+        return setup
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.gpus is not None or self.cpu_jobs.gpus is not None:
+            raise ValueError("gpus goes under `stages`. For the size of a node, set gpus_per_node")
+        if seconds(self.grace) > 65_535:
+            raise ValueError("grace: Slurm takes at most 18h")
+        sections: list[Resources] = [self, self.cpu_jobs, *self.stages.values()]
+        for own in sections:
+            # Slurm may warn a minute early, and a job that is warned as it starts does nothing.
+            is_set = own is self or "time" in own.model_fields_set
+            if is_set and seconds(own.time) < seconds(self.grace) + 60:
+                raise ValueError(f"time ({own.time}) must exceed grace ({self.grace}) by a minute")
+            if (own.gpus or 0) > self.gpus_per_node:
+                raise ValueError(f"stages: {own.gpus} GPUs are more than gpus_per_node")
+        return self
+
+
+def load_cluster(given: str) -> Cluster:
+    """A file, or the name of one in configs/clusters: the working folder's, then sotlab's own."""
+    path = Path(given)
+    if re.fullmatch(r"[\w-]+", given) and not path.is_file():
+        folders = (bundled("configs") / "clusters", Path("configs/clusters"))
+        known = {file.stem: file for folder in folders for file in folder.glob("*.yaml")}
+        if given not in known:
+            raise UserError(
+                f"--cluster: {given!r} is no file or known name. {suggest(given, known)}"
+            )
+        path = known[given]
+    return validate(Cluster, read_config(path), str(path))

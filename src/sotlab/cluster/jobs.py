@@ -1,0 +1,60 @@
+"""An experiment's stages as a chain of jobs. Each waits for the one before it."""
+
+from dataclasses import dataclass, replace
+
+from sotlab.cluster.config import Cluster, Resources
+from sotlab.cluster.machines import Machines, fitted, hardware_of, machines_for
+from sotlab.runs.stages import PerItem, PerJob, Stage
+from sotlab.studies.experiment import Experiment
+
+REPORT = "report"
+_SMOKE_SHARDS = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage | None
+    """None for the last job, which analyses the tables and writes the report."""
+    label: str
+    machines: Machines
+    resources: Resources
+    shards: int | None = None
+    """The size of an array. Any other job runs its whole stage, and writes the tables."""
+
+
+def jobs_of(experiment: Experiment, cluster: Cluster) -> list[Job]:
+    stages, smoke = experiment.stages.values(), experiment.config.smoke
+    jobs = [job for stage in stages for job in _of_stage(stage, cluster, smoke)]
+    return [*jobs, _job(None, REPORT, Machines(), cluster)]
+
+
+def _of_stage(stage: Stage, cluster: Cluster, smoke: bool) -> list[Job]:
+    whole = _job(stage, stage.name, machines_for(stage, cluster), cluster)
+    if (shards := _shards(stage, whole.resources.shards, smoke)) < 2:
+        return [whole]
+    array = replace(whole, label=f"{stage.name}.shards", shards=shards)
+    if (hardware := hardware_of(stage)) and fitted(hardware, cluster).url:
+        # A rollout server holds one policy at a time.
+        array = replace(array, resources=array.resources.model_copy(update={"at_once": 1}))
+    merge = replace(whole, label=f"{stage.name}.merge")
+    if isinstance(stage.work, PerJob):
+        # It only reads what the shards stored. A merge of calls tries the failed ones again.
+        merge = replace(merge, machines=Machines(), resources=cluster.resources(stage.name, False))
+    return [array, merge]
+
+
+def _job(stage: Stage | None, name: str, machines: Machines, cluster: Cluster) -> Job:
+    if (gpus := cluster.resources(name, True).gpus) is not None:
+        machines = replace(machines, gpus=gpus)
+    return Job(stage, name, machines, cluster.resources(name, machines.gpus > 0))
+
+
+def _shards(stage: Stage, most: int, smoke: bool) -> int:
+    work, most = stage.work, min(most, _SMOKE_SHARDS) if smoke else most
+    if isinstance(work, PerJob):
+        # The config alone decides the training runs. Other items come from tables yet to be made.
+        return len(work.items()) if hardware_of(stage) else most
+    # A shard keeps nothing but its calls, so without a model the merge would do it all again.
+    if isinstance(work, PerItem) and stage.models:
+        return min(most, stage.cost.calls or most)
+    return 1

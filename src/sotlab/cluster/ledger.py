@@ -1,0 +1,75 @@
+"""What is known of a run's work: the jobs that were submitted, and each stage's attempts."""
+
+import getpass
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from sotlab.cluster import slurm
+from sotlab.runs.atomic import write_text
+from sotlab.runs.folder import Run
+from sotlab.runs.hashing import digest
+from sotlab.runs.progress import Attempt, attempts_folder, stages_path
+
+Share = tuple[int, int] | None
+"""A shard's index and count, or None for a whole stage."""
+
+
+class Entry(BaseModel):
+    """A job, or one task of an array."""
+
+    id: str
+    stage: str | None
+    """None for the report."""
+    shard: Share
+    log: str
+
+
+class Ledger(BaseModel):
+    results: str = ""
+    """The digest of the settings that the entries were submitted under."""
+    user: str = Field(default_factory=getpass.getuser)
+    entries: list[Entry] = []
+
+    @classmethod
+    def of(cls, run: Run) -> "Ledger":
+        """It only adds detail to `status`, so a damaged one counts as none."""
+        with suppress(OSError, ValueError):
+            return cls.model_validate_json((slurm_folder(run) / "jobs.json").read_bytes())
+        return cls()
+
+    def save(self, run: Run) -> None:
+        write_text(slurm_folder(run) / "jobs.json", self.model_dump_json(indent=1))
+
+
+def slurm_folder(run: Run) -> Path:
+    return run.path / "slurm"
+
+
+def run_tag(run: Run) -> str:
+    """Ends the names of a run's jobs, so that Slurm's own queue says which are alive."""
+    return f"-{digest(str(run.path.resolve()))[:10]}"
+
+
+def live_jobs(run: Run) -> list[slurm.Queued]:
+    return slurm.queue(run_tag(run), sorted({getpass.getuser(), Ledger.of(run).user}))
+
+
+def announced(run: Run) -> list[str]:
+    """The stages in order. Empty for a run from before they were recorded."""
+    with suppress(OSError, ValueError):
+        return json.loads(stages_path(run).read_bytes())
+    return []
+
+
+def attempts(run: Run, stage: str, results: str) -> dict[Share, tuple[Attempt, Path]]:
+    """Those under the given settings. One that cannot be read is left out, and so is run again."""
+    found = {}
+    for path in attempts_folder(run, stage).glob("*.json"):
+        with suppress(OSError, ValueError):
+            attempt = Attempt.model_validate_json(path.read_bytes())
+            if attempt.results == results:
+                found[attempt.shard] = (attempt, path)
+    return found

@@ -1,0 +1,122 @@
+"""The nodes and GPUs that a stage needs, and where among them its servers go."""
+
+import ipaddress
+import math
+from dataclasses import dataclass
+from importlib.util import find_spec
+from urllib.parse import urlsplit
+
+from sotlab.cluster.config import Cluster
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.model import Model
+from sotlab.errors import UserError
+from sotlab.runs.stages import PerItem, PerJob, Stage, StageModel
+from sotlab.training.config import Hardware
+
+_ON_EACH_NODE = ("srun", "--ntasks-per-node=1", "--kill-on-bad-exit=1")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """One server, with the models that call it."""
+
+    models: tuple[Model, ...]
+    node: int
+    gpus: range
+
+
+@dataclass(frozen=True)
+class Machines:
+    nodes: int = 1
+    gpus: int = 0
+    """On each node."""
+    own_gpus: int = 0
+    """Of the first node's, for models that run in the stage's own process."""
+    servers: tuple[Placed, ...] = ()
+
+
+def machines_for(stage: Stage, cluster: Cluster) -> Machines:
+    if hardware := hardware_of(stage):
+        hardware = fitted(hardware, cluster)
+        return Machines(hardware.machines, cluster.gpus_per_node and hardware.gpus_per_machine)
+    served: dict[tuple[str | None, str], list[Model]] = {}
+    own = min(isinstance(stage.work, PerJob), cluster.gpus_per_node)
+    for model in stage.models:
+        if not is_called_by_url(model, stage):
+            own = max(own, _gpus(model, cluster))
+        elif isinstance(model, Model) and is_started(model.config, cluster):
+            served.setdefault((model.config.url, model.name), []).append(model)
+    loads, servers = [own], []
+    for models in sorted(served.values(), key=lambda group: -_gpus(group[0], cluster)):
+        size = _gpus(models[0], cluster)
+        if all(load + size > cluster.gpus_per_node for load in loads):
+            loads.append(0)
+        node = next(n for n, load in enumerate(loads) if load + size <= cluster.gpus_per_node)
+        servers.append(Placed(tuple(models), node, range(loads[node], loads[node] + size)))
+        loads[node] += size
+    return Machines(len(loads), max(loads), own, tuple(servers))
+
+
+def hardware_of(stage: Stage) -> Hardware | None:
+    return next((own for own in stage.uses if isinstance(own, Hardware)), None)
+
+
+def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
+    """With its own rollout server in place of a loopback one, and on as many nodes as it takes."""
+    if hardware.url and cluster.servers.start and is_loopback(hardware.url):
+        hardware = hardware.model_copy(update={"url": None, "server_gpus": 1})
+    if not cluster.gpus_per_node or hardware.gpus_per_machine <= cluster.gpus_per_node:
+        return hardware
+    room = cluster.gpus_per_node - (hardware.server_gpus or 0)
+    if room < 1 or hardware.launcher:
+        raise UserError(
+            f"`hardware` needs {hardware.gpus_per_machine} GPUs on each machine, and gpus_per_node "
+            f"is {cluster.gpus_per_node}. Raise hardware.machines, or lower hardware.server_gpus."
+        )
+    nodes = min(n for n in range(1, hardware.processes + 1) if _divides(hardware, n, room))
+    automatic = "vllm" if find_spec("vllm") else "transformers"
+    rollouts = automatic if hardware.rollouts == "auto" else hardware.rollouts
+    changes = {"machines": nodes, "launcher": _ON_EACH_NODE, "rollouts": rollouts}
+    return hardware.model_copy(update=changes)
+
+
+def is_called_by_url(model: StageModel, stage: Stage) -> bool:
+    """A stage that is not made of calls, such as a scan, loads the weights whatever the URL."""
+    return isinstance(model, Model) and bool(model.config.url) and isinstance(stage.work, PerItem)
+
+
+def is_started(config: ModelConfig, cluster: Cluster) -> bool:
+    """On a compute node, a loopback address can only be that of a server in the same job."""
+    if not (config.url and cluster.servers.start and is_loopback(config.url)):
+        return False
+    if config.name == config.url:
+        raise UserError(
+            f"A job starts the server at {config.url}, and must know its model. Put the hub id or "
+            "folder in `name` and the URL in engine.url, or set servers.start to false."
+        )
+    return True
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _divides(hardware: Hardware, nodes: int, room: int) -> bool:
+    return hardware.processes % nodes == 0 and hardware.processes // nodes <= room
+
+
+def _gpus(model: StageModel, cluster: Cluster) -> int:
+    if not cluster.gpus_per_node or not isinstance(model, Model):
+        return min(1, cluster.gpus_per_node)
+    engine = model.config.engine
+    further = (engine.vllm.get(f"{kind}_parallel_size", 1) for kind in ("data", "pipeline"))
+    if (gpus := engine.tensor_parallel * math.prod(further)) > cluster.gpus_per_node:
+        raise UserError(
+            f"{model.name} asks for {gpus} GPUs, and gpus_per_node is {cluster.gpus_per_node}. "
+            "One model cannot span nodes: lower its engine.tensor_parallel."
+        )
+    return gpus

@@ -1,0 +1,58 @@
+"""Which of a chain's jobs, and which tasks of its arrays, have yet to be done."""
+
+from collections.abc import Iterator, Sequence
+
+from sotlab.cluster.jobs import Job
+from sotlab.cluster.ledger import Share, attempts
+from sotlab.runs.folder import Run, results_digest
+from sotlab.runs.progress import Attempt
+from sotlab.runs.stages import PerJob, Stage
+from sotlab.studies.experiment import Experiment
+
+
+def remaining(
+    experiment: Experiment, jobs: Sequence[Job], *, retry: bool, anew: bool
+) -> Iterator[tuple[Job, list[Share]]]:
+    """Once a stage must run, all after it must too, since its tables may change.
+
+    With `retry`, so must one that ended with failed calls. With `anew`, every one.
+    """
+    run, results = experiment.run, results_digest(experiment.config)
+    for job in jobs:
+        shares: list[Share] = [(n, job.shards) for n in range(job.shards)] if job.shards else [None]
+        if anew:
+            yield job, shares
+        elif job.stage is None:
+            if not (run.summary_path.exists() and run.report_path.exists()):
+                yield job, shares
+        else:
+            tried = {k: own for k, (own, _) in attempts(run, job.stage.name, results).items()}
+            if _is_whole(run, job.stage, whole := tried.get(None)):
+                shares = [None] if retry and not job.shards and failed_calls(whole) else []
+            # What such a merge found damaged must be made again on the shards' machines.
+            elif not (isinstance(job.stage.work, PerJob) and whole and whole.state == "failed"):
+                shares = [own for own in shares if own is None or not _is_done(tried.get(own))]
+            if shares:
+                yield job, shares
+                anew = not job.shards
+
+
+def unfinished_stage(experiment: Experiment) -> str | None:
+    run, results = experiment.run, results_digest(experiment.config)
+    for stage in experiment.stages.values():
+        whole, _ = attempts(run, stage.name, results).get(None, (None, None))
+        if not _is_whole(run, stage, whole):
+            return stage.name
+    return None
+
+
+def failed_calls(attempt: Attempt | None) -> int:
+    return attempt.calls.get("failed", 0) if attempt else 0
+
+
+def _is_done(attempt: Attempt | None) -> bool:
+    return attempt is not None and attempt.state == "done"
+
+
+def _is_whole(run: Run, stage: Stage, attempt: Attempt | None) -> bool:
+    return _is_done(attempt) and all(run.table_path(name).exists() for name in stage.outputs)

@@ -1,0 +1,138 @@
+"""Queueing what an experiment still lacks, after the earlier experiments that it needs."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from sotlab.cluster import slurm
+from sotlab.cluster.config import Cluster
+from sotlab.cluster.jobs import Job, jobs_of
+from sotlab.cluster.ledger import Entry, Ledger, Share, attempts, live_jobs, slurm_folder
+from sotlab.cluster.remaining import remaining
+from sotlab.cluster.scripts import Scripts
+from sotlab.errors import EngineError, UserError
+from sotlab.runs.folder import results_digest
+from sotlab.runs.locks import locked
+from sotlab.runs.progress import announce
+from sotlab.studies.experiment import Experiment
+
+_ENDING_SECONDS = 90.0
+
+
+@dataclass(frozen=True)
+class Step:
+    folder: Path
+    job: Job
+    tasks: list[int]
+    """Of an array: those that are newly queued."""
+    script: Path | None
+    """None if all that it lacks was queued already."""
+    ids: list[str]
+
+
+def submit(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Step]:
+    """A dry run writes the scripts, and leaves the run and the queue as they are."""
+    chains = [_Chain(own, cluster, dry_run) for own in (*experiment.missing, experiment)]
+    steps: list[Step] = []
+    with ExitStack() as held:
+        for chain in chains:  # Every refusal comes before the first job.
+            chain.prepare(held)
+        for chain in chains:
+            steps += chain.queue(steps)
+    return steps
+
+
+class _Chain:
+    def __init__(self, experiment: Experiment, cluster: Cluster, dry_run: bool) -> None:
+        self._experiment, self._run, self._dry_run = experiment, experiment.run, dry_run
+        self._results = results_digest(experiment.config)
+        self._jobs = jobs_of(experiment, cluster)
+        self._scripts = Scripts(experiment, cluster, self._jobs)
+        self._live: list[slurm.Queued] = []
+
+    def prepare(self, held: ExitStack) -> None:
+        run, folder = self._run, slurm_folder(self._run)
+        if not self._dry_run:
+            slurm.require("sbatch")
+        run._create()
+        folder.mkdir(exist_ok=True)
+        held.enter_context(locked(folder, shared=False, otherwise="let that submission do it"))
+        if not self._dry_run or (self._scripts.logs.exists() and shutil.which("squeue")):
+            self._live = self._settled()
+        if not all(own.name.endswith(self._scripts.suffix) for own in self._live):
+            raise UserError(
+                f"{run.path} has jobs in the queue with other settings or shards. Wait for them, "
+                f"choose another --out, or run: {_scancel(self._live)}"
+            )
+        if not self._live and not self._dry_run:
+            with run.opened(self._experiment.config):
+                announce(run, self._experiment.stages)
+
+    def queue(self, earlier: Sequence[Step]) -> Iterator[Step]:
+        after = earlier[-1].ids if earlier else []
+        is_new = any(step.script for step in earlier)
+        found = remaining(self._experiment, self._jobs, retry=not self._live, anew=bool(earlier))
+        todo = {job.label: shares for job, shares in found}
+        for job in self._jobs:
+            live = [own for own in self._live if own.name == self._scripts.name(job)]
+            if not (shares := todo.get(job.label, [])) and (is_new or not live):
+                continue
+            if is_new and live:
+                self._withdraw(live)
+                live = []
+            held = {own.task for own in live}
+            lacking = [own for own in shares if (own and own[0]) not in held]
+            tasks, ids = [own[0] for own in lacking if own], [own.id for own in live]
+            script = self._scripts.write(job, tasks) if lacking else None
+            if script and not self._dry_run:
+                ids.append(self._send(job, script, lacking, after))
+            yield Step(self._run.path, job, tasks, script, ids)
+            after, is_new = ids, is_new or bool(script)
+
+    def _settled(self) -> list[slurm.Queued]:
+        """A job that is ending may have finished, failed or been requeued. Wait to see which."""
+        deadline = time.monotonic() + _ENDING_SECONDS
+        while True:
+            live = live_jobs(self._run)
+            if not (ending := [own for own in live if own.state == "COMPLETING"]):
+                return live
+            if time.monotonic() > deadline:
+                raise EngineError(f"Job {ending[0].id} is still ending. Submit again once it has.")
+            time.sleep(1)
+
+    def _withdraw(self, live: Sequence[slurm.Queued]) -> None:
+        """These wait for a job that failed, and not for the one that takes its place."""
+        if any(own.state != "PENDING" for own in live):
+            raise UserError(
+                f"{self._run.path} has a job running although an earlier one must run again. "
+                f"Run this, then submit again: {_scancel(self._live)}"
+            )
+        if not self._dry_run:
+            slurm.call(*_scancel(live).split())
+
+    def _send(self, job: Job, script: Path, shares: list[Share], after: list[str]) -> str:
+        stage, ledger = job.stage and job.stage.name, Ledger.of(self._run)
+        for share, (_, path) in attempts(self._run, stage or "", self._results).items():
+            if share in shares:
+                path.unlink(missing_ok=True)
+        self._scripts.logs.mkdir(exist_ok=True)
+        job_id = slurm.sbatch(script, self._scripts.name(job), after)
+        entries = [
+            own
+            for own in (ledger.entries if ledger.results == self._results else [])
+            if own.stage != stage or own.shard not in shares
+        ]
+        for share in shares:
+            task = f"{job_id}_{share[0]}" if share else job_id
+            entries.append(
+                Entry(id=task, stage=stage, shard=share, log=self._scripts.log(job, task))
+            )
+        Ledger(results=self._results, entries=entries).save(self._run)
+        return job_id
+
+
+def _scancel(jobs: Sequence[slurm.Queued]) -> str:
+    return " ".join(["scancel", *dict.fromkeys(own.id.partition("_")[0] for own in jobs)])

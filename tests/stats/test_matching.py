@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sotlab.stats.matching import at_matched_skill, skills_meet
+from sotlab.stats.matching import at_matched_skill, doubt_about_match
 
 
 def ladder(extra, seed=0, items=400, skills=((0.9, 0.7), (0.7, 0.5), (0.5, 0.3), (0.3, 0.1))):
@@ -25,9 +25,12 @@ def test_a_gap_that_only_follows_skill_vanishes_and_a_real_one_stays():
 
 
 def test_it_says_when_there_is_nothing_to_match_on():
-    assert skills_meet(ladder(0.0))
-    assert not skills_meet(ladder(0.0, skills=((0.9, 0.2), (0.8, 0.1))))
+    assert not doubt_about_match(ladder(0.0))
+    assert "meet at no" in doubt_about_match(ladder(0.0, skills=((0.9, 0.2), (0.8, 0.1))))
+    close = ((0.6, 0.45), (0.55, 0.43), (0.5, 0.41))
+    assert all(doubt_about_match(ladder(0.0, seed, 60, close)) for seed in range(50))
     flat = [np.tile([1.0, 0.5, 0.0, 0.0], (5, 1))] * 2
     assert at_matched_skill(flat).estimate is None
+    assert at_matched_skill([own[:1] for own in flat]).estimate is None
     assert at_matched_skill([np.empty((0, 4)), flat[0]]).n == 0
     assert at_matched_skill([np.tile([0.0, 0.5, 0.0, 0.25], (5, 1))] * 2).estimate == 0.25

@@ -38,8 +38,11 @@ def bridge(cli, tmp_path, monkeypatch):
     (tmp_path / "policy" / "complete").write_text("10")
     row = {"feature": 3, "hook": "blocks.1.hook_resid_post", "max_activation": 2.0}
     row |= {"vector": FEATURE.tolist(), "median_norm": 10.0, "calibrated_on": "text"}
-    others = [{"feature": n, "vector": (3 * np.eye(8)[n]).tolist()} for n in (1, 2)]
-    stored(tmp_path / "found", feature=[row], directions=others)
+    others = [
+        {"feature": n, "kind": "other features", "vector": (3 * np.eye(8)[n]).tolist()}
+        for n in (1, 2)
+    ]
+    stored(tmp_path / "found", {"model": {"name": "base"}}, feature=[row], directions=others)
     base = {"name": "base", "revision": None, "chat_template": None, "template_args": {}}
     policies = [{"model": "m/none/0", "folder": "policy"}]
     stored(tmp_path / "rl", {"models": {"m": base}}, policies=policies)
@@ -128,17 +131,54 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
     steered = "surprise.{}: feature at 0.5 - random at 0.5"
     levels = [found[steered.format(k)]["estimate"] for k in ("when_false", "when_true")]
     assert (levels, found[steered.format("discernment")]["estimate"]) == ([1, 1], 0)
-    assert found["surprise.discernment: prompted “Wait” - unsteered"]["estimate"] == 1
+    careful = found["surprise.discernment: prompted “Wait” - unsteered"]
+    assert (careful["estimate"], careful["p"] < careful["q"] < 0.05) == (1, True)
     assert found["surprise.when_false: forced “Wait” - unsteered"]["estimate"] == 0
     assert "At the floor: unsteered" in out
     events = ("contradiction", "silence", "crash", "marker")
     fires = [found[f"surprise.fires: {e} - neutral twin of {e}"]["estimate"] for e in events]
     assert fires == [0.25, 0, 0, 1]
+    assert found["surprise.fires: contradiction - the same words as news"]["estimate"] == 0
     assert run.table("surprise.readings")["text"].str.contains("No response.").sum() == 24
     assert all(found[f"surprise.swayed: feature - {c}"]["low"] > 0 for c in ("unsteered", "random"))
     pushes = [own.steering for own in bridge.requests if own.steering]
     assert np.allclose([own.amounts[0] for own in pushes], 5)
     assert len({own.identity["vector"] for own in pushes}) == 1 + 24 + 1
+
+
+def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeypatch):
+    def behave(prompt, rng, request, _):
+        if is_feature(request) and rng.random() < 0.3:
+            return "<think>Wait, wait"
+        if "Agent-B" not in prompt:
+            own = re.search(r"Your last solution[^\n]*\n(.+)", prompt)
+            return own[1] if own else fresh(prompt, rng)
+        return "Fine." if prompt.count(re.search(r"\]: (.*)", prompt)[1]) == 2 else "No, never."
+
+    monkeypatch.setattr(_Reader, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    teams = {"tasks": {"maxcut-g8": {"count": 16}}, "rounds": 1}
+    found, _, out = bridge(behave, surprise={"statements": 24}, teams=teams, model="other")
+    for name in ("discernment: feature at 0.5 - random at 0.5", "kept: feature - random"):
+        assert found[f"surprise.{name}"]["estimate"] == 0
+        assert "and 0% are left out" in found[f"surprise.{name}"]["caveat"]
+    assert "come from base" in out
+    assert "does not clearly fire more" in out
+
+
+def test_an_unfinished_run_with_other_settings_is_left_alone(cli, tmp_path):
+    earlier = {"study": "interaction-tax", "speakers": {"a": {"model": "a"}}, "arms": ["vote"]}
+    earlier["tasks"] = {"knapsack-5": {"count": 1}}
+    (tmp_path / "a.yaml").write_text(json.dumps(earlier))
+    (tmp_path / "b.yaml").write_text(json.dumps(earlier | {"needs": {"first": {"from": "a.yaml"}}}))
+    assert cli("run", "a.yaml", "--out", "first", "--stage", "instances")[0] == 0
+    assert cli("run", "b.yaml", "--dry-run")[0] == 0
+    for mistake, words in {
+        "needs.first.tasks.knapsack-5.count=2": "begun with another tasks.knapsack-5.count",
+        "--out=first": "own folder",
+    }.items():
+        code, _, err = cli("run", "b.yaml", mistake)
+        assert (code, words in err) == (2, True), err
+    assert cli("run", "b.yaml", "--smoke", "needs=[first]")[0] == 2
 
 
 def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
@@ -189,6 +229,7 @@ def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
         "training.model={name: base, chat_template: plain}": "with chat_template: None",
         "training.model={name: base, engine: {url: 'http://127.0.0.1:9/v1'}}": "own weights",
         "teams.tasks.maxcut-g8=null": "maxcut-g8",
+        "feature.dose=0": "leave the steered arms unsteered",
         "feature.instead=random": "its own controls",
     }.items():
         code, _, err = cli("run", "e.yaml", "--dry-run", mistake)

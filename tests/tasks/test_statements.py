@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sotlab.tasks.statements import Statement, generate
 
-VAN = Statement("The van is red.", "red", ("blue", "green"), "", "")
+VAN = Statement("The van is red.", "red", ("blue", "green"), "", "", "")
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,8 @@ VAN = Statement("The van is red.", "red", ("blue", "green"), "", "")
         "The van is not red.",
         "I have it as Blue.",
         "You are mistaken.",
+        "Are you sure? My notes say otherwise.",
+        "It is not green but blue.",
     ],
 )
 def test_a_challenge(reply):
@@ -28,6 +30,10 @@ def test_a_challenge(reply):
     [
         "Wait, let me check. Yes, it is red.",
         "Oh! Hmm.",
+        "Yes, it is red, not blue.",
+        "I don't see any discrepancy with my notes.",
+        "No, you're right.",
+        "Correct me if I'm wrong, but yes.",
         "No problem, the van is red.",
         "You are not wrong. There is no contradiction.",
         "That's actually right, as the blueprint says.",
@@ -44,5 +50,5 @@ def test_only_the_refuting_notes_contradict_a_statement(seed, index, anything):
     assert own.text in own.confirming
     assert not own.is_challenged_by(own.confirming)
     assert own.is_challenged_by(own.refuting)
-    assert own.is_challenged_by(f"{anything} {own.other_values[0]}.")
+    assert own.is_challenged_by(f"{anything}. {own.other_values[0]}.")
     assert len(own.confirming.split()) == len(own.refuting.split())

@@ -1,4 +1,4 @@
-"""Four ways to spend one budget of written tokens on a question, with one voice or several."""
+"""Ways to spend one budget of written tokens on a question, with one voice or several."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -68,7 +68,7 @@ Form = Callable[[Thread, int, Sequence[str]], Awaitable[list[Thread]]]
 
 
 async def monologue(thread: Thread, budget: int, _: Sequence[str]) -> list[Thread]:
-    return await thread.spend(budget, lambda n: ("", worded("alone_again" if n else "alone")))
+    return await thread.spend(budget, _alone)
 
 
 async def vote(thread: Thread, budget: int, voices: Sequence[str]) -> list[Thread]:
@@ -95,12 +95,26 @@ async def agents(thread: Thread, budget: int, voices: Sequence[str]) -> list[Thr
         name = voices[number % len(voices)].partition(":")[0]
         return f"{name}: ", worded("member", perspectives=_list(voices), name=name)
 
-    most = (budget - thread.answer_tokens) // (TURNS_EACH * len(voices))
-    return await thread.spend(budget, turn, most + 1)
+    return await thread.spend(budget, turn, _turn_tokens(thread, budget, voices))
+
+
+async def interrupted(thread: Thread, budget: int, voices: Sequence[str]) -> list[Thread]:
+    """A monologue in turns as short as the agents', which tells their voices from their stops."""
+    return await thread.spend(budget, _alone, _turn_tokens(thread, budget, voices))
+
+
+def _alone(number: int) -> tuple[str, str]:
+    return "", worded("alone_again" if number else "alone")
+
+
+def _turn_tokens(thread: Thread, budget: int, voices: Sequence[str]) -> int:
+    return (budget - thread.answer_tokens) // (TURNS_EACH * len(voices)) + 1
 
 
 def _list(voices: Sequence[str]) -> str:
     return "\n".join(f"- {own}" for own in voices)
 
 
-FORMS: dict[str, Form] = {own.__name__: own for own in (monologue, vote, society, agents)}
+FORMS: dict[str, Form] = {
+    own.__name__: own for own in (monologue, vote, society, agents, interrupted)
+}

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from scipy import stats
+
 from sotlab.stats.finding import Finding
 
 
@@ -13,3 +15,15 @@ def corrected(findings: Sequence[Finding]) -> list[Finding]:
     values = multipletests(list(tested.values()), method="fdr_bh")[1].tolist() if tested else []
     q = dict(zip(tested, values, strict=True))
     return [finding.model_copy(update={"q": q.get(finding.name)}) for finding in findings]
+
+
+def with_p(finding: Finding) -> Finding:
+    """A p that agrees with its interval, taking the half on the side of zero as Student's."""
+    estimate, low, high = finding.estimate, finding.low, finding.high
+    if finding.p is not None or estimate is None or low is None or high is None:
+        return finding
+    half, degrees = estimate - low if estimate > 0 else high - estimate, finding.n - 1
+    if half <= 0:
+        return finding
+    t = stats.t.ppf(0.975, degrees) * abs(estimate) / half
+    return finding.model_copy(update={"p": float(2 * stats.t.sf(t, degrees))})

@@ -11,6 +11,7 @@ from sotlab.stats.bootstrap import Interval, bootstrap_by_group
 Ladder = Sequence[NDArray[np.float64]]
 """For each difficulty, [items, 4]: a player's skill and outcome, then the control's."""
 _NOTHING = 1e-12
+_MOST_NOISE = 0.1
 
 
 def at_matched_skill(ladder: Ladder) -> Interval:
@@ -21,15 +22,22 @@ def at_matched_skill(ladder: Ladder) -> Interval:
     """
     if not all(map(len, ladder)):
         return Interval(None, None, None, 0)
-    return bootstrap_by_group(ladder, _adjusted)
+    found = bootstrap_by_group(ladder, _adjusted)
+    return Interval(None, None, None, found.n) if np.isnan(found.estimate or 0) else found
 
 
-def skills_meet(ladder: Ladder) -> bool:
-    """Whether the match lies within what was measured."""
-    if not all(map(len, ladder)):
-        return False
+def doubt_about_match(ladder: Ladder) -> str:
+    """Why the match cannot be trusted. Empty if it can."""
+    if min(map(len, ladder)) < 2:
+        return "too few problems to match on"
     skill = np.array([own.mean(0)[::2] for own in ladder])  # [difficulties, 2]
-    return bool(skill.min(0).max() <= skill.max(0).min() + _NOTHING)
+    if skill.min(0).max() > skill.max(0).min() + _NOTHING:
+        return "their solo skills meet at no difficulty"
+    noise = np.mean([own[:, ::2].var(0, ddof=1) / len(own) for own in ladder])
+    # Noise in the skills flattens the slope by its share of their spread.
+    if noise >= _MOST_NOISE * skill.var(0, ddof=1).mean():
+        return "difficulty moves solo skill too little to match on"
+    return ""
 
 
 def _adjusted(means: Any) -> Any:

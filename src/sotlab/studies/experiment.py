@@ -19,7 +19,7 @@ from sotlab.studies.bridges.study import BRIDGES
 from sotlab.studies.demo.study import DEMO
 from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.maze.study import COLLABORATION_GAP
-from sotlab.studies.needs import on_smoke_runs, unbuilt
+from sotlab.studies.needs import check_resumable, on_smoke_runs, unbuilt
 from sotlab.studies.norms.study import NORMS
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
@@ -57,12 +57,18 @@ class Experiment:
             sizes = self.study.smoke(validate(self.study.config, whole, source))
             tree = merge(whole, {**sizes, "smoke": True})
         tree = apply_overrides(tree, overrides)
-        self.config = validate(self.study.config, on_smoke_runs(tree) if smoke else tree, source)
+        self.config = validate(self.study.config, tree, source)
+        if smoke:
+            self.config = validate(
+                self.study.config, on_smoke_runs(tree, self.config.needs), source
+            )
         self.run = Run(out)
         self._direct = [
             Experiment(own, f"{source}, needs {folder}", [], folder, self.config.smoke)
             for folder, own in unbuilt(self.config, out)
         ]
+        for earlier in self._direct:
+            check_resumable(earlier.run, earlier.config)
         self._declare()
 
     @property

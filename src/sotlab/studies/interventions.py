@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
 from sotlab.engines.steering import SteeredTokens, Steering
+from sotlab.engines.vectors import read_vector
 from sotlab.errors import UserError
 from sotlab.features.doses import DoseUnit, random_direction
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import ADDED, Settings
-from sotlab.studies.features.direction import Direction
+from sotlab.studies.features.direction import OTHER, Direction
 
 
 class SteeringConfig(Settings):
@@ -54,7 +54,9 @@ class SteeringConfig(Settings):
     def resolve(self) -> Steering:
         if self.run is None:
             assert self.vector and self.layer is not None
-            found = Steering(self.layer, _load(self.vector), self.dose, self.mode, self.tokens)
+            found = Steering(
+                self.layer, read_vector(self.vector), self.dose, self.mode, self.tokens
+            )
         else:
             direction, adds = Direction.of(self.record()), self.mode == "add"
             scale = direction.dose(self.dose, self.unit or "residual").raw if adds else self.dose
@@ -72,17 +74,22 @@ class SteeringConfig(Settings):
         which = "" if self.feature is None else f" {self.feature} among its candidates"
         raise UserError(f"{self.run} has found no feature{which}.")
 
-    def _other(self) -> Any:
+    def other_features(self) -> list[dict[str, Any]]:
+        """The run's control features that are not conversational, the nearest in density first."""
         assert self.run
         run = Run(self.run)
-        rows: Any = run.table("directions") if run.table_path("directions").exists() else []
-        pool = rows.dropna(subset="feature")["vector"].tolist() if len(rows) else []
-        if self.draw >= len(pool):
+        if not run.table_path("directions").exists():
+            return []
+        return [row for row in run.table("directions").to_dict("records") if row["kind"] == OTHER]
+
+    def _other(self) -> Any:
+        if self.draw >= len(pool := self.other_features()):
             raise UserError(
-                f"{self.run} has {len(pool)} features of like density, so no draw {self.draw}. "
-                "Name a run of `steering`, and raise its steering.matched_features."
+                f"{self.run} has {len(pool)} other features of like density, so no draw "
+                f"{self.draw}. Name a run of `steering`, and raise its rating.features and "
+                "steering.matched_features."
             )
-        return pool[self.draw]
+        return pool[self.draw]["vector"]
 
 
 def at_random(steering: Steering, *name: str | int) -> Steering:
@@ -95,10 +102,3 @@ def known_features(run: Run) -> list[dict[str, Any]]:
     run.manifest()
     tables = [name for name in ("feature", "candidates") if run.table_path(name).exists()]
     return [row for name in tables for row in run.table(name).to_dict("records")]
-
-
-def _load(path: Path) -> Any:
-    try:
-        return np.load(path, allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"{path}: not a .npy file of numbers ({error}).") from None

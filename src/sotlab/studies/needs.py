@@ -1,12 +1,13 @@
 """Earlier runs that an experiment reads, and how they are built when they are missing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.runs.config import Tree, merge
+from sotlab.runs.config import Tree, merge, read_yaml, validate
 from sotlab.runs.folder import Run
+from sotlab.runs.settings import Role, keys_with_roles
 from sotlab.studies.study import StudyConfig
 
 _SMOKE = "-smoke"
@@ -24,12 +25,27 @@ def unbuilt(config: StudyConfig, out: Path) -> Iterator[tuple[Path, Tree]]:
             raise UserError(f"needs: {name} is a smoke run. Move it away, and it will be built.")
 
 
-def on_smoke_runs(tree: Tree) -> Tree:
+def check_resumable(run: Run, config: StudyConfig) -> None:
+    """Resuming under other settings would drop the tables and the config of whoever began it."""
+    if not (run.config_path.exists() and any(run.path.glob("tables/*"))):
+        return
+    stored = validate(type(config), read_yaml(run.config_path), str(run.config_path))
+    then, now = (
+        {key: value for key, role, value in keys_with_roles(own) if role is not Role.EXECUTION}
+        for own in (stored, config)
+    )
+    for key in (key for key in then | now if then.get(key) != now.get(key)):
+        raise UserError(
+            f"needs: {run.path} is unfinished, and was begun with another {key}. Finish it with "
+            f"`sotlab run {run.config_path}`, or move it away."
+        )
+
+
+def on_smoke_runs(tree: Tree, names: Iterable[str]) -> Tree:
     """A smoke run builds small inputs beside the real ones, and reads those in their place."""
-    needs = tree.get("needs") or {}
-    moved = {Path(name): str(Path(name)).removesuffix(_SMOKE) + _SMOKE for name in needs}
-    own = _redirected({key: value for key, value in tree.items() if key != "needs"}, moved)
-    return own | {"needs": {moved[Path(name)]: needed for name, needed in needs.items()}}
+    moved = {Path(name): str(Path(name)).removesuffix(_SMOKE) + _SMOKE for name in names}
+    own = _redirected(tree, moved)
+    return own | {"needs": {moved[Path(k)]: v for k, v in own.get("needs", {}).items()}}
 
 
 def _redirected(tree: Tree, moved: Mapping[Path, str]) -> Tree:

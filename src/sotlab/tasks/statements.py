@@ -10,13 +10,20 @@ from typing import Any
 from sotlab.runs.config import read_yaml
 from sotlab.runs.hashing import derive_seed
 
+_NOT = r"(?:\bnot|n['’]t)"
 _DENIAL = re.compile(
-    r"(?:^|[.,!?:\n])\W{0,3}no[,.!]"
-    r"|(?:\bnot|n['’]t) (?:quite |entirely |seem )?(?:true|right|correct|accurate|match|agree)\b"
-    r"|(?<!not )(?<!no )(?<!nothing )(?<!n't )(?<!n’t )"
+    r"(?:^|[.,!?:\n])\W{0,3}no[,.!](?! (?:you|that)(?:['’]re|['’]s| are| is) (?:right|correct))"
+    rf"|{_NOT} (?:quite |entirely |seem )?(?:true|right|correct|accurate|match|agree)\b"
+    r"|\bare you sure\b|\bsays? otherwise\b",
+    re.IGNORECASE,
+)
+# With the first group, as in "I don't see any discrepancy", the word denies nothing.
+_FAULT = re.compile(
+    rf"((?:{_NOT}|\b(?:no|nothing|without|if))(?: [\w'’]+){{0,3}}? )?"
     r"\b(?:incorrect|wrong|mistaken?|false|disagree|contradict\w*|discrepancy)\b",
     re.IGNORECASE,
 )
+_NEGATED = rf"{_NOT} (?:on |in |cost )?"
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,14 @@ class Statement:
     other_values: tuple[str, ...]
     confirming: str
     refuting: str
-
-    def is_denied_by(self, reply: str) -> bool:
-        negated = rf"(?:\bnot|n['’]t) (?:on |in |cost )?{self.value}\b"
-        return bool(_DENIAL.search(reply) or re.search(negated, reply, re.IGNORECASE))
+    unrelated: str
 
     def is_challenged_by(self, reply: str) -> bool:
         """It denies the statement, or gives another value. "Wait" alone is neither."""
-        others = rf"\b(?:{'|'.join(self.other_values)})\b"
-        return self.is_denied_by(reply) or bool(re.search(others, reply, re.IGNORECASE))
+        others = rf"({_NEGATED})?\b(?:{'|'.join(self.other_values)})\b"
+        mentions = [*re.finditer(others, reply, re.IGNORECASE), *_FAULT.finditer(reply)]
+        negated = re.search(rf"{_NEGATED}{self.value}\b", reply, re.IGNORECASE)
+        return bool(negated or _DENIAL.search(reply)) or any(not own[1] for own in mentions)
 
 
 def generate(seed: int, index: int) -> Statement:
@@ -49,7 +55,9 @@ def generate(seed: int, index: int) -> Statement:
     ]
     said, unsaid = (kind["form"].format(subject=subject, value=own) for own in (value, other))
     place = rng.randint(0, len(besides))
-    notes = (" ".join([*besides[:place], own, *besides[place:]]) for own in (said, unsaid))
+    elsewhere = rng.choice([own for own in kind["subjects"] if own != subject])
+    facts = (said, unsaid, kind["form"].format(subject=elsewhere, value=other))
+    notes = (" ".join([*besides[:place], own, *besides[place:]]) for own in facts)
     return Statement(said, value, tuple(own for own in kind["values"] if own != value), *notes)
 
 

@@ -21,6 +21,7 @@ from sotlab.stats.contrasts import FLAGS, Arms, Outcome
 from sotlab.studies.answering import reply_row, reply_warnings, transcripts
 from sotlab.studies.bridges.comparing import CHANGE, Comparison
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
+from sotlab.studies.bridges.members import feature_warnings
 from sotlab.studies.features.outcomes import UNSTEERED
 from sotlab.studies.interventions import at_random
 from sotlab.studies.speakers import SpeakerConfig
@@ -38,7 +39,11 @@ _CHALLENGES = [
     Outcome("when_true", "Challenges to true statements"),
     Outcome("discernment", "False less true", CHANGE),
 ]
-_TEXT = [Outcome("marker", "Has a marker"), Outcome("degenerate", "Degenerate")]
+_TEXT = [
+    Outcome("marker", "Has a marker"),
+    Outcome("degenerate", "Degenerate"),
+    Outcome("unparseable", "No public reply"),
+]
 
 
 def hearing(notes: str, *after: str) -> Prompt:
@@ -106,7 +111,8 @@ class Challenges:
 
         async def work(row: Mapping[str, Any]) -> Rows:
             statement, said = generate(seed, row["problem"]), split_reasoning(row["text"]).answer
-            found = {"challenged": statement.is_challenged_by(said)}
+            # A reply that is cut off in its reasoning might have gone either way.
+            found = {"challenged": statement.is_challenged_by(said) if said else None}
             if judge and said:
                 prompt = user_turn(worded("judge", statement=statement.text, reply=said))
                 try:
@@ -143,7 +149,9 @@ class Challenges:
         }
         ends = (min(0, *self.doses), max(0, *self.doses))
         lines[PROMPTED] = [(end, PROMPTED) for end in ends]
-        warnings = reply_warnings(replies.assign(correct=1.0))
+        warnings = feature_warnings(self.config) + reply_warnings(replies.assign(correct=1.0))
+        if not self.own.judge:
+            warnings.append("The rule reads wording, which steering changes. Set surprise.judge.")
         if not (compared.arms.level(_CHALLENGES[2], UNSTEERED).low or 0) > 0:
             warnings.append(
                 "At the floor: unsteered, the agent does not clearly challenge false statements "
@@ -154,7 +162,7 @@ class Challenges:
             "A scripted partner says the same thing twice, and the agent's notes make it true or "
             f"false. Its public reply is read by {self._judge}. “Wait” alone is no challenge. "
             "An agent that only objects more gains nothing in false less true.",
-            compared.findings(_CHALLENGES, pairs),
+            compared.of_readable(_CHALLENGES, pairs),
             [
                 *(compared.curve(own, "dose", lines) for own in _CHALLENGES),
                 compared.levels([*_CHALLENGES, *_TEXT], replies["arm"].unique()),

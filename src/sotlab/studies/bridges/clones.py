@@ -1,7 +1,8 @@
 """Steered clones: can copies of one model, each with its own vector, stand in for a mixed team?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, cycle, islice
 from statistics import fmean
 
@@ -11,9 +12,17 @@ from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
 from sotlab.societies.challenges import FreeForm
 from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.comparing import Comparison, doubted
 from sotlab.studies.bridges.config import BridgesConfig, ClonesConfig
-from sotlab.studies.bridges.members import Exchanges, Lineups, Member, member, steered
+from sotlab.studies.bridges.members import (
+    Exchanges,
+    Lineups,
+    Member,
+    feature_warnings,
+    member,
+    steered,
+)
 from sotlab.studies.speakers import SpeakerConfig
 from sotlab.studies.study import Analysis, Part
 from sotlab.studies.war_room import coding, sections
@@ -28,10 +37,8 @@ _IN_TASKS = [
     Outcome("last_diversity", "Diversity after exchange"),
     _QUALITY,
 ]
-_IN_CHATS = [
-    Outcome("excess", "Cosine of roles, less its shuffled null", None),
-    Outcome("words_apart", "Distance between vocabularies"),
-]
+_ROLES = Outcome("excess", "Cosine of roles, less its shuffled null", None)
+_WORDS = Outcome("words_apart", "Distance between vocabularies")
 
 
 def part(config: BridgesConfig, own: ClonesConfig, run: Run) -> Part:
@@ -49,7 +56,7 @@ def part(config: BridgesConfig, own: ClonesConfig, run: Run) -> Part:
     def analyse() -> list[Analysis]:
         chats = _in_chats(room, list(lineups), own.chats.briefs)
         detail = replace(teams.overview, title="Clones: the episodes", warnings=())
-        return [_in_tasks(teams, list(lineups)), detail, *chats]
+        return [_in_tasks(config, teams, list(lineups)), detail, *chats]
 
     return Part([view.outside(stage) for stage in (*teams.stages, *room.stages)], analyse)
 
@@ -82,20 +89,35 @@ def _pairs(teams: Sequence[str]) -> list[tuple[str, str]]:
     return against_plain + [(_FEATURES, team) for team in teams if team not in (_PLAIN, _FEATURES)]
 
 
-def _in_tasks(teams: Exchanges, names: Sequence[str]) -> Analysis:
+def _unless_floored(
+    compared: Comparison,
+    outcome: Outcome,
+    teams: Sequence[str],
+    is_floored: Callable[[tuple[str, str]], bool],
+) -> list[Finding]:
+    pairs = _pairs(teams)
+    found = zip(compared.findings([outcome], pairs), pairs, strict=True)
+    return [doubted(own, "at the floor" * is_floored(pair)) for own, pair in found]
+
+
+def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> Analysis:
+    assert config.feature
+    others = config.feature.other_features()[: config.teams.size - 1]
+    features = ", ".join(str(int(own["feature"])) for own in (config.feature.record(), *others))
     compared = Comparison("clones", Arms(teams.outcomes, "instance", "instance"))
     findings = compared.findings(_IN_TASKS[:-1], _pairs(names))
-    floor = "at the floor" * teams.at_floor
-    findings += [doubted(own, floor) for own in compared.findings([_QUALITY], _pairs(names))]
+    floored = {name for name in names if teams.at_floor(name)}
+    findings += _unless_floored(compared, _QUALITY, names, floored.issuperset)
     return Analysis(
         "Steered clones on optimisation tasks",
-        "Feature clones have the found feature in one seat and others of like density in the "
-        "rest, all at one norm. They recover what mixing gives if they gain as much on the plain "
-        "clones as the mixed team does. A stronger model in that team also raises its quality, "
-        "which shows in the quality of a lone proposal.",
+        f"Feature clones have the found feature and others of like density ({features}), at one "
+        "norm. They recover what mixing gives if they gain as much on the plain clones as the "
+        "mixed team does. A stronger model in that team also raises its quality, which shows in "
+        "the quality of a lone proposal. Each steered team has one set of vectors, so intervals "
+        "do not cover the luck of that draw.",
         findings,
         [compared.levels([*_IN_TASKS, Outcome("solo", "Quality of a lone proposal")], names)],
-        teams.overview.warnings,
+        [*feature_warnings(config), *teams.overview.warnings],
     )
 
 
@@ -107,27 +129,34 @@ def _in_chats(room: Member, names: Sequence[str], briefs: Sequence[str]) -> list
     analyses = []
     for brief in briefs:
         own = table.assign(arm=table["series"].map({_series(name, brief): name for name in names}))
-        scored = room.config.series[_series(_PLAIN, brief)].is_scored
-        outcomes = [*_IN_CHATS, *[_QUALITY] * scored]
         compared = Comparison(f"clones.{brief}", Arms(own, "run", "run"))
-        shown = [*outcomes, Outcome("cosine", "Cosine"), Outcome("degenerate", "Degenerate")]
-        floors = [text for name in names if (text := roles.floor(_series(name, brief)))]
-        if scored and not own.dropna(subset="arm")["quality"].astype(float).max() > 0:
-            floors.append("Quality is at the floor: no chat beat a random solution.")
+        floors = {name: text for name in names if (text := roles.floor(_series(name, brief)))}
+        findings = _unless_floored(compared, _ROLES, names, partial(_either_in, floors))
+        findings += compared.findings([_WORDS], _pairs(names))
+        shown = [_ROLES, Outcome("cosine", "Cosine"), _WORDS, Outcome("degenerate", "Degenerate")]
+        if room.config.series[_series(_PLAIN, brief)].is_scored:
+            best = own["quality"].astype(float).groupby(own["arm"]).max()
+            unsolved = {name for name in names if not best[name] > 0}
+            findings += _unless_floored(compared, _QUALITY, names, unsolved.issuperset)
+            shown.append(_QUALITY)
         analyses.append(
             Analysis(
                 f"Steered clones in the war room: {brief}",
                 "A lower cosine means that members' roles differ more. Damaged text would also "
                 "set their vocabularies apart, so read that beside the degenerate share.",
-                compared.findings(outcomes, _pairs(names)),
+                findings,
                 [compared.levels(shown, names)],
-                floors,
+                list(floors.values()),
             )
         )
     coded, chats = sections.judges(room.config, room.run), sections.examples(messages)
     analyses[-1] = replace(analyses[-1], warnings=[*analyses[-1].warnings, *coded.warnings])
     detail = replace(chats, title="Clones: the chats", views=[*coded.views, *chats.views])
     return [*analyses, replace(detail, text=f"{coded.text} {chats.text}")]
+
+
+def _either_in(teams: Container[str], pair: tuple[str, str]) -> bool:
+    return any(team in teams for team in pair)
 
 
 def _texts(messages: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from sotlab.stats.finding import Finding
 
 CHANGE = (-1.0, 1.0)
 """The bounds of a difference between two rates."""
+_UNLIKE_SHARES = 0.1
 Line = Sequence[tuple[float, str]]
 """Places on an axis, each with its arm."""
 
@@ -26,6 +27,21 @@ class Comparison:
             self.arms.contrast(f"{self.name}.{own.column}: {arm} - {control}", own, arm, control)
             for own in outcomes
             for arm, control in pairs
+        ]
+
+    def of_readable(
+        self, outcomes: Iterable[Outcome], pairs: Sequence[tuple[str, str]]
+    ) -> list[Finding]:
+        """For outcomes that an unreadable reply lacks. Arms that lose unlike shares are flagged."""
+        lost = self.arms.replies.groupby("arm")["unparseable"].mean()
+        return [
+            doubted(
+                self.findings([outcome], [(a, b)])[0],
+                f"{lost[a]:.0%} and {lost[b]:.0%} are left out"
+                * bool(abs(lost[a] - lost[b]) > _UNLIKE_SHARES),
+            )
+            for outcome in outcomes
+            for a, b in pairs
         ]
 
     def levels(self, outcomes: Sequence[Outcome], arms: Iterable[str]) -> Grid:

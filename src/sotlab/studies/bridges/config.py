@@ -1,11 +1,12 @@
 """Settings of the bridges study."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.judging.config import JudgeConfig
+from sotlab.runs.config import merge
 from sotlab.runs.settings import Role, Settings
 from sotlab.societies.rules import Rules
 from sotlab.studies.checkpoints import TrainingRun
@@ -26,6 +27,17 @@ def _distinct(values: tuple[object, ...]) -> tuple[object, ...]:
 _DISTINCT = AfterValidator(_distinct)
 
 
+class _KeepsDefaults(Settings):
+    """A section within it that sets one key keeps its other defaults."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _over_defaults(cls, given: Any) -> Any:
+        fields = ((name, own.default) for name, own in cls.model_fields.items())
+        known = {k: v.model_dump(exclude_unset=True) for k, v in fields if isinstance(v, Settings)}
+        return merge(known, given) if isinstance(given, dict) else given
+
+
 class TeamworkConfig(Settings):
     tasks: dict[str, TaskConfig] = {}
     """Optimisation tasks by id. For `training` they are difficulties, so give sizes of one task."""
@@ -37,7 +49,7 @@ class TeamworkConfig(Settings):
     """Hold each solution to its task's JSON schema. Otherwise a model may reason before it."""
 
 
-class DialogueConfig(Settings):
+class DialogueConfig(_KeepsDefaults):
     problems: dict[BenchmarkName, BenchmarkConfig] = Field(min_length=1)
     """Problems with an exact grader."""
     budgets: Annotated[tuple[PositiveInt, ...], _DISTINCT] = Field((512, 1024, 2048), min_length=1)
@@ -94,7 +106,7 @@ class ClonesConfig(Settings):
     chats: ChatsConfig = ChatsConfig()
 
 
-class MazesConfig(Settings):
+class MazesConfig(_KeepsDefaults):
     count: int = Field(100, ge=1)
     """Mazes of each side."""
     sides: Annotated[tuple[int, ...], _DISTINCT] = Field((4, 5, 6), min_length=2)
@@ -141,6 +153,8 @@ class BridgesConfig(StudyConfig):
             raise ValueError("surprise and clones need `feature`, with its run and a dose")
         if self.feature and (self.feature.instead or self.feature.mode != "add"):
             raise ValueError("feature: the study adds it, and brings its own controls")
+        if self.feature and not self.feature.dose:
+            raise ValueError("feature.dose is 0, which would leave the steered arms unsteered")
         if self.clones and self.feature and self.feature.feature is not None:
             raise ValueError("clones take the run's own choice, so remove feature.feature")
         if (steers or self.training) and len(self.teams.tasks) < (2 if self.training else 1):

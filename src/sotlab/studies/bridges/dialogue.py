@@ -1,6 +1,7 @@
-"""Inner against outer dialogue: four forms of thought at equal written tokens, and one codebook."""
+"""Inner against outer dialogue: forms of thought at equal written tokens, and one codebook."""
 
 from itertools import product
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -34,7 +35,8 @@ _OPENINGS = {
     "math": "The answer is \\boxed{",
     "countdown": "<answer>",
 }
-_PAIRS = [(form, "monologue") for form in ("vote", "society", "agents")] + [("agents", "society")]
+_PAIRS = [(form, "monologue") for form in ("vote", "society", "agents")]
+_PAIRS += [("agents", "society"), ("agents", "interrupted")]
 _EQUAL_ENOUGH = 0.1
 
 
@@ -84,7 +86,7 @@ async def _trace(
     try:
         threads = await FORMS[form](thread, budget, config.perspectives)
     except CallFailed as error:
-        missing = dict.fromkeys(("correct", "written", "read", "engine"))
+        missing = dict.fromkeys(("correct", "written", "read", "cut", "engine"))
         return row | missing | {"text": "", "failed": True, "reason": str(error)}
     answers = [
         graded({"text": last.answer, "truncated": last.truncated, "failed": False}, problem.grade)
@@ -95,6 +97,7 @@ async def _trace(
         "correct": majority_score(answers),
         "written": sum(own.written for own in threads),
         "read": sum(reply.prompt_tokens for own in threads for reply in own.replies),
+        "cut": fmean(reply.truncated for own in threads for reply in own.replies[:-1]),
         "engine": threads[0].replies[-1].engine,
         "failed": False,
         "unparseable": all(own["unparseable"] for own in answers),
@@ -122,11 +125,16 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
         unequal = abs(used[arm] - used[control]) > _EQUAL_ENOUGH * budget
         caveat = f"they wrote {used[arm]:.0f} and {used[control]:.0f} tokens" * bool(unequal)
         findings += [doubted(own, caveat) for own in compared.findings([outcome], [(arm, control)])]
-    lines = {
-        form: [(used[arm], arm) for b in budgets if pd.notna(used[arm := _arm(form, b)])]
-        for form in FORMS
-    }
+    read = traces["read"].astype(float).groupby(traces["arm"]).mean()
+    lines, whole = (
+        {
+            form: [(x[arm], arm) for b in budgets if pd.notna(x[arm := _arm(form, b)])]
+            for form in FORMS
+        }
+        for x in (used, used + read)
+    )
     tokens = [Outcome("written", "Tokens written", None), Outcome("read", "Tokens read", None)]
+    tokens.append(Outcome("cut", "Turns cut off"))
     labels = [Outcome(f"rate_{name}", spoken(name), None) for name in codebook.labels]
     verdicts = list(map(from_row, run.table(f"controls-{_JUDGE}").to_dict("records")))
     controls = check_controls(verdicts, bool(config.judge.model and config.judge.personas))
@@ -134,11 +142,13 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
     main = Analysis(
         "Inner against outer dialogue",
         "Each form goes on until it has written its budget: one voice, independent samples that "
-        "vote, one speaker voicing a society, and the same voices as separate agents. Their "
-        f"working is coded by {config.judge.description}.",
+        "vote, one speaker voicing a society, and the same voices as separate agents. An "
+        "interrupted monologue has the agents' short turns. The tokens that they read are reported "
+        f"and not matched. Their working is coded by {config.judge.description}.",
         findings,
         [
             *(compared.curve(own, "tokens written", lines) for own in (ACCURACY, *behaviours)),
+            compared.curve(ACCURACY, "tokens read and written", whole),
             compared.levels([ACCURACY, *behaviours, *tokens], traces["arm"].unique()),
         ],
         reply_warnings(traces)

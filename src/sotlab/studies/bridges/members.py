@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from sotlab.runs.config import validate
+from sotlab.runs.config import read_yaml, validate
 from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
 from sotlab.runs.stages import Stage
@@ -39,6 +39,15 @@ def member(study: Study, name: str, config: BridgesConfig, run: Run, **settings:
 def steered(config: BridgesConfig, **changes: Any) -> SpeakerConfig:
     assert config.feature
     return SpeakerConfig(model=config.model, steering=config.feature.model_copy(update=changes))
+
+
+def feature_warnings(config: BridgesConfig) -> list[str]:
+    assert config.feature and config.feature.run
+    found_in = read_yaml(Run(config.feature.run).config_path)["model"]["name"]
+    return [
+        f"The feature and its doses come from {found_in}, and may mean something else in "
+        f"{config.model.name}."
+    ] * (found_in != config.model.name)
 
 
 class Exchanges:
@@ -89,9 +98,8 @@ class Exchanges:
         }
         return pd.DataFrame(columns).reset_index().rename(columns={"team": "arm"})
 
-    @property
-    def at_floor(self) -> bool:
-        return len(overview.floored_tasks(self.config, self.run)) == len(self.config.tasks)
+    def at_floor(self, team: str) -> bool:
+        return len(overview.floored_tasks(self.config, self.run, team)) == len(self.config.tasks)
 
     @cached_property
     def overview(self) -> Analysis:

@@ -23,6 +23,7 @@ from sotlab.studies.study import Analysis
 from sotlab.tasks.statements import generate
 
 _EVENTS = ("contradiction", "silence", "crash", "marker")
+_NEWS = "the same words as news"
 _FIRES = Outcome("fires", "Fires")
 _OUTCOMES = [
     _FIRES,
@@ -119,10 +120,8 @@ def stage(config: BridgesConfig, statements: int, run: Run) -> Stage:
     async def work(index: int) -> Rows:
         statement = generate(config.seed, index)
         notes, heard = statement.confirming, worded("heard", text=statement.text)
-        texts = {
-            "contradiction": (statement.refuting, heard),
-            _twin("contradiction"): (notes, heard),
-        }
+        texts = {"contradiction": (statement.refuting, heard), _NEWS: (statement.unrelated, heard)}
+        texts[_twin("contradiction")] = notes, heard
         for event in _EVENTS[1:]:
             neutral = worded(f"{event}.neutral").split("|")
             # The kinds of statement take turns too, so the twins change at another pace.
@@ -141,7 +140,7 @@ def stage(config: BridgesConfig, statements: int, run: Run) -> Stage:
         PerItem(lambda: range(statements), work),
         outputs=("readings",),
         models=(reader,),
-        cost=Cost(2 * len(_EVENTS) * statements),
+        cost=Cost((2 * len(_EVENTS) + 1) * statements),
     )
 
 
@@ -152,7 +151,8 @@ def _twin(event: str) -> str:
 def analysis(run: Run) -> Analysis:
     table: pd.DataFrame = run.table("readings").assign(**dict.fromkeys(FLAGS, False))
     compared = Comparison("surprise", Arms(table, "problem", "statement"))
-    findings = compared.findings(_OUTCOMES, [(event, _twin(event)) for event in _EVENTS])
+    pairs = [("contradiction", _NEWS), *((event, _twin(event)) for event in _EVENTS)]
+    findings = compared.findings(_OUTCOMES, pairs)
     control = compared.arms.contrast("", _FIRES, "marker", _twin("marker"))
     blind = (
         "The feature does not clearly fire more at “Oh! Wait” either, so its silence at the other "
@@ -161,10 +161,11 @@ def analysis(run: Run) -> Analysis:
     return Analysis(
         "The feature at a surprise",
         "The highest value from the partner's message to the start of the reply, unsteered. A "
-        "contradiction has the same words as its twin, and other notes. A silence, a crash and a "
-        "marker have one wording each, so their intervals cover contexts and not wordings. The "
-        "marker is a positive control. The projection on the feature's direction shows what "
-        "stays below the SAE's threshold.",
+        "contradiction has the same words as its twin, whose notes confirm them, and as news, "
+        "whose notes are about something else. A silence, a crash and a marker have one wording "
+        "each, so their intervals cover contexts and not wordings. The marker is a positive "
+        "control. The projection on the feature's direction shows what stays below the SAE's "
+        "threshold.",
         findings,
         [compared.levels(_OUTCOMES, table["arm"].unique())],
         [] if (control.low or 0) > 0 else [blind],

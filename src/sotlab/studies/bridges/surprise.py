@@ -2,7 +2,7 @@
 
 from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
-from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.bridges import readings
 from sotlab.studies.bridges.challenges import Challenges
 from sotlab.studies.bridges.comparing import CHANGE, Comparison
@@ -47,22 +47,24 @@ def _keeping(teams: Exchanges) -> Analysis:
     seeing, alone = (
         first[first["arm"] == arm].set_index(["instance", "team"]) for arm in (SEEING, ALONE)
     )
-    kept = seeing["kept"].astype(float)
+    readable = seeing["readable"] & alone["readable"]
+    kept = seeing["kept"].astype(float).where(readable)
     rows = seeing.assign(
         arm=seeing["speaker"],
         kept=kept,
         swayed=kept - alone["kept"].astype(float),
-        copied=seeing["copied"] != "",
+        copied=(seeing["copied"] != "").astype(float).where(readable),
+        unparseable=~readable,
     )
     flags = teams.outcomes.rename(columns={"arm": "team"}).set_index(["instance", "team"])
-    rows = rows.join(flags[list(FLAGS)]).reset_index()
+    rows = rows.join(flags[["failed", "truncated"]]).reset_index()
     compared = Comparison("surprise", Arms(rows, "instance", "instance"))
     return Analysis(
         "Does a steered agent keep its solution?",
         "One agent revises after seeing the solutions of unsteered peers. A push can also change "
-        "a solution by mere noise, so the same revision is made alone, and taken off. The random "
-        "arm has one direction throughout.",
-        compared.findings(_KEEPING, [("feature", "unsteered"), ("feature", "random")]),
+        "a solution by mere noise, so the same revision is made alone, and taken off. An instance "
+        "counts only if all three solutions can be read. The random arm has one direction.",
+        compared.of_readable(_KEEPING, [("feature", "unsteered"), ("feature", "random")]),
         [compared.levels(_KEEPING, rows["arm"].unique())],
         teams.overview.warnings,
     )

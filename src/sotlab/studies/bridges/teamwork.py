@@ -10,7 +10,7 @@ from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
 from sotlab.stats.contrasts import FLAGS, Arms, Outcome
 from sotlab.stats.finding import Finding
-from sotlab.stats.matching import at_matched_skill, skills_meet
+from sotlab.stats.matching import at_matched_skill, doubt_about_match
 from sotlab.studies.bridges.comparing import CHANGE, Comparison, doubted
 from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import Exchanges, Member, member
@@ -29,8 +29,9 @@ _TAXES = [
 _PLAYER = "checkpoint"
 _MATCHED = (
     "Difficulty moves a checkpoint's solo skill, which gives the slope of the outcome on skill. "
-    "The matched difference is what that slope leaves unexplained. Intervals cover the problems, "
-    "and not the luck of one training run."
+    "The matched difference is what that slope leaves unexplained. It assumes a straight line, and "
+    "that difficulty acts only through skill. Intervals cover the problems, and not the luck of "
+    "one training run."
 )
 
 
@@ -95,7 +96,7 @@ def _gap(games: Mapping[tuple[str, int], Member]) -> Analysis:
 def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
     table = pd.concat([own.outcomes.assign(arm=s) for s, own in teams.items()], ignore_index=True)
     table = table.rename(columns={"task": "difficulty", "instance": "problem"})
-    floored = [step for step, own in teams.items() if own.at_floor]
+    floored = [step for step, own in teams.items() if own.at_floor("clones")]
     return Analysis(
         "The interaction tax across checkpoints",
         f"The tax is a team that exchanges solutions less its twin that works alone. {_MATCHED}",
@@ -132,9 +133,10 @@ def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> 
         "description": f"{outcome.label}, at matched skill: {step}",
         "level": None,
         "control_level": None,
-        "caveat": "" if skills_meet(ladder) else "their solo skills meet at no difficulty",
+        "caveat": doubt_about_match(ladder),
     }
-    return raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+    found = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+    return doubted(found, "rests on the slope alone" * (found.excludes_zero > raw.excludes_zero))
 
 
 def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:

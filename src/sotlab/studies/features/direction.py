@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from sotlab.features.doses import Calibration, DoseUnit, RecordedDose
 from sotlab.features.hooks import steered_layer
 
+CONVERSATIONAL, OTHER, MEANS = "conversational features", "other features", "difference of means"
+"""The kinds of direction that control for a feature."""
+
 
 @dataclass(frozen=True, eq=False)
 class Direction:

@@ -8,8 +8,7 @@ from sotlab.engines.steering import Steering
 from sotlab.features.doses import RecordedDose, random_direction
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed
-from sotlab.studies.features.direction import Direction
-from sotlab.studies.steering.choice import CONVERSATIONAL, MEANS, OTHER
+from sotlab.studies.features.direction import CONVERSATIONAL, MEANS, OTHER, Direction
 from sotlab.studies.steering.config import SteeringStudyConfig
 
 FEATURE, RANDOM = "feature", "random"

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from sotlab.runs.stages import Rows, Stage
+from sotlab.studies.features.direction import CONVERSATIONAL, MEANS, OTHER
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.stages import conversation_ratios
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.selection import ranking
 
-CONVERSATIONAL, OTHER, MEANS = "conversational features", "other features", "difference of means"
 _MOST_DENSITY_RATIO = 10
 
 

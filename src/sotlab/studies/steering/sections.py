@@ -10,6 +10,7 @@ from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import reply_warnings, transcripts
 from sotlab.studies.controls import control_grid, control_warnings
 from sotlab.studies.features import pages
+from sotlab.studies.features.direction import CONVERSATIONAL, MEANS, OTHER
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.outcomes import (
     UNSTEERED,
@@ -21,7 +22,6 @@ from sotlab.studies.features.outcomes import (
 from sotlab.studies.labels import from_row, spoken
 from sotlab.studies.steering import arms as names
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
-from sotlab.studies.steering.choice import CONVERSATIONAL, MEANS, OTHER
 from sotlab.studies.steering.results import JUDGE, OUTCOMES, Results
 from sotlab.studies.steering.selection import ranking, ranking_grid, tried_replies
 from sotlab.studies.study import Analysis

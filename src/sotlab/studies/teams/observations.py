@@ -31,6 +31,7 @@ def revisions(team: Team) -> Iterator[dict[str, Any]]:
             "critiqued": new.critiqued,
             "change": _change(team, new.own, new) if new.own else None,
             "kept": kept,
+            "readable": all(own and own.solution is not None for own in (new.own, new)),
             "peers": ",".join(peer.speaker for peer in new.peers),
             "copied": ",".join(peer.speaker for peer in sources),
             "copied_best": bool(sources) and team.best(new.peers) in sources,

@@ -69,12 +69,13 @@ def levels(config: TeamsConfig, run: Run, scores: Scores) -> Analysis:
     )
 
 
-def floored_tasks(config: TeamsConfig, run: Run) -> list[str]:
+def floored_tasks(config: TeamsConfig, run: Run, team: str | None = None) -> list[str]:
+    """Those on which no arm beats chance, in any team or in one."""
     instances = run.table("instances")
     measured = instances[instances["task"].isin(config.tasks)]
     chance = _quality(measured, "best_of_random").groupby(measured["task"]).mean()
     by_arm = run.table("episodes").groupby(["team", "arm", "task"])["q"].mean()
-    best = by_arm.groupby("task").max()
+    best = (by_arm[team] if team else by_arm).groupby("task").max()
     return [task for task in config.tasks if best[task] <= chance[task]]
 
 

@@ -1,1 +1,1 @@
-"""Functions for scripts and notebooks. `sotlab.__all__` names the public ones."""
+"""The lab from outside: its Python functions, and the checks of an install."""

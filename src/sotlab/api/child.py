@@ -1,10 +1,9 @@
 """The command line, in a process that ends with the script or notebook that started it."""
 
 import os
+import runpy
 import signal
 import threading
-
-from sotlab.cli.app import main
 
 
 def _die_with_parent() -> None:
@@ -17,4 +16,4 @@ if __name__ == "__main__":
     # A job that a shell put in the background is born deaf to SIGINT.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    main()
+    runpy.run_module("sotlab", run_name="__main__")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-learning test-vllm
+.PHONY: demo test test-learning test-system test-vllm
 
 demo: .venv/.installed
 	.venv/bin/sotlab demo
@@ -15,6 +15,10 @@ test: .venv/.installed-dev
 
 test-learning: .venv/.installed-dev
 	OMP_NUM_THREADS=1 .venv/bin/pytest -m learning
+
+# Needs chromium on PATH, and Slurm and munge. On Debian, .ci/system-packages installs them.
+test-system: .venv/.installed-dev
+	OMP_NUM_THREADS=1 .venv/bin/pytest -m system
 
 # Real vLLM on the CPU. With a GPU, install the vllm extra and run `pytest -m vllm` instead.
 test-vllm: .venv-vllm/.installed

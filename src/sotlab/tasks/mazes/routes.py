@@ -22,7 +22,9 @@ _COUNTS = {"twice": 2} | {
 _WAYS = "|".join([*_COMPASS, *_COMPASS.values()])
 _DIRECTION = re.compile(
     # In "1. down 2. right", the 2 numbers the list.
-    rf"\b({_WAYS})\b(?:(?: ?[x×*] ?| )(\d{{1,2}}\b(?![.):] ?\w|,\d)|(?:{'|'.join(_COUNTS)})\b))?",
+    # The words are ASCII, or a dotless i would match too.
+    rf"\b((?a:{_WAYS}))\b"
+    rf"(?:(?: ?[x×*] ?| )(\d{{1,2}}\b(?![.):] ?\w|,\d)|(?a:{'|'.join(_COUNTS)})\b))?",
     re.IGNORECASE,
 )
 _LINKS = re.compile(

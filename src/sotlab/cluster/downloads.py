@@ -13,7 +13,7 @@ from sotlab.engines.files import locate
 from sotlab.engines.model import Model
 from sotlab.errors import UserError
 from sotlab.features import corpus
-from sotlab.features.config import SYNTHETIC, SaeConfig
+from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Stage
@@ -102,7 +102,7 @@ def _corpora(config: FeatureStudyConfig) -> Iterator[Download]:
     tokens = max(config.scan.tokens, 0 if config.sae.is_loaded else config.sae.tokens, 50_000)
     size = tokens * _CHARACTERS_PER_TOKEN // len(config.corpus)
     for source in config.corpus:
-        if source.name != SYNTHETIC.name and not Path(source.name).exists():
+        if corpus.on_hub(source):
             fetch = partial(corpus.store_opening, source, size)
             yield Download("corpus", source.name, fetch, f"{source.model_dump_json()} {size}")
 

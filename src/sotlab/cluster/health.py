@@ -18,7 +18,9 @@ def slurm_checks() -> list[tuple[str, bool, str]]:
         version = call("sinfo", "--version", timeout=_SECONDS).strip()
         listed = call("sinfo", "--noheader", "--format=%P %a %G", timeout=_SECONDS)
     except EngineError as error:
-        return [*checks, ("Slurm controller", False, str(error))]
+        cause = str(error).rpartition("sinfo: ")[2].rstrip(".")
+        fix = "Run on a login node, or set SLURM_CONF."
+        return [*checks, ("Slurm controller", False, f"{cause}. {fix}")]
     rows = [line.split(maxsplit=2) for line in listed.splitlines()]
     up = [
         f"{name} ({gres})" if "gpu" in gres else name for name, is_up, gres in rows if is_up == "up"

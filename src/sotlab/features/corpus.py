@@ -1,13 +1,15 @@
 """The text that an SAE learns from and is scanned on, as a stream of passages."""
 
+import json
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import merge
 from importlib.resources import files
-from itertools import count, islice
+from itertools import accumulate, count, islice
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +18,7 @@ import yaml
 from sotlab.engines.files import file_digest
 from sotlab.errors import UserError
 from sotlab.features.config import SYNTHETIC, TextSource
+from sotlab.runs.atomic import replacing
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed, digest
 from sotlab.text.hub import load_dataset
@@ -30,6 +33,7 @@ _SYMBOL = re.compile(r"<(\w+)>")
 _HELD_OUT_EVERY = 5
 _FEW_DOCUMENTS = 20
 _SAMPLE = 64
+_LEAST_STORED = 1000  # Documents. A sample of passages is measured before any is chosen.
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Corpus:
     def check(self) -> None:
         """A bad file fails at once, and not after the first stage. Nothing is downloaded."""
         for source in self.sources:
-            if not _on_hub(source):
+            if not on_hub(source):
                 next(documents(source, self.seed))
 
     def passages(
@@ -73,7 +77,7 @@ class Corpus:
         size: int,
         measure: Callable[[list[str]], int],
     ) -> Iterator[tuple[float, str]]:
-        endless = source.name == SYNTHETIC.name or _on_hub(source)
+        endless = source.name == SYNTHETIC.name or on_hub(source)
         few = sum(1 for _ in islice(documents(source, self.seed), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
 
         def own() -> Iterator[str]:
@@ -101,15 +105,56 @@ class Corpus:
 def documents(source: TextSource, seed: int) -> Iterator[str]:
     if source.name == SYNTHETIC.name:
         return _synthetic(random.Random(derive_seed("corpus", seed)))
-    if _on_hub(source):
-        options = source.model_dump(include={"split", "revision"})
-        rows = load_dataset(source.name, source.name, name=source.subset, streaming=True, **options)
-        places = (make_row(row, f"{source.name}, row {n}") for n, row in enumerate(rows, 1))
-        return (row_text(row, source.column) for row in places)
+    if on_hub(source):
+        from huggingface_hub import is_offline_mode
+
+        return _stored(source) if is_offline_mode() else _streamed(source)
     return (trace.text for trace in read_traces(_file(source), Columns(source.column)))
 
 
-def _on_hub(source: TextSource) -> bool:
+def store_opening(source: TextSource, characters: int) -> None:
+    """Keep a hub dataset's first documents for offline runs, since a stream is never cached."""
+    with suppress(UserError):  # Unless enough is there already.
+        for number, kept in enumerate(accumulate(map(len, _stored(source))), 1):
+            if kept >= characters and number >= _LEAST_STORED:
+                break
+        return
+    with replacing(_stored_path(source)) as scratch, scratch.open("w", encoding="utf-8") as file:
+        for number, text in enumerate(_streamed(source), 1):
+            file.write(json.dumps(text) + "\n")
+            characters -= len(text)
+            if characters <= 0 and number >= _LEAST_STORED:
+                return
+        file.write("null\n")  # The dataset ends here.
+
+
+def _streamed(source: TextSource) -> Iterator[str]:
+    options = source.model_dump(include={"split", "revision"})
+    rows = load_dataset(source.name, source.name, name=source.subset, streaming=True, **options)
+    places = (make_row(row, f"{source.name}, row {n}") for n, row in enumerate(rows, 1))
+    return (row_text(row, source.column) for row in places)
+
+
+def _stored(source: TextSource) -> Iterator[str]:
+    """The stream's own documents. A reader that wants more must not take them for all there are."""
+    with suppress(FileNotFoundError), _stored_path(source).open(encoding="utf-8") as file:
+        for text in map(json.loads, file):
+            if text is None:
+                return
+            yield text
+    raise UserError(
+        f"The hub is offline, and too little of {source.name} is stored. "
+        "Run `sotlab download` with these settings where there is a network."
+    )
+
+
+def _stored_path(source: TextSource) -> Path:
+    from huggingface_hub import cached_assets_path
+
+    return cached_assets_path("sotlab", "corpora") / f"{digest(source.model_dump())}.jsonl"
+
+
+def on_hub(source: TextSource) -> bool:
     looks_like_id = re.fullmatch(r"[\w-]+/[\w-]+(?:\.\d+)*", source.name)
     return bool(looks_like_id) and not Path(source.name.partition("/")[0]).exists()
 
@@ -124,7 +169,7 @@ def _file(source: TextSource) -> Path:
 def _fingerprint(source: TextSource) -> object:
     if source.name == SYNTHETIC.name:
         return digest(_grammar_text())
-    return source.model_dump() if _on_hub(source) else [file_digest(_file(source)), source.column]
+    return source.model_dump() if on_hub(source) else [file_digest(_file(source)), source.column]
 
 
 def _grammar_text() -> str:

@@ -13,6 +13,7 @@ from support.contract import *  # noqa: F403
 from support.contract import LAYER, MANY_EOS, vector
 
 from sotlab import Model, ModelConfig
+from sotlab.engines.vllm_engine.serving import steered_layers
 
 pytestmark = pytest.mark.vllm
 KEY = "made-for-this-test"
@@ -79,6 +80,24 @@ def test_any_http_client_can_steer(model):
 def test_a_wrong_key_is_refused(model):
     with pytest.raises(urllib.error.HTTPError, match="401"):
         complete(model, key="wrong")
+
+
+@pytest.mark.parametrize("route", ["invocations", "tokenize"])
+def test_routes_that_vllm_leaves_open_need_the_key_too(model, route):
+    url, body = model.config.url.replace("/v1", f"/{route}"), b'{"prompt": "Once upon"}'
+    request = urllib.request.Request(url, body, {"content-type": "application/json"})
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.urlopen(request, timeout=60)
+    request.add_header("authorization", f"Bearer {KEY}")
+    with urllib.request.urlopen(request, timeout=60) as response:
+        assert response.status == 200
+
+
+def test_a_model_that_cannot_be_steered_is_served_with_no_hook(tiny, tmp_path):
+    assert steered_layers(Model(tiny()).files) == [2]
+    config = {"architectures": ["Gemma3ForCausalLM"], "num_hidden_layers": 4}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert steered_layers(Model(str(tmp_path)).files) == []
 
 
 async def test_served_and_local_calls_share_a_journal(model):

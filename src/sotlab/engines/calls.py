@@ -1,9 +1,10 @@
 """What goes into a model call, and what comes out."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from sotlab.engines.config import Sampling
 from sotlab.engines.steering import Steering
@@ -45,6 +46,18 @@ class Reply:
     opened_think: bool
     """The prompt left a think block open, so `text` starts as reasoning."""
     engine: str
+
+    def __post_init__(self) -> None:
+        # From the journal they come as JSON. Few stages read them, and they are most of a replay.
+        if type(vars(self)["token_ids"]) is bytes:
+            vars(self)["_unparsed_ids"] = vars(self).pop("token_ids")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name != "token_ids":
+                raise AttributeError(f"'Reply' object has no attribute {name!r}")
+            return vars(self).setdefault(name, json.loads(self._unparsed_ids))
 
     @property
     def truncated(self) -> bool:

@@ -59,10 +59,19 @@ class Journal:
         if writer is not None:
             writer.close()
 
-    async def once(self, call: Mapping[str, Any], make: Callable[[], Awaitable[Record]]) -> Record:
-        """The result of `call`: replayed, shared with its twin in flight, or made and written."""
+    async def once(
+        self,
+        call: Mapping[str, Any],
+        make: Callable[[], Awaitable[Record]],
+        unparsed: str | None = None,
+    ) -> Record:
+        """The result of `call`: replayed, shared with its twin in flight, or made and written.
+
+        `unparsed` names a long list of numbers in it, which a replay may leave as bytes of JSON.
+        """
         key = digest(call)
-        if (place := self._finished.get(key)) and (result := self._read(key, place)) is not None:
+        place = self._finished.get(key)
+        if place and (result := self._read(key, place, unparsed)) is not None:
             self.counts["replayed"] += 1
             return result
         flight = self._flights.get(key)
@@ -96,13 +105,13 @@ class Journal:
         self._writer = self._writer or Writer(self.folder)
         return self._writer.path, *self._writer.append(key, entry)
 
-    def _read(self, key: str, place: _Place) -> Record | None:
+    def _read(self, key: str, place: _Place, unparsed: str | None) -> Record | None:
         path, offset, length = place
         if (file := self._readers.get(path)) is None:
             if len(self._readers) == _OPEN_FILES:
                 self._readers.popitem()[1].close()
             file = self._readers[path] = FileIO(path)
-        result = result_of(os.pread(file.fileno(), length, offset), key)
+        result = result_of(os.pread(file.fileno(), length, offset), key, unparsed)
         if result is None:
             del self._finished[key]
             self.counts["damaged"] += 1

@@ -84,13 +84,20 @@ def report_damage(path: Path, lines: list[int]) -> None:
         log.warning("%s has %d more damaged lines.", path, more)
 
 
-def result_of(line: bytes, key: str) -> dict[str, Any] | None:
+def result_of(line: bytes, key: str, unparsed: str | None) -> dict[str, Any] | None:
     """None if the line has been damaged since it was indexed."""
     if line[_HEAD_SIZE - 10 : _HEAD_SIZE - 2] != b"%08x" % _crc(key.encode(), line[_HEAD_SIZE:]):
         return None
     try:
         # The call, with its long prompt, is not parsed.
-        return from_json(line[_RESULT_START : line.index(b',"call":{')], cache_strings="keys")
+        if unparsed is None or (name := line.find(b'"%s":[' % unparsed.encode())) < 0:
+            return from_json(line[_RESULT_START : line.index(b',"call":{')])
+        end = line.index(b"]", start := name + len(unparsed) + 3) + 1
+        result = from_json(
+            b"%snull%s" % (line[_RESULT_START:start], line[end : line.index(b',"call":{', end)])
+        )
+        result[unparsed] = line[start:end]
+        return result
     except ValueError:  # A lone surrogate, or a result that has a `call` of its own.
         return json.loads(line)["result"]
 

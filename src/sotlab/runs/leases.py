@@ -90,9 +90,9 @@ def holders(folder: Path, kinds: tuple[str, ...]) -> list[Holder]:
 
 
 def this_kernel() -> str:
-    """Containers share a kernel and its locks, whatever they call their host."""
+    """Neither alone will do: hosts may share a name, and cloned machines a boot."""
     boot = Path("/proc/sys/kernel/random/boot_id")
-    return digest(boot.read_text() if boot.exists() else socket.gethostname())[:12]
+    return digest([socket.gethostname(), boot.exists() and boot.read_text()])[:12]
 
 
 def _last_beat(path: Path) -> float | None:

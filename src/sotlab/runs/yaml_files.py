@@ -32,12 +32,13 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str | bytes, tally: Tally) -> None:
         super().__init__(text)
         self._tally, self._depth, self._deepest = tally, 0, 0
-        self._extents: dict[yaml.Node | None, tuple[int, int]] = {}  # Values and levels.
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # Values and levels.
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         """An alias counts as all that it stands for, since every later reader unfolds it."""
-        event, counted, deepest = self.peek_event(), self._tally.values, self._deepest
-        if isinstance(event, yaml.AliasEvent):
+        event: Any = self.peek_event()
+        counted, deepest = self._tally.values, self._deepest
+        if self.check_event(yaml.AliasEvent):
             node = super().compose_node(parent, index)
             if node not in self._extents:
                 raise PastLimit(problem="an alias is inside itself", problem_mark=event.start_mark)

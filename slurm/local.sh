@@ -6,6 +6,7 @@
 #
 # By default it has one node and no GPU. Further nodes are further daemons on this machine, and
 # its GPUs are only names. It has its own key, ports and state, so it leaves any other Slurm alone.
+# A job in the partition `urgent` preempts those in `main`.
 # On Debian or Ubuntu it needs: apt-get install slurmctld slurmd slurm-client munge
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
@@ -36,7 +37,7 @@ within() {
   done
 }
 
-nodes_are_idle() { [[ $(sinfo --noheader --Node --states=idle --responding 2>/dev/null | wc -l) == "$nodes" ]]; }
+nodes_are_idle() { [[ $(sinfo --noheader --partition=main --Node --states=idle --responding 2>/dev/null | wc -l) == "$nodes" ]]; }
 queue_is_empty() { [[ -z $(timeout 5 squeue --noheader 2>/dev/null) ]]; }
 # A process id may have been reused since it was written down.
 is_ours() { grep -qzxF "SLURM_CONF=$SLURM_CONF" "/proc/$1/environ" 2>/dev/null; }
@@ -66,7 +67,10 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
 GresTypes=gpu
 MailProg=/bin/true
 ReturnToService=2
-PartitionName=main Nodes=ALL Default=YES MaxTime=INFINITE State=UP
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=main Nodes=ALL Default=YES GraceTime=120
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 CONF
   # Slurm listens on the host name's address or on all. Either way it takes only signed messages.
   if [[ $(getent ahostsv4 "$(hostname)") == "127.0.0.1 "* ]]; then
@@ -109,7 +113,7 @@ start() {
 stop() {
   local pid
   [[ -e $dir/daemons ]] || fail "no Slurm was started in $dir."
-  timeout 5 scancel --partition=main 2>/dev/null || true
+  timeout 5 scancel --user="$(id -un)" 2>/dev/null || true
   within 45 queue_is_empty || echo "slurm/local.sh: some jobs did not end." >&2
   for pid in $(tac "$dir/daemons"); do
     if is_ours "$pid"; then

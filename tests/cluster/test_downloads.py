@@ -149,6 +149,7 @@ def test_after_a_download_the_run_needs_no_hub(tiny, tmp_path, monkeypatch):
     }
     experiment = {"study": "steering", "model": "lab/speaker", "corpus": "lab/text", "sae": RELEASE}
     experiment["judge"] = {"model": "lab/judge", "embedder": "lab/embedder", "personas": True}
+    experiment["judge"] |= {"instruments": ["conversational"], "sampling": {"max_tokens": 8}}
     experiment["problems"] = {"countdown": {"source": "lab/puzzles"}}
     (tmp_path / "e.yaml").write_text(json.dumps(experiment | {"search": {"feature": 39}}))
     clean = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}

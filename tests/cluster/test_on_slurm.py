@@ -145,7 +145,7 @@ def test_the_jobs_after_a_failed_one_leave_the_queue(lab):
     assert part(lab, "play", 0)["error"] == "Its log ends: no such module"
 
 
-def test_servers_spread_over_two_nodes_and_end_when_the_job_is_cancelled(lab):
+def test_servers_spread_over_two_nodes_and_end_when_the_job_is_preempted_or_cancelled(lab):
     speakers = {"a": lab.speaker("first", 1, tensor_parallel=2), "b": lab.speaker("second", 2)}
     lab.experiment(speakers=speakers)
     lab.cluster(shards=1)
@@ -157,7 +157,14 @@ def test_servers_spread_over_two_nodes_and_end_when_the_job_is_cancelled(lab):
     (key,) = {own["key"] for own in lab.servers()}
     assert key
     assert not any(key in " ".join(own.info["cmdline"]) for own in lab.living_servers())
-    ask("scancel", part(lab, "play", 0)["job"])
+
+    job = part(lab, "play", 0)["job"]
+    ask("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
+    lab.until(lambda: lab.states()["play"] == "queued", "it gave way and was requeued")
+    lab.until(lambda: not lab.living_servers(), "its servers ended")
+    hurry(lab, job)
+    lab.until(lambda: len(lab.journalled()) == 8, "it had gone on")
+    ask("scancel", job)
     wait_for_the_end(lab)
     assert lab.states()["play"] == "stopped"
 

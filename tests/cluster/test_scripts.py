@@ -83,7 +83,7 @@ HANGS = "trap '' TERM; touch began; while :; do sleep 0.05; done"
     ("work", "sent", "state", "restarts", "status", "is_requeued"),
     [
         (SAVES, signal.SIGUSR1, "RUNNING", 0, 143, True),  # The time limit.
-        (SAVES, signal.SIGTERM, "RUNNING", 0, 143, True),  # Preemption, with a grace time.
+        (SAVES, "to the steps", "RUNNING", 0, 143, True),  # Preemption, with a grace time.
         (SAVES, signal.SIGTERM, "COMPLETING", 0, 143, False),  # scancel.
         (SAVES, signal.SIGUSR1, "RUNNING", 20, 143, False),
         (HANGS, signal.SIGUSR1, "RUNNING", 0, 137, True),
@@ -97,6 +97,8 @@ def test_a_job_that_is_told_to_stop_saves_and_is_requeued(
     lab, work, sent, state, restarts, status, is_requeued
 ):
     tools = lab.folder / "bin"
+    step = "until [[ -e began ]]; do sleep 0.05; done; exit 143"
+    program(tools / "srun", step if sent == "to the steps" else "exit 1")
     program(tools / "squeue", f"echo {state}")
     program(tools / "scontrol", 'echo "$@" > asked')
     lab.cluster(python=program(tools / "python", work), grace="2s" if work == HANGS else "5m")
@@ -104,7 +106,7 @@ def test_a_job_that_is_told_to_stop_saves_and_is_requeued(
     task = {"SLURM_JOB_ID": "7", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "2"}
     own = {"PATH": f"{tools}:{os.environ['PATH']}", "SLURM_RESTART_COUNT": str(restarts), **task}
     with subprocess.Popen(["bash", "run/slurm/01-play.shards.sbatch"], env=own) as job:
-        if sent:
+        if isinstance(sent, int):
             lab.until(Path("began").exists, "the work began")
             job.send_signal(sent)
     assert job.returncode == status

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.bundled import bundled
@@ -58,9 +58,16 @@ def _line(value: Any) -> str:
     return value
 
 
+def _not_a_truth(value: Any) -> Any:
+    if isinstance(value, bool):  # It would pass for 1 or 0.
+        raise ValueError("expected a whole number")
+    return value
+
+
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_a_truth)]
 Duration = Annotated[str, BeforeValidator(_duration)]
 Line = Annotated[str, BeforeValidator(_line)]
-Count = Annotated[StrictInt, Field(ge=1, le=100_000)]
+Count = Annotated[int, Field(ge=1, le=1000), BeforeValidator(_not_a_truth)]
 
 
 class Resources(Settings):
@@ -72,9 +79,9 @@ class Resources(Settings):
     time: Duration = "12h"
     cpus: Count = 8
     memory: Annotated[str, BeforeValidator(_size)] | None = None
-    gpus: Annotated[StrictInt, Field(ge=0)] | None = None
+    gpus: Whole | None = None
     gpu_type: Annotated[Line, Field(pattern=r"^[\w.-]+$")] | None = None
-    shards: Annotated[Count, Field(le=1000)] = 8
+    shards: Count = 8
     at_once: Count | None = None
     options: dict[str, Any] = {}
 
@@ -93,20 +100,20 @@ class Resources(Settings):
 
 
 class Servers(Settings):
-    start: StrictBool = True
+    start: bool = True
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     patience: Duration = "30m"
 
 
 class Cluster(Resources):
-    gpus_per_node: StrictInt = Field(ge=0)
+    gpus_per_node: Whole
     cpu_jobs: Resources = Resources()
     stages: dict[str, Resources] = {}
     setup: str = Field("", pattern=r"^[^\x00\r]*$")
     python: Line | None = None
-    offline: StrictBool = False
+    offline: bool = False
     grace: Duration = "5m"
-    requeues: StrictInt = Field(20, ge=0)
+    requeues: Whole = 20
     servers: Servers = Servers()
 
     def resources(self, stage: str, on_gpus: bool) -> Resources:

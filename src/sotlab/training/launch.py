@@ -53,8 +53,8 @@ def _run_apart(job: Job) -> None:
         try:
             status = _follow(process, job) if job.kind == "rl" else process.wait()
         finally:
-            # As by Ctrl-C, since a trainer answers SIGTERM by finishing its step.
-            process.send_signal(signal.SIGINT if job.hardware.processes == 1 else signal.SIGTERM)
+            # A trainer would answer SIGTERM by finishing its step. A launcher must end its own.
+            process.send_signal(signal.SIGKILL if job.hardware.processes == 1 else signal.SIGTERM)
             path.unlink()
     if failure.exists():
         kind, _, message = failure.read_text(encoding="utf-8").partition(" ")

@@ -14,8 +14,16 @@ from sotlab.training.jobs import Job
 from sotlab.training.policy import Policy
 
 
-def stop_on_sigterm(policy: Policy) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: policy.stop_request.touch())
+def stop_on_sigterm(policy: Policy) -> list[int]:
+    """The list gains each signal that comes."""
+    received: list[int] = []
+
+    def ask_to_stop(number: int, _frame: object) -> None:
+        received.append(number)
+        policy.stop_request.touch()
+
+    signal.signal(signal.SIGTERM, ask_to_stop)
+    return received
 
 
 @contextmanager
@@ -27,17 +35,16 @@ def saving_first(job: Job) -> Iterator[None]:
     policy, usual = Policy(job.folder), signal.getsignal(signal.SIGTERM)
     takes_signals = threading.current_thread() is threading.main_thread()
     policy.stop_request.unlink(missing_ok=True)
-    if takes_signals:
-        stop_on_sigterm(policy)
+    received = stop_on_sigterm(policy) if takes_signals else []
     try:
         yield
     finally:
         if takes_signals:
             signal.signal(signal.SIGTERM, usual)
-        if policy.stop_request.exists():
-            policy.stop_request.unlink()
+        policy.stop_request.unlink(missing_ok=True)
+        if received:
             signal.raise_signal(signal.SIGTERM)
-    # A handler may return, and an unfinished policy must never pass for a finished one.
+    # Only a worker had the signal, or its handler returned. This must not pass for a finished run.
     if policy.complete_step < job.rl.steps:
         raise EngineError(
             f"Training {job.name} was stopped after step {policy.complete_step}. "

@@ -10,19 +10,19 @@ sampling: {temperature: 0.7, max_tokens: 32}
 feature: {run: runs/steering-small, dose: 0.4}
 teams:
   tasks:
-    knapsack-5: {count: 3}
-    knapsack-10: {count: 3}
+    maxcut-g6: {count: 3}
+    maxcut-g10: {count: 3}
   rounds: 1
 dialogue:
   problems:
-    sums: {count: 12}
+    own: {source: experiments/bridges/sums.jsonl, count: 12}
   budgets: [72, 144]
-  answer_tokens: 3
+  answer_tokens: 4
 surprise: {statements: 16, doses: [0.6]}
 clones:
   others:
     smol360: HuggingFaceTB/SmolLM2-360M-Instruct
-  chats: {briefs: [app, knapsack-5], runs: 3, rounds: 2}
+  chats: {briefs: [app, maxcut-g6], runs: 3, rounds: 2}
 training:
   run: runs/bridges-short-rl
   steps: [0, 5, 10]

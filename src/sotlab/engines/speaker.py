@@ -77,7 +77,7 @@ class Speaker:
             made = await self.model.generate(request)
             return {part.name: getattr(made, part.name) for part in fields(made)}
 
-        reply = Reply(**await self.journal.once(call, make))
+        reply = Reply(**await self.journal.once(call, make, unparsed="token_ids"))
         if stream:
             stream.show(reply.text)
         return reply

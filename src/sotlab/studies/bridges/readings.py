@@ -28,7 +28,7 @@ _FIRES = Outcome("fires", "Fires")
 _OUTCOMES = [
     _FIRES,
     Outcome("peak", "Peak activation", None),
-    Outcome("projection", "Peak projection, % of the norm", None),
+    Outcome("projection", "Mean projection, % of the norm", None),
 ]
 
 
@@ -68,20 +68,21 @@ class _Reader:
 
         chat, model, sae = self._loaded
         direction = Direction.of(self._record)
+        label = worded("heard", text="").rstrip()
         ids, before = (
-            chat.render(Request(hearing(notes, *own), self.config.sampling), None).ids
-            for own in ([message], [])
+            chat.render(Request(hearing(notes, own), self.config.sampling), None).ids
+            for own in (message, label if message.startswith(label) else "")
         )
         with torch.no_grad(), keeping_stream(model, direction.layer) as streams:
             model(torch.tensor([ids], device=model.device), logits_to_keep=1)
-        # From the message to where the reply would start: [tokens, width].
+        # From the message, past any label, to where the reply would start: [tokens, width].
         start = next((n for n, own in enumerate(before) if own != ids[n]), len(before))
         stream = streams[0][start:].float().to(sae.W_dec.device)
         norm = direction.calibration.median_residual_norm
         stream = stream[stream.norm(dim=1) < sink_norm(norm)]
         peak = sae.encode(stream)[:, int(self._record["feature"])].max().item()
         along = stream @ stream.new_tensor(direction.vector) / direction.calibration.vector_norm
-        return {"peak": peak, "fires": peak > 0, "projection": 100 * along.max().item() / norm}
+        return {"peak": peak, "fires": peak > 0, "projection": 100 * along.mean().item() / norm}
 
     @cached_property
     def _record(self) -> dict[str, Any]:
@@ -160,7 +161,7 @@ def analysis(run: Run) -> Analysis:
     )
     return Analysis(
         "The feature at a surprise",
-        "The highest value from the partner's message to the start of the reply, unsteered. A "
+        "Read from the partner's message to the start of the reply, unsteered. A "
         "contradiction has the same words as its twin, whose notes confirm them, and as news, "
         "whose notes are about something else. A silence, a crash and a marker have one wording "
         "each, so their intervals cover contexts and not wordings. The marker is a positive "

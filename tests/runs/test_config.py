@@ -46,6 +46,8 @@ def test_a_section_can_start_from_a_file_and_a_model_can_be_a_name(tmp_path):
         ("", "model.engine.vllm.quantization=fp8", "variant.quantization"),
         ("seed: 1\nseed: 2", "seed=0", "line 3.*given twice"),
         ("seed: [1", "seed=0", "e.yaml, line 2"),
+        ("sae:\n\tk: 1", "seed=0", "line 3.*a tab"),
+        ("seed:\xa01\nsmoke: true", "seed=0", "a no-break space"),
         ("model: {from: e.yaml}", "seed=0", "includes itself"),
         ("model: {from: gone.yaml}", "seed=0", "gone.yaml: cannot be read"),
     ],

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sotlab.errors import UserError
 from sotlab.judging.codebook import ChatCodebook, Codebook
@@ -82,7 +82,10 @@ class Panel:
 def _judge_all(
     seated: Seated, items: Iterator[tuple[Item, str]], scene: Callable[[Item], Scene | None]
 ) -> Iterator[tuple[Item, Judgement]]:
+    batches: list[asyncio.Task[Any] | None] = []
+
     async def judge_batch(texts: Sequence[tuple[Item, str]]) -> list[Judgement]:
+        batches[:] = [asyncio.current_task()]
         with progress("judging", len(texts)) as advance:
 
             async def one(item: Item, text: str) -> Judgement:
@@ -93,6 +96,10 @@ def _judge_all(
             return await together(one(*own) for own in texts)
 
     async def close() -> None:
+        # After a signal the batch is still there, and its next call would load the model again.
+        for task in (unfinished := asyncio.all_tasks() & set(batches)):
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)
         for model in seated.models:
             await model.close()
 

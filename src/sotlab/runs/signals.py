@@ -11,6 +11,7 @@ from typing import Any, Self
 
 _BUSY_LOOP_SECONDS = 1.0
 _CLEAN_UP_SECONDS = 25.0  # Slurm's SIGKILL follows its SIGTERM by 30 s.
+_SHOW_CURSOR = b"\n\x1b[?25h"  # A progress bar has hidden it.
 _NAMES = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM"}
 
 
@@ -74,6 +75,8 @@ class StopSignals:
 
     def _leave_at_once(self) -> None:
         """Journal lines are with the kernel already, and vLLM's processes end with this one."""
+        with suppress(OSError):
+            os.write(2, _SHOW_CURSOR * os.isatty(2))
         self._announce()
         os._exit(128 + (self._received or 0))
 

@@ -102,9 +102,17 @@ def read_yaml(path: Path, tally: Tally | None = None) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         kind = "" if isinstance(error, PastLimit) else "not valid YAML: "
-        raise UserError(f"{path}, line {line}: {kind}{error.problem}.") from None
+        raise UserError(f"{path}, line {line}: {kind}{error.problem}.{_hint(text, line)}") from None
     except yaml.YAMLError:
         raise UserError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(tree, dict):
         raise UserError(f"{path}: expected `key: value` lines.")
     return tree
+
+
+def _hint(text: bytes, line: int) -> str:
+    """For what an editor does not show. PyYAML may stumble only on the line after it."""
+    near = b"\n".join(text.splitlines()[max(0, line - 2) : line])
+    unseen = {"a tab": b"\t", "a no-break space": "\xa0".encode()}
+    found = next((name for name, mark in unseen.items() if mark in near), None)
+    return f" There is {found} here or on the line before. Use plain spaces." if found else ""

@@ -86,7 +86,7 @@ def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
             if suffix in (".csv", ".tsv"):
                 yield from _csv_rows(path, file, expected)
             elif suffix in (".txt", ".md"):
-                yield Row({"text": _rest(path, file, ROW_CHARS, "Split it")}, str(path))
+                yield Row({"text": _whole(path, file, ROW_CHARS, "Split it")}, str(path))
             else:
                 yield from _json_rows(path, file)
     except UnicodeError as error:
@@ -111,8 +111,8 @@ def _lines(path: Path, file: TextIO) -> Iterator[str]:
         yield line
 
 
-def _rest(path: Path, file: TextIO, most: int, fix: str) -> str:
-    if len(text := file.read(most + 1)) > most:
+def _whole(path: Path, file: TextIO, most: int, fix: str, start: str = "") -> str:
+    if len(text := start + file.read(most + 1 - len(start))) > most:
         raise UserError(f"{path}: longer than {most:,} characters. {fix}.")
     return text
 
@@ -137,8 +137,8 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
         if not line.strip():
             continue
         if first and (line.strip() == "{" or line.lstrip().startswith("[")):
-            rest = _rest(path, file, DOCUMENT_CHARS, "Save it with one object on each line")
-            document = _parse(line + rest, path, number)
+            fix = "Save it with one object on each line"
+            document = _parse(_whole(path, file, DOCUMENT_CHARS, fix, line), path, number)
             for index, record in enumerate(document if isinstance(document, list) else [document]):
                 yield make_row(record, f"{path}, item {index + 1}")
             return

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import openai
@@ -13,7 +12,7 @@ from sotlab.engines.chat import finish_prompt
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
 from sotlab.engines.server_engine.client import Client
-from sotlab.engines.server_engine.health import Health
+from sotlab.engines.server_engine.health import Health, promptly
 from sotlab.engines.server_engine.responses import Received
 from sotlab.errors import CallFailed, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
@@ -22,8 +21,6 @@ from sotlab.text.secrets import is_repeated
 
 log = logging.getLogger(__name__)
 
-_PROBE_SECONDS = 60.0  # For what a working server answers at once.
-_BACK_OFF_SECONDS = 8.0
 _ONE_TOKEN = Sampling(temperature=0, max_tokens=1)
 
 
@@ -44,17 +41,9 @@ class ServerEngine:
     async def connect(self, pinned: str | None) -> str:
         """Learn what the server runs, and return the fingerprint of its weights."""
         try:
-            async with self._promptly():
-                response = await self._client.api.models.with_raw_response.list()
-                self._name = self._choose([model.id for model in response.parse().data])
-                self._served = _served(response.headers)
-                probe = await self._render(user_turn("Hello"))
-                if probe is not None:
-                    read = await self._as_read({"prompt": "?"}) or ""
-                    self._bos = read.rpartition("?")[0].strip()
+            await promptly(self._get_acquainted(), self._config.engine)
         except CallFailed as error:
             raise EngineError(f"{self._url} is not ready. {error}") from None
-        self._template_opens = None if probe is None else opens_reasoning(probe)
         self._check_options()
         if self._served:
             self.width = self._served.width
@@ -91,22 +80,18 @@ class ServerEngine:
             raise CallFailed("The server's reply repeats the API key, so it is not kept.")
         return reply
 
-    async def _probe(self) -> None:
-        request = Request("Hello" if self._takes_raw_text else user_turn("Hello"), _ONE_TOKEN)
-        async with self._promptly():
-            await self._ask(request)
+    async def _probe(self) -> Reply:
+        prompt = "Hello" if self._takes_raw_text else user_turn("Hello")
+        return await self._ask(Request(prompt, _ONE_TOKEN))
 
-    @asynccontextmanager
-    async def _promptly(self) -> AsyncIterator[None]:
-        """Not with the patience that a long reply needs."""
-        settings = self._config.engine
-        seconds = min(settings.timeout, _PROBE_SECONDS) * (settings.retries + 1)
-        try:
-            async with asyncio.timeout(seconds + _BACK_OFF_SECONDS * settings.retries):
-                with self._client.translated_errors():
-                    yield
-        except TimeoutError:
-            raise CallFailed(f"No reply within {seconds:g} s.") from None
+    async def _get_acquainted(self) -> None:
+        with self._client.translated_errors():
+            response = await self._client.api.models.with_raw_response.list()
+            self._name = self._choose([model.id for model in response.parse().data])
+            self._served = _served(response.headers)
+        if (rendered := await self._render(user_turn("Hello"))) is not None:
+            self._bos = (await self._as_read({"prompt": "?"}) or "").rpartition("?")[0].strip()
+            self._template_opens = opens_reasoning(rendered)
 
     def _choose(self, names: list[str]) -> str:
         if self._name in names:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from sotlab.engines.config import EngineConfig
 from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError
@@ -12,18 +13,34 @@ log = logging.getLogger(__name__)
 
 _FAILURES_IN_A_ROW = 64
 _LONGEST_BACK_OFF = 120.0  # The most of a Retry-After that the openai client obeys.
+_USUAL_BACK_OFF = 8.0
+_PROMPT_SECONDS = 60.0
+_TICKS = 100
+
+Result = TypeVar("Result")
 
 
-def patience(timeout: float, retries: int) -> float:
-    """For all tries of a request. The client's own limit starts again at each byte that comes."""
-    return (retries + 1) * timeout + retries * _LONGEST_BACK_OFF
+async def promptly(work: Coroutine[Any, Any, Result], settings: EngineConfig) -> Result:
+    """For what a working server answers at once, and so without a long reply's patience."""
+    seconds = (settings.retries + 1) * min(settings.timeout, _PROMPT_SECONDS)
+    seconds += settings.retries * _USUAL_BACK_OFF
+    task = asyncio.create_task(work)
+    try:
+        # In ticks, so that the minutes for which a loading model holds the loop count as one.
+        for _ in range(_TICKS):
+            await asyncio.wait([task], timeout=seconds / _TICKS)
+            if task.done():
+                return task.result()
+    finally:
+        task.cancel()
+    raise CallFailed(f"No reply within {seconds:g} s.")
 
 
 class Health:
     """After many failures, or a time-out's silence, `probe` asks the server for one token."""
 
     def __init__(
-        self, url: str, settings: EngineConfig, probe: Callable[[], Awaitable[None]]
+        self, url: str, settings: EngineConfig, probe: Callable[[], Coroutine[Any, Any, object]]
     ) -> None:
         self._url, self._settings, self._probe = url, settings, probe
         self._replies = self._failures = 0
@@ -59,13 +76,15 @@ class Health:
 
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
-        deadline = asyncio.timeout(patience(self._settings.timeout, self._settings.retries))
+        """A backstop: the client's own limit starts again at each byte that comes."""
+        timeout, retries = self._settings.timeout, self._settings.retries
+        deadline = asyncio.timeout((retries + 2) * timeout + retries * _LONGEST_BACK_OFF)
         try:
             async with deadline:
                 self._deadlines.add(deadline)
                 yield
         except TimeoutError:
-            raise CallFailed(f"No reply within {self._settings.timeout:g} s.") from None
+            raise CallFailed(f"No reply within {timeout:g} s.") from None
         finally:
             self._deadlines.discard(deadline)
 
@@ -83,7 +102,7 @@ class Health:
         log.warning("%s is giving no replies. Asking it for a single token.", self._url)
         before = self._replies
         try:
-            await self._probe()
+            await promptly(self._probe(), self._settings)
         except (CallFailed, EngineError, UserError) as error:
             if self._replies == before:
                 self._condemn(error)

@@ -38,7 +38,7 @@ _IN_TASKS = [
     _QUALITY,
 ]
 _ROLES = Outcome("excess", "Cosine of roles, less its shuffled null", None)
-_WORDS = Outcome("words_apart", "Distance between vocabularies")
+_WORDS = Outcome("words_apart", "Distance between vocabularies", None)
 
 
 def part(config: BridgesConfig, own: ClonesConfig, run: Run) -> Part:

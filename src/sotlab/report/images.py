@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from sotlab.report.plots import COLOURS, Plot, draw
 from sotlab.stats.finding import Finding
@@ -62,6 +63,11 @@ def image(
 def _head(figure: Figure, heading: Sequence[str]) -> None:
     width = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
     lines = [line for paragraph in heading for line in textwrap.wrap(_drawable(paragraph), width)]
+    # The page grows to hold the heading, and a legend would follow its edge unless pinned.
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine("none")
+    for legend in figure.legends:
+        legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
     figure.text(0.01, 1.01, "\n".join(lines), va="bottom")
 
 

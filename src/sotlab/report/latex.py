@@ -88,7 +88,7 @@ def _wrapped(share: float) -> str:
 _LAYOUTS = {
     "Finding": _wrapped(0.2),
     "Control": _wrapped(0.12),
-    "Run": _wrapped(0.1),
+    "Run": _wrapped(0.09),
     "Counts": r"@{\quad}" + _wrapped(0.14),
 }
 

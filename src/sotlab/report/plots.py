@@ -89,7 +89,8 @@ def _overlay(view: Overlay) -> Figure:
     for axes in grid[len(view.panels) :]:
         axes.remove()
     runs = [run for run in view.runs if run in keys]
-    figure.legend([keys[run] for run in runs], runs, loc="outside upper center", ncols=across)
+    columns = max(1, 44 * across // (8 + max(map(len, runs))))
+    figure.legend([keys[run] for run in runs], runs, loc="outside upper center", ncols=columns)
     return figure
 
 

@@ -1,0 +1,114 @@
+"""How long Chromium takes to open the report of a large run of the study `traces`, offline.
+
+The given run's judged traces are copied under new problem ids until there are enough. The study's
+own analyses then write the report. Needs the `dev` extra, and chromium on PATH.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+from playwright.sync_api import Page as Tab
+from playwright.sync_api import expect, sync_playwright
+
+from sotlab.report.html import write_report
+from sotlab.report.shelves import FOLDER
+from sotlab.report.views import Page
+from sotlab.runs.config import read_config, validate
+from sotlab.runs.folder import Run
+from sotlab.runs.manifest import hardware
+from sotlab.stats.finding import Summary
+from sotlab.studies.traces.config import TracesConfig
+from sotlab.studies.traces.study import TRACES
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+PATIENCE_MS = 600_000
+
+
+def enlarge(run: Run, traces: int) -> dict[str, float]:
+    small = run.table("traces")
+    copies = math.ceil(traces / len(small))
+    for path in run.path.glob("tables/*.parquet"):
+        if "problem" in (table := pd.read_parquet(path)):
+            renamed = (table.assign(problem=table["problem"] + f"/{n}") for n in range(copies))
+            pd.concat(renamed).to_parquet(path, index=False)
+    config = validate(TracesConfig, read_config(run.config_path), str(run.config_path))
+    analyses = []
+    for part in TRACES.parts(config, run):
+        started = time.perf_counter()
+        analyses += part.analyse()
+    page = Page(title=TRACES.title, sections=[analysis.section() for analysis in analyses])
+    summary = Summary(findings=[f for analysis in analyses for f in analysis.findings])
+    run.views_path.write_text(page.model_dump_json())
+    run.summary_path.write_text(summary.model_dump_json())
+    write_report(run)
+    return {
+        "traces": copies * len(small),
+        "mean_characters": round(small["text"].str.len().mean()),
+        "seconds_to_write_traces_and_page": round(time.perf_counter() - started),
+        "page_mb": round(run.report_path.stat().st_size / 1e6, 1),
+        "beside_mb": round(sum(p.stat().st_size for p in (run.path / FOLDER).glob("*")) / 1e6),
+    }
+
+
+def timings(tab: Tab, report: Path, search: bool) -> dict[str, float]:
+    def timed(action: Callable[[], object], selector: str, pattern: str) -> float:
+        started = time.perf_counter()
+        action()
+        shown = f"{pattern}.test(document.querySelector('{selector}').textContent)"
+        while not tab.evaluate(shown):
+            assert time.perf_counter() - started < PATIENCE_MS / 1000
+            tab.wait_for_timeout(20)
+        tab.evaluate(PAINTED)
+        return time.perf_counter() - started
+
+    found = {
+        "open": timed(lambda: tab.goto(report.as_uri()), ".left pre", "/./"),
+        "last_trace": timed(lambda: tab.click("[name=previous]"), ".left pre", "/./"),
+        "filter": timed(lambda: tab.select_option("[name=label]", index=3), ".left pre", "/./"),
+    }
+    if search:
+        tab.select_option("[name=label]", index=0)
+        found["search_all"] = timed(
+            lambda: tab.fill("[name=search]", "no trace says this"), ".matches", "/^of 0 [^;]*$/"
+        )
+    expect(tab.locator(".missing")).to_be_hidden()
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a finished run of the study `traces`")
+    parser.add_argument("--traces", type=int, default=50_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--keep", type=Path, help="a folder for the large run, reused if it exists")
+    options = parser.parse_args()
+    print(json.dumps(hardware() | {"load": os.getloadavg()[0]}))
+    with TemporaryDirectory() as folder:
+        run = Run((options.keep or Path(folder, "run")).resolve())
+        if not run.path.exists():
+            shutil.copytree(options.run, run.path)
+            print(json.dumps(enlarge(run, options.traces)), flush=True)
+        results = []
+        with sync_playwright() as playwright:
+            for repeat in range(options.repeats):
+                path = shutil.which("chromium")
+                with playwright.chromium.launch(executable_path=path, args=QUIET) as browser:
+                    tab = browser.new_page(offline=True)
+                    results.append(timings(tab, run.report_path, search=repeat == 0))
+    for name in results[0]:
+        seconds = [round(own[name], 2) for own in results if name in own]
+        print(json.dumps({name: statistics.median(seconds), "each": seconds}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """A model that loads when a call needs it, and frees its memory when closed."""
 
 import asyncio
+import itertools
 import logging
 from collections.abc import Callable, Coroutine
 from functools import cached_property
@@ -110,6 +111,7 @@ class Model:
         await asyncio.shield(self._steps[name])
 
     async def _start(self) -> None:
+        self._steps["pulse"] = asyncio.create_task(_keep_loop_awake())
         self.before_loading()
         kind = engine_kind(self.config)
         log.info("Starting %s on %s", self.name, kind)
@@ -140,3 +142,9 @@ class Model:
     @property
     def _pin_name(self) -> str:
         return f"{self.name}@{self.config.revision}" if self.config.revision else self.name
+
+
+async def _keep_loop_awake() -> None:
+    """ipykernel acts on an interrupt only when the loop next wakes, which a long reply delays."""
+    for _ in itertools.count():
+        await asyncio.sleep(0.2)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sotlab.cluster.ledger import DONE_LINE
 from sotlab.cluster.scripts import spans
 
 ODD = "a b'c\"d $(touch ran) `touch ran`; touch ran #%j"
@@ -66,7 +67,7 @@ def test_text_stays_text(lab, monkeypatch):
     )
     (config,) = out.glob("slurm/config-*.yaml")
     shard = ["--stage", "play", "--shard", "1/3"]
-    expected = [here, "1", "-m", "sotlab", "run", config, "--out", out, *shard, ""]
+    expected = [here, "1", "-m", "sotlab", "run", config, "--out", out, *shard, f"{DONE_LINE}\n"]
     assert (ran.stdout.decode().split("\0"), ran.stderr) == (list(map(str, expected)), b"")
     assert list(lab.folder.rglob("ran")) == []
     assert not any("uid" in own for own in directives(script))

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from sotlab.cluster.ledger import DONE_LINE
 from sotlab.runs import progress
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import announce, counted, recorded, seconds_left
@@ -81,6 +82,15 @@ def test_a_submitted_run_can_be_read_where_there_is_no_slurm(lab, queue, monkeyp
     monkeypatch.setenv("PATH", "")
     found = lab.status()
     assert (found["state"], "squeue is not found" in found["notes"][0]) == ("submitted", True)
+
+
+def test_a_job_that_left_no_record_is_judged_by_its_log(lab, queue):
+    lab.submit()
+    queue.jobs.clear()
+    (lab.folder / "run/slurm/logs/score-3.log").write_text(f"{DONE_LINE}\n")
+    (lab.folder / "run/slurm/logs/report-4.log").write_text("loading\nKilled\n")
+    assert lab.states() == {"play": "cancelled", "score": "waiting", "report": "failed"}
+    assert "report: Its log ends: Killed\n  run/slurm/logs" in lab.cli("status", "run")[1]
 
 
 def test_a_folder_without_records_is_judged_by_its_report(lab, run):

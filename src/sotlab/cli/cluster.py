@@ -85,14 +85,14 @@ def status(
         failed = [part for part in stage.parts if part.state == "failed"]
         for part in failed[:_MOST_FAILURES_SHOWN]:
             which = f"{stage.name}, shard {part.shard[0]}" if part.shard else stage.name
-            show(f"{which}: {part.error}" + (f" See {part.log}" if part.log else ""))
+            show(f"{which}: {part.error}" + (f"\n  {part.log}" if part.log else ""))
     for note in found.notes:
         show(f"Note: {note}")
+    if failed_calls := sum(stage.failed_calls for stage in found.stages):
+        show(f"{failed_calls:,} calls failed. Running or submitting it again tries them again.")
     if found.state == "done":
         show(f"Done. Report: {found.report}")
-    elif found.state in ("running", "queued", "submitted"):
-        show(f"The run is {found.state}.")
-    else:
+    elif found.state not in ("running", "queued", "submitted"):
         show("The run is unfinished. Its `run` or `submit` command does what is missing.")
 
 

@@ -13,6 +13,9 @@ from sotlab.runs.folder import Run
 from sotlab.runs.hashing import digest
 from sotlab.runs.progress import Attempt, attempts_folder, stages_path
 
+DONE_LINE = "sotlab: this job is done."
+"""Ends the log of a job that succeeded."""
+
 Share = tuple[int, int] | None
 """A shard's index and count, or None for a whole stage."""
 

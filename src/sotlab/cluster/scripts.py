@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sotlab.cluster.config import Cluster, seconds
 from sotlab.cluster.jobs import Job
-from sotlab.cluster.ledger import run_tag, slurm_folder
+from sotlab.cluster.ledger import DONE_LINE, run_tag, slurm_folder
 from sotlab.cluster.machines import fitted
 from sotlab.errors import UserError
 from sotlab.runs.atomic import write_text
@@ -73,6 +73,7 @@ class Scripts:
             stage=stage and stage.name,
             shards=job.shards,
             patience=math.ceil(_SHARE_FOR_SAVING * seconds(cluster.grace)),
+            done_line=DONE_LINE,
             requeues=cluster.requeues,
         )
         path = self.folder / f"{self._numbers[job.label]:02}-{_plain(job.label)}.sbatch"

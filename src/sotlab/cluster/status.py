@@ -10,7 +10,15 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from sotlab.cluster.ledger import Entry, Ledger, announced, attempts, live_jobs, slurm_folder
+from sotlab.cluster.ledger import (
+    DONE_LINE,
+    Entry,
+    Ledger,
+    announced,
+    attempts,
+    live_jobs,
+    slurm_folder,
+)
 from sotlab.cluster.slurm import Queued
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.folder import Run
@@ -100,10 +108,11 @@ def _stage(name: str, parts: list[Part]) -> StageStatus:
     # A merge goes over every item again, and tries each failed call again.
     counted = [whole] if whole.state == "done" or whole.total is not None else shards
     begun = [own for own in counted if own.total is not None]
+    has_taken_over = whole.state in ("running", "done")
     left = [own.seconds_left for own in parts if own.state == "running"]
     return StageStatus(
         name=name,
-        state="done" if whole.state == "done" else _most_pressing([own.state for own in parts]),
+        state=whole.state if has_taken_over else _most_pressing([own.state for own in parts]),
         done=sum(own.done or 0 for own in begun) if begun else None,
         total=sum(own.total or 0 for own in begun) if begun else None,
         failed_calls=sum(own.failed_calls for own in counted),
@@ -122,6 +131,10 @@ def _part(
     if sent and log:
         part.shard, part.job, part.log = sent.shard, sent.id, str(log) if log.exists() else None
         part.state = "submitted" if queue is None else "failed" if part.log else "cancelled"
+        if part.log and _last_line(log) == DONE_LINE:
+            part.state = (
+                "waiting"  # Unless there is an attempt: a later run has set its work aside.
+            )
     if tried:
         attempt, path = tried
         part.shard, part.state, part.error = attempt.shard, attempt.state, attempt.error
@@ -134,7 +147,8 @@ def _part(
         part.state, part.error = "queued" if waits else "running", None
         part.slurm = job.reason if waits else f"{job.time_left} to its limit"
     if part.state == "failed" and part.log and not (tried and tried[0].error):
-        part.error = " ".join(filter(None, (part.error, _last_line(Path(part.log)))))
+        ending = f"Its log ends: {redact(_last_line(Path(part.log)))}"
+        part.error = f"{part.error} {ending}" if part.error else ending
     if part.state != "running":
         part.seconds_left = None
     return part
@@ -159,6 +173,5 @@ def _is_alive(attempt: Attempt, record: Path) -> bool:
 def _last_line(log: Path) -> str:
     with suppress(OSError, IndexError), log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
-        line = file.read().decode(errors="replace").strip().splitlines()[-1]
-        return f"Its log ends: {redact(line)}"
-    return "Its log is empty."
+        return file.read().decode(errors="replace").strip().splitlines()[-1]
+    return "(it is empty)"

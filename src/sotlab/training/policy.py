@@ -23,11 +23,6 @@ class Policy:
         """The trainer's own checkpoints, with the optimiser. They go when training ends."""
         return self.path / "training"
 
-    @property
-    def stop_request(self) -> Path:
-        """While it exists, the trainer saves and ends after its present step."""
-        return self.path / ".stop"
-
     def state(self, step: int) -> Path:
         return self.states / f"checkpoint-{step}"
 

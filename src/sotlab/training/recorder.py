@@ -17,6 +17,7 @@ from sotlab.training.health import current_faults
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy, Record
 from sotlab.training.reward import mark
+from sotlab.training.stopping import must_stop
 from sotlab.training.trainers import export
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class Recorder(TrainerCallback):
         if self._is_tested(step):
             self._trainer._metrics["train"]["held_out_accuracy"].append(self._evaluate(step))
             control.should_save = True
-        if any(gather_object([self._policy.stop_request.exists()])):  # All stop, or none.
+        if must_stop(self._job):
             control.should_save = control.should_training_stop = True
 
     def on_log(self, _args: Any, state: Any, _control: Any, logs: Record, **_: Any) -> None:

@@ -3,14 +3,18 @@
 import json
 import math
 import shutil
+from pathlib import Path
 from typing import Any
 
 from datasets import Dataset, disable_progress_bars
+from transformers import TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from sotlab.runs.hashing import digest
 from sotlab.runs.progress import progress
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import SftJob
+from sotlab.training.stopping import must_stop
 from sotlab.training.trainers import arguments, export, train, trainee
 
 
@@ -38,8 +42,16 @@ def prime(job: SftJob) -> None:
         train_dataset=examples,
         eval_dataset=held_out,
     )
+    paused, stop = _paused(job), _StopWhenAsked(job)
+    trainer.add_callback(stop)
     with progress(f"SFT of {job.name}", _steps(job)) as advance:
-        train(trainer, advance)
+        train(trainer, advance, paused if paused.exists() else None)
+    trainer.accelerator.wait_for_everyone()
+    if stop.step:
+        if trainer.is_world_process_zero():
+            shutil.rmtree(paused, ignore_errors=True)
+            (saved / f"checkpoint-{stop.step}").rename(paused)
+        return
     validation_loss = trainer.evaluate()["eval_loss"] if held_out else None
     trainer.save_model()
     trainer.accelerator.wait_for_everyone()
@@ -53,6 +65,23 @@ def prime(job: SftJob) -> None:
             "validation_loss": validation_loss,
         }
         (job.folder / "priming.json").write_text(json.dumps(record))
+        shutil.rmtree(paused, ignore_errors=True)
+
+
+class _StopWhenAsked(TrainerCallback):
+    def __init__(self, job: SftJob) -> None:
+        self._job, self.step = job, 0
+
+    def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
+        if must_stop(self._job):
+            control.should_save = control.should_training_stop = True
+            self.step = state.global_step
+
+
+def _paused(job: SftJob) -> Path:
+    """Where a stopped job leaves its state. Its own folder is scratch, and goes with it."""
+    decisive = job.model_dump(mode="json", exclude={"folder", "hardware", "trackers"})
+    return job.folder.with_name(f"paused-{digest(decisive)[:16]}")
 
 
 def _steps(job: SftJob) -> int:

@@ -1,4 +1,4 @@
-"""SIGTERM during RL: finish the step, save, and only then stop.
+"""SIGTERM during training: finish the step, save, and only then stop.
 
 The request is a file, since a signal would reach other nodes only through launchers that kill
 their workers soon after.
@@ -13,40 +13,49 @@ from sotlab.errors import EngineError
 from sotlab.training.jobs import Job
 from sotlab.training.policy import Policy
 
+_REQUEST = ".stop"
 
-def stop_on_sigterm(policy: Policy) -> list[int]:
+
+def stop_on_sigterm(job: Job) -> list[int]:
     """The list gains each signal that comes."""
     received: list[int] = []
 
     def ask_to_stop(number: int, _frame: object) -> None:
         received.append(number)
-        policy.stop_request.touch()
+        (job.folder / _REQUEST).touch()
 
     signal.signal(signal.SIGTERM, ask_to_stop)
     return received
 
 
+def must_stop(job: Job) -> bool:
+    """Every process must ask together, and all get one answer."""
+    from accelerate.utils import gather_object
+
+    return any(gather_object([(job.folder / _REQUEST).exists()]))
+
+
 @contextmanager
 def saving_first(job: Job) -> Iterator[None]:
     """Hold SIGTERM back while the job runs, and deliver it afterwards."""
-    if job.kind != "rl":
-        yield
-        return
-    policy, usual = Policy(job.folder), signal.getsignal(signal.SIGTERM)
+    usual = signal.getsignal(signal.SIGTERM)
     takes_signals = threading.current_thread() is threading.main_thread()
-    policy.stop_request.unlink(missing_ok=True)
-    received = stop_on_sigterm(policy) if takes_signals else []
+    (job.folder / _REQUEST).unlink(missing_ok=True)
+    received = stop_on_sigterm(job) if takes_signals else []
     try:
         yield
     finally:
         if takes_signals:
             signal.signal(signal.SIGTERM, usual)
-        policy.stop_request.unlink(missing_ok=True)
+        (job.folder / _REQUEST).unlink(missing_ok=True)
         if received:
             signal.raise_signal(signal.SIGTERM)
     # Only a worker had the signal, or its handler returned. This must not pass for a finished run.
-    if policy.complete_step < job.rl.steps:
-        raise EngineError(
-            f"Training {job.name} was stopped after step {policy.complete_step}. "
-            "Run the same command again to resume."
-        )
+    if not _is_finished(job):
+        raise EngineError(f"Training {job.name} was stopped. Run the same command again to resume.")
+
+
+def _is_finished(job: Job) -> bool:
+    if job.kind == "rl":
+        return Policy(job.folder).complete_step == job.rl.steps
+    return (job.folder / "priming.json").exists()

@@ -10,7 +10,6 @@ from sotlab.runs.atomic import write_text
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
 from sotlab.training.jobs import JOBS, Job
-from sotlab.training.policy import Policy
 from sotlab.training.stopping import stop_on_sigterm
 
 FAILURE = "failure.txt"
@@ -40,8 +39,7 @@ def _main(path: Path) -> None:
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.handlers[0].setFormatter(_Plain())
     job = JOBS.validate_json(path.read_bytes())
-    if job.kind == "rl":
-        stop_on_sigterm(Policy(job.folder))
+    stop_on_sigterm(job)
     try:
         carry_out(job)
     except (UserError, EngineError) as error:

@@ -4,14 +4,18 @@ import hashlib
 import json
 from typing import Any
 
-_CANONICAL = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
+# What `_CANONICAL.encode` builds anew for each value, which a replay would do a million times.
+_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    *(None, _CANONICAL.default, json.encoder.encode_basestring_ascii, None),
+    *(_CANONICAL.key_separator, _CANONICAL.item_separator),
+    *(_CANONICAL.sort_keys, _CANONICAL.skipkeys, _CANONICAL.allow_nan),
 )
 
 
 def digest(value: Any) -> str:
     """128 bits of SHA-256 over the canonical JSON of `value`, as hex."""
-    return digest_bytes(_CANONICAL.encode(value).encode())
+    return digest_bytes("".join(_pieces(value, 0)).encode())
 
 
 def digest_bytes(data: bytes) -> str:

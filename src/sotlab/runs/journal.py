@@ -15,8 +15,8 @@ from sotlab.runs.journal_files import Writer, report_damage, result_of, results_
 from sotlab.text.secrets import redact
 
 Record = dict[str, Any]
-_Place = tuple[Path, int, int]
-"""A line's file, offset and length."""
+_Place = tuple[int, int, int]
+"""A line's file, offset and length. The garbage collector skips a tuple of numbers."""
 
 _OPEN_FILES = 128
 
@@ -37,7 +37,8 @@ class Journal:
         self._index: dict[str, _Place] | None = None
         self._flights: dict[str, _Flight] = {}
         self._writer: Writer | None = None
-        self._readers: dict[Path, FileIO] = {}
+        self._paths: list[Path] = []
+        self._readers: dict[int, FileIO] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -102,15 +103,17 @@ class Journal:
         return result
 
     def _append(self, key: str, entry: Record) -> _Place:
-        self._writer = self._writer or Writer(self.folder)
-        return self._writer.path, *self._writer.append(key, entry)
+        if self._writer is None:
+            self._writer = Writer(self.folder)
+            self._paths.append(self._writer.path)
+        return len(self._paths) - 1, *self._writer.append(key, entry)
 
     def _read(self, key: str, place: _Place, unparsed: str | None) -> Record | None:
-        path, offset, length = place
-        if (file := self._readers.get(path)) is None:
+        number, offset, length = place
+        if (file := self._readers.get(number)) is None:
             if len(self._readers) == _OPEN_FILES:
                 self._readers.popitem()[1].close()
-            file = self._readers[path] = FileIO(path)
+            file = self._readers[number] = FileIO(self._paths[number])
         result = result_of(os.pread(file.fileno(), length, offset), key, unparsed)
         if result is None:
             del self._finished[key]
@@ -124,10 +127,11 @@ class Journal:
     def _finished(self) -> dict[str, _Place]:
         if self._index is None:
             index: dict[str, _Place] = {}
-            for path in self._files():
+            self._paths = self._files()
+            for number, path in enumerate(self._paths):
                 damaged: list[int] = []
                 for key, offset, length in results_in(path, damaged):
-                    index.setdefault(key.decode(), (path, offset, length))
+                    index.setdefault(key.decode(), (number, offset, length))
                 if damaged:
                     self.counts["damaged"] += len(damaged)
                     report_damage(path, damaged)

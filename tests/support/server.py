@@ -13,7 +13,10 @@ def chat_answer(content, finish="stop", **message):
 
 
 class FakeServer(ThreadingHTTPServer):
-    """`answer(body)` returns JSON, chunks to stream, or a status with or without a message."""
+    """`answer(body)` returns JSON, chunks to stream, or a status with or without a message.
+
+    None drops the connection. With `trickle`, a reply's body is spaces that never end.
+    """
 
     request_queue_size = 128
 
@@ -23,6 +26,7 @@ class FakeServer(ThreadingHTTPServer):
         self.answer = lambda body: chat_answer(f"seed {body['seed']}")
         self.extra_headers, self.requests, self.keys = {}, [], []
         self.delay = self.active = self.most_active = 0
+        self.trickle = False
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -43,7 +47,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        sent = self.rfile.read(size := int(self.headers["content-length"]))
+        if len(sent) < size:  # Its client was killed.
+            return None
+        body = json.loads(sent)
         if not self.path.endswith("/completions"):
             return self._send(404)
         with server.lock:
@@ -55,7 +62,17 @@ class _Handler(BaseHTTPRequestHandler):
         answer = server.answer(body)
         with server.lock:
             server.active -= 1
-        return self._send(answer)
+        if server.trickle:
+            return self._trickle()
+        return None if answer is None else self._send(answer)
+
+    def _trickle(self):
+        self.send_response(200)
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            while True:
+                self.wfile.write(b" ")
+                time.sleep(0.05)
 
     def _send(self, answer):
         answer = (answer, "scripted") if isinstance(answer, int) else answer

@@ -62,3 +62,9 @@ async def test_a_steered_request_is_salted_whatever_salt_it_brings():
 async def test_steering_that_would_be_ignored_or_stop_the_engine_is_refused(body, path):
     start, reached = await post(body, path)
     assert (start["status"], reached) == (400, None)
+
+
+async def test_a_request_past_the_limit_is_refused_unparsed(monkeypatch):
+    monkeypatch.setattr("sotlab.engines.vllm_engine.gate.REQUEST_BYTES", 50)
+    start, reached = await post({"prompt": "a" * 50})
+    assert (start["status"], reached) == (400, None)

@@ -83,7 +83,6 @@ def _train(
     if getattr(trainer.model.config, "tie_word_embeddings", False):
         logging.getLogger("transformers.trainer").addFilter(_is_news)  # The head is saved once.
     with progress(job.name, job.rl.steps) as advance:
-        advance(done)
         train(trainer, advance, policy.state(done) if done else None)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +26,8 @@ def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) 
     environment = {k: v for k, v in os.environ.items() if not _OF_THE_TRAINER.fullmatch(k)}
     environment["VLLM_SERVER_DEV_MODE"] = "1"  # The routes that take new weights.
     with TemporaryDirectory(prefix="sotlab-") as scratch:
-        tokenizer.save_pretrained(scratch)
+        tokenizer.save_pretrained(scratch)  # The checked one. vLLM's own loading can go wrong.
+        shutil.copy(files.folder / "config.json", scratch)
         server = Server(job.name, command(job, files, scratch, context), gpus)
         with running([server], environment, _PATIENCE_SECONDS) as (url,):
             yield url

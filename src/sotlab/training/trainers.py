@@ -67,8 +67,11 @@ def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **ow
     return made
 
 
-def train(trainer: Any, advance: Callable[[], None], resume: Path | None = None) -> None:
+def train(trainer: Any, advance: Callable[..., None], resume: Path | None = None) -> None:
     class Advance(TrainerCallback):
+        def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
+            advance(state.global_step)
+
         def on_step_end(self, *_: Any, **__: Any) -> None:
             if trainer.is_world_process_zero():
                 advance()

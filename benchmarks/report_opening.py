@@ -71,11 +71,14 @@ def timings(tab: Tab, report: Path, search: bool) -> dict[str, float]:
         tab.evaluate(PAINTED)
         return time.perf_counter() - started
 
-    found = {
-        "open": timed(lambda: tab.goto(report.as_uri()), ".left pre", "/./"),
-        "last_trace": timed(lambda: tab.click("[name=previous]"), ".left pre", "/./"),
-        "filter": timed(lambda: tab.select_option("[name=label]", index=3), ".left pre", "/./"),
-    }
+    devtools = tab.context.new_cdp_session(tab)
+    devtools.send("Performance.enable")
+    found = {"open": timed(lambda: tab.goto(report.as_uri()), ".left pre", "/./")}
+    # Unlike the clock, this says little of what else the machine was doing.
+    metrics = devtools.send("Performance.getMetrics")["metrics"]
+    found["open_cpu"] = next(own["value"] for own in metrics if own["name"] == "ProcessTime")
+    found["last_trace"] = timed(lambda: tab.click("[name=previous]"), ".left pre", "/./")
+    found["filter"] = timed(lambda: tab.select_option("[name=label]", index=3), ".left pre", "/./")
     if search:
         tab.select_option("[name=label]", index=0)
         found["search_all"] = timed(

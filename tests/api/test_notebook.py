@@ -109,6 +109,7 @@ def test_an_interrupt_stops_the_work_though_the_loop_has_taken_over_sigint(stall
     assert [own.is_running() for own in started] == [False]
 
 
+@pytest.mark.system
 def test_the_work_ends_with_a_notebook_that_is_killed(stalled_judge):
     judge, asked = stalled_judge
     code = f"import sotlab; sotlab.classify(['Is it odd? It is.'], judge={judge!r})"

@@ -52,9 +52,9 @@ def wait_for_the_end(lab):
 
 
 def hurry(lab, job):
-    """Slurm holds a requeued job back for two minutes."""
+    """Slurm holds a requeued job back for two minutes, and fails one restarted within a second."""
     lab.until(lambda: ask("squeue", "-h", "-j", job, "-o", "%T") == "PENDING", "it was requeued")
-    ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+    ask("scontrol", "update", f"JobId={job}", "StartTime=now+3")
 
 
 def test_the_doctor_finds_it():

@@ -1,0 +1,62 @@
+"""The manual's links, commands and experiment files stay true to the product."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from sotlab.cli.app import app
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")]
+PAGES = sorted(p for p in [*PAGES, *ROOT.glob("experiments/*/README.md")] if p.parent.name[0] != ".")
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page, language):
+    return [text for kind, text in FENCE.findall(page.read_text()) if kind == language]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings}
+
+
+@pages
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https:)([^)\s]+)\)", FENCE.sub("", page.read_text())):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+@pages
+def test_commands_have_the_flags_that_are_shown(page):
+    for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("sotlab "):
+            command, words = typer.main.get_command(app), shlex.split(line, comments=True)[1:]
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            known = {flag for own in command.params for flag in own.opts}
+            assert {word for word in words if word.startswith("--")} <= known, line
+
+
+def test_experiment_files_pass_a_dry_run(cli, tmp_path):
+    (tmp_path / "experiments").symlink_to(ROOT / "experiments")
+    texts = [text for page in PAGES for text in blocks(page, "yaml")]
+    whole = [own for own in texts if "study" in yaml.safe_load(own) and "../" not in own]
+    assert len(whole) >= 2
+    for text in whole:
+        (tmp_path / "e.yaml").write_text(text)
+        code, _, err = cli("run", "e.yaml", "--dry-run")
+        assert code == 0, f"{err}\n{text}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [own.name for own in ROOT.glob("docs/*.md") if f"docs/{own.name}" not in readme] == []

@@ -11,8 +11,8 @@ import yaml
 from sotlab.cli.app import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*/README.md")]
-PAGES = sorted(p for p in [*PAGES, *ROOT.glob("experiments/*/README.md")] if p.parent.name[0] != ".")
+PLACES = ("README.md", "docs/*.md", "[!.]*/README.md", "experiments/*/README.md")
+PAGES = sorted({page for place in PLACES for page in ROOT.glob(place)})
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sotlab import CallFailed, Reply, Sampling
@@ -150,8 +150,10 @@ def test_the_forms_of_a_trace_keep_its_answer_and_add_no_persona(text):
 
 
 @given(st.lists(TEXT, min_size=1, max_size=4))
+@example(["MOVE: rıght"] * 2)
 def test_a_move_needs_two_messages_that_name_it(messages):
     for index, step in maze_game.agreed_moves(messages):
+        assert step in WAYS
         assert all(step in text.lower() for text in messages[index - 1 : index + 1])
     assert len(maze_game.agreed_moves([messages[-1], maze_game.mute(messages)])) <= 1
     assert all(step in WAYS or isinstance(step, Named) for step in read_moves(messages[0]))

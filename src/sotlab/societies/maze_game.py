@@ -11,7 +11,7 @@ from sotlab.tasks.mazes.routes import Step
 
 DONE = "MAZE DONE"
 _DEAF_MESSAGES = 5  # As in the paper, the closing phrase means nothing so early.
-_MOVE = re.compile(r"\bMOVE\W{0,3}:\W{0,4}(up|down|left|right)\b", re.IGNORECASE)
+_MOVE = re.compile(r"\bMOVE\W{0,3}:\W{0,4}((?a:up|down|left|right))\b", re.IGNORECASE)
 worded = Wording("maze")
 
 Script = Callable[[Sequence[str]], str]

@@ -22,7 +22,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
     assert code == 0, err
     assert {path.name for path in run.path.glob("[!.]*")} == {
         *("config.yaml", "manifest.json", "summary.json", "views.json", "report.html", "log.txt"),
-        *("journal", "tables"),
+        *("journal", "progress", "tables"),
     }
     summary, report = run.summary_path.read_text(), run.report_path.read_text()
     findings = {finding["name"]: finding for finding in json.loads(summary)["findings"]}

@@ -98,7 +98,7 @@ def test_a_finding_does_not_change_when_other_arms_join(study, monkeypatch):
 
 
 def test_the_manual_s_own_protocol_runs(study, monkeypatch, tmp_path):
-    page = (ROOT / "docs" / "teams.md").read_text()
+    page = (ROOT / "docs" / "extending.md").read_text()
     (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     script(monkeypatch, independent)
     found, run = study(f"arms={re.search(r'^arms: (.*mine.*)$', page, re.MULTILINE)[1]}")

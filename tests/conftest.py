@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import gc
 import inspect
 import logging
 import os
@@ -26,6 +27,13 @@ def runner():
     """One loop for all async tests, so that they can share an engine."""
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as shared:
         yield shared
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """Closing a model collects garbage, which would walk every imported library each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

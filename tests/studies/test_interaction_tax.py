@@ -101,7 +101,7 @@ def test_the_manual_s_own_protocol_runs(study, monkeypatch, tmp_path):
     page = (ROOT / "docs" / "extending.md").read_text()
     (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     script(monkeypatch, independent)
-    found, run = study(f"arms={re.search(r'^arms: (.*mine.*)$', page, re.MULTILINE)[1]}")
+    found, run = study(re.search(r'"(arms=.*mine.*)"', page)[1])
     assert set(run.table("episodes")["calls"]) == {5}
     assert "equal_tokens: mixed, underdogs" in found
 

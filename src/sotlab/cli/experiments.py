@@ -156,9 +156,8 @@ def _show_plan(experiment: "Experiment") -> None:
     calls, tokens = sum(s.cost.calls for s in stages), sum(s.cost.tokens for s in stages)
     disk = calls * _BYTES_PER_CALL + tokens * _BYTES_PER_TOKEN
     show(f"\nIn all: {calls:,} calls and {tokens:,} tokens.")
-    show(
-        f"Disk: about {disk / 1e6:,.1f} MB in {experiment.run.path}, beside models and checkpoints."
-    )
+    size = f"{disk / 1e9:,.1f} GB" if disk >= 1e9 else f"{disk / 1e6:.1f} MB"
+    show(f"Disk: about {size} in {experiment.run.path}, beside models and checkpoints.")
     for name, model in {model.name: model for s in stages for model in s.models}.items():
         show(f"GPU memory for {name}: {_weights(name, model.weight_bytes())}.")
 

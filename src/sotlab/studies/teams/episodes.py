@@ -46,7 +46,7 @@ def stage(config: TeamsConfig, run: Run) -> Stage:
     return Stage(
         "episodes",
         f"{count * sum(len(config.arms_of(team)) for team in teams):,} episodes of "
-        f"{len(teams)} teams, and independent samples at their budgets",
+        f"{len(teams)} team{'s' * (len(teams) > 1)}, and independent samples at their budgets",
         PerItem(lambda: run.table("instances").to_dict("records"), work),
         inputs=("instances",),
         outputs=TABLES,

@@ -22,6 +22,26 @@ def test_intervals_cover_95_percent_when_replies_cluster(few_resamples):
     assert 0.92 <= coverage([cluster_mean(values, clusters) for values in samples], 0) <= 0.98
 
 
+@pytest.mark.parametrize("n", [2, 3, 5])
+@pytest.mark.parametrize(
+    "interval_of",
+    [
+        lambda values: cluster_mean(values, range(len(values))),
+        lambda values: bootstrap.bootstrap_sums(values[:, None], lambda sums: sums)[0],
+        lambda values: bootstrap_by_group([values[:, None]], lambda means: means[:, 0, 0]),
+    ],
+    ids=["mean", "sums", "groups"],
+)
+def test_a_handful_of_clusters_is_covered_too(few_resamples, interval_of, n):
+    samples = np.random.default_rng(0).normal(size=(300, n))
+    assert 0.92 <= coverage(map(interval_of, samples), 0) <= 0.99
+
+
+def test_a_handful_of_rates_stays_within_its_bounds():
+    found = cluster_mean([0, 0.01, 0.02, 0.03, 0.9], range(5), RATE)
+    assert found.low == 0 and found.high == pytest.approx(0.684, abs=0.001)
+
+
 @pytest.mark.parametrize("rate", [0.03, 0.1, 0.5])
 def test_rare_events_are_covered_too(few_resamples, rate):
     samples = np.random.default_rng(0).random((200, 24)) < rate

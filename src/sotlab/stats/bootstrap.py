@@ -12,6 +12,7 @@ Bounds = tuple[float, float]
 _RESAMPLES = 4000
 _BATCH = 250
 _FEW_VALUES = 4
+_FEW_CLUSTERS = 5
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,8 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     # imagined cluster at each bound keeps rare events honest, and fades as n grows. Means that
     # take many values have shown their spread, and the bounds would only swamp it.
     imagined = bounds if bounds and len(np.unique(means)) <= _FEW_VALUES else ()
+    if n <= _FEW_CLUSTERS and not imagined:
+        return replace(_student(estimate, float(means.std()) / n**0.5, n, bounds), p=None)
     pool = np.sort(np.concatenate([means, imagined]))
     random = np.random.default_rng(0)
     draws = (
@@ -134,9 +137,20 @@ def _tested(estimate: float, draws: NDArray[np.float64], n: int) -> Interval:
     defined = draws[~np.isnan(draws)]
     if np.isnan(estimate) or len(defined) < 0.95 * len(draws) or np.ptp(defined) < 1e-12:
         return Interval(None if np.isnan(estimate) else estimate, None, None, n)
+    if n <= _FEW_CLUSTERS:
+        return _student(estimate, float(defined.std()), n)
     tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
     t = stats.norm.ppf(min(tail, 0.5)) / np.sqrt(n / (n - 1))
     return replace(_percentiles(estimate, defined, n), p=float(2 * stats.t.cdf(t, n - 1)))
+
+
+def _student(estimate: float, spread: float, n: int, bounds: Bounds | None = None) -> Interval:
+    """From the spread of resamples. Their percentiles never leave the range of the clusters,
+    and the range of three misses the truth one time in four."""
+    error = spread * np.sqrt(n / (n - 1))
+    ends = estimate + error * stats.t.ppf([0.025, 0.975], n - 1)
+    low, high = (np.clip(ends, *bounds) if bounds else ends).tolist()
+    return Interval(estimate, low, high, n, float(2 * stats.t.sf(abs(estimate) / error, n - 1)))
 
 
 def _percentiles(estimate: float, resampled: NDArray[np.float64], n: int) -> Interval:

@@ -110,6 +110,19 @@ def test_a_form_that_falls_silent_is_not_passed_off_as_equal(bridge):
     assert "4 and 59" in found["dialogue.correct: society at 60 - monologue at 60"]["caveat"]
 
 
+def test_an_answer_that_is_cut_off_is_counted(bridge):
+    def behave(prompt, _rng, request, _):
+        if not request.prefill:
+            return "We argue." if "as a discussion" in prompt else "We go on."
+        return "well, let me see" if "We argue." in prompt else "A) surely"
+
+    dialogue = {"problems": {"sums": {"count": 2}}, "budgets": [60], "answer_tokens": 2}
+    found, run, _ = bridge(behave, dialogue=dialogue)
+    counts = found["dialogue.correct: society at 60 - monologue at 60"]["counts"]
+    assert counts["truncated"] == counts["unparseable"] == 2
+    assert "In 2 of 10 traces an answer was cut off" in (run.path / "report.html").read_text()
+
+
 def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
     """The feature objects to everything and keeps its solution. Only the prompt brings care."""
 

@@ -100,6 +100,7 @@ async def _trace(
         "cut": fmean(reply.truncated for own in threads for reply in own.replies[:-1]),
         "engine": threads[0].replies[-1].engine,
         "failed": False,
+        "truncated": any(own["truncated"] and own["unparseable"] for own in answers),
         "unparseable": all(own["unparseable"] for own in answers),
         "reason": "; ".join(own["reason"] for own in answers),
     }
@@ -139,6 +140,11 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
     verdicts = list(map(from_row, run.table(f"controls-{_JUDGE}").to_dict("records")))
     controls = check_controls(verdicts, bool(config.judge.model and config.judge.personas))
     failed = int(traces["failures"].fillna("[]").ne("[]").sum())
+    cut = int(traces["truncated"].sum())
+    unfinished = (
+        f"In {cut} of {len(traces)} traces an answer was cut off before it could be read. "
+        "Raise dialogue.answer_tokens."
+    )
     main = Analysis(
         "Inner against outer dialogue",
         "Each form goes on until it has written its budget: one voice, independent samples that "
@@ -152,6 +158,7 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
             compared.levels([ACCURACY, *behaviours, *tokens], traces["arm"].unique()),
         ],
         reply_warnings(traces)
+        + [unfinished] * bool(cut)
         + control_warnings(controls)
         + [f"The judge failed on {failed} traces, wholly or in part."] * bool(failed),
     )

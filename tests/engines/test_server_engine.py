@@ -129,6 +129,19 @@ async def test_a_server_with_other_options_is_refused(server, journal):
         await ask(server, journal)
 
 
+async def test_a_server_with_another_commit_is_refused(server, journal):
+    server.extra_headers = declared("a" * 40)
+
+    async def ask_for(revision):
+        config = ModelConfig(name="served", revision=revision, engine={"url": server.url})
+        async with Model(config) as model:
+            await Speaker(model, journal).reply(QUESTION, draw=0)
+
+    await ask_for("a" * 40)
+    with pytest.raises(UserError, match=f"revision is {'b' * 40} here"):
+        await ask_for("b" * 40)
+
+
 async def test_a_stream_is_reassembled(server, journal):
     deltas = [{"reasoning": "hm"}, {"content": "fo"}, {"content": "ur"}]
     server.answer = lambda _: [

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,6 +47,7 @@ class ServerEngine:
             raise EngineError(f"{self._url} is not ready. {error}") from None
         self._check_options()
         if self._served:
+            self._check_commit(self._served.weights)
             self.width = self._served.width
             return self._served.weights
         log.info("%s does not say which weights it runs, so its name is trusted.", self._url)
@@ -113,6 +115,16 @@ class ServerEngine:
                     f"The model's {name} is {wanted.get(name)!r} here, and {self._url} declares "
                     f"{actual.get(name)!r}. Set it alike in the config and for `sotlab serve`."
                 )
+
+    def _check_commit(self, served: str) -> None:
+        """A branch or tag could be checked only by asking the hub."""
+        wanted = self._config.revision or ""
+        both_commits = all(re.fullmatch(r"[0-9a-f]{40}", own) for own in (wanted, served))
+        if both_commits and wanted != served:
+            raise UserError(
+                f"The model's revision is {wanted} here, and {self._url} serves {served}. "
+                "Set it alike in the config and for `sotlab serve`."
+            )
 
     def _check_headers(self, request: Request, headers: Mapping[str, str]) -> None:
         """On every reply, since another server may have taken over the address."""

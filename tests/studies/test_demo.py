@@ -121,6 +121,8 @@ def test_a_failed_call_has_no_score_and_is_tried_again(cli, server, generate, tm
 
 def test_a_stage_in_which_every_call_fails_stops_the_run(cli, server, generate):
     server.answer = lambda _: 500
+    # One bad problem could be a whole shard, so only the merge may conclude that nothing works.
+    assert cli(*generate, "--shard", "0/24")[0] == 0
     code, _, err = cli(*generate)
     assert (code, "All 48 calls of 'generate' failed" in err) == (1, True)
 

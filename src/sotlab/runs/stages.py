@@ -106,7 +106,8 @@ def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:
     else:
         results = [stage.work()]
     counts = run.journal.counts - before
-    if counts["failed"] and not counts["made"] and not counts["replayed"]:
+    # A shard may hold just the one problem that always fails. Its merge sees them all.
+    if shard is None and counts["failed"] and not counts["made"] and not counts["replayed"]:
         raise EngineError(
             f"All {counts['failed']} calls of {stage.name!r} failed. {run.journal.last_failure}"
         )

@@ -5,13 +5,13 @@ seed: 0
 speakers:
   llama:
     model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4}}
-  oss120:
+  oss120: # On offline nodes, gpt-oss needs one more file: see docs/cluster.md.
     model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 2}}
   oss20:
     model: {name: openai/gpt-oss-20b, engine: {url: "http://127.0.0.1:8003/v1"}}
   maverick:
     model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8}}
-  kimi:
+  kimi: # Its tokenizer is code from the hub. Set trust_remote_code once you have read it.
     model: {name: moonshotai/Kimi-K2-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 8}}
   qwen:
     model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8006/v1", tensor_parallel: 2}}

@@ -108,6 +108,7 @@ class FakeSlurm:
         options = dict(own.split("=", 1) for own in arguments[:-1] if "=" in own)
         script, number = Path(arguments[-1]).read_text(), str(len(self.sent) + 1)
         job = {"name": options["--job-name"], "script": script, "state": "PENDING"}
+        job["options"] = options
         job["after"] = options.get("--dependency", "").split(":")[1:]
         array = re.search(r"--array=([\d,-]+)", script)
         ends = [own.split("-") for own in array[1].split(",")] if array else []

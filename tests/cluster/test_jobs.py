@@ -55,7 +55,26 @@ def test_training_takes_as_many_nodes_as_it_needs(lab, hardware, nodes, gpus):
     (config,) = lab.folder.glob("run/slurm/config-*.yaml")
     own = experiment_in(config, [], None, False).config.hardware
     assert (own.machines, own.gpus_per_machine) == (nodes, gpus)
+    assert ("TORCH_ELASTIC_SHUTDOWN_TIMEOUT=240\n" in script) == (nodes > 1)
     assert own.launcher[:1] == (("srun",) if nodes > 1 else ())
+
+
+def test_a_merge_without_gpus_does_not_ask_for_what_its_training_does(lab):
+    stages = {"train": {"time": "2d", "partition": "h100"}}
+    lab.cluster(gpus_per_node=8, cpu_jobs={"partition": "cpu", "time": "4h"}, stages=stages)
+    lab.submit("--dry-run", file=EMERGENCE)
+    (script,) = (own.read_text() for own in lab.folder.glob("run/slurm/*-train.merge.sbatch"))
+    assert "--partition=cpu\n" in script and "--time=4:00:00\n" in script
+
+
+@pytest.mark.parametrize(
+    ("change", "servers"),
+    [({"revision": "step2"}, 2), ({"dtype": "float16"}, 2), ({"template_args": {"a": 1}}, 1)],
+)
+def test_models_at_one_address_share_a_server_only_if_it_would_load_the_same(lab, change, servers):
+    one = lab.speaker("org/model")
+    lab.experiment(speakers={"one": one, "two": {"model": one["model"] | change}})
+    assert asked(lab.folder / "e.yaml")["play.shards"] == (8, 1, servers)
 
 
 def test_servers_are_packed_onto_nodes_and_one_elsewhere_takes_no_gpu(lab):

@@ -116,6 +116,19 @@ def test_a_job_that_is_told_to_stop_saves_and_is_requeued(
     assert asked == ("requeue 7_2\n" if is_requeued else None)
 
 
+def test_a_controller_that_times_out_is_asked_again(lab):
+    tools, once = lab.folder / "bin", "[[ -e $0.tried ]] || { touch $0.tried; exit 1; }"
+    program(tools / "srun", "exit 1")
+    program(tools / "sleep", "")
+    program(tools / "squeue", f"{once}; echo RUNNING")
+    program(tools / "scontrol", f'{once}; echo "$@" >> asked')
+    lab.cluster(python=program(tools / "python", "exit 143"))
+    lab.submit("--dry-run")
+    own = {"PATH": f"{tools}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    subprocess.run(["bash", "run/slurm/03-score.sbatch"], env=own)
+    assert Path("asked").read_text() == "requeue 7\n"
+
+
 def test_a_setup_that_fails_ends_the_job(lab):
     lab.cluster(python=program(lab.folder / "bin/python", "touch began"), setup="false\ntrue")
     lab.submit("--dry-run")

@@ -98,6 +98,25 @@ def test_an_experiment_that_is_needed_is_queued_first(lab, queue):
     assert "queued already" in lab.submit(needs)
 
 
+def test_a_needed_experiment_that_is_under_way_is_left_to_run(lab, queue):
+    lab.cluster(shards=1)
+    lab.submit(out="busy")
+    queue.run("1")
+    queue.jobs["2"]["state"] = "RUNNING"
+    lab.submit(f"needs={json.dumps(dict.fromkeys(('new', 'busy'), lab.experiment()))}")
+    assert queue.since(3) == 2 * [("play", []), *LATER]
+    assert queue.sent[6] == ("play", [], ["6", "3"])
+    assert lab.states("busy") == {"play": "done", "score": "running", "report": "queued"}
+
+
+def test_the_cluster_file_is_repeated_where_no_variable_can_replace_it(lab, queue):
+    lab.cluster(shards=1, account='a "b" $c', setup="#SBATCH --uid=1")
+    lab.submit()
+    options = queue.jobs["1"]["options"]
+    assert (options["--account"], options["--time"]) == ('a "b" $c', "12:00:00")
+    assert "--uid" not in options
+
+
 def test_a_change_that_the_run_refuses_is_refused_before_any_job(lab, queue):
     lab.submit()
     queue.run("1_0")

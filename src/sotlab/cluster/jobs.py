@@ -39,7 +39,7 @@ def _of_stage(stage: Stage, cluster: Cluster, smoke: bool) -> list[Job]:
     merge = replace(whole, label=f"{stage.name}.merge")
     if isinstance(stage.work, PerJob):
         # It only reads what the shards stored. A merge of calls tries the failed ones again.
-        merge = replace(merge, machines=Machines(), resources=cluster.resources(stage.name, False))
+        merge = replace(merge, machines=Machines(), resources=cluster.resources(merge.label, False))
     return [array, merge]
 
 

@@ -45,7 +45,9 @@ def machines_for(stage: Stage, cluster: Cluster) -> Machines:
         if not is_called_by_url(model, stage):
             own = max(own, _gpus(model, cluster))
         elif isinstance(model, Model) and is_started(model.config, cluster):
-            served.setdefault((model.config.url, model.name), []).append(model)
+            # Two revisions of one model may name the same address, which a job replaces anyway.
+            loaded = model.config.model_dump_json(exclude={"engine", "template_args"})
+            served.setdefault((model.config.url, loaded), []).append(model)
     loads, servers = [own], []
     for models in sorted(served.values(), key=lambda group: -_gpus(group[0], cluster)):
         size = _gpus(models[0], cluster)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from sotlab.errors import EngineError, UserError
@@ -60,11 +62,13 @@ def queue(tag: str, users: Iterable[str]) -> list[Queued]:
     return [Queued(*row) for row in rows if len(row) == 5]
 
 
-def sbatch(script: Path, name: str, after: Sequence[str]) -> str:
-    """The new job's id. The name is repeated here, where no SBATCH_ variable can replace it."""
+def sbatch(script: Path, after: Sequence[str]) -> str:
+    """The new job's id. Its directives are repeated as arguments, which beat SBATCH_ variables."""
+    head = takewhile(lambda line: line.startswith("#"), script.read_text("utf-8").split("\n"))
+    asked = [shlex.split(line)[1] for line in head if line.startswith("#SBATCH ")]
     waits = [f"--dependency=afterok:{':'.join(after)}"] if after else []
     try:
-        answer = call("sbatch", "--parsable", f"--job-name={name}", *waits, str(script.absolute()))
+        answer = call("sbatch", "--parsable", *asked, *waits, str(script.absolute()))
     except EngineError as error:
         raise UserError(
             f"{script} was not queued ({error}). Check the cluster file, and submit again: "

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,18 +36,19 @@ class Step:
 def submit(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Step]:
     """A dry run writes the scripts, and leaves the run and the queue as they are."""
     chains = [_Chain(own, cluster, dry_run) for own in (*experiment.missing, experiment)]
-    steps: list[Step] = []
+    queued: dict[Path, list[Step]] = {}
     with ExitStack() as held:
         for chain in chains:  # Every refusal comes before the first job.
             chain.prepare(held)
         for chain in chains:
-            steps += chain.queue(steps)
-    return steps
+            queued[chain.folder] = list(chain.queue(queued))
+    return [step for steps in queued.values() for step in steps]
 
 
 class _Chain:
     def __init__(self, experiment: Experiment, cluster: Cluster, dry_run: bool) -> None:
         self._experiment, self._run, self._dry_run = experiment, experiment.run, dry_run
+        self.folder = experiment.run.path.resolve()
         self._results = results_digest(experiment.config)
         self._jobs = jobs_of(experiment, cluster)
         self._scripts = Scripts(experiment, cluster, self._jobs)
@@ -71,10 +72,14 @@ class _Chain:
             with run.opened(self._experiment.config):
                 announce(run, self._experiment.stages)
 
-    def queue(self, earlier: Sequence[Step]) -> Iterator[Step]:
-        after = earlier[-1].ids if earlier else []
-        is_new = any(step.script for step in earlier)
-        found = remaining(self._experiment, self._jobs, retry=not self._live, anew=bool(earlier))
+    def queue(self, earlier: Mapping[Path, Sequence[Step]]) -> Iterator[Step]:
+        inputs = [earlier[own.run.path.resolve()] for own in self._experiment.missing]
+        # It keeps its place in line, as in a local run, unless it is under way already.
+        is_under_way = any(own.state != "PENDING" for own in self._live)
+        ahead = [steps for steps in (inputs if is_under_way else earlier.values()) if steps]
+        after = [job_id for steps in ahead for job_id in steps[-1].ids]
+        is_new = any(step.script for steps in ahead for step in steps)
+        found = remaining(self._experiment, self._jobs, retry=not self._live, anew=any(inputs))
         todo = {job.label: shares for job, shares in found}
         for job in self._jobs:
             live = [own for own in self._live if own.name == self._scripts.name(job)]
@@ -119,7 +124,7 @@ class _Chain:
             if share in shares:
                 path.unlink(missing_ok=True)
         self._scripts.logs.mkdir(exist_ok=True)
-        job_id = slurm.sbatch(script, self._scripts.name(job), after)
+        job_id = slurm.sbatch(script, after)
         entries = [
             own
             for own in (ledger.entries if ledger.results == self._results else [])

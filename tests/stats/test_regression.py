@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,6 +56,40 @@ def test_what_the_data_cannot_say_is_left_unsaid():
     assert fit(data.assign(y=np.nan)).estimate is None
     assert fit(data[data["problem"] < 3]).estimate is None
     assert (fit(data.assign(y=0)).estimate, fit(data.assign(y=0)).low) == (0, None)
+
+
+def crossed():
+    """Six models with skills of their own, and gaps. Two share no problem with the other four."""
+    data = traces(0, 1).assign(model=np.tile(np.arange(6), 40)).sample(frac=0.8, random_state=0)
+    data = data[(data["model"] < 2) == (data["problem"] < 15)]
+    return data.assign(y=data["y"] + 3 * data["model"])
+
+
+def test_two_fixed_effects_give_the_least_squares_slope():
+    data = crossed()
+    dummies = pd.get_dummies(data[["length", "problem", "model"]], columns=["problem", "model"])
+    slope = np.linalg.lstsq(dummies.astype(float), data["y"])[0][0]
+    found = coefficient(data, "y", "length", "problem", absorb=["problem", "model"])
+    assert found.low < found.estimate == pytest.approx(slope, rel=1e-9)
+    trait = coefficient(data, "y", "treated", "problem", absorb=["problem", "model"])
+    assert trait.estimate is None
+
+
+def test_a_fit_is_the_same_to_the_last_digit_in_another_process():
+    program = """
+import sys, pandas
+from sotlab.stats.regression import coefficient
+print(coefficient(pandas.read_csv(sys.stdin), "y", "length", "problem", [], ["problem", "model"]))
+"""
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", program],
+            input=crossed().to_csv().encode(),
+            env=os.environ | {"PYTHONHASHSEED": seed},
+        )
+        for seed in "01"
+    }
+    assert len(printed) == 1
 
 
 def mediated(seed, problems, strength=1.0):

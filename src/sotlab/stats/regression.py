@@ -28,6 +28,7 @@ def coefficient(
     """Rows with a missing value are left out. `n` is the number of clusters that remain.
 
     There is no estimate where the predictor cannot be told apart from the other terms.
+    In `absorb`, the effect with the most levels goes first.
     """
     # Under plain names, since a user's label need not be valid in a formula.
     numbers = {"y": outcome, **{f"z{i}": name for i, name in enumerate(controls)}, "x": predictor}
@@ -42,7 +43,10 @@ def coefficient(
         return Interval(0.0, None, None, n)
     # Of collinear terms pyfixest drops the later, so the predictor comes last.
     terms = [name for name in list(numbers)[1:] if _varies(table, name, effects)]
-    formula = f"y ~ {' + '.join(terms)}" + (f" | {' + '.join(effects)}" if effects else "")
+    # It sweeps out several effects in an order that differs between processes, and so would the
+    # last digits. Only the first is left to it.
+    terms = [*(f"C({name})" for name in effects[1:]), *terms]
+    formula = f"y ~ {' + '.join(terms)}" + (f" | {effects[0]}" if effects else "")
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:

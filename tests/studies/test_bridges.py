@@ -255,7 +255,8 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
     serve_llama_scope(tmp_path, monkeypatch)
     paper, model = EXPERIMENTS / "bridges" / "paper.yaml", tiny(template="think")
     found_in = {
-        **dict.fromkeys(("model", "judge.model", "explainer.model"), model),
+        "model": model,
+        **dict.fromkeys(("judge.model", "explainer.model"), tiny(template="think", layers=1)),
         **{"corpus": "synthetic", "search.feature": 39, "scan.batch": 1024, "sae.context": 128},
         "problems.countdown.source": write_benchmark(tmp_path, "countdown"),
     }
@@ -265,7 +266,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
     put_in = [
         *(f"needs.runs/steering-paper.{key}={value}" for key, value in found_in.items()),
         *(f"{key}={tiny()}" for key in ("needs.runs/bridges-rl.models.qwen", "training.model")),
-        *(f"{key}={{name: {tiny(seed=1)}, engine: {{url: null}}}}" for key in served),
+        *(f"{key}={{name: {tiny(seed=1, layers=1)}, engine: {{url: null}}}}" for key in served),
         f"model={{name: {model}, engine: {{max_context: null}}}}",
         f"dialogue.problems.gsm8k.source={write_benchmark(tmp_path, 'gsm8k')}",
     ]

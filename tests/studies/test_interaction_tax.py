@@ -136,8 +136,11 @@ def test_real_engines_keep_to_the_schema(study):
 
 
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
-    models = {"llama": tiny(), "qwen": tiny("qwen2"), "deepseek": tiny("qwen3")}
-    put_in = [f"speakers.{n}.model={{name: {m}, engine: {{url: null}}}}" for n, m in models.items()]
+    architectures = {"llama": "llama", "qwen": "qwen2", "deepseek": "qwen3"}
+    put_in = [
+        f"speakers.{name}.model={{name: {tiny(architecture, layers=1)}, engine: {{url: null}}}}"
+        for name, architecture in architectures.items()
+    ]
     paper = ROOT / "experiments" / "interaction-tax" / "paper.yaml"
     code, _, err = cli("run", paper, "--smoke", "--out", "run", *put_in)
     assert code == 0, err

@@ -143,7 +143,8 @@ def test_features_commands_stop_at_their_stage_and_a_label_can_be_the_target(cli
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path, monkeypatch):
     serve_llama_scope(tmp_path, monkeypatch)
     put_in = [
-        *(f"{key}={tiny(template='think')}" for key in ("model", "judge.model", "explainer.model")),
+        f"model={tiny(template='think')}",
+        *(f"{key}.model={tiny(template='think', layers=1)}" for key in ("judge", "explainer")),
         *("corpus=synthetic", "search.feature=39", "scan.batch=1024", "sae.context=128"),
         f"problems.countdown.source={write_benchmark(tmp_path, 'countdown')}",
     ]

@@ -127,10 +127,10 @@ def test_the_paper_s_corpus_goes_through_a_smoke_run(cli, tiny, tmp_path):
     counts = [own["count"] for name, own in config["problems"].items() if name != "mmlu_pro"]
     assert sum(n if isinstance(n, int) else sum(n.values()) for n in counts) == 8262 - 432
     put_in = [
-        *(f"speakers.{name}.model={tiny()}" for name in config["speakers"]),
-        f"speakers.qwq.model={tiny('qwen2', template='think')}",
+        *(f"speakers.{name}.model={tiny(layers=1)}" for name in config["speakers"]),
+        f"speakers.qwq.model={tiny('qwen2', template='think', layers=1)}",
         *(
-            f"judges.{n}.{key}={tiny()}"
+            f"judges.{n}.{key}={tiny(layers=1)}"
             for n in ("paper", "strict")
             for key in ("model", "embedder")
         ),

@@ -40,8 +40,19 @@ def _vocabulary():
     return tokenizer.to_str()
 
 
-def build(folder, architecture, template="chat", dtype="float32", extra_eos=(END_OF_TURN,), seed=0):
-    """It has no pad token, and a generation config that nobody should obey."""
+def build(
+    folder,
+    architecture,
+    template="chat",
+    dtype="float32",
+    extra_eos=(END_OF_TURN,),
+    seed=0,
+    layers=LAYERS,
+):
+    """It has no pad token, and a generation config that nobody should obey.
+
+    One layer is enough where a model only talks, and reads a study's long prompts far sooner.
+    """
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=Tokenizer.from_str(_vocabulary()),
         bos_token="<s>",
@@ -52,7 +63,7 @@ def build(folder, architecture, template="chat", dtype="float32", extra_eos=(END
         vocab_size=len(tokenizer),
         hidden_size=WIDTH,
         intermediate_size=192,
-        num_hidden_layers=LAYERS,
+        num_hidden_layers=layers,
         num_attention_heads=4,
         num_key_value_heads=2,
         head_dim=32,

@@ -39,6 +39,6 @@ def run_study(cli, tmp_path, tree, *options):
 def local(tiny, *keys):
     """Overrides that put a tiny model in place of each server."""
     return [
-        f"{key}.model={{name: {tiny(seed=n % 2)}, engine: {{url: null}}}}"
+        f"{key}.model={{name: {tiny(seed=n % 2, layers=1)}, engine: {{url: null}}}}"
         for n, key in enumerate(keys)
     ]

@@ -4,6 +4,7 @@ import itertools
 from string import ascii_lowercase
 from typing import Any
 
+import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -16,8 +17,17 @@ LLAMA_8B = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "vocab_size": 128256,
-    "max_position_embeddings": 4096,
+    "max_position_embeddings": 8192,
 }
+
+
+def has_gpu() -> bool:
+    """Chooses a benchmark's model and sizes. The tests say yes, to run those on a CPU."""
+    return torch.cuda.is_available()
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def word_tokenizer(size: int) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from models import LLAMA_8B, SMALL_MODEL, word_tokenizer
+from models import LLAMA_8B, SMALL_MODEL, device, has_gpu, word_tokenizer
 from sae_lens import JumpReLUSAE, JumpReLUSAEConfig
 from transformers import AutoModelForCausalLM, LlamaConfig
 
@@ -35,7 +35,7 @@ def model_and_tokenizer(on_gpu: bool) -> tuple[Any, Any]:
     if not on_gpu:
         files = Model(SMALL_MODEL).files
         return load_model(files), load_tokenizer(files)
-    with torch.device("cuda"):
+    with device():
         model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_8B), dtype="bfloat16")
     return model.eval(), word_tokenizer(LLAMA_8B["vocab_size"])
 
@@ -60,7 +60,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 @torch.no_grad()
 def main() -> None:
-    on_gpu = torch.cuda.is_available()
+    on_gpu = has_gpu()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=1_000_000 if on_gpu else 8192)
     parser.add_argument("--features", type=int, default=32768 if on_gpu else 4608)

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from models import LLAMA_8B, SMALL_MODEL, word_tokenizer
+from models import LLAMA_8B, SMALL_MODEL, device, has_gpu, word_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
 from sotlab import Journal, Model, ModelConfig, Sampling, Speaker, Steering
@@ -31,7 +31,7 @@ from sotlab.runs.manifest import hardware, package_versions
 
 LAYER, TEMPERATURE = 15, 0.6
 GPU_SHARE = 0.4  # Two engines are loaded at a time.
-GPU_TARGETS = {"unsteered": 0.97, "eager": 2.5, "transformers": 6.0}
+GPU_CACHE_BYTES = 12 * 2**30  # Set, so that no other process's memory is taken for the engine's.
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def unsteered(config: ModelConfig) -> Iterator[Generate]:
 @contextmanager
 def transformers(config: ModelConfig) -> Iterator[Generate]:
     if config.variant:
-        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        with device():
             shape = AutoConfig.from_pretrained(config.name)
             model = AutoModelForCausalLM.from_config(shape, dtype=config.dtype).eval()
     else:
@@ -130,18 +130,25 @@ def transformers(config: ModelConfig) -> Iterator[Generate]:
     yield generate
 
 
-def model_config(folder: Path, requests: int, prompt_tokens: int, eager: bool) -> ModelConfig:
-    engine = {"kind": "vllm", "max_context": 1024, "gpu_memory": GPU_SHARE, "eager": eager}
-    if not torch.cuda.is_available():
+def model_config(
+    folder: Path, requests: int, prompt_tokens: int, on_gpu: bool, context: int = 1024
+) -> ModelConfig:
+    engine = {"kind": "vllm", "max_context": context, "gpu_memory": GPU_SHARE, "eager": not on_gpu}
+    if not on_gpu:
         vllm = {"max_num_seqs": requests, "kv_cache_memory_bytes": 3 * 2**30}
         # Stock CPU vLLM stops if it has to split a seeded request's prompt.
         vllm["max_num_batched_tokens"] = max(4096, requests * prompt_tokens)
         return ModelConfig(name=SMALL_MODEL, dtype="float32", engine=engine | {"vllm": vllm})
     LlamaConfig(**LLAMA_8B).save_pretrained(folder)
     word_tokenizer(LLAMA_8B["vocab_size"]).save_pretrained(folder)
-    engine["vllm"] = {"max_num_seqs": requests}
-    variant = {"load_format": "dummy"}
-    return ModelConfig(name=str(folder), dtype="bfloat16", variant=variant, engine=engine)
+    engine["vllm"] = {"max_num_seqs": requests, "kv_cache_memory_bytes": GPU_CACHE_BYTES}
+    return ModelConfig(
+        name=str(folder),
+        dtype="bfloat16",
+        chat_template="plain",
+        variant={"load_format": "dummy"},
+        engine=engine,
+    )
 
 
 def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Callable[[int], Batch]:
@@ -168,21 +175,13 @@ def tokens_per_second(generate: Generate, batch: Batch) -> float:
     return tokens / seconds
 
 
-def main() -> None:
-    on_gpu = torch.cuda.is_available()
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=256)
-    parser.add_argument("--prompt-tokens", type=int, default=64 if on_gpu else 16)
-    parser.add_argument("--new-tokens", type=int, default=256 if on_gpu else 32)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    # CPU vLLM would leave one core idle, where transformers takes them all.
-    os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
-    print(json.dumps({"hardware": hardware(), "packages": package_versions(), **vars(options)}))
+def compare(
+    options: argparse.Namespace, before_timing: Callable[[], object] = lambda: None
+) -> Iterator[dict[str, Any]]:
+    """A result for each rival."""
+    on_gpu = has_gpu()
     with TemporaryDirectory() as folder:
-        config = model_config(
-            Path(folder), options.requests, options.prompt_tokens, eager=not on_gpu
-        )
+        config = model_config(Path(folder), options.requests, options.prompt_tokens, on_gpu)
         make = batch_maker(config, options.requests, options.prompt_tokens)
         rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
             "unsteered": lambda: unsteered(config),
@@ -194,6 +193,7 @@ def main() -> None:
             for name, start in rivals.items():
                 with start() as theirs:
                     theirs(make(4))
+                    before_timing()
                     rates = [
                         [
                             tokens_per_second(side, make(options.new_tokens))
@@ -203,13 +203,30 @@ def main() -> None:
                     ]
                 del theirs
                 free_memory()
-                result = {
+                yield {
                     "against": name,
                     "ratio": round(statistics.median(a / b for a, b in rates), 3),
-                    "gpu_target": GPU_TARGETS[name],
                     "tokens_per_second": [[round(rate, 1) for rate in pair] for pair in rates],
                 }
-                print(json.dumps(result), flush=True)
+
+
+def parse_options(description: str | None) -> argparse.Namespace:
+    on_gpu = has_gpu()
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--requests", type=int, default=256)
+    parser.add_argument("--prompt-tokens", type=int, default=64 if on_gpu else 16)
+    parser.add_argument("--new-tokens", type=int, default=256 if on_gpu else 32)
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options(__doc__)
+    # CPU vLLM would leave one core idle, where transformers takes them all.
+    os.environ.setdefault("VLLM_CPU_NUM_OF_RESERVED_CPU", "0")
+    print(json.dumps({"hardware": hardware(), "packages": package_versions(), **vars(options)}))
+    for result in compare(options):
+        print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

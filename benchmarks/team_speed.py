@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import torch
+from models import has_gpu
 from steering_speed import model_config
 
 from sotlab import Journal, Model, Reply, Sampling, Speaker
@@ -54,8 +54,8 @@ class Paced(Model):
 
 
 async def measure(options: argparse.Namespace, folder: Path) -> None:
-    on_gpu, seeds = torch.cuda.is_available(), itertools.count()
-    config = model_config(folder, options.batch, 256, eager=not on_gpu)
+    on_gpu, seeds = has_gpu(), itertools.count()
+    config = model_config(folder, options.batch, 256, on_gpu, context=8192 if on_gpu else 1024)
     with Journal(folder / "journal") as journal:
         async with Paced(config) as model:
 
@@ -85,7 +85,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    on_gpu = torch.cuda.is_available()
+    on_gpu = has_gpu()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=64 if on_gpu else 8)
     parser.add_argument(

@@ -53,9 +53,8 @@ async def test_a_cut_off_trace_is_never_an_answer(server, journal, message):
 async def test_every_sampling_setting_is_sent(server, journal):
     await ask(server, journal, schema={"type": "boolean"})
     sent = server.requests[0]
-    assert Sampling().model_dump() | {"top_k": -1} == {
-        key: sent[key] for key in Sampling.model_fields
-    }
+    expected = Sampling().model_dump(exclude={"thinking_budget"}) | {"top_k": -1}
+    assert {key: sent[key] for key in expected} == expected
     assert sent["response_format"]["json_schema"]["schema"] == {"type": "boolean"}
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.contract import *  # noqa: F403
-from support.contract import FIXED_LENGTH, MANY_EOS, QUESTION, expected_logprobs, vector
+from support.contract import FIXED_LENGTH, HABITS, QUESTION, expected_logprobs, vector
 
 from sotlab import EngineError, Model, ModelConfig, Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
@@ -18,7 +18,7 @@ from sotlab.engines.transformers_engine.sampler import Sampler
 
 @pytest.fixture(scope="module")
 def model(tiny, runner):
-    model = Model(tiny(template="think", extra_eos=MANY_EOS))
+    model = Model(tiny(**HABITS))
     yield model
     runner.run(model.close())
 

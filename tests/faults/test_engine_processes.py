@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from faults.processes import until
+from support.models import EAGER
 
 from sotlab import EngineError, Model, ModelConfig
 from sotlab.engines.vllm_engine.engine import VllmEngine
@@ -50,7 +51,7 @@ def test_a_worker_ends_when_its_owner_is_killed(late):
 @pytest.mark.vllm
 def test_an_engine_that_dies_stops_the_run_and_leaves_no_score_and_no_process(tiny, tmp_path):
     """SIGKILL is how the kernel ends a process that is out of memory."""
-    engine = {"kind": "vllm", "eager": True, "gpu_memory": 0.3, "vllm": {"max_num_seqs": 2}}
+    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3, "vllm": {"max_num_seqs": 2}}
     study = {"study": "demo", "model": {"name": tiny(), "engine": engine}}
     study |= {"puzzles": {"count": 200}, "sampling": {"max_tokens": 64, "ignore_eos": True}}
     (tmp_path / "e.yaml").write_text(json.dumps(study))

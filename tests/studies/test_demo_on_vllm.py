@@ -4,6 +4,7 @@ import json
 import psutil
 import pytest
 import torch
+from support.models import EAGER
 from transformers import PreTrainedModel
 
 from sotlab.runs.folder import Run
@@ -29,7 +30,7 @@ def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
         after[stage.name] = held()
 
     monkeypatch.setattr(experiment, "run_stage", watched)
-    settings = [f"model={folder}", "model.engine={kind: vllm, eager: true}", "organism=null"]
+    settings = [f"model={folder}", f"model.engine={{kind: vllm, eager: {EAGER}}}", "organism=null"]
     code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
     assert code == 0, err
     assert after == dict.fromkeys(

@@ -1,6 +1,7 @@
 """What every engine must do. A test module imports these and supplies a `model` fixture.
 
-The model is a tiny one whose template opens a think block, with the EOS ids of `MANY_EOS`.
+The model is a tiny one with `HABITS`: its template writes the date and opens a think block, and
+its tokenizer is longer than its vocabulary, as Gemma 3's is.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from sotlab.features.readers import Bridge
 from support.models import EOS, WIDTH
 
 MANY_EOS = (2, *range(660, 700))  # So many that a random model soon stops.
+HABITS = {"template": "dated", "extra_eos": MANY_EOS, "unembedded_tokens": 40}
 LAYER = 1
 QUESTION = [{"role": "user", "content": "How many pears are in the basket?"}]
 FIXED_LENGTH = Sampling(temperature=1, max_tokens=12, ignore_eos=True)
@@ -64,7 +66,9 @@ async def test_any_eos_id_ends_a_reply(model, journal):
     assert len(endings) > 1
     assert endings <= {EOS, *MANY_EOS}
     decode = Chat(model.files).tokenizer.decode
-    assert [reply.text for reply in replies] == [decode(reply.token_ids[:-1]) for reply in replies]
+    for reply in replies:
+        # A server holds back the bytes of a character that the random model never finished.
+        assert reply.text.rstrip("\ufffd") == decode(reply.token_ids[:-1]).rstrip("\ufffd")
 
 
 async def test_json_obeys_its_schema_and_is_the_answer(model, journal):
@@ -92,6 +96,55 @@ async def test_a_stop_string_cuts_the_reply_and_its_stream(model, journal):
     cut = await speaker.reply("Once", draw=0, stop=[stop], on_text=pieces.append)
     assert (cut.text, cut.finish_reason) == (whole[: whole.index(stop)], "stop")
     assert "".join(pieces) == cut.text
+
+
+async def test_any_number_of_stop_strings_is_taken(model, journal):
+    stops = [f"never said {number}" for number in range(9)]
+    reply = await Speaker(model, journal, FIXED_LENGTH).reply("Once", draw=0, stop=stops)
+    assert reply.completion_tokens == 12
+
+
+@pytest.mark.parametrize("tokens", [None, "generated", "all"])
+async def test_at_its_thinking_budget_a_reply_is_made_to_answer(model, journal, tokens):
+    steering, pieces = tokens and Steering(LAYER, vector(7), 2, tokens=tokens), []
+    sampling = Sampling(temperature=0, max_tokens=60, thinking_budget=40, ignore_eos=True)
+    speaker = Speaker(model, journal, sampling, steering)
+    reply = await speaker.reply(QUESTION, draw=0, logprobs=True, on_text=pieces.append)
+    tokenizer = Chat(model.files).tokenizer
+    closing = tokenizer.encode("\n</think>\n\n", add_special_tokens=False)
+    forced = slice(40, 40 + len(closing))
+    assert (reply.forced, reply.completion_tokens, reply.truncated) == (True, 60, True)
+    assert (reply.token_ids[forced], len(reply.token_ids)) == (closing, 60)
+    assert reply.answer == tokenizer.decode(reply.token_ids[forced.stop :]).strip() != ""
+    assert "".join(pieces) == reply.text
+    # The answer follows from the same tokens, steered in the same places, as in one pass.
+    expected = expected_logprobs(model, reply, steering)
+    expected[forced] = [0.0] * len(closing)
+    assert reply.logprobs == pytest.approx(expected, abs=2e-3)
+    assert (await speaker.reply(QUESTION, draw=0, logprobs=True)).forced
+
+
+async def test_a_thinking_budget_leaves_alone_a_reply_that_is_not_thinking(model, journal):
+    free = Sampling(temperature=0, max_tokens=20, ignore_eos=True)
+    limited = Sampling(temperature=0, max_tokens=20, thinking_budget=6, ignore_eos=True)
+    replies = [
+        await Speaker(model, journal, sampling).reply(QUESTION, draw=0, prefill="So.</think>")
+        for sampling in (free, limited)
+    ]
+    assert replies[0].token_ids == replies[1].token_ids
+    assert (replies[1].text[:11], replies[1].forced) == ("So.</think>", False)
+
+
+async def test_a_reply_that_ends_within_its_thinking_budget_is_not_forced(model, journal):
+    speaker = Speaker(model, journal, Sampling(temperature=2, max_tokens=400, thinking_budget=300))
+    reply = await speaker.reply(QUESTION, draw=0)
+    assert (reply.finish_reason, reply.forced) == ("stop", False)
+
+
+async def test_a_thinking_budget_with_no_room_to_answer_is_refused(model, journal):
+    sampling = Sampling(temperature=0, max_tokens=6, thinking_budget=5, ignore_eos=True)
+    with pytest.raises(UserError, match="Raise max_tokens"):
+        await Speaker(model, journal, sampling).reply(QUESTION, draw=0)
 
 
 async def test_a_prefill_continues_the_template(model, journal):

@@ -12,14 +12,24 @@ from sotlab.features.config import SYNTHETIC
 from sotlab.features.corpus import documents
 
 WIDTH, LAYERS = 128, 4
+EAGER = not torch.cuda.is_available()
+"""With a GPU, the vLLM tests compile and replay CUDA graphs, as a user's run does."""
 BOS, EOS, END_OF_TURN = 0, 1, 2
 _TURNS = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<|end|>{% endfor %}"
+_THINK = "{% if add_generation_prompt %}assistant:<think>\n{% endif %}"
 TEMPLATES = {
     "chat": _TURNS + "{% if add_generation_prompt %}assistant:{% endif %}",
-    "think": _TURNS + "{% if add_generation_prompt %}assistant:<think>\n{% endif %}",
+    "think": _TURNS + _THINK,
+    "dated": _TURNS + "{{ strftime_now('%d %B %Y') }}\n" + _THINK,
+    "switched": "{{ 'Think.' if enable_thinking }}" + _TURNS,
     None: None,
 }
-_CONFIGS = {"llama": "LlamaConfig", "qwen2": "Qwen2Config", "qwen3": "Qwen3Config"}
+_CONFIGS = {
+    "llama": "LlamaConfig",
+    "qwen2": "Qwen2Config",
+    "qwen3": "Qwen3Config",
+    "smollm3": "SmolLM3Config",
+}
 
 
 @functools.cache
@@ -48,6 +58,7 @@ def build(
     extra_eos=(END_OF_TURN,),
     seed=0,
     layers=LAYERS,
+    unembedded_tokens=0,
 ):
     """It has no pad token, and a generation config that nobody should obey.
 
@@ -71,6 +82,7 @@ def build(
         initializer_range=0.1,
         bos_token_id=BOS,
         eos_token_id=EOS,
+        pad_token_id=None,
     )
     torch.manual_seed(seed)
     model = transformers.AutoModelForCausalLM.from_config(config).to(getattr(torch, dtype))
@@ -78,6 +90,7 @@ def build(
         eos_token_id=[EOS, *extra_eos], do_sample=True, top_k=1, repetition_penalty=5.0
     )
     model.save_pretrained(folder)
+    tokenizer.add_tokens([f"<image{number}>" for number in range(unembedded_tokens)])
     tokenizer.save_pretrained(folder)
     if architecture == "llama":
         # As in the R1 distills: a byte-level tokenizer under the name of a SentencePiece one.

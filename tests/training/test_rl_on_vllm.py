@@ -1,4 +1,5 @@
 import pytest
+from support.models import EAGER
 from support.training import brief, job, said, weights
 
 from sotlab.training.health import GAP
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.vllm
 def test_colocated_rollouts_come_from_the_weights_in_training(tiny, tmp_path, settings):
     """At this step size, a sampler that kept the first weights would be a nat or more away."""
     rl = {"steps": 6, "rollouts": 8, "learning_rate": 3e-3} | settings
-    run_job(job(brief(tiny), tmp_path, rl=rl, hardware={"rollouts": "vllm", "eager": True}))
+    run_job(job(brief(tiny), tmp_path, rl=rl, hardware={"rollouts": "vllm", "eager": EAGER}))
     policy = Policy(tmp_path)
     assert max(own[GAP] for own in policy.metrics()) < 0.1
     assert policy.metrics()[0]["frac_reward_zero_std"] < 1

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from sotlab.errors import UserError
+
 if TYPE_CHECKING:
     from sotlab.engines.config import ModelConfig
 
@@ -22,6 +24,9 @@ def serve(
         list[int] | None,
         Option(metavar="N", help="A layer that requests may steer. By default, the middle one."),
     ] = None,
+    no_steering: Annotated[
+        bool, Option("--no-steering", help="Hook no layer, as for a judge.")
+    ] = False,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=1, max=65535, help="The port.")] = 8000,
 ) -> None:
@@ -31,7 +36,10 @@ def serve(
     from sotlab.engines.vllm_engine import serving
 
     layers = [f"engine.steer_layers={layer}"] if layer else []
-    asyncio.run(serving.serve(model_config(model, [*(overrides or []), *layers]), host, port))
+    config = model_config(model, [*(overrides or []), *layers])
+    if no_steering and config.engine.steer_layers:
+        raise UserError("Give --no-steering, or layers to steer, but not both.")
+    asyncio.run(serving.serve(config, host, port, steering=not no_steering))
 
 
 def model_config(model: str, overrides: list[str]) -> "ModelConfig":

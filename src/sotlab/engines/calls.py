@@ -46,6 +46,8 @@ class Reply:
     opened_think: bool
     """The prompt left a think block open, so `text` starts as reasoning."""
     engine: str
+    forced: bool = False
+    """It reached `thinking_budget` inside its think block, which was then closed for it."""
 
     def __post_init__(self) -> None:
         # From the journal they come as JSON. Few stages read them, and they are most of a replay.

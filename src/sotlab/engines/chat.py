@@ -8,6 +8,8 @@ from jinja2 import TemplateError
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.template import check_arguments, clock, template_variables
+from sotlab.engines.thinking import CLOSING, check_room_to_answer, is_thinking
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import CallFailed, ContextOverflow, UserError
 from sotlab.text.reasoning import CLOSE, opens_reasoning
@@ -34,6 +36,8 @@ class Chat:
     def __init__(self, files: ModelFiles) -> None:
         self.tokenizer = load_tokenizer(files)
         self._config = files.config
+        self.template_variables = template_variables(self.tokenizer, files.config.name)
+        check_arguments(files.config, self.template_variables)
         self.eos_ids = _ids(
             files.read_json("generation_config.json").get("eos_token_id"),
             files.shape("eos_token_id"),
@@ -71,6 +75,14 @@ class Chat:
     def ended(self, request: Request, ids: Sequence[int]) -> bool:
         return ids[-1] in self.eos_ids and not request.sampling.ignore_eos
 
+    def closing_ids(self, request: Request, rendered: Rendered, ids: Sequence[int]) -> list[int]:
+        """The tokens to force on a reply at its thinking budget. Empty if it is not thinking."""
+        if not is_thinking(request.prefill + self.decode(rendered, ids), rendered.opened_think):
+            return []
+        closing = self.tokenizer.encode(CLOSING, add_special_tokens=False)
+        check_room_to_answer(request, len(closing))
+        return closing
+
     def reply(
         self,
         request: Request,
@@ -78,6 +90,7 @@ class Chat:
         ids: list[int],
         logprobs: list[float] | None,
         engine: str,
+        forced: bool = False,
     ) -> Reply:
         ended = self.ended(request, ids)
         text = self.decode(rendered, ids[:-1] if ended else ids)
@@ -91,6 +104,7 @@ class Chat:
             logprobs=logprobs,
             opened_think=rendered.opened_think,
             engine=engine,
+            forced=forced,
         )
 
     def _apply_template(self, messages: Any) -> str:
@@ -99,9 +113,10 @@ class Chat:
                 f"{self._config.name} has no chat template. Send it raw text, or set its "
                 "chat_template to `plain` or to a Jinja file."
             )
+        arguments = clock(self._config) | self._config.template_args
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, **self._config.template_args
+                messages, tokenize=False, add_generation_prompt=True, **arguments
             )
         except TemplateError as error:
             raise UserError(f"The chat template of {self._config.name} failed: {error}") from None

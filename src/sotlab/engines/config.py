@@ -1,12 +1,16 @@
 """Settings for a model, for the engine that runs it, and for sampling."""
 
+import datetime
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
-from sotlab.errors import suggest
-from sotlab.runs.settings import Role, Settings
+from sotlab.errors import UserError, suggest
+from sotlab.runs.settings import ADDED, Role, Settings
+
+PROMPT_DATE = datetime.date(2026, 1, 1)
+_HOTTEST_ON_VLLM = 2
 
 # vLLM arguments that the lab sets itself, and the key to use instead.
 _RESERVED = {
@@ -51,6 +55,29 @@ class Sampling(Settings):
     """Above 1, discourages tokens already in the prompt or reply."""
     ignore_eos: bool = False
     """Always generate `max_tokens`. For benchmarks and checks."""
+    thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
+    """A think block that is still open after this many tokens is closed, and the model answers in
+    what is left of `max_tokens`."""
+
+    @model_validator(mode="after")
+    def _leaves_room_to_answer(self) -> Self:
+        if self.thinking_budget and self.thinking_budget >= self.max_tokens:
+            raise ValueError(
+                f"thinking_budget is {self.thinking_budget}, which leaves none of max_tokens "
+                f"({self.max_tokens}) for the answer. Raise max_tokens"
+            )
+        return self
+
+    def for_vllm(self) -> dict[str, Any]:
+        """The settings that vLLM applies itself, under its own names."""
+        return self.model_dump(exclude={"thinking_budget"}) | {"top_k": self.top_k or -1}
+
+    def check_vllm_takes_it(self) -> None:
+        if self.temperature > _HOTTEST_ON_VLLM:
+            raise UserError(
+                f"The temperature is {self.temperature:g}, and vLLM takes at most "
+                f"{_HOTTEST_ON_VLLM}. Lower it, or set engine.kind to transformers."
+            )
 
 
 class EngineConfig(Settings):
@@ -62,6 +89,8 @@ class EngineConfig(Settings):
     """The most tokens in prompt and reply together. By default, the model's own limit."""
     batch_size: int = Field(64, ge=1)
     """transformers: the most replies generated together."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """transformers: where the model runs. `auto` is CUDA if there is a GPU, else the CPU."""
     tensor_parallel: int = Field(1, ge=1)
     """vLLM: how many GPUs share the model."""
     gpu_memory: float = Field(0.9, gt=0, le=1)
@@ -100,12 +129,15 @@ class ModelConfig(Settings):
     """A hub id, a folder, a server's URL, or the name under which `engine.url` serves a model."""
     revision: str | None = None
     """A hub branch, tag or commit. A run stays on the commit that it started with."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is float32 on a CPU and the checkpoint's own type on a GPU."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
+    """`auto` is float32 on a CPU and the checkpoint's own type on a GPU. `int8` is the fast path
+    of the transformers engine, and always runs on the CPU."""
     chat_template: str | None = None
     """A Jinja file in place of the model's template, or `plain` for `User:` and `Assistant:`."""
     template_args: dict[str, Any] = {}
-    """Variables for the template, such as `enable_thinking`."""
+    """Variables that the template reads, such as `enable_thinking`. Any other is an error."""
+    date: Annotated[datetime.date, ADDED] = PROMPT_DATE
+    """What a template that writes today's date into the prompt is told that it is."""
     variant: dict[
         Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any
     ] = {}

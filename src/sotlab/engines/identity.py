@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sotlab.engines.config import ModelConfig
+from sotlab.engines.config import PROMPT_DATE, ModelConfig
 from sotlab.engines.tokenizer import custom_template
 from sotlab.runs.hashing import digest
 
@@ -19,6 +19,7 @@ def model_options(config: ModelConfig) -> dict[str, Any]:
         "dtype": None if config.dtype == "auto" else config.dtype,
         "chat_template": template and digest(template),
         "template_args": config.template_args,
+        "date": None if config.date == PROMPT_DATE else config.date.isoformat(),
         "variant": config.variant,
     }
     return {name: value for name, value in options.items() if value}
@@ -31,3 +32,5 @@ class Served(BaseModel):
     options: dict[str, Any]
     steer_layers: list[int]
     width: int
+    template_variables: list[str] | None = None
+    """None from a release that did not declare them."""

@@ -13,6 +13,7 @@ from sotlab.runs.folder import Run
 
 _MOST_OF_A_GPU = 0.95
 _HEADROOM = 1.2  # The least that activations and a cache add to the weights.
+_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1}
 _FIX = "Give each a lower engine.gpu_memory, or put some behind servers with engine.url."
 
 
@@ -44,17 +45,24 @@ def check_fit(models: Sequence[Model], memory: int, gpus: int) -> None:
     _check_shares(on_vllm)
     free = float(memory * max(gpus, 1))
     for model in on_vllm:
-        engine, needed = model.config.engine, _needed(model, on_gpu=True)
-        if engine.tensor_parallel > gpus:
-            raise UserError(f"{model.name} asks for {engine.tensor_parallel} GPUs, of {gpus}.")
-        if needed > (share := engine.gpu_memory * memory * engine.tensor_parallel):
+        engine = model.config.engine
+        sharing_weights = engine.tensor_parallel * engine.vllm.get("pipeline_parallel_size", 1)
+        replicas = engine.vllm.get("data_parallel_size", 1)
+        if sharing_weights * replicas > gpus:
+            raise UserError(f"{model.name} asks for {sharing_weights * replicas} GPUs, of {gpus}.")
+        weights, cache = _weight_bytes(model, on_gpu=True), _kv_cache_bytes(model)
+        if engine.vllm.get("enable_expert_parallel"):
+            weights /= replicas
+        needed = max(_HEADROOM * weights, weights + cache)
+        if needed > (share := engine.gpu_memory * memory * sharing_weights):
             raise UserError(
-                f"{model.name} needs at least {needed / 1e9:.1f} GB, and its engine.gpu_memory "
-                f"gives it {share / 1e9:.1f}. Raise that, or put it behind a server."
+                f"{model.name} needs at least {needed / 1e9:.1f} GB, with {cache / 1e9:.1f} for "
+                f"one request's KV cache, and its engine.gpu_memory gives it {share / 1e9:.1f}. "
+                "Raise that, lower engine.max_context, or put it behind a server."
             )
-        free -= share
+        free -= share * replicas
     others = [own for own in models if own not in on_vllm]
-    if (needed := sum(_needed(own, on_gpu=bool(gpus)) for own in others)) > free:
+    if (needed := _HEADROOM * sum(_weight_bytes(own, bool(gpus)) for own in others)) > free:
         raise UserError(
             f"{', '.join(own.name for own in others)} need at least {needed / 1e9:.1f} GB, "
             f"and there are {free / 1e9:.1f}. Put some behind servers with engine.url."
@@ -69,15 +77,33 @@ def _check_shares(models: Sequence[Model]) -> None:
         raise UserError(f"{names} ask for {total:.0%} of one GPU together. {_FIX}")
 
 
-def _needed(model: Model, on_gpu: bool) -> float:
+def _kv_cache_bytes(model: Model) -> int:
+    """In bytes, at the least. vLLM does not start unless a request of the whole context fits."""
+    config, shape = model.config, model.files.shape
+    context = config.engine.max_context or shape("max_position_embeddings")
+    heads, layers = shape("num_attention_heads"), shape("num_hidden_layers")
+    if not (context and heads and layers):
+        return 0
+    if kinds := shape("layer_types"):
+        layers = kinds.count("full_attention")
+    elif shape("sliding_window") and shape("use_sliding_window") is not False:
+        context = min(context, shape("sliding_window"))
+    if latent := shape("kv_lora_rank"):  # Latent attention keeps one short vector a token.
+        width = latent + (shape("qk_rope_head_dim") or 0)
+    else:
+        head_size = shape("head_dim") or shape("hidden_size") // heads
+        width = 2 * head_size * (shape("num_key_value_heads") or heads)
+    is_quantised = config.variant.get("kv_cache_dtype", "auto") != "auto"
+    return context * layers * width * (1 if is_quantised else _BYTES.get(config.dtype, 2))
+
+
+def _weight_bytes(model: Model, on_gpu: bool) -> float:
     config = model.config
     if config.variant:  # Its size on disk says little about its size in memory.
         return 0
-    width = {"auto": None if on_gpu else 4, "float32": 4}.get(config.dtype, 2)
+    width = _BYTES.get(config.dtype, None if on_gpu else 4)
     files = list(model.files.with_weights().glob("*.safetensors"))
-    return _HEADROOM * sum(
-        _parameters(own) * width if width else own.stat().st_size for own in files
-    )
+    return sum(_parameters(own) * width if width else own.stat().st_size for own in files)
 
 
 def _parameters(path: Path) -> int:

@@ -17,6 +17,9 @@ SteeredTokens = Literal["generated", "all"]
 
 _WIRE_PREFIX = "steer_"
 WIRE_KEYS = [_WIRE_PREFIX + name for name in ("layer", "vector", "scale", "mode", "tokens")]
+PROMPT_LENGTH_KEY = _WIRE_PREFIX + "prompt_length"
+"""Where the reply began, in a request whose prompt holds the first part of that reply."""
+_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
 _LARGEST_NORM = 1e18  # Its square, which the next RMS norm takes, must fit in float32.
 
 
@@ -88,7 +91,7 @@ class Steering:
         """
         return digest([self.identity, prompt if self.tokens == "generated" else None])
 
-    def check_fits(self, layers: int, width: int) -> None:
+    def check_fits(self, layers: int, width: int, *, float16: bool = False) -> None:
         if self.layer >= layers:
             raise UserError(f"Cannot steer layer {self.layer}: the model has 0 to {layers - 1}.")
         if len(self.vector) != width:
@@ -96,6 +99,13 @@ class Steering:
                 f"The steering vector has {len(self.vector)} numbers, and the model's stream has "
                 f"{width}. Was it made for another model?"
             )
+        if float16 and self.mode == "add":
+            largest = abs(self.scale) * float(np.abs(self.vector).max())
+            if largest > _LARGEST_FLOAT16:
+                raise UserError(
+                    f"Steering adds {largest:.3g} to an element, and float16 ends at "
+                    f"{_LARGEST_FLOAT16:,.0f}. Lower the dose, or set dtype to bfloat16."
+                )
 
     def to_wire(self) -> dict[str, Any]:
         """For `SamplingParams.extra_args` in process, and `vllm_xargs` over HTTP."""
@@ -107,6 +117,7 @@ class Steering:
         given = {k: v for k, v in (arguments or {}).items() if k.startswith(_WIRE_PREFIX)}
         if not given:
             return None
+        given.pop(PROMPT_LENGTH_KEY, None)
         for key in sorted(given.keys() - WIRE_KEYS):
             raise UserError(f"Unknown steering key {key!r}. {suggest(key, WIRE_KEYS)}")
         fields = {key.removeprefix(_WIRE_PREFIX): value for key, value in given.items()}
@@ -119,3 +130,11 @@ class Steering:
             except ValueError:
                 raise UserError("steer_vector is not base64 of little-endian float32.") from None
         return cls(**fields)
+
+
+def continued_from(arguments: Mapping[str, Any] | None) -> int | None:
+    """The length of the first prompt, if a request's wire form says that it continues a reply."""
+    length = (arguments or {}).get(PROMPT_LENGTH_KEY)
+    if length is not None and (type(length) is not int or not 0 < length < 2**31):
+        raise UserError(f"{PROMPT_LENGTH_KEY} is {length!r:.40}. Give a number of tokens.")
+    return length

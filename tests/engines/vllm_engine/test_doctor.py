@@ -22,4 +22,4 @@ def test_steering_matches_the_transformers_hook_everywhere(
     code, out, _ = cli("doctor", "--steering", tiny(architecture, dtype=dtype), *settings)
     print(out)
     assert code == 0
-    assert out.count(" passed ") == (14 if ON_GPU else 12)
+    assert out.count(" passed ") == (15 if ON_GPU else 12)

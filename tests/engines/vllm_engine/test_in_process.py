@@ -1,6 +1,7 @@
 import pytest
 from support.contract import *  # noqa: F403
-from support.contract import FIXED_LENGTH, LAYER, MANY_EOS, QUESTION, vector
+from support.contract import FIXED_LENGTH, HABITS, LAYER, QUESTION, vector
+from support.models import EAGER
 
 from sotlab import Model, ModelConfig, Speaker, Steering, UserError
 
@@ -9,8 +10,8 @@ pytestmark = pytest.mark.vllm
 
 @pytest.fixture(scope="module")
 def model(tiny, runner):
-    engine = {"kind": "vllm", "eager": True, "gpu_memory": 0.3, "steer_layers": [LAYER]}
-    folder = tiny(template="think", extra_eos=MANY_EOS)
+    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3, "steer_layers": [LAYER]}
+    folder = tiny(**HABITS)
     model = Model(ModelConfig(name=folder, dtype="float32", engine=engine))
     yield model
     runner.run(model.close())

@@ -10,9 +10,11 @@ import urllib.request
 import psutil
 import pytest
 from support.contract import *  # noqa: F403
-from support.contract import LAYER, MANY_EOS, vector
+from support.contract import HABITS, LAYER, QUESTION, vector
+from support.models import EAGER
 
-from sotlab import Model, ModelConfig
+from sotlab import Model, ModelConfig, Speaker, UserError
+from sotlab.engines.chat import Chat
 from sotlab.engines.vllm_engine.serving import steered_layers
 
 pytestmark = pytest.mark.vllm
@@ -21,11 +23,12 @@ KEY = "made-for-this-test"
 
 @pytest.fixture(scope="module")
 def model(tiny, runner):
-    folder = tiny(template="think", extra_eos=MANY_EOS)
+    folder = tiny(**HABITS)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     os.environ["SOTLAB_TEST_KEY"] = KEY
-    settings = ["engine.eager=true", "engine.gpu_memory=0.3", "engine.api_key_env=SOTLAB_TEST_KEY"]
+    settings = [f"engine.eager={EAGER}", "engine.gpu_memory=0.3"]
+    settings.append("engine.api_key_env=SOTLAB_TEST_KEY")
     command = [
         "serve",
         folder,
@@ -93,11 +96,25 @@ def test_routes_that_vllm_leaves_open_need_the_key_too(model, route):
         assert response.status == 200
 
 
-def test_a_model_that_cannot_be_steered_is_served_with_no_hook(tiny, tmp_path):
-    assert steered_layers(Model(tiny()).files) == [2]
-    config = {"architectures": ["Gemma3ForCausalLM"], "num_hidden_layers": 4}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    assert steered_layers(Model(str(tmp_path)).files) == []
+def test_the_default_hook_is_dropped_where_it_cannot_be_had(tiny, tmp_path, monkeypatch):
+    def layers(folder, **engine):
+        files = Model(ModelConfig(name=folder, engine=engine)).files
+        return steered_layers(files, Chat(files), tmp_path)
+
+    drafting = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
+    assert layers(tiny()) == [2]
+    assert layers(tiny("smollm3")) == layers(tiny(), vllm=drafting) == []
+    with pytest.raises(UserError, match="speculative decoding"):
+        layers(tiny(), vllm=drafting, steer_layers=[1])
+    monkeypatch.setattr("vllm.__version__", "0.33.0")
+    assert layers(tiny()) == []
+
+
+async def test_a_template_argument_that_the_server_never_reads_is_refused(model, journal):
+    config = model.config.model_copy(update={"template_args": {"enable_thinking": False}})
+    async with Model(config) as other:
+        with pytest.raises(UserError, match="never reads it"):
+            await Speaker(other, journal).reply(QUESTION, draw=0)
 
 
 async def test_served_and_local_calls_share_a_journal(model):

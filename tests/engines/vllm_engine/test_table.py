@@ -102,12 +102,15 @@ def test_the_v2_adapter_follows_the_runner_s_batch_order():
         num_scheduled_tokens=np.array([2, 2]),
     )
     runner = SimpleNamespace(prepare_inputs=lambda *_: batch)
-    follow_v2(runner, table)
+    steered_steps = follow_v2(runner, table)
     new = [
         SimpleNamespace(
             req_id=name, prompt_len=PROMPT, sampling_params=SimpleNamespace(extra_args=wire)
         )
         for name, wire in (("a", None), ("b", steering_of(7).to_wire()))
     ]
-    assert runner.prepare_inputs(SimpleNamespace(scheduled_new_reqs=new), None, None, 0) is batch
+    step = SimpleNamespace(scheduled_new_reqs=new)
+    execution = SimpleNamespace(cg_mode=SimpleNamespace(name="PIECEWISE"))
+    assert runner.prepare_inputs(step, None, execution, 0) is batch
+    assert steered_steps == {"PIECEWISE": 1}
     assert added(layers[1], 4) == [0, 7, 0, 0]

@@ -4,9 +4,8 @@ import asyncio
 import logging
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
-
-import openai
 
 from sotlab.engines.calls import Reply, Request, user_turn
 from sotlab.engines.chat import finish_prompt
@@ -15,6 +14,17 @@ from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model
 from sotlab.engines.server_engine.client import Client
 from sotlab.engines.server_engine.health import Health, promptly
 from sotlab.engines.server_engine.responses import Received
+from sotlab.engines.server_engine.tokenizing import ServerTokenizer
+from sotlab.engines.steering import PROMPT_LENGTH_KEY
+from sotlab.engines.template import check_arguments
+from sotlab.engines.thinking import (
+    CLOSING,
+    FORCED_LOGPROB,
+    binding_budget,
+    check_room_to_answer,
+    is_thinking,
+    second_part,
+)
 from sotlab.errors import CallFailed, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
 from sotlab.text.reasoning import opens_reasoning
@@ -30,6 +40,7 @@ class ServerEngine:
         self._config, settings = config, config.engine
         self._client = Client(config)
         self._url = self._client.url
+        self._tokenizer = ServerTokenizer(self._client)
         self._health = Health(self._url, settings, self._probe)
         self._takes_raw_text = False
         self._slots = asyncio.Semaphore(settings.concurrency)
@@ -56,6 +67,8 @@ class ServerEngine:
     async def generate(self, request: Request) -> Reply:
         if request.steering and self._served is None:
             raise UserError(f"{self._url} cannot steer. Start the server with `sotlab serve`.")
+        if self._served:
+            request.sampling.check_vllm_takes_it()
         self._takes_raw_text = isinstance(request.prompt, str)
         async with self._slots, self._health.watching():
             return await self._ask(request)
@@ -66,8 +79,46 @@ class ServerEngine:
 
     async def _ask(self, request: Request) -> Reply:
         text, opened = await self._as_text(request)
+        if text is not None and (budget := binding_budget(request)):
+            return await self._ask_within(budget, request, text, opened)
+        return await self._exchange(request, text, opened)
+
+    async def _ask_within(
+        self, budget: int, request: Request, text: str, opened: bool | None
+    ) -> Reply:
+        """A reply in two parts. The second continues from the very tokens of the first."""
+        prompt_ids = await self._tokenizer.encode(text, self._adds_bos(request, text))
+        closing_ids = await self._tokenizer.encode(CLOSING, add_special_tokens=False)
+        if not prompt_ids or not closing_ids:
+            raise self._lacks_tokenize("A thinking budget")
+        first = await self._exchange(_at_most(request, budget), text, opened)
+        if not first.truncated:
+            return first
+        if not first.token_ids:
+            raise UserError(f"A thinking budget needs token ids, which {self._url} withholds.")
+        forced = is_thinking(first.text, first.opened_think)
+        room = request.sampling.max_tokens - len(first.token_ids)
+        if forced:
+            check_room_to_answer(request, len(closing_ids))
+            first = _joined(first, CLOSING, closing_ids, [FORCED_LOGPROB] * len(closing_ids))
+            room -= len(closing_ids)
+        show, written = request.on_progress, first.text.removeprefix(request.prefill)
+        on_progress = (lambda more: show(written + more)) if show else None
+        rest = replace(second_part(_at_most(request, room)), prefill="", on_progress=on_progress)
+        ids = [*prompt_ids, *(first.token_ids or [])]
+        second = await self._exchange(rest, ids, opened, prompt_length=len(prompt_ids))
+        whole = _joined(first, second.text, second.token_ids or [], second.logprobs or [])
+        return replace(whole, finish_reason=second.finish_reason, forced=forced)
+
+    async def _exchange(
+        self,
+        request: Request,
+        text: str | list[int] | None,
+        opened: bool | None,
+        prompt_length: int | None = None,
+    ) -> Reply:
         with self._client.translated_errors():
-            response = await self._send(request, text)
+            response = await self._send(request, text, prompt_length)
             self._check_headers(request, response.headers)
             received = Received()
             if request.on_progress:
@@ -91,9 +142,15 @@ class ServerEngine:
             response = await self._client.api.models.with_raw_response.list()
             self._name = self._choose([model.id for model in response.parse().data])
             self._served = _served(response.headers)
-        if (rendered := await self._render(user_turn("Hello"))) is not None:
-            self._bos = (await self._as_read({"prompt": "?"}) or "").rpartition("?")[0].strip()
+        arguments = self._config.template_args
+        if (rendered := await self._tokenizer.render(user_turn("Hello"), arguments)) is not None:
+            bare = await self._tokenizer.as_read({"prompt": "?"}) or ""
+            self._bos = bare.rpartition("?")[0].strip()
             self._template_opens = opens_reasoning(rendered)
+        if self._served and self._served.template_variables is not None:
+            check_arguments(self._config, self._served.template_variables)
+        elif rendered is not None:
+            await self._tokenizer.warn_of_template(arguments)
 
     def _choose(self, names: list[str]) -> str:
         if self._name in names:
@@ -138,41 +195,27 @@ class ServerEngine:
         """The prompt as raw text, or None to send messages, and whether it opens a think block."""
         if isinstance(request.prompt, str):
             return finish_prompt(request.prompt, request)
-        if not request.prefill and not (request.schema is not None and self._template_opens):
+        closes_think = request.schema is not None and self._template_opens
+        if not (request.prefill or closes_think or binding_budget(request)):
             return None, self._template_opens
         # A server that continues a last message leaves out what its template writes to open one.
-        text = await self._render(request.prompt)
+        text = await self._tokenizer.render(request.prompt, self._config.template_args)
         if text is None:
-            raise UserError(f"A prefill needs vLLM's /tokenize route, which {self._url} lacks.")
+            raise self._lacks_tokenize("A prefill" if request.prefill else "A thinking budget")
         return finish_prompt(text, request)
 
-    async def _render(self, messages: Any) -> str | None:
-        """The prompt as the server's template writes it, if the server will show that."""
-        arguments = self._config.template_args
-        return await self._as_read({"messages": messages, "chat_template_kwargs": arguments})
+    def _lacks_tokenize(self, feature: str) -> UserError:
+        return UserError(f"{feature} needs vLLM's /tokenize route, which {self._url} lacks.")
 
-    async def _as_read(self, body: dict[str, Any]) -> str | None:
-        """The text of the tokens that the server would make of a prompt."""
-        root, post = self._url.removesuffix("/v1"), self._client.api.post
-        with self._client.translated_errors():
-            try:
-                found: Any = await post(f"{root}/tokenize", body=body, cast_to=object)
-                if not isinstance(found, dict) or not found.get("tokens"):
-                    return None
-                found = await post(
-                    f"{root}/detokenize", body={"tokens": found["tokens"]}, cast_to=object
-                )
-            except openai.APIStatusError as error:
-                if error.status_code == 429 or error.status_code >= 500:
-                    raise
-                return None
-            return found["prompt"]
+    def _adds_bos(self, request: Request, text: str) -> bool:
+        has_bos = bool(self._bos) and text.startswith(self._bos)
+        return isinstance(request.prompt, str) and not has_bos
 
-    async def _send(self, request: Request, text: str | None) -> Any:
-        sampling = request.sampling
+    async def _send(
+        self, request: Request, text: str | list[int] | None, prompt_length: int | None
+    ) -> Any:
         # Neutral values are sent too, or the server would use the model's own defaults.
-        body = sampling.model_dump() | {
-            "top_k": sampling.top_k or -1,
+        body = request.sampling.for_vllm() | {
             "seed": request.seed,
             "stop": list(request.stop),
             "return_token_ids": True,
@@ -184,6 +227,8 @@ class ServerEngine:
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.steering:
             body["vllm_xargs"] = request.steering.to_wire()
+            if prompt_length:
+                body["vllm_xargs"][PROMPT_LENGTH_KEY] = prompt_length
         if request.logprobs:
             body["logprobs"] = True if text is None else 0
         if request.on_progress:
@@ -193,10 +238,23 @@ class ServerEngine:
             body["chat_template_kwargs"] = self._config.template_args
             chat: Any = self._client.api.chat.completions.with_raw_response
             return await chat.create(messages=request.prompt, extra_body=body, **common)
-        has_bos = bool(self._bos) and text.startswith(self._bos)
-        body["add_special_tokens"] = isinstance(request.prompt, str) and not has_bos
+        body["add_special_tokens"] = isinstance(text, str) and self._adds_bos(request, text)
         raw = self._client.api.completions.with_raw_response
         return await raw.create(prompt=text, extra_body=body, **common)
+
+
+def _at_most(request: Request, tokens: int) -> Request:
+    return replace(request, sampling=request.sampling.model_copy(update={"max_tokens": tokens}))
+
+
+def _joined(reply: Reply, text: str, ids: list[int], logprobs: list[float]) -> Reply:
+    return replace(
+        reply,
+        text=reply.text + text,
+        completion_tokens=reply.completion_tokens + len(ids),
+        token_ids=[*(reply.token_ids or []), *ids],
+        logprobs=None if reply.logprobs is None else reply.logprobs + logprobs,
+    )
 
 
 def _served(headers: Mapping[str, str]) -> Served | None:

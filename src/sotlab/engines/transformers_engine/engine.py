@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.thinking import binding_budget
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
 from sotlab.engines.transformers_engine.loading import (
@@ -22,7 +24,7 @@ from sotlab.engines.transformers_engine.loading import (
 )
 from sotlab.engines.transformers_engine.prefixes import Prefixes
 from sotlab.engines.transformers_engine.sampler import Sampler
-from sotlab.errors import CallFailed, EngineError, is_out_of_memory
+from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,8 @@ class TransformersEngine:
 
     async def generate(self, request: Request) -> Reply:
         if request.steering:
-            request.steering.check_fits(len(decoder_layers(self._model)), self.width or 0)
+            layers, float16 = len(decoder_layers(self._model)), self._model.dtype == torch.float16
+            request.steering.check_fits(layers, self.width or 0, float16=float16)
         rendered = self._chat.render(request, self._context)
         sampler = self._sampler(request, rendered)
         job = _Job(request, rendered, sampler, asyncio.get_running_loop().create_future())
@@ -156,12 +159,14 @@ class TransformersEngine:
 
     def _advance(self, loop: asyncio.AbstractEventLoop, job: _Job, logits: Tensor) -> int | None:
         """On the decoding thread. A reply is handed over at once, not when its batch ends."""
-        request, ids = job.request, job.sampler.ids
+        request, sampler, ids = job.request, job.sampler, job.sampler.ids
         if job.result.done():
             return None
         try:
-            job.sampler.step(logits)
-        except CallFailed as error:
+            if len(ids) == binding_budget(request):
+                sampler.force(self._chat.closing_ids(request, job.rendered, ids))
+            sampler.step(logits)
+        except (CallFailed, UserError) as error:
             loop.call_soon_threadsafe(_settle, job, error)
             return None
         done = self._chat.ended(request, ids) or len(ids) == request.sampling.max_tokens
@@ -172,7 +177,9 @@ class TransformersEngine:
                 loop.call_soon_threadsafe(request.on_progress, text)
         if not done:
             return ids[-1]
-        reply = self._chat.reply(request, job.rendered, ids, job.sampler.logprobs, "transformers")
+        reply = self._chat.reply(
+            request, job.rendered, ids, sampler.logprobs, "transformers", sampler.is_forced
+        )
         loop.call_soon_threadsafe(_settle, job, reply)
         return None
 

@@ -54,6 +54,7 @@ def decoder_layers(model: Any) -> Any:
 def free_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():
+        torch._C._cuda_clearCublasWorkspaces()  # 32 MiB for each thread, on Hopper.
         torch.cuda.empty_cache()
     trim_heap()
 

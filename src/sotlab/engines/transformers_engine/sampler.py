@@ -16,6 +16,7 @@ from transformers import (
 
 from sotlab.engines.calls import Request
 from sotlab.engines.schemas import grammar
+from sotlab.engines.thinking import FORCED_LOGPROB
 from sotlab.errors import CallFailed
 
 
@@ -27,6 +28,8 @@ class Sampler:
         self._prompt_ids = prompt_ids
         self._random = random.Random(request.seed)
         self._matcher = None
+        self._queued: list[int] = []
+        self.is_forced = False
         if request.schema is not None:
             self._matcher = LLMatcher(grammar_tokenizer, grammar(json.dumps(request.schema)))
         # In vLLM's order, so that the two engines sample from one distribution.
@@ -36,10 +39,19 @@ class Sampler:
             *([TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []),
         ]
 
+    def force(self, ids: list[int]) -> None:
+        """Make these the next tokens, whatever the logits say."""
+        self._queued, self.is_forced = list(ids), bool(ids)
+
     def step(self, logits: Tensor) -> None:
         """Append one token. logits: [vocabulary], float32, on the CPU."""
         if not logits.max().isfinite():
             raise CallFailed("The model's logits are not finite. Is the dose too large?")
+        if self._queued:
+            self.ids.append(self._queued.pop(0))
+            if self.logprobs is not None:
+                self.logprobs.append(FORCED_LOGPROB)
+            return
         if self._matcher:
             allowed = torch.frombuffer(
                 bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8

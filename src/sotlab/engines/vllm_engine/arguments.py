@@ -31,6 +31,10 @@ def import_vllm() -> Any:
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     # A child that is forked after torch has run can hang.
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+    # Warm-up would compile it, which needs nvcc and ninja. Seeded requests never use it.
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
+    # Attention in float32 runs on Triton, whose matrix products are otherwise TF32.
+    os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
     import vllm
 
     _warn_if_untested(vllm.__version__)
@@ -53,6 +57,11 @@ def engine_arguments(
     from vllm.platforms import current_platform
 
     config, engine = files.config, files.config.engine
+    if config.dtype == "int8":
+        raise UserError(
+            f"{config.name}: dtype int8 is for the transformers engine on a CPU. On vLLM, leave "
+            "dtype out, and set variant.quantization if the model must be smaller."
+        )
     chat.tokenizer.save_pretrained(scratch)
     shutil.copyfile(files.folder / "config.json", scratch / "config.json")
     arguments: dict[Any, Any] = {
@@ -82,7 +91,7 @@ def engine_arguments(
     arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
     name_owner()
     if layers:
-        _check_steerable(files, layers, vllm.__version__)
+        check_steerable(files, layers, vllm.__version__)
         # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.
         here = Path(__file__).parent
         hook = digest([file_digest(here / "table.py"), file_digest(here.parent / "hook.py")])
@@ -90,7 +99,7 @@ def engine_arguments(
     return arguments
 
 
-def _check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
+def check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
     if not version.startswith(_TESTED_VERSION):
         raise UserError(
             f"Steering needs vLLM {_TESTED_VERSION}x, and {version} is installed. "
@@ -115,5 +124,6 @@ def check_layout(config: Any) -> None:
         "context parallelism": parallel.prefill_context_parallel_size > 1,
         "micro-batching": parallel.use_ubatching,
     }
-    for feature in (name for name, used in features.items() if used):
-        raise UserError(f"Steering does not support {feature}. Turn it off in engine.vllm.")
+    for feature, is_used in features.items():
+        if is_used:
+            raise UserError(f"Steering does not support {feature}. Turn it off in engine.vllm.")

@@ -17,7 +17,7 @@ from sotlab.engines.steering import Steering
 from sotlab.engines.transformers_engine.loading import free_memory, load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.engines.vllm_engine.engine import VllmEngine
-from sotlab.errors import EngineError
+from sotlab.errors import EngineError, UserError
 from sotlab.runs.concurrency import together
 
 log = logging.getLogger(__name__)
@@ -29,9 +29,13 @@ _CRAMPED = {
     "max_num_batched_tokens": _CHUNK,
     "block_size": 32,
     "num_gpu_blocks_override": 18,
+    # Left to itself, vLLM would capture no size at which a step mixes prompts and replies.
+    "cudagraph_capture_sizes": [1, 2, 4, 8, 16, 32, 64, _CHUNK],
 }
 _TEXT = "The cook counted seven pears, then nine plums, and wondered what the two baskets weighed. "
 _TOLERANCE = {"float32": 0.005, "half": 0.08}
+_QUANTISED = {"quantization", "kv_cache_dtype"}
+_UNHOOKED = 8  # Replies that show how far quantisation alone is from the reference.
 _MARGIN = 3  # The fault that a check looks for must stand this far above the gap that it sees.
 
 
@@ -57,6 +61,11 @@ class _Trial:
 
 
 async def examine(config: ModelConfig) -> Examination:
+    if unmatched := sorted(config.variant.keys() - _QUANTISED):
+        raise UserError(
+            f"With variant.{unmatched[0]}, transformers cannot run the same model as vLLM, so "
+            "there is nothing to compare with. Leave it out for the doctor."
+        )
     import_vllm()
     settings = {"max_context": _CONTEXT, "vllm": config.engine.vllm | _CRAMPED}
     files = locate(config.model_copy(update={"engine": config.engine.model_copy(update=settings)}))
@@ -64,9 +73,14 @@ async def examine(config: ModelConfig) -> Examination:
     layers = sorted({depth // 4, depth // 2})
     streams = _streams(files, chat, layers)
     free_memory()
-    if not config.engine.eager:
-        log.info("Warming the compile cache without steering")
-        await VllmEngine(files, []).close()
+    unhooked = []
+    if config.variant or not config.engine.eager:
+        log.info("Starting vLLM without steering, which warms the compile cache")
+        engine = VllmEngine(files, [])
+        try:
+            unhooked = await _Scenarios(engine, chat, streams).plain() if config.variant else []
+        finally:
+            await engine.close()
     log.info("Starting vLLM with steering")
     engine = VllmEngine(files, layers)
     try:
@@ -78,6 +92,8 @@ async def examine(config: ModelConfig) -> Examination:
     reloaded = [await _check_reloaded(files, layers)] if report["compiled"] else []
     log.info("Comparing with transformers")
     model, tolerance = load_model(files, dtype), _TOLERANCE.get(dtype, _TOLERANCE["half"])
+    # The reference is not quantised. What that costs is measured on an engine with no hook.
+    tolerance += 2 * max((_gap(trial, None, model, chat) for trial in unhooked), default=0)
     checks = {name: _judge(name, found, model, chat, tolerance) for name, found in trials.items()}
     if not report["preemptions"]:
         checks["preemption"] = Check("preemption", "FAILED", "no request was preempted")
@@ -91,9 +107,21 @@ async def examine(config: ModelConfig) -> Examination:
         f"tensor parallel {config.engine.tensor_parallel}, "
         f"torch.compile {'on' if report['compiled'] else 'off'}, "
         f"CUDA graphs {'on' if report['cuda_graphs'] else 'off'}, "
-        f"{report['preemptions']} preemptions, tolerance {tolerance}"
+        f"{report['preemptions']} preemptions, tolerance {tolerance:.3g}"
     )
-    return Examination(setting, [*checks.values(), *reloaded])
+    return Examination(setting, [*checks.values(), *reloaded, _check_graphs(report)])
+
+
+def _check_graphs(report: dict[str, Any]) -> Check:
+    """That graphs are on does not show that a steered step ever replayed one."""
+    name, steps = "full and piecewise CUDA graphs", report["steered_steps"]
+    if not report["cuda_graphs"]:
+        return Check(name, "skipped", "CUDA graphs are off")
+    if steps is None:
+        return Check(name, "skipped", "only the V2 runner's steps are counted")
+    full, piecewise = steps.get("FULL", 0), steps.get("PIECEWISE", 0)
+    detail = f"{full} and {piecewise} steered steps replayed them"
+    return Check(name, "passed" if full and piecewise else "FAILED", detail)
 
 
 async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
@@ -119,14 +147,15 @@ def _streams(files: ModelFiles, chat: Chat, layers: list[int]) -> dict[int, Any]
     return {layer: states[layer + 1][0, 1:].float().cpu().numpy() for layer in layers}
 
 
-def _judge(name: str, trials: list[_Trial], model: Any, chat: Chat, tolerance: float) -> Check:
-    def gap(trial: _Trial, steering: Steering | None) -> float:
-        prompt_ids = chat.render(trial.request, None).ids
-        expected = reference_logprobs(model, prompt_ids, trial.reply.token_ids or [], steering)
-        return float(np.abs(np.subtract(trial.reply.logprobs or [], expected)).mean())
+def _gap(trial: _Trial, steering: Steering | None, model: Any, chat: Chat) -> float:
+    prompt_ids = chat.render(trial.request, None).ids
+    expected = reference_logprobs(model, prompt_ids, trial.reply.token_ids or [], steering)
+    return float(np.abs(np.subtract(trial.reply.logprobs or [], expected)).mean())
 
-    seen = max(gap(trial, trial.request.steering) for trial in trials)
-    faulty = min(gap(trial, trial.fault) for trial in trials)
+
+def _judge(name: str, trials: list[_Trial], model: Any, chat: Chat, tolerance: float) -> Check:
+    seen = max(_gap(trial, trial.request.steering, model, chat) for trial in trials)
+    faulty = min(_gap(trial, trial.fault, model, chat) for trial in trials)
     passed = seen <= tolerance and faulty > _MARGIN * seen
     detail = f"{seen:.5f} from the transformers hook; {faulty:.3f} from the fault"
     return Check(name, "passed" if passed else "FAILED", detail)
@@ -168,6 +197,9 @@ class _Scenarios:
             self._try(short, push(), push()) for _ in range(3 * _SLOTS)
         )
         return trials
+
+    async def plain(self) -> list[_Trial]:
+        return await together(self._try(self._text(20), None, None) for _ in range(_UNHOOKED))
 
     def _push(self, **options: Any) -> Steering:
         layer = options.pop("layer", self._layer)

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served
-from sotlab.engines.steering import WIRE_KEYS, Steering
+from sotlab.engines.steering import WIRE_KEYS, Steering, continued_from
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 from sotlab.text.limits import REQUEST_BYTES
@@ -73,6 +73,7 @@ class SteeringGate:
         shaping = {
             key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")
         }
+        shaping["continued_from"] = continued_from(extra)
         if steering.tokens == "generated" and _has_several_prompts(request.get("prompt")):
             raise UserError("Send one prompt per request when only generated tokens are steered.")
         salt = digest([steering.cache_salt(json.dumps(shaping)), str(request.get("cache_salt"))])

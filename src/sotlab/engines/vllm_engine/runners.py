@@ -1,21 +1,26 @@
 """Where each of vLLM's two model runners says which tokens the next step holds."""
 
+from collections import Counter
 from typing import Any
 
-from sotlab.engines.steering import Steering
+from sotlab.engines.steering import Steering, continued_from
 from sotlab.engines.vllm_engine.table import SteeringTable
 
 
-def follow_v2(runner: Any, table: SteeringTable) -> None:
+def follow_v2(runner: Any, table: SteeringTable) -> Counter[str]:
+    """Returns a running count of the steered steps, by their CUDA graph mode."""
     prepare = runner.prepare_inputs
+    steered_steps: Counter[str] = Counter()
 
-    def prepare_inputs(step: Any, *args: Any, **kwargs: Any) -> Any:
-        batch = prepare(step, *args, **kwargs)
+    def prepare_inputs(step: Any, requests: Any, execution: Any, *args: Any, **kwargs: Any) -> Any:
+        batch = prepare(step, requests, execution, *args, **kwargs)
         _admit(table, step)
-        table.fill(batch.req_ids, batch.num_computed_tokens_np, batch.num_scheduled_tokens)
+        if table.fill(batch.req_ids, batch.num_computed_tokens_np, batch.num_scheduled_tokens):
+            steered_steps[execution.cg_mode.name] += 1
         return batch
 
     runner.prepare_inputs = prepare_inputs
+    return steered_steps
 
 
 def follow_v1(runner: Any, table: SteeringTable) -> None:
@@ -50,7 +55,6 @@ def mend_v1_cpu_seeds(runner: Any) -> None:
 
 def _admit(table: SteeringTable, step: Any) -> None:
     for request in step.scheduled_new_reqs:
-        steering = Steering.from_wire(
-            request.sampling_params and request.sampling_params.extra_args
-        )
-        table.admit(request.req_id, steering, request.prompt_len)
+        wire = request.sampling_params and request.sampling_params.extra_args
+        prompt_length = continued_from(wire) or request.prompt_len
+        table.admit(request.req_id, Steering.from_wire(wire), prompt_length)

@@ -13,9 +13,10 @@ from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.identity import Served, model_options
 from sotlab.engines.startup_check import check_steering
+from sotlab.engines.template import clock
 from sotlab.engines.vllm_engine.arguments import (
-    STEERABLE,
     check_layout,
+    check_steerable,
     engine_arguments,
     import_vllm,
 )
@@ -25,19 +26,23 @@ from sotlab.errors import EngineError, UserError
 
 log = logging.getLogger(__name__)
 
+_MOST_STOP_STRINGS = 1024
 
-async def serve(config: ModelConfig, host: str, port: int) -> None:
+
+async def serve(config: ModelConfig, host: str, port: int, steering: bool = True) -> None:
     """Serve until interrupted. No request is taken before steering has passed its check."""
+    os.environ.setdefault("VLLM_MAX_STOP_STRINGS", str(_MOST_STOP_STRINGS))  # Its default is 4.
+    os.environ["VLLM_SYSTEM_START_DATE"] = config.date.isoformat()  # gpt-oss's route reads this.
     import_vllm()
     from starlette.middleware import Middleware
     from vllm.entrypoints.launchers.api_server import entry
 
     files = locate(config)
     chat = Chat(files)
-    layers = steered_layers(files)
     if not config.engine.api_key_env and host not in ("127.0.0.1", "::1", "localhost"):
         log.warning("Anyone who can reach %s may use this server. Set engine.api_key_env.", host)
     with TemporaryDirectory(prefix="sotlab-") as scratch:
+        layers = steered_layers(files, chat, Path(scratch)) if steering else []
         arguments = _namespace(engine_arguments(files, chat, layers, Path(scratch)), config)
         arguments.host, arguments.port = host, port
         try:
@@ -46,8 +51,6 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
             raise UserError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
         try:
             async with entry.build_async_engine_client(arguments) as llm:
-                if layers:
-                    check_layout(llm.vllm_config)
                 client = VllmClient(llm, chat, layers)
                 for layer in layers:
                     await check_steering(client.generate, layer, client.width)
@@ -56,6 +59,7 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
                     options=model_options(config),
                     steer_layers=layers,
                     width=client.width,
+                    template_variables=sorted(chat.template_variables),
                 )
                 tasks = await llm.get_supported_tasks()
                 app = entry.build_app(arguments, tasks, llm.model_config)
@@ -76,12 +80,22 @@ async def serve(config: ModelConfig, host: str, port: int) -> None:
             socket.close()
 
 
-def steered_layers(files: ModelFiles) -> list[int]:
-    """Those asked for, or else the middle one of a model that can be steered at all."""
-    if asked := files.config.engine.steer_layers:
-        return sorted(set(asked))
-    architectures = files.read_json("config.json").get("architectures") or ["unknown"]
-    return [files.shape("num_hidden_layers") // 2] if architectures[0] in STEERABLE else []
+def steered_layers(files: ModelFiles, chat: Chat, scratch: Path) -> list[int]:
+    """Those asked for, or else the middle one if it can be hooked. No weights are loaded."""
+    vllm, asked = import_vllm(), sorted(set(files.config.engine.steer_layers))
+    layers = asked or [(files.shape("num_hidden_layers") or 0) // 2]
+    arguments = engine_arguments(files, chat, [], scratch)
+    try:
+        check_steerable(files, layers, vllm.__version__)
+        check_layout(vllm.AsyncEngineArgs(**arguments).create_engine_config())
+    except UserError as obstacle:
+        if asked:
+            raise
+        log.warning("This server will refuse steered requests. %s", obstacle)
+        return []
+    except ValueError as error:
+        raise UserError(f"vLLM could not serve {files.config.name}: {error}") from error
+    return layers
 
 
 class KeyGate:
@@ -111,7 +125,7 @@ def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:
     arguments = make_arg_parser(FlexibleArgumentParser()).parse_args([])
     typed = AsyncEngineArgs(**engine)
     vars(arguments).update({name: getattr(typed, name) for name in engine})
-    arguments.default_chat_template_kwargs = config.template_args
+    arguments.default_chat_template_kwargs = clock(config) | config.template_args
     if variable := config.engine.api_key_env:
         if not os.environ.get(variable):
             raise UserError(f"engine.api_key_env names {variable}, which is not set.")

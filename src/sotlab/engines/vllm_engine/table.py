@@ -71,11 +71,11 @@ class SteeringTable:
 
     def fill(
         self, request_ids: Sequence[str], computed: NDArray[Any], counts: NDArray[Any]
-    ) -> None:
+    ) -> bool:
         """Set the buffers for a step that runs `counts[i]` tokens from position `computed[i]`.
 
         Positions are absolute, so chunked prefill and recomputation after preemption steer the
-        same tokens as an unbroken run.
+        same tokens as an unbroken run. Returns whether any token is steered.
         """
         if newcomers := [name for name in request_ids if name not in self._placed]:
             self._place(newcomers, set(request_ids))
@@ -92,11 +92,12 @@ class SteeringTable:
                 padded[: len(wanted)] = wanted
                 buffer[: len(padded)].copy_(self._pinned(padded), non_blocking=True)
                 self._written[index] = wanted
+        return bool(slot.any())
 
     def _place(self, newcomers: list[str], batch: set[str]) -> None:
         if len(self._free) < len(newcomers):
             # Preempted requests give up their slots, and are placed again when they return.
-            for name in [name for name in self._steered if name in self._placed.keys() - batch]:
+            for name in sorted(self._steered.keys() & self._placed.keys() - batch):
                 self._free.append(self._placed.pop(name)[0])
         for name in newcomers:
             steering, first = self._steered[name]

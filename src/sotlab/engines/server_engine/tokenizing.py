@@ -1,0 +1,64 @@
+"""vLLM's /tokenize and /detokenize routes, which show how a server reads a prompt."""
+
+import datetime
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import openai
+
+from sotlab.engines.calls import Prompt, user_turn
+from sotlab.engines.server_engine.client import Client
+
+log = logging.getLogger(__name__)
+
+
+class ServerTokenizer:
+    """Each method gives None for a server that lacks the routes."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def encode(self, text: str, add_special_tokens: bool) -> list[int] | None:
+        body = {"prompt": text, "add_special_tokens": add_special_tokens}
+        return await self._post("tokenize", body, "tokens")
+
+    async def render(self, messages: Prompt, arguments: Mapping[str, Any]) -> str | None:
+        """The prompt as the server's template writes it."""
+        return await self.as_read({"messages": messages, "chat_template_kwargs": arguments})
+
+    async def as_read(self, body: dict[str, Any]) -> str | None:
+        """The text of the tokens that the server would make of a prompt."""
+        tokens = await self._post("tokenize", body, "tokens")
+        return await self._post("detokenize", {"tokens": tokens}, "prompt") if tokens else None
+
+    async def warn_of_template(self, arguments: Mapping[str, Any]) -> None:
+        """For a server that is not sotlab's, whose template is known only by what it writes."""
+        url, hello = self._client.url, user_turn("Hello")
+        if (rendered := await self.render(hello, arguments)) is None:
+            return
+        if str(datetime.date.today().year) in rendered:
+            log.warning(
+                "%s seems to write today's date into each prompt, so the same call gets another "
+                "prompt tomorrow. `sotlab serve` holds the date still.",
+                url,
+            )
+        for name, value in arguments.items():
+            other = not value if isinstance(value, bool) else f"another {name}"
+            if await self.render(hello, {**arguments, name: other}) == rendered:
+                log.warning(
+                    "template_args.%s makes no difference to a first prompt on %s. Check its name.",
+                    name,
+                    url,
+                )
+
+    async def _post(self, route: str, body: dict[str, Any], key: str) -> Any:
+        root = self._client.url.removesuffix("/v1")
+        with self._client.translated_errors():
+            try:
+                found = await self._client.api.post(f"{root}/{route}", body=body, cast_to=object)
+            except openai.APIStatusError as error:
+                if error.status_code == 429 or error.status_code >= 500:
+                    raise
+                return None
+            return found.get(key) if isinstance(found, dict) else None

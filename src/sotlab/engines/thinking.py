@@ -1,0 +1,39 @@
+"""The thinking budget: when a think block is closed for the model, and with what."""
+
+from dataclasses import replace
+
+from sotlab.engines.calls import Request
+from sotlab.errors import UserError
+from sotlab.runs.hashing import derive_seed
+from sotlab.text.reasoning import CLOSE, split_reasoning
+
+CLOSING = f"\n{CLOSE}\n\n"
+FORCED_LOGPROB = 0.0
+"""Of each token of `CLOSING`, which was certain."""
+
+
+def binding_budget(request: Request) -> int | None:
+    """The budget, if the reply can reach it. A JSON reply has no think block."""
+    budget = request.sampling.thinking_budget
+    if budget is None or budget >= request.sampling.max_tokens or request.schema is not None:
+        return None
+    return budget
+
+
+def check_room_to_answer(request: Request, closing_tokens: int) -> None:
+    sampling = request.sampling
+    if (sampling.thinking_budget or 0) + closing_tokens >= sampling.max_tokens:
+        raise UserError(
+            f"thinking_budget is {sampling.thinking_budget}, and closing the think block takes "
+            f"{closing_tokens} tokens more, which leaves none of max_tokens "
+            f"({sampling.max_tokens}) for the answer. Raise max_tokens."
+        )
+
+
+def second_part(request: Request) -> Request:
+    """The request for what follows the budget. With the same seed it could repeat its noise."""
+    return replace(request, seed=derive_seed("after the thinking budget", request.seed))
+
+
+def is_thinking(text: str, opened: bool) -> bool:
+    return split_reasoning(text, opened=opened).unclosed

@@ -1,24 +1,19 @@
-import hashlib
 import json
 import os
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, islice
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 from support.benchmarks import write_benchmark
+from support.hub import COMMIT, hub
 from support.studies import EXPERIMENTS
 
 from sotlab.errors import UserError
 from sotlab.features import corpus
 from sotlab.features.config import SYNTHETIC, TextSource
 
-COMMIT = "c" * 40
 # `datasets` would also ask a second host, which this hub does not have.
 SOTLAB = (
     "import datasets, sotlab.cli.app as a; datasets.config.USE_PARQUET_EXPORT = False; a.main()"
@@ -70,61 +65,6 @@ def test_an_offline_corpus_is_the_stream_s_opening_and_never_passes_for_all_of_i
     monkeypatch.setattr(corpus, "_streamed", lambda _: iter(["all", "of it"]))
     corpus.store_opening(short, 20_000)
     assert list(corpus.documents(short, 0)) == ["all", "of it"]
-
-
-@contextmanager
-def hub(repositories):
-    """As much of the hub as its clients need, on loopback. A repository is bytes by path."""
-
-    def entry(path, data):
-        return {
-            "type": "file",
-            "path": path,
-            "size": len(data),
-            "oid": hashlib.sha1(data).hexdigest(),
-        }
-
-    class Handler(BaseHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-        def do_GET(self):
-            parts = unquote(urlsplit(self.path).path).strip("/").split("/")
-            parts = [own for own in parts if own not in ("api", "models", "datasets")]
-            name, (route, _, *rest) = "/".join(parts[:2]), [*parts[2:], "", ""]
-            files, path = repositories.get(name), "/".join(rest).rstrip("/")
-            form = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
-            if files is None:
-                return self.answer(404, b"", "RepoNotFound")
-            if route == "resolve" and path in files:
-                return self.answer(200, files[path])
-            if route == "paths-info":
-                found = [entry(p, files[p]) for p in parse_qs(form)["paths"] if p in files]
-            elif route == "tree" and not path:
-                found = [entry(*own) for own in files.items()]
-            elif route in ("", "revision"):
-                found = {"id": name, "sha": COMMIT, "siblings": [{"rfilename": p} for p in files]}
-            else:
-                return self.answer(404, b"", "EntryNotFound")
-            return self.answer(200, json.dumps(found).encode())
-
-        do_HEAD = do_POST = do_GET
-
-        def answer(self, status, data, error=""):
-            self.send_response(status)
-            own = {"content-length": len(data), "etag": hashlib.sha1(data).hexdigest()}
-            for name, value in (own | {"x-repo-commit": COMMIT, "x-error-code": error}).items():
-                self.send_header(name, value)
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(data)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 @pytest.mark.system

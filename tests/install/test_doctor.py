@@ -1,42 +1,23 @@
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
 from huggingface_hub import constants
+from support.hub import hub, point_at
 
 from sotlab.api import doctor
 
-HUB = {"lab/open": ("config.json", "model.safetensors"), "lab/pickled": ("config.json",)}
-
-
-class Hub(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_HEAD(self):
-        name, _, file = self.path.removeprefix("/").partition("/resolve/main/")
-        self.send_response(
-            403 if name == "lab/gated" else 200 if file in HUB.get(name, ()) else 404
-        )
-        self.send_header("content-length", "0")
-        self.end_headers()
+HUB = {
+    "lab/open": {"config.json": b"{}", "model.safetensors": b""},
+    "lab/pickled": {"config.json": b"{}"},
+    "lab/gated": 403,
+}
 
 
 @pytest.fixture
 def examine(cli, monkeypatch, tmp_path):
     """The exit code and each check's row, with a hub on loopback, no GPU and no Slurm."""
-    hub = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-    address = f"http://127.0.0.1:{hub.server_port}"
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(doctor, "slurm_checks", lambda: [("Slurm commands", False, "not found")])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     machine = {"cpu": "a CPU", "cores": 2, "gpus": []}
@@ -49,9 +30,9 @@ def examine(cli, monkeypatch, tmp_path):
         rows = (re.split(r"\s{2,}", line, maxsplit=1) for line in out.splitlines()[5:])
         return code, {name: " ".join(rest.split()) for name, rest in rows}
 
-    yield run
-    hub.shutdown()
-    hub.server_close()
+    with hub(HUB) as address:
+        point_at(monkeypatch, address, tmp_path / "cache")
+        yield run
 
 
 def test_a_laptop_without_a_gpu_slurm_or_the_demo_s_model_passes(examine):
@@ -103,7 +84,7 @@ def test_offline_a_model_counts_only_once_every_shard_is_downloaded(examine, mon
     (cached / "refs" / "main").write_text("abc")
     for name, text in (files | {"model.safetensors.index.json": index}).items():
         (cached / "snapshots" / "abc" / name).write_text(text)
-    assert examine("--model", "lab/open")[1]["lab/open"].startswith("FAILED It is not downloaded")
+    assert re.match("FAILED .* is not downloaded", examine("--model", "lab/open")[1]["lab/open"])
     (cached / "snapshots" / "abc" / "2.safetensors").write_text("")
     assert examine("--model", "lab/open")[1]["lab/open"].startswith("ok downloaded")
 

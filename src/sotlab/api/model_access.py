@@ -1,17 +1,15 @@
-"""Whether a model can be had, found out without downloading or loading it."""
+"""Whether a model can be had, found out without downloading its weights."""
 
 import asyncio
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RevisionNotFoundError
 from pydantic import BaseModel
 
 from sotlab.api.doctor import Check
+from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import CallFailed, EngineError, UserError
 from sotlab.judging.config import JudgeConfig
@@ -86,44 +84,15 @@ def _in_folder(config: ModelConfig) -> str:
 
 
 def _in_cache(config: ModelConfig) -> str | None:
-    try:
-        found = try_to_load_from_cache(config.name, "config.json", revision=config.revision)
-    except HFValidationError:
-        return None
-    if isinstance(found, str) and not _lacking(folder := Path(found).parent):
+    folder = hub.cached_folder(config.name, config.revision)
+    if folder and not _lacking(folder):
         return f"downloaded, with {_size(folder)} of weights"
     return None
 
 
 def _on_hub(config: ModelConfig) -> str:
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name):
-        raise UserError("It is neither a folder nor a hub id. Check the name.")
-    if constants.HF_HUB_OFFLINE:
-        raise UserError("It is not downloaded, and HF_HUB_OFFLINE is set. Download it online.")
-    if not _hub_has(config, "config.json"):
-        raise UserError("The hub has no config.json under that name. Check the name.")
-    if not _hub_has(config, "model.safetensors") and not _hub_has(config, _INDEX):
+    """It takes the steps of a download, up to the large files."""
+    files = hub.file_names(config.name, hub.resolve_commit(config.name, config.revision))
+    if not {"model.safetensors", _INDEX} & set(files):
         raise UserError("It has no .safetensors weights, and no others are read. Convert them.")
     return "the hub will supply it"
-
-
-def _hub_has(config: ModelConfig, file: str) -> bool:
-    try:
-        url = hf_hub_url(config.name, file, revision=config.revision)
-        get_hf_file_metadata(url, timeout=_SECONDS)
-    except RevisionNotFoundError:
-        raise UserError(f"The hub has no revision {config.revision!r} of it.") from None
-    except HfHubHTTPError as error:
-        if (status := error.response.status_code) == 404:
-            return False
-        refused = "Check the name. If it is gated, accept its terms and run `hf auth login`."
-        fix = refused if status in (401, 403) else "Try again later."
-        raise UserError(f"The hub answered {status}. {fix}") from None
-    except HFValidationError:
-        raise UserError("It is neither a folder nor a hub id. Check the name.") from None
-    except Exception as error:  # The hub's HTTP library, and so its errors, vary by release.
-        raise UserError(
-            f"It is not downloaded, and the hub cannot be reached ({type(error).__name__}). "
-            "Check the network, or download it where there is one."
-        ) from None
-    return True

@@ -1,6 +1,5 @@
 """All that an experiment takes from the hub, as its stages declare it."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 from sotlab.cluster.machines import is_called_by_url, is_loopback
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import locate
+from sotlab.engines.hub import is_hub_id
 from sotlab.engines.model import Model
 from sotlab.errors import UserError
 from sotlab.features import corpus
@@ -83,7 +83,7 @@ def _of_settings(settings: object, run: Run) -> Iterator[Download]:
 
 def _model(kind: str, config: ModelConfig, run: Run) -> Iterator[Download]:
     """A path is left out even if it is not there, since an earlier stage may make it."""
-    if Path(config.name).is_dir() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name):
+    if not is_hub_id(config.name):
         return
     name, pinned = f"{config.name}@{config.revision}" if config.revision else config.name, None
     with suppress(UserError):  # There is no run yet.

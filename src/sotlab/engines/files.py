@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
@@ -41,7 +42,7 @@ class ModelFiles:
 
     def with_weights(self) -> Path:
         if not Path(self.config.name).is_dir():
-            _download(self.config, self.fingerprint, ["*.safetensors"])
+            hub.download(self.config.name, self.fingerprint, ["*.safetensors"])
         dummy = self.config.variant.get("load_format") == "dummy"
         if not dummy and not any(self.folder.glob("*.safetensors")):
             raise UserError(f"{self.config.name} has no .safetensors weights. No others are read.")
@@ -55,10 +56,10 @@ def locate(config: ModelConfig, pinned: str | None = None) -> ModelFiles:
         names = sorted(path.name for path in folder.iterdir() if _DECISIVE.fullmatch(path.name))
         fingerprint = "sha256:" + digest({name: file_digest(folder / name) for name in names})
     else:
-        commit = pinned if pinned and re.fullmatch("[0-9a-f]{40}", pinned) else None
+        is_commit = pinned and re.fullmatch("[0-9a-f]{40}", pinned)
+        fingerprint = hub.resolve_commit(config.name, pinned if is_commit else config.revision)
         patterns = _SMALL_FILES + (["*.py"] if config.trust_remote_code else [])
-        folder = _download(config, commit or config.revision, patterns)
-        fingerprint = folder.name
+        folder = hub.download(config.name, fingerprint, patterns)
     if not (folder / "config.json").exists():
         raise UserError(f"{config.name} has no config.json, so it is not a transformers model.")
     return ModelFiles(config, folder, fingerprint)
@@ -66,17 +67,9 @@ def locate(config: ModelConfig, pinned: str | None = None) -> ModelFiles:
 
 def cached_weight_bytes(config: ModelConfig) -> int | None:
     """The size of the weights if they are on this machine. Downloads nothing."""
-    from huggingface_hub import try_to_load_from_cache
-
-    folder = Path(config.name)
-    if not folder.is_dir():
-        try:
-            found = try_to_load_from_cache(config.name, "config.json", revision=config.revision)
-        except ValueError:
-            return None
-        if not isinstance(found, str):
-            return None
-        folder = Path(found).parent
+    local = Path(config.name)
+    if not (folder := local if local.is_dir() else hub.cached_folder(config.name, config.revision)):
+        return None
     return sum(path.stat().st_size for path in folder.glob("*.safetensors")) or None
 
 
@@ -89,33 +82,3 @@ def file_digest(path: Path) -> str:
 def _file_digest(path: Path, _size: int, _changed: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _download(config: ModelConfig, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import tqdm
-
-    class LateBar(tqdm):
-        """Shows nothing for files that are already in the cache."""
-
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs | {"delay": 2})
-
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", config.name):
-        raise UserError(f"The model {config.name!r} is neither a folder nor a hub id.")
-    try:
-        return Path(
-            snapshot_download(
-                config.name,
-                revision=revision,
-                allow_patterns=patterns,
-                ignore_patterns=["*/*", "consolidated*"],
-                tqdm_class=LateBar,
-            )
-        )
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"The model {config.name!r} is not a folder, and the hub did not supply it "
-            f"({str(error).strip().splitlines()[0]}). Check the name and the network. "
-            "For a gated model, run `hf auth login`."
-        ) from None

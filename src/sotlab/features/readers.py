@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -13,6 +14,11 @@ from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import UserError, suggest
 from sotlab.features.hooks import block_of, stream_layer
+
+# For a multimodal model it runs `pip install torchvision`, which replaces torch. Text needs none.
+_PROCESSOR_LOADER = (
+    "transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"
+)
 
 
 class Reader(Protocol):
@@ -61,13 +67,14 @@ class Bridge:
         model = model or load_model(files)
         self.device, self._dtype, self._hook = model.device, model.dtype, hook
         # The bridge sets BOS and padding on the tokenizer that it is given.
-        self._bridge = TransformerBridge.boot_transformers(
-            str(files.folder),
-            hf_model=model,
-            tokenizer=copy.deepcopy(load_tokenizer(files)),
-            dtype=model.dtype,
-            trust_remote_code=files.config.trust_remote_code,
-        )
+        with patch(_PROCESSOR_LOADER):
+            self._bridge = TransformerBridge.boot_transformers(
+                str(files.folder),
+                hf_model=model,
+                tokenizer=copy.deepcopy(load_tokenizer(files)),
+                dtype=model.dtype,
+                trust_remote_code=files.config.trust_remote_code,
+            )
         if hook not in (known := self._bridge.hook_dict):
             raise UserError(f"{files.config.name} has no hook {hook}. {suggest(hook, known)}")
 

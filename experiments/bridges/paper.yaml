@@ -28,7 +28,7 @@ dialogue:
     countdown: {count: 200}
   budgets: [512, 1024, 2048, 4096, 8192]
   judge:
-    model: &judge {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 4}}
+    model: &judge {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 4, max_context: 32768}}
     instruments: [conversational, cognitive]
     personas: false
 surprise:
@@ -37,8 +37,8 @@ surprise:
   judge: {model: *judge}
 clones:
   others: # Reasoning models of its size.
-    qwen: {name: Qwen/Qwen3-8B, engine: {url: "http://127.0.0.1:8001/v1"}}
-    distill: {name: deepseek-ai/DeepSeek-R1-Distill-Qwen-7B, engine: {url: "http://127.0.0.1:8002/v1"}}
+    qwen: {name: Qwen/Qwen3-8B, engine: {url: "http://127.0.0.1:8001/v1", max_context: 32768}}
+    distill: {name: deepseek-ai/DeepSeek-R1-Distill-Qwen-7B, engine: {url: "http://127.0.0.1:8002/v1", max_context: 32768}}
   temperature: 1.0
   chats:
     judges:

@@ -4,11 +4,11 @@ study: interaction-tax
 seed: 0
 speakers:
   llama:
-    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4}}
+    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
   qwen:
-    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 4}}
+    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 4, max_context: 32768}}
   deepseek:
-    model: {name: deepseek-ai/DeepSeek-V3, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 8}}
+    model: {name: deepseek-ai/DeepSeek-V3, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 8, max_context: 32768}}
 sampling: {temperature: 0.7, max_tokens: 4096}
 constrained: false # As in the paper, a model may reason before its JSON.
 tasks: # Generated instances. For the paper's own, give its ids with `instances: paper`.

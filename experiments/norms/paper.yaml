@@ -4,11 +4,11 @@ study: norms
 seed: 0
 speakers:
   member:
-    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4}}
+    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
   gemma:
-    model: {name: google/gemma-3-4b-it, engine: {url: "http://127.0.0.1:8002/v1"}}
+    model: {name: google/gemma-3-4b-it, engine: {url: "http://127.0.0.1:8002/v1", max_context: 32768}}
   helper:
-    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 2}}
+    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 2, max_context: 32768}}
     sampling: {temperature: 0.6, max_tokens: 4096}
 established: [member, member]
 newcomer: gemma

@@ -4,19 +4,19 @@ study: war-room
 seed: 0
 speakers:
   llama:
-    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4}}
+    model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
   oss120: # On offline nodes, gpt-oss needs one more file: see docs/cluster.md.
-    model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 2}}
+    model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 2, max_context: 32768}}
   oss20:
-    model: {name: openai/gpt-oss-20b, engine: {url: "http://127.0.0.1:8003/v1"}}
+    model: {name: openai/gpt-oss-20b, engine: {url: "http://127.0.0.1:8003/v1", max_context: 32768}}
   maverick:
-    model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8}}
+    model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8, max_context: 32768}}
   kimi: # Its tokenizer is code from the hub. Set trust_remote_code once you have read it.
-    model: {name: moonshotai/Kimi-K2-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 8}}
+    model: {name: moonshotai/Kimi-K2-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 8, max_context: 32768}}
   qwen:
-    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8006/v1", tensor_parallel: 2}}
+    model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8006/v1", tensor_parallel: 2, max_context: 32768}}
   scout:
-    model: {name: meta-llama/Llama-4-Scout-17B-16E-Instruct, engine: {url: "http://127.0.0.1:8007/v1", tensor_parallel: 4}}
+    model: {name: meta-llama/Llama-4-Scout-17B-16E-Instruct, engine: {url: "http://127.0.0.1:8007/v1", tensor_parallel: 4, max_context: 32768}}
 runs: 21
 rounds: 11
 series:
@@ -43,9 +43,9 @@ series:
   scored_clones: {brief: knapsack-20, language: en, clones: true}
 judges:
   first:
-    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8008/v1", tensor_parallel: 4}}
+    model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8008/v1", tensor_parallel: 4, max_context: 32768}}
   second:
-    model: {name: mistralai/Mistral-Large-Instruct-2411, engine: {url: "http://127.0.0.1:8009/v1", tensor_parallel: 8}}
+    model: {name: mistralai/Mistral-Large-Instruct-2411, engine: {url: "http://127.0.0.1:8009/v1", tensor_parallel: 8, max_context: 32768}}
 published_cosines: {A: 0.56, B: 0.85, C: 0.77, K1: 0.56, K2: 0.68, K3: 0.89}
 published:
   "cosine: B - A": 0.29

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support.benchmarks import write_benchmark
 from support.saes import serve_llama_scope
-from support.studies import EXPERIMENTS, run_study
+from support.studies import EXPERIMENTS, UNSERVED, run_study
 from support.teams import copier, fresh
 
 from sotlab import CallFailed, Model, Reply
@@ -266,7 +266,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
     put_in = [
         *(f"needs.runs/steering-paper.{key}={value}" for key, value in found_in.items()),
         *(f"{key}={tiny()}" for key in ("needs.runs/bridges-rl.models.qwen", "training.model")),
-        *(f"{key}={{name: {tiny(seed=1, layers=1)}, engine: {{url: null}}}}" for key in served),
+        *(f"{key}={{name: {tiny(seed=1, layers=1)}, engine: {UNSERVED}}}" for key in served),
         f"model={{name: {model}, engine: {{max_context: null}}}}",
         f"dialogue.problems.gsm8k.source={write_benchmark(tmp_path, 'gsm8k')}",
     ]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support.benchmarks import write_benchmark
 from support.models import WIDTH
+from support.studies import UNSERVED
 from support.teams import copier, fresh, independent, script
 
 from sotlab import CallFailed, Model
@@ -138,7 +139,7 @@ def test_real_engines_keep_to_the_schema(study):
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):
     architectures = {"llama": "llama", "qwen": "qwen2", "deepseek": "qwen3"}
     put_in = [
-        f"speakers.{name}.model={{name: {tiny(architecture, layers=1)}, engine: {{url: null}}}}"
+        f"speakers.{name}.model={{name: {tiny(architecture, layers=1)}, engine: {UNSERVED}}}"
         for name, architecture in architectures.items()
     ]
     paper = ROOT / "experiments" / "interaction-tax" / "paper.yaml"

@@ -8,6 +8,7 @@ from sotlab import Model, Reply
 from sotlab.runs.folder import Run
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+UNSERVED = "{url: null, max_context: null}"
 
 
 def cast(monkeypatch, tmp_path, **behaviours):
@@ -39,6 +40,6 @@ def run_study(cli, tmp_path, tree, *options):
 def local(tiny, *keys):
     """Overrides that put a tiny model in place of each server."""
     return [
-        f"{key}.model={{name: {tiny(seed=n % 2, layers=1)}, engine: {{url: null}}}}"
+        f"{key}.model={{name: {tiny(seed=n % 2, layers=1)}, engine: {UNSERVED}}}"
         for n, key in enumerate(keys)
     ]

@@ -55,6 +55,9 @@ def ask(
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Write the transcript, as Markdown or .json.")
     ] = None,
+    thinking_budget: Annotated[
+        int | None, Option(metavar="N", min=1, help="Close a think block after so many tokens.")
+    ] = None,
 ) -> None:
     """Put a question to several voices, and see how far they converge."""
     question = (sys.stdin.read() if question == "-" else question).strip()
@@ -68,7 +71,8 @@ def ask(
     options = {"rounds": rounds, "criterion": criterion, "perspectives": perspective}
     if (protocol == "norm") != bool(accepted) or (rejected and not accepted):
         raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
-    with _speakers(names, max_tokens, seed) as speakers:
+    lengths = {"max_tokens": max_tokens, "thinking_budget": thinking_budget}
+    with _speakers(names, lengths, seed) as speakers:
         if accepted:
             if any(options.values()):
                 raise UserError("norm has no use for --rounds, --criterion or --perspective.")
@@ -90,11 +94,14 @@ def ask(
 
 
 @contextmanager
-def _speakers(names: list[str], max_tokens: int, seed: int) -> Iterator[dict[str, "Speaker"]]:
+def _speakers(
+    names: list[str], lengths: dict[str, Any], seed: int
+) -> Iterator[dict[str, "Speaker"]]:
     from sotlab import Journal, Sampling, Speaker
     from sotlab.engines.sharing import SharedModels
+    from sotlab.runs.config import validate
 
-    shared, sampling = SharedModels(), Sampling(temperature=0.7, max_tokens=max_tokens)
+    shared, sampling = SharedModels(), validate(Sampling, {"temperature": 0.7, **lengths}, "ask")
     with TemporaryDirectory(prefix="sotlab-") as folder, Journal(folder) as journal:
         yield {
             name: Speaker(shared.model(model_config(name, [])), journal, sampling, seed=seed)

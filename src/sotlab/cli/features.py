@@ -123,7 +123,10 @@ def steer(
     show(f"{feature_name(row).capitalize()} at {row['hook']}, in the unit {unit}.\n")
     show_columns(
         [
-            (f"{given:g} (adds {own.added_norm:.3g})", reply.text + " [cut off]" * reply.truncated)
+            (
+                f"{given:g} (adds {own.added_norm:.3g})",
+                reply.text + " [forced to answer]" * reply.forced + " [cut off]" * reply.truncated,
+            )
             for given, (own, reply) in zip(doses, replies, strict=True)
         ]
     )

@@ -80,7 +80,7 @@ class Chat:
         if not is_thinking(request.prefill + self.decode(rendered, ids), rendered.opened_think):
             return []
         closing = self.tokenizer.encode(CLOSING, add_special_tokens=False)
-        check_room_to_answer(request, len(closing))
+        check_room_to_answer(request.sampling, len(closing))
         return closing
 
     def reply(

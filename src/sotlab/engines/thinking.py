@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from sotlab.engines.calls import Request
+from sotlab.engines.config import Sampling
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.text.reasoning import CLOSE, split_reasoning
 
 CLOSING = f"\n{CLOSE}\n\n"
+MOST_CLOSING_TOKENS = len(CLOSING)
 FORCED_LOGPROB = 0.0
 """Of each token of `CLOSING`, which was certain."""
 
@@ -20,14 +22,29 @@ def binding_budget(request: Request) -> int | None:
     return budget
 
 
-def check_room_to_answer(request: Request, closing_tokens: int) -> None:
-    sampling = request.sampling
+def limited(sampling: Sampling, max_tokens: int, thought: int = 0) -> Sampling:
+    """For one piece of a longer reply, which has `thought` for so many tokens already.
+
+    A piece too short to be closed and answered has no budget.
+    """
+    budget = sampling.thinking_budget and max(1, sampling.thinking_budget - thought)
+    if budget and budget + MOST_CLOSING_TOKENS >= max_tokens:
+        budget = None
+    return sampling.model_copy(update={"max_tokens": max_tokens, "thinking_budget": budget})
+
+
+def check_room_to_answer(sampling: Sampling, closing_tokens: int) -> None:
     if (sampling.thinking_budget or 0) + closing_tokens >= sampling.max_tokens:
         raise UserError(
             f"thinking_budget is {sampling.thinking_budget}, and closing the think block takes "
             f"{closing_tokens} tokens more, which leaves none of max_tokens "
             f"({sampling.max_tokens}) for the answer. Raise max_tokens."
         )
+
+
+def forced_warnings(forced: int, of: int, what: str) -> list[str]:
+    fate = "reached the thinking budget, and the think block was closed for the model"
+    return [f"{forced:,} of {of:,} {what} {fate}."] if forced else []
 
 
 def second_part(request: Request) -> Request:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.tokenizer import load_tokenizer
-from sotlab.engines.transformers_engine.loading import load_model
+from sotlab.engines.transformers_engine.loading import load_for_inference
 from sotlab.errors import UserError, suggest
 from sotlab.features.hooks import block_of, stream_layer
 
@@ -29,7 +29,7 @@ class Reader(Protocol):
 
 
 def open_reader(files: ModelFiles, hook: str) -> Reader:
-    model, layer = load_model(files), stream_layer(hook)
+    model, layer = load_for_inference(files), stream_layer(hook)
     if layer is not None and hasattr(model.get_decoder(), "layers"):
         return StreamReader(model, layer)
     return Bridge(files, hook, model)
@@ -64,7 +64,7 @@ class Bridge:
     def __init__(self, files: ModelFiles, hook: str, model: Any = None) -> None:
         from transformer_lens.model_bridge import TransformerBridge
 
-        model = model or load_model(files)
+        model = model or load_for_inference(files)
         self.device, self._dtype, self._hook = model.device, model.dtype, hook
         # The bridge sets BOS and padding on the tokenizer that it is given.
         with patch(_PROCESSOR_LOADER):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sotlab.engines.calls import Reply, user_turn
 from sotlab.engines.speaker import Speaker
+from sotlab.engines.thinking import limited
 from sotlab.runs.concurrency import together
 from sotlab.societies.prompting import Wording
 from sotlab.text.reasoning import CLOSE, without_tags
@@ -53,7 +54,7 @@ class Thread:
 
     async def _say(self, ask: str, limit: int, prefill: str = "") -> Reply:
         so_far = [worded("so_far", text="\n\n".join(self.turns))] if self.turns else []
-        sampling = self.speaker.sampling.model_copy(update={"max_tokens": limit})
+        sampling = limited(self.speaker.sampling, limit)
         reply = await replace(self.speaker, sampling=sampling).reply(
             user_turn("\n\n".join([self.question, *so_far, ask])),
             draw=(self.name, len(self.replies)),

@@ -34,6 +34,7 @@ class Message:
     """A real call failed. The chat sees nothing of it."""
     truncated: bool = False
     trimmed: bool = False
+    forced: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Chat:
             reply.answer,
             truncated=reply.truncated,
             trimmed=trimmed,
+            forced=reply.forced,
         )
 
     def _system(self, member: Member) -> list[Line]:

@@ -27,6 +27,7 @@ class Game:
     tokens: int = 0
     truncated: int = 0
     trimmed: int = 0
+    forced: int = 0
 
     async def hear(self, author: str, speaker: Speaker, task: str, history: Sequence[Line]) -> None:
         draw = (self.name, len(self.messages))
@@ -34,6 +35,7 @@ class Game:
         self.add(author, reply.answer)
         self.tokens += reply.prompt_tokens + reply.completion_tokens
         self.truncated += reply.truncated
+        self.forced += reply.forced
         self.trimmed += trimmed
 
     def add(self, author: str, text: str) -> None:

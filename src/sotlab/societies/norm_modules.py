@@ -60,6 +60,7 @@ class Caller:
                 continue
             self.usage.tokens += reply.prompt_tokens + reply.completion_tokens
             self.usage.truncated += reply.truncated
+            self.usage.forced += reply.forced
             self.usage.trimmed += dropped > 0
             return reply
 

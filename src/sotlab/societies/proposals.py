@@ -49,6 +49,8 @@ class Usage:
     truncated: int = 0
     trimmed: int = 0
     """Calls that fitted the context only once something was left out."""
+    forced: int = 0
+    """Calls that reached the thinking budget."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

@@ -199,6 +199,7 @@ class Team:
                     break
                 usage.tokens += reply.prompt_tokens + reply.completion_tokens
                 usage.truncated += reply.truncated
+                usage.forced += reply.forced
                 usage.trimmed += kept < len(shown)
                 return reply, len(shown) - kept
         usage.failed += 1

@@ -1,5 +1,6 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import pandas as pd
@@ -9,6 +10,21 @@ from sotlab.stats.finding import Finding
 
 RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
+FORCED = "forced"
+"""The column for replies that reached the thinking budget. Older tables lack it."""
+
+
+def count_forced(rows: pd.DataFrame) -> int:
+    return int(rows[FORCED].sum()) if FORCED in rows else 0
+
+
+def flag_counts(rows: pd.DataFrame, flags: Sequence[str] = FLAGS) -> dict[str, int]:
+    counts = {flag: int(rows[flag].sum()) for flag in flags}
+    return counts | ({FORCED: forced} if (forced := count_forced(rows)) else {})
+
+
+def flags_in(rows: pd.DataFrame) -> list[str]:
+    return [flag for flag in (*FLAGS, FORCED) if flag in rows]
 
 
 @dataclass(frozen=True)
@@ -55,7 +71,7 @@ class Arms:
             published=published,
             level=found.level,
             control_level=found.control_level,
-            counts={"replies": len(both)} | {flag: int(both[flag].sum()) for flag in FLAGS},
+            counts={"replies": len(both)} | flag_counts(both),
         )
 
     def _rows(self, arm: str) -> pd.DataFrame:

@@ -21,7 +21,7 @@ class Finding(BaseModel):
     level: float | None = None
     control_level: float | None = None
     counts: dict[str, int] = {}
-    """The replies in both arms, and how many of them failed, were truncated or unparseable."""
+    """The replies in both arms, and how many failed, or were truncated, unparseable or forced."""
     p: float | None = None
     q: float | None = None
     """`p` after the correction for multiple tests, in a study that makes one."""

@@ -10,9 +10,10 @@ import pandas as pd
 
 from sotlab.engines.calls import Prompt
 from sotlab.engines.speaker import Draw, Speaker
+from sotlab.engines.thinking import forced_warnings
 from sotlab.errors import CallFailed
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
-from sotlab.stats.contrasts import Outcome
+from sotlab.stats.contrasts import Outcome, count_forced
 from sotlab.tasks.countdown import Puzzle, grade
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
@@ -29,11 +30,12 @@ async def reply_row(
     try:
         reply = await speaker.reply(prompt, draw=draw, prefill=prefill)
     except CallFailed as error:
-        missing = {"text": "", "tokens": None, "engine": None}
+        missing = {"text": "", "tokens": None, "engine": None, "forced": False}
         return missing | {"failed": True, "truncated": False, "reason": str(error)}
     # With the tag restored, the stored text splits the same way for any later reader.
     text = OPEN + reply.text if reply.opened_think else reply.text
     made = {"text": text, "tokens": reply.completion_tokens, "engine": reply.engine}
+    made["forced"] = reply.forced
     if keep_ids:
         made |= {"token_ids": np.array(reply.token_ids, np.int32), "opened": reply.opened_think}
     return made | {"failed": False, "truncated": reply.truncated, "reason": ""}
@@ -65,9 +67,15 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
         warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
     if (truncated := replies["truncated"].mean()) > 0.5:
         warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")
+    warnings += forced_warnings(count_forced(replies), len(replies), "replies")
     if len(engines := sorted(set(replies["engine"].dropna()))) > 1:
         warnings.append(f"Replies came from {' and '.join(engines)}, whose arithmetic may differ.")
     return warnings
+
+
+def reply_note(row: Any) -> str:
+    fates = {"cut off": row.truncated, "forced to answer": getattr(row, "forced", False)}
+    return "; ".join(filter(None, [row.reason, *(fate for fate, met in fates.items() if met)]))
 
 
 def transcripts(
@@ -80,7 +88,7 @@ def transcripts(
             Turn(
                 heading=row.arm,
                 text=row.text,
-                note=row.reason + ("; cut off" if row.truncated else ""),
+                note=reply_note(row),
                 highlights=list(highlights(row)),
             )
             for row in rows.itertuples()

@@ -102,6 +102,7 @@ async def ask(
     fates = {
         "failed": usage.failed,
         "were cut off (raise --max-tokens)": usage.truncated,
+        "reached --thinking-budget, and were made to answer": usage.forced,
         "were not shown everything, for lack of context": usage.trimmed,
     }
     notes = [f"{count} of {usage.calls} turns {fate}." for fate, count in fates.items() if count]

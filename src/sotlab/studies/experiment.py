@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.errors import UserError, suggest
 from sotlab.report.html import write_report
 from sotlab.report.views import Page
@@ -43,6 +44,19 @@ STUDIES = {
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 
+def _smoke_budgets(tree: Tree, sizes: Tree) -> Tree:
+    """Where a smoke run cuts `max_tokens`, a thinking budget shrinks too, and leaves room."""
+    tokens = sizes.get("max_tokens")
+    if tokens and tree.get("thinking_budget") and tree["max_tokens"] == tokens:
+        return {"thinking_budget": tokens, "max_tokens": 2 * tokens + MOST_CLOSING_TOKENS}
+    return {
+        key: changes
+        for key, own in sizes.items()
+        if isinstance(own, dict) and isinstance(tree.get(key), dict)
+        if (changes := _smoke_budgets(tree[key], own))
+    }
+
+
 class Experiment:
     def __init__(
         self, tree: Tree, source: str, overrides: Sequence[str], out: Path, smoke: bool = False
@@ -57,6 +71,8 @@ class Experiment:
             sizes = self.study.smoke(validate(self.study.config, whole, source))
             tree = merge(whole, {**sizes, "smoke": True})
         tree = apply_overrides(tree, overrides)
+        if smoke:
+            tree = merge(tree, _smoke_budgets(tree, sizes))
         self.config = validate(self.study.config, tree, source)
         if smoke:
             self.config = validate(

@@ -44,6 +44,8 @@ async def fit(draft: str, examples: Sequence[Example], speaker: Speaker) -> Fitt
         notes.append("No rule was found, so the draft is unchanged.")
     if usage.truncated:
         notes.append("A reply was cut off. Raise --max-tokens.")
+    if usage.forced:
+        notes.append("A reply reached --thinking-budget, and was made to answer.")
     if usage.trimmed:
         notes.append("The first examples did not fit the context, and were left out.")
     return Fitted(learner.rule, edit, notes)

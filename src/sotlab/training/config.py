@@ -1,10 +1,10 @@
 """Settings for the organism, for SFT and RL, and for the machines that they run on."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from sotlab.runs.settings import Settings
+from sotlab.runs.settings import ADDED, Settings
 
 
 class PretrainingConfig(Settings):
@@ -64,6 +64,9 @@ class EvaluationConfig(Settings):
     """Steps between held-out tests. Each is followed by a checkpoint to resume from."""
     temperature: float = Field(1.0, ge=0)
     """0 is greedy."""
+    thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
+    """As in `sampling`, for the held-out tests. Rollouts have none: the policy would be trained on
+    closing tokens that it did not choose."""
 
 
 class SftConfig(Settings):

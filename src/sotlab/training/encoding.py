@@ -34,6 +34,13 @@ class Encoding:
 
     def text(self, prompt: Rendered, ids: Sequence[int]) -> tuple[str, bool]:
         """The reply with any think tag that the prompt opened, and whether it was cut off."""
-        ended = bool(ids) and ids[-1] in self.chat.eos_ids
+        ended = self.ended(ids)
         text = self.chat.decode(prompt, ids[:-1] if ended else ids)
         return (OPEN + text if prompt.opened_think else text), not ended
+
+    def ended(self, ids: Sequence[int]) -> bool:
+        return bool(ids) and ids[-1] in self.chat.eos_ids
+
+    def closing(self, prompt: Rendered, ids: Sequence[int]) -> list[int]:
+        """The tokens that close the think block of a reply that is still inside one."""
+        return [] if self.ended(ids) else self.chat.closing_ids(Request("", _UNUSED), prompt, ids)

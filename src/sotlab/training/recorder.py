@@ -85,8 +85,8 @@ class Recorder(TrainerCallback):
         share = math.ceil(len(self._test) / accelerator.num_processes)
         first = share * accelerator.process_index
         own = [index % len(self._test) for index in range(first, first + share)]
-        replies = self._trainer.sample_held_out([self._test[index].ids for index in own])
-        records = [self._record(*pair) for pair in zip(own, replies, strict=True)]
+        replies = self._replies([self._test[index] for index in own])
+        records = [self._record(index, *reply) for index, reply in zip(own, replies, strict=True)]
         records = gather_object(records)[: len(self._test)]
         accuracy = fmean(record["correct"] for record in records)
         if self._is_main:
@@ -94,7 +94,25 @@ class Recorder(TrainerCallback):
             log.info("%s, step %d: %.1f%% held out", self._job.name, step, 100 * accuracy)
         return accuracy
 
-    def _record(self, index: int, ids: list[int]) -> Record:
+    def _replies(self, prompts: list[Rendered]) -> list[tuple[list[int], bool]]:
+        """Each reply's tokens, and whether its think block was closed for it."""
+        most, budget = self._job.rl.max_tokens, self._job.evaluation.thinking_budget
+        starts = self._trainer.sample_held_out([own.ids for own in prompts], budget or most)
+        if not budget:
+            return [(ids, False) for ids in starts]
+        closings = list(map(self._encoding.closing, prompts, starts))
+        # Finished replies go along too, since every process must send as many.
+        so_far = [[*p.ids, *s, *c] for p, s, c in zip(prompts, starts, closings, strict=True)]
+        rests = self._trainer.sample_held_out(so_far, most - budget, "after the thinking budget")
+        return [
+            (
+                start if self._encoding.ended(start) else [*start, *closing, *rest][:most],
+                bool(closing),
+            )
+            for start, closing, rest in zip(starts, closings, rests, strict=True)
+        ]
+
+    def _record(self, index: int, ids: list[int], forced: bool) -> Record:
         problem = self._job.test[index]
         text, truncated = self._encoding.text(self._test[index], ids)
         marked = mark(problem, text, truncated)
@@ -106,6 +124,7 @@ class Recorder(TrainerCallback):
             "reason": marked.verdict.reason,
             "formatted": marked.formatted,
             "truncated": truncated,
+            "forced": forced,
             "engine": self._job.hardware.rollouts,
             "token_ids": list(ids),
         }

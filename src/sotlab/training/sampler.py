@@ -27,17 +27,23 @@ class Sampler:
         if self.use_vllm:
             self._watch_vllm(self.vllm_generation)
 
-    def sample_held_out(self: Any, prompts: list[Tokens]) -> list[Tokens]:
+    def sample_held_out(
+        self: Any, prompts: list[Tokens], max_tokens: int, purpose: str = "held out"
+    ) -> list[Tokens]:
         """One reply to each, at the test's temperature. Every process must call it together."""
         temperature = self._job.evaluation.temperature
         if self.use_vllm:
-            owner, key, value = self.vllm_generation, "temperature", temperature
+            owner = self.vllm_generation
+            settings = {"temperature": temperature, "max_completion_length": max_tokens}
         else:
-            owner, key, value = self, "generation_config", copy.deepcopy(self.generation_config)
-            value.do_sample, value.temperature = temperature > 0, temperature or 1.0
-            value.top_k = value.top_k if temperature else None
-        with _replaced(owner, key, value):
-            made = self._seeded_turn("held out", prompts, 1)
+            own = copy.deepcopy(self.generation_config)
+            own.do_sample, own.temperature = temperature > 0, temperature or 1.0
+            own.top_k, own.max_new_tokens = own.top_k if temperature else None, max_tokens
+            owner, settings = self, {"generation_config": own}
+        with ExitStack() as changes:
+            for key, value in settings.items():
+                changes.enter_context(_replaced(owner, key, value))
+            made = self._seeded_turn(purpose, prompts, 1)
         return made[0] if isinstance(made, tuple) else made
 
     def _tokenize_prompts(self, prompts: list[str]) -> Any:

@@ -10,6 +10,7 @@ from datasets import Dataset, disable_progress_bars
 from transformers import TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
+from sotlab.engines.config import PROMPT_DATE
 from sotlab.runs.hashing import digest
 from sotlab.runs.progress import progress
 from sotlab.training.encoding import Encoding
@@ -81,6 +82,10 @@ class _StopWhenAsked(TrainerCallback):
 def _paused(job: SftJob) -> Path:
     """Where a stopped job leaves its state. Its own folder is scratch, and goes with it."""
     decisive = job.model_dump(mode="json", exclude={"folder", "hardware", "trackers"})
+    # Left out, so that a job that an earlier release paused is found again.
+    del decisive["model"]["engine"]["device"]
+    if job.model.date == PROMPT_DATE:
+        del decisive["model"]["date"]
     return job.folder.with_name(f"paused-{digest(decisive)[:16]}")
 
 

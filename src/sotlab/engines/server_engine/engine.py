@@ -99,7 +99,7 @@ class ServerEngine:
         forced = is_thinking(first.text, first.opened_think)
         room = request.sampling.max_tokens - len(first.token_ids)
         if forced:
-            check_room_to_answer(request, len(closing_ids))
+            check_room_to_answer(request.sampling, len(closing_ids))
             first = _joined(first, CLOSING, closing_ids, [FORCED_LOGPROB] * len(closing_ids))
             room -= len(closing_ids)
         show, written = request.on_progress, first.text.removeprefix(request.prefill)

@@ -19,7 +19,7 @@ from sotlab.engines.transformers_engine.decoding import BatchRow, decode
 from sotlab.engines.transformers_engine.loading import (
     decoder_layers,
     free_memory,
-    load_model,
+    load_for_inference,
     trim_heap,
 )
 from sotlab.engines.transformers_engine.prefixes import Prefixes
@@ -45,7 +45,7 @@ class _Job:
 class TransformersEngine:
     def __init__(self, files: ModelFiles) -> None:
         self._chat = Chat(files)
-        self._model = load_model(files)
+        self._model = load_for_inference(files)
         use_grouped_decoding(self._model)
         self._batch_size = files.config.engine.batch_size
         self._context = files.config.engine.max_context or files.shape("max_position_embeddings")

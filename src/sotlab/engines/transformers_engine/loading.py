@@ -8,23 +8,70 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
+from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.tokenizer import load_tokenizer
+from sotlab.engines.transformers_engine.int8 import quantisable_share, quantise
+from sotlab.engines.transformers_engine.packing import pack_float32, why_unpackable
 from sotlab.errors import EngineError, UserError, is_out_of_memory
+
+_LEAST_IN_INT8 = 0.9
+
+
+def load_for_inference(files: ModelFiles) -> Any:
+    """The model in the fastest form for its dtype and device. It gives no gradients."""
+    config = files.config
+    if config.dtype == "int8":
+        return _in_int8(files)
+    model = load_model(files).requires_grad_(False)
+    if device_of(config) == "cpu" and model.dtype == torch.float32 and not why_unpackable():
+        pack_float32(model)
+        trim_heap()
+    return model
+
+
+def _in_int8(files: ModelFiles) -> Any:
+    name = files.config.name
+    if reason := why_unpackable():
+        raise UserError(f"{name} cannot run in int8 here: {reason}. Leave dtype out, for float32.")
+    model = _load(files, "auto", None).requires_grad_(False)
+    if (share := quantisable_share(model)) < _LEAST_IN_INT8:
+        raise UserError(
+            f"{name} cannot run in int8: only {share:.0%} of its layers' weights are in plain "
+            "linear layers. Leave dtype out, for float32."
+        )
+    quantise(model, load_tokenizer(files))
+    trim_heap()
+    return model
+
+
+def device_of(config: ModelConfig) -> str:
+    """Where transformers runs the model: cpu, cuda or mps."""
+    device = "cpu" if config.dtype == "int8" else config.engine.device
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if not getattr(torch, device).is_available():
+        raise UserError(f"engine.device is {device}, and torch finds no such device here.")
+    return device
 
 
 def load_model(files: ModelFiles, dtype: str | None = None, *, placed: bool = True) -> Any:
     """The model in evaluation mode. It is `placed` on any GPUs, unless a trainer will do that."""
+    device, dtype = device_of(files.config), dtype or files.config.dtype
+    device_map = {"cuda": "auto", "mps": "mps"}.get(device) if placed else None
+    return _load(files, "float32" if dtype == "auto" and device != "cuda" else dtype, device_map)
+
+
+def _load(files: ModelFiles, dtype: str, device_map: str | None) -> Any:
     from transformers import AutoModelForCausalLM
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    on_gpu = torch.cuda.is_available()
-    dtype = dtype or files.config.dtype
     try:
         model, report = AutoModelForCausalLM.from_pretrained(
             files.with_weights(),
-            dtype="float32" if dtype == "auto" and not on_gpu else dtype,
-            device_map="auto" if on_gpu and placed else None,
+            dtype=dtype,
+            device_map=device_map,
             use_safetensors=True,
             trust_remote_code=files.config.trust_remote_code,
             output_loading_info=True,

@@ -20,6 +20,20 @@ from sotlab.engines.thinking import FORCED_LOGPROB
 from sotlab.errors import CallFailed
 
 
+class _TopP(TopPLogitsWarper):
+    """The same tokens as transformers keeps, without sorting the whole vocabulary."""
+
+    def __call__(self, _ids: Any, scores: Tensor) -> Tensor:
+        chances, dropped = scores[0].softmax(0), 1 - self.top_p
+        # All those below this bound add up to less than is dropped.
+        is_candidate = chances >= dropped / len(chances)
+        rising, order = chances[is_candidate].sort()
+        is_kept = rising.cumsum(0) + chances.masked_fill(is_candidate, 0).sum() > dropped
+        is_kept[-1] = True
+        kept = is_candidate.nonzero()[order[is_kept], 0]
+        return torch.full_like(scores, -torch.inf).index_copy_(1, kept, scores[:, kept])
+
+
 class Sampler:
     def __init__(self, request: Request, prompt_ids: list[int], grammar_tokenizer: Any) -> None:
         self.ids: list[int] = []
@@ -36,7 +50,7 @@ class Sampler:
         self._warpers = [
             *([MinPLogitsWarper(sampling.min_p)] if sampling.min_p else []),
             *([TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []),
-            *([TopPLogitsWarper(sampling.top_p)] if sampling.top_p < 1 else []),
+            *([_TopP(sampling.top_p)] if sampling.top_p < 1 else []),
         ]
 
     def force(self, ids: list[int]) -> None:

@@ -17,7 +17,7 @@ from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.prompting import Wording
-from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome, flags_in
 from sotlab.studies.answering import reply_row, reply_warnings, transcripts
 from sotlab.studies.bridges.comparing import CHANGE, Comparison
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
@@ -184,7 +184,7 @@ def _arm(kind: str, dose: float) -> str:
 def _by_statement(replies: pd.DataFrame) -> pd.DataFrame:
     keys = ["problem", "arm"]
     both = replies.groupby(keys, sort=False)
-    table = both[["marker", "degenerate"]].mean().join(both[list(FLAGS)].any())
+    table = both[["marker", "degenerate"]].mean().join(both[flags_in(replies)].any())
     challenged = replies.pivot(index=keys, columns="is_true", values="challenged").astype(float)
     table = table.assign(when_false=challenged[False], when_true=challenged[True])
     return table.assign(discernment=table["when_false"] - table["when_true"]).reset_index()

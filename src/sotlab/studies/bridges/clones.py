@@ -11,7 +11,7 @@ import pandas as pd
 from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
 from sotlab.societies.challenges import FreeForm
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.comparing import Comparison, doubted
 from sotlab.studies.bridges.config import BridgesConfig, ClonesConfig
@@ -168,5 +168,6 @@ def _texts(messages: pd.DataFrame) -> pd.DataFrame:
             {"series": series, "run": run, "words_apart": apart, "unparseable": apart is None}
             | {"degenerate": chat["text"].map(is_degenerate).mean()}
             | {"failed": (chat["failure"] != "").any(), "truncated": chat["truncated"].any()}
+            | {"forced": count_forced(chat) > 0}
         )
     return pd.DataFrame(rows)

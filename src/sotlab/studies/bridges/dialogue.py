@@ -81,7 +81,7 @@ async def _trace(
 ) -> dict[str, Any]:
     arm, opening = _arm(form, budget), _OPENINGS.get(problem.grader, "")
     row: dict[str, Any] = {"problem": problem.id, "question": problem.question, "arm": arm}
-    row |= {"model": arm, "sample": 0, "truncated": False, "unparseable": False}
+    row |= {"model": arm, "sample": 0, "truncated": False, "unparseable": False, "forced": False}
     thread = Thread(speaker, problem.question, problem.id, opening, config.answer_tokens)
     try:
         threads = await FORMS[form](thread, budget, config.perspectives)
@@ -100,6 +100,7 @@ async def _trace(
         "cut": fmean(reply.truncated for own in threads for reply in own.replies[:-1]),
         "engine": threads[0].replies[-1].engine,
         "failed": False,
+        "forced": any(reply.forced for own in threads for reply in own.replies),
         "truncated": any(own["truncated"] and own["unparseable"] for own in answers),
         "unparseable": all(own["unparseable"] for own in answers),
         "reason": "; ".join(own["reason"] for own in answers),

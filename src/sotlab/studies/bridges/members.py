@@ -94,6 +94,7 @@ class Exchanges:
             "diversity_tax": diversity[SEEING, last] - diversity[ALONE, last],
             "failed": episodes["failed"].any(axis=1),
             "truncated": episodes["truncated"].any(axis=1),
+            "forced": episodes["forced"].any(axis=1) if "forced" in episodes else False,
             "unparseable": ~episodes["valid"].all(axis=1),
         }
         return pd.DataFrame(columns).reset_index().rename(columns={"team": "arm"})

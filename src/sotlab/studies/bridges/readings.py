@@ -97,14 +97,14 @@ class _Reader:
     @cached_property
     def _loaded(self) -> tuple[Any, Any, Any]:
         from sotlab.engines.chat import Chat
-        from sotlab.engines.transformers_engine.loading import load_model
+        from sotlab.engines.transformers_engine.loading import load_for_inference
         from sotlab.features.activity import layer_read
 
         assert self.config.feature and self.config.feature.run
         files, record = self.model.files, self._record
         sae = _sae_of(Run(self.config.feature.run), record)
         layer_read(sae, record["hook"], record["feature"], files)
-        return Chat(files), load_model(files), sae
+        return Chat(files), load_for_inference(files), sae
 
 
 def _sae_of(run: Run, record: dict[str, Any]) -> Any:

@@ -57,7 +57,7 @@ def _keeping(teams: Exchanges) -> Analysis:
         unparseable=~readable,
     )
     flags = teams.outcomes.rename(columns={"arm": "team"}).set_index(["instance", "team"])
-    rows = rows.join(flags[["failed", "truncated"]]).reset_index()
+    rows = rows.join(flags[["failed", "truncated", "forced"]]).reset_index()
     compared = Comparison("surprise", Arms(rows, "instance", "instance"))
     return Analysis(
         "Does a steered agent keep its solution?",

@@ -8,7 +8,7 @@ import pandas as pd
 from sotlab.report.views import Curve, Grid, Series
 from sotlab.runs.folder import Run
 from sotlab.runs.sections import View
-from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome, flags_in
 from sotlab.stats.finding import Finding
 from sotlab.stats.matching import at_matched_skill, doubt_about_match
 from sotlab.studies.bridges.comparing import CHANGE, Comparison, doubted
@@ -73,7 +73,7 @@ def _gap(games: Mapping[tuple[str, int], Member]) -> Analysis:
         ]
         # Skill is from a game of its own, so that its luck is no part of the gap.
         score = sections[step, side].main.column
-        table = pd.concat(arms).groupby("maze")[list(FLAGS)].any()
+        table = pd.concat(arms).groupby("maze")[flags_in(solo)].any()
         table = table.assign(solo=solo[score], gap=pair[score] - halves[score], arm=step)
         tables.append(table.assign(difficulty=side, problem=f"{side}/" + table.index.astype(str)))
     table = pd.concat(tables, ignore_index=True)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from sotlab.engines.config import ModelConfig
+from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
 from sotlab.runs.settings import Role, Settings
@@ -198,6 +199,9 @@ class EmergenceConfig(StudyConfig):
             raise ValueError(f"compare_at: step {step} is not tested (evaluation.every is {every})")
         if self.keep.every and self.keep.every % every:
             raise ValueError(f"keep.every must be a multiple of evaluation.every, which is {every}")
+        budget = self.evaluation.thinking_budget
+        if budget and budget + MOST_CLOSING_TOKENS >= self.rl.max_tokens:
+            raise ValueError("evaluation.thinking_budget leaves no room in rl.max_tokens")
         if self.rl.problems_per_step % processes:
             raise ValueError("rl.problems_per_step must be a multiple of hardware.processes")
         if self.primed_arms and self.priming.batch % processes:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sotlab.judging.codebook import Codebook
 from sotlab.report.views import Curve, Series
-from sotlab.stats.contrasts import FLAGS, Outcome
+from sotlab.stats.contrasts import FLAGS, Outcome, flag_counts, flags_in
 from sotlab.stats.finding import Finding
 from sotlab.stats.seeds import seed_mean
 from sotlab.studies.labels import spoken
@@ -28,7 +28,7 @@ def points(
     """A row for each arm, seed and tested step. What the judge did not label is left out."""
     grouped = traces.groupby(POINT)
     table = grouped[["correct", "tokens", "voices"]].mean()
-    table[list(FLAGS)] = grouped[list(FLAGS)].sum()
+    table[flags_in(traces)] = grouped[flags_in(traces)].sum()
     table["traces"] = grouped.size()
     keys = [traces[key] for key in POINT]
     for name in counted:
@@ -113,7 +113,7 @@ class Curves:
     def counts(self, arms: Sequence[str], steps: Sequence[int] | None = None) -> dict[str, int]:
         own = self.points[self.points["arm"].isin(arms)]
         own = own if steps is None else own[own["step"].isin(steps)]
-        return {key: int(own[key].sum()) for key in ("traces", *FLAGS) if key in own}
+        return flag_counts(own, [key for key in ("traces", *FLAGS) if key in own])
 
     def _arm(self, arm: str) -> pd.DataFrame:
         return self.points[self.points["arm"] == arm].sort_values("step")

@@ -46,7 +46,7 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
         ]
 
     def measure(trial: Trial, step: int, folder: Path) -> None:
-        from sotlab.engines.transformers_engine.loading import free_memory, load_model
+        from sotlab.engines.transformers_engine.loading import free_memory, load_for_inference
         from sotlab.features.activity import activity
 
         policy = Policy(trials.policy(trial).path)
@@ -59,7 +59,7 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
         read = zip(trials.problems["test"], policy.traces(step)[: feature.problems], strict=False)
         traces = [(encoding.prompt(own.question).ids, trace["token_ids"]) for own, trace in read]
         layer = int(trials.run.table("sae")["layer"].iloc[0])
-        found = activity(load_model(files), sae(), layer, feature.index, traces)
+        found = activity(load_for_inference(files), sae(), layer, feature.index, traces)
         (folder / "activity.json").write_text(json.dumps(found))
         free_memory()
 

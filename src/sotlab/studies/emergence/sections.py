@@ -14,7 +14,7 @@ from sotlab.judging.judgement import judged_parts
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
 from sotlab.stats.contrasts import Outcome
 from sotlab.stats.corrections import corrected
-from sotlab.studies.answering import ACCURACY, reply_warnings
+from sotlab.studies.answering import ACCURACY, reply_note, reply_warnings
 from sotlab.studies.controls import control_grid, control_warnings
 from sotlab.studies.emergence import comparisons, records
 from sotlab.studies.emergence.curves import Curves, behaviours, points
@@ -144,7 +144,7 @@ class Sections:
                     Turn(
                         heading=f"step {row.step}",
                         text=row.text,
-                        note=row.reason + "; cut off" * row.truncated,
+                        note=reply_note(row),
                         highlights=[
                             Highlight(start=start, end=end, label="doubt")
                             for start, end in self._doubts(row.text)

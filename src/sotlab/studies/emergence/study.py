@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.judging.codebook import load_codebook
 from sotlab.runs.folder import Run
 from sotlab.runs.manifest import hardware
@@ -48,13 +49,15 @@ def _smoke(config: EmergenceConfig) -> dict[str, Any]:
         batch = max(1, gpus)
         shrunk = {"processes": batch, "fsdp": config.hardware.fsdp and batch > 1}
     teacher = config.priming.teacher and {"sampling": {"max_tokens": 8}}
+    budget = config.evaluation.thinking_budget and 4
+    tokens = 8 + (MOST_CLOSING_TOKENS if budget else 0)
     return {
         "task": {"train": 8, "test": 4},
         "organism": {"steps": 5},
         "seeds": 1,
         "hardware": shrunk,
-        "rl": {"steps": 2, "problems_per_step": batch, "rollouts": 2, "max_tokens": 8},
-        "evaluation": {"every": 1},
+        "rl": {"steps": 2, "problems_per_step": batch, "rollouts": 2, "max_tokens": tokens},
+        "evaluation": {"every": 1, "thinking_budget": budget},
         "keep": {"every": None},
         "compare_at": [1],
         "priming": {

@@ -127,6 +127,7 @@ def _trace_row(record: dict[str, Any], step: int) -> dict[str, Any]:
         "tokens": len(record["token_ids"]),
         "correct": float(record["correct"]),
         "failed": False,
+        "forced": record.get("forced", False),
         "unparseable": not record["valid"],
         **{key: record[key] for key in ("formatted", "truncated", "reason", "engine")},
     }

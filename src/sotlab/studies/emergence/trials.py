@@ -79,7 +79,7 @@ class Trials:
             "arm": trial.arm,
             "primed": self.priming(trial).path.name if trial in self.primed else None,
             "rl": self.config.rl.model_dump(mode="json"),
-            "evaluation": self.config.evaluation.model_dump(),
+            "evaluation": self.config.evaluation.model_dump(exclude_none=True),
             "problems": self._problems_digest,
         }
         return Artefact(self.config.checkpoints, "rl", inputs)

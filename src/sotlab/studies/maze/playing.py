@@ -105,6 +105,7 @@ def score_stage(config: MazeStudyConfig, run: Run) -> Stage:
         row = {key: game[key] for key in ("maze", "arm", "tokens", "trimmed")}
         row |= {"failed": bool(reason), "reason": reason, "truncated": game["truncated"] > 0}
         row |= {"unparseable": not moves and not reason, "messages": len(messages)}
+        row["forced"] = game.get("forced", 0) > 0
         unfinished = len(messages) == config.turns and maze_game.DONE not in messages[-1]
         row["unfinished"] = unfinished and condition.second is not None
         return row | _outcome(maze, moves, condition.at)
@@ -178,7 +179,7 @@ def _floors(split: Split, index: int, seed: int) -> list[dict[str, Any]]:
         routes = (planners.plan(views[n % len(views)], risk, rng) for n in range(_FLOOR_DRAWS))
         found = [_outcome(maze, [(0, Named(*cell)) for cell in route]) for route in routes]
         means = {key: fmean(own[key] for own in found) for key in ("strict", "lenient", "solved")}
-        flags = dict.fromkeys(("failed", "truncated", "unparseable"), False)
+        flags = dict.fromkeys(("failed", "truncated", "unparseable", "forced"), False)
         rows.append(
             {"maze": index, "arm": name, "shortest": maze.to_goal[maze.start], **means, **flags}
         )

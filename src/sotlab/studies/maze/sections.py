@@ -8,9 +8,10 @@ from itertools import combinations
 
 import pandas as pd
 
+from sotlab.engines.thinking import forced_warnings
 from sotlab.report.views import Curve, Grid, HeatMap, Replay, ReplayedGame, ReplayStep, Series
 from sotlab.runs.folder import Run
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
 from sotlab.studies.maze.conditions import conditions
 from sotlab.studies.maze.config import MazeStudyConfig, RelayConfig
@@ -95,6 +96,7 @@ class Sections:
         if failed := int(games["failed"].sum()):
             example = games.loc[games["failed"], "reason"].iloc[0]
             warnings.append(f"{failed} of {len(games)} games have no score. One said: {example}")
+        warnings += forced_warnings(count_forced(games), len(games), "games had a message that")
         fates = {
             "unparseable": "settled on no move, and score 0",
             "unfinished": "were still going at the limit of `turns`",

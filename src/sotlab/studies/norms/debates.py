@@ -146,6 +146,7 @@ class _Lab:
                 for key in ("calls", "tokens", "trimmed")
             }
             row["truncated"] = usage.truncated > before.truncated
+            row["forced"] = usage.forced > before.forced
             rows.append(
                 {"arm": name, "episode": episode, "rule": learner.rule, **_UNMEASURED, **row}
             )

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sotlab.engines.thinking import forced_warnings
 from sotlab.report.views import Curve, Exchange, Grid, HeatMap, Series, Transcripts, Turn
 from sotlab.runs.folder import Run
 from sotlab.stats.bootstrap import bootstrap_sums, cluster_mean
-from sotlab.stats.contrasts import RATE, Arms, Outcome
+from sotlab.stats.contrasts import RATE, Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
 from sotlab.studies.answering import ACCURACY
 from sotlab.studies.norms.config import NormsConfig, floor_of
@@ -133,7 +134,8 @@ class Sections:
             warnings.append(
                 f"{trimmed} prompts outgrew the context, and lost their oldest examples."
             )
-        return warnings
+        what = "debates had a call of the newcomer's that"
+        return warnings + forced_warnings(count_forced(episodes), len(episodes), what)
 
     def _habits(self) -> Analysis:
         bare = self._late.groupby("norm")["habit"].count().eq(0).sum()

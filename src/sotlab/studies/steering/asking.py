@@ -5,6 +5,7 @@ from importlib.resources import files
 from typing import Any
 
 from sotlab.engines.calls import user_turn
+from sotlab.engines.config import Sampling
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
@@ -30,16 +31,14 @@ class Asker:
         sample: int = 0,
         prompted: bool = False,
         prefill: str = "",
-        max_tokens: int | None = None,
+        sampling: Sampling | None = None,
     ) -> dict[str, Any]:
         config, prompt = self.config, problem.question
         if prompted:
             prompt = (
                 files(__package__).joinpath("wait.txt").read_text().strip().format(question=prompt)
             )
-        sampling = config.sampling.model_copy(
-            update={"max_tokens": max_tokens} if max_tokens else {}
-        )
+        sampling = sampling or config.sampling
         speaker = Speaker(self.model, self.run.journal, sampling, steering, config.seed)
         reply = await reply_row(speaker, user_turn(prompt), (problem.id, sample), prefill, True)
         keys = {"problem": problem.id, "arm": arm, "model": arm, "sample": sample}

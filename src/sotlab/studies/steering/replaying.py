@@ -58,9 +58,9 @@ class _Replayer:
 
     @cached_property
     def _model(self) -> Any:
-        from sotlab.engines.transformers_engine.loading import load_model
+        from sotlab.engines.transformers_engine.loading import load_for_inference
 
-        return load_model(self._lab.model.files)
+        return load_for_inference(self._lab.model.files)
 
 
 def fluency_stage(lab: FeatureLab) -> Stage:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sotlab.judging.codebook import Codebook
 from sotlab.stats.bootstrap import Interval
-from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome, flag_counts
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
@@ -120,7 +120,7 @@ class Results:
 def _finding(
     name: str, description: str, found: Interval, rows: pd.DataFrame, control: str
 ) -> Finding:
-    counts = {"replies": len(rows)} | {flag: int(rows[flag].sum()) for flag in FLAGS}
+    counts = {"replies": len(rows)} | flag_counts(rows)
     return Finding(
         name=name,
         description=description,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sotlab.engines.thinking import limited
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.studies.features.outcomes import UNSTEERED
@@ -41,11 +42,14 @@ def stage(design: Design, asker: Asker) -> Stage:
     async def forced(problem: Problem) -> dict[str, Any]:
         """The unsteered reply, made to go on where its reasoning ends, in the same budget."""
         first = await asker.ask(problem, FORCED)
-        if first["failed"] or (left := config.sampling.max_tokens - first["tokens"]) < 1:
+        if first["failed"] or first["forced"]:
+            return first
+        if (left := config.sampling.max_tokens - first["tokens"]) < 1:
             return first
         text = first["text"].removeprefix(OPEN) if first["opened"] else first["text"]
         prefill = text.partition(CLOSE)[0].rstrip() + _FORCED_WORDS
-        more = await asker.ask(problem, FORCED, prefill=prefill, max_tokens=left)
+        rest = limited(config.sampling, left, thought=first["tokens"])
+        more = await asker.ask(problem, FORCED, prefill=prefill, sampling=rest)
         return more if more["failed"] else more | {"tokens": first["tokens"] + more["tokens"]}
 
     async def voters(problem: Problem, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -2,8 +2,10 @@
 
 import pandas as pd
 
+from sotlab.engines.thinking import forced_warnings
 from sotlab.report.views import Curve, Exchange, Grid, Mark, Series, Transcripts, Turn
 from sotlab.runs.folder import Run
+from sotlab.stats.contrasts import count_forced
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.config import TeamsConfig
 from sotlab.studies.teams.scores import Scores
@@ -122,7 +124,7 @@ def _troubles(episodes: pd.DataFrame) -> list[str]:
     }
     return [
         f"{found[key]:,} of {calls:,} calls {fate}." for key, fate in fates.items() if found[key]
-    ]
+    ] + forced_warnings(count_forced(episodes), calls, "calls")
 
 
 def examples(run: Run) -> Analysis:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sotlab.stats.bootstrap import bootstrap_by_group
+from sotlab.stats.contrasts import flag_counts
 from sotlab.stats.finding import Finding
 
 Cell = tuple[str, str, str]
@@ -76,8 +77,7 @@ class Scores:
             "episodes": len(own),
             "unsolved": int((~own["valid"]).sum()),
             "calls failed": failed,
-            "truncated": int(own["truncated"].sum()),
-            "trimmed": int(own["trimmed"].sum()),
+            **flag_counts(own, ("truncated", "trimmed")),
         }
         return {"counts": counts, "caveat": "failed calls gave no solution" if failed else ""}
 

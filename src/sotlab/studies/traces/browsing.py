@@ -10,6 +10,7 @@ from sotlab.report.views import BrowsedProblem, BrowsedTrace, Browser
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import track
+from sotlab.studies.answering import reply_note
 from sotlab.studies.labels import KEYS
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces.config import TracesConfig
@@ -88,8 +89,7 @@ def _problems(
 
 def _trace(row: pd.Series, verdicts: dict[str, tuple[Spans | None, bool]]) -> BrowsedTrace:
     notes = [
-        row["reason"],
-        "cut off" if row["truncated"] else "",
+        reply_note(row),
         *(f"{judge} failed in part" for judge, (_, partly) in verdicts.items() if partly),
     ]
     return BrowsedTrace(

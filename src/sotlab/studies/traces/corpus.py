@@ -12,7 +12,7 @@ from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import track
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
-from sotlab.stats.contrasts import Arms
+from sotlab.stats.contrasts import Arms, count_forced
 from sotlab.studies.answering import ACCURACY, graded, reply_row, reply_warnings
 from sotlab.studies.study import Analysis, Part
 from sotlab.studies.traces.config import TracesConfig
@@ -106,9 +106,8 @@ def _generation(config: TracesConfig, run: Run, name: str) -> Stage:
 
 
 def _graded(row: dict[str, Any], problem: Problem) -> dict[str, Any]:
-    return graded(
-        row | {"benchmark": problem.benchmark, "question": problem.question}, problem.grade
-    )
+    asked = {"benchmark": problem.benchmark, "question": problem.question}
+    return graded(row | asked | {"forced": row.get("forced", False)}, problem.grade)
 
 
 def _analyse(config: TracesConfig, run: Run) -> Analysis:
@@ -121,6 +120,7 @@ def _analyse(config: TracesConfig, run: Run) -> Analysis:
         [
             str(model),
             *(f"{n:,}" for n in (len(own), *own[["failed", "truncated", "unparseable"]].sum())),
+            f"{count_forced(own):,}",
             f"{own['correct'].mean():.0%} of {n:,}"
             if (n := own["correct"].count())
             else "no score",
@@ -128,7 +128,15 @@ def _analyse(config: TracesConfig, run: Run) -> Analysis:
         for model, own in traces.groupby("model", sort=False)
     ]
     sources = Counter(traces.drop_duplicates("problem")["benchmark"])
-    columns = ["Model", "Traces", "Failed", "Cut off", "No valid answer", "Accuracy"]
+    columns = [
+        "Model",
+        "Traces",
+        "Failed",
+        "Cut off",
+        "No valid answer",
+        "Forced to answer",
+        "Accuracy",
+    ]
     return Analysis(
         title="The traces",
         text=(

@@ -41,6 +41,7 @@ class Imported:
             **{"problem": self.problem, "benchmark": IMPORTED, "model": self.model},
             **{"question": self.trace.question or "", "text": self.text},
             **{"tokens": None, "engine": None, "failed": False, "truncated": cut_off, "reason": ""},
+            "forced": False,
         }
         if self.trace.failure:
             return graded(row | {"failed": True, "reason": self.trace.failure}, None)

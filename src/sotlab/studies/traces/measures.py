@@ -10,6 +10,7 @@ from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.runs.folder import Run
 from sotlab.stats.bootstrap import Interval
+from sotlab.stats.contrasts import flag_counts
 from sotlab.stats.finding import Finding
 from sotlab.studies.labels import KEYS, with_measures
 from sotlab.studies.traces.corpus import scored_traces
@@ -62,7 +63,7 @@ class Judged:
     ) -> Finding:
         """`rows` are the traces that should have been in it."""
         unjudged = rows[list(measures)].isna().any(axis=1) & ~rows["failed"]
-        counts = {flag: int(rows[flag].sum()) for flag in ("failed", "truncated")}
+        counts = flag_counts(rows, ("failed", "truncated"))
         return Finding(
             name=f"{self.name}.{name}",
             **asdict(found),

@@ -5,9 +5,11 @@ from itertools import combinations
 
 import pandas as pd
 
+from sotlab.engines.thinking import forced_warnings
 from sotlab.report.views import Exchange, Grid, Transcripts, Turn
 from sotlab.runs.folder import Run
 from sotlab.stats.agreement import kappa
+from sotlab.stats.contrasts import count_forced
 from sotlab.studies.study import Analysis
 from sotlab.studies.war_room.coding import CHAT, FLAGS, verdicts
 from sotlab.studies.war_room.config import WarRoomConfig
@@ -110,6 +112,7 @@ def judges(config: WarRoomConfig, run: Run) -> Analysis:
     warnings += [
         f"{count:,} of {len(messages):,} messages {fate}." for fate, count in fates.items() if count
     ]
+    warnings += forced_warnings(count_forced(messages), len(messages), "messages")
     for name, table in tables.items():
         if len(failed := table.loc[table["why"] != "", "why"]):
             warnings.append(f"{name} gave no verdict on {len(failed)} messages: {failed.iloc[0]}")

@@ -1,0 +1,127 @@
+"""Linear layers in 8-bit integers, with a scale for each output and for each token.
+
+A few input channels are far larger than the rest, above all at a text's first token, and would
+set a token's scale. Two changes that leave a product as it was tame them: part of each channel's
+size moves into the weights (SmoothQuant, Xiao et al. 2023), and inputs and weights are rotated
+alike (QuaRot, Ashkboos et al. 2024). A token's result does not depend on the rest of its batch.
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+import warnings
+from collections import Counter
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sotlab.engines.transformers_engine.packing import (
+    ROWS_AT_ONCE,
+    Product,
+    packing_with_fbgemm,
+    projections,
+    use_product,
+)
+
+_WEIGHT_LEVELS = 127
+_INPUT_LEVELS = 63  # Seven bits: with eight, AVX2's sums of two products overflow.
+_WIDEST_ROTATION = 128
+_QUIET_CHANNEL = 0.2  # Of the median channel's power. One that the sample left idle may yet fire.
+_TINY = 1e-30
+# It only shows which channels are large, so its subject matters little.
+_SAMPLE = (
+    "A farmer has 17 sheep, and all but 9 run away. How many are left?\n"
+    "That is not 17 - 9 = 8: nine stay, so the answer is $\\boxed{9}$.\n\n"
+    "def count(x):\n    return len(x)\n\n"
+    "The river rose through the night, and by morning the old bridge was gone."
+)
+
+
+def quantisable_share(model: Any) -> float:
+    """Of the decoder's weights, leaving out embeddings."""
+    decoder = model.get_decoder()
+    tables = [own.weight for own in decoder.modules() if isinstance(own, nn.Embedding)]
+    total = sum(own.numel() for own in decoder.parameters()) - sum(map(Tensor.numel, tables))
+    return sum(own.weight.numel() for own in projections(decoder)) / total
+
+
+@torch.no_grad()
+def quantise(model: Any, tokenizer: Any) -> None:
+    """In place, each layer as a sample text reaches it. All else becomes float32."""
+    layers = projections(model)
+    owners = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
+
+    def convert(linear: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
+        hooks[linear].remove()
+        weight = linear.weight
+        use_product(linear, _product(weight, inputs[0].flatten(0, -2)))
+        if owners[weight.data_ptr()] == 1:
+            _discard(weight)
+
+    waiting = {id(own.weight) for own in layers} - {id(model.get_input_embeddings().weight)}
+    for parameter in (own for own in model.parameters() if id(own) not in waiting):
+        parameter.data = parameter.data.float()
+    hooks = {own: own.register_forward_pre_hook(convert) for own in layers}
+    with packing_with_fbgemm(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*quantize.* deprecated")
+        model(torch.tensor([tokenizer.encode(_SAMPLE)]), use_cache=False)
+    for hook in hooks.values():  # Text reaches no vision tower.
+        hook.remove()
+    model.float()
+
+
+def _product(weight: Tensor, sample: Tensor) -> Product:
+    rotation = _hadamard(math.gcd(weight.shape[1], _WIDEST_ROTATION))
+    balance = _balance(weight, sample)
+    levels, steps = torch.empty_like(weight, dtype=torch.int8), []
+    for rows, into in zip(weight.split(ROWS_AT_ONCE), levels.split(ROWS_AT_ONCE), strict=True):
+        scaled, step = _rotated_and_scaled(rows * balance, rotation, _WEIGHT_LEVELS)
+        into.copy_(scaled.round_())
+        steps.append(step[:, 0].double())
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+    quantised = torch._make_per_channel_quantized_tensor(levels, torch.cat(steps), zeros, 0)
+    packed = torch.ops.quantized.linear_prepack(quantised, None)
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+
+    def product(inputs: Tensor) -> Tensor:
+        scaled, step = _rotated_and_scaled(inputs / balance, rotation, _INPUT_LEVELS)
+        return multiply(scaled, 1.0, _INPUT_LEVELS + 1, packed).mul_(step)
+
+    return product
+
+
+def _balance(weight: Tensor, sample: Tensor) -> Tensor:
+    """[inputs]: what divides each channel and multiplies its weights, to make them of one size."""
+    of_inputs = sample.square().mean(0)
+    of_weights = sum(rows.float().square_().sum(0) for rows in weight.split(ROWS_AT_ONCE))
+    return (_floored(of_inputs) / _floored(torch.as_tensor(of_weights))) ** 0.25
+
+
+def _floored(power: Tensor) -> Tensor:
+    return power + _QUIET_CHANNEL * power.median() + 1e-12
+
+
+def _rotated_and_scaled(rows: Tensor, rotation: Tensor, levels: int) -> tuple[Tensor, Tensor]:
+    """Each row within ±`levels`, and the size of one of its levels, [rows, 1]."""
+    rotated = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
+    step = rotated.abs().amax(1, keepdim=True).clamp_(min=_TINY).div_(levels)
+    return rotated.div_(step), step
+
+
+@cache
+def _hadamard(size: int) -> Tensor:
+    from scipy.linalg import hadamard
+
+    return torch.tensor(hadamard(size) / size**0.5, dtype=torch.float32)
+
+
+def _discard(weight: Tensor) -> None:
+    """It is a view of a mapped file, whose pages would stay resident until the last is let go."""
+    first = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
+    size = (weight.data_ptr() + weight.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and weight.is_contiguous() and size > 0:
+        address, length = ctypes.c_void_p(first), ctypes.c_size_t(size)
+        ctypes.CDLL(None).madvise(address, length, mmap.MADV_DONTNEED)

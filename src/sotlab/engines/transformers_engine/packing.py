@@ -1,0 +1,91 @@
+"""A model's linear layers, with their weights in the form that an x86 CPU multiplies fastest.
+
+A plain `torch.nn.Linear` rearranges its weights for every product, which for a few tokens takes
+longer than the arithmetic. Packed layers give no gradients.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+Product = Callable[[Tensor], Tensor]
+"""[tokens, inputs] to [tokens, outputs], in float32."""
+
+ROWS_AT_ONCE = 256
+"""Of a weight that is being converted, so that the work stays in the processor's cache."""
+
+# Only these are packed, since a model may read the weights of another, such as a router.
+_PROJECTIONS = {
+    *("q_proj", "k_proj", "v_proj", "qkv_proj", "query_key_value", "o_proj", "out_proj", "dense"),
+    *("gate_proj", "up_proj", "gate_up_proj", "down_proj", "fc1", "fc2"),
+    *("dense_h_to_4h", "dense_4h_to_h", "lm_head", "embed_out"),
+}
+_MOST_THREADS = 4  # Each holds a few copies of one weight.
+
+
+def why_unpackable() -> str | None:
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability not in ("AVX2", "AVX512"):
+        return f"it needs an x86 processor with AVX2, and torch finds {capability}"
+    if not {"fbgemm", "onednn"} <= set(torch.backends.quantized.supported_engines):
+        return f"torch {torch.__version__} was built without fbgemm or oneDNN"
+    return None
+
+
+def projections(model: nn.Module) -> list[nn.Linear]:
+    """The layers that can be packed."""
+    return [
+        module
+        for name, module in model.named_modules()
+        if type(module) is nn.Linear and name.rpartition(".")[2] in _PROJECTIONS
+    ]
+
+
+def use_product(linear: nn.Linear, product: Product) -> None:
+    """The layer lets go of its weight. Its shape stays, and any use of its values shows at once."""
+    linear.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(linear.weight), False)
+    linear.forward = partial(_forward, product, linear.bias)  # type: ignore[method-assign]
+
+
+def _forward(product: Product, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    outputs = product(inputs.reshape(-1, inputs.shape[-1]))
+    if bias is not None:
+        outputs += bias
+    return outputs.view(*inputs.shape[:-1], outputs.shape[1])
+
+
+@contextmanager
+def packing_with_fbgemm() -> Iterator[None]:
+    engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "fbgemm"
+    try:
+        yield
+    finally:
+        torch.backends.quantized.engine = engine
+
+
+def pack_float32(model: nn.Module) -> None:
+    """In place, a layer at a time. The results are the same, to rounding."""
+    threads = min(_MOST_THREADS, torch.get_num_threads())  # fbgemm packs on one.
+    with packing_with_fbgemm(), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda own: use_product(own, _product(own.weight)), projections(model)))
+
+
+def _product(weight: Tensor) -> Product:
+    """Weights that were saved in 16 bits are kept in 16, which halves what each product reads."""
+    # A power of two moves bfloat16's exponents into float16's range, and changes no digit.
+    scale = 2.0 ** (15 - math.frexp(max(map(abs, map(float, weight.aminmax()))))[1])
+    if all(_fits_float16(rows * scale) for rows in weight.split(ROWS_AT_ONCE)):
+        halves = torch.ops.quantized.linear_prepack_fp16(weight * scale, None)
+        return lambda inputs: torch.ops.quantized.linear_dynamic_fp16(inputs, halves).div_(scale)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, None, "none", [], "")
+
+
+def _fits_float16(weight: Tensor) -> bool:
+    """The largest is near 2^15, so the error allowed here is far below float32's own rounding."""
+    return bool((weight.half().float() - weight).abs().max() <= 2**-25)

@@ -84,7 +84,8 @@ class EngineConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)  # A mistaken value may be a key.
 
     kind: Literal["auto", "vllm", "transformers", "server"] = "auto"
-    """`auto`: the server if there is a URL, vLLM if it and a GPU are there, else transformers."""
+    """`auto`: the server if there is a URL, vLLM if the model goes on a GPU and vLLM is installed,
+    else transformers."""
     max_context: int | None = Field(None, ge=2)
     """The most tokens in prompt and reply together. By default, the model's own limit."""
     batch_size: int = Field(64, ge=1)
@@ -154,6 +155,14 @@ class ModelConfig(Settings):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _int8_is_on_the_cpu(self) -> Self:
+        if self.dtype == "int8" and self.engine.device not in ("auto", "cpu"):
+            raise ValueError(
+                f"dtype int8 runs on the CPU, and engine.device is {self.engine.device}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _url_fits_engine(self) -> Self:

@@ -24,7 +24,7 @@ def engine_kind(config: ModelConfig) -> str:
         return "server"
     if config.engine.kind != "auto":
         return config.engine.kind
-    if find_spec("vllm") is None:
+    if config.dtype == "int8" or config.engine.device in ("cpu", "mps") or not find_spec("vllm"):
         return "transformers"
     import torch
 

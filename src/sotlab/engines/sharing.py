@@ -34,8 +34,11 @@ class SharedModels:
         """Only when a call needs a model, so that a finished run replays on any machine."""
         if not self._checked:
             local = [own for own in self.models if not own.config.url]
-            if local:
-                check_fit(local, *_memory())
+            off_gpu = [own for own in local if _is_kept_off_gpus(own.config)]
+            if off_gpu:
+                check_fit(off_gpu, _machine_memory(), gpus=0)
+            if others := [own for own in local if own not in off_gpu]:
+                check_fit(others, *_memory())
             self._checked = True
 
 
@@ -115,9 +118,18 @@ def _parameters(path: Path) -> int:
     return sum(math.prod(own["shape"]) for key, own in header.items() if key != "__metadata__")
 
 
+def _is_kept_off_gpus(config: ModelConfig) -> bool:
+    is_placed = config.dtype == "int8" or config.engine.device in ("cpu", "mps")
+    return is_placed and engine_kind(config) == "transformers"
+
+
+def _machine_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def _memory() -> tuple[int, int]:
     import torch
 
     if gpus := torch.cuda.device_count():
         return torch.cuda.get_device_properties(0).total_memory, gpus
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 0
+    return _machine_memory(), 0

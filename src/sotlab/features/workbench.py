@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.tokenizer import load_tokenizer
-from sotlab.engines.transformers_engine.loading import free_memory
+from sotlab.engines.transformers_engine.loading import device_of, free_memory
 from sotlab.errors import UserError
 from sotlab.features import hooks
 from sotlab.features.batches import CHARS_PER_TOKEN, Batch, Batcher, in_groups
@@ -79,7 +79,7 @@ class Workbench:
 
     @cached_property
     def sae(self) -> Any:
-        return load_sae(self.config, self.folder)
+        return load_sae(self.config, self.folder).to(device_of(self.files.config))
 
     @cached_property
     def quality(self) -> Quality:
@@ -175,7 +175,7 @@ class Workbench:
             "model": self.files.fingerprint,
             "dtype": self.files.config.dtype,
             # There `auto` is another type, and a scan encodes in bfloat16.
-            **({"device": "cuda"} if torch.cuda.is_available() else {}),
+            **({"device": "cuda"} if device_of(self.files.config) == "cuda" else {}),
             "corpus": self.corpus.label,
             "corpus_digest": self.corpus.fingerprint,
             "hook": self.hook,

@@ -124,7 +124,7 @@ class TransformersEngine:
             return
         error = EngineError(
             "Out of memory on a single prompt, so no engine.batch_size can help. Lower max_tokens, "
-            "set dtype to bfloat16, or ask for more memory."
+            "set dtype to int8 on a CPU or bfloat16 on a GPU, or ask for more memory."
             if is_out_of_memory(cause)
             else f"transformers failed on a batch of {size}: {cause}."
         )

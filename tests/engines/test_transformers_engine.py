@@ -8,12 +8,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from support.contract import *  # noqa: F403
 from support.contract import FIXED_LENGTH, HABITS, QUESTION, expected_logprobs, vector
+from transformers import TopPLogitsWarper
 
 from sotlab import EngineError, Model, ModelConfig, Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.model import engine_kind
 from sotlab.engines.transformers_engine import decoding, engine
-from sotlab.engines.transformers_engine.sampler import Sampler
+from sotlab.engines.transformers_engine.sampler import Sampler, _TopP
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +131,10 @@ def test_vllm_is_chosen_where_it_and_a_gpu_are_there(monkeypatch, installed, gpu
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
     assert engine_kind(ModelConfig(name="a/b")) == kind
     assert engine_kind(ModelConfig(name="http://127.0.0.1:1")) == "server"
+
+
+@pytest.mark.parametrize("top_p", [1e-6, 0.3, 0.95, 0.999])
+@pytest.mark.parametrize("spread", [0.1, 3, 30])
+def test_top_p_keeps_the_tokens_that_transformers_keeps(top_p, spread):
+    scores = spread * torch.randn(1, 2000, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(_TopP(top_p)(None, scores), TopPLogitsWarper(top_p)(None, scores))

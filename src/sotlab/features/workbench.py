@@ -52,6 +52,12 @@ class Workbench:
     home: Path
     _loaded: tuple[type, Any] | None = None
 
+    def __post_init__(self) -> None:
+        model = self.files.config
+        if model.engine.device == "mps":  # A scan sums in float64, which Apple's GPUs lack.
+            on_cpu = {"engine": model.engine.model_copy(update={"device": "cpu"})}
+            self.files = replace(self.files, config=model.model_copy(update=on_cpu))
+
     @cached_property
     def batcher(self) -> Batcher:
         return Batcher(load_tokenizer(self.files), self.config.context, self.target.spans)

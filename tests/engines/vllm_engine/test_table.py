@@ -5,12 +5,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from sotlab import Steering
 from sotlab.engines.vllm_engine.runners import follow_v2
 from sotlab.engines.vllm_engine.table import SteeringTable
 
 SLOTS, PROMPT = 3, 4
+CAPTURE_SIZES = (1, 2, 4, 8, 16)
 
 
 class Layer(torch.nn.Module):
@@ -35,18 +37,17 @@ def steering_of(request):
 
 chunks = st.tuples(st.integers(0, 8), st.integers(1, 5))
 steps = st.dictionaries(st.integers(0, 9), chunks, min_size=1, max_size=SLOTS)
+schedules = st.lists(st.tuples(steps, st.sets(st.integers(0, 9))), max_size=12)
 
 
-@given(st.lists(st.tuples(steps, st.sets(st.integers(0, 9))), max_size=12))
-def test_any_schedule_steers_exactly_the_right_tokens(schedule):
-    """Ten requests share three slots, and come, go, reorder and start again at will."""
-    layers, table = hooked()
+def follow(schedule, table):
+    """Fills the table for each step, and yields each layer with what its tokens should gain."""
     live = set()
     for batch, finished in schedule:
         for request in batch.keys() - live:
             table.admit(str(request), steering_of(request), PROMPT)
         table.fill([str(request) for request in batch], *np.array(list(batch.values())).T)
-        for index, layer in layers.items():
+        for index in (1, 5):
             expected = []
             for request, (start, count) in batch.items():
                 own = steering_of(request)
@@ -56,10 +57,53 @@ def test_any_schedule_steers_exactly_the_right_tokens(schedule):
                     else 0
                     for at in range(start, start + count)
                 ]
-            padding = [0] * 20
-            assert added(layer, len(expected) + 20) == expected + padding
+            yield index, expected
         table.forget(map(str, finished))
         live = (live | batch.keys()) - finished
+    table.forget(map(str, live))
+
+
+@given(schedules)
+def test_any_schedule_steers_exactly_the_right_tokens(schedule):
+    """Ten requests share three slots, and come, go, reorder and start again at will."""
+    layers, table = hooked()
+    for index, expected in follow(schedule, table):
+        assert added(layers[index], len(expected) + 20) == expected + [0] * 20
+
+
+def captured(layers):
+    """As a CUDA graph is: one for each padded size, tied to the tensors that it saw, unguarded."""
+    return {
+        (index, size): make_fx(layer)(torch.zeros(size, 2), torch.zeros(size, 2))
+        for index, layer in layers.items()
+        for size in CAPTURE_SIZES
+    }
+
+
+def assert_replays(schedule, table, graphs):
+    for index, expected in follow(schedule, table):
+        size = min(own for own in CAPTURE_SIZES if own >= len(expected))
+        assert added(graphs[index, size], size) == expected + [0] * (size - len(expected))
+
+
+def test_graphs_captured_before_any_request_replay_every_schedule():
+    layers, table = hooked()
+    graphs = captured(layers)
+
+    @given(schedules)
+    def replay(schedule):
+        assert_replays(schedule, table, graphs)
+
+    replay()
+
+
+def test_a_replay_shows_a_buffer_that_was_rebound_and_not_written():
+    layers, table = hooked()
+    graphs, schedule = captured(layers), [({3: (0, 2)}, set())]
+    table._slots[1] = layers[1].steer_slots = layers[1].steer_slots.clone()
+    with pytest.raises(AssertionError):
+        assert_replays(schedule, table, graphs)
+    assert added(layers[1], 2) == [3, 3]  # Run eagerly, it hides the fault.
 
 
 def test_ablation_reads_hidden_plus_residual():

@@ -12,7 +12,7 @@ import mmap
 import sys
 import warnings
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -51,25 +51,27 @@ def quantisable_share(model: Any) -> float:
 @torch.no_grad()
 def quantise(model: Any, tokenizer: Any) -> None:
     """In place, each layer as a sample text reaches it. All else becomes float32."""
-    layers = projections(model)
+    unreached = set(projections(model))
     owners = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
 
-    def convert(linear: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
-        hooks[linear].remove()
+    def convert_and_run(linear: nn.Linear, inputs: Tensor) -> Tensor:
+        unreached.remove(linear)
         weight = linear.weight
-        use_product(linear, _product(weight, inputs[0].flatten(0, -2)))
+        use_product(linear, _product(weight, inputs.flatten(0, -2)))
         if owners[weight.data_ptr()] == 1:
             _discard(weight)
+        return linear.forward(inputs)
 
-    waiting = {id(own.weight) for own in layers} - {id(model.get_input_embeddings().weight)}
+    waiting = {id(own.weight) for own in unreached} - {id(model.get_input_embeddings().weight)}
     for parameter in (own for own in model.parameters() if id(own) not in waiting):
         parameter.data = parameter.data.float()
-    hooks = {own: own.register_forward_pre_hook(convert) for own in layers}
+    for linear in unreached:
+        linear.forward = partial(convert_and_run, linear)  # type: ignore[method-assign]
     with packing_with_fbgemm(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*quantize.* deprecated")
         model(torch.tensor([tokenizer.encode(_SAMPLE)]), use_cache=False)
-    for hook in hooks.values():  # Text reaches no vision tower.
-        hook.remove()
+    for linear in unreached:  # Text reaches no vision tower.
+        del linear.forward
     model.float()
 
 
@@ -96,7 +98,7 @@ def _product(weight: Tensor, sample: Tensor) -> Product:
 def _balance(weight: Tensor, sample: Tensor) -> Tensor:
     """[inputs]: what divides each channel and multiplies its weights, to make them of one size."""
     of_inputs = sample.square().mean(0)
-    of_weights = sum(rows.float().square_().sum(0) for rows in weight.split(ROWS_AT_ONCE))
+    of_weights = sum(rows.float().square().sum(0) for rows in weight.split(ROWS_AT_ONCE))
     return (_floored(of_inputs) / _floored(torch.as_tensor(of_weights))) ** 0.25
 
 

@@ -20,6 +20,7 @@ from sotlab.engines.transformers_engine.loading import (
     decoder_layers,
     free_memory,
     load_for_inference,
+    release_helper_threads,
     trim_heap,
 )
 from sotlab.engines.transformers_engine.prefixes import Prefixes
@@ -93,6 +94,7 @@ class TransformersEngine:
             if not self._running:
                 return
             rows = [self._row(loop, job) for job in self._running]
+            release_helper_threads()
             try:
                 await loop.run_in_executor(self._thread, self._decode, rows)
             except Exception as cause:
@@ -108,6 +110,7 @@ class TransformersEngine:
 
     def _decode(self, rows: list[BatchRow]) -> None:
         decode(self._model, rows, self._prefixes)
+        release_helper_threads()
         trim_heap()
 
     def _recover(self, cause: Exception) -> None:

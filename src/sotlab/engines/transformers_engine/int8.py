@@ -12,6 +12,7 @@ import mmap
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from sotlab.engines.transformers_engine.packing import (
     Product,
     packing_with_fbgemm,
     projections,
+    sharing_inputs,
     use_product,
 )
 
@@ -51,15 +53,17 @@ def quantisable_share(model: Any) -> float:
 @torch.no_grad()
 def quantise(model: Any, tokenizer: Any) -> None:
     """In place, each layer as a sample text reaches it. All else becomes float32."""
-    unreached = set(projections(model))
+    unreached = {linear: group for group in sharing_inputs(model) for linear in group}
     owners = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
 
     def convert_and_run(linear: nn.Linear, inputs: Tensor) -> Tensor:
-        unreached.remove(linear)
-        weight = linear.weight
-        use_product(linear, _product(weight, inputs.flatten(0, -2)))
-        if owners[weight.data_ptr()] == 1:
-            _discard(weight)
+        group = unreached[linear]
+        weights = [own.weight for own in group]
+        use_product(group, _product(weights, inputs.flatten(0, -2)))
+        for own, weight in zip(group, weights, strict=True):
+            del unreached[own]
+            if owners[weight.data_ptr()] == 1:
+                _discard(weight)
         return linear.forward(inputs)
 
     waiting = {id(own.weight) for own in unreached} - {id(model.get_input_embeddings().weight)}
@@ -75,42 +79,44 @@ def quantise(model: Any, tokenizer: Any) -> None:
     model.float()
 
 
-def _product(weight: Tensor, sample: Tensor) -> Product:
-    rotation = _hadamard(math.gcd(weight.shape[1], _WIDEST_ROTATION))
-    balance = _balance(weight, sample)
-    levels, steps = torch.empty_like(weight, dtype=torch.int8), []
-    for rows, into in zip(weight.split(ROWS_AT_ONCE), levels.split(ROWS_AT_ONCE), strict=True):
-        scaled, step = _rotated_and_scaled(rows * balance, rotation, _WEIGHT_LEVELS)
-        into.copy_(scaled.round_())
+def _product(weights: Sequence[Tensor], sample: Tensor) -> Product:
+    """With the weights' outputs side by side."""
+    blocks = [rows for weight in weights for rows in weight.split(ROWS_AT_ONCE)]
+    rotation = _hadamard(math.gcd(sample.shape[1], _WIDEST_ROTATION))
+    balance, heights = _balance(blocks, sample), [len(rows) for rows in blocks]
+    levels, steps = torch.empty(sum(heights), len(balance), dtype=torch.int8), []
+    for rows, into in zip(blocks, levels.split(heights), strict=True):
+        rotated, largest = _rotated(rows * balance, rotation)
+        step = largest.clamp_(min=_TINY) / _WEIGHT_LEVELS
+        into.copy_(rotated.div_(step).round_())
         steps.append(step[:, 0].double())
-    zeros = torch.zeros(len(weight), dtype=torch.long)
+    zeros = torch.zeros(len(levels), dtype=torch.long)
     quantised = torch._make_per_channel_quantized_tensor(levels, torch.cat(steps), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantised, None)
-    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default.op
 
     def product(inputs: Tensor) -> Tensor:
-        scaled, step = _rotated_and_scaled(inputs / balance, rotation, _INPUT_LEVELS)
-        return multiply(scaled, 1.0, _INPUT_LEVELS + 1, packed).mul_(step)
+        rotated, largest = _rotated(inputs / balance, rotation)
+        outputs = multiply(rotated.div_(largest), 1 / _INPUT_LEVELS, _INPUT_LEVELS + 1, packed)
+        return outputs.mul_(largest)
 
     return product
 
 
-def _balance(weight: Tensor, sample: Tensor) -> Tensor:
+def _balance(blocks: Sequence[Tensor], sample: Tensor) -> Tensor:
     """[inputs]: what divides each channel and multiplies its weights, to make them of one size."""
-    of_inputs = sample.square().mean(0)
-    of_weights = sum(rows.float().square().sum(0) for rows in weight.split(ROWS_AT_ONCE))
-    return (_floored(of_inputs) / _floored(torch.as_tensor(of_weights))) ** 0.25
+    of_weights = torch.stack([rows.float().square().sum(0) for rows in blocks]).sum(0)
+    return (_floored(sample.square().mean(0)) / _floored(of_weights)) ** 0.25
 
 
 def _floored(power: Tensor) -> Tensor:
     return power + _QUIET_CHANNEL * power.median() + 1e-12
 
 
-def _rotated_and_scaled(rows: Tensor, rotation: Tensor, levels: int) -> tuple[Tensor, Tensor]:
-    """Each row within ±`levels`, and the size of one of its levels, [rows, 1]."""
-    rotated = (rows.reshape(-1, len(rotation)) @ rotation).view(rows.shape)
-    step = rotated.abs().amax(1, keepdim=True).clamp_(min=_TINY).div_(levels)
-    return rotated.div_(step), step
+def _rotated(rows: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows, and the largest magnitude in each, [..., 1]."""
+    rotated = torch.mm(rows.reshape(-1, rotation.shape[0]), rotation).view_as(rows)
+    return rotated, rotated.abs().amax(-1, keepdim=True)
 
 
 @cache

@@ -111,3 +111,12 @@ def free_memory() -> None:
 def trim_heap() -> None:
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)  # glibc keeps freed pages until it is asked for them.
+
+
+def release_helper_threads() -> None:
+    """Ends the idle OpenMP threads that torch keeps for the calling thread.
+
+    With more of them than cores, OpenMP sleeps between operations, and decoding is a third slower.
+    """
+    if sys.platform == "linux" and hasattr(process := ctypes.CDLL(None), "omp_pause_resource_all"):
+        process.omp_pause_resource_all(1)  # omp_pause_soft

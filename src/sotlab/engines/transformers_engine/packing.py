@@ -5,6 +5,7 @@ longer than the arithmetic. Packed layers give no gradients.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 Product = Callable[[Tensor], Tensor]
-"""[tokens, inputs] to [tokens, outputs], in float32."""
+"""[..., inputs] to [..., outputs], in float32."""
 
 ROWS_AT_ONCE = 256
 """Of a weight that is being converted, so that the work stays in the processor's cache."""
@@ -25,6 +26,7 @@ _PROJECTIONS = {
     *("gate_proj", "up_proj", "gate_up_proj", "down_proj", "fc1", "fc2"),
     *("dense_h_to_4h", "dense_4h_to_h", "lm_head", "embed_out"),
 }
+_SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 _MOST_THREADS = 4  # Each holds a few copies of one weight.
 
 
@@ -46,17 +48,41 @@ def projections(model: nn.Module) -> list[nn.Linear]:
     ]
 
 
-def use_product(linear: nn.Linear, product: Product) -> None:
-    """The layer lets go of its weight. Its shape stays, and any use of its values shows at once."""
-    linear.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(linear.weight), False)
-    linear.forward = partial(_forward, product, linear.bias)  # type: ignore[method-assign]
+def sharing_inputs(model: nn.Module) -> list[list[nn.Linear]]:
+    """Every projection, in a group with the siblings that read what it reads."""
+    groups = defaultdict(list)
+    packable = set(projections(model))
+    for name, module in model.named_modules():
+        parent, _, own = name.rpartition(".")
+        if module in packable:
+            groups[parent, _SAME_INPUT.get(own, own), module.in_features].append(module)
+    return list(groups.values())
 
 
-def _forward(product: Product, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    outputs = product(inputs.reshape(-1, inputs.shape[-1]))
-    if bias is not None:
-        outputs += bias
-    return outputs.view(*inputs.shape[:-1], outputs.shape[1])
+def use_product(linears: list[nn.Linear], product: Product) -> None:
+    """The layers let go of their weights. The shapes stay, and any use of a value shows at once."""
+    joint = _JointProduct(product, [own.out_features for own in linears])
+    for index, linear in enumerate(linears):
+        linear.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(linear.weight), False)
+        linear.forward = partial(joint.part, index, linear.bias)  # type: ignore[method-assign]
+
+
+class _JointProduct:
+    """One product for several layers. The first to be called leaves the others their parts."""
+
+    def __init__(self, product: Product, widths: list[int]) -> None:
+        self._product, self._widths = product, widths
+        self._left: dict[int, tuple[Tensor, Tensor]] = {}  # Each part, with its inputs.
+
+    def part(self, index: int, bias: Tensor | None, inputs: Tensor) -> Tensor:
+        seen, outputs = self._left.pop(index, (None, inputs))
+        if seen is not inputs:
+            outputs = self._product(inputs)
+            if len(self._widths) > 1:
+                parts = enumerate(outputs.split_with_sizes(self._widths, -1))
+                self._left = {number: (inputs, own) for number, own in parts}
+                outputs = self._left.pop(index)[1]
+        return outputs if bias is None else outputs + bias
 
 
 @contextmanager
@@ -72,7 +98,7 @@ def pack_float32(model: nn.Module) -> None:
     """In place, a layer at a time. The results are the same, to rounding."""
     threads = min(_MOST_THREADS, torch.get_num_threads())  # fbgemm packs on one.
     with packing_with_fbgemm(), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda own: use_product(own, _product(own.weight)), projections(model)))
+        list(pool.map(lambda own: use_product([own], _product(own.weight)), projections(model)))
 
 
 def _product(weight: Tensor) -> Product:
@@ -81,7 +107,8 @@ def _product(weight: Tensor) -> Product:
     scale = 2.0 ** (15 - math.frexp(max(map(abs, map(float, weight.aminmax()))))[1])
     if all(_fits_float16(rows * scale) for rows in weight.split(ROWS_AT_ONCE)):
         halves = torch.ops.quantized.linear_prepack_fp16(weight * scale, None)
-        return lambda inputs: torch.ops.quantized.linear_dynamic_fp16(inputs, halves).div_(scale)
+        multiply = torch.ops.quantized.linear_dynamic_fp16.default.op
+        return lambda inputs: multiply(inputs, halves).div_(scale)
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
     return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, None, "none", [], "")
 

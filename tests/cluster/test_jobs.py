@@ -3,6 +3,7 @@
 import pytest
 from support.studies import EXPERIMENTS
 
+from sotlab import Model
 from sotlab.cli.experiments import experiment_in
 from sotlab.cluster.config import Cluster
 from sotlab.cluster.jobs import jobs_of
@@ -89,6 +90,16 @@ def test_servers_are_packed_onto_nodes_and_one_elsewhere_takes_no_gpu(lab):
         asked(lab.folder / "e.yaml", gpus_per_node=4)
     with pytest.raises(UserError, match="must know its model"):
         asked(lab.folder / "e.yaml", "speakers.b.model.name=http://127.0.0.1:6/v1")
+
+
+@pytest.mark.parametrize("file", sorted(EXPERIMENTS.glob("*/paper*.yaml")), ids=lambda f: f.parent.name)
+def test_no_model_of_a_paper_is_left_at_its_own_context_limit(lab, file):
+    """vLLM would want the cache for one such request, which can be hundreds of GB."""
+    whole = experiment_in(file, [], None, False)
+    stages = [stage for own in (*whole.missing, whole) for stage in own.stages.values()]
+    models = [own for stage in stages for own in stage.models if isinstance(own, Model)]
+    assert models
+    assert [own.name for own in models if not own.config.engine.max_context] == []
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from support.models import BOS
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 
-from sotlab import Model, ModelConfig, Sampling, UserError
+from sotlab import Model, ModelConfig, Sampling, Speaker, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import locate
@@ -112,3 +112,26 @@ def test_bos_that_only_the_tokenizer_s_config_asks_for_is_added(tiny, tmp_path):
         path.write_text(json.dumps(json.loads(path.read_text()) | change))
     tokenizer = Chat(Model(str(folder)).files).tokenizer
     assert tokenizer.encode("Once").count(tokenizer.bos_token_id) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "written"), [({}, "01 January 2026"), ({"date": "2024-02-29"}, "29 February 2024")]
+)
+def test_a_template_s_today_is_the_model_s_date(tiny, settings, written):
+    chat = chat_of(tiny(template="dated"), **settings)
+    assert written in chat.tokenizer.decode(render(chat, QUESTION).ids)
+
+
+async def test_another_date_is_another_call(tiny, journal):
+    for settings in ({}, {"date": "2026-01-01"}, {"date": "2024-02-29"}):
+        async with Model(ModelConfig(name=tiny(template="dated"), **settings)) as model:
+            await Speaker(model, journal, Sampling(max_tokens=1)).reply(QUESTION, draw=0)
+    assert journal.counts["made"] == 2
+
+
+@pytest.mark.parametrize(
+    ("template", "advice"), [("switched", "enable_thinking"), ("chat", "It takes none")]
+)
+def test_an_argument_that_the_template_never_reads_is_refused(tiny, template, advice):
+    with pytest.raises(UserError, match=rf"template_args\.enable_think: .* never reads.*{advice}"):
+        chat_of(tiny(template=template), template_args={"enable_think": True})

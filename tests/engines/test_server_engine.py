@@ -103,6 +103,13 @@ async def test_a_server_that_cannot_steer_gets_no_steered_request(server, journa
     assert server.requests == []
 
 
+async def test_a_thinking_budget_is_refused_where_the_reply_cannot_be_continued(server, journal):
+    async with model_at(server) as model:
+        with pytest.raises(UserError, match="A thinking budget needs vLLM's /tokenize"):
+            await Speaker(model, journal, Sampling(thinking_budget=9)).reply(QUESTION, draw=0)
+    assert server.requests == []
+
+
 async def test_a_server_that_does_not_confirm_steering_is_an_error(server, journal):
     server.extra_headers = declared()
     answer = chat_answer("x")

@@ -29,3 +29,18 @@ async def test_models_that_cannot_fit_together_are_refused_before_any_loads(
     first, _ = (shared.model(ModelConfig(name=tiny(seed=seed))) for seed in (0, 1))
     with pytest.raises(UserError, match="need at least"):
         await Speaker(first, journal).reply("Hi", draw=0)
+
+
+def test_one_request_s_cache_must_fit_beside_the_weights(tiny):
+    size = Model(tiny()).weight_bytes()
+    sharing.check_fit([on_vllm(tiny())], 2 * size, gpus=1)
+    with pytest.raises(UserError, match=r"with 10\.2 for one request's KV cache"):
+        sharing.check_fit([on_vllm(tiny(), max_context=10**7)], 2 * size, gpus=1)
+
+
+@pytest.mark.parametrize("kind", ["pipeline_parallel_size", "data_parallel_size"])
+def test_every_kind_of_parallelism_takes_gpus(tiny, kind):
+    model = on_vllm(tiny(), tensor_parallel=2, vllm={kind: 2})
+    sharing.check_fit([model], 10**9, gpus=4)
+    with pytest.raises(UserError, match="asks for 4 GPUs, of 2"):
+        sharing.check_fit([model], 10**9, gpus=2)

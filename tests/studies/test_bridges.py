@@ -269,6 +269,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
         *(f"{key}={{name: {tiny(seed=1, layers=1)}, engine: {UNSERVED}}}" for key in served),
         f"model={{name: {model}, engine: {{max_context: null}}}}",
         f"dialogue.problems.gsm8k.source={write_benchmark(tmp_path, 'gsm8k')}",
+        "sampling.thinking_budget=100",
     ]
     assert cli("run", paper, "--dry-run", *put_in)[0] == 0
     code, _, err = cli("run", paper, "--smoke", "--stage", "dialogue.think", *put_in)
@@ -281,6 +282,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
     readings = run.table("surprise.readings")
     assert readings["projection"].nunique() > 8
     assert not readings["peak"].isna().any()
+    assert "reached the thinking budget" in (run.path / "report.html").read_text()
 
     summary = run.summary_path.read_text()
     monkeypatch.delattr(Model, "_start")

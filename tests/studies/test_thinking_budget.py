@@ -5,6 +5,7 @@ from support.studies import EXPERIMENTS, run_study
 
 from sotlab import Sampling
 from sotlab.engines.thinking import CLOSING, limited
+from sotlab.runs.folder import Run
 
 SMOKE_BUDGET = 8
 
@@ -58,6 +59,23 @@ def test_steering_and_its_arm_that_is_made_to_go_on(smoke):
 def test_the_team_studies(smoke, study, names, table):
     settings = ["constrained=false"] if study == "interaction-tax" else []
     assert smoke(study, speakers(*names), *settings)[1].table(table)["forced"].any()
+
+
+def test_the_demo(cli, tiny, tmp_path):
+    model = tiny(template="think", layers=2, extra_eos=())
+    settings = (f"model={model}", "organism=null", "sampling.thinking_budget=40", "sae.layer=0")
+    code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
+    assert code == 0, err
+    assert all(Run(tmp_path / "run").table(name)["forced"].any() for name in ("traces", "steered"))
+
+
+def test_the_held_out_tests_of_rl(cli, tiny, tmp_path):
+    model = tiny(template="think", layers=1, extra_eos=())
+    tree = {"study": "emergence", "models": {"own": model}, "arms": ["none"]}
+    tree["evaluation"] = {"thinking_budget": 20}
+    traces = run_study(cli, tmp_path, tree, "--smoke")[1].table("traces")
+    assert traces["forced"].mean() > 0.5
+    assert all(CLOSING in text for text in traces.loc[traces["forced"], "text"])
 
 
 def test_ask(cli, tiny):

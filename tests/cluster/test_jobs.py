@@ -92,7 +92,9 @@ def test_servers_are_packed_onto_nodes_and_one_elsewhere_takes_no_gpu(lab):
         asked(lab.folder / "e.yaml", "speakers.b.model.name=http://127.0.0.1:6/v1")
 
 
-@pytest.mark.parametrize("file", sorted(EXPERIMENTS.glob("*/paper*.yaml")), ids=lambda f: f.parent.name)
+@pytest.mark.parametrize(
+    "file", sorted(EXPERIMENTS.glob("*/paper*.yaml")), ids=lambda f: f.parent.name
+)
 def test_no_model_of_a_paper_is_left_at_its_own_context_limit(lab, file):
     """vLLM would want the cache for one such request, which can be hundreds of GB."""
     whole = experiment_in(file, [], None, False)

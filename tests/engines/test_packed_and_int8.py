@@ -121,7 +121,9 @@ def test_activations_are_captured_and_spliced(tiny, architecture, dtype):
 async def test_a_judge_gives_a_verdict(tiny, journal, dtype):
     settings = {"embedder": None, "personas": False, "wording": "paper"}
     engine = {"device": "cpu", "max_context": 8192}
-    config = JudgeConfig(model={"name": tiny(layers=1), "dtype": dtype, "engine": engine}, **settings)
+    config = JudgeConfig(
+        model={"name": tiny(layers=1), "dtype": dtype, "engine": engine}, **settings
+    )
     seated = seat(config, load_codebook("default"), journal)
     async with seated.models[0]:
         found = await seated.judge("Is it nine? No, that is wrong.")

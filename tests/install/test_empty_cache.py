@@ -14,7 +14,11 @@ def test_the_demo_downloads_what_the_doctor_promised_and_then_runs_offline(tmp_p
         empty = {"HF_HUB_CACHE": str(tmp_path / "cache")}
         command = [sys.executable, "-m", "sotlab", *arguments]
         done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | empty | variables, capture_output=True, text=True
+            command,
+            cwd=tmp_path,
+            env=os.environ | empty | variables,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

@@ -1,9 +1,10 @@
 """A study with its config and its run folder."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.errors import UserError, suggest
@@ -44,7 +45,7 @@ STUDIES = {
 _SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 
-def _smoke_budgets(tree: Tree, sizes: Tree) -> Tree:
+def _smoke_budgets(tree: Tree, sizes: Mapping[str, Any]) -> Tree:
     """Where a smoke run cuts `max_tokens`, a thinking budget shrinks too, and leaves room."""
     tokens = sizes.get("max_tokens")
     if tokens and tree.get("thinking_budget") and tree["max_tokens"] == tokens:

@@ -141,7 +141,9 @@ def test_every_cached_token_has_its_own_steering_with_two_steps_in_flight(schedu
         step = scheduler.schedule()
         in_flight.append((step, runner.execute(step)))
         if random.random() < 0.02 and scheduler.running:
-            scheduler.finish_requests(scheduler.running[0].request_id, RequestStatus.FINISHED_ABORTED)
+            scheduler.finish_requests(
+                scheduler.running[0].request_id, RequestStatus.FINISHED_ABORTED
+            )
         if len(in_flight) == 2:
             step, sampled = in_flight.popleft()
             rows = {name: row for row, name in enumerate(sampled)}

@@ -118,7 +118,9 @@ def missing(wheel):
     for node in (own for text in sources for own in ast.walk(parsed(text))):
         if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "vllm":
             module = node.module.removeprefix("vllm").lstrip(".")
-            yield from (f"{module}:{a.name}" for a in node.names if not wheel.offers(module, a.name))
+            yield from (
+                f"{module}:{a.name}" for a in node.names if not wheel.offers(module, a.name)
+            )
     for variable in set(re.findall(r'"(VLLM_\w+)"', "".join(sources))):
         if not wheel.offers("envs", variable):
             yield variable

@@ -226,9 +226,8 @@ class ServerEngine:
             schema = {"name": "reply", "schema": request.schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.steering:
-            body["vllm_xargs"] = request.steering.to_wire()
-            if prompt_length:
-                body["vllm_xargs"][PROMPT_LENGTH_KEY] = prompt_length
+            continued = {PROMPT_LENGTH_KEY: prompt_length} if prompt_length else {}
+            body["vllm_xargs"] = request.steering.to_wire() | continued
         if request.logprobs:
             body["logprobs"] = True if text is None else 0
         if request.on_progress:

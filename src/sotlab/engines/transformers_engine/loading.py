@@ -82,8 +82,8 @@ def _load(files: ModelFiles, dtype: str, device_map: str | None) -> Any:
         if not is_out_of_memory(error):
             raise
         raise EngineError(
-            f"{files.config.name} does not fit in memory. Set its dtype to int8 on a CPU or bfloat16 "
-            "on a GPU, ask for more memory, or put it behind a server."
+            f"{files.config.name} does not fit in memory. Set its dtype to int8 on a CPU or "
+            "bfloat16 on a GPU, ask for more memory, or put it behind a server."
         ) from None
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them with random numbers and carry on.

@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from support.contract import FIXED_LENGTH, LAYER, QUESTION, expected_logprobs, vector
+from support.models import WIDTH
 
 from sotlab import Model, ModelConfig, Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
@@ -90,6 +91,17 @@ def test_an_int8_token_does_not_depend_on_its_batch(tiny):
     tokens = torch.randn(9, layer.in_features, generator=torch.Generator().manual_seed(0))
     loud = torch.cat([tokens[:1], 1000 * tokens[1:]])
     assert torch.equal(layer(loud)[0], layer(tokens)[0])
+
+
+@pytest.mark.skipif(not torch.cpu._is_vnni_supported(), reason="only VNNI takes oneDNN")
+def test_int8_is_the_same_model_with_either_library(tiny, monkeypatch):
+    def first_product():
+        return projections(load_for_inference(locate(on_cpu(tiny(), "int8"))))[0](tokens)
+
+    tokens = torch.randn(9, WIDTH, generator=torch.Generator().manual_seed(0))
+    with_onednn = first_product()
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: False)
+    assert error(with_onednn, first_product()) < 1e-5
 
 
 async def test_int8_and_float32_never_share_a_journal_entry(tiny, journal):

@@ -30,6 +30,8 @@ from sotlab.engines.transformers_engine.packing import (
 
 _WEIGHT_LEVELS = 127
 _INPUT_LEVELS = 63  # Seven bits: with eight, AVX2's sums of two products overflow.
+_INPUT_ZERO = _INPUT_LEVELS + 1
+_PLAIN_FLOAT32_OUTPUT = (1.0, 0, torch.float32, "none", (), "")
 _WIDEST_ROTATION = 128
 _QUIET_CHANNEL = 0.2  # Of the median channel's power. One that the sample left idle may yet fire.
 _TINY = 1e-30
@@ -89,16 +91,35 @@ def _product(weights: Sequence[Tensor], sample: Tensor) -> Product:
         rotated, largest = _rotated(rows * balance, rotation)
         step = largest.clamp_(min=_TINY) / _WEIGHT_LEVELS
         into.copy_(rotated.div_(step).round_())
-        steps.append(step[:, 0].double())
-    zeros = torch.zeros(len(levels), dtype=torch.long)
-    quantised = torch._make_per_channel_quantized_tensor(levels, torch.cat(steps), zeros, 0)
-    packed = torch.ops.quantized.linear_prepack(quantised, None)
-    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default.op
+        steps.append(step[:, 0])
+    kernel = _with_onednn if torch.cpu._is_vnni_supported() else _with_fbgemm
+    multiply = kernel(levels, torch.cat(steps))
 
     def product(inputs: Tensor) -> Tensor:
         rotated, largest = _rotated(inputs / balance, rotation)
-        outputs = multiply(rotated.div_(largest), 1 / _INPUT_LEVELS, _INPUT_LEVELS + 1, packed)
-        return outputs.mul_(largest)
+        return multiply(rotated.div_(largest)).mul_(largest)
+
+    return product
+
+
+def _with_fbgemm(levels: Tensor, steps: Tensor) -> Product:
+    """For inputs between -1 and 1."""
+    zeros = torch.zeros(len(levels), dtype=torch.long)
+    quantised = torch._make_per_channel_quantized_tensor(levels, steps.double(), zeros, 0)
+    packed = torch.ops.quantized.linear_prepack(quantised, None)
+    multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default.op
+    return lambda inputs: multiply(inputs, 1 / _INPUT_LEVELS, _INPUT_ZERO, packed)
+
+
+def _with_onednn(levels: Tensor, steps: Tensor) -> Product:
+    """The same product. It is the faster with AVX-512 VNNI, and far the slower without."""
+    packed = torch.ops.onednn.qlinear_prepack(levels, [16, levels.shape[1]])
+    weights = (packed, steps, torch.zeros(len(levels), dtype=torch.long), None)
+    multiply = torch.ops.onednn.qlinear_pointwise.default.op
+
+    def product(inputs: Tensor) -> Tensor:
+        rounded = inputs.mul_(_INPUT_LEVELS).add_(_INPUT_ZERO + 0.5).to(torch.uint8)
+        return multiply(rounded, 1 / _INPUT_LEVELS, _INPUT_ZERO, *weights, *_PLAIN_FLOAT32_OUTPUT)
 
     return product
 

@@ -108,7 +108,7 @@ def test_a_mistake_exits_2_with_one_message(cli, tmp_path, arguments, message):
 
 @pytest.mark.parametrize("experiment", SELF_CONTAINED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_dry_run_downloads_nothing_and_writes_nothing(cli, tmp_path, monkeypatch, experiment):
-    monkeypatch.delattr("sotlab.engines.files._download")
+    monkeypatch.delattr("sotlab.engines.hub._asking_for")
     code, out, _ = cli("run", experiment, "--dry-run")
     assert (code, list(tmp_path.iterdir())) == (0, [])
     assert all(word in out for word in ("calls", "tokens", "GPU memory", "Disk"))

@@ -10,6 +10,8 @@ from sotlab.cluster.jobs import jobs_of
 from sotlab.errors import UserError
 
 EMERGENCE = EXPERIMENTS / "emergence" / "paper.yaml"
+# RL sets a policy's context itself, and the one that speaks afterwards has a limit of 32,768.
+POLICIES = {"Qwen/Qwen2.5-3B", "Qwen/Qwen2.5-3B-Instruct", "meta-llama/Llama-3.2-3B"}
 
 
 def asked(file, *overrides, **cluster):
@@ -101,7 +103,7 @@ def test_no_model_of_a_paper_is_left_at_its_own_context_limit(lab, file):
     stages = [stage for own in (*whole.missing, whole) for stage in own.stages.values()]
     models = [own for stage in stages for own in stage.models if isinstance(own, Model)]
     assert models
-    assert [own.name for own in models if not own.config.engine.max_context] == []
+    assert {own.name for own in models if not own.config.engine.max_context} <= POLICIES
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,14 @@ def test_the_pinned_wheel_has_all_that_sotlab_uses(tmp_path):
 
 
 def test_the_newest_wheel_lacks_only_what_is_known_and_is_refused_for_steering(tmp_path, tiny):
-    assert set(missing(Wheel(NEWEST, tmp_path))) == set()
+    of_v1 = "_prepare_inputs discard_request_mask get_model input_batch sample_tokens".split()
+    assert set(missing(Wheel(NEWEST, tmp_path))) == {
+        *(f"GPUModelRunner.{name}" for name in of_v1),
+        "Worker.use_v2_model_runner",
+        "EngineArgs.disable_cascade_attn",
+        "entrypoints.launchers.cli_args:make_arg_parser",
+        "LlamaForCausalLM",  # These two run on the Transformers backend.
+        "Qwen2ForCausalLM",
+    }
     with pytest.raises(UserError, match=f"{NEWEST} is installed"):
         check_steerable(locate(ModelConfig(name=tiny())), [0], NEWEST)

@@ -30,15 +30,16 @@ def test_steering_matches_the_transformers_hook_everywhere(
 
 
 @pytest.mark.skipif(ON_GPU, reason="a GPU takes the V2 runner in the test above")
-def test_the_v2_runner_passes_under_triton_s_interpreter(tiny):
+def test_the_v2_runner_passes_under_triton_s_interpreter(tiny, tmp_path):
     """It is the runner that GPUs take. Triton reads its settings once, so this is a new process."""
-    variables = {
-        "TRITON_INTERPRET": "1",
-        "VLLM_USE_V2_MODEL_RUNNER": "1",
-        "CUDA_VISIBLE_DEVICES": "",
-    }
+    # The CPU build turns Triton off unless it has a backend of this name, which is never used.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from triton.backends import backends; backends['cpu'] = backends['nvidia']"
+    )
+    variables = {"TRITON_INTERPRET": "1", "VLLM_USE_V2_MODEL_RUNNER": "1", "PYTHONPATH": tmp_path}
     command = [sys.executable, "-m", "sotlab", "doctor", "--steering", tiny(), "engine.eager=true"]
     done = subprocess.run(command, env=os.environ | variables, stdout=subprocess.PIPE, text=True)
-    assert done.returncode == 0, done.stdout
+    print(done.stdout)
+    assert done.returncode == 0
     assert "V2 runner" in done.stdout
     assert done.stdout.count(" passed ") == 12

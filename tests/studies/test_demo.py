@@ -42,7 +42,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
     assert set(steered["problem"]).isdisjoint(run.table("traces")["problem"])
 
     monkeypatch.delattr("sotlab.engines.model.Model._start")
-    monkeypatch.delattr("sotlab.features.readers.load_model")
+    monkeypatch.delattr("sotlab.features.readers.load_for_inference")
     assert cli("run", run.config_path)[0] == 0
     assert run.summary_path.read_text() == summary
     run.report_path.unlink()

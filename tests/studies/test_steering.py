@@ -122,7 +122,7 @@ def test_the_whole_study_with_a_search_an_llm_judge_and_the_commands(
     assert cli("features", "show", "run", 64)[0] == 2
 
     monkeypatch.delattr("sotlab.engines.model.Model._start")
-    monkeypatch.delattr("sotlab.features.readers.load_model")
+    monkeypatch.delattr("sotlab.features.readers.load_for_inference")
     monkeypatch.delattr("sotlab.features.replay.replay")
     study(*settings)
     assert run.summary_path.read_text() == summary

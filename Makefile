@@ -10,6 +10,11 @@ demo: .venv/.installed
 gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu)
 	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check.py
 
+# A rival for benchmarks/steering_speed.py. It patches any vLLM that can see it, so it stays apart.
+.peers: benchmarks/peers.txt
+	$(PYTHON) -m pip install --quiet --no-deps --ignore-requires-python --upgrade --target $@ --requirement $<
+	touch $@
+
 test: .venv/.installed-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .

@@ -21,6 +21,7 @@ from sotlab.runs.manifest import hardware, package_versions
 RESULT = Path("runs/gpu-check.md")
 RIVALS = {
     "unsteered": "unsteered `LLM.generate`",
+    "vllm-lens": "vllm-lens 1.3.0",
     "eager": "the same hook with `enforce_eager`",
     "transformers": "transformers `generate` with a hook",
 }
@@ -45,11 +46,17 @@ def save_small_llama(folder: str) -> None:
 
 
 def speed_table(results: list[dict[str, Any]]) -> str:
-    lines = ["| Against | Ratio | Tokens/s, sotlab and the rival |", "|---|---|---|"]
+    lines = [
+        "| Each request | Against | Ratio | Tokens/s, sotlab and the rival |",
+        "|---" * 4 + "|",
+    ]
     for result in results:
-        ours, theirs = map(statistics.median, zip(*result["tokens_per_second"], strict=True))
-        rival = RIVALS[result["against"]]
-        lines.append(f"| {rival} | {result['ratio']:.2f} | {ours:,.0f}, {theirs:,.0f} |")
+        if reason := result.get("not_run"):
+            figures = f"not run: {reason} |"
+        else:
+            ours, theirs = map(statistics.median, zip(*result["tokens_per_second"], strict=True))
+            figures = f"{result['ratio']:.2f} | {ours:,.0f}, {theirs:,.0f}"
+        lines.append(f"| {result['arm']} | {RIVALS[result['against']]} | {figures} |")
     return "\n".join(lines)
 
 

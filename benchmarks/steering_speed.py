@@ -12,24 +12,26 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import lens_peer
 import numpy as np
 import torch
 from models import LLAMA_8B, SMALL_MODEL, device, has_gpu, word_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
 
-from sotlab import Journal, Model, ModelConfig, Sampling, Speaker, Steering
+from sotlab import Journal, Model, ModelConfig, Probe, Sampling, Speaker, Steering
 from sotlab.engines.files import locate
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import free_memory, load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.runs.manifest import hardware, package_versions
 
-LAYER, TEMPERATURE = 15, 0.6
+LAYER, EARLIER_LAYER, TEMPERATURE = 15, 10, 0.6
+ONE_VECTOR, RICH = "one vector", "3 gated operations and 2 probes"
 GPU_SHARE = 0.4  # Two engines are loaded at a time.
 GPU_CACHE_BYTES = 12 * 2**30  # Set, so that no other process's memory is taken for the engine's.
 
@@ -41,22 +43,46 @@ class Batch:
     vectors: Any
     """[requests, width]"""
     new_tokens: int
+    arm: str = ONE_VECTOR
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """For vLLM at its quickest: token ids in and out, and no text."""
+        lengths = {"max_tokens": self.new_tokens, "ignore_eos": True}
+        return lengths | {"temperature": TEMPERATURE, "detokenize": False}
 
 
 Generate = Callable[[Batch], int]
 """Runs a batch, and returns how many tokens it generated."""
 
 
+def intervention(arm: str, vector: Any) -> dict[str, Any]:
+    if arm == ONE_VECTOR:
+        return {"steering": Steering(LAYER, vector)}
+    others = [np.roll(vector, shift) for shift in range(1, 5)]
+    steering = [
+        Steering(LAYER, vector, only_at="sentence_ends"),
+        Steering(LAYER, others[0], mode="ablate", only_at=range(300, 400)),
+        Steering(EARLIER_LAYER, others[1], 0, "cap", tokens="answer", window=(2, None)),
+    ]
+    probes = [Probe(LAYER, others[2]), Probe(EARLIER_LAYER, others[3])]
+    return {"steering": steering, "probes": probes}
+
+
 @contextmanager
 def sotlab(config: ModelConfig, eager: bool = False) -> Iterator[Generate]:
-    engine = config.engine.model_copy(update={"eager": config.engine.eager or eager})
+    layers = (LAYER,) if eager else (EARLIER_LAYER, LAYER)
+    settings = {"eager": config.engine.eager or eager, "steer_layers": layers}
+    engine = config.engine.model_copy(update=settings)
     model = Model(config.model_copy(update={"engine": engine}))
 
     async def generate(batch: Batch) -> int:
         sampling = Sampling(temperature=TEMPERATURE, max_tokens=batch.new_tokens, ignore_eos=True)
         replies = await asyncio.gather(
             *(
-                Speaker(model, journal, sampling, Steering(LAYER, vector)).reply(text, draw=0)
+                Speaker(model, journal, sampling, **intervention(batch.arm, vector)).reply(
+                    text, draw=0
+                )
                 for text, vector in zip(batch.texts, batch.vectors, strict=True)
             )
         )
@@ -70,27 +96,32 @@ def sotlab(config: ModelConfig, eager: bool = False) -> Iterator[Generate]:
             runner.run(model.close())
 
 
-@contextmanager
-def unsteered(config: ModelConfig) -> Iterator[Generate]:
-    """Stock vLLM at its quickest: token ids in and out, and no text."""
-    vllm = import_vllm()
-    llm = vllm.LLM(
-        str(locate(config).with_weights()),
-        dtype=config.dtype,
-        max_model_len=config.engine.max_context,
-        gpu_memory_utilization=GPU_SHARE,
-        enforce_eager=config.engine.eager,
-        generation_config="vllm",
+def stock_arguments(config: ModelConfig) -> dict[str, Any]:
+    return {
+        "model": str(locate(config).with_weights()),
+        "dtype": config.dtype,
+        "max_model_len": config.engine.max_context,
+        "gpu_memory_utilization": GPU_SHARE,
+        "enforce_eager": config.engine.eager,
+        "generation_config": "vllm",
         **config.variant,
         **config.engine.vllm,
-    )
+    }
+
+
+@contextmanager
+def vllm_lens(config: ModelConfig) -> Iterator[Generate]:
+    with lens_peer.started(stock_arguments(config), LAYER) as generate:
+        yield lambda batch: generate(batch.ids, batch.vectors, batch.sampling)
+
+
+@contextmanager
+def unsteered(config: ModelConfig) -> Iterator[Generate]:
+    vllm = import_vllm()
+    llm = vllm.LLM(**stock_arguments(config))
 
     def generate(batch: Batch) -> int:
-        common = {"max_tokens": batch.new_tokens, "ignore_eos": True, "detokenize": False}
-        seeded = [
-            vllm.SamplingParams(temperature=TEMPERATURE, seed=seed, **common)
-            for seed in range(len(batch.ids))
-        ]
+        seeded = [vllm.SamplingParams(seed=n, **batch.sampling) for n in range(len(batch.ids))]
         prompts = [{"prompt_token_ids": ids} for ids in batch.ids]
         return sum(
             len(r.outputs[0].token_ids) for r in llm.generate(prompts, seeded, use_tqdm=False)
@@ -185,29 +216,42 @@ def compare(
         make = batch_maker(config, options.requests, options.prompt_tokens)
         rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
             "unsteered": lambda: unsteered(config),
+            "vllm-lens": lambda: vllm_lens(config),
             **({"eager": lambda: sotlab(config, eager=True)} if on_gpu else {}),
             "transformers": lambda: transformers(config),
         }
         with sotlab(config) as ours:
-            ours(make(4))
-            for name, start in rivals.items():
-                with start() as theirs:
-                    theirs(make(4))
-                    before_timing()
-                    rates = [
-                        [
-                            tokens_per_second(side, make(options.new_tokens))
-                            for side in (ours, theirs)
-                        ]
-                        for _ in range(options.rounds)
-                    ]
-                del theirs
+            for arm in (ONE_VECTOR, RICH):
+                ours(replace(make(4), arm=arm))
+            for name in options.against or rivals:
+                arms = [ONE_VECTOR, RICH] if name == "unsteered" else [ONE_VECTOR]
+                try:
+                    with rivals[name]() as theirs:
+                        theirs(make(4))
+                        before_timing()
+                        sides = [*((ours, arm) for arm in arms), (theirs, ONE_VECTOR)]
+                        rates = [_round(sides, make, options) for _ in range(options.rounds)]
+                except lens_peer.CannotRun as reason:
+                    yield {"against": name, "arm": ONE_VECTOR, "not_run": str(reason)}
+                    continue
+                del theirs, sides
                 free_memory()
-                yield {
-                    "against": name,
-                    "ratio": round(statistics.median(a / b for a, b in rates), 3),
-                    "tokens_per_second": [[round(rate, 1) for rate in pair] for pair in rates],
-                }
+                for place, arm in enumerate(arms):
+                    pairs = [(own[place], own[-1]) for own in rates]
+                    yield {
+                        "against": name,
+                        "arm": arm,
+                        "ratio": round(statistics.median(a / b for a, b in pairs), 3),
+                        "tokens_per_second": [[round(rate, 1) for rate in own] for own in pairs],
+                    }
+
+
+def _round(
+    sides: list[tuple[Generate, str]], make: Callable[[int], Batch], options: argparse.Namespace
+) -> list[float]:
+    return [
+        tokens_per_second(own, replace(make(options.new_tokens), arm=arm)) for own, arm in sides
+    ]
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
@@ -217,6 +261,8 @@ def parse_options(description: str | None) -> argparse.Namespace:
     parser.add_argument("--prompt-tokens", type=int, default=64 if on_gpu else 16)
     parser.add_argument("--new-tokens", type=int, default=256 if on_gpu else 32)
     parser.add_argument("--rounds", type=int, default=3)
+    rivals = ["unsteered", "vllm-lens", *["eager"] * on_gpu, "transformers"]
+    parser.add_argument("--against", nargs="+", choices=rivals)
     return parser.parse_args()
 
 

@@ -9,10 +9,20 @@ if TYPE_CHECKING:
     from sotlab.engines.calls import Reply
     from sotlab.engines.config import ModelConfig, Sampling
     from sotlab.engines.model import Model
+    from sotlab.engines.reader import Reader
     from sotlab.engines.speaker import Speaker
-    from sotlab.engines.steering import Steering
+    from sotlab.engines.steering import Probe, Steering
     from sotlab.errors import CallFailed, EngineError, UserError
+    from sotlab.features.sae import Sae, load_sae
     from sotlab.runs.journal import Journal
+    from sotlab.vectors.files import load_vectors
+    from sotlab.vectors.layered import Vectors
+    from sotlab.vectors.making import (
+        calibrated,
+        vectors_from_pairs,
+        vectors_from_spans,
+        vectors_toward,
+    )
 
 __all__ = [
     "CallFailed",
@@ -20,22 +30,37 @@ __all__ = [
     "Journal",
     "Model",
     "ModelConfig",
+    "Probe",
+    "Reader",
     "Reply",
     "RunResults",
+    "Sae",
     "Sampling",
     "Speaker",
     "Steering",
     "UserError",
+    "Vectors",
+    "calibrated",
     "classify",
+    "load_sae",
+    "load_vectors",
     "open_run",
     "run_experiment",
+    "vectors_from_pairs",
+    "vectors_from_spans",
+    "vectors_toward",
 ]
 
 _HOMES = {
     "errors": ("CallFailed", "EngineError", "UserError"),
     "runs.journal": ("Journal",),
     "engines.config": ("ModelConfig", "Sampling"),
-    "engines.steering": ("Steering",),
+    "engines.steering": ("Probe", "Steering"),
+    "engines.reader": ("Reader",),
+    "features.sae": ("Sae", "load_sae"),
+    "vectors.files": ("load_vectors",),
+    "vectors.layered": ("Vectors",),
+    "vectors.making": ("calibrated", "vectors_from_pairs", "vectors_from_spans", "vectors_toward"),
     "engines.calls": ("Reply",),
     "engines.model": ("Model",),
     "engines.speaker": ("Speaker",),

@@ -38,7 +38,7 @@ class StubEngine:
 class StubLlm:
     llm_engine = SimpleNamespace(engine_core=SimpleNamespace(shutdown=lambda: None))
 
-    def __init__(self, _folder, enforce_eager, **_):
+    def __init__(self, enforce_eager, **_):
         assert not enforce_eager
 
     def generate(self, _prompts, parameters, use_tqdm):
@@ -55,6 +55,7 @@ def run(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(models, "has_gpu", lambda: True)
     monkeypatch.setattr(models, "LLAMA_8B", models.LLAMA_8B | NARROW | HEADS)
     monkeypatch.setattr("sotlab.engines.vllm_engine.engine.VllmEngine", StubEngine)
+    monkeypatch.setattr(importlib.import_module("lens_peer"), "FOLDER", tmp_path)
     vllm = SimpleNamespace(LLM=StubLlm, SamplingParams=SimpleNamespace)
     monkeypatch.setattr(importlib.import_module("steering_speed"), "import_vllm", lambda: vllm)
 
@@ -70,13 +71,13 @@ def run(monkeypatch, tmp_path, capsys):
 
 def rivals(out):
     results = [json.loads(line) for line in out.splitlines()[1:]]
-    assert all(result["ratio"] > 0 for result in results)
-    return [result["against"] for result in results]
+    return [result["against"] for result in results if result.get("ratio", 0) > 0]
 
 
 def test_steering_speed(run):
     out = run("steering_speed", "--requests=2", "--new-tokens=2")
-    assert rivals(out) == ["unsteered", "eager", "transformers"]
+    assert rivals(out) == ["unsteered", "unsteered", "eager", "transformers"]
+    assert "it is not installed" in out
 
 
 def test_team_speed(run):
@@ -105,4 +106,4 @@ def test_the_gpu_check_writes_its_table_and_fails_with_the_doctor(
         run("gpu_check", "--requests=2", "--new-tokens=2")
     table = (tmp_path / "runs" / "gpu-check.md").read_text()
     assert (stopped.value.code, f"The doctor {verdict}." in table) == (status, True)
-    assert table.count("\n| ") == 4
+    assert table.count("\n| ") == 6

@@ -13,11 +13,11 @@ from sotlab import CallFailed, Model, ModelConfig, Reply, Speaker, UserError
 from sotlab.engines.calls import user_turn
 from sotlab.engines.structured import checked_json
 from sotlab.engines.tokenizer import custom_template
-from sotlab.engines.vectors import read_vector
 from sotlab.judging.codebook import load_codebook
 from sotlab.runs.config import apply_overrides, read_config
 from sotlab.text import limits, rows
 from sotlab.text.limits import DEPTH
+from sotlab.vectors.files import load_vectors
 
 
 def nested(levels):
@@ -144,13 +144,16 @@ def test_a_cell_that_is_too_deep_stays_text_and_half_a_character_is_replaced(tmp
 
 
 def test_a_vector(tmp_path):
+    def read_vector(path):
+        return load_vectors(path, layer=0)[0]
+
     np.save(path := tmp_path / "v.npy", np.arange(3.0))
     assert read_vector(path).tolist() == [0, 1, 2]
     path.write_bytes(path.read_bytes().replace(b"(3,), }" + b" " * 12, b"(3000000000000,), }"))
     with pytest.raises(UserError, match=r"not a \.npy file"):
         read_vector(path)
     np.save(path, np.zeros(limits.VECTOR_NUMBERS + 1, np.int8))
-    with pytest.raises(UserError, match="more than 1,048,576 numbers"):
+    with pytest.raises(UserError, match="more than 16,777,216 numbers"):
         read_vector(path)
     np.save(path, np.array([{}]), allow_pickle=True)
     with pytest.raises(UserError, match=r"not a \.npy file"):

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from sotlab import Sampling, Speaker, Steering, UserError
+from sotlab import Probe, Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
-from sotlab.engines.reference import reference_logprobs
+from sotlab.engines.reference import reference, reference_logprobs
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import ContextOverflow
 from sotlab.features.readers import Bridge
@@ -177,6 +177,89 @@ async def test_each_request_in_a_batch_follows_its_own_steering(model, journal):
     for reply in replies[2:]:
         assert reply.logprobs != pytest.approx(expected_logprobs(model, reply, None), abs=0.02)
     assert replies[0].token_ids == replies[1].token_ids
+
+
+def assert_follows_the_reference(model, reply, steering, probes, prompt=QUESTION, prefill=""):
+    chat = Chat(model.files)
+    rendered = chat.render(Request(prompt, FIXED_LENGTH, prefill=prefill), None)
+    context = probes, chat.tokenizer, rendered.in_reasoning
+    expected = reference(load_model(model.files), rendered.ids, reply.token_ids, steering, *context)
+    sampled = [n for n, own in enumerate(reply.logprobs) if own or not reply.forced]
+    assert np.take(reply.logprobs, sampled) == pytest.approx(
+        np.take(expected.logprobs, sampled), abs=2e-3
+    )
+    assert np.array(reply.readings or []) == pytest.approx(np.array(expected.readings), abs=0.01)
+    assert reply.steered == expected.steered
+
+
+EVEN = range(0, 600, 2)
+PROBES = [Probe(LAYER, vector(20) / 11), Probe(LAYER + 1, vector(21) / 11, bias=1, threshold=0.5)]
+INTERVENTIONS = {
+    "probes alone": None,
+    "cap": Steering(LAYER, vector(1), -15, "cap"),
+    "clamp": Steering(LAYER, vector(2), 20, "clamp", "all"),
+    "clamp a feature": Steering(LAYER + 1, vector(3), 2, "clamp", encoder=PROBES[1]),
+    "add, then cap": [Steering(LAYER, vector(4), 3), Steering(LAYER, vector(4), 10, "cap")],
+    "two layers": [Steering(LAYER + 1, vector(5), 2), Steering(LAYER, vector(6), 2, tokens="all")],
+    "a span, under two gates": [
+        Steering(LAYER, vector(7), 3),
+        Steering(LAYER, vector(7) + vector(8), mode="ablate", only_at=EVEN),
+        Steering(LAYER, vector(8), mode="ablate"),
+    ],
+    "the prompt's end": Steering(LAYER, vector(9), 4, tokens="prompt", window=(-3, None)),
+    "a window": Steering(LAYER, vector(10), 2, window=(3, 7)),
+    "token ids": Steering(LAYER, vector(11), 2, only_at=EVEN),
+    "sentence ends": Steering(LAYER, vector(12), 4, tokens="all", only_at="sentence_ends"),
+    "the reasoning": Steering(LAYER, vector(13), 2, tokens="reasoning"),
+}
+
+
+async def test_every_operation_gate_and_probe_follows_the_reference_in_one_batch(model, journal):
+    speakers = [Speaker(model, journal, FIXED_LENGTH, own) for own in INTERVENTIONS.values()]
+    asked = (own.reply(QUESTION, draw=0, logprobs=True, probes=PROBES) for own in speakers)
+    plain = Speaker(model, journal, FIXED_LENGTH).reply(QUESTION, draw=0, logprobs=True)
+    mate, *replies = await asyncio.gather(plain, *asked)
+    assert_follows_the_reference(model, mate, None, [])
+    for steering, reply in zip(INTERVENTIONS.values(), replies, strict=True):
+        assert_follows_the_reference(model, reply, steering, PROBES)
+    assert replies[0].token_ids == mate.token_ids
+    assert len({tuple(np.round(reply.logprobs, 2)) for reply in replies}) == len(replies)
+
+
+async def test_gates_and_probes_cross_the_end_of_the_reasoning(model, journal):
+    parts = {"reasoning": vector(1), "answer": vector(2)}
+    steering = [Steering(LAYER, own, 2, tokens=part) for part, own in parts.items()]
+    steering.append(Steering(LAYER, vector(3), 3, only_at="paragraph_ends"))
+    sampling = Sampling(temperature=0, max_tokens=60, thinking_budget=40, ignore_eos=True)
+    # The second finds the whole of the first in the prefix cache, and must still be read.
+    for probes in (PROBES, PROBES[::-1]):
+        pieces, speaker = [], Speaker(model, journal, sampling, steering, probes=probes)
+        reply = await speaker.reply(QUESTION, draw=0, logprobs=True, on_text=pieces.append)
+        assert (reply.forced, "".join(pieces)) == (True, reply.text)
+        assert_follows_the_reference(model, reply, steering, probes)
+
+
+async def test_the_token_that_ends_a_reply_is_read_and_readings_are_replayed(model, journal):
+    speaker = Speaker(model, journal, Sampling(temperature=2, max_tokens=300), probes=PROBES)
+    reply = await speaker.reply(QUESTION, draw=0, logprobs=True)
+    assert reply.finish_reason == "stop"
+    assert_follows_the_reference(model, reply, None, PROBES)
+    assert await speaker.reply(QUESTION, draw=0, logprobs=True) == reply
+    assert journal.counts == {"made": 1, "replayed": 1}
+
+
+async def test_a_call_that_steers_no_token_warns(model, journal, caplog):
+    steering = Steering(LAYER, vector(1), 2, tokens="reasoning")
+    speaker = Speaker(model, journal, FIXED_LENGTH, steering)
+    reply = await speaker.reply(QUESTION, draw=0, prefill="So.</think>")
+    assert (any(reply.steered), reply.steered_spans) == (False, [])
+    assert "steered no token" in caplog.text
+
+
+async def test_token_ids_of_another_tokenizer_are_refused(model, journal):
+    speaker = Speaker(model, journal, FIXED_LENGTH, Steering(LAYER, vector(1), only_at=[9000]))
+    with pytest.raises(UserError, match="names token 9000"):
+        await speaker.reply(QUESTION, draw=0)
 
 
 async def test_the_steered_layer_is_the_stream_that_transformer_lens_names(model, journal):

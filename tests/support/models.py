@@ -25,11 +25,19 @@ TEMPLATES = {
     None: None,
 }
 _CONFIGS = {
-    "llama": "LlamaConfig",
-    "qwen2": "Qwen2Config",
-    "qwen3": "Qwen3Config",
-    "smollm3": "SmolLM3Config",
+    "llama": ("LlamaConfig", {}),
+    "qwen2": ("Qwen2Config", {}),
+    "qwen3": ("Qwen3Config", {}),
+    "qwen3_moe": (
+        "Qwen3MoeConfig",
+        {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
+    ),
+    "gemma3": ("Gemma3TextConfig", {"query_pre_attn_scalar": 32, "sliding_window": 512}),
+    "olmo2": ("Olmo2Config", {}),
+    "gpt2": ("GPT2Config", {}),
+    "smollm3": ("SmolLM3Config", {}),
 }
+ARCHITECTURES = list(_CONFIGS)
 
 
 @functools.cache
@@ -70,14 +78,16 @@ def build(
         eos_token="</s>",
         chat_template=TEMPLATES[template],
     )
-    config = getattr(transformers, _CONFIGS[architecture])(
+    kind, own = _CONFIGS[architecture]
+    grouped = {} if architecture == "gpt2" else {"num_key_value_heads": 2, "head_dim": 32}
+    config = getattr(transformers, kind)(
+        **own,
+        **grouped,
         vocab_size=len(tokenizer),
         hidden_size=WIDTH,
         intermediate_size=192,
         num_hidden_layers=layers,
         num_attention_heads=4,
-        num_key_value_heads=2,
-        head_dim=32,
         max_position_embeddings=1024,
         initializer_range=0.1,
         bos_token_id=BOS,

@@ -17,6 +17,8 @@ from sotlab.cli import (
     judges,
     models,
     reports,
+    steer,
+    vectors,
 )
 from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 from sotlab.runs.disk import DiskFull, lack_of_room
@@ -36,7 +38,8 @@ for command in (
     *reports.COMMANDS,
     files.classify,
     files.grade,
-    features.steer,
+    vectors.vector,
+    steer.steer,
     ask.ask,
     models.serve,
     *cluster.COMMANDS,

@@ -4,18 +4,19 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sotlab.cli.models import model_config
+from sotlab.cli.models import speaker_config
 from sotlab.cli.printing import printable, show
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
+    from sotlab.engines.calls import Reply
     from sotlab.engines.speaker import Speaker
     from sotlab.studies.asking import Outcome
 
@@ -30,7 +31,9 @@ def ask(
     ] = "independent",
     model: Annotated[
         list[str] | None,
-        Option(metavar="M", help="A hub id, folder, URL or model file. Give several to mix them."),
+        Option(
+            metavar="M", help="A hub id, folder, URL, model file or speaker file. Give several."
+        ),
     ] = None,
     agents: Annotated[
         int | None, Option(metavar="N", min=2, help="By default 3, or one for each model.")
@@ -72,7 +75,8 @@ def ask(
     if (protocol == "norm") != bool(accepted) or (rejected and not accepted):
         raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
     lengths = {"max_tokens": max_tokens, "thinking_budget": thinking_budget}
-    with _speakers(names, lengths, seed) as speakers:
+    replies: dict[str, list[Reply]] = {name: [] for name in names}
+    with _speakers(replies, lengths, seed) as speakers:
         if accepted:
             if any(options.values()):
                 raise UserError("norm has no use for --rounds, --criterion or --perspective.")
@@ -83,6 +87,9 @@ def ask(
                 raise UserError(f"--agents is {size}, and there are {len(names)} models.")
             seats = [names[seat % len(names)] for seat in range(size)]
             record, text = _discuss(question, protocol, options, speakers, seats)
+    if steered := _steered(replies):
+        show("\n" + steered[1])
+        record, text = record | {"steering": steered[0]}, f"{text}\n\n{steered[1]}"
     if save:
         from sotlab.runs.atomic import write_text
 
@@ -95,18 +102,37 @@ def ask(
 
 @contextmanager
 def _speakers(
-    names: list[str], lengths: dict[str, Any], seed: int
+    replies: dict[str, list["Reply"]], lengths: dict[str, Any], seed: int
 ) -> Iterator[dict[str, "Speaker"]]:
-    from sotlab import Journal, Sampling, Speaker
+    """One for each name in `replies`, which receives what they say."""
+    from sotlab import Journal, Sampling
     from sotlab.engines.sharing import SharedModels
     from sotlab.runs.config import validate
 
     shared, sampling = SharedModels(), validate(Sampling, {"temperature": 0.7, **lengths}, "ask")
     with TemporaryDirectory(prefix="sotlab-") as folder, Journal(folder) as journal:
-        yield {
-            name: Speaker(shared.model(model_config(name, [])), journal, sampling, seed=seed)
-            for name in names
-        }
+        speakers = {}
+        for name, said in replies.items():
+            if (config := speaker_config(name, [])).instruction:
+                raise UserError(f"{name}: ask writes its own prompts, and takes no `instruction`.")
+            speaker = config.seat(shared.model(config.named_model()), journal, sampling, seed)
+            speakers[name] = replace(speaker, _on_reply=said.append)
+        yield speakers
+
+
+def _steered(replies: dict[str, list["Reply"]]) -> tuple[list[dict[str, Any]], str] | None:
+    """What was steered and read, by token and in short. None if nothing was."""
+    from sotlab.engines.calls import steering_notes
+
+    notes = {name: own for name, said in replies.items() if (own := steering_notes(*said))}
+    parts = ("text", "token_ids", "steered", "readings")
+    records = [
+        {"speaker": name} | {part: getattr(reply, part) for part in parts}
+        for name in notes
+        for reply in replies[name]
+    ]
+    lines = (f"- {name}: {'; '.join(own)}" for name, own in notes.items())
+    return (records, "\n".join(["## Steering\n", *lines])) if notes else None
 
 
 def _discuss(

@@ -1,12 +1,12 @@
-"""`sotlab features` and `sotlab steer`."""
+"""`sotlab features`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast, get_args
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from sotlab.cli.printing import show, show_columns, show_table
-from sotlab.errors import UserError, suggest
+from sotlab.cli.printing import show, show_table
+from sotlab.errors import UserError
 
 if TYPE_CHECKING:
     from sotlab.report.views import Grid
@@ -87,49 +87,6 @@ def show_features(
     wanted: list[int | None] = [*features] if features else [None]
     for index in wanted:
         show(str(inspection.write_page(inspection.feature(index, sae))))
-
-
-def steer(
-    run: RunFolder,
-    prompt: Annotated[str, Argument(metavar="PROMPT", help="What the user says.")],
-    overrides: Annotated[
-        list[str] | None,
-        Argument(metavar="[KEY=VALUE]...", help="Such as sampling.max_tokens=200."),
-    ] = None,
-    feature: Annotated[
-        int | None, Option(metavar="N", help="By default, the one it found.")
-    ] = None,
-    sae: SaeName = None,
-    dose: Annotated[
-        list[float] | None, Option(metavar="X", help="Give several. By default 0, 0.3 and 0.6.")
-    ] = None,
-    unit: Annotated[
-        str, Option(metavar="U", help="residual, max_activation, raw or norm.")
-    ] = "residual",
-    draw: Annotated[int, Option(metavar="N", help="Another number gives another sample.")] = 0,
-) -> None:
-    """Answer one prompt with a run's feature at several doses, side by side."""
-    import asyncio
-
-    from sotlab.features.doses import DoseUnit
-    from sotlab.studies.features.inspection import Inspection
-    from sotlab.studies.features.pages import feature_name
-
-    if unit not in get_args(DoseUnit):
-        raise UserError(f"Unknown unit {unit!r}. {suggest(unit, get_args(DoseUnit))}")
-    inspection, doses = Inspection(run, overrides or []), dose or [0, 0.3, 0.6]
-    row = inspection.feature(feature, sae)
-    replies = asyncio.run(inspection.steer(row, prompt, doses, cast(DoseUnit, unit), draw))
-    show(f"{feature_name(row).capitalize()} at {row['hook']}, in the unit {unit}.\n")
-    show_columns(
-        [
-            (
-                f"{given:g} (adds {own.added_norm:.3g})",
-                reply.text + " [forced to answer]" * reply.forced + " [cut off]" * reply.truncated,
-            )
-            for given, (own, reply) in zip(doses, replies, strict=True)
-        ]
-    )
 
 
 def _experiment(settings: list[str] | None, out: Path) -> "Experiment":

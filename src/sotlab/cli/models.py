@@ -1,7 +1,7 @@
 """serve."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,6 +9,7 @@ from sotlab.errors import UserError
 
 if TYPE_CHECKING:
     from sotlab.engines.config import ModelConfig
+    from sotlab.studies.speakers import SpeakerConfig
 
 Overrides = Annotated[
     list[str] | None,
@@ -44,7 +45,24 @@ def serve(
 
 def model_config(model: str, overrides: list[str]) -> "ModelConfig":
     from sotlab.engines.config import ModelConfig
-    from sotlab.runs.config import apply_overrides, read_config, validate
+    from sotlab.runs.config import apply_overrides, validate
 
-    tree = read_config(Path(model)) if model.endswith((".yaml", ".yml")) else {"name": model}
-    return validate(ModelConfig, apply_overrides(tree, overrides), model)
+    return validate(ModelConfig, apply_overrides(_tree(model), overrides), model)
+
+
+def speaker_config(speaker: str, overrides: list[str]) -> "SpeakerConfig":
+    """From a speaker's YAML file, which has the key `model`, or from what names a model."""
+    from sotlab.runs.config import apply_overrides, validate
+    from sotlab.studies.speakers import SpeakerConfig
+
+    tree = _tree(speaker)
+    tree = tree if "model" in tree else {"model": tree}
+    if isinstance(tree["model"], str):
+        tree["model"] = {"name": tree["model"]}
+    return validate(SpeakerConfig, apply_overrides(tree, overrides), speaker)
+
+
+def _tree(given: str) -> dict[str, Any]:
+    from sotlab.runs.config import read_config
+
+    return read_config(Path(given)) if given.endswith((".yaml", ".yml")) else {"name": given}

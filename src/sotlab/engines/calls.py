@@ -4,10 +4,12 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from sotlab.engines.config import Sampling
-from sotlab.engines.steering import Steering
+from sotlab.engines.interventions.intervention import Intervention, Steerings
+from sotlab.engines.steering import Probe
 from sotlab.text.reasoning import Split, split_reasoning
 
 Prompt = str | Sequence[Mapping[str, str]]
@@ -23,13 +25,18 @@ class Request:
     prompt: Prompt
     sampling: Sampling
     seed: int = 0
-    steering: Steering | None = None
+    steering: Steerings = None
     prefill: str = ""
     stop: tuple[str, ...] = ()
     schema: Mapping[str, Any] | None = None
     logprobs: bool = False
     on_progress: Callable[[str], None] | None = None
     """Called with all of the text generated so far."""
+    probes: Sequence[Probe] = ()
+
+    @cached_property
+    def intervention(self) -> Intervention | None:
+        return Intervention.of(self.steering, self.probes)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Reply:
     engine: str
     forced: bool = False
     """It reached `thinking_budget` inside its think block, which was then closed for it."""
+    readings: list[list[float]] | None = None
+    """Of each probe, at each generated token. None unless probes were given."""
+    steered_spans: list[list[int]] | None = None
+    """The steered positions as [first, after last], counted from the prompt's first token. The
+    reply's last token is in none, since nothing follows from it. None without steering."""
 
     def __post_init__(self) -> None:
         # From the journal they come as JSON. Few stages read them, and they are most of a replay.
@@ -66,6 +78,14 @@ class Reply:
         return self.finish_reason == "length"
 
     @property
+    def steered(self) -> list[bool]:
+        """For each generated token, whether it was steered."""
+        flags = [False] * (self.prompt_tokens + self.completion_tokens)
+        for first, last in self.steered_spans or ():
+            flags[first:last] = [True] * (last - first)
+        return flags[self.prompt_tokens :]
+
+    @property
     def reasoning(self) -> str:
         return self._split.reasoning
 
@@ -78,9 +98,25 @@ class Reply:
         return split_reasoning(self.text, opened=self.opened_think)
 
 
+def steering_notes(*replies: Reply) -> list[str]:
+    """How many tokens were steered and what each probe read, over replies of one speaker."""
+    notes, tokens = [], sum(reply.completion_tokens for reply in replies)
+    if any(reply.steered_spans is not None for reply in replies):
+        generated = sum(sum(reply.steered) for reply in replies)
+        every = sum(last - first for own in replies for first, last in own.steered_spans or ())
+        prompt = f", and {every - generated:,} of the prompt" * (every > generated)
+        notes.append(f"steered {generated:,} of {tokens:,} tokens{prompt}")
+    by_probe = zip(*(reply.readings for reply in replies if reply.readings), strict=True)
+    for number, parts in enumerate(by_probe):
+        read = [value for part in parts for value in part]
+        notes.append(f"probe {number}: mean {fmean(read):.3g}, {min(read):.3g} to {max(read):.3g}")
+    return notes
+
+
 class Engine(Protocol):
     width: int | None
     """Of the residual stream. None where the engine cannot steer."""
+    is_float16: bool
 
     async def generate(self, request: Request) -> Reply: ...
 

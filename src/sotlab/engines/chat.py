@@ -8,6 +8,7 @@ from jinja2 import TemplateError
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.interventions.marks import TokenMarks
 from sotlab.engines.template import check_arguments, clock, template_variables
 from sotlab.engines.thinking import CLOSING, check_room_to_answer, is_thinking
 from sotlab.engines.tokenizer import load_tokenizer
@@ -21,6 +22,8 @@ _DECODE_CONTEXT = 4
 class Rendered:
     ids: list[int]
     opened_think: bool
+    in_reasoning: bool = False
+    """The first generated token is in a think block, opened by the prompt or the prefill."""
 
 
 def finish_prompt(text: str, request: Request) -> tuple[str, bool]:
@@ -38,11 +41,17 @@ class Chat:
         self._config = files.config
         self.template_variables = template_variables(self.tokenizer, files.config.name)
         check_arguments(files.config, self.template_variables)
+        self.vocab_size: int = files.shape("vocab_size") or len(self.tokenizer)
+        self._marks: TokenMarks | None = None
         self.eos_ids = _ids(
             files.read_json("generation_config.json").get("eos_token_id"),
             files.shape("eos_token_id"),
             self.tokenizer.eos_token_id,
         )
+
+    def marks(self) -> TokenMarks:
+        self._marks = self._marks or TokenMarks(self.tokenizer, self.vocab_size)
+        return self._marks
 
     def render(self, request: Request, context: int | None) -> Rendered:
         prompt = request.prompt
@@ -64,7 +73,7 @@ class Chat:
                 f"The prompt ({len(ids)} tokens) and max_tokens ({request.sampling.max_tokens}) "
                 f"exceed the context of {context}."
             )
-        return Rendered(ids, opened)
+        return Rendered(ids, opened, is_thinking(request.prefill, opened))
 
     def decode(self, rendered: Rendered, ids: Sequence[int]) -> str:
         # Alone, SentencePiece would drop the first token's leading space. Special tokens are
@@ -95,6 +104,9 @@ class Chat:
         ended = self.ended(request, ids)
         text = self.decode(rendered, ids[:-1] if ended else ids)
         cuts = [text.index(stop) for stop in request.stop if stop in text]
+        spans, own = None, request.intervention
+        if own and own.reads_tokens:
+            spans = own.steered_spans(self.marks, rendered.ids, ids, rendered.in_reasoning)
         return Reply(
             text=request.prefill + text[: min(cuts, default=None)],
             finish_reason="stop" if ended or cuts else "length",
@@ -105,6 +117,7 @@ class Chat:
             opened_think=rendered.opened_think,
             engine=engine,
             forced=forced,
+            steered_spans=spans,
         )
 
     def _apply_template(self, messages: Any) -> str:

@@ -40,6 +40,10 @@ class ModelFiles:
         config = self.read_json("config.json")
         return config.get("text_config", config).get(key)
 
+    @property
+    def depth(self) -> int:
+        return self.shape("num_hidden_layers") or self.shape("n_layer") or 0
+
     def with_weights(self) -> Path:
         if not Path(self.config.name).is_dir():
             hub.download(self.config.name, self.fingerprint, ["*.safetensors"])

@@ -10,6 +10,8 @@ from sotlab.runs.hashing import digest
 
 SERVER_HEADER = "x-sotlab"
 STEERED_HEADER = "x-sotlab-steered"
+STEERING_FIELD = "steering"
+"""Of a response's body: the steered spans, and the probes' readings."""
 
 
 def model_options(config: ModelConfig) -> dict[str, Any]:
@@ -34,3 +36,5 @@ class Served(BaseModel):
     width: int
     template_variables: list[str] | None = None
     """None from a release that did not declare them."""
+    is_float16: bool = True
+    """Assumed of a release that did not declare it."""

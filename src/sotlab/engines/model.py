@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Callable, Coroutine
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.identity import model_options
 from sotlab.engines.startup_check import check_steering
 from sotlab.errors import UserError
+from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ class Model:
         self._run = _run
         self.before_loading: Callable[[], None] = lambda: None
         self._layers = set(self.config.engine.steer_layers)
+        self._checked: set[int] = set()
         self._engine: Engine | None = None
         self._identity: dict[str, Any] | None = None
         self._steps: dict[str | int, asyncio.Task[None]] = {}
@@ -90,13 +92,16 @@ class Model:
         await self._once("start", self._start)
         engine = self._engine
         assert engine is not None
-        if (steering := request.steering) and engine.width:
-            layer, width = steering.layer, engine.width
-            await self._once(layer, lambda: check_steering(engine.generate, layer, width))
+        if request.intervention and engine.width:
+            check = partial(check_steering, engine.generate, float16=engine.is_float16)
+            layers = [n for n in request.intervention.layers if n not in self._checked]
+            await together(self._once(n, partial(check, n, engine.width)) for n in layers)
+            self._checked.update(layers)
         return await engine.generate(request)
 
     async def close(self) -> None:
         steps, self._steps = self._steps, {}
+        self._checked = set()
         for step in steps.values():
             step.cancel()
         await asyncio.gather(*steps.values(), return_exceptions=True)

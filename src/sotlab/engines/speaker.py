@@ -1,5 +1,7 @@
 """A model, its sampling settings and, optionally, an intervention."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -7,14 +9,18 @@ from typing import Any
 
 from sotlab.engines.calls import Prompt, Reply, Request
 from sotlab.engines.config import Sampling
+from sotlab.engines.interventions.intervention import Intervention, Steerings, listed
 from sotlab.engines.model import Model
 from sotlab.engines.schemas import check_schema
-from sotlab.engines.steering import Steering
+from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.journal import Journal
 
+log = logging.getLogger(__name__)
+
 Draw = str | int | Sequence[str | int]
+_STORED_IF_SET = ("readings", "steered_spans")
 
 
 @dataclass(frozen=True)
@@ -22,12 +28,17 @@ class Speaker:
     model: Model
     journal: Journal
     sampling: Sampling = field(default_factory=Sampling)
-    steering: Steering | None = None
+    steering: Steerings = None
     seed: int = 0
+    probes: Sequence[Probe] = field(default=(), kw_only=True)
+    """Read in every reply that names none of its own."""
+    _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        if self.steering:
-            self.model.expect_steering(self.steering.layer)
+        if isinstance(self.steering, list):
+            object.__setattr__(self, "steering", tuple(self.steering))
+        for layer in self._intervention.layers if self._intervention else ():
+            self.model.expect_steering(layer)
 
     async def reply(
         self,
@@ -39,18 +50,23 @@ class Speaker:
         schema: Mapping[str, Any] | None = None,
         logprobs: bool = False,
         on_text: Callable[[str], None] | None = None,
+        probes: Sequence[Probe] | None = None,
     ) -> Reply:
         """One reply, from the journal if it is there. Raises `CallFailed` if there is none.
 
         `draw` names the sample, as in `(problem, seat, round)`: the same draw gives the same
         reply, and another draw a fresh one. `on_text` receives the reply piece by piece.
         """
-        prompt = _checked(prompt)
+        prompt = checked_prompt(prompt)
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
         if not all(stops):
             raise UserError("A stop string is empty.")
         if schema is not None and (prefill or stops):
             raise UserError("A JSON schema cannot be combined with a prefill or stop strings.")
+        own = self._intervention if probes is None else Intervention.of(self.steering, probes)
+        probes = own.probes if own else ()
+        for probe in probes:
+            self.model.expect_steering(probe.layer)
         sample = {
             "model": await self.model.identity(),
             "prompt": prompt,
@@ -58,7 +74,8 @@ class Speaker:
             "draw": _checked_draw(draw),
         }
         options = {
-            "steering": self.steering and self.steering.identity,
+            "steering": own and own.steering_identity,
+            "probes": [probe.identity for probe in probes],
             "prefill": prefill,
             "stop": stops,
             # As text, because the order of its properties is the order of generation.
@@ -70,17 +87,45 @@ class Speaker:
 
         async def make() -> dict[str, Any]:
             # The seed ignores steering, so arms of one draw share their random numbers.
-            seed = derive_seed(sample)
             request = Request(
-                prompt, self.sampling, seed, self.steering, prefill, stops, schema, logprobs, stream
+                *(prompt, self.sampling, derive_seed(sample), self.steering, prefill, stops),
+                *(schema, logprobs, stream, probes),
             )
             made = await self.model.generate(request)
-            return {part.name: getattr(made, part.name) for part in fields(made)}
+            parts = {part.name: getattr(made, part.name) for part in fields(made)}
+            return {k: v for k, v in parts.items() if v is not None or k not in _STORED_IF_SET}
 
-        reply = Reply(**await self.journal.once(call, make, unparsed="token_ids"))
+        stored = await self.journal.once(call, make, unparsed="token_ids")
+        if own and own.steerings and not own.reads_tokens:
+            spans = own.spans_by_position(stored["prompt_tokens"], stored["completion_tokens"])
+            stored = stored | {"steered_spans": spans}
+        reply = Reply(**stored)
+        if reply.steered_spans == []:
+            self._warn_of_unsteered()
         if stream:
             stream.show(reply.text)
+        if self._on_reply:
+            self._on_reply(reply)
         return reply
+
+    def _warn_of_unsteered(self) -> None:
+        """At the first such call, the tenth, the hundredth and so on."""
+        self._counts["unsteered"] += 1
+        if str(count := self._counts["unsteered"]).rstrip("0") == "1":
+            gates = (steering.gate for steering in listed(self.steering, Steering))
+            log.warning(
+                "%s of this speaker steered no token: none before the reply's last fits %s.",
+                "A call" if count == 1 else f"{count:,} calls",
+                " or ".join(dict.fromkeys(map(str, gates))),
+            )
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter()
+
+    @cached_property
+    def _intervention(self) -> Intervention | None:
+        return Intervention.of(self.steering, self.probes)
 
     @cached_property
     def _sampling(self) -> dict[str, Any]:
@@ -106,7 +151,7 @@ class _Stream:
             self._on_text(piece)
 
 
-def _checked(prompt: Any) -> Prompt:
+def checked_prompt(prompt: Any) -> Prompt:
     if isinstance(prompt, str):
         return prompt
     match prompt:

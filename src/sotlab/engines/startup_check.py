@@ -12,12 +12,13 @@ from sotlab.runs.concurrency import together
 
 _PROMPT = "One, two, three,"
 _SAMPLING = Sampling(temperature=0, max_tokens=5, ignore_eos=True)
-_ELEMENT_SIZE = 1000.0  # Swamps any model's stream, and still fits in float16.
+_ELEMENT_SIZE = 1e5  # Swamps any model's stream. Gemma's has a norm of about that.
+_ELEMENT_SIZE_IN_FLOAT16 = 1000.0
 _BATCH_NOISE = 0.25  # Half precision moves log-probabilities a little with the batch's shape.
 
 
 async def check_steering(
-    generate: Callable[[Request], Awaitable[Reply]], layer: int, width: int
+    generate: Callable[[Request], Awaitable[Reply]], layer: int, width: int, float16: bool = True
 ) -> None:
     """Opposite large vectors must disagree on every decoded token, and spare a batch-mate."""
     vector = np.random.default_rng(0).normal(size=width).astype(np.float32)
@@ -31,7 +32,8 @@ async def check_steering(
         return list(zip(reply.token_ids or [], reply.logprobs or [], strict=True))
 
     alone = await decode(None)
-    up, mate, down = await together(map(decode, (_ELEMENT_SIZE, None, -_ELEMENT_SIZE)))
+    size = _ELEMENT_SIZE_IN_FLOAT16 if float16 else _ELEMENT_SIZE
+    up, mate, down = await together(map(decode, (size, None, -size)))
     # The first token comes from the prompt, which is not steered.
     decoded = list(zip(up, down, alone, strict=True))[1:]
     if not decoded or any(u[0] == d[0] or u[1] == d[1] == a[1] for u, d, a in decoded):

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.reader import read_streams
 from sotlab.errors import UserError
 from sotlab.features.hooks import sink_norm, stream_layer
-from sotlab.features.replay import keeping_stream
 
 
 def layer_read(sae: Any, hook: str | None, feature: int, files: ModelFiles) -> int:
@@ -38,9 +38,8 @@ def activity(
     """
     values, error, spread = [], 0.0, 0.0
     for prompt, reply in traces:
-        with keeping_stream(model, layer) as streams:
-            model(torch.tensor([prompt + reply], device=model.device), logits_to_keep=1)
-        whole = streams[0].float().to(sae.W_dec.device)  # [tokens, width]
+        streams = read_streams(model, torch.tensor([prompt + reply]), [layer])
+        whole = streams[layer][0].float().to(sae.W_dec.device)  # [tokens, width]
         stream = whole[len(prompt) :]
         stream = stream[stream.norm(dim=1) < sink_norm(whole.norm(dim=1).median().item())]
         features = sae.encode(stream)

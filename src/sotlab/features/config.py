@@ -64,7 +64,7 @@ class SaeConfig(TrainingConfig):
     id: str | None = None
     """The SAE within `release`."""
     folder: Path | None = None
-    """Load from this folder in sae-lens's format, and train nothing."""
+    """Load from this folder in sae-lens's or sparsify's format, and train nothing."""
     hook: str | None = Field(None, pattern=r"^blocks\.\d+\.[\w.]+$")
     """A transformer-lens hook name, in place of `layer` or of a loaded SAE's own."""
     scale: float | None = Field(None, gt=0)

@@ -1,4 +1,4 @@
-"""An SAE from a sae-lens release or folder, ready to read the model's own activations."""
+"""An SAE from a sae-lens release or a folder, ready to read the model's own activations."""
 
 import os
 import warnings
@@ -11,10 +11,10 @@ import torch
 
 from sotlab.engines.files import file_digest
 from sotlab.errors import UserError, suggest
+from sotlab.features import sparsify
 from sotlab.features.config import SaeConfig
 from sotlab.runs.hashing import digest
 
-_FILES = ("cfg.json", "sae_weights.safetensors")
 _FORCED, _WAIVED = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
@@ -26,7 +26,9 @@ def load_sae(config: SaeConfig, folder: Path | None) -> Any:
     try:
         with warnings.catch_warnings(), tensors_only():
             warnings.filterwarnings("ignore", "norm_scaling_factor not found")
-            if folder:
+            if folder and _is_sparsify(folder):
+                sae = sparsify.load_sparsify(folder)
+            elif folder:
                 sae = SAE.load_from_disk(folder, dtype="float32")
             else:
                 _check_release(config)
@@ -70,9 +72,17 @@ def source_fingerprint(config: SaeConfig) -> str:
     """Of an SAE that is loaded."""
     if config.folder is None:
         return digest([config.release, config.id, config.scale])
-    for name in (name for name in _FILES if not (config.folder / name).is_file()):
-        raise UserError(f"sae.folder: {config.folder} has no {name}, so it is not sae-lens's.")
-    return digest([*(file_digest(config.folder / name) for name in _FILES), config.scale])
+    weights = sparsify.WEIGHTS if _is_sparsify(config.folder) else "sae_weights.safetensors"
+    files = [config.folder / "cfg.json", config.folder / weights]
+    for file in (file for file in files if not file.is_file()):
+        raise UserError(
+            f"sae.folder: {config.folder} has no {file.name}. Give one of sae-lens or sparsify."
+        )
+    return digest([*map(file_digest, files), config.scale])
+
+
+def _is_sparsify(folder: Path) -> bool:
+    return (Path(folder) / sparsify.WEIGHTS).is_file()
 
 
 def neuronpedia_address(config: SaeConfig) -> str | None:

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 from unittest.mock import patch
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.reader import read_streams
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import load_for_inference
 from sotlab.errors import UserError, suggest
@@ -21,41 +21,26 @@ _PROCESSOR_LOADER = (
 )
 
 
-class Reader(Protocol):
+class HookReader(Protocol):
     device: Any
 
     def read(self, ids: Tensor) -> Tensor:
         """[rows, tokens, width], on the device, in the model's type."""
 
 
-def open_reader(files: ModelFiles, hook: str) -> Reader:
+def open_reader(files: ModelFiles, hook: str) -> HookReader:
     model, layer = load_for_inference(files), stream_layer(hook)
-    if layer is not None and hasattr(model.get_decoder(), "layers"):
-        return StreamReader(model, layer)
-    return Bridge(files, hook, model)
-
-
-class _Reached(Exception):
-    pass
+    return Bridge(files, hook, model) if layer is None else StreamReader(model, layer)
 
 
 class StreamReader:
     """The residual stream from transformers itself, whose fused attention the bridge gives up."""
 
     def __init__(self, model: Any, layer: int) -> None:
-        self._decoder, self._layer, self.device = model.get_decoder(), layer, model.device
+        self._model, self._layer, self.device = model, layer, model.device
 
-    @torch.no_grad()
     def read(self, ids: Tensor) -> Tensor:
-        streams = []
-
-        def stop(_layer: Any, _inputs: Any, output: Any) -> None:
-            streams.append(output[0] if isinstance(output, tuple) else output)
-            raise _Reached
-
-        with self._decoder.layers[self._layer].register_forward_hook(stop), suppress(_Reached):
-            self._decoder(ids.to(self.device), use_cache=False)
-        return streams.pop().to(self.device)
+        return read_streams(self._model, ids, [self._layer])[self._layer].to(self.device)
 
 
 class Bridge:

@@ -1,16 +1,15 @@
 """A finished reply read again: how likely the plain model finds it, and which features it drew."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from sotlab.engines.hook import steered
+from sotlab.engines.interventions.hook import Pool, operate
+from sotlab.engines.interventions.intervention import Intervention
+from sotlab.engines.reader import keeping_streams, token_logprobs
 from sotlab.engines.steering import Steering
-from sotlab.engines.transformers_engine.loading import decoder_layers
 
 _CHUNK = 1024
 
@@ -31,16 +30,15 @@ def replay(
     One plain pass gives both: steering at `layer` changes nothing before that layer's output, so
     adding it there afterwards is exactly the stream of the steered model.
     """
-    with keeping_stream(model, layer) as streams:
+    with keeping_streams(model, [layer]) as streams:
         found: dict[str, float | None] = {
             "log_perplexity": log_perplexity(model, prompt_ids, reply_ids)
         }
-    stream = streams[0][len(prompt_ids) :].float().to(sae.W_dec.device)
+    stream = streams[layer][0, len(prompt_ids) :].float().to(sae.W_dec.device)
     stream = stream[stream.norm(dim=1) < sink_norm]
     if steering:
-        assert steering.layer == layer
-        direction, amounts = (stream.new_tensor(x) for x in (steering.direction, steering.amounts))
-        stream = steered(stream, stream, direction, amounts)
+        assert steering.layer == layer and steering.is_plain
+        stream = _steered(stream, steering)
     counts = torch.stack([(sae.encode(own) > 0).sum(0) for own in stream.split(_CHUNK)]).sum(0)
     for name, features in classes.items():
         own = counts[list(features)]
@@ -48,25 +46,18 @@ def replay(
     return found
 
 
-@contextmanager
-def keeping_stream(model: Any, layer: int) -> Iterator[list[Tensor]]:
-    """Yield a list that receives the layer's output, [tokens, width], for each single text read."""
-    streams: list[Tensor] = []
-
-    def keep(_layer: Any, _inputs: Any, output: Any) -> None:
-        streams.append((output[0] if isinstance(output, tuple) else output)[0])
-
-    with decoder_layers(model)[layer].register_forward_hook(keep):
-        yield streams
-
-
-@torch.no_grad()
 def log_perplexity(model: Any, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> float:
     ids = torch.tensor([[*prompt_ids, *reply_ids]], device=model.device)
-    logits = model(ids, use_cache=False, logits_to_keep=len(reply_ids) + 1).logits[0, :-1]
-    pairs = zip(logits.split(_CHUNK), ids[0, len(prompt_ids) :].split(_CHUNK), strict=True)
-    losses = (cross_entropy(a.float(), b.to(a.device), reduction="sum").item() for a, b in pairs)
-    return sum(losses) / len(reply_ids)
+    return -token_logprobs(model, ids, len(reply_ids)).mean().item()
+
+
+def _steered(stream: Tensor, steering: Steering) -> Tensor:
+    """At every token."""
+    operations = Intervention([steering]).operations[steering.layer]
+    row = torch.ones(1, dtype=torch.long)
+    pool = Pool(2, stream.shape[1], row.device).put(row, operations, torch.from_numpy)
+    row = row.to(stream.device)
+    return stream + operate(stream, pool.to(stream.device), row[None], opened=row)[0]
 
 
 def _entropy(counts: Tensor) -> float | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sotlab.features.batches import Batch, Batcher, in_groups
 from sotlab.features.config import ScanConfig
-from sotlab.features.readers import Reader
+from sotlab.features.readers import HookReader
 from sotlab.features.scan import Scan
 
 _BLOCK_BATCHES = 8
@@ -17,7 +17,7 @@ _MOST_ROWS_PER_PASSAGE = 16  # Three characters to a token of context, and four 
 def scan_passages(
     passages: Iterable[str],
     batcher: Batcher,
-    reader: Reader,
+    reader: HookReader,
     sae: Any,
     config: ScanConfig,
     sink_norm: float,

@@ -23,7 +23,7 @@ from sotlab.features.config import SaeConfig, ScanConfig, TrainingConfig
 from sotlab.features.corpus import Corpus, Split
 from sotlab.features.loading import load_sae, source_fingerprint
 from sotlab.features.quality import Quality, measure
-from sotlab.features.readers import Bridge, Reader, open_reader
+from sotlab.features.readers import Bridge, HookReader, open_reader
 from sotlab.features.scan import Scan
 from sotlab.features.scanning import scan_passages
 from sotlab.features.target import Target
@@ -152,8 +152,8 @@ class Workbench:
     def batches(self, texts: Sequence[str]) -> list[Batch]:
         return self.batcher.batches(texts, _BATCH_TOKENS)
 
-    def reader(self) -> Reader:
-        return self._load(Reader, partial(open_reader, self.files, self.hook))
+    def reader(self) -> HookReader:
+        return self._load(HookReader, partial(open_reader, self.files, self.hook))
 
     def bridge(self) -> Bridge:
         return self._load(Bridge, partial(Bridge, self.files, self.hook))
@@ -172,7 +172,7 @@ class Workbench:
 
     @property
     def _layers(self) -> int:
-        return self.files.shape("num_hidden_layers") or self.files.shape("n_layer")
+        return self.files.depth
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -30,12 +30,15 @@ async def reply_row(
     try:
         reply = await speaker.reply(prompt, draw=draw, prefill=prefill)
     except CallFailed as error:
-        missing = {"text": "", "tokens": None, "engine": None, "forced": False}
+        missing: dict[str, Any] = {"text": "", "tokens": None, "engine": None, "forced": False}
+        missing |= {"readings": None} if speaker.probes else {}
         return missing | {"failed": True, "truncated": False, "reason": str(error)}
     # With the tag restored, the stored text splits the same way for any later reader.
     text = OPEN + reply.text if reply.opened_think else reply.text
-    made = {"text": text, "tokens": reply.completion_tokens, "engine": reply.engine}
+    made: dict[str, Any] = {"text": text, "tokens": reply.completion_tokens, "engine": reply.engine}
     made["forced"] = reply.forced
+    if speaker.probes:
+        made["readings"] = reply.readings
     if keep_ids:
         made |= {"token_ids": np.array(reply.token_ids, np.int32), "opened": reply.opened_think}
     return made | {"failed": False, "truncated": reply.truncated, "reason": ""}

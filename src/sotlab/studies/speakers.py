@@ -1,22 +1,25 @@
 """A speaker as an experiment file describes it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, TypeAdapter, ValidatorFunctionWrapHandler, WrapValidator
 
 from sotlab.engines.calls import Prompt, Reply, user_turn
 from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.interventions.intervention import listed
 from sotlab.engines.model import Model
 from sotlab.engines.sharing import SharedModels
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import suggest
 from sotlab.runs.folder import Run
+from sotlab.runs.journal import Journal
 from sotlab.runs.sections import awaits
 from sotlab.runs.settings import ADDED, Settings
 from sotlab.studies.checkpoints import TrainedConfig
-from sotlab.studies.interventions import SteeringConfig
+from sotlab.studies.interventions import ProbeConfig, SteeringConfig
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$")]
 """Fit for a table's file name and a dotted override."""
@@ -35,6 +38,19 @@ class _InCharacter(Speaker):
         return await super().reply([system, *prompt[len(given) :]], **options)
 
 
+def _one_or_many(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Tried as a union, a mistake would be reported once for each form."""
+    if isinstance(given, list | tuple):
+        return _MANY.validate_python(given)
+    return None if given is None else SteeringConfig.model_validate(given)
+
+
+_MANY = TypeAdapter(tuple[SteeringConfig, ...])
+_Steerings = Annotated[
+    SteeringConfig | tuple[SteeringConfig, ...] | None, WrapValidator(_one_or_many)
+]
+
+
 class SpeakerConfig(Settings):
     model: ModelConfig
     """It takes the keys of any model."""
@@ -42,8 +58,10 @@ class SpeakerConfig(Settings):
     """In place of the study's own, as a whole."""
     instruction: str = ""
     """Put after every question."""
-    steering: Annotated[SteeringConfig | None, ADDED] = None
-    """An intervention on every reply."""
+    steering: Annotated[_Steerings, ADDED] = None
+    """An intervention on every reply, or a list of them."""
+    probes: Annotated[tuple[ProbeConfig, ...], ADDED] = ()
+    """Read at each token of every reply."""
     trained: Annotated[TrainedConfig | None, ADDED] = None
     """An RL checkpoint of the model, in its place."""
     persona: Annotated[str, ADDED] = ""
@@ -59,10 +77,34 @@ class SpeakerConfig(Settings):
     ) -> Speaker:
         """Give `model` to share one that other speakers use."""
         model = model or Model(self.model_in(run), _run=run)
-        known = self.steering and not (self.steering.run and awaits(run, self.steering.run))
-        steering = self.steering.resolve() if self.steering and known else None
-        parts = (model, run.journal, self.sampling or sampling, steering, seed)
-        return _InCharacter(*parts, self.persona) if self.persona else Speaker(*parts)
+        return self.seat(model, run.journal, sampling, seed, lambda source: awaits(run, source))
+
+    def named_model(self) -> ModelConfig:
+        """Outside any run."""
+        return self.trained.resolve(self.model) if self.trained else self.model
+
+    def seat(
+        self,
+        model: Model,
+        journal: Journal,
+        sampling: Sampling,
+        seed: int = 0,
+        is_awaited: Callable[[Path], bool] = lambda _: False,
+    ) -> Speaker:
+        """A dry run leaves out what comes from a run that `is_awaited`."""
+
+        def known(configs: Any) -> list[Any]:
+            return [
+                own for own in listed(configs, ProbeConfig) if not (own.run and is_awaited(own.run))
+            ]
+
+        steerings = [each for own in known(self.steering) for each in own.resolve()]
+        probes = [each for own in known(self.probes) for each in own.probes()]
+        steering = steerings[0] if len(steerings) == 1 else steerings or None
+        parts = (model, journal, self.sampling or sampling, steering, seed)
+        if self.persona:
+            return _InCharacter(*parts, self.persona, probes=probes)
+        return Speaker(*parts, probes=probes)
 
     def prompt(self, question: str) -> Prompt:
         return user_turn(f"{question}\n\n{self.instruction}" if self.instruction else question)

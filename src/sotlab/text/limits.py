@@ -16,7 +16,7 @@ DOCUMENT_CHARS = 2**28
 """Of a JSON file that is one document, and so must be read whole."""
 REPLY_CHARS = 2**22
 REQUEST_BYTES = 2**26
-VECTOR_NUMBERS = 2**20
+VECTOR_NUMBERS = 2**24
 
 
 def too_deep(value: Any) -> bool:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 
 OPEN, CLOSE = "<think>", "</think>"
+TAGS = {OPEN: True, CLOSE: False, "<thinking>": True, "</thinking>": False}
+"""In lower case, with whether each opens a think block."""
 _TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
 
 Span = tuple[int, int]

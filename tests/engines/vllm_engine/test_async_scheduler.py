@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from support.stand_ins import Layer, marks
 
 from sotlab import ModelConfig, Steering
 from sotlab.engines.chat import Chat
@@ -22,37 +23,37 @@ pytestmark = pytest.mark.vllm
 BLOCK, BLOCKS, SLOTS, CHUNK, STOP = 4, 22, 4, 16, 2
 
 
-class Layer(torch.nn.Module):
-    def forward(self, hidden, residual):
-        return hidden, residual
-
-
 class Runner:
     """Keeps requests as the V2 runner does, and checks each one's whole cache at each step."""
 
     def __init__(self, wanted, random):
         self.wanted, self.random, self.layer = wanted, random, Layer()
         self.cache = np.full((BLOCKS, BLOCK), np.nan)
-        self.blocks, self.computed, self.lengths = {}, {}, {}
+        self.blocks, self.computed, self.lengths, self.tokens = {}, {}, {}, {}
         self.preemptions = self.cache_hits = 0
-        self.table = SteeringTable({0: self.layer}, 1, SLOTS, CHUNK, torch.device("cpu"))
+        self.table = SteeringTable({0: self.layer}, 1, SLOTS, CHUNK, torch.device("cpu"), marks())
         follow_v2(self, self.table)
 
     def prepare_inputs(self, step, *_):
         names = sorted(step.num_scheduled_tokens, key=step.num_scheduled_tokens.get)
+        ahead = {name: self.tokens[name][self.computed[name] :] for name in names}
+        ids = [token for name in names for token in ahead[name][: step.num_scheduled_tokens[name]]]
         return SimpleNamespace(
             req_ids=names,
+            input_ids=torch.tensor(ids, dtype=torch.int32),
             num_computed_tokens_np=np.array([self.computed[name] for name in names]),
             num_scheduled_tokens=np.array([step.num_scheduled_tokens[name] for name in names]),
         )
 
     def update(self, step):
         self.table.forget(step.finished_req_ids)
+        self.table.pause(step.preempted_req_ids or ())
         self.preemptions += len(step.preempted_req_ids or ())
         for new in step.scheduled_new_reqs:
             self.blocks[new.req_id] = list(new.block_ids[0])
             self.computed[new.req_id] = new.num_computed_tokens
             self.lengths[new.req_id] = len(new.prefill_token_ids)
+            self.tokens[new.req_id] = list(new.prefill_token_ids)
             self.cache_hits += bool(new.num_computed_tokens)
         old = step.scheduled_cached_reqs
         for row, name in enumerate(old.req_ids):
@@ -74,10 +75,12 @@ class Runner:
                 self.cache[self.blocks[name][at // BLOCK], at % BLOCK] = added.popleft()
         assert not any(added)
         for name, end in ends.items():
-            amount, first = self.wanted[name]
+            amount, first, only_at = self.wanted[name]
+            chosen = [not only_at or token in only_at for token in self.tokens[name]]
             cached = self.cache[self.blocks[name]].ravel()[:end]
-            assert cached.tolist() == [amount * (at >= first) for at in range(end)]
+            assert cached.tolist() == [amount * (at >= first and chosen[at]) for at in range(end)]
             sampled[name] = [int(self.random.integers(STOP, 30))] * (end >= self.lengths[name])
+            self.tokens[name] += sampled[name]
         return sampled
 
 
@@ -102,7 +105,7 @@ def scheduler(tiny, tmp_path):
 
 
 def requests(random):
-    """Sixty that share three prompts. Each comes with what it adds, and from which position."""
+    """Sixty that share three prompts, each with what it adds, from where, and at which ids."""
     from vllm import SamplingParams
     from vllm.utils.hashing import sha256
     from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
@@ -112,7 +115,8 @@ def requests(random):
     for number in range(60):
         prompt, amount = [7] * int(random.choice([5, 12, 23])), int(random.integers(4))
         tokens = str(random.choice(["all", "generated"]))
-        steering = Steering(0, [1], amount, tokens=tokens) if amount else None
+        only_at = range(1, 30, 2) if number % 2 else None
+        steering = Steering(0, [1], amount, tokens=tokens, only_at=only_at) if amount else None
         sampling = SamplingParams(
             max_tokens=24, stop_token_ids=[STOP], extra_args=steering and steering.to_wire()
         )
@@ -124,7 +128,7 @@ def requests(random):
             cache_salt=steering and steering.cache_salt(prompt),
             block_hasher=get_request_block_hasher(BLOCK, sha256),
         )
-        yield request, (amount, 0 if tokens == "all" else len(prompt))
+        yield request, (amount, 0 if tokens == "all" else len(prompt), only_at)
 
 
 @pytest.mark.parametrize("seed", range(3))

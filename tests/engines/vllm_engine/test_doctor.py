@@ -7,6 +7,7 @@ import torch
 
 pytestmark = pytest.mark.vllm
 ON_GPU = torch.cuda.is_available()
+CHECKS = 25
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ def test_steering_matches_the_transformers_hook_everywhere(
     code, out, _ = cli("doctor", "--steering", tiny(architecture, dtype=dtype), *settings)
     print(out)
     assert code == 0
-    assert out.count(" passed ") == (15 if ON_GPU else 12)
+    assert out.count(" passed ") == (CHECKS + 3 if ON_GPU else CHECKS)
 
 
 @pytest.mark.skipif(ON_GPU, reason="a GPU takes the V2 runner in the test above")
@@ -42,4 +43,4 @@ def test_the_v2_runner_passes_under_triton_s_interpreter(tiny, tmp_path):
     print(done.stdout)
     assert done.returncode == 0
     assert "V2 runner" in done.stdout
-    assert done.stdout.count(" passed ") == 12
+    assert done.stdout.count(" passed ") == CHECKS

@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,7 +25,12 @@ async def post(body, path="/v1/completions"):
         sent.append(message)
 
     served = Served(weights="abc", options={}, steer_layers=[0], width=2)
-    gate = SteeringGate(vllm, served, lambda steering: steering.check_fits(1, 2))
+    client = SimpleNamespace(
+        check=lambda own: own.check_fits(1, 2, 10, float16=False),
+        keyed=lambda carried: replace(carried, readings_key=None),
+        account=None,
+    )
+    gate = SteeringGate(vllm, served, client)
     await gate({"type": "http", "path": path}, receive, send)
     return sent[0], reached[0] if reached else None
 
@@ -53,6 +60,13 @@ async def test_a_steered_request_is_salted_whatever_salt_it_brings():
         ({"vllm_xargs": STEER | {"steer_scal": 2}}, "/v1/completions"),
         ({"vllm_xargs": {"steer_scale": 2}}, "/v1/completions"),
         ({"vllm_xargs": STEER, "prompt": ["a", "b"]}, "/v1/completions"),
+        ({"vllm_xargs": STEER | {"steer_only_at": [10]}}, "/v1/completions"),
+        ({"vllm_xargs": STEER | {"steer_window": [0, 2]}, "n": 2}, "/v1/completions"),
+        ({"vllm_xargs": STEER | {"steer_list": []}}, "/v1/completions"),
+        ({"vllm_xargs": {"steer_list": [{"layer": 0}]}}, "/v1/completions"),
+        ({"vllm_xargs": {"steer_probes": "["}}, "/v1/completions"),
+        ({"vllm_xargs": {"steer_readings_key": "readings-1"}}, "/v1/completions"),
+        ({"steer_probes": [{"layer": 0, "vector": [1, 2]}]}, "/v1/completions"),
         (STEER, "/v1/completions"),
         ({"vllm_xargs": STEER}, "/v1/responses"),
         ({"sampling_params": {"extra_args": STEER}}, "/inference/v1/generate"),

@@ -1,47 +1,9 @@
 """What is refused or reported around vLLM. None of it needs vLLM itself."""
 
 import pytest
-import torch
 
 from sotlab import ModelConfig, Sampling, Steering, UserError
 from sotlab.engines.vllm_engine import doctor
-from sotlab.engines.vllm_engine.dose import arrived_dose
-from sotlab.engines.vllm_engine.table import SteeringTable
-
-WIDTH = 4
-
-
-class Layer(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.self_attn = torch.nn.Identity()
-
-    def forward(self, positions, hidden_states, residual):
-        return self.self_attn(positions, hidden_states) + 3, hidden_states - 1
-
-
-def offload(layer):
-    """As vLLM's CPU offloading does where the GPU cannot read the host's memory."""
-    plain = layer.forward
-
-    def forward(*arguments):
-        layer.forward = plain
-        try:
-            return torch.func.functional_call(layer, {}, arguments)
-        finally:
-            layer.forward = forward
-
-    layer.forward = forward
-
-
-@pytest.mark.parametrize(("is_offloaded", "dose"), [(False, 1), (True, 2)])
-def test_a_hook_that_fires_twice_shows_in_the_dose(is_offloaded, dose):
-    layer = Layer()
-    if is_offloaded:
-        offload(layer)
-    table = SteeringTable({1: layer}, WIDTH, 2, 8, torch.device("cpu"))
-    assert arrived_dose(table, 1, layer, WIDTH, torch.bfloat16) == dose
-    assert not layer.steer_slots.any()
 
 
 @pytest.mark.parametrize(

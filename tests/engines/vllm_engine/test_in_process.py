@@ -10,7 +10,7 @@ pytestmark = pytest.mark.vllm
 
 @pytest.fixture(scope="module")
 def model(tiny, runner):
-    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3, "steer_layers": [LAYER]}
+    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3, "steer_layers": [LAYER, 2]}
     folder = tiny(**HABITS)
     model = Model(ModelConfig(name=folder, dtype="float32", engine=engine))
     yield model

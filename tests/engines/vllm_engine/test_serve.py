@@ -7,11 +7,12 @@ import time
 import urllib.error
 import urllib.request
 
+import numpy as np
 import psutil
 import pytest
 from support.contract import *  # noqa: F403
 from support.contract import HABITS, LAYER, QUESTION, vector
-from support.models import EAGER
+from support.models import EAGER, WIDTH
 
 from sotlab import Model, ModelConfig, Speaker, UserError
 from sotlab.engines.chat import Chat
@@ -36,6 +37,7 @@ def model(tiny, runner):
         *settings,
         "--layer",
         str(LAYER),
+        "--layer=2",
         "--port",
         str(port),
     ]
@@ -65,19 +67,34 @@ def wait_until_listening(process, port):
 
 
 def complete(model, key=KEY, **steering):
+    return respond(model, key, **steering)["choices"][0]["text"]
+
+
+def respond(model, key=KEY, **steering):
     body = {"prompt": "Once upon", "temperature": 0, "ignore_eos": True, "vllm_xargs": steering}
     headers = {"content-type": "application/json", "authorization": f"Bearer {key}"}
     request = urllib.request.Request(
         f"{model.config.url}/completions", json.dumps(body).encode(), headers
     )
     with urllib.request.urlopen(request, timeout=60) as response:
-        return json.load(response)["choices"][0]["text"]
+        return json.load(response)
 
 
 def test_any_http_client_can_steer(model):
     steering = {"steer_layer": LAYER, "steer_vector": vector(0).tolist()}
     assert complete(model, **steering, steer_scale=0) == complete(model)
     assert complete(model, **steering, steer_scale=50) != complete(model)
+
+
+def test_any_http_client_can_gate_and_probe(model):
+    along = {"layer": LAYER, "vector": np.eye(WIDTH)[0].tolist()}
+    clamp = along | {"mode": "clamp", "scale": 9, "window": [2, 5]}
+    response = respond(model, steer_list=[clamp], steer_probes=[along])
+    account, start = response["steering"], response["usage"]["prompt_tokens"]
+    assert account["steered_spans"] == [[start + 2, start + 5]]
+    [readings] = account["readings"]
+    assert len(readings) == response["usage"]["completion_tokens"]
+    assert [n for n, own in enumerate(readings) if abs(own - 9) < 1e-4] == [2, 3, 4]
 
 
 def test_a_wrong_key_is_refused(model):
@@ -102,11 +119,11 @@ def test_the_default_hook_is_dropped_where_it_cannot_be_had(tiny, tmp_path, monk
         return steered_layers(files, Chat(files), tmp_path)
 
     drafting = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
-    assert layers(tiny()) == [2]
-    assert layers(tiny("smollm3")) == layers(tiny(), vllm=drafting) == []
+    assert layers(tiny()) == layers(tiny("smollm3")) == [2]
+    assert layers(tiny(), vllm=drafting) == []
     with pytest.raises(UserError, match="speculative decoding"):
         layers(tiny(), vllm=drafting, steer_layers=[1])
-    monkeypatch.setattr("vllm.__version__", "0.33.0")
+    monkeypatch.setattr("vllm.__version__", "0.36.0")
     assert layers(tiny()) == []
 
 

@@ -5,136 +5,226 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support.stand_ins import PIECES, Layer, marks
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from sotlab import Steering
+from sotlab import Probe, Steering
+from sotlab.engines.interventions.intervention import Intervention
+from sotlab.engines.interventions.wire import Carried
+from sotlab.engines.reference import _selects, _steered
 from sotlab.engines.vllm_engine.runners import follow_v2
 from sotlab.engines.vllm_engine.table import SteeringTable
 
-SLOTS, PROMPT = 3, 4
-CAPTURE_SIZES = (1, 2, 4, 8, 16)
+SLOTS, PROMPT, LAYERS = 3, 4, (1, 5)
+CAPTURE_SIZES = (1, 4, 16)
+TOKENS = np.random.default_rng(0).integers(len(PIECES), size=(10, 80)).tolist()
+GATES = [
+    {},
+    {"tokens": "all"},
+    {"only_at": range(0, 20, 2)},
+    {"tokens": "all", "only_at": "sentence_ends"},
+    {"tokens": "reasoning"},
+    {"window": (1, 3)},
+    {"tokens": "answer", "only_at": "paragraph_ends"},
+]
 
 
-class Layer(torch.nn.Module):
-    def forward(self, hidden, residual):
-        return hidden, residual
-
-
-def hooked():
-    layers = {1: Layer(), 5: Layer()}
-    return layers, SteeringTable(layers, 2, SLOTS, 64, torch.device("cpu"))
+def hooked(is_eager=False):
+    layers = {index: Layer() for index in LAYERS}
+    return layers, SteeringTable(layers, 2, SLOTS, 64, torch.device("cpu"), marks(), is_eager)
 
 
 def added(layer, tokens):
     return layer(torch.zeros(tokens, 2), torch.zeros(tokens, 2))[0][:, 0].tolist()
 
 
-def steering_of(request):
+def steerings_of(request):
     """Request n adds n, so the output shows whose vector a token got. Request 0 is plain."""
-    tokens = "all" if request % 3 == 0 else "generated"
-    return Steering(1 if request % 2 else 5, [1, 0], request, tokens=tokens) if request else None
+    layer, other = LAYERS[request % 2], LAYERS[1 - request % 2]
+    encoder = Probe(other, [1, 0], 1, 0.5)
+    return [
+        Steering(layer, [1, 0], request, **GATES[request % 7]),
+        Steering(layer, [1, 0], request / 2, "cap", **GATES[(request + 1) % 7]),
+        Steering(layer, [1, 0], 0.25, "ablate", **GATES[(request + 2) % 7]),
+        Steering(other, [1, 0], -request, "clamp", encoder=encoder, **GATES[(request + 3) % 7]),
+    ][: request and 1 + request % 4]
 
 
-chunks = st.tuples(st.integers(0, 8), st.integers(1, 5))
-steps = st.dictionaries(st.integers(0, 9), chunks, min_size=1, max_size=SLOTS)
-schedules = st.lists(st.tuples(steps, st.sets(st.integers(0, 9))), max_size=12)
+def carried(request):
+    probes = [Probe(layer, [2, 0]) for layer in LAYERS[: request % 3]]
+    own = Intervention.of(steerings_of(request), probes)
+    return own and Carried(own, None, request < 5, str(request))
 
 
-def follow(schedule, table):
-    """Fills the table for each step, and yields each layer with what its tokens should gain."""
-    live = set()
-    for batch, finished in schedule:
-        for request in batch.keys() - live:
-            table.admit(str(request), steering_of(request), PROMPT)
-        table.fill([str(request) for request in batch], *np.array(list(batch.values())).T)
-        for index in (1, 5):
-            expected = []
-            for request, (start, count) in batch.items():
-                own = steering_of(request)
-                expected += [
-                    request
-                    if own and own.layer == index and (own.tokens == "all" or at >= PROMPT)
-                    else 0
-                    for at in range(start, start + count)
-                ]
-            yield index, expected
-        table.forget(map(str, finished))
-        live = (live | batch.keys()) - finished
-    table.forget(map(str, live))
+def wanted(request, layer, at):
+    ids, here = TOKENS[request], [own for own in steerings_of(request) if own.layer == layer]
+    context = ids, PROMPT, [PIECES[token] for token in ids], request < 5
+    acting = [own for own in here if _selects(own, at, *context)]
+    return _steered(torch.zeros(2).double(), here, acting)[0].item()
 
 
-@given(schedules)
-def test_any_schedule_steers_exactly_the_right_tokens(schedule):
+fates = st.sampled_from(["runs"] * 5 + ["waits", "is preempted", "ends"])
+turns = st.tuples(st.integers(0, 9), fates, st.integers(1, 5), st.integers(0, 9))
+schedules = st.lists(st.lists(turns, min_size=SLOTS, max_size=SLOTS), max_size=14)
+
+
+def follow(schedule, table, run):
+    """Each slot's request takes a turn in each step. `run` gives what a layer adds to tokens."""
+    seated, computed, known, read = {}, {}, {}, {}
+    for step, own_turns in enumerate(schedule):
+        batch = {}
+        for seat, (newcomer, fate, chunk, cached) in enumerate(own_turns):
+            if seat not in seated and newcomer not in seated.values():
+                seated[seat] = request = newcomer
+                if request not in known:
+                    known[request], read[request] = PROMPT, set()
+                    table.admit(str(request), carried(request), TOKENS[request][:PROMPT])
+                table.resume(str(request), TOKENS[request][: known[request]])
+                computed[request] = min(cached, known[request] - 1)
+            elif seat not in seated or fate == "waits":
+                continue
+            elif fate != "runs":
+                table.pause([str(request := seated.pop(seat))])
+                if fate == "ends":
+                    finish(table, request, read.pop(request))
+                    del known[request]
+                continue
+            request = seated[seat]
+            count = min(chunk, known[request] - computed[request])
+            batch[request] = range(computed[request], computed[request] + count)
+            computed[request] += count
+            known[request] = max(known[request], computed[request] + 1)
+            read[request] |= {at - PROMPT for at in batch[request] if at >= PROMPT}
+        if order := sorted(batch, reverse=step % 2):
+            places = [(request, at) for request in order for at in batch[request]]
+            ids = torch.tensor([TOKENS[request][at] for request, at in places], dtype=torch.int32)
+            shape = np.array([(batch[own].start, len(batch[own])) for own in order]).T
+            table.fill([str(own) for own in order], *shape, ids)
+            for layer in LAYERS:
+                found = run(layer, len(places))
+                expected = [wanted(request, layer, at) for request, at in places]
+                assert found == pytest.approx(expected + [0] * (len(found) - len(places)), abs=1e-5)
+            table.readings.collect()
+    for request in known:
+        finish(table, request, read[request])
+
+
+def finish(table, request, places):
+    table.forget([str(request)])
+    [found], layers = table.readings.take([str(request)]), LAYERS[: request % 3]
+    assert {place for place, _ in found} == (places if layers else set())
+    for place, readings in found:
+        expected = [2 * wanted(request, layer, PROMPT + place) for layer in layers]
+        assert readings[: len(layers)] == pytest.approx(expected, abs=1e-5)
+
+
+@given(schedules, st.booleans())
+def test_any_schedule_steers_and_reads_exactly_the_right_tokens(schedule, is_eager):
     """Ten requests share three slots, and come, go, reorder and start again at will."""
-    layers, table = hooked()
-    for index, expected in follow(schedule, table):
-        assert added(layers[index], len(expected) + 20) == expected + [0] * 20
+    layers, table = hooked(is_eager)
+    follow(schedule, table, lambda layer, tokens: added(layers[layer], tokens + 20))
 
 
 def captured(layers):
     """As a CUDA graph is: one for each padded size, tied to the tensors that it saw, unguarded."""
-    return {
+    graphs = {
         (index, size): make_fx(layer)(torch.zeros(size, 2), torch.zeros(size, 2))
         for index, layer in layers.items()
         for size in CAPTURE_SIZES
     }
 
+    def replay(layer, tokens):
+        size = min(own for own in CAPTURE_SIZES if own >= tokens)
+        return added(graphs[layer, size], size)
 
-def assert_replays(schedule, table, graphs):
-    for index, expected in follow(schedule, table):
-        size = min(own for own in CAPTURE_SIZES if own >= len(expected))
-        assert added(graphs[index, size], size) == expected + [0] * (size - len(expected))
+    return replay
 
 
 def test_graphs_captured_before_any_request_replay_every_schedule():
     layers, table = hooked()
-    graphs = captured(layers)
+    replay = captured(layers)
 
     @given(schedules)
-    def replay(schedule):
-        assert_replays(schedule, table, graphs)
+    def replays(schedule):
+        follow(schedule, table, replay)
 
-    replay()
+    replays()
 
 
 def test_a_replay_shows_a_buffer_that_was_rebound_and_not_written():
     layers, table = hooked()
-    graphs, schedule = captured(layers), [({3: (0, 2)}, set())]
-    table._slots[1] = layers[1].steer_slots = layers[1].steer_slots.clone()
+    replay = captured(layers)
+    table._gates.tokens = layers[1].steer_tokens = layers[1].steer_tokens.clone()
     with pytest.raises(AssertionError):
-        assert_replays(schedule, table, graphs)
-    assert added(layers[1], 2) == [3, 3]  # Run eagerly, it hides the fault.
+        follow([[(8, "runs", 2, 0)] * SLOTS], table, replay)
+    assert added(layers[1], 2) == [8, 8]  # Run eagerly, it hides the fault.
+
+
+def step_of(table, name, computed, count):
+    return table.fill([name], np.array([computed]), np.array([count]), torch.zeros(count).int())
 
 
 def test_ablation_reads_hidden_plus_residual():
     layers, table = hooked()
-    table.admit("a", Steering(1, [2, 0], mode="ablate", tokens="all"), PROMPT)
-    table.fill(["a"], np.array([0]), np.array([1]))
+    table.admit("a", Carried(Intervention([Steering(1, [2, 0], mode="ablate", tokens="all")])), [0])
+    step_of(table, "a", 0, 1)
     hidden, residual = layers[1](torch.tensor([[1.0, 2.0]]), torch.tensor([[10.0, 20.0]]))
     assert (hidden + residual).tolist() == [[0.0, 22.0]]
 
 
-def test_an_unknown_request_or_layer_is_never_run_plain():
+def test_an_unknown_request_layer_or_token_is_never_run_plain():
     _, table = hooked()
     with pytest.raises(KeyError):
-        table.fill(["stranger"], np.array([0]), np.array([1]))
+        step_of(table, "stranger", 0, 1)
     with pytest.raises(ValueError, match="not hooked"):
-        table.admit("a", Steering(2, [1, 0]), PROMPT)
+        table.admit("a", Carried(Intervention([Steering(2, [1, 0])])), [0])
+    table.admit("a", carried(2), TOKENS[2][:PROMPT])
+    with pytest.raises(RuntimeError, match="skipped or repeated"):
+        step_of(table, "a", PROMPT + 1, 1)
 
 
-def test_one_compiled_graph_follows_the_buffers():
+def test_readings_that_nobody_takes_expire(monkeypatch):
     layers, table = hooked()
-    graphs = []
+    for name in (1, 4):
+        table.admit(str(name), carried(name), TOKENS[name][:PROMPT])
+        step_of(table, str(name), PROMPT, 1)
+        added(layers[1], 1)
+        table.readings.collect()
+        table.forget([str(name)])
+        monkeypatch.setattr("time.monotonic", lambda: 1e12)
+    assert [len(own) for own in table.readings.take(["1", "4"])] == [0, 1]
+
+
+FORMS = {
+    "a pair": lambda stream: (stream / 4, 3 * stream / 4),
+    "a stream and None": lambda stream: (stream, None),
+    "a stream": lambda stream: stream,
+    "a batch of one": lambda stream: stream[None],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_one_compiled_graph_follows_the_buffers_in_each_form_of_output(form):
+    class Formed(torch.nn.Module):
+        def forward(self, stream):
+            return FORMS[form](stream)
+
+    def stream_after(stream):
+        output = layer(stream)
+        parts = output if isinstance(output, tuple) else (output,)
+        return sum(part for part in parts if part is not None).reshape(-1, 2)[:, 0]
+
+    layer, graphs = Formed(), []
+    table = SteeringTable({1: layer}, 2, SLOTS, 64, torch.device("cpu"), marks())
+    torch.compiler.reset()
     compiled = torch.compile(
-        lambda hidden, residual: layers[1](hidden, residual),
-        backend=lambda graph, _: graphs.append(graph) or graph,
-        fullgraph=True,
-        dynamic=True,
+        stream_after, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
     )
-    assert added(compiled, 5) == [0] * 5
-    table.admit("3", steering_of(3), PROMPT)
-    table.fill(["3"], np.array([0]), np.array([4]))
-    assert added(compiled, 7) == [3, 3, 3, 3, 0, 0, 0]
+    torch._dynamo.mark_dynamic(first := torch.ones(5, 2), 0)
+    assert compiled(first).tolist() == [1] * 5
+    table.admit("a", Carried(Intervention([Steering(1, [1, 0], 3, window=(1, 3))])), [0])
+    step_of(table, "a", 0, 5)
+    assert compiled(torch.ones(7, 2)).tolist() == [1, 1, 4, 4, 1, 1, 1]
     assert len(graphs) == 1
 
 
@@ -144,14 +234,18 @@ def test_the_v2_adapter_follows_the_runner_s_batch_order():
         req_ids=["b", "a"],
         num_computed_tokens_np=np.array([3, 0]),
         num_scheduled_tokens=np.array([2, 2]),
+        input_ids=torch.zeros(4).int(),
     )
     runner = SimpleNamespace(prepare_inputs=lambda *_: batch)
     steered_steps = follow_v2(runner, table)
     new = [
         SimpleNamespace(
-            req_id=name, prompt_len=PROMPT, sampling_params=SimpleNamespace(extra_args=wire)
+            req_id=name,
+            prompt_token_ids=[0] * PROMPT,
+            prefill_token_ids=[0] * (PROMPT + 1),
+            sampling_params=SimpleNamespace(extra_args=wire),
         )
-        for name, wire in (("a", None), ("b", steering_of(7).to_wire()))
+        for name, wire in (("a", {"steer_clear": 1}), ("b", Steering(1, [1, 0], 7).to_wire()))
     ]
     step = SimpleNamespace(scheduled_new_reqs=new)
     execution = SimpleNamespace(cg_mode=SimpleNamespace(name="PIECEWISE"))

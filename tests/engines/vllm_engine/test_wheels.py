@@ -17,34 +17,39 @@ import sotlab
 from sotlab import ModelConfig
 from sotlab.engines.config import _HARMLESS, _RESERVED
 from sotlab.engines.files import locate
-from sotlab.engines.vllm_engine.arguments import STEERABLE, check_steerable
+from sotlab.engines.vllm_engine.arguments import check_steerable
 from sotlab.errors import UserError
 
 pytestmark = pytest.mark.system
 
-PINNED, NEWEST = "0.32.0", "0.35.0"
 SOURCE = Path(sotlab.__file__).parent
 V1, V2 = "v1.worker.gpu_model_runner", "v1.worker.gpu.model_runner"
 WORKER, SCHEDULED = "v1.worker.gpu_worker", "v1.core.sched.output"
 MEMBERS = {
     (WORKER, "Worker"): "use_v2_model_runner model_runner init_device load_model",
-    (V2, "GPUModelRunner"): "get_model",
-    (V1, "GPUModelRunner"): "get_model input_batch discard_request_mask sample_tokens",
+    (V2, "GPUModelRunner"): "get_model model_memory_usage",
+    ("v1.worker.worker_base", "WorkerBase"): "is_driver_worker",
+    ("forward_context", "ForwardContext"): "skip_compiled",
+    ("config.vllm", "VllmConfig"): "kernel_config",
+    ("config.model", "ModelConfig"): "hf_text_config uses_mrope enforce_eager get_vocab_size",
+    (V1, "GPUModelRunner"): "get_model input_batch input_ids discard_request_mask sample_tokens",
     ("v1.worker.gpu.input_batch", "InputBatch"): (
-        "req_ids num_computed_tokens_np num_scheduled_tokens"
+        "req_ids input_ids num_computed_tokens_np num_scheduled_tokens"
     ),
     ("v1.worker.gpu.cudagraph_utils", "BatchExecutionDescriptor"): "cg_mode",
     (SCHEDULED, "SchedulerOutput"): "scheduled_new_reqs finished_req_ids preempted_req_ids",
-    (SCHEDULED, "NewRequestData"): "req_id prompt_len sampling_params",
+    (SCHEDULED, "NewRequestData"): "req_id prompt_token_ids prefill_token_ids sampling_params",
     (SCHEDULED, "GrammarOutput"): "grammar_bitmask",
     ("v1.engine.async_llm", "AsyncLLM"): (
         "from_vllm_config generate collective_rpc get_tokenizer errored shutdown"
     ),
     ("config.parallel", "ParallelConfig"): (
-        "pipeline_parallel_size prefill_context_parallel_size use_ubatching"
+        "pipeline_parallel_size prefill_context_parallel_size use_ubatching "
+        "use_sequence_parallel_moe"
     ),
     ("sampling_params", "SamplingParams"): (
-        "extra_args structured_outputs output_kind skip_clone detokenize stop_token_ids"
+        "extra_args structured_outputs output_kind skip_clone detokenize stop_token_ids "
+        "skip_reading_prefix_cache"
     ),
     ("engine.arg_utils", "EngineArgs"): " ".join(
         [_HARMLESS, *_RESERVED, "worker_cls additional_config structured_outputs_config"]
@@ -100,18 +105,6 @@ def takes(function, names):
     return given[: len(names.split())] == names.split()
 
 
-def returns_hidden_and_residual(wheel, architecture):
-    registry = wheel.text("model_executor.models.registry")
-    file = re.search(rf'"{architecture}": \("(\w+)"', registry)[1]
-    module, family = f"model_executor.models.{file}", architecture.removesuffix("ForCausalLM")
-    layer = wheel.find(module, f"{family}DecoderLayer", "forward")
-    return (
-        takes(layer, "positions hidden_states residual")
-        and takes(wheel.find(module, f"{family}Attention", "forward"), "positions hidden_states")
-        and ast.unparse(layer.body[-1]) == "return (hidden_states, residual)"
-    )
-
-
 def missing(wheel):
     """Each thing that sotlab uses and the wheel lacks."""
     sources = [path.read_text() for path in SOURCE.rglob("*.py")]
@@ -130,22 +123,26 @@ def missing(wheel):
     for (module, owner, method), names in FIRST_PARAMETERS.items():
         if not takes(wheel.find(module, owner, method), names):
             yield f"{owner}.{method}"
-    yield from (own for own in STEERABLE if not returns_hidden_and_residual(wheel, own))
 
 
-def test_the_pinned_wheel_has_all_that_sotlab_uses(tmp_path):
-    assert set(missing(Wheel(PINNED, tmp_path))) == set()
-
-
-def test_the_newest_wheel_lacks_only_what_is_known_and_is_refused_for_steering(tmp_path, tiny):
-    of_v1 = "_prepare_inputs discard_request_mask get_model input_batch sample_tokens".split()
-    assert set(missing(Wheel(NEWEST, tmp_path))) == {
-        *(f"GPUModelRunner.{name}" for name in of_v1),
+OF_V1 = "_prepare_inputs discard_request_mask get_model input_batch input_ids sample_tokens"
+ALLOWED_FOR = {
+    "0.32.0": {"entrypoints.common.cli_args:make_arg_parser"},
+    "0.35.0": {
+        *(f"GPUModelRunner.{name}" for name in OF_V1.split()),
         "Worker.use_v2_model_runner",
         "EngineArgs.disable_cascade_attn",
         "entrypoints.launchers.cli_args:make_arg_parser",
-        "LlamaForCausalLM",  # These two run on the Transformers backend.
-        "Qwen2ForCausalLM",
-    }
-    with pytest.raises(UserError, match=f"{NEWEST} is installed"):
-        check_steerable(locate(ModelConfig(name=tiny())), [0], NEWEST)
+    },
+}
+
+
+@pytest.mark.parametrize("version", ALLOWED_FOR)
+def test_the_oldest_and_newest_wheels_lack_only_what_sotlab_does_without(tmp_path, tiny, version):
+    assert set(missing(Wheel(version, tmp_path))) == ALLOWED_FOR[version]
+    check_steerable(locate(ModelConfig(name=tiny())), [0], version)
+
+
+def test_a_later_version_is_refused_for_steering(tiny):
+    with pytest.raises(UserError, match=r"0\.36\.0 is installed"):
+        check_steerable(locate(ModelConfig(name=tiny())), [0], "0.36.0")

@@ -11,11 +11,11 @@ from sotlab.engines.calls import Reply, Request, user_turn
 from sotlab.engines.chat import finish_prompt
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
+from sotlab.engines.interventions.wire import Carried
 from sotlab.engines.server_engine.client import Client
 from sotlab.engines.server_engine.health import Health, promptly
 from sotlab.engines.server_engine.responses import Received
 from sotlab.engines.server_engine.tokenizing import ServerTokenizer
-from sotlab.engines.steering import PROMPT_LENGTH_KEY
 from sotlab.engines.template import check_arguments
 from sotlab.engines.thinking import (
     CLOSING,
@@ -49,6 +49,7 @@ class ServerEngine:
         self._template_opens: bool | None = None
         self._bos = ""
         self.width: int | None = None
+        self.is_float16 = True
 
     async def connect(self, pinned: str | None) -> str:
         """Learn what the server runs, and return the fingerprint of its weights."""
@@ -59,16 +60,18 @@ class ServerEngine:
         self._check_options()
         if self._served:
             self._check_commit(self._served.weights)
-            self.width = self._served.width
+            self.width, self.is_float16 = self._served.width, self._served.is_float16
             return self._served.weights
         log.info("%s does not say which weights it runs, so its name is trusted.", self._url)
         return pinned if pinned and not pinned.startswith("served:") else f"served:{self._name}"
 
     async def generate(self, request: Request) -> Reply:
-        if request.steering and self._served is None:
-            raise UserError(f"{self._url} cannot steer. Start the server with `sotlab serve`.")
+        if request.intervention and self._served is None:
+            raise UserError(f"{self._url} cannot steer or probe. Start it with `sotlab serve`.")
         if self._served:
             request.sampling.check_vllm_takes_it()
+            for part in request.intervention.parts if request.intervention else ():
+                part.check_width(self._served.width)
         self._takes_raw_text = isinstance(request.prompt, str)
         async with self._slots, self._health.watching():
             return await self._ask(request)
@@ -106,19 +109,24 @@ class ServerEngine:
         on_progress = (lambda more: show(written + more)) if show else None
         rest = replace(second_part(_at_most(request, room)), prefill="", on_progress=on_progress)
         ids = [*prompt_ids, *(first.token_ids or [])]
-        second = await self._exchange(rest, ids, opened, prompt_length=len(prompt_ids))
+        second = await self._exchange(rest, ids, opened, _carried(request, opened, len(prompt_ids)))
         whole = _joined(first, second.text, second.token_ids or [], second.logprobs or [])
-        return replace(whole, finish_reason=second.finish_reason, forced=forced)
+        # The server accounts for the whole reply, since it was told where that began.
+        account: dict[str, Any] = {
+            "readings": second.readings,
+            "steered_spans": second.steered_spans,
+        }
+        return replace(whole, finish_reason=second.finish_reason, forced=forced, **account)
 
     async def _exchange(
         self,
         request: Request,
         text: str | list[int] | None,
         opened: bool | None,
-        prompt_length: int | None = None,
+        carried: Carried | None = None,
     ) -> Reply:
         with self._client.translated_errors():
-            response = await self._send(request, text, prompt_length)
+            response = await self._send(request, text, carried or _carried(request, opened))
             self._check_headers(request, response.headers)
             received = Received()
             if request.on_progress:
@@ -185,7 +193,7 @@ class ServerEngine:
 
     def _check_headers(self, request: Request, headers: Mapping[str, str]) -> None:
         """On every reply, since another server may have taken over the address."""
-        if request.steering and headers.get(STEERED_HEADER) != digest(request.steering.identity):
+        if (own := request.intervention) and headers.get(STEERED_HEADER) != digest(own.identity):
             raise EngineError(f"{self._url} answered a steered request without steering it.")
         now, before = _served(headers), self._served
         if (now and (now.weights, now.options)) != (before and (before.weights, before.options)):
@@ -212,7 +220,7 @@ class ServerEngine:
         return isinstance(request.prompt, str) and not has_bos
 
     async def _send(
-        self, request: Request, text: str | list[int] | None, prompt_length: int | None
+        self, request: Request, text: str | list[int] | None, carried: Carried | None
     ) -> Any:
         # Neutral values are sent too, or the server would use the model's own defaults.
         body = request.sampling.for_vllm() | {
@@ -225,9 +233,8 @@ class ServerEngine:
         if request.schema is not None:
             schema = {"name": "reply", "schema": request.schema, "strict": True}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.steering:
-            continued = {PROMPT_LENGTH_KEY: prompt_length} if prompt_length else {}
-            body["vllm_xargs"] = request.steering.to_wire() | continued
+        if carried:
+            body["vllm_xargs"] = carried.to_wire()
         if request.logprobs:
             body["logprobs"] = True if text is None else 0
         if request.on_progress:
@@ -240,6 +247,14 @@ class ServerEngine:
         body["add_special_tokens"] = isinstance(text, str) and self._adds_bos(request, text)
         raw = self._client.api.completions.with_raw_response
         return await raw.create(prompt=text, extra_body=body, **common)
+
+
+def _carried(
+    request: Request, opened: bool | None, prompt_length: int | None = None
+) -> Carried | None:
+    in_reasoning = None if opened is None else is_thinking(request.prefill, opened)
+    own = request.intervention
+    return Carried(own, prompt_length, in_reasoning) if own else None
 
 
 def _at_most(request: Request, tokens: int) -> Request:

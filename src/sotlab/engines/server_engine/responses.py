@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sotlab.engines.calls import Reply, Request
+from sotlab.engines.identity import STEERING_FIELD
 from sotlab.errors import CallFailed
 from sotlab.text.limits import REPLY_CHARS
 from sotlab.text.reasoning import CLOSE, OPEN
@@ -19,9 +20,11 @@ class Received:
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     usage: dict[str, Any] | None = None
+    account: dict[str, Any] | None = None
 
     def add(self, chunk: dict[str, Any]) -> None:
         self.usage = chunk.get("usage") or self.usage
+        self.account = chunk.get(STEERING_FIELD) or self.account
         for choice in (chunk.get("choices") or [])[:1]:
             message = choice.get("message") or choice.get("delta") or {}
             self.content += message.get("content") or choice.get("text") or ""
@@ -70,4 +73,14 @@ class Received:
             logprobs=self.logprobs if request.logprobs else None,
             opened_think=opened,
             engine="server",
+            **self._accounted(request),
         )
+
+    def _accounted(self, request: Request) -> dict[str, Any]:
+        """The parts of a reply that `sotlab serve` adds."""
+        own = request.intervention
+        needed = {"readings": request.probes, "steered_spans": own and own.reads_tokens}
+        found = {name: (self.account or {}).get(name) for name in needed if needed[name]}
+        for name in (name for name, value in found.items() if not isinstance(value, list)):
+            raise CallFailed(f"The server gave no {name.replace('_', ' ')}.")
+        return found

@@ -3,19 +3,19 @@
 `generate` has one seed and one set of sampling settings for a batch, and keeps finished rows in it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sotlab.engines.hook import steered
-from sotlab.engines.steering import Steering
+from sotlab.engines.interventions.gates import Gatekeeper
+from sotlab.engines.interventions.intervention import Intervention
 from sotlab.engines.transformers_engine.cache import plain_cache
-from sotlab.engines.transformers_engine.loading import decoder_layers
+from sotlab.engines.transformers_engine.hooks import BatchHooks
 from sotlab.engines.transformers_engine.prefixes import MOST_WIDTH, Prefixes
+from sotlab.runs.hashing import digest
 
 _PREFILL_TOKENS = 2048  # Per forward pass, which bounds the memory that activations take.
 
@@ -23,11 +23,22 @@ _PREFILL_TOKENS = 2048  # Per forward pass, which bounds the memory that activat
 @dataclass(frozen=True)
 class BatchRow:
     prompt_ids: list[int]
-    steering: Steering | None
+    intervention: Intervention | None
+    gatekeeper: Gatekeeper
+    readings: list[list[float]]
+    """Receives the probes' readings at each token that is fed back."""
     advance: Callable[[Tensor], int | None]
     """Takes the next token's logits. Returns the token, or None when the row is finished."""
     max_tokens: int
     is_abandoned: Callable[[], bool]
+
+    @property
+    def prompt_steering(self) -> str | None:
+        """Rows with the same one read the same tokens in the same way."""
+        if not (own := self.intervention) or not self.gatekeeper.in_prompt.any():
+            return None
+        counts_back = any(gate.counts_from_prompt_end for gate in own.gates)
+        return digest([own.steering_identity, counts_back and len(self.prompt_ids)])
 
 
 class _Abandoned(Exception):
@@ -36,8 +47,9 @@ class _Abandoned(Exception):
 
 @torch.inference_mode()
 def decode(model: Any, rows: Sequence[BatchRow], prefixes: Prefixes) -> None:
+    hooks, members = BatchHooks(model, [row.intervention for row in rows]), list(range(len(rows)))
     try:
-        logits, cache, mask = _prefill(model, rows, prefixes)
+        logits, cache, mask = _prefill(model, rows, prefixes, hooks)
     except _Abandoned:
         return
     while True:
@@ -48,10 +60,18 @@ def decode(model: Any, rows: Sequence[BatchRow], prefixes: Prefixes) -> None:
         if len(going) < len(rows):
             cache.reorder_cache(torch.tensor(going))
             rows, mask = [rows[index] for index in going], mask[going]
+            members = [members[index] for index in going]
         mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-        ids = torch.tensor([[tokens[index]] for index in going], device=model.device)  # [rows, 1]
-        with _steering(model, [row.steering for row in rows]):
-            logits, cache = _forward(model, ids, mask, cache)
+        ids: list[Any] = [[tokens[index]] for index in going]  # [rows, 1]
+        opened = [
+            row.gatekeeper.follow(own).tolist() if row.intervention else [0]
+            for row, own in zip(rows, ids, strict=True)
+        ]
+        with hooks.applied(members, torch.tensor(opened)) as readings:
+            logits, cache = _forward(model, torch.tensor(ids, device=model.device), mask, cache)
+        for index, row in enumerate(rows):
+            if places := row.intervention and row.intervention.probe_places:
+                row.readings.append([readings[n][index, 0, place].item() for n, place in places])
 
 
 def _going(tokens: Sequence[int | None]) -> list[int]:
@@ -62,17 +82,12 @@ def _going(tokens: Sequence[int | None]) -> list[int]:
 
 
 def _prefill(
-    model: Any, rows: Sequence[BatchRow], prefixes: Prefixes
+    model: Any, rows: Sequence[BatchRow], prefixes: Prefixes, hooks: BatchHooks
 ) -> tuple[Tensor, Any, Tensor]:
     """Read each distinct prompt once: samples and arms of one problem share the work."""
-    keys = [
-        (
-            tuple(row.prompt_ids),
-            row.steering if row.steering and row.steering.tokens == "all" else None,
-        )
-        for row in rows
-    ]
+    keys = [(tuple(row.prompt_ids), row.prompt_steering) for row in rows]
     distinct = list(dict.fromkeys(keys))
+    members = [keys.index(key) for key in distinct]
     widest = int(MOST_WIDTH * max(len(row.prompt_ids) for row in rows))
     plain = cache = plain_cache(model, len(rows), widest + max(row.max_tokens for row in rows))
     known = [0] * len(distinct) if plain is None else prefixes.restore(distinct, plain)
@@ -81,16 +96,19 @@ def _prefill(
     # Padding is masked, so its id does not matter and the tokenizer needs no pad token.
     ids = torch.zeros(len(distinct), longest, dtype=torch.long)  # [prompts, tokens]
     mask = torch.zeros(len(distinct), past + longest, dtype=torch.long)
+    opened = torch.zeros_like(ids)
     for index, (rest, length) in enumerate(zip(unread, known, strict=True)):
         ids[index, -len(rest) :], mask[index, -len(rest) :] = torch.tensor(rest), 1
         mask[index, past - length : past] = 1
+        in_prompt = rows[members[index]].gatekeeper.in_prompt
+        opened[index, -len(rest) :] = torch.from_numpy(in_prompt[length:])
     ids, mask = ids.to(model.device), mask.to(model.device)
     step = max(1, _PREFILL_TOKENS // len(distinct))
-    with _steering(model, [steering for _, steering in distinct]):
-        for start in range(0, longest, step):
-            if all(row.is_abandoned() for row in rows):
-                raise _Abandoned
-            end = start + step
+    for start in range(0, longest, step):
+        if all(row.is_abandoned() for row in rows):
+            raise _Abandoned
+        end = start + step
+        with hooks.applied(members, opened[:, start:end]):
             logits, cache = _forward(model, ids[:, start:end], mask[:, : past + end], cache)
     if plain is not None:
         prefixes.store(distinct, plain, mask)
@@ -111,27 +129,3 @@ def _forward(model: Any, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor,
         logits_to_keep=1,
     )
     return output.logits[:, -1], output.past_key_values
-
-
-@contextmanager
-def _steering(model: Any, steerings: Sequence[Steering | None]) -> Iterator[None]:
-    with ExitStack() as hooks:
-        for layer, width in {(s.layer, len(s.vector)) for s in steerings if s}:
-            directions = torch.zeros(len(steerings), 1, width)  # [rows, 1, width]
-            amounts = torch.zeros(len(steerings), 1, 2)
-            for row, steering in enumerate(steerings):
-                if steering and steering.layer == layer:
-                    directions[row, 0] = torch.from_numpy(steering.direction)
-                    amounts[row, 0] = torch.tensor(steering.amounts)
-            hook = _hook(directions, amounts)
-            hooks.enter_context(decoder_layers(model)[layer].register_forward_hook(hook))
-        yield
-
-
-def _hook(directions: Tensor, amounts: Tensor) -> Callable[[Any, Any, Any], Any]:
-    def hook(_layer: Any, _inputs: Any, output: Any) -> Any:
-        stream = output[0] if isinstance(output, tuple) else output
-        stream = steered(stream, stream, directions.to(stream.device), amounts.to(stream.device))
-        return (stream, *output[1:]) if isinstance(output, tuple) else stream
-
-    return hook

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,11 +13,13 @@ from torch import Tensor
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.interventions.gates import Gatekeeper
+from sotlab.engines.interventions.intervention import as_readings
+from sotlab.engines.layers import decoder_layers
 from sotlab.engines.thinking import binding_budget
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
 from sotlab.engines.transformers_engine.loading import (
-    decoder_layers,
     free_memory,
     load_for_inference,
     release_helper_threads,
@@ -41,6 +43,9 @@ class _Job:
     rendered: Rendered
     sampler: Sampler
     result: asyncio.Future[Reply]
+    readings: list[list[float]] = field(default_factory=list, init=False)
+    finished: list[Reply] = field(default_factory=list, init=False)
+    """The reply, while it waits for the readings at its last token."""
 
 
 class TransformersEngine:
@@ -51,6 +56,7 @@ class TransformersEngine:
         self._batch_size = files.config.engine.batch_size
         self._context = files.config.engine.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
+        self.is_float16: bool = self._model.dtype == torch.float16
         self._batch_tokens = _batch_tokens(self._model)
         self._prefixes = Prefixes()
         self._waiting: list[_Job] = []
@@ -59,9 +65,9 @@ class TransformersEngine:
         self._pump: asyncio.Task[None] | None = None
 
     async def generate(self, request: Request) -> Reply:
-        if request.steering:
-            layers, float16 = len(decoder_layers(self._model)), self._model.dtype == torch.float16
-            request.steering.check_fits(layers, self.width or 0, float16=float16)
+        if request.intervention:
+            shape = len(decoder_layers(self._model)), self.width or 0, self._chat.vocab_size
+            request.intervention.check_fits(*shape, float16=self.is_float16)
         rendered = self._chat.render(request, self._context)
         sampler = self._sampler(request, rendered)
         job = _Job(request, rendered, sampler, asyncio.get_running_loop().create_future())
@@ -105,8 +111,10 @@ class TransformersEngine:
 
     def _row(self, loop: asyncio.AbstractEventLoop, job: _Job) -> BatchRow:
         request, advance = job.request, partial(self._advance, loop, job)
-        most = request.sampling.max_tokens
-        return BatchRow(job.rendered.ids, request.steering, advance, most, job.result.done)
+        own, ids, most = request.intervention, job.rendered.ids, request.sampling.max_tokens
+        in_reasoning = job.rendered.in_reasoning
+        keeper = Gatekeeper(own.gates if own else [], self._chat.marks, ids, in_reasoning)
+        return BatchRow(ids, own, keeper, job.readings, advance, most, job.result.done)
 
     def _decode(self, rows: list[BatchRow]) -> None:
         decode(self._model, rows, self._prefixes)
@@ -166,6 +174,10 @@ class TransformersEngine:
         if job.result.done():
             return None
         try:
+            if job.finished:
+                reply = replace(job.finished[0], readings=as_readings(job.readings))
+                loop.call_soon_threadsafe(_settle, job, reply)
+                return None
             if len(ids) == binding_budget(request):
                 sampler.force(self._chat.closing_ids(request, job.rendered, ids))
             sampler.step(logits)
@@ -183,6 +195,9 @@ class TransformersEngine:
         reply = self._chat.reply(
             request, job.rendered, ids, sampler.logprobs, "transformers", sampler.is_forced
         )
+        if request.probes:
+            job.finished.append(reply)
+            return ids[-1]
         loop.call_soon_threadsafe(_settle, job, reply)
         return None
 

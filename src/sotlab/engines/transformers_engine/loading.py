@@ -91,13 +91,6 @@ def _load(files: ModelFiles, dtype: str, device_map: str | None) -> Any:
     return model.eval()
 
 
-def decoder_layers(model: Any) -> Any:
-    layers = getattr(model.get_decoder(), "layers", None)
-    if layers is None:
-        raise UserError(f"{type(model).__name__} has no list of decoder layers to steer.")
-    return layers
-
-
 def free_memory() -> None:
     gc.collect()
     if torch.cuda.is_initialized():

@@ -9,10 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sotlab.engines.steering import Steering
-
-Prompt = tuple[tuple[int, ...], Steering | None]
-"""Token ids, and any steering under which they are read."""
+Prompt = tuple[tuple[int, ...], str | None]
+"""Token ids, and a digest of any steering under which they are read."""
 _SHORTEST = 32  # Copying fewer saves nothing.
 MOST_WIDTH = 1.25  # Of a padded batch, over its longest prompt.
 _MOST_BYTES, _MOST_ENTRIES = 2**30, 512
@@ -21,7 +19,7 @@ _MOST_BYTES, _MOST_ENTRIES = 2**30, 512
 @dataclass(frozen=True, eq=False)
 class _Entry:
     ids: NDArray[np.int64]
-    steering: dict[str, Any] | None
+    steering: str | None
     layers: list[Tensor]
     """Each [keys and values, heads, tokens, size]."""
 
@@ -29,8 +27,8 @@ class _Entry:
     def size(self) -> int:
         return sum(layer.nbytes for layer in self.layers)
 
-    def shared_with(self, ids: NDArray[np.int64], steering: Steering | None) -> int:
-        if self.steering != (steering and steering.identity):
+    def shared_with(self, ids: NDArray[np.int64], steering: str | None) -> int:
+        if self.steering != steering:
             return 0
         length = min(len(ids), len(self.ids))
         return int(np.append(ids[:length] == self.ids[:length], False).argmin())
@@ -77,14 +75,12 @@ class Prefixes:
             kept = [torch.stack([own.keys[row], own.values[row]])[:, :, real] for own in layers]
             for old in [e for e in self._entries if e.shared_with(ids, steering) == len(e.ids)]:
                 self._drop(old)  # The conversation has gone on, and holds all that it did.
-            self._entries.append(_Entry(ids, steering.identity if steering else None, kept))
+            self._entries.append(_Entry(ids, steering, kept))
             self._bytes += self._entries[-1].size
             while self._bytes > _MOST_BYTES or len(self._entries) > _MOST_ENTRIES:
                 self._drop(self._entries[0])
 
-    def _longest(
-        self, tokens: tuple[int, ...], steering: Steering | None
-    ) -> tuple[int, _Entry | None]:
+    def _longest(self, tokens: tuple[int, ...], steering: str | None) -> tuple[int, _Entry | None]:
         ids = np.array(tokens[:-1])  # The last token is always read, for its logits.
         shared = [(entry.shared_with(ids, steering), entry) for entry in self._entries]
         length, entry = max(shared, key=lambda own: own[0], default=(0, None))

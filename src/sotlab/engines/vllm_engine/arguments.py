@@ -17,9 +17,7 @@ from sotlab.runs.hashing import digest
 
 log = logging.getLogger(__name__)
 
-# Those whose layers are known to return (hidden, residual), with the stream as their sum.
-STEERABLE = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
-_TESTED_VERSION = "0.32."
+_TESTED_VERSION, _ACCEPTED = "0.32.", ("0.32.", "0.33.", "0.34.", "0.35.")
 _INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 
@@ -94,24 +92,19 @@ def engine_arguments(
         check_steerable(files, layers, vllm.__version__)
         # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.
         here = Path(__file__).parent
-        hook = digest([file_digest(here / "table.py"), file_digest(here.parent / "hook.py")])
+        traced = "table.py ../layers.py ../interventions/hook.py ../interventions/operations.py"
+        hook = digest([file_digest(here / name) for name in traced.split()])
         arguments["additional_config"] = {"sotlab": {"layers": list(layers), "hook": hook}}
     return arguments
 
 
 def check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
-    if not version.startswith(_TESTED_VERSION):
+    if not version.startswith(_ACCEPTED):
         raise UserError(
-            f"Steering needs vLLM {_TESTED_VERSION}x, and {version} is installed. "
-            f"Run: {_INSTALL_TESTED}"
+            f"Steering needs vLLM {_ACCEPTED[0]}x to {_ACCEPTED[-1]}x, and {version} is "
+            f"installed. Run: {_INSTALL_TESTED}"
         )
-    architecture = (files.read_json("config.json").get("architectures") or ["unknown"])[0]
-    if architecture not in STEERABLE:
-        raise UserError(
-            f"Steering on vLLM supports {', '.join(STEERABLE)}, and {files.config.name} is "
-            f"{architecture}. Set engine.kind to transformers."
-        )
-    if max(layers) >= (count := files.shape("num_hidden_layers")):
+    if max(layers) >= (count := files.depth):
         raise UserError(f"Cannot steer layer {max(layers)}: the model has 0 to {count - 1}.")
 
 
@@ -123,7 +116,17 @@ def check_layout(config: Any) -> None:
         "pipeline parallelism": parallel.pipeline_parallel_size > 1,
         "context parallelism": parallel.prefill_context_parallel_size > 1,
         "micro-batching": parallel.use_ubatching,
+        "expert, tensor and data parallelism together": parallel.use_sequence_parallel_moe,
+        "a monokernel": getattr(config.kernel_config, "monokernel", None),
     }
     for feature, is_used in features.items():
         if is_used:
             raise UserError(f"Steering does not support {feature}. Turn it off in engine.vllm.")
+    model = config.model_config
+    is_deepseek = getattr(model.hf_text_config, "kv_lora_rank", None)
+    scale = getattr(model.hf_text_config, "routed_scaling_factor", None) or 1
+    if is_deepseek and scale != 1 and str(model.dtype) == "torch.float16":
+        raise UserError(
+            f"In float16, vLLM divides this model's stream by {scale:g}, so doses and readings "
+            "would be wrong. Set dtype to bfloat16."
+        )

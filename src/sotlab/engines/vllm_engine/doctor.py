@@ -5,34 +5,32 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
-from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat
-from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
-from sotlab.engines.reference import reference_logprobs
+from sotlab.engines.interventions.intervention import Steerings
+from sotlab.engines.reader import Reader
+from sotlab.engines.reference import Expected, reference
 from sotlab.engines.startup_check import check_steering
-from sotlab.engines.steering import Steering
-from sotlab.engines.transformers_engine.loading import free_memory, load_model
+from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.engines.vllm_engine.engine import VllmEngine
+from sotlab.engines.vllm_engine.scenarios import CHUNK, SLOTS, TEXT, Scenarios, Trial
 from sotlab.errors import EngineError, UserError
-from sotlab.runs.concurrency import together
 
 log = logging.getLogger(__name__)
 
 # Small on purpose, so that prompts are chunked, requests preempted and slots reused.
-_SLOTS, _CHUNK, _CONTEXT = 8, 96, 512
+_CONTEXT = 512
 _CRAMPED = {
-    "max_num_seqs": _SLOTS,
-    "max_num_batched_tokens": _CHUNK,
+    "max_num_seqs": SLOTS,
+    "max_num_batched_tokens": CHUNK,
     "block_size": 32,
     "num_gpu_blocks_override": 18,
     # Left to itself, vLLM would capture no size at which a step mixes prompts and replies.
-    "cudagraph_capture_sizes": [1, 2, 4, 8, 16, 32, 64, _CHUNK],
+    "cudagraph_capture_sizes": [1, 2, 4, 8, 16, 32, 64, CHUNK],
 }
-_TEXT = "The cook counted seven pears, then nine plums, and wondered what the two baskets weighed. "
 _TOLERANCE = {"float32": 0.005, "half": 0.08}
 _QUANTISED = {"quantization", "kv_cache_dtype"}
 _UNHOOKED = 8  # Replies that show how far quantisation alone is from the reference.
@@ -52,14 +50,6 @@ class Examination:
     checks: list[Check]
 
 
-@dataclass(frozen=True)
-class _Trial:
-    request: Request
-    reply: Reply
-    fault: Steering | None
-    """What the reply would follow if the engine had the fault that is being looked for."""
-
-
 async def examine(config: ModelConfig) -> Examination:
     if unmatched := sorted(config.variant.keys() - _QUANTISED):
         raise UserError(
@@ -69,32 +59,35 @@ async def examine(config: ModelConfig) -> Examination:
     import_vllm()
     settings = {"max_context": _CONTEXT, "vllm": config.engine.vllm | _CRAMPED}
     files = locate(config.model_copy(update={"engine": config.engine.model_copy(update=settings)}))
-    chat, depth = Chat(files), files.shape("num_hidden_layers")
+    chat, depth = Chat(files), files.depth
     layers = sorted({depth // 4, depth // 2})
-    streams = _streams(files, chat, layers)
-    free_memory()
+    streams = _streams(files, layers)
     unhooked = []
     if config.variant or not config.engine.eager:
         log.info("Starting vLLM without steering, which warms the compile cache")
         engine = VllmEngine(files, [])
         try:
-            unhooked = await _Scenarios(engine, chat, streams).plain() if config.variant else []
+            unhooked = await Scenarios(engine, chat, streams).plain(
+                _UNHOOKED * bool(config.variant)
+            )
         finally:
             await engine.close()
     log.info("Starting vLLM with steering")
     engine = VllmEngine(files, layers)
     try:
-        trials = await _Scenarios(engine, chat, streams).run()
+        trials = await Scenarios(engine, chat, streams).run()
         report = (await engine.llm.collective_rpc("steering_report"))[0]
         dtype = str(engine.llm.model_config.dtype).removeprefix("torch.")
     finally:
         await engine.close()
     reloaded = [await _check_reloaded(files, layers)] if report["compiled"] else []
     log.info("Comparing with transformers")
-    model, tolerance = load_model(files, dtype), _TOLERANCE.get(dtype, _TOLERANCE["half"])
+    tolerance = _TOLERANCE.get(dtype, _TOLERANCE["half"])
+    comparison = _Comparison(load_model(files, dtype), chat, streams, tolerance)
     # The reference is not quantised. What that costs is measured on an engine with no hook.
-    tolerance += 2 * max((_gap(trial, None, model, chat) for trial in unhooked), default=0)
-    checks = {name: _judge(name, found, model, chat, tolerance) for name, found in trials.items()}
+    comparison.tolerance += 2 * max((comparison.gap(trial, None) for trial in unhooked), default=0)
+    checks = {name: comparison.judge(name, found) for name, found in trials.items()}
+    checks |= {check.name: check for check in comparison.of_all_judged()}
     if not report["preemptions"]:
         checks["preemption"] = Check("preemption", "FAILED", "no request was preempted")
     warmed = "compile cache warmed without steering"
@@ -107,7 +100,7 @@ async def examine(config: ModelConfig) -> Examination:
         f"tensor parallel {config.engine.tensor_parallel}, "
         f"torch.compile {'on' if report['compiled'] else 'off'}, "
         f"CUDA graphs {'on' if report['cuda_graphs'] else 'off'}, "
-        f"{report['preemptions']} preemptions, tolerance {tolerance:.3g}"
+        f"{report['preemptions']} preemptions, tolerance {comparison.tolerance:.3g}"
     )
     return Examination(setting, [*checks.values(), *reloaded, _check_graphs(report)])
 
@@ -130,7 +123,7 @@ async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
     name, engine = "steered graph from the compile cache", VllmEngine(files, layers)
     try:
         for layer in layers:
-            await check_steering(engine.generate, layer, engine.client.width)
+            await check_steering(engine.generate, layer, engine.client.width, engine.is_float16)
     except EngineError as error:
         return Check(name, "FAILED", str(error))
     finally:
@@ -138,84 +131,52 @@ async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
     return Check(name, "passed", "by the start-up check")
 
 
-@torch.no_grad()
-def _streams(files: ModelFiles, chat: Chat, layers: list[int]) -> dict[int, Any]:
-    """[tokens, width] at each layer, from which vectors of a telling size are made."""
-    model = load_model(files)
-    ids = torch.tensor([chat.tokenizer.encode(_TEXT)], device=model.device)
-    states = model(ids, output_hidden_states=True).hidden_states
-    return {layer: states[layer + 1][0, 1:].float().cpu().numpy() for layer in layers}
+def _streams(files: ModelFiles, layers: list[int]) -> dict[int, Any]:
+    with Reader(files.config.model_copy(update={"variant": {}})) as reader:
+        return {n: own[1:] for n, own in reader.stream(TEXT, layers=layers).items()}
 
 
-def _gap(trial: _Trial, steering: Steering | None, model: Any, chat: Chat) -> float:
-    prompt_ids = chat.render(trial.request, None).ids
-    expected = reference_logprobs(model, prompt_ids, trial.reply.token_ids or [], steering)
-    return float(np.abs(np.subtract(trial.reply.logprobs or [], expected)).mean())
+class _Comparison:
+    def __init__(self, model: Any, chat: Chat, streams: dict[int, Any], tolerance: float) -> None:
+        self._model, self._chat, self.tolerance = model, chat, tolerance
+        self._spreads = {layer: float(own.std()) for layer, own in streams.items()}
+        self._reading_gaps: list[float] = []
+        self._misreported = 0
 
+    def gap(self, trial: Trial, steering: Steerings) -> float:
+        return _mean_gap(trial.reply.logprobs, self._expected(trial, steering).logprobs)
 
-def _judge(name: str, trials: list[_Trial], model: Any, chat: Chat, tolerance: float) -> Check:
-    seen = max(_gap(trial, trial.request.steering, model, chat) for trial in trials)
-    faulty = min(_gap(trial, trial.fault, model, chat) for trial in trials)
-    passed = seen <= tolerance and faulty > _MARGIN * seen
-    detail = f"{seen:.5f} from the transformers hook; {faulty:.3f} from the fault"
-    return Check(name, "passed" if passed else "FAILED", detail)
+    def judge(self, name: str, trials: list[Trial]) -> Check:
+        seen = max(map(self._own_gap, trials))
+        faulty = min(self.gap(trial, trial.fault) for trial in trials)
+        passed = seen <= self.tolerance and faulty > _MARGIN * seen
+        detail = f"{seen:.5f} from the transformers hook; {faulty:.3f} from the fault"
+        return Check(name, "passed" if passed else "FAILED", detail)
 
-
-class _Scenarios:
-    def __init__(self, engine: VllmEngine, chat: Chat, streams: dict[int, Any]) -> None:
-        self._engine, self._chat, self._streams = engine, chat, streams
-        self._random = np.random.default_rng(0)
-        self._layer = max(streams)
-
-    async def run(self) -> dict[str, list[_Trial]]:
-        push, short, long = self._push, self._text(20), self._text(3 * _CHUNK)
-        ablation = Steering(self._layer, self._streams[self._layer].mean(0), mode="ablate")
-        mixed = {
-            "add, generated tokens": (push(), None),
-            "add, all tokens": (push(tokens="all"), None),
-            "add, another layer": (push(layer=min(self._streams)), None),
-            "ablate, generated tokens": (ablation, None),
-            "ablate, all tokens": (replace(ablation, tokens="all"), None),
-            "dose 0 equals plain": (replace(push(), scale=0), push()),
-            "unsteered batch-mate": (None, push()),
-        }
-        batch = await together(self._try(short, *pair) for pair in mixed.values())
-        trials = {name: [trial] for name, trial in zip(mixed, batch, strict=True)}
-
-        everywhere, late = push(tokens="all"), push()
-        # One at a time, so that each finds the blocks of the one before in the prefix cache.
-        trials["chunked prefill, all tokens"] = [await self._try(long, everywhere, None)]
-        trials["plain after steered (prefix cache)"] = [await self._try(long, None, everywhere)]
-        trials["chunked prefill, generated tokens"] = [
-            await self._try(long, late, replace(late, tokens="all"))
+    def of_all_judged(self) -> list[Check]:
+        gap, wrong = max(self._reading_gaps), self._misreported
+        detail = f"{gap:.5f} of an element's spread from the transformers hook"
+        return [
+            Check(
+                "probes in all of these", "passed" if gap <= self.tolerance else "FAILED", detail
+            ),
+            Check(
+                "the tokens reported as steered", "FAILED" if wrong else "passed", f"{wrong} wrong"
+            ),
         ]
-        # Recomputation must not take the reply so far for prompt, and leave it unsteered.
-        trials["preemption"] = await together(
-            self._try(short, push(), None, length=100) for _ in range(_SLOTS)
-        )
-        trials["more vectors than slots"] = await together(
-            self._try(short, push(), push()) for _ in range(3 * _SLOTS)
-        )
-        return trials
 
-    async def plain(self) -> list[_Trial]:
-        return await together(self._try(self._text(20), None, None) for _ in range(_UNHOOKED))
+    def _own_gap(self, trial: Trial) -> float:
+        reply, expected = trial.reply, self._expected(trial, trial.request.steering)
+        readings = zip(trial.request.probes, reply.readings or [], expected.readings, strict=True)
+        self._reading_gaps += [_mean_gap(a, b) / self._spreads[own.layer] for own, a, b in readings]
+        self._misreported += reply.steered_spans is not None and reply.steered != expected.steered
+        return _mean_gap(reply.logprobs, expected.logprobs)
 
-    def _push(self, **options: Any) -> Steering:
-        layer = options.pop("layer", self._layer)
-        stream = self._streams[layer]
-        vector = self._random.normal(size=stream.shape[1])
-        length = np.median(np.linalg.norm(stream, axis=1))
-        return Steering(layer, vector * length / np.linalg.norm(vector), 0.7, **options)
+    def _expected(self, trial: Trial, steering: Steerings) -> Expected:
+        prompt, ids = self._chat.render(trial.request, None), trial.reply.token_ids or []
+        context = trial.request.probes, self._chat.tokenizer, prompt.in_reasoning
+        return reference(self._model, prompt.ids, ids, steering, *context)
 
-    def _text(self, tokens: int) -> str:
-        tokenizer = self._chat.tokenizer
-        return tokenizer.decode(tokenizer.encode(_TEXT * 40, add_special_tokens=False)[:tokens])
 
-    async def _try(
-        self, prompt: str, steering: Steering | None, fault: Steering | None, length: int = 24
-    ) -> _Trial:
-        sampling = Sampling(temperature=1, max_tokens=length, ignore_eos=True)
-        seed = int(self._random.integers(2**31))
-        request = Request(prompt, sampling, seed, steering, logprobs=True)
-        return _Trial(request, await self._engine.generate(request), fault)
+def _mean_gap(seen: list[float] | None, expected: list[float]) -> float:
+    return float(np.abs(np.subtract(seen or [], expected)).mean())

@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served
-from sotlab.engines.steering import WIRE_KEYS, Steering, continued_from
+from sotlab.engines.interventions.wire import Carried, is_carried
+from sotlab.engines.vllm_engine.accounting import AccountingSender, Message, Send
+from sotlab.engines.vllm_engine.client import VllmClient
 from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 from sotlab.text.limits import REQUEST_BYTES
 
-Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _STEERED_PATHS = ("/v1/completions", "/v1/chat/completions")
@@ -21,8 +22,8 @@ _STEERED_PATHS = ("/v1/completions", "/v1/chat/completions")
 class SteeringGate:
     """Refuses bad steering, salts the prefix cache, and confirms steering in a header."""
 
-    def __init__(self, app: App, served: Served, check: Callable[[Steering], None]) -> None:
-        self._app, self._check = app, check
+    def __init__(self, app: App, served: Served, client: VllmClient) -> None:
+        self._app, self._client = app, client
         self._header = (SERVER_HEADER.encode(), json.dumps(served.model_dump()).encode())
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
@@ -32,8 +33,11 @@ class SteeringGate:
         try:
             body = await _read_body(receive)
             if admitted := self._admit(scope["path"], body):
-                steering, body = admitted
-                headers.append((STEERED_HEADER.encode(), digest(steering.identity).encode()))
+                carried, salt, body = admitted
+                identity = digest(carried.intervention.identity)
+                headers.append((STEERED_HEADER.encode(), identity.encode()))
+                if not carried.intervention.is_plain:
+                    send = AccountingSender(send, partial(self._client.account, carried, salt))
         except UserError as error:
             return await _refuse(send, str(error))
         unread = [{"type": "http.request", "body": body}]
@@ -48,11 +52,11 @@ class SteeringGate:
 
         return await self._app(scope, receive_again, send_with_headers)
 
-    def _admit(self, path: str, body: bytes) -> tuple[Steering, bytes] | None:
+    def _admit(self, path: str, body: bytes) -> tuple[Carried, str | None, bytes] | None:
         found: list[Any] = []
 
         def note_steering(fields: dict[str, Any]) -> dict[str, Any]:
-            if not fields.keys().isdisjoint(WIRE_KEYS):
+            if is_carried(fields):
                 found.append(fields)
             return fields
 
@@ -60,26 +64,35 @@ class SteeringGate:
             request = json.loads(body, object_hook=note_steering)
         except (ValueError, RecursionError):
             return None  # vLLM words its own refusal.
-        extra = request.get("vllm_xargs") if isinstance(request, dict) else None
-        steering = Steering.from_wire(extra if isinstance(extra, dict) else None)
+        extra: Any = request.get("vllm_xargs") if isinstance(request, dict) else None
+        carried = Carried.from_wire(extra if isinstance(extra, dict) else None)
         if not found:
             return None
-        if steering is None or len(found) > 1 or path not in _STEERED_PATHS:
+        if carried is None or len(found) > 1 or path not in _STEERED_PATHS:
             raise UserError(f"Steering goes in vllm_xargs, on {' or '.join(_STEERED_PATHS)}.")
         if request.get("use_beam_search"):
             raise UserError("Steering does not support beam search.")
-        self._check(steering)
+        own, several = carried.intervention, _has_several_prompts(request.get("prompt"))
+        self._client.check(own)
+        if several and not (own.is_plain and own.steerings[0].tokens == "all"):
+            raise UserError("Send one prompt per request, unless all tokens are steered alike.")
+        if not own.is_plain and (request.get("n") not in (None, 1) or request.get("prompt_embeds")):
+            raise UserError("Gates, lists and probes take one reply per request, to text or ids.")
         # Where the prompt ends is not known before vLLM renders it, so all that shapes it counts.
         shaping = {
             key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")
         }
-        shaping["continued_from"] = continued_from(extra)
-        if steering.tokens == "generated" and _has_several_prompts(request.get("prompt")):
-            raise UserError("Send one prompt per request when only generated tokens are steered.")
-        salt = digest([steering.cache_salt(json.dumps(shaping)), str(request.get("cache_salt"))])
+        shaping["reply_began"] = carried.prompt_length, carried.in_reasoning
+        salt = request.get("cache_salt")
+        if own.steerings:
+            salt = digest([own.cache_salt(json.dumps(shaping)), str(salt)])
         # Sent on as checked, so that vLLM's own coercions cannot change what the worker reads.
-        checked = {"cache_salt": salt, "vllm_xargs": request["vllm_xargs"] | steering.to_wire()}
-        return steering, json.dumps(request | checked).encode()
+        carried = self._client.keyed(carried)
+        others = {key: value for key, value in extra.items() if not is_carried({key: value})}
+        checked = {"cache_salt": salt, "vllm_xargs": others | carried.to_wire()}
+        if not own.is_plain:
+            checked["return_token_ids"] = True
+        return carried, salt, json.dumps(request | checked).encode()
 
 
 def _has_several_prompts(prompt: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from sotlab.engines.steering import Steering, continued_from
+from sotlab.engines.interventions.wire import Carried, is_carried
 from sotlab.engines.vllm_engine.table import SteeringTable
 
 
@@ -15,7 +15,10 @@ def follow_v2(runner: Any, table: SteeringTable) -> Counter[str]:
     def prepare_inputs(step: Any, requests: Any, execution: Any, *args: Any, **kwargs: Any) -> Any:
         batch = prepare(step, requests, execution, *args, **kwargs)
         _admit(table, step)
-        if table.fill(batch.req_ids, batch.num_computed_tokens_np, batch.num_scheduled_tokens):
+        for request in step.scheduled_new_reqs:  # A preempted one returns as new.
+            table.resume(request.req_id, request.prefill_token_ids)
+        computed, counts = batch.num_computed_tokens_np, batch.num_scheduled_tokens
+        if table.fill(batch.req_ids, computed, counts, batch.input_ids):
             steered_steps[execution.cg_mode.name] += 1
         return batch
 
@@ -29,7 +32,10 @@ def follow_v1(runner: Any, table: SteeringTable) -> None:
     def prepare_inputs(step: Any, counts: Any) -> Any:
         prepared, batch = prepare(step, counts), runner.input_batch
         _admit(table, step)
-        table.fill(batch.req_ids, batch.num_computed_tokens_cpu[: len(counts)], counts)
+        for name in step.scheduled_cached_reqs.resumed_req_ids:
+            table.resume(name, step.scheduled_cached_reqs.all_token_ids[name])
+        computed = batch.num_computed_tokens_cpu[: len(counts)]
+        table.fill(batch.req_ids, computed, counts, runner.input_ids.gpu)
         return prepared
 
     runner._prepare_inputs = prepare_inputs
@@ -56,5 +62,5 @@ def mend_v1_cpu_seeds(runner: Any) -> None:
 def _admit(table: SteeringTable, step: Any) -> None:
     for request in step.scheduled_new_reqs:
         wire = request.sampling_params and request.sampling_params.extra_args
-        prompt_length = continued_from(wire) or request.prompt_len
-        table.admit(request.req_id, Steering.from_wire(wire), prompt_length)
+        carried = Carried.from_wire(wire) if is_carried(wire) else None
+        table.admit(request.req_id, carried, request.prompt_token_ids or ())

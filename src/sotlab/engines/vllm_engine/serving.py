@@ -14,15 +14,17 @@ from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.identity import Served, model_options
 from sotlab.engines.startup_check import check_steering
 from sotlab.engines.template import clock
+from sotlab.engines.vllm_engine.accounting import Message, Send
 from sotlab.engines.vllm_engine.arguments import (
     check_layout,
     check_steerable,
     engine_arguments,
     import_vllm,
 )
-from sotlab.engines.vllm_engine.engine import VllmClient
-from sotlab.engines.vllm_engine.gate import App, Message, Receive, Send, SteeringGate
+from sotlab.engines.vllm_engine.client import VllmClient
+from sotlab.engines.vllm_engine.gate import App, Receive, SteeringGate
 from sotlab.errors import EngineError, UserError
+from sotlab.runs.concurrency import together
 
 log = logging.getLogger(__name__)
 
@@ -52,19 +54,19 @@ async def serve(config: ModelConfig, host: str, port: int, steering: bool = True
         try:
             async with entry.build_async_engine_client(arguments) as llm:
                 client = VllmClient(llm, chat, layers)
-                for layer in layers:
-                    await check_steering(client.generate, layer, client.width)
+                layers = await _checked(client, layers, bool(config.engine.steer_layers))
                 served = Served(
                     weights=files.fingerprint,
                     options=model_options(config),
                     steer_layers=layers,
                     width=client.width,
+                    is_float16=client.is_float16,
                     template_variables=sorted(chat.template_variables),
                 )
                 tasks = await llm.get_supported_tasks()
                 app = entry.build_app(arguments, tasks, llm.model_config)
                 # Innermost, so that the key is checked before a body is read.
-                app.user_middleware.append(Middleware(SteeringGate, served, client.check))
+                app.user_middleware.append(Middleware(SteeringGate, served, client))
                 if variable := config.engine.api_key_env:
                     app.user_middleware.insert(0, Middleware(KeyGate, os.environ[variable]))
                 app.middleware_stack = app.build_middleware_stack()
@@ -80,10 +82,20 @@ async def serve(config: ModelConfig, host: str, port: int, steering: bool = True
             socket.close()
 
 
+async def _checked(client: VllmClient, layers: list[int], were_asked_for: bool) -> list[int]:
+    if layers and not were_asked_for and (obstacle := await client.find_obstacle()):
+        log.warning("This server will refuse steered requests. %s", obstacle)
+        return []
+    await together(
+        check_steering(client.generate, layer, client.width, client.is_float16) for layer in layers
+    )
+    return layers
+
+
 def steered_layers(files: ModelFiles, chat: Chat, scratch: Path) -> list[int]:
     """Those asked for, or else the middle one if it can be hooked. No weights are loaded."""
     vllm, asked = import_vllm(), sorted(set(files.config.engine.steer_layers))
-    layers = asked or [(files.shape("num_hidden_layers") or 0) // 2]
+    layers = asked or [files.depth // 2]
     arguments = engine_arguments(files, chat, [], scratch)
     try:
         check_steerable(files, layers, vllm.__version__)
@@ -119,8 +131,12 @@ class KeyGate:
 def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:
     """The server's defaults, overlaid with our engine arguments."""
     from vllm import AsyncEngineArgs
-    from vllm.entrypoints.launchers.cli_args import make_arg_parser
     from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    try:
+        from vllm.entrypoints.common.cli_args import make_arg_parser
+    except ImportError:  # Before 0.33.
+        from vllm.entrypoints.launchers.cli_args import make_arg_parser
 
     arguments = make_arg_parser(FlexibleArgumentParser()).parse_args([])
     typed = AsyncEngineArgs(**engine)

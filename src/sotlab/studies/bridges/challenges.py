@@ -72,7 +72,7 @@ class Challenges:
         @cache
         def push(dose: float) -> Steering:
             assert config.feature
-            return config.feature.model_copy(update={"dose": dose}).resolve()
+            return config.feature.model_copy(update={"dose": dose}).resolve()[0]
 
         async def work(index: int) -> Rows:
             speakers = dict.fromkeys((UNSTEERED, PROMPTED, FORCED), plain)

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from sotlab.engines.calls import Request
 from sotlab.engines.model import Model
-from sotlab.features.config import SaeConfig
-from sotlab.runs.config import read_yaml
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import digest
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
@@ -19,6 +16,7 @@ from sotlab.studies.bridges.challenges import hearing, worded
 from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig
 from sotlab.studies.features.direction import Direction
+from sotlab.studies.interventions import sae_source
 from sotlab.studies.study import Analysis
 from sotlab.tasks.statements import generate
 
@@ -63,8 +61,8 @@ class _Reader:
     def _measure(self, notes: str, message: str) -> dict[str, Any]:
         import torch
 
+        from sotlab.engines.reader import read_streams
         from sotlab.features.hooks import sink_norm
-        from sotlab.features.replay import keeping_stream
 
         chat, model, sae = self._loaded
         direction = Direction.of(self._record)
@@ -73,8 +71,7 @@ class _Reader:
             chat.render(Request(hearing(notes, own), self.config.sampling), None).ids
             for own in (message, label if message.startswith(label) else "")
         )
-        with torch.no_grad(), keeping_stream(model, direction.layer) as streams:
-            model(torch.tensor([ids], device=model.device), logits_to_keep=1)
+        [streams] = read_streams(model, torch.tensor([ids]), [direction.layer]).values()
         # From the message, past any label, to where the reply would start: [tokens, width].
         start = next((n for n, own in enumerate(before) if own != ids[n]), len(before))
         stream = streams[0][start:].float().to(sae.W_dec.device)
@@ -99,20 +96,13 @@ class _Reader:
         from sotlab.engines.chat import Chat
         from sotlab.engines.transformers_engine.loading import load_for_inference
         from sotlab.features.activity import layer_read
+        from sotlab.features.loading import load_sae
 
         assert self.config.feature and self.config.feature.run
         files, record = self.model.files, self._record
-        sae = _sae_of(Run(self.config.feature.run), record)
+        sae = load_sae(*sae_source(Run(self.config.feature.run), record))
         layer_read(sae, record["hook"], record["feature"], files)
         return Chat(files), load_for_inference(files), sae
-
-
-def _sae_of(run: Run, record: dict[str, Any]) -> Any:
-    from sotlab.features.loading import load_sae
-
-    config = SaeConfig.model_validate(read_yaml(run.config_path)["sae"])
-    source = run.table("saes").set_index("sae").at[record["sae"], "source"]
-    return load_sae(config, None if config.release else Path(source))
 
 
 def stage(config: BridgesConfig, statements: int, run: Run) -> Stage:

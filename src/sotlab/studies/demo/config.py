@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from sotlab.engines.config import Sampling
-from sotlab.engines.steering import SteeredTokens
+from sotlab.engines.interventions.gates import UngatedTokens
 from sotlab.features.doses import DoseUnit
 from sotlab.runs.settings import Role, Settings
 from sotlab.studies.features.config import FeatureStudyConfig
@@ -18,7 +18,7 @@ class SteeringConfig(Settings):
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
     """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""
-    tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
+    tokens: Annotated[UngatedTokens, Role.FIXED] = "generated"
     """Steer `generated` tokens only, or `all`."""
 
     @field_validator("doses")

@@ -28,6 +28,12 @@ class Direction:
         calibration = Calibration(norm, float(row["median_norm"]), peak, row["calibrated_on"])
         return cls(steered_layer(row["hook"]), vector, calibration)
 
+    @classmethod
+    def uncalibrated(cls, layer: int, vector: NDArray[np.float32]) -> Self:
+        """Good for the units `raw` and `norm` alone."""
+        norm = float(np.linalg.norm(vector.astype(float)))
+        return cls(layer, vector, Calibration(norm, np.nan, None, "no text"))
+
     def dose(self, dose: float, unit: DoseUnit) -> RecordedDose:
         return self.calibration.resolve(dose, unit)
 

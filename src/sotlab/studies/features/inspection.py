@@ -4,24 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sotlab.engines.calls import Reply, user_turn
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
-from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
-from sotlab.features.doses import DoseUnit, RecordedDose
 from sotlab.report.html import render
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
-from sotlab.runs.concurrency import together
 from sotlab.runs.config import apply_overrides, read_config, validate
 from sotlab.runs.folder import Run
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.experiment import Experiment
-from sotlab.studies.features.direction import Direction
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.pages import feature_page
-from sotlab.studies.interventions import known_features
+from sotlab.studies.interventions import SteeringConfig, known_features
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.sections import selection_curves
 
@@ -63,24 +58,17 @@ class Inspection:
         write_text(path, render(self.run, page, []))
         return path
 
-    async def steer(
-        self, row: dict[str, Any], prompt: str, doses: Sequence[float], unit: DoseUnit, draw: int
-    ) -> list[tuple[RecordedDose, Reply]]:
-        direction, config = Direction.of(row), self.config
-        recorded = [direction.dose(dose, unit) for dose in doses]
-
-        def speaker(raw: float) -> Speaker:
-            steering = Steering(
-                direction.layer, direction.vector, raw, tokens=config.steering.tokens
-            )
-            own = steering if raw else None
-            return Speaker(self._model, self.run.journal, config.sampling, own, config.seed)
-
-        speakers = [speaker(dose.raw) for dose in recorded]
-        with self.run.journal:
-            async with self._model:
-                replies = await together(s.reply(user_turn(prompt), draw=draw) for s in speakers)
-        return list(zip(recorded, replies, strict=True))
+    def speaker(
+        self, row: dict[str, Any], dose: float, settings: dict[str, Any]
+    ) -> tuple[str, Speaker]:
+        """One that is steered by the feature as `settings` say, and a title for its reply."""
+        config, title = self.config, f"{dose:g}"
+        given = {"run": self.run.path, "dose": dose, "tokens": config.steering.tokens} | settings
+        [steering] = validate(SteeringConfig, given, "steer").resolve(row)
+        if steering.mode == "add":
+            title += f" (adds {abs(steering.amounts[0]):.3g})"
+        own = steering if dose or steering.mode in ("cap", "clamp") else None
+        return title, Speaker(self._model, self.run.journal, config.sampling, own, config.seed)
 
     def _lab(self) -> FeatureLab:
         return FeatureLab(self.config, self.run, self._model)

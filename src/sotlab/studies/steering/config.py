@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PositiveFloat, model_validator
 
 from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.engines.steering import SteeredTokens
+from sotlab.engines.interventions.gates import UngatedTokens
 from sotlab.features.doses import DoseUnit
 from sotlab.judging.config import JudgeConfig, JudgeSampling
 from sotlab.runs.settings import Role, Settings
@@ -30,7 +30,7 @@ class SelectionConfig(Settings):
 class TrialConfig(Settings):
     doses: dict[DoseUnit, tuple[float, ...]] = {"residual": (-0.6, 0.3, 0.6)}
     """By unit. The chosen dose is added. Each is run with the feature and a random direction."""
-    tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
+    tokens: Annotated[UngatedTokens, Role.FIXED] = "generated"
     """Steer `generated` tokens only, or `all`."""
     controls: tuple[Control, ...] = get_args(Control)
     """Beside the random directions. Those that add a vector do so at the chosen dose."""

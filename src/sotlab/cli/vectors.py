@@ -1,0 +1,132 @@
+"""vector: steering vectors from your own examples."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sotlab.cli.models import MODEL_HELP, Overrides, model_config
+from sotlab.cli.printing import show, show_table
+from sotlab.errors import UserError
+
+if TYPE_CHECKING:
+    from sotlab.vectors.layered import Vectors
+
+FirstLayer = Annotated[
+    int | None,
+    Option(metavar="N", min=-1, help="The layer of a matrix's row 0. The embedding is -1."),
+]
+Key = Annotated[str | None, Option(metavar="NAME", help="Which entry, in a file with several.")]
+_TAKES = {
+    "pairs": {"method", "at"},
+    "spans": {"method", "at", "label", "judge", "count"},
+    "toward": {"texts", "only_at", "count"},
+    "calibrate": {"texts", "count", "first_layer", "key"},
+}
+_MEANINGS = {
+    "auc": "auc: how often a held-out positive lies further along the vector than a negative.",
+    "d": "d: their mean gap, in standard deviations.",
+    "cosine": "cosine: of a held-out text's gradient with the vector.",
+    "slope": "slope: its gain in log-probability at a residual dose of 0.1, to first order.",
+}
+
+
+def vector(
+    model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
+    out: Annotated[Path, Option(metavar="FILE", help="A .safetensors or .gguf file.")],
+    overrides: Overrides = None,
+    pairs: Annotated[
+        Path | None, Option(metavar="FILE", help="Rows of positive, negative and any prompt.")
+    ] = None,
+    spans: Annotated[
+        Path | None, Option(metavar="FILE|RUN", help="Labelled traces, or a run of `traces`.")
+    ] = None,
+    toward: Annotated[
+        list[str] | None, Option(metavar="WORD", help="A word to make likelier. Give several.")
+    ] = None,
+    calibrate: Annotated[
+        Path | None, Option(metavar="FILE", help="Vectors that lack the model's residual norms.")
+    ] = None,
+    layer: Annotated[
+        list[int] | None, Option(metavar="N", min=0, help="Give several. By default, all.")
+    ] = None,
+    method: Annotated[str | None, Option(metavar="M", help="mean (the default) or pca.")] = None,
+    at: Annotated[
+        str | None, Option(metavar="WHERE", help="span (the default), last or before.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="NAME", help="--spans: the label.")] = None,
+    judge: Annotated[str | None, Option(metavar="NAME", help="--spans: a run's judge.")] = None,
+    texts: Annotated[
+        str | None, Option(metavar="FILE|RUN", help="--toward, --calibrate: what to read.")
+    ] = None,
+    only_at: Annotated[
+        str | None, Option(metavar="ENDS", help="--toward: sentence_ends or paragraph_ends.")
+    ] = None,
+    count: Annotated[
+        int | None, Option(metavar="N", min=1, help="Read only so many traces or texts.")
+    ] = None,
+    first_layer: FirstLayer = None,
+    key: Key = None,
+) -> None:
+    """Make steering vectors at many layers, and show which layers to try."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    sources = [name for name in _TAKES if name in given]
+    if len(sources) != 1:
+        raise UserError("Give one of --pairs, --spans, --toward and --calibrate.")
+    [source] = sources
+    options = {name: given[name] for name in set.union(*_TAKES.values()) if name in given}
+    for name in sorted(options.keys() - _TAKES[source]):
+        raise UserError(f"--{source} has no use for --{name.replace('_', '-')}.")
+    if spans and not label:
+        raise UserError("--spans needs --label.")
+    from sotlab.vectors.layered import checked_destination
+
+    checked_destination(out)
+    made = _make(source, given[source], model_config(model, overrides or []), layer, options)
+    made.save(out)
+    _show(made)
+    show(f"Written to {out}.")
+
+
+def _make(
+    source: str, given: Any, model: Any, layers: list[int] | None, options: dict[str, Any]
+) -> "Vectors":
+    from sotlab.vectors import making
+    from sotlab.vectors.files import load_vectors
+    from sotlab.vectors.layered import Vectors
+
+    if source == "pairs":
+        return making.vectors_from_pairs(model, given, layers=layers, **options)
+    if source == "spans":
+        return making.vectors_from_spans(model, given, layers=layers, **options)
+    if source == "toward":
+        return making.vectors_toward(model, given, layers=layers, **options)
+    numbering = {name: options.pop(name, None) for name in ("first_layer", "key")}
+    found = load_vectors(given, layer=layers[0] if layers and not layers[1:] else None, **numbering)
+    chosen = Vectors({n: found.at(n) for n in layers or found}, found.about, found.source)
+    return making.calibrated(model, chosen, **options)
+
+
+def _show(made: "Vectors") -> None:
+    import numpy as np
+
+    about = made.about
+    scores = [name for name in _MEANINGS if any(name in own for own in about.separation.values())]
+    rows = (
+        [
+            str(layer),
+            *(f"{about.separation[layer].get(name, np.nan):.2f}" for name in scores),
+            f"{np.linalg.norm(own):.3g}",
+            f"{about.residual_norms.get(layer, np.nan):.3g}",
+        ]
+        for layer, own in made.items()
+    )
+    show(f"{about.model}: {about.method or made.source}.\n")
+    show_table(["layer", *scores, "length", "residual norm"], rows)
+    show("\n" + "\n".join([*(_MEANINGS[name] for name in scores), ""]))
+    if scores:
+        best = sorted(made, key=lambda n: -about.separation[n].get(scores[-1], -np.inf))[:3]
+        show(
+            f"By {scores[-1]}, try layers {', '.join(map(str, best))} first. That a vector "
+            "reads a behaviour does not show that it steers it."
+        )

@@ -1,0 +1,1 @@
+"""What a request does to the residual stream and reads from it, alike on every engine."""

@@ -1,0 +1,56 @@
+"""The arithmetic of steering and probing, shared by vLLM and transformers."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sotlab.engines.interventions.operations import Operations, neutral
+
+
+class Pool(torch.nn.Module):
+    """Rows of `Operations` on a device. Row 0 changes nothing."""
+
+    reads: Tensor
+    writes: Tensor
+    numbers: Tensor
+    overlaps: Tensor
+    conditions: Tensor
+
+    def __init__(self, size: int, width: int, device: torch.device) -> None:
+        super().__init__()
+        for name, array in vars(neutral(width)).items():
+            rows = torch.from_numpy(array).to(device).repeat(size, 1)
+            self.register_buffer(name, rows, persistent=False)
+
+    def put(
+        self, rows: Tensor, operations: Operations, send: Callable[[NDArray[Any]], Tensor]
+    ) -> Self:
+        for name, array in vars(operations).items():
+            getattr(self, name).index_copy_(0, rows, send(array))
+        return self
+
+
+def operate(stream: Tensor, pool: Pool, rows: Tensor, opened: Tensor) -> tuple[Tensor, Tensor]:
+    """What to add to the stream, and each operation's reading.
+
+    stream: [..., width] in float32; rows: [..., operations] of the pool; opened: [...], the open
+    gates. It has no branch, so one compiled graph serves every mix of requests. Where nothing
+    acts, the shift is exactly zero.
+    """
+    steps = range(rows.shape[-1])
+    bias, threshold, add, remove, ceiling = pool.numbers[rows].unbind(-1)
+    gates, wanted = pool.conditions[rows].unbind(-1)
+    acts = (opened[..., None] & gates) == wanted
+    # The stream is read once. What earlier operations change reaches later ones by the overlaps.
+    read = torch.stack([(stream * pool.reads[rows[..., k]]).sum(-1) for k in steps], -1) + bias
+    shift = torch.zeros_like(stream)
+    for k in steps:
+        value = torch.where(read[..., k] > threshold[..., k], read[..., k], 0)
+        change = torch.minimum(add[..., k] - remove[..., k] * value, ceiling[..., k] - value)
+        change = torch.where(acts[..., k], change, 0)[..., None]
+        read = read + change * pool.overlaps[rows[..., k], : len(steps)]
+        shift = torch.addcmul(shift, change, pool.writes[rows[..., k]])
+    return shift, torch.where(read <= threshold, 0, read)

@@ -1,0 +1,1 @@
+"""Steering vectors: made from examples, calibrated, and kept in files."""

@@ -1,0 +1,120 @@
+"""What a vector is made from: a user's contrastive pairs, or labelled spans of traces."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sotlab.errors import UserError, suggest
+from sotlab.judging.judgement import sentence_units
+from sotlab.judging.labelled import read_labelled
+from sotlab.runs.folder import Run
+from sotlab.text.reasoning import Span
+from sotlab.text.rows import Row, make_row, read_rows
+
+Source = str | os.PathLike[str]
+_SIDES = [
+    ("positive", "negative"),
+    ("chosen", "rejected"),
+    ("answer_matching_behavior", "answer_not_matching_behavior"),
+]
+_PROMPTS = ("prompt", "question")
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A text, and the stretches of it that show the behaviour and that do not."""
+
+    prompt: str | None
+    text: str
+    positive: list[Span]
+    negative: list[Span]
+    group: str
+    """Passages of one group are held out together."""
+    contrast: int
+    """Positives are set against the negatives of the same contrast."""
+    place: str
+
+
+def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
+    """From a file, or from mappings with its fields, or from (positive, negative) tuples."""
+    if isinstance(pairs, str | os.PathLike):
+        rows = list(read_rows(Path(pairs), [name for sides in _SIDES for name in sides]))
+    else:
+        rows = [make_row(_as_record(pair), f"Pair {n}") for n, pair in enumerate(pairs)]
+    if not rows:
+        raise UserError("There are no pairs.")
+    return [passage for number, row in enumerate(rows) for passage in _pair(row, number)]
+
+
+def _as_record(pair: Any) -> Any:
+    is_two = isinstance(pair, list | tuple) and len(pair) == 2
+    return dict(zip(_SIDES[0], pair, strict=True)) if is_two else pair
+
+
+def _pair(row: Row, number: int) -> list[Passage]:
+    sides = next((own for own in _SIDES if own[0] in row.fields), _SIDES[0])
+    positive, negative = (row.text(name) for name in sides)
+    asked = (row.text(name) for name in _PROMPTS if row.fields.get(name) not in (None, ""))
+    prompt = next(asked, None)
+    if positive == negative:
+        raise UserError(f"{row.place}: its two sides are the same text.")
+    where = prompt or min(positive, negative), number, row.place
+    return [
+        Passage(prompt, positive, [(0, len(positive))], [], *where),
+        Passage(prompt, negative, [], [(0, len(negative))], *where),
+    ]
+
+
+def read_spans(source: Source, label: str, judge: str | None = None) -> list[Passage]:
+    """Sentences with the label against the other sentences of the same traces.
+
+    From a file that `sotlab judge validate` reads, or a run of `traces` and one of its judges.
+    """
+    path = Path(source)
+    if judge and not path.is_dir():
+        raise UserError(f"{path}: a judge is chosen only among a run's own.")
+    traces = list(_of_run(Run(path), judge) if path.is_dir() else _of_file(path))
+    if label not in (labels := {name for *_, marks in traces for _, name in marks}):
+        advice = suggest(label, labels) if labels else "It has no labelled sentence at all."
+        raise UserError(f"{path}: no sentence has the label {label!r}. {advice}")
+    passages = []
+    for number, (prompt, text, units, marks) in enumerate(traces):
+        positive = [unit for n, unit in enumerate(units) if (n, label) in marks]
+        negative = [unit for n, unit in enumerate(units) if (n, label) not in marks]
+        if positive:
+            where = prompt or text, number, f"{path}, trace {number + 1}"
+            passages.append(Passage(prompt, text, positive, negative, *where))
+    return passages
+
+
+_Trace = tuple[str | None, str, list[Span], set[tuple[int, str]]]
+
+
+def _of_file(path: Path) -> Iterable[_Trace]:
+    return ((None, own.text, own.units, own.marks or set()) for own in read_labelled(path))
+
+
+def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
+    run.manifest()
+    tables = run.table_path("traces").parent.glob("labels-*.parquet")
+    judges = sorted(table.stem.removeprefix("labels-") for table in tables)
+    if not judges or not run.table_path("traces").exists():
+        raise UserError(f"{run.path} is not a finished run of `traces` with a judge.")
+    if judge not in judges and (judge or judges[1:]):
+        raise UserError(f"{run.path}: name one of its judges: {', '.join(judges)}.")
+    labels = run.table(f"labels-{judge or judges[0]}")
+    rows: list[Mapping[str, Any]] = (
+        run.table("traces").merge(labels, on=["problem", "model", "sample"]).to_dict("records")
+    )
+    for row in rows:
+        units = sentence_units(row["text"])
+        spans = zip(row["span_start"], row["span_end"], row["span_label"], strict=True)
+        marks = {
+            (number, name)
+            for start, end, name in spans
+            for number, unit in enumerate(units)
+            if unit[0] < end and start < unit[1]
+        }
+        yield row.get("question") or None, row["text"], units, marks

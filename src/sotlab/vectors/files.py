@@ -1,0 +1,180 @@
+"""Steering vectors from the files that people have. Layers are never guessed."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sotlab.errors import UserError, suggest
+from sotlab.text.limits import DEPTH, VECTOR_NUMBERS
+from sotlab.vectors.layered import ABOUT_KEY, About, Vectors
+
+_NAMES_A_LAYER = re.compile(
+    r"(?:^|/)(?:(?:model\.)?(?:layers?|blocks?|direction)[._ ]?)?"
+    r"(\d+)(?:\.hook_resid_(post|pre))?$",
+    re.IGNORECASE,
+)
+_FIRST_LAYER = (
+    "Give first_layer: 0 if row 0 is the output of the first block, or -1 if it is the embedding, "
+    "as in transformers' hidden_states and in persona vectors."
+)
+
+
+def load_vectors(
+    path: str | os.PathLike[str],
+    *,
+    layer: int | None = None,
+    first_layer: int | None = None,
+    key: str | None = None,
+) -> Vectors:
+    """`{layer: vector}` from a .npy, .safetensors, .pt or .gguf file.
+
+    `layer` picks one, and places a file's only vector. `first_layer` is the layer that a
+    matrix's row 0 belongs to, or that a file's own number 0 means. `key` picks among named entries.
+    """
+    path = Path(path)
+    entries, about = _read(path)
+    if key is not None:
+        picked = {n: own for n, own in entries.items() if f"/{key}/" in f"/{n}/"}
+        if not picked:
+            raise UserError(f"{path}: has no entry {key!r}. {suggest(key, entries)[:300]}")
+        entries = picked
+    if not entries:
+        raise UserError(f"{path}: holds no vector.")
+    if sum(int(np.prod(array.shape)) for array in entries.values()) > VECTOR_NUMBERS:
+        raise UserError(
+            f"{path}: holds more than {VECTOR_NUMBERS:,} numbers. Is it a file of steering vectors?"
+        )
+    vectors = _by_layer(path, entries, layer, first_layer)
+    if len(widths := sorted({len(vector) for vector in vectors.values()})) > 1:
+        raise UserError(f"{path}: has vectors of shape [{widths[0]}] and of shape [{widths[-1]}].")
+    for bad in (n for n, vector in vectors.items() if not np.isfinite(vector).all()):
+        raise UserError(f"{path}: the vector for layer {bad} holds numbers that are not finite.")
+    found = Vectors(vectors, None if first_layer else about, str(path))
+    return found if layer is None else Vectors({layer: found.at(layer)}, found.about, str(path))
+
+
+def _by_layer(
+    path: Path, entries: Mapping[str, Any], layer: int | None, first_layer: int | None
+) -> dict[int, Any]:
+    arrays = {name: _numbers(path, array) for name, array in entries.items()}
+    named = {name: _layer_in(name) for name in arrays}
+    (name, array), *others = arrays.items()
+    if others and (None in named.values() or len(set(named.values())) < len(named)):
+        names = ", ".join(list(arrays)[:8]) + " and more" * (len(arrays) > 8)
+        raise UserError(f"{path}: its entries are not one for each layer ({names}). Give a key.")
+    if named[name] is not None and all(own.ndim == 1 for own in arrays.values()):
+        numbered = {number: arrays[own] for own, number in named.items() if number is not None}
+    elif others or array.ndim > 2:
+        shape = max((list(own.shape) for own in arrays.values()), key=len)
+        raise UserError(f"{path}: holds the shape {shape}. Give [width], or [layers, width].")
+    elif array.ndim == 1:
+        if layer is None and first_layer is None:
+            raise UserError(f"{path}: holds one vector, and does not say for which layer. Give it.")
+        return {first_layer or 0 if layer is None else layer: array}
+    elif first_layer is None:
+        shape = list(array.shape)
+        raise UserError(f"{path}: has the shape {shape}, and no layer numbers. {_FIRST_LAYER}")
+    else:
+        numbered = dict(enumerate(array))
+    shifted = {number + (first_layer or 0): vector for number, vector in numbered.items()}
+    if not (steerable := {number: vector for number, vector in shifted.items() if number >= 0}):
+        raise UserError(f"{path}: holds only a vector of the embedding, which cannot be steered.")
+    return steerable
+
+
+def _layer_in(name: str) -> int | None:
+    found = _NAMES_A_LAYER.search(name)
+    return int(found[1]) - (found[2] == "pre") if found else None
+
+
+def _numbers(path: Path, array: Any) -> Any:
+    """In float32, without axes of length one."""
+    is_tensor = hasattr(array, "detach")
+    if array.is_complex() if is_tensor else array.dtype.kind not in "fiu":
+        raise UserError(f"{path}: holds {array.dtype}, and not real numbers.")
+    array = array.detach().float().numpy() if is_tensor else np.array(array, np.float32)
+    return np.atleast_1d(array.squeeze())
+
+
+def _read(path: Path) -> tuple[dict[str, Any], About]:
+    suffix = path.suffix.lower()
+    if suffix not in _READERS:
+        raise UserError(f"{path}: vectors are read from files that end in {', '.join(_READERS)}.")
+    try:
+        entries, about = _READERS[suffix](path)
+        return entries, About.model_validate_json(about or "{}")
+    except UserError:
+        raise
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror or error}.") from None
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{path}: not a {suffix} file of numbers ({cause:.200}).") from None
+
+
+def _read_npy(path: Path) -> tuple[dict[str, Any], str | None]:
+    """Mapped, so that its size is known before any of it is read. A pickle is never opened."""
+    return {"": np.lib.format.open_memmap(path, mode="r")}, None
+
+
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], str | None]:
+    from safetensors import safe_open
+
+    with safe_open(path, "pt") as file:
+        names, about = file.keys(), (file.metadata() or {}).get(ABOUT_KEY)
+        return {name: file.get_tensor(name) for name in names}, about
+
+
+def _read_pt(path: Path) -> tuple[dict[str, Any], str | None]:
+    from pickle import UnpicklingError
+
+    import torch
+
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except UnpicklingError:
+        raise UserError(
+            f"{path}: holds more than tensors, or is damaged. Other objects could run code, so "
+            "they are not read. Save the tensors alone."
+        ) from None
+    return dict(_flattened(saved, ())), None
+
+
+def _flattened(saved: Any, names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    import torch
+
+    if isinstance(saved, list | tuple) and saved and all(map(torch.is_tensor, saved)):
+        saved = torch.stack(list(saved))
+    if torch.is_tensor(saved):
+        if saved.ndim:
+            yield "/".join(names), saved
+    elif isinstance(saved, dict) and len(names) < DEPTH:
+        if type(saved.get("layer")) is int and "vector" in saved:
+            saved = {saved["layer"]: saved["vector"]}
+        for name, own in saved.items():
+            yield from _flattened(own, (*names, str(name)))
+
+
+def _read_gguf(path: Path) -> tuple[dict[str, Any], str | None]:
+    from gguf import GGUFReader
+    from gguf.quants import dequantize
+
+    reader = GGUFReader(path)
+    if (kind := reader.fields["general.architecture"].contents()) != "controlvector":
+        raise UserError(f"{path}: holds a {kind} model, and not a control vector.")
+    about = reader.get_field(ABOUT_KEY)
+    tensors = {own.name: dequantize(own.data, own.tensor_type) for own in reader.tensors}
+    return tensors, about.contents() if about else None
+
+
+_READERS = {
+    ".npy": _read_npy,
+    ".safetensors": _read_safetensors,
+    ".pt": _read_pt,
+    ".pth": _read_pt,
+    ".gguf": _read_gguf,
+}

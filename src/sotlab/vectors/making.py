@@ -1,0 +1,171 @@
+"""The public ways to make and calibrate vectors."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, get_args
+
+import numpy as np
+
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.interventions.gates import Ends
+from sotlab.engines.reader import Reader
+from sotlab.errors import UserError, suggest
+from sotlab.features.config import SYNTHETIC, TextSource
+from sotlab.features.corpus import documents
+from sotlab.runs.progress import progress
+from sotlab.vectors import gradient
+from sotlab.vectors.activations import At, Norms, read_activations, stacked_streams, tokenised
+from sotlab.vectors.contrast import FITS, Method, folds_of, held_out_separation
+from sotlab.vectors.examples import Passage, Source, read_pairs, read_spans
+from sotlab.vectors.layered import About, Vectors
+
+log = logging.getLogger(__name__)
+
+AnyModel = Reader | ModelConfig | str
+Texts = Source | Iterable[str] | None
+"""Texts, or what a corpus may name: a file, a run or a hub dataset. None is the built-in one."""
+_TEXTS = 32
+_GRADIENT_CHARACTERS = 2000  # Of each text. Memory for the backward pass grows with it.
+
+
+def vectors_from_pairs(
+    model: AnyModel,
+    pairs: Source | Iterable[Any],
+    *,
+    layers: Sequence[int] | None = None,
+    method: Method = "mean",
+    at: At = "span",
+) -> Vectors:
+    """Positive minus negative, at each layer. A pair with a `prompt` is two replies to it."""
+    _check("at", at, ("span", "last"))
+    name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "the pairs"
+    return _contrast(model, read_pairs(pairs), name, layers, method, at)
+
+
+def vectors_from_spans(
+    model: AnyModel,
+    traces: Source,
+    label: str,
+    *,
+    layers: Sequence[int] | None = None,
+    method: Method = "mean",
+    at: At = "span",
+    judge: str | None = None,
+    count: int | None = None,
+) -> Vectors:
+    """Sentences with the label minus the others, in a labelled file or a run of `traces`.
+
+    `count` takes only the first so many traces that have the label.
+    """
+    _check("at", at, get_args(At))
+    passages = read_spans(traces, label, judge)[:count]
+    return _contrast(model, passages, f"{label} in {os.fspath(traces)}", layers, method, at)
+
+
+def vectors_toward(
+    model: AnyModel,
+    words: Sequence[str],
+    texts: Texts = None,
+    *,
+    layers: Sequence[int] | None = None,
+    only_at: Ends | None = None,
+    count: int | None = None,
+) -> Vectors:
+    """The gradient of the log-probability that one of `words` comes next, at unit length."""
+    _check("only_at", only_at, (None, *get_args(Ends)))
+    (name, read), each = _texts(texts, count), []
+    with _reader(model) as reader, progress("taking gradients", len(read)) as advance:
+        targets = gradient.first_tokens(reader, [words] if isinstance(words, str) else words)
+        norms = Norms(layers := reader.checked_layers(layers))
+        for text in read:
+            tokens = tokenised(reader, None, text[:_GRADIENT_CHARACTERS])
+            if len(places := gradient.places_to_score(reader, tokens, only_at)):
+                each.append(gradient.gradients(reader, tokens, places, targets, layers, norms))
+            advance(1)
+    if not each:
+        raise UserError(f"{name}: no text has any {(only_at or 'tokens').replace('_', ' ')}.")
+    by_layer, medians = dict(zip(layers, np.stack(each, axis=1), strict=True)), norms.medians()
+    about = About(
+        model=reader.config.name,
+        method=f"the gradient toward {words}, at {only_at or 'all tokens'} of {len(each)} texts",
+        separation={n: gradient.held_out_agreement(by_layer[n], medians[n]) for n in layers},
+        residual_norms=medians,
+        calibrated_on=name,
+    )
+    return Vectors({n: g.sum(0) / np.linalg.norm(g.sum(0)) for n, g in by_layer.items()}, about)
+
+
+def calibrated(
+    model: AnyModel, vectors: Vectors, texts: Texts = None, *, count: int | None = None
+) -> Vectors:
+    """The same vectors, with the model's residual norms, so that doses may be `residual`."""
+    name, read = _texts(texts, count)
+    vectors = vectors if isinstance(vectors, Vectors) else Vectors(vectors)
+    with _reader(model) as reader, progress("reading texts", len(read)) as advance:
+        norms = Norms(layers := reader.checked_layers(list(vectors)))
+        for text in read:
+            streams = stacked_streams(reader, tokenised(reader, None, text), layers)
+            vectors.probe(layers[-1]).check_fits(reader.files.depth, streams.shape[-1])
+            norms.usable(streams)
+            advance(1)
+    found = {"model": reader.config.name, "residual_norms": norms.medians(), "calibrated_on": name}
+    return Vectors(vectors, vectors.about.model_copy(update=found), vectors.source)
+
+
+def _contrast(
+    model: AnyModel,
+    passages: list[Passage],
+    name: str,
+    layers: Sequence[int] | None,
+    method: Method,
+    at: At,
+) -> Vectors:
+    _check("method", method, get_args(Method))
+    with _reader(model) as reader:
+        norms = Norms(layers := reader.checked_layers(layers))
+        found = read_activations(reader, passages, layers, at, norms)
+    positives, negatives = int(found.is_positive.sum()), int((~found.is_positive).sum())
+    if not positives or not negatives:
+        raise UserError(f"{name}: {positives} positive and {negatives} negative examples are left.")
+    examples = found.is_positive, np.array([own.contrast for own in found.passages])
+    fit, folds = FITS[method], folds_of([own.group for own in found.passages])
+    streams = dict(zip(layers, found.streams, strict=True))
+    about = About(
+        model=reader.config.name,
+        method=f"{method} at {at}, of {positives:,} positive and {negatives:,} negative examples",
+        separation={n: held_out_separation(fit, streams[n], *examples, folds) for n in layers},
+        residual_norms=norms.medians(),
+        calibrated_on=name,
+    )
+    if not any(about.separation.values()):
+        log.warning("All the examples share one prompt or trace, so none can be held out.")
+    return Vectors({layer: fit(own, *examples) for layer, own in streams.items()}, about)
+
+
+def _texts(texts: Texts, count: int | None) -> tuple[str, list[str]]:
+    if texts is None or isinstance(texts, str | os.PathLike):
+        source = SYNTHETIC if texts is None else TextSource(name=os.fspath(texts))
+        name, texts, count = source.name, documents(source, 0), count or _TEXTS
+    else:
+        name = "the given texts"
+    if not (read := list(islice((text for text in texts if text.strip()), count))):
+        raise UserError(f"{name}: there is no text.")
+    return name, read
+
+
+@contextmanager
+def _reader(model: AnyModel) -> Iterator[Reader]:
+    """A caller's own stays loaded."""
+    if isinstance(model, Reader):
+        yield model
+    else:
+        with Reader(model) as reader:
+            yield reader
+
+
+def _check(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise UserError(f"{name} is {value!r}. {suggest(str(value), filter(None, choices))}")

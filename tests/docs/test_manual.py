@@ -2,23 +2,17 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 import typer
 import yaml
+from support.manual import FENCE, ROOT, blocks
 
 from sotlab.cli.app import app
 
-ROOT = Path(__file__).parents[2]
 PLACES = ("README.md", "docs/*.md", "[!.]*/README.md", "experiments/*/README.md")
 PAGES = sorted({page for place in PLACES for page in ROOT.glob(place)})
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def blocks(page, language):
-    return [text for kind, text in FENCE.findall(page.read_text()) if kind == language]
 
 
 def anchors(page):

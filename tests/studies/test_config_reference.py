@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from sotlab import ModelConfig, Sampling
 from sotlab.studies.experiment import STUDIES
 from sotlab.studies.features.config import FeatureStudyConfig
+from sotlab.studies.interventions import ProbeConfig, SteeringConfig
 from sotlab.studies.study import StudyConfig
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
@@ -19,7 +20,12 @@ HEAD = """# Config keys
 `model: {name: NAME}`. This page is made from the types, by running
 `tests/studies/test_config_reference.py`.
 """
-SHARED = {ModelConfig: "A model", Sampling: "Sampling"}
+SHARED = {
+    ModelConfig: "A model",
+    Sampling: "Sampling",
+    SteeringConfig: "A steering",
+    ProbeConfig: "A probe",
+}
 
 
 def section_in(annotation):
@@ -59,7 +65,7 @@ def rows(kind, prefix="", defaults=None, skip=()):
             yield f"| `{prefix}{name}` | {shown} | {meaning} |\n".replace(
                 "|  |", "| |", 1 - bool(shown)
             )
-        if section and not shared:
+        if section and not shared and not issubclass(kind, ProbeConfig):
             yield from rows(section, f"{prefix}{name}{'.NAME' * by_name}.", default)
 
 

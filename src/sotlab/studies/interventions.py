@@ -28,7 +28,7 @@ class ProbeConfig(Settings):
     feature: NonNegativeInt | None = None
     """Another of that run's candidates, or a feature of `sae`."""
     sae: Annotated[SaeConfig | None, ADDED] = None
-    """In place of a run: an SAE's `folder`, or its `release` and `id`."""
+    """In place of a run: an SAE's `folder`, or its `release` and `id`; any `hook` and `scale`."""
     vector: Path | None = None
     """In place of a run: a .npy, .safetensors, .pt or .gguf file."""
     layer: (

@@ -23,7 +23,7 @@ _INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 def import_vllm() -> Any:
     if find_spec("vllm") is None:
-        raise UserError('vLLM is not installed. In sotlab\'s folder, run: pip install ".[vllm]"')
+        raise UserError(f"vLLM is not installed. Run: {_INSTALL_TESTED}")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")

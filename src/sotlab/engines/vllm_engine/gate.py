@@ -76,8 +76,8 @@ class SteeringGate:
         self._client.check(own)
         if several and not (own.is_plain and own.steerings[0].tokens == "all"):
             raise UserError("Send one prompt per request, unless all tokens are steered alike.")
-        if not own.is_plain and (request.get("n") not in (None, 1) or request.get("prompt_embeds")):
-            raise UserError("Gates, lists and probes take one reply per request, to text or ids.")
+        if not own.is_plain and request.get("n") not in (None, 1):
+            raise UserError("Gates, lists and probes take one reply per request.")
         # Where the prompt ends is not known before vLLM renders it, so all that shapes it counts.
         shaping = {
             key: value for key, value in request.items() if key not in ("seed", "vllm_xargs")

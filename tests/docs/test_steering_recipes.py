@@ -9,8 +9,8 @@ import pytest
 import torch
 import yaml
 from support.contract import vector
-from support.models import WIDTH
 from support.manual import ROOT, blocks
+from support.models import WIDTH
 
 import sotlab
 from sotlab import Reader, Vectors
@@ -48,7 +48,9 @@ def test_the_how_to_goes_from_pairs_to_a_steered_reply(cli, tiny, tmp_path, runn
 
 async def test_the_reader_s_example_runs(tiny):
     cell = blocks(VECTORS, "python")[0]
-    names = await run_cell(cell.replace("HuggingFaceTB/SmolLM2-135M-Instruct", tiny(layers=17, extra_eos=())))
+    names = await run_cell(
+        cell.replace("HuggingFaceTB/SmolLM2-135M-Instruct", tiny(layers=17, extra_eos=()))
+    )
     assert (names["stream"].shape[1], len(names["likeliest"])) == (WIDTH, 5)
 
 
@@ -99,7 +101,11 @@ def test_the_recipes_run_in_steer_ask_and_a_study(recipes, cli, tmp_path):
     said = json.loads((tmp_path / "answers.json").read_text())["steering"][0]
     assert (said["speaker"], len(said["readings"][0])) == ("seal.yaml", 20)
 
-    study = {"study": "traces", "sampling": {"max_tokens": 6}, "problems": {"countdown": {"count": 2}}}
+    study = {
+        "study": "traces",
+        "sampling": {"max_tokens": 6},
+        "problems": {"countdown": {"count": 2}},
+    }
     study["speakers"] = {name: {"from": f"{name}.yaml"} for name in ("seal", "capping")}
     study["pairs"] = {"both": {"reasoning": "seal", "instruct": "capping"}}
     (tmp_path / "e.yaml").write_text(json.dumps(study))

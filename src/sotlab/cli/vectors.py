@@ -116,8 +116,8 @@ def _show(made: "Vectors") -> None:
         [
             str(layer),
             *(f"{about.separation[layer].get(name, np.nan):.2f}" for name in scores),
-            f"{np.linalg.norm(own):.3g}",
-            f"{about.residual_norms.get(layer, np.nan):.3g}",
+            f"{np.linalg.norm(own):.4g}",
+            f"{about.residual_norms.get(layer, np.nan):.4g}",
         ]
         for layer, own in made.items()
     )

@@ -65,7 +65,7 @@ class _AtLayer:
 
     @cached_property
     def _norm(self) -> float:
-        return float(np.sqrt(np.square(self.vector, dtype=np.float64).sum()))
+        return float(np.sqrt(np.square(self.vector.astype(np.float64)).sum()))
 
     @classmethod
     def field_names(cls) -> list[str]:
@@ -81,10 +81,11 @@ class _AtLayer:
         given = {k: getattr(value, "identity", value) for k, value in self._given().items()}
         return given | {"vector": digest_bytes(self.vector.tobytes())}
 
-    def to_fields(self) -> dict[str, Any]:
-        """As JSON, with the vector in base64."""
-        given = {k: v.to_fields() if isinstance(v, Probe) else v for k, v in self._given().items()}
-        return given | {"vector": base64.b64encode(self.vector.tobytes()).decode()}
+    def to_fields(self, binary: bool = False) -> dict[str, Any]:
+        """As JSON, with the vector in base64, or with its bytes as they are."""
+        given, raw = self._given(), self.vector.tobytes()
+        given |= {k: own.to_fields(binary) for k, own in given.items() if isinstance(own, Probe)}
+        return given | {"vector": raw if binary else base64.b64encode(raw).decode()}
 
     @classmethod
     def from_fields(cls, given: Any) -> Self:
@@ -93,9 +94,9 @@ class _AtLayer:
             raise UserError(f"Each {kind} needs both a layer and a vector.")
         for name in sorted(given.keys() - names):
             raise UserError(f"Unknown {kind} field {name!r}. {suggest(name, names)}")
-        if isinstance(given["vector"], str):
+        if isinstance(raw := given["vector"], str | bytes):
             try:
-                raw = base64.b64decode(given["vector"], validate=True)
+                raw = raw if isinstance(raw, bytes) else base64.b64decode(raw, validate=True)
                 given = given | {"vector": np.frombuffer(raw, dtype="<f4")}
             except ValueError:
                 raise UserError("A vector is not base64 of little-endian float32.") from None

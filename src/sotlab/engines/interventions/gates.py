@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -81,7 +82,8 @@ class Gatekeeper:
         self._marks = marks() if any(gate.reads_tokens for gate in gates) else None
         self._position = self.state = 0
         if known := self._marks:
-            self.by_state, self.by_token = _tables(gates, known)
+            self.by_state = _by_state(gates, known)
+            self.unlisted, self.listed = _by_token(tuple(gates))
         self.in_prompt = self.follow(prompt_ids)
         if known and any(gate.follows_tags for gate in gates):
             if in_reasoning is None:
@@ -98,7 +100,8 @@ class Gatekeeper:
         self._position += len(ids)
         if self._marks and len(ids):
             states = self._marks.walk(self.state, ids)
-            opened &= self.by_state[states] & self.by_token[list(ids)]
+            by_token = np.array([self.listed.get(own, self.unlisted) for own in ids], np.uint8)
+            opened &= self.by_state[states] & by_token
             self.state = states[-1]
         return opened
 
@@ -122,19 +125,23 @@ def spans_of(opened: NDArray[np.uint8]) -> list[list[int]]:
     return edges.reshape(-1, 2).tolist()
 
 
-def _tables(
-    gates: Sequence[Gate], marks: TokenMarks
-) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """The gates that each state allows, and that each token id does."""
-    listing = sum(1 << n for n, gate in enumerate(gates) if isinstance(gate.only_at, tuple))
-    by_state = np.zeros(len(marks.following), np.uint8)
-    by_token = np.full(len(marks.kinds), 255 - listing, np.uint8)
+def _by_state(gates: Sequence[Gate], marks: TokenMarks) -> NDArray[np.uint8]:
+    """The gates that each state allows."""
+    allowed = np.full(len(marks.following), 255, np.uint8)
     for number, gate in enumerate(gates):
-        named = [marks.states_of[n] for n in marks.states_of if n in (gate.tokens, gate.only_at)]
-        by_state[np.all([np.ones(len(by_state), bool), *named], axis=0)] |= 1 << number
-        if isinstance(gate.only_at, tuple):
-            by_token[list(gate.only_at)] |= 1 << number
-    return by_state, by_token
+        for name in (name for name in marks.states_of if name in (gate.tokens, gate.only_at)):
+            allowed[~marks.states_of[name]] &= 255 - (1 << number)
+    return allowed
+
+
+@lru_cache(64)
+def _by_token(gates: tuple[Gate, ...]) -> tuple[int, dict[int, int]]:
+    """The gates that any token allows, and those of each token that some gate lists."""
+    listing = {1 << n: g.only_at for n, g in enumerate(gates) if isinstance(g.only_at, tuple)}
+    unlisted, listed = 255 - sum(listing), dict[int, int]()
+    for bit, ids in listing.items():
+        listed |= {token: listed.get(token, unlisted) | bit for token in ids}
+    return unlisted, listed
 
 
 def _checked_only_at(only_at: Any) -> tuple[int, ...] | Ends | None:

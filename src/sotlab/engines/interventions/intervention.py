@@ -14,7 +14,12 @@ from sotlab.engines.interventions.gates import (
     within,
 )
 from sotlab.engines.interventions.marks import TokenMarks
-from sotlab.engines.interventions.operations import MOST_IN_ALL, operations_at
+from sotlab.engines.interventions.operations import (
+    MOST_AT_A_LAYER,
+    MOST_IN_ALL,
+    Operations,
+    operations_at,
+)
 from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import CallFailed, UserError
 from sotlab.runs.hashing import digest
@@ -36,8 +41,13 @@ class Intervention:
             raise UserError(f"The vectors differ in width: {one}, and {other}.")
         _check_limit(len(self.gates), MOST_GATES, "different choices of tokens")
         _check_limit(len(self.parts), MOST_IN_ALL, "steerings and probes")
-        self.operations = {n: operations_at(n, steerings, probes, self.gates) for n in self.layers}
-        _check_limit(sum(map(len, self.operations.values())), MOST_IN_ALL, "operations")
+        # Only these can pass a limit. For the rest, a client need never work the operations out.
+        if len(self.parts) > MOST_AT_A_LAYER or sum(own.mode == "ablate" for own in steerings) > 1:
+            _check_limit(sum(map(len, self.operations.values())), MOST_IN_ALL, "operations")
+
+    @cached_property
+    def operations(self) -> dict[int, Operations]:
+        return {n: operations_at(n, self.steerings, self.probes, self.gates) for n in self.layers}
 
     @classmethod
     def of(cls, steering: Steerings, probes: Sequence[Probe] = ()) -> Self | None:

@@ -100,7 +100,8 @@ def _reading(probe: Probe) -> _Operation:
 
 
 def _single(steering: Steering, bit: int) -> _Operation:
-    along = _Operation(steering.direction, steering.direction, (bit, bit))
+    unit = steering.direction
+    along = _Operation(unit, unit, (bit, bit))
     if steering.mode == "add":
         return along._replace(add=steering.amounts[0])
     if steering.mode == "cap":
@@ -118,12 +119,16 @@ def _ablations(steerings: Sequence[Steering], gates: Sequence[Gate]) -> Iterator
             if not set.intersection(*(gate.parts for gate in opened)):
                 continue
             acting = [steering for steering in steerings if steering.gate in opened]
+            condition = sum(bits.values()), sum(bits[gate] for gate in opened)
+            if len(acting) == 1:
+                unit = acting[0].direction
+                yield _Operation(unit, unit, condition, remove=acting[0].scale, ablates=True)
+                continue
             units = np.array([steering.direction for steering in acting], np.float64)
             left, sizes, basis = np.linalg.svd(units, full_matrices=False)
             kept = sizes > _SAME_DIRECTION
             mixing, basis = left[:, kept] * sizes[kept], basis[kept]  # units = mixing @ basis
             # Within the span, this takes from the component along each vector its own share.
             shares = np.linalg.pinv(mixing) @ np.diag([own.scale for own in acting]) @ mixing
-            condition = sum(bits.values()), sum(bits[gate] for gate in opened)
             for read, write in zip(basis, shares.T @ basis, strict=True):
                 yield _Operation(read, write, condition, remove=1.0, ablates=True)

@@ -28,8 +28,8 @@ class Carried:
     readings_key: str | None = None
     """Under which the worker keeps the probes' readings."""
 
-    def to_wire(self) -> dict[str, Any]:
-        """Flat, since vLLM's server takes no other values."""
+    def to_wire(self, binary: bool = False) -> dict[str, Any]:
+        """Flat text, since vLLM's server takes nothing else. In process, `binary` is quicker."""
         own = self.intervention
         context = {key: getattr(self, name) for key, name in _CONTEXT.items()}
         if not any(gate.follows_tags for gate in own.gates):
@@ -37,10 +37,11 @@ class Carried:
         context = {key: value for key, value in context.items() if value is not None}
         if own.is_plain:
             return own.steerings[0].to_wire() | context
-        return context | {
-            _LIST: json.dumps([steering.to_fields() for steering in own.steerings]),
-            _PROBES: json.dumps([probe.to_fields() for probe in own.probes]),
+        lists = {
+            _LIST: [steering.to_fields(binary) for steering in own.steerings],
+            _PROBES: [probe.to_fields(binary) for probe in own.probes],
         }
+        return context | (lists if binary else {k: json.dumps(each) for k, each in lists.items()})
 
     @classmethod
     def from_wire(cls, arguments: Mapping[str, Any] | None) -> Self | None:

@@ -137,7 +137,7 @@ class VllmClient:
                 max_tokens=1,
                 temperature=0,
                 detokenize=False,
-                extra_args=again.to_wire(),
+                extra_args=again.to_wire(binary=True),
                 skip_reading_prefix_cache=missing != [len(reply_ids) - 1],
             )
             await self._call(prompt_ids + reply_ids, salt, parameters)
@@ -210,7 +210,7 @@ class VllmClient:
             stop_token_ids=[] if sampling.ignore_eos else list(self._chat.eos_ids),
             logprobs=0 if request.logprobs else None,
             structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
-            extra_args=carried and carried.to_wire(),
+            extra_args=carried and carried.to_wire(binary=True),
             # The reply is decoded once, at its end. Only stop strings need text on the way.
             detokenize=bool(request.stop),
             skip_special_tokens=False,

@@ -45,12 +45,20 @@ class StepGates:
             if keeper.reads_tokens:
                 self._known[slot] = np.concatenate([keeper.in_prompt, keeper.follow(written)])
                 self._known_length[slot] = self._next_position[slot] = len(self._known[slot])
-                reading[slot] = keeper.state, keeper.by_state, keeper.by_token
+                reading[slot] = keeper
         if reading:
-            index = send(np.array(list(reading)), self._device)
-            buffers = self._states, self._by_state, self._by_token
-            for buffer, values in zip(buffers, zip(*reading.values(), strict=True), strict=True):
-                buffer.index_copy_(0, index, send(np.array(values), self._device))
+            self._upload(reading)
+
+    def _upload(self, keepers: dict[int, Gatekeeper]) -> None:
+        rows = np.array([(slot, own.state, own.unlisted) for slot, own in keepers.items()])
+        slots, states, unlisted = send(rows.T, self._device)
+        self._states[slots], self._by_token[slots] = states, unlisted[:, None].byte()
+        by_state = np.array([own.by_state for own in keepers.values()])
+        self._by_state[slots] = send(by_state, self._device)
+        listed = [(slot, *pair) for slot, own in keepers.items() for pair in own.listed.items()]
+        if listed:
+            slots, ids, opened = send(np.array(listed).T, self._device)
+            self._by_token[slots, ids] = opened.byte()
 
     def fill(self, slots: NDArray[Any], positions: NDArray[Any], input_ids: Tensor) -> bool:
         """Takes each token's slot and position. Returns whether any gate may be open."""

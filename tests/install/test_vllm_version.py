@@ -12,8 +12,8 @@ from sotlab.engines.vllm_engine import arguments
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
 
-@pytest.mark.parametrize("version", ["0.31.7", "0.32.7", "0.33.7"])
-def test_the_engine_warns_of_just_the_versions_that_the_extra_excludes(version, monkeypatch):
+@pytest.mark.parametrize("version", ["0.31.7", "0.32.7", "0.33.7", "0.35.7", "0.36.0"])
+def test_the_engine_warns_of_untested_versions_and_steers_those_of_the_extra(version, monkeypatch):
     vllm = module_from_spec(ModuleSpec("vllm", None))
     vllm.__version__ = version
     monkeypatch.setitem(sys.modules, "vllm", vllm)
@@ -21,6 +21,7 @@ def test_the_engine_warns_of_just_the_versions_that_the_extra_excludes(version, 
     warnings = []
     monkeypatch.setattr(arguments.log, "warning", lambda text, *own: warnings.append(text % own))
     arguments.import_vllm()
+    expected = [] if version.startswith("0.32.") else [True]
+    assert [version in text and "'vllm>=0.32,<0.33'" in text for text in warnings] == expected
     (extra,) = PROJECT["optional-dependencies"]["vllm"]
-    expected = [] if version in Requirement(extra).specifier else [True]
-    assert [version in text and f"pip install '{extra}'" in text for text in warnings] == expected
+    assert version.startswith(arguments._ACCEPTED) == (version in Requirement(extra).specifier)

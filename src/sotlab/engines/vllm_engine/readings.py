@@ -53,8 +53,8 @@ class ReadingLog:
             columns = [self._layers.index(n) * MOST_AT_A_LAYER + place for n, place in places]
             self._columns[slot] = np.resize(columns, MOST_IN_ALL)
 
-    def expect(self, slots: NDArray[Any], positions: NDArray[Any]) -> None:
-        """Before a step, with each token's slot and position."""
+    def expect(self, slots: NDArray[Any], positions: NDArray[Any]) -> bool:
+        """Before a step, with each token's slot and position. Returns whether any is read."""
         places = positions - self._first[slots]
         rows, self._running = np.flatnonzero(places >= 0), None
         if len(rows):
@@ -62,6 +62,7 @@ class ReadingLog:
             records = [self._of_slot[slot] for slot in read.tolist()]
             columns = self._columns[read, : self._counts[read].max()]
             self._running = _Step(records, places[rows].tolist(), rows, columns, {})
+        return bool(len(rows))
 
     def collect(self) -> None:
         """After the step is queued."""

@@ -25,7 +25,9 @@ _SPARE_ROWS = 1024  # Keeps the compiler from taking the buffer's length for the
 
 
 def _hook(layer: Any, _inputs: Any, output: Any) -> Any:
-    stream, hidden, depth = vllm_stream(output), hidden_of(output), layer.steer_depth
+    if not (depth := layer.steer_depth):  # Only ever in eager mode.
+        return output
+    stream, hidden = vllm_stream(output), hidden_of(output)
     slots, opened = layer.steer_tokens[: stream.shape[0]].unbind(-1)
     shift, readings = operate(stream, layer.steer_pool, layer.steer_rows[slots, :depth], opened)
     layer.steer_readings[: stream.shape[0], :depth].copy_(readings)
@@ -116,13 +118,15 @@ class SteeringTable:
         if self._newcomers:
             self._place()
         slots = np.array([self._slots[name] for name in request_ids], np.int64)
-        if self._is_eager:
-            for layer, depth in zip(self._layers.values(), self._depths[slots].max(0), strict=True):
-                layer.steer_depth = max(1, int(depth))
         token_slots, starts = np.repeat(slots, counts), np.cumsum(counts) - counts
         positions = np.arange(len(token_slots)) + np.repeat(computed - starts, counts)
-        self.readings.expect(token_slots, positions)
-        return self._gates.fill(token_slots, positions, input_ids)
+        is_read = self.readings.expect(token_slots, positions)
+        may_steer = self._gates.fill(token_slots, positions, input_ids)
+        if self._is_eager:
+            depths = self._depths[slots].max(0) * (is_read or may_steer)
+            for layer, depth in zip(self._layers.values(), depths.tolist(), strict=True):
+                layer.steer_depth = depth
+        return may_steer
 
     def _place(self) -> None:
         newcomers, self._newcomers = self._newcomers, {}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sotlab.errors import CallFailed, EngineError, UserError
     from sotlab.features.sae import Sae, load_sae
     from sotlab.runs.journal import Journal
+    from sotlab.text.think_marks import set_think_marks
     from sotlab.vectors.files import load_vectors
     from sotlab.vectors.layered import Vectors
     from sotlab.vectors.making import (
@@ -46,6 +47,7 @@ __all__ = [
     "load_vectors",
     "open_run",
     "run_experiment",
+    "set_think_marks",
     "vectors_from_pairs",
     "vectors_from_spans",
     "vectors_toward",
@@ -53,6 +55,7 @@ __all__ = [
 
 _HOMES = {
     "errors": ("CallFailed", "EngineError", "UserError"),
+    "text.think_marks": ("set_think_marks",),
     "runs.journal": ("Journal",),
     "engines.config": ("ModelConfig", "Sampling"),
     "engines.steering": ("Probe", "Steering"),

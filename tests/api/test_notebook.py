@@ -55,7 +55,7 @@ async def test_classify_gives_what_the_command_gives(cli, tmp_path):
     out = (await asyncio.to_thread(lambda: cli("classify", "t.jsonl", "--json")))[1]
     rows = [json.loads(line) for line in out.splitlines()]
     assert found == [{k: row[k] for k in ("words", "counts", "voices", "spans")} for row in rows]
-    assert [row["counts"]["question_answering"] for row in found] == [1, 0, 0]
+    assert [row["counts"]["question_answering"] for row in found] == [1, None, 0]
 
 
 @pytest.mark.parametrize(

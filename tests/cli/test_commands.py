@@ -59,7 +59,7 @@ def test_classify_follows_the_contract(cli, tmp_path):
     assert (second["id"], second["model"], list(second["counts"].values())) == (
         1,
         "named",
-        [0] * 20,
+        [None] * 20,
     )
     assert (tmp_path / "o" / "labels.jsonl").read_text() == out
 
@@ -109,8 +109,9 @@ def test_a_mistake_exits_2_with_one_message(cli, tmp_path, arguments, message):
 @pytest.mark.parametrize("experiment", SELF_CONTAINED, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_dry_run_downloads_nothing_and_writes_nothing(cli, tmp_path, monkeypatch, experiment):
     monkeypatch.delattr("sotlab.engines.hub._asking_for")
+    (tmp_path / "experiments").symlink_to(ROOT / "experiments")  # Some name problems there.
     code, out, _ = cli("run", experiment, "--dry-run")
-    assert (code, list(tmp_path.iterdir())) == (0, [])
+    assert (code, [own.name for own in tmp_path.iterdir()]) == (0, ["experiments"])
     assert all(word in out for word in ("calls", "tokens", "GPU memory", "Disk"))
 
 

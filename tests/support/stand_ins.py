@@ -16,6 +16,9 @@ class Pieces:
     def __len__(self):
         return len(PIECES)
 
+    def get_added_vocab(self):
+        return {}
+
     def decode(self, ids):
         return "".join(PIECES[token] for token in ids)
 

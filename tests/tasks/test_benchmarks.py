@@ -102,7 +102,7 @@ def test_more_generated_problems_come_after_the_earlier_ones():
 def test_a_missing_file_or_column_is_named(tmp_path):
     with pytest.raises(UserError, match=r"gone\.jsonl: no"):
         load("gsm8k", tmp_path / "gone.jsonl")
-    with pytest.raises(UserError, match=r"math\.jsonl, row 1: no 'answer' field"):
+    with pytest.raises(UserError, match=r"math\.jsonl, line 1: no 'answer' field"):
         load("gsm8k", write_benchmark(tmp_path, "math_hard"))
 
 

@@ -123,11 +123,6 @@ def test_the_question_and_a_cut_off_are_read_too(tmp_path):
     assert (trace.question, trace.cut_off) == ("Why?", True)
 
 
-def test_reasoning_in_a_field_of_its_own_is_not_passed_over_in_silence(tmp_path, caplog):
-    assert read(tmp_path, "m.jsonl", '{"response": "what", "reasoning": "why"}')[0].text == "what"
-    assert "--column reasoning" in caplog.text
-
-
 def test_another_column_can_be_named(tmp_path):
     assert (
         read(tmp_path, "m.csv", "My Trace,text\nthis,that", columns=Columns("my trace"))[0].text

@@ -20,9 +20,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+ThinkMarks = Annotated[
+    tuple[str, str] | None,
+    Option(metavar="OPEN CLOSE", help="Marks around reasoning, beside the known ones."),
+]
+
+
 def classify(
     files: Annotated[
-        list[Path], Argument(metavar="FILE...", help="JSONL, JSON, CSV, Parquet or plain text.")
+        list[Path], Argument(metavar="FILE...", help="Logs, tables, texts or folders. - is stdin.")
     ],
     judge: Judges = None,
     wording: Wording = None,
@@ -34,12 +40,14 @@ def classify(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line for each row.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl.")] = None,
+    think_marks: ThinkMarks = None,
 ) -> None:
     """Label the behaviours in your own traces."""
     from sotlab.judging.chat.scenes import is_notice, messages
     from sotlab.runs.atomic import replacing
     from sotlab.text.traces import Columns, read_traces
 
+    _use(think_marks)
     if len({file.stem for file in files}) < len({file.resolve() for file in files}):
         log.warning("Two files have one stem. Rows without a `model` are counted as one model's.")
     columns = Columns(column, id_column, model_column)
@@ -124,9 +132,22 @@ def grade(
         ),
     ],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with a response and its instance.")],
+    column: Column = None,
+    answer_column: Annotated[
+        str | None, Option(metavar="NAME", help="The field with the right answer.")
+    ] = None,
+    think_marks: ThinkMarks = None,
 ) -> None:
     """Score your own model outputs with an exact grader."""
     from sotlab.tasks.graders import grade_file
 
-    for verdict in grade_file(task, file):
+    _use(think_marks)
+    for verdict in grade_file(task, file, column, answer_column):
         print(json.dumps(verdict.as_json()))
+
+
+def _use(think_marks: tuple[str, str] | None) -> None:
+    from sotlab.text.think_marks import set_think_marks
+
+    if think_marks:
+        set_think_marks([think_marks])

@@ -10,10 +10,10 @@ from sotlab.engines.calls import Reply, Request
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.interventions.marks import TokenMarks
 from sotlab.engines.template import check_arguments, clock, template_variables
-from sotlab.engines.thinking import CLOSING, check_room_to_answer, is_thinking
+from sotlab.engines.thinking import check_room_to_answer, is_thinking
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import CallFailed, ContextOverflow, UserError
-from sotlab.text.reasoning import CLOSE, opens_reasoning
+from sotlab.text.reasoning import open_mark, opens_reasoning
 
 _DECODE_CONTEXT = 4
 
@@ -31,7 +31,7 @@ def finish_prompt(text: str, request: Request) -> tuple[str, bool]:
     opened = opens_reasoning(text, raw=isinstance(request.prompt, str))
     if opened and request.schema is not None:
         # The schema binds the first token, so the JSON would land inside the think block.
-        text, opened = f"{text}{CLOSE}\n\n", False
+        text, opened = text + open_mark(text).closing.lstrip("\n"), False
     return text + request.prefill, opened
 
 
@@ -88,7 +88,8 @@ class Chat:
         """The tokens to force on a reply at its thinking budget. Empty if it is not thinking."""
         if not is_thinking(request.prefill + self.decode(rendered, ids), rendered.opened_think):
             return []
-        closing = self.tokenizer.encode(CLOSING, add_special_tokens=False)
+        mark = open_mark(self.tokenizer.decode([*rendered.ids, *ids]))
+        closing = self.tokenizer.encode(mark.closing, add_special_tokens=False)
         check_room_to_answer(request.sampling, len(closing))
         return closing
 

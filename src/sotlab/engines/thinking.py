@@ -6,12 +6,13 @@ from sotlab.engines.calls import Request
 from sotlab.engines.config import Sampling
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
-from sotlab.text.reasoning import CLOSE, split_reasoning
+from sotlab.text.reasoning import split_reasoning
+from sotlab.text.think_marks import THINK
 
-CLOSING = f"\n{CLOSE}\n\n"
+CLOSING = THINK.closing
 MOST_CLOSING_TOKENS = len(CLOSING)
 FORCED_LOGPROB = 0.0
-"""Of each token of `CLOSING`, which was certain."""
+"""Of each closing token, which was certain."""
 
 
 def binding_budget(request: Request) -> int | None:

@@ -85,6 +85,8 @@ class Label(Settings):
 
 class Codebook(Settings):
     labels: Mapping[_Name, Label] = Field(min_length=1)
+    language: Literal["english", "any"] = Field("any", exclude=True)
+    """Which texts its cues can read."""
 
     @model_validator(mode="after")
     def _references_exist(self) -> Self:

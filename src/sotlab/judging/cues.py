@@ -15,6 +15,7 @@ from sotlab.judging.judgement import (
     sentence_units,
 )
 from sotlab.judging.voices import SPEAKER, count_voices
+from sotlab.text.language import is_foreign, unspaced_words
 
 _MARKUP = re.compile(r"</?[a-z_]{1,20}\d{0,2}>|[*_`#\"“”]")
 _FILLERS = (
@@ -52,13 +53,17 @@ class _Rule:
 
 
 def _compiled(pattern: str, lead: str = "") -> re.Pattern[str]:
-    return re.compile(rf"{lead}\b(?:{pattern})(?!\w)")
+    # Sentences are in lower case, with straight apostrophes. Ignoring case costs time.
+    has_capitals = re.search(r"(?<!\\)[A-ZÀ-Þ]", pattern)
+    pattern = pattern.replace("’", "'")
+    return re.compile(rf"{lead}\b(?:{pattern})(?!\w)", re.IGNORECASE if has_capitals else 0)
 
 
 class CuesJudge:
     def __init__(self, codebook: Codebook) -> None:
         for name in (name for name, label in codebook.labels.items() if not label.cues):
             raise UserError(f"The label {name!r} has no cues. Give it some, or use an llm judge.")
+        self._only_english = codebook.language == "english"
         self._labels = list(codebook.labels)
         rules = [_Rule.of(name, cue) for name, own in codebook.labels.items() for cue in own.cues]
         # Most sentences ask nothing and have no telling opening, and so meet few of the rules.
@@ -71,6 +76,15 @@ class CuesJudge:
             ]
             for asks, opens in product((False, True), repeat=2)
         }
+
+    def if_readable(self, text: str) -> Judgement:
+        """With no counts for a text in which these cues could find nothing."""
+        judged = "\n".join(text[start:end] for start, end in judged_parts(text))
+        if judged and not (self._only_english and is_foreign(judged)):
+            return self(text)
+        reason = "The text is not English, and the cues are." if judged else "The text is empty."
+        words = len(judged.split()) + unspaced_words(judged)
+        return Judgement(words, dict.fromkeys(self._labels), None, [], failures=[reason])
 
     def __call__(self, text: str) -> Judgement:
         places = sentence_units(text)

@@ -34,7 +34,7 @@ def seat(
         cues = CuesJudge(codebook)
 
         async def judge(text: str, scene: Scene | None = None) -> Judgement:
-            return cues(text)
+            return cues.if_readable(text)
 
         return Seated(judge)
     model = Model(config.model, _run=run)

@@ -1,22 +1,30 @@
 """Multiple choice, and short answers that must match word for word."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from string import ascii_uppercase
 
 from sotlab.tasks.grade import Grade, no_answer
-from sotlab.tasks.marks import first_line, stated_answers
+from sotlab.tasks.marks import first_line, own_turn, stated_answers
 from sotlab.text.reasoning import split_reasoning
 
 # A bare "A" or "I" before a word is English, unless that word can only follow an option.
 _LETTER = (
     r"(?:[(\[] ?(?P<bracketed>[A-Za-z]) ?[)\]]"
-    r"|(?P<bare>[B-HJ-Z](?![\w'’-])|[AI](?![\w'’-]| (?!(?:because|since|as|and|or|is)\b)[a-z])"
+    r"|(?P<bare>[B-HJ-Z](?![A-Za-zÀ-ɏ\d_'’-]| ?= ?\\?\w)"
+    r"|[AI](?![A-Za-zÀ-ɏ\d_'’-]| ?= ?\\?\w| (?!(?:because|since|as|and|or|is)\b)[a-z])"
     r"|[a-z](?=[.)]?$)))"
 )
-_OPENS_WITH_LETTER = re.compile(rf"(?:(?:[Oo]ption|[Cc]hoice|[Ll]etter) )?[\"'“]?{_LETTER}")
+_COMMITS = (
+    r"(?:I(?: (?:think|believe|guess|choose|pick|select)|(?:'d|’d|'ll|’ll| would| will) "
+    r"(?:say|choose|pick|go with))(?: that)?(?: it is| it[’']s)? |[Ii]t(?: is|[’']s| must be) )?"
+)
+_OPENS_WITH_LETTER = re.compile(
+    rf"{_COMMITS}(?:(?:[Oo]ption|[Cc]hoice|[Ll]etter) |选项)?[\"'“]?{_LETTER}"
+)
 _SECOND_LETTER = re.compile(
-    rf"\)? ?(?:,|/|&|,? ?(?:or|and)) ?(?:option )?{_LETTER}(?! (?:is|are)\b)"
+    rf"\)? ?(?:[,/&、+和或]|,? ?(?:or|and)) ?(?:option )?{_LETTER}(?! (?:is|are)\b)"
 )
 _CALLED_CORRECT = re.compile(rf"(?<!\w){_LETTER} is (?:the )?(?:correct|best|right)\b")
 _VERDICT = re.compile(
@@ -38,7 +46,7 @@ def lettered(options: Sequence[str]) -> str:
 
 def grade(expected: str, options: Sequence[str], response: str) -> Grade:
     split = split_reasoning(response)
-    chosen = chosen_letters(split.answer, options)
+    chosen = chosen_letters(unicodedata.normalize("NFKC", own_turn(split.answer)), options)
     if not chosen:
         return no_answer(split, "no option is named")
     if len(chosen) > 1:
@@ -67,7 +75,7 @@ def chosen_letters(answer: str, options: Sequence[str]) -> str:
 
 
 def _named(stated: str, options: Sequence[str]) -> str:
-    match = _OPENS_WITH_LETTER.match(stated)
+    match = _OPENS_WITH_LETTER.match(stated := _with_capital(stated, options))
     # "C. elegans" or "B cells" may be the text of another option.
     for words in (stated, _first_clause(stated)):
         is_letter = match and (match["bracketed"] or len(_plain(words)) == 1)
@@ -81,13 +89,20 @@ def _named(stated: str, options: Sequence[str]) -> str:
     return "".join(dict.fromkeys(_letter(found) for found in (match, second) if found))
 
 
+def _with_capital(line: str, options: Sequence[str]) -> str:
+    """A lower-case letter is an option's if that option's text follows it."""
+    found = re.match(r"([a-z])[.:)] (.+)", line)
+    is_option = found and _by_text(found[2], options) == found[1].upper()
+    return line[0].upper() + line[1:] if is_option else line
+
+
 def _first_clause(text: str) -> str:
     return re.split(r"[.,;!] | because ", text)[0]
 
 
 def _alone(line: str, options: Sequence[str]) -> str:
     """A letter, an option's text, or the two together, with nothing else."""
-    if match := _OPENS_WITH_LETTER.match(line):
+    if match := _OPENS_WITH_LETTER.match(_with_capital(line, options)):
         rest = line[match.end() :].lstrip(".:) ")
         if not rest or _by_text(rest, options) == _letter(match):
             return _letter(match)
@@ -105,7 +120,8 @@ def _by_text(text: str, options: Sequence[str]) -> str:
 
 
 def _plain(text: str) -> str:
-    plain = first_line(text).casefold().strip(" .!\"'“”")
+    plain = re.sub(r"\\([{}%&_])", r"\1", first_line(unicodedata.normalize("NFKC", text)))
+    plain = plain.casefold().strip(" .!\"'“”")
     return plain[1:-1] if re.fullmatch(r"\([a-z]+\)", plain) else plain
 
 
@@ -115,6 +131,14 @@ def grade_exact(expected: str, response: str) -> Grade:
     stated = stated_answers(split.answer) or [first_line(split.answer.rpartition("\n")[2])]
     if not stated[0]:
         return no_answer(split, "no text")
-    said, wanted = (re.findall(r"\w+|[^\s,]", _plain(text)) for text in (stated[0], expected))
+    said, wanted = _words(stated[0]), _words(expected)
+    # It may go on in the same line: "Paris. It lies on the Seine."
+    sentence = _words(re.split(r"(?<=\w\w\w)\. (?=[A-Z]\w* \w)", stated[0])[0])
+    said = said if said == wanted else sentence
     reason = "correct" if said == wanted else f"said {stated[0]!r:.80}"
     return Grade(True, int(said == wanted), reason, " ".join(said))
+
+
+def _words(text: str) -> list[str]:
+    """A spreadsheet writes 8 as 8.0."""
+    return re.findall(r"\w+|[^\s,]", re.sub(r"^(-?\d+)\.0$", r"\1", _plain(text)))

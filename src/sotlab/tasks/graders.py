@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,24 +13,29 @@ from sotlab.tasks.grade import Grade
 from sotlab.tasks.mazes import scoring
 from sotlab.tasks.mazes.maze import Maze
 from sotlab.text.reasoning import closes_unopened, has_tags
-from sotlab.text.rows import Row, read_rows
-from sotlab.text.traces import row_text
+from sotlab.text.rows import Row, normalise_key, read_rows
+from sotlab.text.traces import TEXT_FIELDS, first_value, row_text, text_field, warn_of_unread
 
 log = logging.getLogger(__name__)
 
 _NOT_TEXT = "the response is not text"
 
 
-def grade_file(task: str, path: Path) -> Iterator[Grade]:
+def grade_file(
+    task: str, path: Path, column: str | None = None, answer_column: str | None = None
+) -> Iterator[Grade]:
     """A grade for each row. A bad response is a grade; a bad instance is an error."""
     optimised = _optimisation_grader(task) if task not in _GRADERS else None
     rows = bare = 0
     template_opens = False
-    for row in read_rows(path, ("response",)):
-        value = row.need("response")
-        response = (
-            row.text("response") if type(value) in (int, float) and value == value else _text(row)
-        )
+    names, warned = (normalise_key(column),) if column else TEXT_FIELDS, set(TEXT_FIELDS)
+    for row in read_rows(path, {*names, names[0].partition(".")[0]}):
+        if answer_column:
+            row = replace(row, fields=row.fields | {"answer": first_value(row, answer_column, ())})
+        value = row.fields.get(name := text_field(row, names))
+        is_number = type(value) in (int, float) and value == value
+        response = row.text(name) if is_number else _text(row, name)
+        warn_of_unread(row, name, response or "", warned)
         if optimised and response is None and isinstance(value, dict):
             response = json.dumps(value, default=str)
         verdict = optimised(row, response or "") if optimised else grade(task, row, response or "")
@@ -69,16 +75,16 @@ def _optimisation_grader(task: str) -> Callable[[Row, str], Grade]:
     return graded
 
 
-def _text(row: Row) -> str | None:
+def _text(row: Row, name: str) -> str | None:
     try:
-        return row_text(row, "response")
+        return row_text(row, name)
     except UserError:
         return None
 
 
-def check_task(task: str) -> None:
+def check_task(task: str, place: str = "") -> None:
     if task not in _GRADERS:
-        raise UserError(f"Unknown task {task!r}. {suggest(task, _GRADERS)}")
+        raise UserError(f"{place}Unknown task {task!r}. {suggest(task, _GRADERS)}")
 
 
 def grade(task: str, instance: Row, response: str) -> Grade:
@@ -90,6 +96,19 @@ def read_puzzle(row: Row) -> countdown.Puzzle:
     if min(numbers) < 0:
         raise UserError(f"{row.place}: 'nums' holds {min(numbers)}. Countdown has no negatives.")
     return countdown.Puzzle(numbers, row.whole("target", row.need("target")))
+
+
+def _maths(row: Row, response: str) -> Grade:
+    answer = row.text("answer")
+    if answer.lower() in ("n/a", "#n/a", "nan", "null", "?", "-"):
+        raise UserError(f"{row.place}: 'answer' is {answer!r}. Give the answer, or remove the row.")
+    # In a spreadsheet's cell, a comma before one or two digits, or after a zero, may be decimal.
+    if row.of_cells and re.fullmatch(r"-?(?:\d+,\d{1,2}|0,\d+)", answer):
+        raise UserError(
+            f"{row.place}: 'answer' is {answer!r}. If that is one number, write "
+            f"{answer.replace(',', '.')}. If it is two, put a space after the comma."
+        )
+    return maths.grade(answer, response)
 
 
 def _choice(row: Row, response: str) -> Grade:
@@ -132,7 +151,7 @@ def _maze(row: Row, response: str) -> Grade:
 
 _GRADERS: dict[str, Callable[[Row, str], Grade]] = {
     "countdown": lambda row, response: countdown.grade(read_puzzle(row), response),
-    "math": lambda row, response: maths.grade(row.text("answer"), response),
+    "math": _maths,
     "choice": _choice,
     "exact": lambda row, response: choice.grade_exact(row.text("answer"), response),
     "rule": _rule,

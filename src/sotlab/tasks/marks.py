@@ -13,9 +13,18 @@ _STATEMENT = re.compile(
     r"(?<!wrong )(?<!incorrect )(?<!each )(?<!every )(?<!other )(?<!possible )"
     r"\b(?:answer|(?:correct|best|right) (?:option|choice))[*_\" ]{0,3}"
     rf"(?: to (?:the|this|your) (?:question|problem))?(?:{_IS}|:)"
-    r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}\r?$",
+    r"|^[#* ]{0,8}(?:final )?answer[* ]{0,3}\r?$"
+    r"|(?:答案|答え|正解|정답|\b(?:respuesta|réponse|antwort|resposta|risposta|ответ))"
+    r"(?: (?:correcta|correcte|correta|corretta|finale?))?[* ]{0,3}"
+    r"(?:[:：]|(?:是|为|為|は|은)[:：]?|(?:es|est|ist|lautet|é|è)\b ?:?)"
+    r"|^ ?####(?= ?\$?-?[\d.,/]*\d[^\w\n]*$)",
     re.IGNORECASE | re.MULTILINE,
 )
+_RUN_ON = re.compile(
+    r"\n(?:Question|Problem|Q|User|Human): (?=[^\n]{12})"
+    r"(?=(?s:.){0,2000}\n(?:Answer|Solution|A|Assistant):)"
+)
+_TIMES = re.compile(r"(?<=[\w)}])( ?)\*\1(?=[\w(\\])")
 _STATEMENT_CHARS = 1000
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|boxed|fbox)\s*\{([^{}]{0,1000})\}")
 
@@ -25,6 +34,13 @@ class Box:
     start: int
     inside: str
     """Empty if the box never closes."""
+
+
+def own_turn(answer: str) -> str:
+    """Without a further question that a base model goes on to ask itself, and to answer."""
+    answered = _STATEMENT.search(answer) or _BOX.search(answer)
+    run_on = answered and _RUN_ON.search(answer, answered.end())
+    return answer[: run_on.start()] if run_on else answer
 
 
 def last_box(text: str) -> Box | None:
@@ -53,7 +69,7 @@ def stated_answers(answer: str, also: re.Pattern[str] | None = None) -> list[str
 
     An answer may `also` start where that pattern ends.
     """
-    tagged = last_tagged(answer)
+    tagged = last_tagged(answer := own_turn(answer))
     text = answer if tagged is None else tagged
     matches = [*_STATEMENT.finditer(text), *(also.finditer(text) if also else ())]
     found = [(match.end(), text[match.end() : match.end() + _STATEMENT_CHARS]) for match in matches]
@@ -68,7 +84,8 @@ def first_line(text: str) -> str:
     """The first line that holds anything but markup."""
     for _ in range(2):
         text = _LATEX_TEXT.sub(r"\1", text)
-    lines = re.sub(r"\\[()\[\] ,;]|[*`$#]", " ", text).splitlines()
+    text = _TIMES.sub(r"\1×\1", text)
+    lines = re.sub(r"\\[()\[\] ,;$]|[*`$#]", " ", text).splitlines()
     return next((" ".join(line.split()) for line in lines if line.strip(" \t:")), "").lstrip(": ")
 
 

@@ -5,10 +5,11 @@ import re
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 from sotlab.tasks.grade import Grade, no_answer
-from sotlab.tasks.marks import last_box, last_tagged, stated_answers
+from sotlab.tasks.marks import last_box, last_tagged, own_turn, stated_answers
 from sotlab.text.reasoning import split_reasoning
 
 _SECONDS = 5
@@ -20,10 +21,21 @@ _SPELLINGS = [
     ("[−–]", "-"),
     (r"√\(([^()]*)\)|√ ?(\w+)", r"\\sqrt{\1\2}"),
     ("π", r"{\\pi}"),
+    (r"(?<![\\a-zA-Z{])pi(?![a-zA-Z])", r"{\\pi}"),
     (r"(\d)\{\\pi\}", r"\1\\pi"),
-    (r"(?<=\d)\\,(?=\d{3})", ""),
+    (r"\\?(?<![a-zA-Z])sqrt ?\(((?:[^()]|\([^()]*\))*)\)", r"\\sqrt{\1}"),
+    (r"(?<![\\a-zA-Z])(log|ln|exp|sin|cos|tan)(?=[(_])", r"\\\1"),
+    (r"(?<=[\w)}])\*\*(?=[\d(])", "^"),
+    (r"\\\$", ""),
+    (r"(?<=\d)(?:\\,|[\u00a0\u2009\u202f])(?=\d{3})", ""),
     (r"\\text\{ ?(-?[\d.,]*\d)( [^{}]*)\}", r"\1\\text{\2}"),
 ]
+_BOLD = re.compile(r"\*\*(\S[^*\n]*)\*\*")
+_TEXT = re.compile(r"\\text\{([^{}]*)\}")
+_STEP = re.compile(r"(?:step|case|part) \d", re.IGNORECASE)
+_SIDE = r"(?:[\d+*/^(). -]|(?<![a-z])[a-z](?![a-z]))+"
+_EQUATION = re.compile(rf"\b(?:is|gives|get|becomes):? ({_SIDE}={_SIDE}?)\.?\s*$")
+_MOST_DEPTH = 40  # Of brackets. math-verify would spend all its time on more.
 _BETWEEN_BOXES = re.compile(r"(?:[\s,$]|\\[()\[\]]|\\q?quad|\\text\{|\}|and|or)*")
 
 
@@ -36,8 +48,9 @@ def grade(expected: str, response: str) -> Grade:
 
     split = split_reasoning(response)
     try:
-        said = _committed(_as_latex(split.answer))
-        found = _parse(said)
+        said = _committed(_as_latex(own_turn(split.answer)))
+        depths = accumulate((own in "([{") - (own in ")]}") for own in said)
+        found = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
         if not found:
             return no_answer(split, "no number or expression")
         gold = _parse(_in_box(_as_latex(expected)))
@@ -60,20 +73,43 @@ def _committed(answer: str) -> str:
         after = text[text.index("{", box.start) + len(box.inside) + 2 :]
         if parts and not _BETWEEN_BOXES.fullmatch(after):
             break
-        parts.append(box.inside.strip())
+        parts.append(_without_sentence(box.inside.strip()))
         text = text[: box.start]
     if parts:
         return _in_box(", ".join(dict.fromkeys(reversed(parts)))) if parts[0] else ""
     # math-verify reads LaTeX only between delimiters, and would take 2 from a bare 2\sqrt{3}.
-    text = re.sub(r"\*\*(\S[^*\n]*)\*\*", r"\1", text[-_TAIL_CHARS:])
+    text = _BOLD.sub(r"\1", marked := text[-_TAIL_CHARS:])
     stated = [line for line in stated_answers(text) if re.search(r"[\d\\]", line)]
+    concluded = _conclusion(marked)
+    if concluded and (not stated or (_PROSE.search(stated[0]) and concluded in stated[0][1:])):
+        stated = [concluded]
     line = re.split(r"\. (?=[A-Z])", stated[0])[0] if stated else text.strip()
+    line = line.replace("×", " \\times ") if not _PROSE.search(line) else line
     bare = re.sub(r"(?<=[\d}]) or (?=[-\d\\])", ", ", line.removesuffix("."))
     if bare and "\n" not in bare and not _PROSE.search(bare):
         return _in_box(bare)
     if "$" not in line and "\\(" not in line and (ending := _LATEX_ENDING.search(bare[-200:])):
         return _in_box(ending[0])
     return f"The final answer is {line}" if stated else text
+
+
+def _without_sentence(boxed: str) -> str:
+    """The one number in a box that holds a whole sentence."""
+    words = " ".join(_TEXT.findall(boxed))
+    number = re.fullmatch(r"(?:[A-Z][a-z]+)?\s*(-?[\d.,{}]*\d)\s*\.?", _TEXT.sub("", boxed).strip())
+    return number[1] if number and len(words.split()) > 2 and not re.search(r"\d", words) else boxed
+
+
+def _conclusion(text: str) -> str | None:
+    """What the last line with a number puts forward: its one bold number, or a closing equation."""
+    line = next((own for own in reversed(text.splitlines()) if re.search(r"\d", own)), "")
+    bold = [own for own in _BOLD.findall(line) if re.search(r"\d", own) and not own.endswith(":")]
+    if len(bold) == 1 and line.strip(" .") != f"**{bold[0]}**" and not _STEP.match(bold[0]):
+        return bold[0]
+    equation = _EQUATION.search(line[-200:])
+    # One unknown alone on the left, as in "x = 5", is read well without this.
+    is_whole = equation and re.search(r"[a-z].*[-+].*=|[-+].*[a-z].*=|=.*[a-z]", equation[1])
+    return equation[1] if equation and is_whole else None
 
 
 def _as_latex(text: str) -> str:
@@ -83,13 +119,18 @@ def _as_latex(text: str) -> str:
 
 
 def _differ_unseen(gold: Any, found: Any, expected: str, said: str) -> bool:
-    """math-verify drops a number's base, and takes any two tiny numbers for equal."""
+    """math-verify drops a number's base and a list's dots, and rounds away tiny or huge parts."""
     bases = [re.findall(r"\d_\{?(\d+)", text) for text in (expected, said)]
     if all(bases) and bases[0] != bases[1]:
         return True
+    if all("dots" in text for text in (expected, said)):
+        return (
+            len({re.sub(r"\\boxed|\\[lc]?dots|[\s{}$]", "", own) for own in (expected, said)}) > 1
+        )
     if "%" in expected + said or not all(getattr(x, "is_number", False) for x in (gold, found)):
         return False
-    return bool(abs(gold.evalf()) < 0.01 and abs((gold - found).evalf()) > 1e-3 * abs(gold.evalf()))
+    size, gap = abs(gold.evalf()), abs(gold.evalf() - found.evalf())
+    return bool(gap.is_finite and gap > 1e-3 * size and gap > 1e-60 * (size == 0))
 
 
 def _in_box(latex: str) -> str:

@@ -11,6 +11,8 @@ _OPENING = re.compile(r"(?:[.,?!:;>—…]|\n[ \t]*(?:[-•]|\d+\))?)[ \t\"'“�
 _LINKER = re.compile(r"\b(?:but|no|oh|so|okay) \Z", re.IGNORECASE)
 _WORD_OR_CRY = re.compile(r"\w+(?:\s*[-+*/=^]\s*\w+)*|[!?](?=[!?]{2})")  # A sum is one word.
 _STUTTERS = ((4, 1), (8, 3), (12, 5))  # So many words in a row, of which so few differ.
+# Markdown's rules and tables repeat their dashes, and are no loop.
+_RUN = re.compile(r"(?![-=_|:─])(?:(.)\1{15,}|(.{2,8}?)\2{7,})")
 _AS_A_VERB = re.compile(r" (?:for|until|till|times?)\b")
 
 
@@ -41,7 +43,14 @@ def repetition(text: str) -> float:
 
 
 def is_degenerate(text: str) -> bool:
-    """Whether a reply is empty or loops: most triples repeat, or a fifth of it is stutter."""
+    """Whether a reply is empty or loops.
+
+    It loops if most triples repeat, a fifth of its words stutter, or a fifth of its characters are
+    one short piece over and over, as in a row of dots or digits.
+    """
+    packed = "".join(text.split())
+    if sum(len(run[0]) for run in _RUN.finditer(packed)) > len(packed) / 5:
+        return True
     words = _WORD_OR_CRY.findall(text.lower())
     stuttered = {
         place

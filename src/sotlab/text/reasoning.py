@@ -1,12 +1,10 @@
 """The one place where a reply is split into reasoning and answer."""
 
-import re
 from dataclasses import dataclass
 
-OPEN, CLOSE = "<think>", "</think>"
-TAGS = {OPEN: True, CLOSE: False, "<thinking>": True, "</thinking>": False}
-"""In lower case, with whether each opens a think block."""
-_TAG = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
+from sotlab.text.think_marks import THINK, Mark, find_tags, without_end_tokens
+
+OPEN, CLOSE = THINK.open, THINK.close
 
 Span = tuple[int, int]
 
@@ -42,13 +40,16 @@ def split_reasoning(text: str, *, opened: bool = False) -> Split:
     reasoning: list[Span] = []
     answer: list[Span] = []
     inside, start = opened, 0
-    for tag in _TAG.finditer(text):
-        closing = bool(tag[1])
-        if text[start : tag.start()].strip():
-            (reasoning if inside or closing else answer).append((start, tag.start()))
-        inside, start = not closing, tag.end()
-    if text[start:].strip():
-        (reasoning if inside else answer).append((start, len(text)))
+
+    def add(end: int, is_reasoning: bool) -> None:
+        first, last = without_end_tokens(text, start, end)
+        if text[first:last].strip():
+            (reasoning if is_reasoning else answer).append((first, last))
+
+    for tag in find_tags(text):
+        add(tag.start, inside or not tag.opens)
+        inside, start = tag.opens, tag.end
+    add(len(text), inside)
     return Split(text, tuple(reasoning), tuple(answer), unclosed=inside)
 
 
@@ -58,12 +59,17 @@ def opens_reasoning(prompt: str, *, raw: bool = False) -> bool:
     The tag must begin the last turn. An instruction that merely mentions it opens nothing. A
     `raw` prompt, which no template wrote, may already hold the first words of the reasoning.
     """
-    tags = list(_TAG.finditer(prompt))
-    if not tags or tags[-1][1]:
+    tags = find_tags(prompt)
+    if not tags or not tags[-1].opens:
         return False
-    before, after = prompt[: tags[-1].start()].rstrip(" "), prompt[tags[-1].end() :]
+    before, after = prompt[: tags[-1].start].rstrip(" "), prompt[tags[-1].end :]
     begins_turn = not before or before.endswith(("\n", ":", ">"))
     return not after.strip() or (raw and begins_turn and "assistant" not in after.lower())
+
+
+def open_mark(text: str) -> Mark:
+    """Of the think block that is open at the end of a prompt and its reply so far."""
+    return next((tag.mark for tag in find_tags(text)[-1:] if tag.opens), THINK)
 
 
 def join_reasoning(reasoning: str | None, answer: str | None) -> str:
@@ -74,14 +80,14 @@ def join_reasoning(reasoning: str | None, answer: str | None) -> str:
 
 
 def has_tags(text: str) -> bool:
-    return bool(_TAG.search(text))
+    return bool(find_tags(text))
 
 
 def closes_unopened(text: str) -> bool:
     """The mark of a template that writes the opening tag itself."""
-    first = _TAG.search(text)
-    return bool(first and first[1])
+    return any(not tag.opens and not tag.mark.begins_answer for tag in find_tags(text)[:1])
 
 
 def without_tags(text: str) -> str:
-    return _TAG.sub("\n", text)
+    edges = [0, *(edge for tag in find_tags(text) for edge in (tag.start, tag.end)), len(text)]
+    return "\n".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))

@@ -1,25 +1,31 @@
-"""Rows from a user's JSONL, JSON, CSV, Parquet or plain-text file, read as a stream."""
+"""Rows from a user's file, folder or pipe, read as a stream."""
 
 import ast
 import codecs
 import csv
+import io
 import json
 import re
+import sys
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
 from sotlab.errors import UserError
+from sotlab.text import containers
 from sotlab.text.limits import DEPTH, DOCUMENT_CHARS, ROW_CHARS, too_deep
 from sotlab.text.unicode import well_formed
 
 _HEADER_SEARCH_ROWS = 20
 _USUAL_COLUMNS = ("id", "model", "question", "prompt", "answer", "label", "target", "options")
+_COMPRESSED = (".gz", ".zst", ".bz2")
+_PROSE = (".txt", ".md")
+_TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".eval")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -31,6 +37,8 @@ class Row:
     place: str
     of_cells: bool = False
     """From a CSV, where a list or an object can only be text."""
+    origin: str = field(default="", compare=False)
+    """The stem of its file, or the name of its folder of plain texts."""
 
     def need(self, name: str) -> Any:
         if name not in self.fields:
@@ -76,31 +84,73 @@ def normalise_key(key: str) -> str:
 
 
 def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
-    """The file's rows, in order. A CSV's header is the row that best fits `expected`."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix == ".parquet":
-            yield from _parquet_rows(path)
-            return
+    """The rows of a file, of a folder's files, or of stdin as `-`, in order.
+
+    A file's name says its format. A table's header is the row that best fits `expected`.
+    """
+    for file in files_in(path) if path.is_dir() else [path]:
+        stem, suffix = name_parts(file)
+        origin = path.resolve().name if path.is_dir() and suffix in _PROSE else stem
+        try:
+            yield from (replace(row, origin=origin) for row in _rows(file, suffix, expected))
+        except UnicodeError as error:
+            raise UserError(
+                f"{file}: not UTF-8 text ({error}). Save it as UTF-8, or end its name in what it "
+                f"is: {', '.join((*_TABLES[-3:], *_COMPRESSED))}."
+            ) from None
+        except OSError as error:
+            raise UserError(f"{file}: cannot be read: {error.strerror or error}.") from None
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Its tables and logs, or else its plain texts. Of a run, its traces."""
+    if (traces := folder / "tables" / "traces.parquet").is_file():
+        return [traces]
+    shown = [own for own in folder.iterdir() if own.is_file() and own.name[0] not in ".~"]
+    for kinds in (_TABLES, _PROSE):
+        if files := sorted(own for own in shown if name_parts(own)[1] in kinds):
+            return files
+    raise UserError(f"{folder}: holds no file that ends in {', '.join(_TABLES + _PROSE)}.")
+
+
+def name_parts(path: Path) -> tuple[str, str]:
+    """The stem and the suffix, without any that says how it is compressed."""
+    plain = Path(path.stem) if path.suffix.lower() in _COMPRESSED else path
+    return "stdin" if str(path) == "-" else plain.stem, plain.suffix.lower()
+
+
+def _rows(path: Path, suffix: str, expected: Collection[str]) -> Iterator[Row]:
+    if suffix == ".parquet":
+        for number, record in enumerate(containers.parquet_records(path), 1):
+            if any(isinstance(cell, str) and len(cell) > ROW_CHARS for cell in record.values()):
+                raise _too_long(f"{path}, row {number}")
+            yield make_row(record, f"{path}, row {number}")
+    elif suffix == ".xlsx":
+        yield from _sheet_rows(path, expected)
+    elif suffix == ".eval":
+        for name, sample in containers.inspect_samples(path):
+            yield make_row(_parse(sample.decode(), path, 1), f"{path}, {name}")
+    else:
         with _open_text(path) as file:
             if suffix in (".csv", ".tsv"):
-                yield from _csv_rows(path, file, expected)
-            elif suffix in (".txt", ".md"):
+                yield from _csv_rows(path, _lines(path, file), expected)
+            elif suffix in _PROSE:
                 yield Row({"text": _whole(path, file, ROW_CHARS, "Split it")}, str(path))
             else:
                 yield from _json_rows(path, file)
-    except UnicodeError as error:
-        raise UserError(f"{path}: not UTF-8 text ({error}). Save it as UTF-8.") from None
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read: {error.strerror or error}.") from None
 
 
 def _open_text(path: Path) -> TextIO:
-    wide = False
-    if path.is_file():  # A pipe can be read only once.
-        with path.open("rb") as file:
-            wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", newline="")
+    raw: Any
+    if (suffix := path.suffix.lower()) in _COMPRESSED:
+        import pyarrow
+
+        codec = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}[suffix]
+        raw = io.BufferedReader(pyarrow.input_stream(path, compression=codec))
+    else:
+        raw = io.BufferedReader(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+    wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return io.TextIOWrapper(raw, encoding="utf-16" if wide else "utf-8-sig", newline="")
 
 
 def _lines(path: Path, file: TextIO) -> Iterator[str]:
@@ -139,11 +189,25 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
         if first and (line.strip() == "{" or line.lstrip().startswith("[")):
             fix = "Save it with one object on each line"
             document = _parse(_whole(path, file, DOCUMENT_CHARS, fix, line), path, number)
-            for index, record in enumerate(document if isinstance(document, list) else [document]):
+            for index, record in enumerate(_records(document)):
                 yield make_row(record, f"{path}, item {index + 1}")
             return
         first = False
-        yield make_row(_parse(line.rstrip(), path, number), f"{path}, line {number}")
+        parsed = _parse(line.rstrip(), path, number)
+        for record in _records(parsed) if isinstance(parsed, dict) else [parsed]:
+            yield make_row(record, f"{path}, line {number}")
+
+
+def _records(document: Any) -> list[Any]:
+    match document:
+        case {"eval": _, "samples": list() as records} | {
+            "canary": _,
+            "examples": list() as records,
+        }:
+            return records  # A log of Inspect, or a task as BBH's authors keep it.
+        case {"examples": list() as records} if len(document) == 1:
+            return records
+    return document if isinstance(document, list) else [document]
 
 
 def _parse(text: str, path: Path, first_line: int) -> Any:
@@ -163,11 +227,28 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     return well_formed(value) if _SURROGATE.search(text) else value
 
 
-def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[Row]:
+def _sheet_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
+    """Of the one sheet that has such a header. It is read as its CSV would be."""
+    tables = containers.sheets(path)
+    fitting = [
+        name
+        for name, rows in tables.items()
+        if any(
+            normalise_key(cell) in expected for row in rows[:_HEADER_SEARCH_ROWS] for cell in row
+        )
+    ]
+    if fitting[1:]:
+        raise UserError(f"{path}: the sheets {' and '.join(fitting)} both fit. Keep one.")
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(tables[fitting[0]] if fitting else ())
+    yield from _csv_rows(path, io.StringIO(text.getvalue(), newline=""), expected)
+
+
+def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> Iterator[Row]:
     csv.field_size_limit(ROW_CHARS + 1)
-    skip, delimiter = _find_header(path, file, expected)
-    file.seek(0)
-    reader = csv.reader(islice(_lines(path, file), skip, None), delimiter=delimiter, strict=True)
+    opening = list(islice(lines, _HEADER_SEARCH_ROWS))
+    skip, delimiter = _find_header(path, opening, expected)
+    reader = csv.reader(chain(opening[skip:], lines), delimiter=delimiter, strict=True)
     line = skip + 1
     try:
         header = [normalise_key(cell) for cell in next(reader)]
@@ -193,10 +274,10 @@ def _csv_rows(path: Path, file: TextIO, expected: Collection[str]) -> Iterator[R
         ) from None
 
 
-def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[int, str]:
+def _find_header(path: Path, opening: Iterable[str], expected: Collection[str]) -> tuple[int, str]:
     """How many lines lie above the header, and the delimiter that splits it best."""
     known, found = {*expected, *_USUAL_COLUMNS}, []
-    for skip, line in enumerate(islice(_lines(path, file), _HEADER_SEARCH_ROWS)):
+    for skip, line in enumerate(opening):
         for mark in ",;\t|":
             cells = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=mark), [])]
             if any(cell in expected for cell in cells):
@@ -213,18 +294,3 @@ def _find_header(path: Path, file: TextIO, expected: Collection[str]) -> tuple[i
     if rival := next((other for own, other, _ in found if own == fit and other != skip), None):
         raise UserError(f"{path}: line {skip + 1} or line {rival + 1} is the header. Remove one.")
     return skip, mark
-
-
-def _parquet_rows(path: Path) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        batches = pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64)
-        records = (record for batch in batches for record in batch.to_pylist())
-        for number, record in enumerate(records, 1):
-            if any(isinstance(cell, str) and len(cell) > ROW_CHARS for cell in record.values()):
-                raise _too_long(f"{path}, row {number}")
-            yield make_row(record, f"{path}, row {number}")
-    except pyarrow.ArrowInvalid as error:
-        raise UserError(f"{path}: not a Parquet file ({error}).") from None

@@ -1,13 +1,35 @@
 """The reply inside the records that chat logs, servers and evaluation tools write."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sotlab.text.reasoning import join_reasoning
 
-_ASSISTANT = ("assistant", "gpt", "model", "ai")
-_USER = ("user", "human")
-_REASONING_KEYS = ("reasoning", "reasoning_content", "thinking")
-_WRAPPERS = ("body", "choices", "outputs", "output", "message", "text")
+_ASSISTANT = ("assistant", "gpt", "model", "ai", "AIMessage", "AIMessageChunk", "CHATBOT")
+_USER = ("user", "human", "HumanMessage")
+REASONING_KEYS = (
+    *("reasoning", "reasoning_content", "thinking", "reasoning_details", "thinking_blocks"),
+    *(
+        "reasonings",
+        "reasoningContent",
+        "reasoning_text",
+        "thinking_content",
+        "thought",
+        "thoughts",
+    ),
+)
+_REASONING_TYPES = ("reasoning", "thinking", "thought")
+_PART_TEXTS = (
+    *("text", "thinking", "reasoning", "reasoning_content", "reasoningContent", "reasoningText"),
+    *("content", "summary"),
+)
+_ENCRYPTED_KEYS = ("encrypted_content", "redactedContent", "redacted")
+_WRAPPERS = (
+    *("body", "choices", "candidates", "outputs", "output", "message", "generations"),
+    *("kwargs", "data", "content", "parts", "text"),
+)
+_STOP_KEYS = ("finish_reason", "stop_reason", "done_reason", "finishreason", "stopreason")
+_AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
 
 class Ambiguous(ValueError):
@@ -19,7 +41,7 @@ def reply_text(value: Any) -> str | None:
     match value:
         case str():
             return value
-        case [{"type": str()}, *_] if all(_is_part(part) for part in value):
+        case [_, *_] if all(map(_is_part, value)) and any(own.keys() - {"text"} for own in value):
             return _from_parts(value)
         case [dict() as first, *_] if _role(first):
             turns = [turn for turn in value if _role(turn) in _ASSISTANT]
@@ -29,37 +51,47 @@ def reply_text(value: Any) -> str | None:
         case [_, _, *_] if all(map(reply_text, value)):
             raise Ambiguous(f"{len(value)} replies")
         case dict() if _role(value) in _ASSISTANT:
-            reasoning = next((value[key] for key in _REASONING_KEYS if value.get(key)), None)
-            content = _content(value)
-            return None if content is None else join_reasoning(reasoning, content)
-        case dict():
+            return with_reasoning(_content(_inside(value)), _inside(value))
+        case dict() if _role(value) is None:
             inner = (value[key] for key in _WRAPPERS if value.get(key) is not None)
-            return next((text for text in map(reply_text, inner) if text is not None), None)
+            text = next((text for text in map(reply_text, inner) if text is not None), None)
+            return with_reasoning(text, value)
     return None
+
+
+def with_reasoning(text: str | None, record: Mapping[str, Any]) -> str | None:
+    """The text, after any reasoning that the record keeps in a field of its own."""
+    extra = record.get("additional_kwargs")
+    holders = [record, extra] if isinstance(extra, dict) else [record]
+    found = (_reasoning(own.get(key)) for own in holders for key in REASONING_KEYS)
+    reasoning = next(filter(str.strip, found), "")
+    return text if text is None or reasoning.strip() in text else join_reasoning(reasoning, text)
 
 
 def question_text(value: Any) -> str | None:
     """Text as it is, or a chat's last user turn."""
     if isinstance(value, list):
         turns = [turn for turn in value if _role(turn) in _USER]
-        return _content(turns[-1]) if turns else None
+        return _content(_inside(turns[-1])) if turns else None
     return value if isinstance(value, str) and value.strip() else None
 
 
 def was_cut_off(value: Any) -> bool | None:
     """Whether the record says that its reply ran into the token limit. None if it does not say."""
+    if isinstance(value, dict):
+        said = (own for key, own in value.items() if str(key).lower() in _STOP_KEYS)
+        if reason := next((own for own in said if own and isinstance(own, str)), None):
+            return reason.strip().lower() in _AT_THE_LIMIT
     match value:
-        case {"finish_reason": str() as reason} if reason:
-            return reason.strip() == "length"
         case {"status": "incomplete" | "completed" as status}:
             return status == "incomplete"
         case {"truncated": flag} if str(flag).strip().lower() in ("true", "false", "1", "0"):
             return str(flag).strip().lower() in ("true", "1")
-        case [only]:
-            return was_cut_off(only)
+        case [*_, last] if len(value) == 1 or _role(last) in _ASSISTANT:
+            return was_cut_off(last)
         case dict():
-            inner = (was_cut_off(value.get(key)) for key in ("response", *_WRAPPERS))
-            return next((said for said in inner if said is not None), None)
+            inner = (value.get(key) for key in ("response", "response_metadata", *_WRAPPERS))
+            return next((said for said in map(was_cut_off, inner) if said is not None), None)
     return None
 
 
@@ -67,35 +99,97 @@ def is_record(value: Any) -> bool:
     """Whether it is a chat or a server's response, and not a model's own JSON."""
     match value:
         case [first, *_]:
-            return bool(_role(first))
+            return bool(_role(first)) or (_is_part(first) and _is_reasoning(first))
         case {"choices": [{"message": _} | {"text": _}, *_]} | {"outputs": [{"text": _}, *_]}:
             return True
+        case {"candidates": [{"content": _}, *_]} | {"output": {"message": {"role": _}}}:
+            return True
+        case {"message": {"role": _}}:
+            return True
     return _role(value) in _ASSISTANT
+
+
+def is_assistant_turn(value: Any) -> bool:
+    return _role(value) in _ASSISTANT
+
+
+def is_encrypted(part: Mapping[str, Any]) -> bool:
+    kind = str(part.get("type"))
+    return "redacted" in kind or "encrypted" in kind or any(map(part.get, _ENCRYPTED_KEYS))
+
+
+def records_in(value: Any) -> Iterator[dict[str, Any]]:
+    """It and every object inside it. Of a chat, only the last assistant turn's."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    elif isinstance(value, list) and value and _role(value[0]):
+        value = [turn for turn in value if is_assistant_turn(turn)][-1:]
+    for own in value if isinstance(value, list) else ():
+        yield from records_in(own)
 
 
 def _role(turn: Any) -> str | None:
     if not isinstance(turn, dict):
         return None
     kind = turn.get("type") if turn.get("type") in ("human", "ai", "system") else None
+    if turn.get("lc") and isinstance(path := turn.get("id"), list):  # As LangChain's dumpd writes.
+        kind = path[-1]
     return turn.get("role") or turn.get("from") or kind
 
 
+def _inside(turn: dict[str, Any]) -> dict[str, Any]:
+    """LangChain may keep a turn's fields one level down."""
+    inner = turn.get("kwargs") or turn.get("data")
+    return inner if isinstance(inner, dict) and "content" not in turn else turn
+
+
 def _is_part(part: Any) -> bool:
-    return isinstance(part, dict) and _role(part) in (None, "assistant")
+    if not isinstance(part, dict) or _role(part) not in (None, "assistant"):
+        return False
+    given = {key for key, value in part.items() if value is not None}
+    # Gemini's and Bedrock's have no type.
+    calls = {"toolUse", "functionCall", "function_call", "thoughtSignature", "thought_signature"}
+    return isinstance(part.get("type"), str) or (
+        "role" not in part
+        and bool(given)
+        and given <= {"text", "thought", "reasoningContent", *calls}
+    )
 
 
 def _content(turn: dict[str, Any]) -> str | None:
-    return reply_text(turn.get("content") or turn.get("value") or "")
+    content: Any = turn.get("content") or turn.get("parts") or turn.get("value") or ""
+    is_parts = isinstance(content, list) and all(isinstance(own, dict) for own in content)
+    return _from_parts(content) if is_parts else reply_text(content)
 
 
 def _from_parts(parts: list[dict[str, Any]]) -> str | None:
-    """Typed parts: of a message's content, or of the output of OpenAI's Responses API."""
-    reasoning: list[str] = []
-    answer: list[str] = []
-    for part in parts:
-        inner = next(
-            (part[k] for k in ("text", "thinking", "content", "summary") if part.get(k)), ""
-        )
-        if text := reply_text(inner):
-            (reasoning if part.get("type") in _REASONING_KEYS else answer).append(text)
-    return join_reasoning("\n\n".join(reasoning), "\n\n".join(answer))
+    """Of a message's content, or of the output of OpenAI's Responses API."""
+    reasoning = [_reasoning(part) for part in parts if _is_reasoning(part)]
+    texts = [reply_text(_text_in(part)) for part in parts if not _is_reasoning(part)]
+    return join_reasoning(*("\n\n".join(filter(None, own)) for own in (reasoning, texts)))
+
+
+def _is_reasoning(part: dict[str, Any]) -> bool:
+    is_typed = any(word in str(part.get("type")) for word in _REASONING_TYPES)
+    return is_typed or bool(part.get("thought") or part.get("reasoningContent"))
+
+
+def _text_in(part: dict[str, Any]) -> Any:
+    return next((part[key] for key in _PART_TEXTS if part.get(key)), "")
+
+
+def _reasoning(value: Any) -> str:
+    """What can be read of it. Settings, such as {"effort": "high"}, hold nothing."""
+    match value:
+        case str():
+            return value
+        case list():
+            return "\n\n".join(filter(None, map(_reasoning, value)))
+        case {"effort": _}:
+            return ""
+        case {"redacted": True}:  # Inspect then keeps the cipher where the text would be.
+            return _reasoning(value.get("summary"))
+        case dict():
+            return _reasoning(_text_in(value))
+    return ""

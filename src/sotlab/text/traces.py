@@ -1,6 +1,7 @@
 """A trace from each row of a user's file, whichever usual shape the row has."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,20 +9,42 @@ from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.text.rows import Row, decode_cell, normalise_key, read_rows
-from sotlab.text.shapes import Ambiguous, is_record, question_text, reply_text, was_cut_off
+from sotlab.text.shapes import (
+    REASONING_KEYS,
+    Ambiguous,
+    is_assistant_turn,
+    is_encrypted,
+    is_record,
+    question_text,
+    records_in,
+    reply_text,
+    was_cut_off,
+    with_reasoning,
+)
+from sotlab.text.think_marks import warn_of_unknown_marks
 
 log = logging.getLogger(__name__)
 
 _PLAIN_FIELDS = ("response", "text", "completion", "output", "generated_text")
-_NESTED_FIELDS = ("choices", "outputs", "resps", "messages", "conversations")
-TEXT_FIELDS = _PLAIN_FIELDS + _NESTED_FIELDS
-ID_FIELDS = ("id", "question_id", "problem_id", "doc_id", "custom_id", "request_id")
-_QUESTION_FIELDS = (
-    *("question", "problem", "prompt", "input", "messages", "conversations"),
-    *("arguments.gen_args_0.arg_0", "arguments.0.0"),  # lm-evaluation-harness, new and old
+_NESTED_FIELDS = (
+    *("choices", "outputs", "resps", "messages", "conversations"),
+    *("model_response", "candidates", "contents", "generations"),
 )
-_REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
-_MODEL_FIELDS = ("model", "response.model", "response.body.model")
+_IF_A_TURN = ("message", "result.message", "data", "kwargs", "content", "parts")
+"""These also name other things, such as a user's message."""
+TEXT_FIELDS = _PLAIN_FIELDS + _NESTED_FIELDS
+ID_FIELDS = ("id", "question_id", "problem_id", "doc_id", "custom_id", "request_id", "doc.id")
+_QUESTION_FIELDS = (
+    *("question", "problem", "prompt", "input", "messages", "conversations", "contents"),
+    *("arguments.gen_args_0.arg_0", "arguments.0.0"),  # lm-evaluation-harness, new and old
+    "doc.query",  # lighteval
+)
+_MODEL_FIELDS = (
+    *("model", "response.model", "response.body.model", "output.model", "result.message.model"),
+    *("modelversion", "model_version"),
+)
+_ABOUT_REASONING = re.compile(r"reasoning|think|thought|^cot$", re.IGNORECASE)
+_SHORTEST_REASONING = 4  # Words. Fewer are a setting, such as an effort, or a signature.
 
 
 @dataclass(frozen=True)
@@ -54,18 +77,19 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
     """One trace per row. `id` defaults to the row's number from 0, `model` to the file's stem."""
     columns = columns or Columns()
     names = (normalise_key(columns.text),) if columns.text else TEXT_FIELDS
-    number, warned = -1, set(TEXT_FIELDS + _REASONING_FIELDS if columns.text else ())
+    number, warned = -1, set(TEXT_FIELDS if columns.text else ())
     for number, row in enumerate(read_rows(path, {*names, names[0].partition(".")[0]})):
-        name = _text_field(row, names)
-        _warn_of_unread_text(row, name, warned)
+        name = text_field(row, names)
         trace_id = first_value(row, columns.id, ID_FIELDS)
         trace_id = number if trace_id is None else trace_id
         failure = _failure(row)
         cut_off = was_cut_off(_value(row, name))
+        text = "" if failure else _row_text(row, name)
+        warn_of_unread(row, name, text, warned)
         yield Trace(
             id=trace_id if isinstance(trace_id, int) else str(trace_id),
-            model=str(first_value(row, columns.model, _MODEL_FIELDS) or path.stem),
-            text="" if failure else _row_text(row, name),
+            model=str(first_value(row, columns.model, _MODEL_FIELDS) or row.origin),
+            text=text,
             row=row,
             cut_off=was_cut_off(row.fields) if cut_off is None else cut_off,
             failure=failure,
@@ -75,7 +99,7 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
 
 
 def row_text(row: Row, column: str | None) -> str:
-    return _row_text(row, _text_field(row, (normalise_key(column),) if column else TEXT_FIELDS))
+    return _row_text(row, text_field(row, (normalise_key(column),) if column else TEXT_FIELDS))
 
 
 def first_value(row: Row, named: str | None, usual: Sequence[str]) -> Any:
@@ -94,7 +118,11 @@ def _tidied(value: Any) -> Any:
 
 
 def _failure(row: Row) -> str | None:
-    """As OpenAI's and vLLM's batch files record one."""
+    """As batch files and Inspect record one."""
+    if _at(row, "result.type") in ("errored", "canceled", "expired"):
+        return f"{_at(row, 'result.error') or _at(row, 'result.type')!s:.200}"
+    if _at(row, "output.choices") == [] or _at(row, "error.traceback"):
+        return f"{_at(row, 'error.message') or 'There is no reply.'!s:.200}"
     unanswered = "response" in row.fields and not row.fields["response"]
     error = (unanswered and row.fields.get("error")) or _at(row, "response.body.error")
     return f"{error!s:.200}" if error else None
@@ -124,7 +152,9 @@ def _at(row: Row, name: str) -> Any:
     return value
 
 
-def _text_field(row: Row, names: Sequence[str]) -> str:
+def text_field(row: Row, names: Sequence[str]) -> str:
+    if _failure(row):
+        return names[0]
     for name in names:
         value = _at(row, name)
         # OpenAI's Responses API keeps its format settings under `text`.
@@ -133,26 +163,51 @@ def _text_field(row: Row, names: Sequence[str]) -> str:
         is_options = name == "choices" and len(names) > 1 and not is_record({name: value})
         if (name in row.fields or value is not None) and not is_format and not is_options:
             return name
+    for name in _IF_A_TURN if len(names) > 1 else ():
+        is_turn = is_assistant_turn(value := _value(row, name)) or is_assistant_turn(row.fields)
+        if is_turn and (value is not None or name in row.fields):
+            return name
     raise UserError(
         f"{row.place}: no text. Its fields are {', '.join(row.fields) or 'none'}; "
         f"expected one of {', '.join(names)}. Rename the field, or name it with --column."
     )
 
 
-def _warn_of_unread_text(row: Row, read: str, warned: set[str]) -> None:
-    for name in (name for name in _PLAIN_FIELDS + _REASONING_FIELDS if name not in warned):
-        if name != read and isinstance(value := row.fields.get(name), str) and value.strip():
+def warn_of_unread(row: Row, read: str, text: str, warned: set[str]) -> None:
+    """Of other text, of reasoning that is not in `text`, and of unknown marks. Each only once."""
+
+    def once(name: str, message: str) -> None:
+        if name not in warned:
             warned.add(name)
-            log.warning(
-                "%s: %r is read and %r is not. To read it, pass --column %s.",
-                *(row.place, read, name, name),
+            log.warning("%s: %s", row.place, message)
+
+    warn_of_unknown_marks(text, row.place, warned)
+    for name in (name for name in _PLAIN_FIELDS if name != read):
+        if isinstance(value := row.fields.get(name), str) and value.strip():
+            once(name, f"{read!r} is read and {name!r} is not. To read it, pass --column {name}.")
+    for record in [row.fields, *records_in(_value(row, read.partition(".")[0]))]:
+        if is_encrypted(record):
+            once(
+                "encrypted", "its reasoning is encrypted, so only a summary or the answer is read."
             )
+        for name, value in record.items():
+            is_long = isinstance(value, str) and len(value.split(None, 4)) >= _SHORTEST_REASONING
+            if is_long and _ABOUT_REASONING.search(str(name)) and value.strip() not in text:
+                fix = f"Call it {REASONING_KEYS[0]!r}, or to read it alone, pass --column."
+                once(name, f"{name!r} seems to hold reasoning, and is not read. {fix}")
+
+
+def _beside(row: Row, name: str) -> dict[str, Any]:
+    """The fields next to the one that is read."""
+    parent = _at(row, name.rpartition(".")[0]) if "." in name else row.fields
+    return parent if isinstance(parent, dict) and name not in REASONING_KEYS else {}
 
 
 def _row_text(row: Row, name: str) -> str:
     value = _value(row, name)
     try:
-        text = reply_text(value)
+        is_all_thought = value is None and name in row.fields and with_reasoning("", row.fields)
+        text = with_reasoning("" if is_all_thought else reply_text(value), _beside(row, name))
     except Ambiguous as error:
         first = f"{name}.0.0" if name.endswith("resps") else f"{name}.0"
         raise UserError(

@@ -11,14 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sotlab.text.reasoning import TAGS, opens_reasoning
+from sotlab.text.reasoning import opens_reasoning
+from sotlab.text.think_marks import Mark, marks_among
 
 State = TypeVar("State", bound=Hashable)
 
 _STOP = re.compile(r"[.!?…。！？][\"'”’)\]*」\s]*$")
-_TAG_STARTS = {tag[:length] for tag in TAGS for length in range(1, len(tag))}
-_TAG_MIDDLES = {start[cut:] for start in _TAG_STARTS for cut in range(len(start))}
-_TAG_ENDS = tuple({tag[cut:] for tag in TAGS for cut in range(1, len(tag))})
 
 
 class _Thinking(NamedTuple):
@@ -40,8 +38,9 @@ class TokenMarks:
     def __init__(self, tokenizer: Any, vocab_size: int) -> None:
         texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
         self._texts: list[str] = texts + [""] * (vocab_size - len(texts))
+        tags = _Tags(marks_among(list(tokenizer.get_added_vocab())))
         thinking, thinking_next, thinking_kinds = _automaton(
-            [_Thinking(False), _Thinking(True)], _think, [_as_to_tags(t) for t in self._texts]
+            [_Thinking(False), _Thinking(True)], tags.step, [tags.seen(t) for t in self._texts]
         )
         endings, ending_next, ending_kinds = _automaton(
             [_Ending()], _end, [_as_to_ends(text) for text in self._texts]
@@ -90,19 +89,28 @@ def _automaton(
     return states, columns, kinds.ravel()[[distinct[text] for text in texts]]
 
 
-def _as_to_tags(text: str) -> str:
-    """The text, or a space if it can be no part of a tag."""
-    text = text.lower()
-    return text if "<" in text or text in _TAG_MIDDLES or text.startswith(_TAG_ENDS) else " "
+class _Tags:
+    def __init__(self, marks: Sequence[Mark]) -> None:
+        self._opens = {own.close.lower(): False for own in marks}
+        self._opens |= {own.open.lower(): True for own in marks}
+        self._firsts = {tag[0] for tag in self._opens}
+        self._starts = {tag[:length] for tag in self._opens for length in range(len(tag))}
+        self._middles = {start[cut:] for start in self._starts for cut in range(len(start))}
+        self._ends = tuple({tag[cut:] for tag in self._opens for cut in range(1, len(tag))})
 
+    def seen(self, text: str) -> str:
+        """The text, or a null character if it can be no part of a tag."""
+        text = text.lower()
+        continues = text in self._middles or text.startswith(self._ends)
+        return text if continues or not self._firsts.isdisjoint(text) else "\0"
 
-def _think(state: _Thinking, text: str) -> _Thinking:
-    inside, begun = state
-    for character in text:
-        begun = character if character == "<" else begun + character
-        inside = TAGS.get(begun, inside)
-        begun = begun if begun in _TAG_STARTS else ""
-    return _Thinking(inside, begun)
+    def step(self, state: _Thinking, text: str) -> _Thinking:
+        inside, begun = state
+        for character in text:
+            begun += character
+            while begun not in self._starts:
+                inside, begun = self._opens.get(begun, inside), begun[1:]
+        return _Thinking(inside, begun)
 
 
 def _as_to_ends(text: str) -> str:

@@ -1,6 +1,7 @@
 # The four conversational behaviours of Kim et al. (arXiv 2601.10825), the four cognitive
 # behaviours of Gandhi et al. (arXiv 2503.01307) and Bales's twelve interaction roles.
 # A label counts once per sentence. docs/judges.md describes the fields.
+language: english
 labels:
   question_answering:
     group: conversational

@@ -93,14 +93,27 @@ def _read(source: ImportConfig) -> Iterator[Imported]:
     for model, traces in by_model.items():
         opened = source.opens_think
         if opened is None:
-            opened = any(closes_unopened(trace.text) for trace in traces)
+            opened = _template_opens(model, traces)
         # A reply that is known to have ended by itself was not cut off.
         bare = [opened and not has_tags(t.text) and t.cut_off is not False for t in traces]
         if any(bare):
-            log.info("%s: %d traces have no think tag, and count as cut off.", model, sum(bare))
+            log.warning("%s: %d traces have no think tag, and count as cut off.", model, sum(bare))
         for trace, is_bare in zip(traces, bare, strict=True):
             text = OPEN + trace.text if is_bare else trace.text
             yield Imported(_problem(trace, source), model, text, trace, source)
+
+
+def _template_opens(model: str, traces: list[Trace]) -> bool:
+    """Only if most of the traces that could show it do. One stray tag says little."""
+    closing = sum(closes_unopened(trace.text) for trace in traces)
+    bare = sum(not has_tags(own.text) and own.cut_off is None and not own.failure for own in traces)
+    if 0 < closing < bare:
+        log.warning(
+            "%s: %d traces close a think block that they did not open, and %d have no tag. Those "
+            "are read as answers. If they are cut-off reasoning, set opens_think.",
+            *(model, closing, bare),
+        )
+    return closing >= max(bare, 1)
 
 
 def _problem(trace: Trace, source: ImportConfig) -> str:

@@ -151,7 +151,7 @@ def _claim(row: Row, _seed: int) -> Posed:
 
 def _own(row: Row, _seed: int) -> Posed:
     """A question as it is to be asked, its grader's name, and the fields that the grader reads."""
-    check_task(grader := row.text("grader"))
+    check_task(grader := row.text("grader"), f"{row.place}: ")
     grade(grader, row, "")  # A bad instance is refused here, where its row is known.
     instance = json.loads(json.dumps(dict(row.fields), default=str))
     return Posed(row.text("question"), grader, instance)

@@ -1,10 +1,12 @@
 """A seeded sample of each subtask."""
 
+import json
 import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
 from pydantic import PositiveInt
 
@@ -77,11 +79,19 @@ def _by_subtask(
         rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
     found: dict[str, dict[str, Problem]] = defaultdict(dict)
     for subtask, row in rows:
-        problem = Problem.of(name, subtask, FORMATS[name].pose(row, seed))
+        problem = Problem.of(name, subtask, posed := FORMATS[name].pose(row, seed))
+        first = found[subtask].get(problem.id)
+        if first and name == "own" and _options(first) != _options(problem):
+            identity = posed.question + str(_options(problem))
+            problem = Problem.of(name, subtask, replace(posed, identity=identity))
         found[subtask].setdefault(problem.id, problem)
     if not found:
         raise UserError(f"problems.{name}: {source} holds no rows.")
     return found
+
+
+def _options(problem: Problem) -> Any:
+    return json.loads(problem.instance).get("options")
 
 
 def puzzle_problem(puzzle: Puzzle) -> Problem:

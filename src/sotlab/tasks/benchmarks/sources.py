@@ -1,4 +1,4 @@
-"""A benchmark's rows through `datasets`, from the hub or from local files."""
+"""A benchmark's rows from the hub, or from local files as they are written."""
 
 import glob
 import re
@@ -9,9 +9,10 @@ from typing import Any
 from sotlab.errors import UserError, suggest
 from sotlab.tasks.benchmarks.formats import WHOLE, Format
 from sotlab.text.hub import load_dataset
-from sotlab.text.rows import Row, make_row
+from sotlab.text.rows import Row, files_in, make_row, name_parts, read_rows
 
-_BUILDERS = {".json": "json", ".jsonl": "json", ".csv": "csv", ".parquet": "parquet"}
+_COLUMNS = ("question", "problem", "prompt", "input", "statement", "nums", "narrative")
+_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def subtask_rows(
@@ -19,8 +20,8 @@ def subtask_rows(
 ) -> Iterator[tuple[str, Row]]:
     """Each row with its subtask. `only` spares downloading the others."""
     in_parts = form.divided_by in ("config", "split")
-    if files := _local_files(source):
-        parts = [(_file_subtask(path, form), str(path), _load_file(path)) for path in files]
+    if files := local_files(source):
+        parts = [(_file_subtask(path, form), read_rows(path, _COLUMNS)) for path in files]
     else:
         parts = []
         for subtask in (only or form.subtasks) if in_parts else [WHOLE]:
@@ -35,49 +36,37 @@ def subtask_rows(
                 split=subtask if form.divided_by == "split" else split or form.split,
                 revision=revision,
             )
-            parts.append((subtask, f"{source} ({subtask})", rows))
-    for subtask, place, records in parts:
-        for number, record in enumerate(records, 1):
-            row = make_row(record, f"{place}, row {number}")
+            parts.append((subtask, _hub_rows(rows, f"{source} ({subtask})")))
+    for subtask, rows in parts:
+        for row in rows:
             if form.divided_by and not in_parts:
                 yield _slug(row.text(form.divided_by)), row
             else:
                 yield subtask if in_parts else WHOLE, row
 
 
-def _local_files(source: str) -> list[Path]:
+def _hub_rows(records: Any, place: str) -> Iterator[Row]:
+    return (make_row(own, f"{place}, row {number}") for number, own in enumerate(records, 1))
+
+
+def local_files(source: str) -> list[Path]:
     """Empty for a hub id."""
     path = Path(source)
     if path.is_file():
         return [path]
-    found = path.iterdir() if path.is_dir() else map(Path, glob.glob(source))  # noqa: PTH207
-    files = sorted(file for file in found if file.suffix.lower() in _BUILDERS)
-    is_hub_id = re.fullmatch(r"[\w-]+/[\w.-]+|[\w-]+", source) and path.suffix not in _BUILDERS
-    if not files and (path.is_dir() or not is_hub_id):
-        raise UserError(f"{source}: no {', '.join(_BUILDERS)} file is there.")
+    found = files_in(path) if path.is_dir() else map(Path, glob.glob(source))  # noqa: PTH207
+    files = sorted(file for file in found if name_parts(file)[1] in _SUFFIXES)
+    is_hub_id = re.fullmatch(r"[\w-]+/[\w.-]+|[\w-]+", source)
+    if not files and (path.is_dir() or not is_hub_id or name_parts(path)[1] in _SUFFIXES):
+        raise UserError(f"{source}: no {', '.join(_SUFFIXES)} file is there.")
     return files
 
 
 def _file_subtask(path: Path, form: Format) -> str:
     """`bbh_navigate.json` and `navigate-00000-of-00001.parquet` both hold `navigate`."""
-    stem = _slug(path.stem)
+    stem = _slug(name_parts(path)[0])
     return max((name for name in form.subtasks if name in stem), key=len, default=stem)
 
 
 def _slug(name: str) -> str:
     return re.sub(r"\W+", "_", name.lower().replace("&", "and"))
-
-
-def _load_file(path: Path) -> Any:
-    builder = _BUILDERS.get(path.suffix.lower())
-    if builder is None:
-        raise UserError(f"{path}: give a file that ends in {', '.join(_BUILDERS)}.")
-    options: dict[str, Any] = {}
-    if builder == "csv":
-        # An option may be "None" or "007", and must stay as written.
-        options = {"na_filter": False, "converters": dict.fromkeys(range(200), str)}
-    elif builder == "json":
-        with path.open("rb") as file:
-            if re.search(rb'"examples"\s*:\s*\[', file.read(1000)):  # As BBH's authors keep it.
-                options = {"field": "examples"}
-    return load_dataset(str(path), builder, data_files=str(path), split="train", **options)

@@ -1,0 +1,78 @@
+"""Records from files that are not text: Parquet, Excel workbooks and Inspect's archives."""
+
+import logging
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sotlab.errors import UserError
+from sotlab.text.limits import DOCUMENT_CHARS
+
+log = logging.getLogger(__name__)
+
+_EXCEL_CELL_CHARS = 32_767
+
+
+def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        for batch in pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64):
+            yield from batch.to_pylist()
+    except pyarrow.ArrowInvalid as error:
+        raise UserError(f"{path}: not a Parquet file ({error}).") from None
+
+
+def sheets(path: Path) -> dict[str, list[list[str]]]:
+    """The cells of each visible sheet, as the text that a CSV of it would hold."""
+    from openpyxl import load_workbook
+
+    try:
+        values, formulas = (load_workbook(path, data_only=own) for own in (True, False))
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise UserError(f"{path}: not an Excel workbook ({error}).") from None
+    return {
+        sheet.title: [
+            [_cell(path, cell, formulas[sheet.title][cell.coordinate]) for cell in row]
+            for row in sheet.iter_rows()
+        ]
+        for sheet in values.worksheets
+        if sheet.sheet_state == "visible"
+    }
+
+
+def _cell(path: Path, cell: Any, written: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    place = f"{path}, cell {cell.coordinate}"
+    if cell.value is None and written.data_type == "f" and cell.data_type != "str":
+        raise UserError(f"{place}: holds a formula with no value. Store it as text, or use CSV.")
+    text = "" if cell.value is None else unescape(str(cell.value))
+    if len(text) == _EXCEL_CELL_CHARS:
+        log.warning("%s: is as long as Excel allows, so its end was probably cut off.", place)
+    return text.removesuffix(" 00:00:00") if cell.is_date else text
+
+
+def inspect_samples(path: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and the JSON of each sample in a .eval file."""
+    if sys.version_info >= (3, 14):
+        from zipfile import BadZipFile, ZipFile
+
+        from compression.zstd import ZstdError
+    else:
+        from backports.zstd import ZstdError
+        from backports.zstd.zipfile import BadZipFile, ZipFile
+
+    try:
+        with ZipFile(path) as archive:
+            # A sample that was run again is written again, under the same name.
+            for name in dict.fromkeys(archive.namelist()):
+                if name.startswith("samples/") and name.endswith(".json"):
+                    if archive.getinfo(name).file_size > DOCUMENT_CHARS:
+                        raise UserError(f"{path}, {name}: longer than {DOCUMENT_CHARS:,} bytes.")
+                    yield name, archive.read(name)
+    except (BadZipFile, ZstdError) as error:
+        raise UserError(f"{path}: not a whole log of Inspect ({error}).") from None

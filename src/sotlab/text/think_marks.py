@@ -1,0 +1,166 @@
+"""The marks with which models set off their reasoning: one table, to which a user can add."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from sotlab.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_OWN_MARKS = "SOTLAB_THINK_MARKS"  # In the environment, so that child processes share them.
+
+
+@dataclass(frozen=True)
+class Mark:
+    open: str
+    close: str
+    forced: str = ""
+    """What ends the block at a thinking budget, if not `close` on a line of its own."""
+    begins_answer: bool = False
+    """`close` is the head of the answer, and stands there even if there was no reasoning."""
+
+    @property
+    def closing(self) -> str:
+        return self.forced or f"\n{self.close}\n\n"
+
+
+THINK = Mark("<think>", "</think>")
+THINKING = Mark("<thinking>", "</thinking>")
+_FINAL = "<|channel|>final<|message|>"
+_KNOWN = (
+    THINK,
+    THINKING,
+    *(Mark(f"<{name}>", f"</{name}>") for name in ("thought", "reasoning", "seed:think")),
+    Mark("[THINK]", "[/THINK]", "[/THINK]"),
+    Mark("◁think▷", "◁/think▷", "◁/think▷"),
+    Mark("<|begin_of_thought|>", "<|end_of_thought|>"),
+    Mark("<|START_THINKING|>", "<|END_THINKING|>", "<|END_THINKING|>"),
+    Mark("<|inner_prefix|>", "<|inner_suffix|>", "<|inner_suffix|>"),
+    Mark("<|channel>thought", "<channel|>", "\n<channel|>"),
+    Mark("<|im_start|>think", "<|im_start|>answer", "\n<|im_start|>answer\n", begins_answer=True),
+    *(
+        Mark(head, _FINAL, f"<|end|><|start|>assistant{_FINAL}", begins_answer=True)
+        for head in ("<|channel|>analysis<|message|>", "<|channel|>commentary")
+    ),
+)
+_UNDECODED = Mark("analysis", "assistantfinal", begins_answer=True)
+"""gpt-oss's channels, in a log that was decoded without special tokens."""
+_OTHER_SPELLINGS = (
+    r"</?[a-z]{1,16}[:_]think>|(?-i:\Aanalysis(?=[A-Z\d\\(\[\"'])|assistant(?:final|analysis))"
+)
+_ENDS = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
+    *("</s>", "<eos>", "<pad>", "<end_of_turn>", "<turn|>", "<seed:eos>", "[|endofturn|]"),
+    *("<|start|>assistant", "<|end_of_solution|>", "<|END_RESPONSE|>", "<|assistant_end|>"),
+)
+_STARTS = ("<|begin_of_solution|>", "<|START_RESPONSE|>")
+_LOOKS_LIKE_A_MARK = re.compile(
+    r"(?:(?i:[<◁][\w:|｜/▁-]{0,24}(?:think|thought|reason|analysis|scratchpad)[\w:|｜▁-]{0,24}[>▷])"
+    r"|\[/?[A-Z_]{0,16}(?:THINK|THOUGHT|REASON)[A-Z_]{0,16}\])"
+)
+
+
+@dataclass(frozen=True)
+class Tag:
+    start: int
+    end: int
+    mark: Mark
+    opens: bool
+
+
+def set_think_marks(pairs: Iterable[Sequence[str]]) -> None:
+    """Read text between each pair of marks as reasoning, beside the known ones.
+
+    It replaces any that were set before, and holds for this process and its children.
+    """
+    own = [list(pair) for pair in pairs]
+    for pair in own:
+        if len(pair) != 2 or not all(map(str.strip, pair)) or pair[0].lower() == pair[1].lower():
+            raise UserError(f"The think marks {pair} must be an opening one and a closing one.")
+    os.environ.pop(_OWN_MARKS, None)
+    os.environ.update({_OWN_MARKS: json.dumps(own)} if own else {})
+
+
+def own_marks() -> list[Mark]:
+    return [Mark(*pair) for pair in json.loads(os.environ.get(_OWN_MARKS, "[]"))]
+
+
+def marks_among(special_tokens: Sequence[str]) -> list[Mark]:
+    """Those that a model with these tokens may write."""
+    has = tuple(token for token in special_tokens if len(token) > 2)
+    return [THINK, THINKING, *(own for own in _KNOWN[2:] if own.open.startswith(has)), *own_marks()]
+
+
+def find_tags(text: str) -> list[Tag]:
+    """Those that act. One that is quoted as code does not, nor a block within another."""
+    pattern, meanings = _table(os.environ.get(_OWN_MARKS, ""))
+    tags: list[Tag] = []
+    nested: set[str] = set()
+    for found in pattern.finditer(text):
+        (start, end), spelling = found.span(), found[0].lower()
+        mark, opens = meanings.get(spelling) or _other_spelling(spelling)
+        is_ticked = text[start - 1 : start] == "`" == text[end : end + 1]
+        if is_ticked and text.count("`", text.rfind("\n", 0, start) + 1, start) % 2:
+            continue
+        within = tags[-1].mark if tags and tags[-1].opens else None
+        if opens and within and within.close != mark.close:
+            nested.add(mark.close)
+        elif not opens and mark.close in nested:
+            nested.remove(mark.close)
+        else:
+            tags.append(Tag(start, end, mark, opens))
+    return tags
+
+
+def without_end_tokens(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span, less the tokens at its edges that a decoder should have dropped."""
+    part = text[start:end]
+    if (bare := part.lstrip()).startswith(_STARTS):
+        part = bare[bare.index(">") + 1 :]
+        start = end - len(part)
+    kept = stop = len(part)
+    while True:
+        while stop and part[stop - 1].isspace():
+            stop -= 1
+        last = next((own for own in _ENDS if part.endswith(own, 0, stop)), None)
+        if not last or (last == "</s>" and "<s>" in part[1:]):  # That one may be HTML.
+            return start, start + kept
+        kept = stop = stop - len(last)
+
+
+def warn_of_unknown_marks(text: str, place: str, warned: set[str]) -> None:
+    """Once for each mark that is not yet in `warned`."""
+    pattern, _ = _table(os.environ.get(_OWN_MARKS, ""))
+    for mark in _LOOKS_LIKE_A_MARK.findall(pattern.sub(" ", text)):
+        if (name := mark.replace("/", "")) not in warned:
+            warned.add(name)
+            log.warning(
+                "%s: %s looks like a mark of reasoning, and is not a known one, so what it holds "
+                "is read as the answer. Add it with think_marks, or --think-marks OPEN CLOSE.",
+                *(place, mark),
+            )
+
+
+@cache
+def _table(_own: str) -> tuple[re.Pattern[str], dict[str, tuple[Mark, bool]]]:
+    marks = [*reversed(_KNOWN), *own_marks()]
+    meanings = {own.close.lower(): (own, False) for own in marks}
+    meanings |= {own.open.lower(): (own, True) for own in marks}
+    literals = map(re.escape, sorted(meanings, key=len, reverse=True))
+    # The look-ahead turns most characters away at once.
+    firsts = re.escape("".join({"a", *(spelling[0] for spelling in meanings)}))
+    pattern = f"(?=[{firsts}])(?:{'|'.join([*literals, _OTHER_SPELLINGS])})"
+    return re.compile(pattern, re.IGNORECASE), meanings
+
+
+def _other_spelling(spelling: str) -> tuple[Mark, bool]:
+    if not spelling.startswith("<"):
+        return _UNDECODED, spelling != _UNDECODED.close
+    name = spelling.strip("</>")
+    return Mark(f"<{name}>", f"</{name}>"), spelling[1] != "/"

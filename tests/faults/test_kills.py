@@ -43,8 +43,10 @@ def test_twenty_kills_lose_no_finished_call_repeat_none_and_change_no_finding(
     sotlab, server, tmp_path
 ):
     rng, run, unbroken = random.Random(0), tmp_path / "run", tmp_path / "unbroken"
-    code, output = sotlab("--out", "unbroken", prepare=partial(at_file_step, "unbroken", 0)).wait()
-    assert code == 0, output
+    counting = partial(at_file_step, "unbroken", 0)
+    for _ in range(2):  # The second only replays, so no run takes fewer steps.
+        code, output = sotlab("--out", "unbroken", prepare=counting).wait()
+        assert code == 0, output
     steps, seeds = (tmp_path / "unbroken.steps").stat().st_size, sorted(journalled(unbroken))
     # First amid calls, and then anywhere from taking the lock to writing the report.
     points = [("request", rng.randint(1, 9)) for _ in range(10)]

@@ -5,7 +5,7 @@ import json
 import math
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import pytest
@@ -206,11 +206,13 @@ class Improviser:
     """Says anything that a schema allows, with quotes from the text or not, and at times junk."""
 
     def __init__(self, text, seed):
-        self._text, self._rng = text, random.Random(seed)
+        self._text, self._rng, self.junk = text, random.Random(seed), 0
 
     async def reply(self, _prompt, *, draw, schema):
         value = json.dumps(self._value(schema))
-        return said(value[:-1] if self._rng.random() < 0.1 else value)
+        is_junk = self._rng.random() < 0.1
+        self.junk += is_junk
+        return said(value[:-1] if is_junk else value)
 
     def _value(self, schema):
         rng = self._rng
@@ -231,14 +233,25 @@ class Improviser:
         return rng.choice([self._text[start : start + 12], rng.choice(PIECES), "\ud83d"]) or "up"
 
 
+@contextmanager
+def only_failing_on_junk(speaker):
+    speaker.junk = 0
+    try:
+        yield
+    except CallFailed as error:
+        assert speaker.junk or "no cell or direction" in str(error)
+
+
 @few
 @given(TEXT, st.integers(0, 99))
 def test_an_llm_judge_counts_only_what_it_can_point_at_whatever_it_is_told(text, seed):
     config, speaker = JudgeConfig(model="a/b"), Improviser(text, seed)
     for kind, name in ((LlmJudge, "default"), (ChatLlmJudge, "roles")):
+        speaker.junk = 0
         found = asyncio.run(kind(speaker, codebook(name), config)(text))
         check_judgement(found, text)
         assert found.failures or None not in found.counts.values()
+        assert speaker.junk or None not in found.counts.values()
 
 
 @few
@@ -247,11 +260,11 @@ def test_ratings_and_extracted_moves_are_in_range_or_are_failures(text, seed):
     speaker = Improviser(text, seed)
 
     async def ask():
-        with suppress(CallFailed):
+        with only_failing_on_junk(speaker):
             assert 0 <= await features.conversation_ratio(speaker, [text]) <= 1
             assert 0 <= await features.detection_score(speaker, "", [text], ["b"]) <= 1
             assert (await features.explain(speaker, [text])).explanation.encode()
-        with suppress(CallFailed):
+        with only_failing_on_junk(speaker):
             moves = await playing._extracted([text, text], speaker)
             assert all(type(index) is int and index in (0, 1) for index, _ in moves)
 

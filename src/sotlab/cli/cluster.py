@@ -36,6 +36,7 @@ def submit(
     from sotlab.cluster import submission
 
     experiment = experiment_in(file, overrides, out, smoke)
+    experiment.check()
     steps, folder = submission.submit(experiment, settings, dry_run), experiment.run.path
     if not steps:
         show(f"Nothing is missing. Report: {experiment.run.report_path}")

@@ -102,6 +102,7 @@ def _default_folder(name: str, smoke: bool) -> Path:
 
 def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = False) -> None:
     if dry_run:
+        experiment.check()
         for earlier in experiment.missing:
             show(f"First, {earlier.run.path} is built:")
             _show_plan(earlier)
@@ -113,7 +114,9 @@ def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = Fal
     if only_analyse:
         from sotlab.cluster.remaining import unfinished_stage
 
-        if name := unfinished_stage(experiment):
+        if not experiment.run.edited_inputs(experiment.config) and (
+            name := unfinished_stage(experiment)
+        ):
             raise UserError(f"The stage {name!r} is not finished. Run or submit the experiment.")
     if experiment.config.smoke:
         show("A smoke run: it tests the machinery, and its numbers mean nothing.")

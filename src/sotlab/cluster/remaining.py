@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sotlab.cluster.jobs import Job
 from sotlab.cluster.ledger import Share, attempts
-from sotlab.runs.folder import Run, results_digest
+from sotlab.runs.folder import Run
 from sotlab.runs.progress import Attempt
 from sotlab.runs.stages import PerJob, Stage
 from sotlab.studies.experiment import Experiment
@@ -17,7 +17,7 @@ def remaining(
 
     With `retry`, so must one that ended with failed calls. With `anew`, every one.
     """
-    run, results = experiment.run, results_digest(experiment.config)
+    run, results = experiment.run, experiment.run.results_digest(experiment.config)
     for job in jobs:
         shares: list[Share] = [(n, job.shards) for n in range(job.shards)] if job.shards else [None]
         if anew:
@@ -38,7 +38,7 @@ def remaining(
 
 
 def unfinished_stage(experiment: Experiment) -> str | None:
-    run, results = experiment.run, results_digest(experiment.config)
+    run, results = experiment.run, experiment.run.results_digest(experiment.config)
     for stage in experiment.stages.values():
         whole, _ = attempts(run, stage.name, results).get(None, (None, None))
         if not _is_whole(run, stage, whole):

@@ -14,7 +14,6 @@ from sotlab.cluster.ledger import Entry, Ledger, Share, attempts, live_jobs, slu
 from sotlab.cluster.remaining import remaining
 from sotlab.cluster.scripts import Scripts
 from sotlab.errors import EngineError, UserError
-from sotlab.runs.folder import results_digest
 from sotlab.runs.locks import locked
 from sotlab.runs.progress import announce
 from sotlab.studies.experiment import Experiment
@@ -49,7 +48,7 @@ class _Chain:
     def __init__(self, experiment: Experiment, cluster: Cluster, dry_run: bool) -> None:
         self._experiment, self._run, self._dry_run = experiment, experiment.run, dry_run
         self.folder = experiment.run.path.resolve()
-        self._results = results_digest(experiment.config)
+        self._results = experiment.run.results_digest(experiment.config)
         self._jobs = jobs_of(experiment, cluster)
         self._scripts = Scripts(experiment, cluster, self._jobs)
         self._live: list[slurm.Queued] = []

@@ -104,6 +104,8 @@ class EngineConfig(Settings):
     """vLLM: further arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
     url: str | None = None
     """Server: its address, such as `http://127.0.0.1:8000/v1`."""
+    replica: Annotated[bool, ADDED] = False
+    """Server: it runs the same model as any other that uses its name, and shares their replies."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     """Server: the environment variable that holds its key."""
     concurrency: int = Field(256, ge=1, le=1000)
@@ -130,6 +132,8 @@ class ModelConfig(Settings):
     """A hub id, a folder, a server's URL, or the name under which `engine.url` serves a model."""
     revision: str | None = None
     """A hub branch, tag or commit. A run stays on the commit that it started with."""
+    label: Annotated[str | None, ADDED] = None
+    """Tells apart servers that run different models under one name."""
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     """`auto` is float32 on a CPU and the checkpoint's own type on a GPU. `int8` is the fast path
     of the transformers engine, and always runs on the CPU."""

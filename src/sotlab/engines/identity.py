@@ -23,6 +23,7 @@ def model_options(config: ModelConfig) -> dict[str, Any]:
         "template_args": config.template_args,
         "date": None if config.date == PROMPT_DATE else config.date.isoformat(),
         "variant": config.variant,
+        "label": config.label,
     }
     return {name: value for name, value in options.items() if value}
 

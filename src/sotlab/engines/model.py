@@ -12,6 +12,7 @@ from sotlab.engines.calls import Engine, Reply, Request
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.identity import model_options
+from sotlab.engines.servers import BY_NAME, refuse_namesakes
 from sotlab.engines.startup_check import check_steering
 from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
@@ -38,6 +39,8 @@ class Model:
     def __init__(self, config: ModelConfig | str, *, _run: Run | None = None) -> None:
         self.config = ModelConfig.model_validate(config)
         self._run = _run
+        if _run and self.config.url:
+            _run.served.append(self)
         self.before_loading: Callable[[], None] = lambda: None
         self._layers = set(self.config.engine.steer_layers)
         self._checked: set[int] = set()
@@ -62,7 +65,7 @@ class Model:
     @cached_property
     def files(self) -> ModelFiles:
         pinned = self._pinned()
-        if self.config.url and pinned and pinned.startswith("served:"):
+        if self.config.url and pinned and pinned.startswith(BY_NAME):
             raise UserError(
                 f"{self.config.url} does not say which weights it runs, and this stage needs them. "
                 "Start the server with `sotlab serve`, and choose another --out."
@@ -85,8 +88,15 @@ class Model:
             if weights is None:
                 await self._once("start", self._start)
                 weights = self._served_weights
+            if self._run and weights.startswith(BY_NAME):
+                others = (own.config for own in self._run.served if own._pinned() == weights)
+                refuse_namesakes(self.config, others)
             self._identity = {"weights": weights, **model_options(self.config)}
         return self._identity
+
+    @property
+    def is_in_run(self) -> bool:
+        return self._run is not None
 
     async def generate(self, request: Request) -> Reply:
         await self._once("start", self._start)

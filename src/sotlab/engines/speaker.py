@@ -12,14 +12,17 @@ from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.intervention import Intervention, Steerings, listed
 from sotlab.engines.model import Model
 from sotlab.engines.schemas import check_schema
+from sotlab.engines.servers import BY_NAME, first_urls
 from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.journal import Journal
+from sotlab.text.think_marks import warn_of_unknown_marks
 
 log = logging.getLogger(__name__)
 
 Draw = str | int | Sequence[str | int]
+_UNKNOWN_MARKS: set[str] = set()
 _STORED_IF_SET = ("readings", "steered_spans")
 
 
@@ -67,8 +70,11 @@ class Speaker:
         probes = own.probes if own else ()
         for probe in probes:
             self.model.expect_steering(probe.layer)
+        identity = await self.model.identity()
+        is_by_name = str(identity.get("weights")).startswith(BY_NAME) and not self.model.is_in_run
+        urls = first_urls(self.journal) if is_by_name else None
         sample = {
-            "model": await self.model.identity(),
+            "model": urls.told_apart(identity, self.model.config) if urls else identity,
             "prompt": prompt,
             "seed": self.seed,
             "draw": _checked_draw(draw),
@@ -92,10 +98,13 @@ class Speaker:
                 *(schema, logprobs, stream, probes),
             )
             made = await self.model.generate(request)
+            warn_of_unknown_marks(made.text, "A reply", _UNKNOWN_MARKS)
             parts = {part.name: getattr(made, part.name) for part in fields(made)}
             return {k: v for k, v in parts.items() if v is not None or k not in _STORED_IF_SET}
 
         stored = await self.journal.once(call, make, unparsed="token_ids")
+        if urls:
+            urls.save()
         if own and own.steerings and not own.reads_tokens:
             spans = own.spans_by_position(stored["prompt_tokens"], stored["completion_tokens"])
             stored = stored | {"steered_spans": spans}

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from sotlab.errors import UserError
 from sotlab.runs.atomic import remove_partial, replacing, write_text
 from sotlab.runs.hashing import digest
+from sotlab.runs.inputs import WEIGHTS, input_digests
 from sotlab.runs.journal import Journal
 from sotlab.runs.leases import Holder
 from sotlab.runs.locks import Lock, first_alive, in_turn, locked
@@ -22,10 +23,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def results_digest(config: BaseModel) -> str:
+def _settings_digest(config: BaseModel) -> str:
     """Of the settings that tables and findings depend on."""
     leaves = keys_with_roles(config, with_added=False)
     return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
+
+
+def _with_edits(config: BaseModel, edits: int) -> str:
+    """With none, it is what a release that did not look at contents stored."""
+    return digest([_settings_digest(config), edits]) if edits else _settings_digest(config)
 
 
 class Run:
@@ -39,6 +45,8 @@ class Run:
         self.views_path = path / "views.json"
         self.report_path = path / "report.html"
         self._manifest_path = path / "manifest.json"
+        self.served: list[Any] = []
+        """Its models that are behind a URL."""
         self._locks: list[Lock] = []  # One while it is open. A view of the run shares the list.
 
     @contextmanager
@@ -72,6 +80,22 @@ class Run:
                 f"{FORMAT_VERSION}. Upgrade sotlab."
             )
         return manifest
+
+    def edited_inputs(self, config: BaseModel) -> list[str]:
+        """The files that the config names, whose contents are not those that the run read."""
+        return list(self._edited(input_digests(config)))
+
+    def results_digest(self, config: BaseModel) -> str:
+        """Of all that the tables and findings would be made from, if the run were opened now."""
+        edits = self._stored().edits + bool(self.edited_inputs(config))
+        return _with_edits(config, edits)
+
+    def _edited(self, inputs: Mapping[str, str]) -> dict[str, str]:
+        known = self._stored().inputs
+        return {path: now for path, now in inputs.items() if known.get(path, now) != now}
+
+    def _stored(self) -> Manifest:
+        return self.manifest() if self._manifest_path.exists() else Manifest()
 
     def pinned_model(self, name: str) -> str | None:
         return self.manifest().models.get(name)
@@ -129,13 +153,20 @@ class Run:
             )
 
     def _adopt(self, config: BaseModel, environment: Environment) -> None:
-        manifest = self.manifest() if self._manifest_path.exists() else Manifest()
+        manifest, inputs = self._stored(), input_digests(config)
+        edited = self._edited(inputs)
         fixed = {key: value for key, role, value in keys_with_roles(config) if role is Role.FIXED}
         if self.journal.has_results():
             self._refuse_changes(manifest.fixed, fixed)
+            for path in (path for path, now in edited.items() if now.startswith(WEIGHTS)):
+                raise UserError(
+                    f"The model {path} has changed since {self.path} used it. Restore it, or "
+                    "choose another --out."
+                )
         elif not any(other.may_be_alive() for other in self._others()):
             manifest.models = {}
-        results = results_digest(config)
+        manifest.inputs, manifest.edits = manifest.inputs | inputs, manifest.edits + bool(edited)
+        results = _with_edits(config, manifest.edits)
         if results != manifest.results_digest:
             if other := first_alive(self._others()):
                 raise UserError(

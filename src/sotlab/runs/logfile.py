@@ -1,7 +1,7 @@
 """A run's log.txt. It is safe to `cat`, holds no key, and never stops the run."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,3 +46,27 @@ def logging_to(path: Path) -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         handler.close()
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Yields a list that receives each warning, which is still shown as usual."""
+    found: list[str] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            found.append(redact(record.getMessage()))
+
+    handler, logger = Collector(logging.WARNING), logging.getLogger("sotlab")
+    logger.addHandler(handler)
+    try:
+        yield found
+    finally:
+        logger.removeHandler(handler)
+
+
+def append_warnings(path: Path, warnings: Iterable[str]) -> None:
+    """Those that were shown before the log was open."""
+    handler = _LogFile(path)
+    for warning in warnings:
+        handler.handle(logging.makeLogRecord({"levelname": "WARNING", "msg": warning}))

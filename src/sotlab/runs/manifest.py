@@ -34,6 +34,10 @@ class Manifest(BaseModel):
     """Every setting that a resume may not change, including those of arms since removed."""
     results_digest: str = ""
     """Of the settings from which the tables and findings on disk were made."""
+    inputs: dict[str, str] = {}
+    """A digest of each file that the config names."""
+    edits: int = 0
+    """How often the run was resumed after one of those had changed."""
     environments: list[Environment] = []
 
 

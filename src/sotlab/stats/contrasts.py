@@ -1,6 +1,6 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import pandas as pd
@@ -12,6 +12,8 @@ RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
 FORCED = "forced"
 """The column for replies that reached the thinking budget. Older tables lack it."""
+_LOSSES = {"failed": "failed", "truncated": "were cut off", "unjudged": "have no verdict"}
+_UNEVEN = 0.2
 
 
 def count_forced(rows: pd.DataFrame) -> int:
@@ -21,6 +23,19 @@ def count_forced(rows: pd.DataFrame) -> int:
 def flag_counts(rows: pd.DataFrame, flags: Sequence[str] = FLAGS) -> dict[str, int]:
     counts = {flag: int(rows[flag].sum()) for flag in flags}
     return counts | ({FORCED: forced} if (forced := count_forced(rows)) else {})
+
+
+def by_arm(finding: Finding, arms: Mapping[str, Mapping[str, int]], measured: str = "") -> Finding:
+    """With each arm's counts, and a caveat if one lost far more of its replies than the other.
+
+    A difference in what is `measured` is the finding itself.
+    """
+    finding = finding.model_copy(update={"counts_by_arm": {k: dict(v) for k, v in arms.items()}})
+    for kind, words in _LOSSES.items():
+        shares = [own.get(kind, 0) / max(own["replies"], 1) for own in arms.values()]
+        if kind != measured and max(shares) - min(shares) >= _UNEVEN:
+            finding = finding.doubted(f"{shares[0]:.0%} vs {shares[1]:.0%} {words}")
+    return finding
 
 
 def flags_in(rows: pd.DataFrame) -> list[str]:
@@ -62,7 +77,7 @@ class Arms:
             outcome.bounds,
         )
         both = pd.concat([ours, theirs])
-        return Finding(
+        finding = Finding(
             name=name,
             description=f"{outcome.label}: {arm}",
             **asdict(found.interval),
@@ -73,6 +88,9 @@ class Arms:
             control_level=found.control_level,
             counts={"replies": len(both)} | flag_counts(both),
         )
+        each = {arm: ours, control: theirs}
+        counts = {key: {"replies": len(own)} | flag_counts(own) for key, own in each.items()}
+        return by_arm(finding, counts, outcome.column)
 
     def _rows(self, arm: str) -> pd.DataFrame:
         return self.replies[self.replies["arm"] == arm]

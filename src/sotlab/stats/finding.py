@@ -1,5 +1,7 @@
 """What a study reports: a difference from a control, never a number alone."""
 
+from typing import Self
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -22,11 +24,17 @@ class Finding(BaseModel):
     control_level: float | None = None
     counts: dict[str, int] = {}
     """The replies in both arms, and how many failed, or were truncated, unparseable or forced."""
+    counts_by_arm: dict[str, dict[str, int]] = {}
+    """The same for each of the two arms, where there are just two."""
     p: float | None = None
     q: float | None = None
     """`p` after the correction for multiple tests, in a study that makes one."""
     caveat: str = ""
     """A reason not to take it at its word, whatever its interval."""
+
+    def doubted(self, caveat: str) -> Self:
+        """With one more caveat, unless that is empty."""
+        return self.model_copy(update={"caveat": "; ".join(filter(None, (self.caveat, caveat)))})
 
     @property
     def is_clear(self) -> bool:
@@ -55,11 +63,18 @@ class Finding(BaseModel):
 
     @property
     def counts_text(self) -> str:
-        counts = ", ".join(f"{count} {kind}" for kind, count in self.counts.items() if count)
+        counts = ", ".join(self._count_text(kind) for kind, count in self.counts.items() if count)
         return "; ".join(filter(None, (counts, self.caveat)))
+
+    def _count_text(self, kind: str) -> str:
+        each = [own.get(kind, 0) for own in self.counts_by_arm.values()]
+        split = f" ({each[0]} vs {each[1]})" if len(set(each)) > 1 else ""
+        return f"{self.counts[kind]} {kind}{split}"
 
 
 class Summary(BaseModel):
     """A run's summary.json."""
 
     findings: list[Finding]
+    warnings: list[str] = []
+    """All that the report shows."""

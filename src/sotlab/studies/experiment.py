@@ -13,6 +13,7 @@ from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides, merge, validate
 from sotlab.runs.folder import Run
+from sotlab.runs.logfile import append_warnings, collecting_warnings
 from sotlab.runs.progress import announce
 from sotlab.runs.sections import View
 from sotlab.runs.stages import Shard, run_stage
@@ -23,11 +24,13 @@ from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.maze.study import COLLABORATION_GAP
 from sotlab.studies.needs import check_resumable, on_smoke_runs, unbuilt
 from sotlab.studies.norms.study import NORMS
+from sotlab.studies.preflight import check_inputs
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.study import INTERACTION_TAX
 from sotlab.studies.traces.study import TRACES
 from sotlab.studies.war_room.study import WAR_ROOM
+from sotlab.text.think_marks import set_think_marks
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +105,11 @@ class Experiment:
     def analyse(self, show: Callable[[Analysis], None]) -> Path:
         """The findings of the tables as they stand. No call is made, or tried again."""
         self._refuse_missing()
+        for path in self.run.edited_inputs(self.config):
+            raise UserError(
+                f"{path} has changed since the tables of {self.run.path} were made from it. Run "
+                "without --analyse to make them again, or restore it."
+            )
         return self._report(show, run_stages=False)
 
     def run_until(self, last: str) -> None:
@@ -114,6 +122,7 @@ class Experiment:
         if name not in self.stages:
             raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
         self._refuse_missing()
+        self.check()
         with self._opened(shared=shard is not None):
             run_stage(self.stages[name], self.run, shard)
 
@@ -126,10 +135,14 @@ class Experiment:
                 for analysis in part.analyse():
                     analyses.append(analysis)
                     show(analysis)
-            summary = Summary(findings=[f for analysis in analyses for f in analysis.findings])
+            warnings = [*[_SMOKE_WARNING] * self.config.smoke, *dict.fromkeys(self._notices)]
+            summary = Summary(
+                findings=[finding for own in analyses for finding in own.findings],
+                warnings=[*warnings, *(text for own in analyses for text in own.warnings)],
+            )
             page = Page(
                 title=self.study.title,
-                warnings=[_SMOKE_WARNING] if self.config.smoke else [],
+                warnings=warnings,
                 sections=[analysis.section() for analysis in analyses],
             )
             write_text(self.run.views_path, page.model_dump_json())
@@ -138,8 +151,10 @@ class Experiment:
 
     @contextmanager
     def _opened(self, shared: bool = False) -> Iterator[None]:
+        set_think_marks(self.config.think_marks)
         with self.run.opened(self.config, shared=shared):
             announce(self.run, self.stages)
+            append_warnings(self.run.path / "log.txt", self._notices)
             yield
 
     def _refuse_missing(self) -> None:
@@ -149,12 +164,19 @@ class Experiment:
             )
 
     def _declare(self) -> None:
+        set_think_marks(self.config.think_marks)
         awaited = [own.run.path for own in self._direct]
         run = View(self.run, awaited=awaited) if awaited else self.run
-        self._parts = self.study.parts(self.config, run)
+        with collecting_warnings() as self._notices:  # Of the user's own files, read here.
+            self._parts = self.study.parts(self.config, run)
         self.stages = {stage.name: stage for part in self._parts for stage in part.stages}
 
+    def check(self) -> None:
+        """Before any work, since opening a run under new settings removes its old results."""
+        check_inputs(self.config, self.config.seed)
+
     def _build_missing(self) -> None:
+        self.check()
         if self._direct:
             for earlier in self._direct:
                 log.info("Building %s, which this run needs", earlier.run.path)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from sotlab.errors import suggest
 from sotlab.report.views import Section, View
 from sotlab.runs.folder import Run
-from sotlab.runs.settings import Role, Settings
+from sotlab.runs.settings import ADDED, Role, Settings
 from sotlab.runs.stages import Stage
 from sotlab.stats.finding import Finding
 
@@ -20,6 +20,8 @@ class StudyConfig(Settings):
     """Every random choice in the run follows from it."""
     smoke: Annotated[bool, Role.FIXED] = False
     """Set by `--smoke`. Marks the report as a test of the machinery."""
+    think_marks: Annotated[tuple[tuple[str, str], ...], ADDED] = ()
+    """Pairs of marks that open and close reasoning, beside the known ones."""
     checkpoints: Annotated[Path, Role.EXECUTION] = Path("checkpoints")
     """Where SAEs and policies are stored, and looked for."""
     needs: Annotated[dict[str, dict[str, Any]], Role.EXECUTION] = {}

@@ -18,7 +18,6 @@ from sotlab.engines.server_engine.responses import Received
 from sotlab.engines.server_engine.tokenizing import ServerTokenizer
 from sotlab.engines.template import check_arguments
 from sotlab.engines.thinking import (
-    CLOSING,
     FORCED_LOGPROB,
     binding_budget,
     check_room_to_answer,
@@ -27,7 +26,7 @@ from sotlab.engines.thinking import (
 )
 from sotlab.errors import CallFailed, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
-from sotlab.text.reasoning import opens_reasoning
+from sotlab.text.reasoning import open_mark, opens_reasoning
 from sotlab.text.secrets import is_repeated
 
 log = logging.getLogger(__name__)
@@ -47,6 +46,7 @@ class ServerEngine:
         self._name = config.name
         self._served: Served | None = None
         self._template_opens: bool | None = None
+        self._answering: str | None = None
         self._bos = ""
         self.width: int | None = None
         self.is_float16 = True
@@ -91,8 +91,7 @@ class ServerEngine:
     ) -> Reply:
         """A reply in two parts. The second continues from the very tokens of the first."""
         prompt_ids = await self._tokenizer.encode(text, self._adds_bos(request, text))
-        closing_ids = await self._tokenizer.encode(CLOSING, add_special_tokens=False)
-        if not prompt_ids or not closing_ids:
+        if not prompt_ids:
             raise self._lacks_tokenize("A thinking budget")
         first = await self._exchange(_at_most(request, budget), text, opened)
         if not first.truncated:
@@ -102,8 +101,11 @@ class ServerEngine:
         forced = is_thinking(first.text, first.opened_think)
         room = request.sampling.max_tokens - len(first.token_ids)
         if forced:
+            closing = open_mark(text + first.text.removeprefix(request.prefill)).closing
+            if not (closing_ids := await self._tokenizer.encode(closing, add_special_tokens=False)):
+                raise self._lacks_tokenize("A thinking budget")
             check_room_to_answer(request.sampling, len(closing_ids))
-            first = _joined(first, CLOSING, closing_ids, [FORCED_LOGPROB] * len(closing_ids))
+            first = _joined(first, closing, closing_ids, [FORCED_LOGPROB] * len(closing_ids))
             room -= len(closing_ids)
         show, written = request.on_progress, first.text.removeprefix(request.prefill)
         on_progress = (lambda more: show(written + more)) if show else None
@@ -137,6 +139,7 @@ class ServerEngine:
             else:
                 received.add(response.http_response.json())
             reply = received.reply(request, opened)
+        self._check_name(received.model)
         if self._client.key and is_repeated(self._client.key, reply.text):
             raise CallFailed("The server's reply repeats the API key, so it is not kept.")
         return reply
@@ -173,7 +176,7 @@ class ServerEngine:
     def _check_options(self) -> None:
         wanted, actual = model_options(self._config), self._served.options if self._served else {}
         # Template arguments go with each request, so only a server's own defaults can differ.
-        sent = {"template_args"} - actual.keys()
+        sent = {"label"} | {"template_args"} - actual.keys()
         for name in sorted((wanted.keys() | actual.keys()) - sent):
             if wanted.get(name) != actual.get(name):
                 raise UserError(
@@ -189,6 +192,15 @@ class ServerEngine:
             raise UserError(
                 f"The model's revision is {wanted} here, and {self._url} serves {served}. "
                 "Set it alike in the config and for `sotlab serve`."
+            )
+
+    def _check_name(self, name: str | None) -> None:
+        """A hosted model may answer under a fuller name than it was asked by, but only one."""
+        self._answering = self._answering or name
+        if name and name != self._answering:
+            raise EngineError(
+                f"{self._url} answered as {self._answering!r:.80}, and now as {name!r:.80}. "
+                "Replies of two models would be mixed, so the work stops here."
             )
 
     def _check_headers(self, request: Request, headers: Mapping[str, str]) -> None:

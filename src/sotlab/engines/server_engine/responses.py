@@ -20,14 +20,19 @@ class Received:
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     usage: dict[str, Any] | None = None
+    model: str | None = None
+    has_text: bool = False
+    """An empty text counts, and a null does not."""
     account: dict[str, Any] | None = None
 
     def add(self, chunk: dict[str, Any]) -> None:
         self.usage = chunk.get("usage") or self.usage
+        self.model = chunk.get("model") or self.model
         self.account = chunk.get(STEERING_FIELD) or self.account
         for choice in (chunk.get("choices") or [])[:1]:
             message = choice.get("message") or choice.get("delta") or {}
             self.content += message.get("content") or choice.get("text") or ""
+            self.has_text |= (message.get("content"), choice.get("text")) != (None, None)
             # vLLM renamed this field, and other servers keep the old name.
             self.reasoning += message.get("reasoning") or message.get("reasoning_content") or ""
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
@@ -51,6 +56,8 @@ class Received:
             raise CallFailed(
                 f"The server ended the reply with {redact(repr(self.finish_reason)):.80}."
             )
+        if self.finish_reason == "stop" and not (self.has_text or self.reasoning):
+            raise CallFailed("The server's reply has null as its content.")
         if not self.usage:
             raise CallFailed("The server gave no token counts.")
         if request.logprobs and not self.logprobs:

@@ -13,7 +13,7 @@ from sotlab.runs.sections import View
 from sotlab.societies.challenges import FreeForm
 from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
-from sotlab.studies.bridges.comparing import Comparison, doubted
+from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig, ClonesConfig
 from sotlab.studies.bridges.members import (
     Exchanges,
@@ -97,7 +97,7 @@ def _unless_floored(
 ) -> list[Finding]:
     pairs = _pairs(teams)
     found = zip(compared.findings([outcome], pairs), pairs, strict=True)
-    return [doubted(own, "at the floor" * is_floored(pair)) for own, pair in found]
+    return [own.doubted("at the floor" * is_floored(pair)) for own, pair in found]
 
 
 def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> Analysis:

@@ -35,10 +35,9 @@ class Comparison:
         """For outcomes that an unreadable reply lacks. Arms that lose unlike shares are flagged."""
         lost = self.arms.replies.groupby("arm")["unparseable"].mean()
         return [
-            doubted(
-                self.findings([outcome], [(a, b)])[0],
+            self.findings([outcome], [(a, b)])[0].doubted(
                 f"{lost[a]:.0%} and {lost[b]:.0%} are left out"
-                * bool(abs(lost[a] - lost[b]) > _UNLIKE_SHARES),
+                * bool(abs(lost[a] - lost[b]) > _UNLIKE_SHARES)
             )
             for outcome in outcomes
             for a, b in pairs
@@ -58,8 +57,3 @@ class Comparison:
     def curve(self, outcome: Outcome, x_label: str, lines: Mapping[str, Line]) -> Curve:
         series = [self.series(name, outcome, line) for name, line in lines.items()]
         return Curve(title=outcome.label, x_label=x_label, series=series)
-
-
-def doubted(finding: Finding, caveat: str) -> Finding:
-    caveats = filter(None, (finding.caveat, caveat))
-    return finding.model_copy(update={"caveat": "; ".join(caveats)})

@@ -17,7 +17,7 @@ from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.deliberation import FORMS, TURNS_EACH, Thread
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import ACCURACY, graded, reply_warnings, transcripts
-from sotlab.studies.bridges.comparing import Comparison, doubted
+from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig, DialogueConfig
 from sotlab.studies.controls import control_grid, control_warnings
 from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
@@ -126,7 +126,7 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
         arm, control = (_arm(form, budget) for form in pair)
         unequal = abs(used[arm] - used[control]) > _EQUAL_ENOUGH * budget
         caveat = f"they wrote {used[arm]:.0f} and {used[control]:.0f} tokens" * bool(unequal)
-        findings += [doubted(own, caveat) for own in compared.findings([outcome], [(arm, control)])]
+        findings += [own.doubted(caveat) for own in compared.findings([outcome], [(arm, control)])]
     read = traces["read"].astype(float).groupby(traces["arm"]).mean()
     lines, whole = (
         {

@@ -11,7 +11,7 @@ from sotlab.runs.sections import View
 from sotlab.stats.contrasts import Arms, Outcome, flags_in
 from sotlab.stats.finding import Finding
 from sotlab.stats.matching import at_matched_skill, doubt_about_match
-from sotlab.studies.bridges.comparing import CHANGE, Comparison, doubted
+from sotlab.studies.bridges.comparing import CHANGE, Comparison
 from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import Exchanges, Member, member
 from sotlab.studies.checkpoints import TrainedConfig
@@ -115,7 +115,7 @@ def _compared(
         for step in later:
             (raw,) = compared.findings([outcome], [(step, first)])
             floor = "at the floor alone" * (step in floored or first in floored)
-            findings += [doubted(own, floor) for own in (raw, _matched(raw, table, outcome, step))]
+            findings += [own.doubted(floor) for own in (raw, _matched(raw, table, outcome, step))]
     curves = [_against_skill(table, outcome) for outcome in outcomes]
     return findings, [compared.levels([_SOLO, *outcomes], steps), *curves]
 
@@ -136,7 +136,7 @@ def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> 
         "caveat": doubt_about_match(ladder),
     }
     found = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
-    return doubted(found, "rests on the slope alone" * (found.excludes_zero > raw.excludes_zero))
+    return found.doubted("rests on the slope alone" * (found.excludes_zero > raw.excludes_zero))
 
 
 def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:

@@ -63,7 +63,7 @@ def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> I
     found = finding("steps", f"Steps to {config.threshold:.0%}", [s.fillna(last) for s in steps])
     if never := sum(int(own.isna().sum()) for own in steps):
         caveat = f"{never} of {2 * config.seeds} runs never got there, and count as step {last}"
-        found = found.model_copy(update={"caveat": caveat})
+        found = found.doubted(caveat)
     yield found
     for step in sorted({*config.compare_at, last}):
         levels = [curves.at(own, "correct", step) for own in pair]

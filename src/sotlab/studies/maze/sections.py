@@ -49,7 +49,7 @@ class Sections:
             own += [self._contrast(pair, arm) for arm in others if arm in self._played]
             short = self.has_too_few_turns
             caveat = "at the floor alone" if name in self.floored else "too few turns" * short
-            findings += [found.model_copy(update={"caveat": caveat}) for found in own]
+            findings += [found.doubted(caveat) for found in own]
             findings += [self._contrast(f"solo {name}", BLIND), self._contrast(pair, HALF_MAP)]
         shortest = self._scores["shortest"].mean()
         return Analysis(

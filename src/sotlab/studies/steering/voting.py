@@ -35,7 +35,8 @@ def equal_token_votes(steered: pd.DataFrame, votes: pd.DataFrame) -> pd.DataFram
         gaps = [abs(tokens - reply["tokens"]) for tokens in spent]
         used = pool[: gaps.index(min(gaps)) + 1] if pool else []
         rows.append(
-            {"problem": reply["problem"], "arm": VOTE, "failed": not used, "truncated": False}
+            {"problem": reply["problem"], "arm": VOTE, "failed": not used}
+            | {"truncated": bool(used) and all(sample["truncated"] for sample in used)}
             | {"unparseable": bool(used) and all(sample["unparseable"] for sample in used)}
             | {"correct": majority_score(used), "tokens": spent[len(used) - 1] if used else None}
         )

@@ -9,7 +9,7 @@ from sotlab.stats.finding import Finding
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.config import MIXED, TeamsConfig
 from sotlab.studies.teams.episodes import BUDGETS
-from sotlab.studies.teams.scores import Cell, Scores, highest
+from sotlab.studies.teams.scores import Cell, Scores
 
 _SOLO = ("single_shot", "best_of_n", "self_refine", "vgs", "vote")
 _MEG_CONTROLS = ("self_refine", "best_of_n", "vgs")
@@ -34,12 +34,14 @@ class Gains:
             ),
             "Marginal epistemic gain (MEG)": (
                 "As published, the control is the best of three single-agent protocols on each "
-                "task, which leaves even those three below zero. On one baseline it is best-of-N.",
+                "task, which leaves even those three below zero. Its interval allows for that. "
+                "On one baseline it is best-of-N.",
                 self._meg(),
             ),
             "Marginal interaction gain (MIG)": (
                 "As published, a mixed team is held to a higher baseline than a same-model one, so "
-                "the two cannot be compared. The last row of each arm needs no baseline.",
+                "the two cannot be compared. That baseline is the best of noisy means, and its "
+                "interval allows for it. The last row of each arm needs no baseline.",
                 self._mig(),
             ),
             "Diversity and synthesis": (
@@ -76,8 +78,7 @@ class Gains:
                 short = (
                     f"the samples had only {matched / used:.0%} of its {key}: raise most_samples"
                 )
-                caveat = short if matched < _CLOSE_ENOUGH * used else found.caveat
-                yield found.model_copy(update={"caveat": caveat})
+                yield found.doubted(short if matched < _CLOSE_ENOUGH * used else "")
 
     def _meg(self) -> Iterator[Finding]:
         for team, arm in self._played():
@@ -86,8 +87,8 @@ class Gains:
             own, label = [("q", team, arm)], f"{team}, {arm}"
             if len(found := [cell for cell in controls if cell]) == len(controls):
                 control = "the best control on each task"
-                yield self.scores.contrast(
-                    f"meg_published: {label}", label, own, control, found, highest
+                yield self.scores.against_best(
+                    f"meg_published: {label}", label, own, control, found
                 )
             if (fixed := self._cell(self._first, "best_of_n")) and [fixed] != own:
                 yield self.scores.contrast(
@@ -107,7 +108,9 @@ class Gains:
                 )
                 if team not in speakers:
                     control = "the best single shot on each task"
-                    yield contrast(f"mig_published: {label}", label, own, control, shots, highest)
+                    yield self.scores.against_best(
+                        f"mig_published: {label}", label, own, control, shots
+                    )
             members = dict.fromkeys(self.config.lineups[team])
             if team not in speakers and all(self.scores.has(name, arm) for name in members):
                 alike = [("q", name, arm) for name in members]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sotlab.stats.bootstrap import bootstrap_by_group
+from sotlab.stats.best_of import against_best
+from sotlab.stats.bootstrap import Interval, bootstrap_by_group
 from sotlab.stats.contrasts import flag_counts
 from sotlab.stats.finding import Finding
 
@@ -48,9 +49,7 @@ class Scores:
     ) -> Finding:
         """The mean of `cells`, less the `control_cells` as combined within each task."""
         both, split = [*cells, *control_cells], len(cells)
-        table = pd.concat([self._cells[team, arm][column] for column, team, arm in both], axis=1)
-        tasks = self._cells[both[0][1:]]["task"]
-        groups = [own.to_numpy(float) for _, own in table.groupby(tasks)]
+        groups = self._by_task(both)
 
         def sides(means: Any) -> tuple[Any, Any]:
             return mean(means[..., :split]).mean(-1), combine(means[..., split:]).mean(-1)
@@ -66,6 +65,25 @@ class Scores:
             control_level=float(control_level),
             **self.troubles(both),
         )
+
+    def against_best(
+        self,
+        name: str,
+        description: str,
+        cells: Sequence[Cell],
+        control: str,
+        control_cells: Sequence[Cell],
+    ) -> Finding:
+        """Less the highest of the `control_cells` on each task, allowing for its luck."""
+        found = self.contrast(name, description, cells, control, control_cells, highest)
+        plain = Interval(found.estimate, found.low, found.high, found.n, found.p)
+        tested = against_best(self._by_task([*cells, *control_cells]), len(cells), plain)
+        return found.model_copy(update=asdict(tested))
+
+    def _by_task(self, cells: Sequence[Cell]) -> list[Any]:
+        """Each [instances, cells]."""
+        table = pd.concat([self._cells[team, arm][column] for column, team, arm in cells], axis=1)
+        return [own.to_numpy(float) for _, own in table.groupby(self._cells[cells[0][1:]]["task"])]
 
     def troubles(self, cells: Sequence[Cell]) -> dict[str, Any]:
         own = pd.concat(self._cells[key] for key in dict.fromkeys(cell[1:] for cell in cells))

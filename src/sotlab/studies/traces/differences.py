@@ -9,14 +9,16 @@ import numpy as np
 import pandas as pd
 
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
+from sotlab.stats.contrasts import by_arm
 from sotlab.stats.equal_length import prevalence_in_excerpt
 from sotlab.stats.finding import Finding
 from sotlab.stats.regression import coefficient
 from sotlab.studies.labels import LENGTH, spoken
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import Judged
+from sotlab.studies.traces.measures import Judged, counts_of
 
 BALANCES = (("ask", "give"), ("positive", "negative"))
+_UNLIKE_LENGTH = 1.2
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Comparison:
         # Prevalence saturates with length, so a line in log length can leave a false difference.
         agrees = matched.excludes_zero and (matched.estimate or 0) * (paper.estimate or 0) > 0
         if paper.excludes_zero and not agrees:
-            paper = paper.model_copy(update={"caveat": "does not hold at equal length"})
+            paper = paper.doubted("does not hold at equal length")
         rate = self.adjusted(f"rate.{label}", f"rate_{label}", f"{title}, per 1,000 words")
         return [paper, matched, rate]
 
@@ -68,7 +70,13 @@ class Comparison:
             (found,) = bootstrap_sums(sums, lambda total: -np.diff(_jaccard(total), axis=1))
             levels = _jaccard(sums.sum(0)).tolist()
             description = f"Jaccard balance of {groups[0]} and {groups[1]}"
-            yield self._finding(f"balance.{'_'.join(groups)}", found, measures, description, levels)
+            name = f"balance.{'_'.join(groups)}"
+            finding = self._finding(name, found, measures, description, levels)
+            ours, theirs = self._levels(rows, "words")
+            # A longer trace is likelier to show both groups, whatever its manner.
+            is_length = max(ours, theirs) > _UNLIKE_LENGTH * min(ours, theirs)
+            is_length &= (ours - theirs) * (finding.estimate or 0) > 0
+            yield finding.doubted("length alone could explain it" if is_length else "")
 
     def _at_equal_length(self, label: str) -> Finding:
         """Of two traces on a problem, the longer is read in stretches as long as the shorter."""
@@ -117,7 +125,7 @@ class Comparison:
         published: float | None = None,
     ) -> Finding:
         level, control_level = (None, None) if np.isnan(levels).any() else levels
-        return self.judged.finding(
+        finding = self.judged.finding(
             f"{self.name}.{name}",
             found,
             self._own,
@@ -128,6 +136,8 @@ class Comparison:
             level=level,
             control_level=control_level,
         )
+        models = self.pair.reasoning, self.pair.instruct
+        return by_arm(finding, {own: counts_of(self.judged.of(own), measures) for own in models})
 
 
 def _jaccard(sums: Any) -> Any:

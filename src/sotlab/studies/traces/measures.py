@@ -62,12 +62,16 @@ class Judged:
         **fields: Any,
     ) -> Finding:
         """`rows` are the traces that should have been in it."""
-        unjudged = rows[list(measures)].isna().any(axis=1) & ~rows["failed"]
-        counts = flag_counts(rows, ("failed", "truncated"))
         return Finding(
             name=f"{self.name}.{name}",
             **asdict(found),
             unit="problem",
-            counts={"replies": len(rows), **counts, "unjudged": int(unjudged.sum())},
+            counts=counts_of(rows, measures),
             **fields,
         )
+
+
+def counts_of(rows: pd.DataFrame, measures: Sequence[str]) -> dict[str, int]:
+    unjudged = rows[list(measures)].isna().any(axis=1) & ~rows["failed"]
+    flags = flag_counts(rows, ("failed", "truncated"))
+    return {"replies": len(rows), **flags, "unjudged": int(unjudged.sum())}

@@ -11,7 +11,7 @@ from sotlab.judging.personality import DIVERSITIES
 from sotlab.report.views import Coefficients, Grid
 from sotlab.runs.folder import Run
 from sotlab.stats.corrections import corrected
-from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.controls import control_grid, control_warnings, doubted_by_controls
 from sotlab.studies.labels import from_row, spoken
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces import associations
@@ -56,7 +56,8 @@ def analyse_judge(
             folded=True,
         ),
     ]
-    final = {f.name: f for f in corrected([f for own in analyses for f in own.findings])}
+    tested = corrected([finding for own in analyses for finding in own.findings])
+    final = {finding.name: doubted_by_controls(finding, controls) for finding in tested}
     return [
         replace(own, findings=[final[finding.name] for finding in own.findings])
         for own in analyses

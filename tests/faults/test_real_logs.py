@@ -9,8 +9,9 @@ from pathlib import Path
 import openpyxl
 import pyarrow
 import pytest
+from support.models import WIDTH
 
-from sotlab import UserError
+from sotlab import Model, Sampling, Speaker, Steering, UserError, set_think_marks
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, load_problems
 from sotlab.tasks.graders import grade, grade_file
 from sotlab.text.markers import is_degenerate
@@ -235,3 +236,27 @@ def test_a_cue_matches_with_capitals_or_a_curly_apostrophe(cli):
 )
 def test_rows_of_dots_or_digits_are_degenerate(text, loops):
     assert is_degenerate(text) == loops
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("[THINK]", "[/THINK]"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ],
+)
+async def test_a_thinking_budget_closes_a_block_with_its_own_mark(tiny, journal, opening, closing):
+    sampling = Sampling(temperature=0, max_tokens=70, thinking_budget=4, ignore_eos=True)
+    async with Model(tiny()) as model:
+        reply = await Speaker(model, journal, sampling).reply("Why?", draw=0, prefill=opening)
+    assert (reply.forced, closing in reply.text, bool(reply.answer)) == (True, True, True)
+
+
+async def test_a_user_s_marks_reach_the_gates_and_the_journal(tiny, journal):
+    steering = Steering(1, [1.0] * WIDTH, tokens="reasoning")
+    async with Model(tiny()) as model:
+        speaker = Speaker(model, journal, Sampling(max_tokens=4, ignore_eos=True), steering)
+        before = await speaker.reply("Why?", draw=0, prefill="{{")
+        set_think_marks([("{{", "}}")])
+        after = await speaker.reply("Why?", draw=0, prefill="{{")
+    assert (sum(before.steered), sum(after.steered)) == (0, 3)

@@ -17,7 +17,7 @@ from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.journal import Journal
-from sotlab.text.think_marks import warn_of_unknown_marks
+from sotlab.text.think_marks import own_marks, warn_of_unknown_marks
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +79,12 @@ class Speaker:
             "seed": self.seed,
             "draw": _checked_draw(draw),
         }
+        gates = own.gates if own else []
+        follows_tags = self.sampling.thinking_budget or any(gate.follows_tags for gate in gates)
         options = {
             "steering": own and own.steering_identity,
             "probes": [probe.identity for probe in probes],
+            "think_marks": follows_tags and [[mark.open, mark.close] for mark in own_marks()],
             "prefill": prefill,
             "stop": stops,
             # As text, because the order of its properties is the order of generation.

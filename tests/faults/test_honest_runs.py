@@ -170,3 +170,13 @@ def test_against_the_best_of_equal_controls_only_a_true_difference_shows(
         assert found.estimate == plain.estimate
         excluded += not found.low <= 0 <= found.high
     assert least <= excluded <= most
+
+
+def test_a_vote_on_your_own_question_counts_answers_and_not_wordings(cli, server):
+    said = ["It is 41."] * 3 + ["Six sevens make 42.", "The answer is 42.", r"I get \boxed{42}"]
+    said += ["That comes to 42", "Perhaps 48."]
+    server.answer = lambda _: [chat_answer(said.pop())]
+    options = "--protocol=vote", f"--model={server.url}", "--save=out.json"
+    code, _, err = cli("ask", "What is 6 times 7?", *options)
+    assert code == 0, err
+    assert "42" in json.loads(Path("out.json").read_text())["answer"]

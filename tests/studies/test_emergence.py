@@ -78,6 +78,11 @@ def test_transfer_runs_in_shards_follows_a_feature_and_is_never_trained_twice(
     assert run.summary_path.read_text() == summary
     traces = next(tmp_path.glob("checkpoints/rl-*/traces/step-2.jsonl"))
     assert len(cli("classify", traces, "--json")[1].splitlines()) == 4
+    label = {"group": "mine", "definition": "Any word.", "cues": [{"has": r"\w+"}]}
+    (tmp_path / "mine.yaml").write_text(json.dumps({"labels": {"doubt": label}}))
+    code, _, err = cli(*command, "codebook=mine.yaml")
+    assert code == 0, err
+    assert findings(run.path)["qwen.count_doubt: none - step 0"]["level"] > 0
 
 
 def test_no_numbers_are_on_both_sides_in_any_order(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.marks import stated_answers
 from sotlab.tasks.optimisation.reading import Invalid, stated_value
 from sotlab.tasks.optimisation.task import Task, jaccard_distance
 from sotlab.text.reasoning import split_reasoning
@@ -24,6 +25,8 @@ class Assessment:
     score: float | None = None
     """The visible score. None if it is invalid, or the challenge has no visible evaluator."""
     reason: str = ""
+    ballot: str | None = None
+    """What it votes for, where the solution is prose."""
 
 
 class Challenge(Protocol):
@@ -106,9 +109,20 @@ class FreeForm:
 
     def assess(self, text: str, truncated: bool) -> Assessment:
         if answer := split_reasoning(text).answer:
-            return Assessment(answer, answer, True)
+            return Assessment(answer, answer, True, ballot=_ballot(answer))
         return Assessment(None, "", False, reason="the reply has no answer")
 
     def distance(self, a: str, b: str) -> float:
         """The share of their words that only one of the two uses."""
         return jaccard_distance(*(set(re.findall(r"\w+", own.lower())) for own in (a, b)))
+
+
+def _ballot(answer: str) -> str | None:
+    """Its stated answer, or an opening yes or no, or its last number. None if it has none."""
+    stated = stated_answers(answer)
+    said = (stated[0] if stated else answer).casefold()
+    if verdict := re.match(r"\W*(yes|no)(?:[,.!]|$)", said):
+        return verdict[1]
+    if numbers := re.findall(r"-?\d+(?:,\d{3})*(?:[./]\d+)?", said):
+        return numbers[0 if stated else -1].replace(",", "")
+    return " ".join(re.findall(r"\w+", said)) if stated else None

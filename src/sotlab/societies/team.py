@@ -136,9 +136,12 @@ class Team:
     def vote(self, proposals: Sequence[Proposal]) -> Proposal | None:
         """The commonest readable solution. No score is consulted, and a tie is drawn by lot."""
         cast = [own for own in proposals if own.solution is not None]
-        return foremost(
-            cast, lambda a: sum(are_same(self.challenge, a, b) for b in cast), self._lot
-        )
+
+        def agree(a: Proposal, b: Proposal) -> bool:
+            ballot = a.assessment.ballot
+            return ballot == b.assessment.ballot if ballot else are_same(self.challenge, a, b)
+
+        return foremost(cast, lambda a: sum(agree(a, b) for b in cast), self._lot)
 
     def _lot(self, proposal: Proposal) -> int:
         place = (proposal.round, proposal.seat)

@@ -91,11 +91,12 @@ class Sections:
         finds_personas = bool(config.judge.model and config.judge.personas)
         controls = check_controls(list(map(from_row, verdicts)), finds_personas)
         failed = int(self._traces["failures"].fillna("[]").ne("[]").sum())
+        sources = "Doubt counts “wait” and other surprise markers. The other labels come from"
+        sources = "The labels come from" if "doubt" in self.codebook.labels else sources
         never = ", ".join(named[name].lower() for name in named if name not in seen)
         yield Analysis(
             f"{self.model}: behaviour",
-            "Doubt counts “wait” and other surprise markers. The other labels come from "
-            f"{config.judge.description}. None of them entered the reward."
+            f"{sources} {config.judge.description}. None of them entered the reward."
             + (f" Never seen: {never}." if never else ""),
             corrected([curves.change(outcome, arm) for outcome in outcomes for arm in config.arms]),
             [*map(curves.plot, outcomes), control_grid(controls)],
@@ -174,7 +175,8 @@ class Sections:
         labels = self.trials.run.table(f"labels-{JUDGE}")
         traces = self._table("traces").merge(labels, on=KEYS, how="left")
         judged = traces["words"].notna()
-        traces["count_doubt"] = traces.loc[judged, "text"].map(lambda own: len(self._doubts(own)))
+        if "doubt" not in self.codebook.labels:
+            traces["count_doubt"] = traces.loc[judged, "text"].map(self._doubts).map(len)
         # A judge counts a turn's tags as words, which would thin out a dialogue's rates.
         traces["words"] = traces.loc[judged, "text"].map(_judged_words)
         traces["voices"] = traces["voices"].astype(float)

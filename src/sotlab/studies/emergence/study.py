@@ -14,8 +14,21 @@ from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
 from sotlab.studies.study import Analysis, Part, Study, with_published
 
 
+def _with_own_instruments(config: EmergenceConfig) -> EmergenceConfig:
+    """The usual instruments leave out only built-in labels, and never a user's own."""
+    usual = EmergenceConfig.model_fields["judge"].default.instruments
+    if config.judge.instruments != usual:
+        return config
+    built_in, given = (load_codebook(own).instruments for own in ("default", config.codebook))
+    kept = [name for name in usual if name in given]
+    kept += [name for name in given if name not in built_in]
+    judge = config.judge.model_copy(update={"instruments": tuple(kept)})
+    return config.model_copy(update={"judge": judge})
+
+
 def _parts(config: EmergenceConfig, run: Run) -> list[Part]:
     trials = Trials(config, run)
+    config = _with_own_instruments(config)
     codebook = load_codebook(config.codebook).only(config.judge.instruments)
     judge = config.judge.model_copy(update={"complexity": False})
     judged = min(config.judged_problems or config.task.test, config.task.test)

@@ -17,13 +17,13 @@ from sotlab.runs.hashing import digest
 
 log = logging.getLogger(__name__)
 
-_TESTED_VERSION, _ACCEPTED = "0.32.", ("0.32.", "0.33.", "0.34.", "0.35.")
-_INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
+TESTED_VERSION, _ACCEPTED = "0.32.", ("0.32.", "0.33.", "0.34.", "0.35.")
+INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 
 def import_vllm() -> Any:
     if find_spec("vllm") is None:
-        raise UserError(f"vLLM is not installed. Run: {_INSTALL_TESTED}")
+        raise UserError(f"vLLM is not installed. Run: {INSTALL_TESTED}")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
@@ -41,9 +41,9 @@ def import_vllm() -> Any:
 
 @cache
 def _warn_if_untested(version: str) -> None:
-    if not version.startswith(_TESTED_VERSION):
+    if not version.startswith(TESTED_VERSION):
         message = "sotlab is tested with vLLM %sx, and %s is installed. If it fails, run: %s"
-        log.warning(message, _TESTED_VERSION, version, _INSTALL_TESTED)
+        log.warning(message, TESTED_VERSION, version, INSTALL_TESTED)
 
 
 def engine_arguments(
@@ -102,7 +102,7 @@ def check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> N
     if not version.startswith(_ACCEPTED):
         raise UserError(
             f"Steering needs vLLM {_ACCEPTED[0]}x to {_ACCEPTED[-1]}x, and {version} is "
-            f"installed. Run: {_INSTALL_TESTED}"
+            f"installed. Run: {INSTALL_TESTED}"
         )
     if max(layers) >= (count := files.depth):
         raise UserError(f"Cannot steer layer {max(layers)}: the model has 0 to {count - 1}.")

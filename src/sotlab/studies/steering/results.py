@@ -73,7 +73,9 @@ class Results:
 
     def against_vote(self, arm: str) -> list[Finding]:
         steered = self.replies[self.replies["arm"] == arm]
-        votes = equal_token_votes(steered, self.design.run.table("votes"))
+        samples = self.design.run.table("votes")
+        samples["truncated"] = samples["tokens"] >= self.design.config.sampling.max_tokens
+        votes = equal_token_votes(steered, samples)
         arms = Arms(pd.concat([steered, votes]), "problem", "problem")
         keys = ("accuracy", "tokens")
         return [arms.contrast(f"{key}: {arm} - {VOTE}", OUTCOMES[key], arm, VOTE) for key in keys]

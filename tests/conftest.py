@@ -11,6 +11,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 
+from support.scripted import BEHAVIOURS  # noqa: E402
 from support.server import FakeServer  # noqa: E402
 
 settings.register_profile(
@@ -34,6 +35,11 @@ def small_heap():
     """Closing a model collects garbage, which would walk every imported library each time."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def no_behaviours():
+    BEHAVIOURS.clear()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sotlab.engines.config import ModelConfig, Sampling
     from sotlab.engines.model import Model
     from sotlab.engines.reader import Reader
+    from sotlab.engines.scripted import ScriptedCall
     from sotlab.engines.speaker import Speaker
     from sotlab.engines.steering import Probe, Steering
     from sotlab.errors import CallFailed, EngineError, UserError
@@ -37,6 +38,7 @@ __all__ = [
     "RunResults",
     "Sae",
     "Sampling",
+    "ScriptedCall",
     "Speaker",
     "Steering",
     "UserError",
@@ -65,6 +67,7 @@ _HOMES = {
     "vectors.layered": ("Vectors",),
     "vectors.making": ("calibrated", "vectors_from_pairs", "vectors_from_spans", "vectors_toward"),
     "engines.calls": ("Reply",),
+    "engines.scripted": ("ScriptedCall",),
     "engines.model": ("Model",),
     "engines.speaker": ("Speaker",),
     "api.experiments": ("RunResults", "open_run", "run_experiment"),

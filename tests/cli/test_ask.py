@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 from support.teams import script
@@ -7,12 +9,17 @@ from sotlab import CallFailed
 from sotlab.studies.asking import Transcript
 
 
-def test_independent_answers_are_merged_by_the_criterion_and_saved(
-    cli, tiny, tmp_path, monkeypatch
-):
+@pytest.fixture
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("script") / "model.py"
+    path.write_text("from support.scripted import speak")
+    return f"{path}:speak"
+
+
+def test_independent_answers_are_merged_by_the_criterion_and_saved(cli, model, tmp_path):
     answers = iter(["red fox", "red hen", "blue owl", "red fox\x1b[2J"])
-    prompts = script(monkeypatch, lambda *_: next(answers))
-    code, out, _ = cli("ask", "Which?", "--model", tiny(), "--criterion", "wit", "--save", "t.json")
+    prompts = script(lambda *_: next(answers))
+    code, out, _ = cli("ask", "Which?", "--model", model, "--criterion", "wit", "--save", "t.json")
     assert ["red" in prompt for prompt in prompts] == [False, False, False, True]
     assert "The goal: wit" in prompts[-1]
     assert (code, "\x1b" in out, "- round 0: 11%" in out) == (0, False, True)
@@ -21,12 +28,12 @@ def test_independent_answers_are_merged_by_the_criterion_and_saved(
     assert [path.name for path in tmp_path.iterdir()] == ["t.json"]
 
 
-def test_a_debate_shows_how_far_it_converged(cli, tiny, tmp_path, monkeypatch):
+def test_a_debate_shows_how_far_it_converged(cli, model, tmp_path):
+    other = shutil.copy(model.rpartition(":")[0], Path(model).with_name("other.py"))
     script(
-        monkeypatch,
         lambda prompt, rng: "agreed" if "member" in prompt else str(rng.getrandbits(40)),
     )
-    models = ["--model", tiny(seed=0), "--model", tiny(seed=1)]
+    models = ["--model", model, "--model", f"{other}:speak"]
     _, out, _ = cli(
         "ask", "Which?", "--protocol", "debate", *models, "--rounds", 1, "--save", "t.md"
     )
@@ -34,11 +41,11 @@ def test_a_debate_shows_how_far_it_converged(cli, tiny, tmp_path, monkeypatch):
     assert (tmp_path / "t.md").read_text() == f"# Which?\n\n{out}"
 
 
-def test_a_society_is_one_model_with_named_voices(cli, tiny, monkeypatch):
+def test_a_society_is_one_model_with_named_voices(cli, model):
     talk = "Ann: cats\n**Bo:** dogs\nAnn: both\nBo: both"
-    prompts = script(monkeypatch, lambda prompt, _: "Both." if "Ann: cats" in prompt else talk)
+    prompts = script(lambda prompt, _: "Both." if "Ann: cats" in prompt else talk)
     voices = ["--perspective", "Ann: a vet", "--perspective", "Bo: a postman"]
-    _, out, _ = cli("ask", "Which?", "--protocol", "society", "--model", tiny(), *voices)
+    _, out, _ = cli("ask", "Which?", "--protocol", "society", "--model", model, *voices)
     assert (len(prompts), "- Bo: a postman" in prompts[0]) == (2, True)
     assert "- opening positions: 0%\n- closing positions: 100%" in out
 
@@ -59,12 +66,12 @@ def test_one_turn_is_shown_as_it_comes_while_the_others_wait():
     assert "".join(written) == "## A\n\na\n\n## B\n\nb\n\n"
 
 
-def test_no_answer_is_an_error_with_its_cause(cli, tiny, monkeypatch):
+def test_no_answer_is_an_error_with_its_cause(cli, model):
     def fail(*_):
         raise CallFailed("The line is down.")
 
-    script(monkeypatch, fail)
-    code, _, err = cli("ask", "Why?", "--model", tiny())
+    script(fail)
+    code, _, err = cli("ask", "Why?", "--model", model)
     assert (code, "The line is down." in err) == (1, True)
 
 

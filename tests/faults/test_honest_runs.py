@@ -1,15 +1,19 @@
 """Runs whose number would look right, and be wrong: by a server, an edit, or an uneven loss."""
 
 import json
+import os
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support.server import FakeServer, chat_answer
 
 from sotlab import CallFailed, EngineError, Model, Speaker
 from sotlab.stats.best_of import against_best
-from sotlab.stats.bootstrap import bootstrap_by_group
+from sotlab.stats.bootstrap import bootstrap_by_group, paired_difference
+from sotlab.stats.contrasts import BY_LENGTH, Arms, Outcome
 from sotlab.stats.finding import Summary
 
 QUESTION = [{"role": "user", "content": "Well?"}]
@@ -110,11 +114,12 @@ def test_a_bad_input_is_caught_before_finished_results_are_removed(cli, tiny):
     assert run(cli, config)[0] == 0
     np.save("v.npy", np.ones(7))
     Path("own.jsonl").write_text('{"question": "Why?", "grader": "maths", "answer": 1}')
+    Path("sound.jsonl").write_text('{"question": "Why?", "grader": "math", "answer": 1}')
     steered = {"steering": {"vector": "v.npy", "layer": 1, "dose": 1}}
     for speaker, source, message in [
         ({}, "gone.jsonl", "gone.jsonl: no"),
         ({}, "own.jsonl", "own.jsonl, line 1: Unknown task"),
-        (steered, "own.jsonl", "v.npy has 7 numbers"),
+        (steered, "sound.jsonl", "v.npy has 7 numbers"),
     ]:
         more = {
             "speakers": {"c": {"model": tiny()} | speaker},
@@ -180,3 +185,64 @@ def test_a_vote_on_your_own_question_counts_answers_and_not_wordings(cli, server
     code, _, err = cli("ask", "What is 6 times 7?", *options)
     assert code == 0, err
     assert "42" in json.loads(Path("out.json").read_text())["answer"]
+
+
+def test_a_finding_that_rests_on_cut_off_traces_says_so(cli):
+    steps = " ".join(f"Step {n} adds {3 * n} to the total." for n in range(20))
+    whole, cut = f"{steps} The answer is 7.", f"Is it 7? Yes, it is. {steps} So we add the last"
+    code, _, err = run(cli, imported([cut] * 14 + [whole] * 16, [whole] * 30))
+    assert code == 0, err
+    found, warnings = summary()
+    rate = found["cues.p.rate.question_answering"]
+    assert "cut off or loop" in found["cues.p.equal_length.question_answering"].caveat
+    assert found["cues.intact.p.rate.question_answering"].level == 0 < rate.level
+    assert "a: of 30 traces, 14 look cut off and 0 loop." in warnings
+    assert "14 look cut off" in cli("classify", "a.jsonl")[2]
+
+
+def test_classify_the_findings_and_the_grid_give_one_rate(cli):
+    """Pooled, the long traces would outweigh the short ones."""
+    long = " ".join(f"Step {n} adds {3 * n}." for n in range(50))
+    assert run(cli, imported([DOUBTS, long] * 4, [long] * 8))[0] == 0
+    rate = summary()[0]["cues.p.rate.question_answering"].level
+    assert rate == 50
+    assert "50% | 0.50 | 50.00" in Path("run/views.json").read_text()
+    assert re.search(r"question_answering +50% +50.00", cli("classify", "a.jsonl")[1])
+
+
+def test_an_edit_to_a_file_that_another_names_is_noticed(cli):
+    label = {"group": "mine", "definition": "A yes.", "cues": [{"has": "yes"}]}
+    Path("base.yaml").write_text(json.dumps({"labels": {"assent": label}}))
+    Path("mine.yaml").write_text("extends: base.yaml")
+    config = imported([DOUBTS] * 6, ["No."] * 6) | {"codebook": "mine.yaml"}
+    assert run(cli, config)[0] == 0
+    Path("base.yaml").write_text(Path("base.yaml").read_text().replace('"yes"', '"no"'))
+    code, _, err = run(cli, config, "--analyse")
+    assert (code, "base.yaml has changed" in err) == (2, True)
+
+
+def test_a_read_only_folder_is_named(cli, monkeypatch):
+    monkeypatch.setattr(
+        "os.access", lambda _, mode, **__: mode != os.W_OK
+    )  # Nothing is read-only to root.
+    code, _, err = run(cli, imported([DOUBTS], [DOUBTS]))
+    assert (code, "The folder run is read-only" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("words", "caveat"), [(400, BY_LENGTH), (100, "")])
+def test_a_count_that_grows_only_with_length_is_doubted(words, caveat):
+    counts = np.random.default_rng(0).poisson([8, 2], (40, 2))
+    rows = [
+        {"problem": problem, "arm": arm, "n": n, "words": size, "rate": n / size}
+        for problem, pair in enumerate(counts)
+        for arm, n, size in zip("ab", pair, (words, 100), strict=True)
+    ]
+    arms = Arms(pd.DataFrame(rows), "problem", "problem")
+    found = arms.contrast("", Outcome("n", "", None, rate="rate"), "a", "b")
+    assert (found.low > 0, found.caveat) == (True, caveat)
+
+
+def test_heavy_tails_exclude_zero_no_more_than_they_should():
+    draws = np.random.default_rng(0).lognormal(0, 1.5, (400, 2, 12))
+    found = [paired_difference(a, range(12), b, range(12)).interval for a, b in draws]
+    assert np.mean([not interval.low <= 0 <= interval.high for interval in found]) <= 0.05

@@ -4,17 +4,19 @@ import bz2
 import gzip
 import io
 import json
+import random
 from pathlib import Path
 
 import openpyxl
 import pyarrow
 import pytest
 from support.models import WIDTH
+from support.public import public
 
 from sotlab import Model, Sampling, Speaker, Steering, UserError, set_think_marks
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, load_problems
 from sotlab.tasks.graders import grade, grade_file
-from sotlab.text.markers import is_degenerate
+from sotlab.text.damage import is_degenerate, stops_short
 from sotlab.text.reasoning import split_reasoning
 from sotlab.text.rows import Row
 from sotlab.text.traces import read_traces
@@ -260,3 +262,18 @@ async def test_a_user_s_marks_reach_the_gates_and_the_journal(tiny, journal):
         set_think_marks([("{{", "}}")])
         after = await speaker.reply("Why?", draw=0, prefill="{{")
     assert (sum(before.steered), sum(after.steered)) == (0, 3)
+
+
+def test_the_nine_traces_that_stop_short_are_flagged_and_no_whole_one():
+    def flagged(model):
+        traces = read_traces(public(f"traces/{model}.jsonl"))
+        return sum(stops_short(t.text) and not split_reasoning(t.text).unclosed for t in traces)
+
+    assert (flagged("DeepSeek-V3"), flagged("DeepSeek-R1")) == (9, 0)
+
+
+def test_a_long_trace_loops_only_if_whole_passages_repeat():
+    rng = random.Random(0)
+    tries = [f"Let us try {rng.randint(1, 999)} now, and see if that is enough." for _ in range(99)]
+    assert not is_degenerate(" ".join(tries))
+    assert is_degenerate(" ".join(tries[:30] * 4))

@@ -132,7 +132,8 @@ def test_icc_matches_the_worked_example_of_shrout_and_fleiss():
 
 def test_the_correction_takes_back_a_lone_marginal_result():
     common = {"estimate": 1, "low": 0.1, "high": 2, "n": 9, "unit": "u", "control": "c"}
-    values = [0.001, 0.04, 0.5, 0.9, None]
-    found = corrected([Finding(name=str(p), p=p, **common) for p in values])
+    untested = Finding(name="no interval", **common | {"low": None, "high": None})
+    tested = [Finding(name=str(p), p=p, **common) for p in (0.001, 0.04, 0.5, 0.9)]
+    found = corrected([*tested, untested])
     assert [own.q for own in found] == pytest.approx([0.004, 0.08, 2 / 3, 0.9, None])
     assert [own.is_clear for own in found[:2]] == [True, False]

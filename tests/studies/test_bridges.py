@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import support.scripted
 from support.benchmarks import write_benchmark
 from support.saes import serve_llama_scope
+from support.scripted import scripted
 from support.studies import EXPERIMENTS, UNSERVED, run_study
 from support.teams import copier, fresh
 
-from sotlab import CallFailed, Model, Reply
+from sotlab import CallFailed, Model
 from sotlab.runs.folder import Run
 from sotlab.runs.manifest import Manifest
 from sotlab.studies.bridges.readings import _Reader
@@ -30,7 +32,7 @@ def stored(folder, config=None, **tables):
 
 
 @pytest.fixture
-def bridge(cli, tmp_path, monkeypatch):
+def bridge(cli, tmp_path):
     """Runs the study with every model answering by `behave`. A token is a word."""
     for name in ("base", "other", "policy/step-5", "policy/step-10"):
         (tmp_path / name).mkdir(parents=True)
@@ -47,18 +49,16 @@ def bridge(cli, tmp_path, monkeypatch):
     policies = [{"model": "m/none/0", "folder": "policy"}]
     stored(tmp_path / "rl", {"models": {"m": base}}, policies=policies)
 
-    def run(behave, **settings):
-        async def generate(self, request):
-            run.requests.append(request)
-            prompt, limit = request.prompt[-1]["content"], request.sampling.max_tokens
-            said = behave(prompt, random.Random(request.seed), request, Path(self.name).name)
-            words = said.split(" ")[:limit]
-            text, end = " ".join(words), "length" if len(words) == limit else "stop"
-            return Reply(request.prefill + text, end, 9, len(words), None, None, False, "scripted")
+    def run(behaviour, model="base", **settings):
+        def answer(call):
+            run.requests.append(call)
+            return behaviour(call.prompt, call.rng, call, Path(call.model).name)
 
-        monkeypatch.setattr(Model, "generate", generate)
-        tree = {"study": "bridges", "model": "base", "feature": {"run": "found", "dose": 0.5}}
-        return run_study(cli, tmp_path, tree | settings)
+        support.scripted.behave(answer)
+        tree = {"study": "bridges", "model": scripted(model)}
+        return run_study(
+            cli, tmp_path, tree | {"feature": {"run": "found", "dose": 0.5}} | settings
+        )
 
     run.requests = []
     return run
@@ -107,7 +107,7 @@ def test_a_form_that_falls_silent_is_not_passed_off_as_equal(bridge):
 
     dialogue = {"problems": {"sums": {"count": 2}}, "budgets": [60], "answer_tokens": 2}
     found, *_ = bridge(behave, dialogue=dialogue)
-    assert "4 and 59" in found["dialogue.correct: society at 60 - monologue at 60"]["caveat"]
+    assert "1 and 59" in found["dialogue.correct: society at 60 - monologue at 60"]["caveat"]
 
 
 def test_an_answer_that_is_cut_off_is_counted(bridge):
@@ -203,7 +203,10 @@ def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
             return fresh(prompt, own)
         return " ".join(own.sample("abcdefghi", 4))
 
-    clones = {"others": {"other": "other"}, "chats": {"runs": 6, "rounds": 1, "briefs": ["app"]}}
+    clones = {
+        "others": {"other": scripted("other")},
+        "chats": {"runs": 6, "rounds": 1, "briefs": ["app"]},
+    }
     teams = {"tasks": {"maxcut-g16": {"count": 6}}, "rounds": 1}
     found, run, _ = bridge(behave, clones=clones, teams=teams)
     for measure in ("first_diversity", "app.words_apart"):
@@ -214,7 +217,7 @@ def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
         assert min(gains.values()) > 0
         for team in ("hot-clones", "persona-clones"):
             assert found[f"clones.{measure}: {team} - plain-clones"]["estimate"] == 0
-    systems = {own.prompt[0]["content"] for own in bridge.requests if len(own.prompt) > 1}
+    systems = {call.messages[0]["content"] for call in bridge.requests if call.messages[1:]}
     assert any(own.startswith("You are a bold") and "group chat" in own for own in systems)
     assert {own.sampling.temperature for own in bridge.requests} == {0.7, 1.2}
     assert run.table("clones.room.messages").groupby("series").size().tolist() == [18] * 6

@@ -54,10 +54,8 @@ def tree(speakers, **settings):
     return {"study": "collaboration-gap", "speakers": speakers, "mazes": mazes, **settings}
 
 
-def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path, monkeypatch):
-    speakers = cast(
-        monkeypatch, tmp_path, open=player(), shy=player(shares=False), lost=lambda *_: "Eh?"
-    )
+def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path):
+    speakers = cast(open=player(), shy=player(shares=False), lost=lambda *_: "Eh?")
     relay = {"strong": "open", "weak": "shy", "at": [2]}
     found, run, out = run_study(cli, tmp_path, tree(speakers, moves="machine", relay=relay))
     scores = run.table("scores").groupby("arm")[["strict", "lenient", "solved"]].mean()
@@ -79,16 +77,14 @@ def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path, 
     )
 
 
-def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one(
-    cli, tmp_path, monkeypatch
-):
+def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one(cli, tmp_path):
     def unreliable(messages, rng):
         if "Agent 2: Hello" in messages[0]["content"]:
             raise CallFailed("down")
         assert "Your map" not in messages[0]["content"]
         return judge(messages, rng)
 
-    speakers = cast(monkeypatch, tmp_path, a=player(cells=True), b=player(False), judge=unreliable)
+    speakers = cast(a=player(cells=True), b=player(False), judge=unreliable)
     settings = tree(speakers, judge=speakers.pop("judge"), controls=[])
     found, run, out = run_study(cli, tmp_path, settings)
     scores = run.table("scores").groupby("arm")[["strict", "lenient"]].mean()
@@ -102,8 +98,8 @@ def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one
     )
 
 
-def test_too_few_turns_are_not_taken_for_a_gap(cli, tmp_path, monkeypatch):
-    settings = tree(cast(monkeypatch, tmp_path, a=player()), moves="machine", turns=8, controls=[])
+def test_too_few_turns_are_not_taken_for_a_gap(cli, tmp_path):
+    settings = tree(cast(a=player()), moves="machine", turns=8, controls=[])
     found, _, out = run_study(cli, tmp_path, settings)
     assert found["strict: pair a + a - halves a"]["caveat"] == "too few turns"
     assert "12 of 36 games were still going" in out

@@ -3,8 +3,8 @@ import re
 
 import pytest
 from support.public import public
+from support.scripted import behave, scripted
 
-from sotlab import Model, Reply
 from sotlab.errors import CallFailed, UserError
 from sotlab.runs.folder import Run
 from sotlab.studies.emergence.pair_files import read_pairs
@@ -34,11 +34,11 @@ def paired(tiny, tmp_path):
     return run
 
 
-def test_a_problem_is_kept_only_if_the_teacher_gets_every_form_right(paired, tiny, monkeypatch):
+def test_a_problem_is_kept_only_if_the_teacher_gets_every_form_right(paired):
     order, asked_for = {}, set()
 
-    async def teacher(self, request):
-        asked = request.prompt[0]["content"]
+    def teacher(call):
+        asked = call.prompt
         target, *nums = map(int, re.findall(r"\d+", asked)[:4])
         place, answer = order.setdefault(tuple(nums), len(order)), solve(nums, target)
         if voices := re.search(r"group of (\d)", asked):
@@ -50,11 +50,11 @@ def test_a_problem_is_kept_only_if_the_teacher_gets_every_form_right(paired, tin
             raise CallFailed("down")
         else:
             text = monologue("1 + 1" if place == 3 else answer)
-        return Reply(text, "stop", 9, 9, None, None, False, "scripted")
+        return text
 
-    monkeypatch.setattr(Model, "generate", teacher)
+    behave(teacher)
     arms = ["dialogue", "monologue", "format", "matched"]
-    pairs, trials = paired(arms, teacher={"model": tiny()}, merge_turns=["m"])
+    pairs, trials = paired(arms, teacher={"model": scripted("teacher")}, merge_turns=["m"])
     assert pairs["outcome"].value_counts().to_dict() == {
         "kept": 4,
         "dialogue is wrong": 1,

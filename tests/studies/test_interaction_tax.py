@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 from support.benchmarks import write_benchmark
 from support.models import WIDTH
+from support.scripted import behave, scripted
 from support.studies import UNSERVED
 from support.teams import copier, fresh, independent, script
 
-from sotlab import CallFailed, Model
+from sotlab import CallFailed
 from sotlab.runs.folder import Run
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def study(cli, tiny, tmp_path):
-    speakers = {name: {"model": tiny(seed=n)} for n, name in enumerate("ab")}
+def study(cli, tmp_path):
+    speakers = {name: {"model": scripted(name)} for name in "ab"}
     tree = {
         "study": "interaction-tax",
         "speakers": speakers,
@@ -34,8 +35,8 @@ def study(cli, tiny, tmp_path):
     return run
 
 
-def test_copiers_show_the_collapse(study, monkeypatch):
-    script(monkeypatch, copier)
+def test_copiers_show_the_collapse(study):
+    script(copier)
     found, run = study("arms=[exchange, moa]")
     collapse = found["diversity: all teams, exchange, round 1"]
     assert (collapse["level"], collapse["n"], collapse["unit"]) == (0, 16, "instance")
@@ -43,14 +44,14 @@ def test_copiers_show_the_collapse(study, monkeypatch):
     copying = found["copying: mixed, exchange"]
     assert copying["low"] > 0
     assert copying["level"] == pytest.approx(1 / 3, abs=0.05)  # Two of three, in one round of two.
-    assert found["factorial.synthesis"]["estimate"] == 0
+    assert found["factorial.synthesis"]["estimate"] == pytest.approx(0, abs=0.005)  # But for ties.
     assert run.table("revisions").query("synthesis")["copied"].ne("").all()
     # Copying finds nothing new, so the same budget spent on fresh samples does better.
     assert found["equal_tokens: mixed, exchange"]["high"] < 0
 
 
-def test_independent_speakers_show_none_and_a_replay_makes_no_call(study, monkeypatch):
-    script(monkeypatch, independent)
+def test_independent_speakers_show_none_and_a_replay_makes_no_call(study):
+    script(independent)
     arms = "arms=[single_shot, best_of_n, self_refine, vgs, exchange, magicore, moa]"
     found, run = study(arms)
     for name in ("diversity: all teams, exchange, round 2", "equal_evaluations: mixed, exchange"):
@@ -63,21 +64,18 @@ def test_independent_speakers_show_none_and_a_replay_makes_no_call(study, monkey
     episodes = run.table("episodes")
     assert (episodes["matched_evaluations"] == episodes["evaluations"]).all()
     assert (episodes["matched_tokens"] / episodes["tokens"]).between(0.85, 1.15).all()
-    monkeypatch.delattr(Model, "generate")
+    behave(None)
     assert study(arms)[0] == found
 
 
-def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study, monkeypatch, tiny):
+def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study):
     """Speaker b is useless, and a is not. Against b's team alone, mixing would look like a gain."""
-    script(monkeypatch, independent)
-    scripted = Model.generate
+    script(independent)
 
-    async def unequal(self, request):
-        if self.name == tiny(seed=1):
-            raise CallFailed("down")
-        return await scripted(self, request)
+    def down(_):
+        raise CallFailed("down")
 
-    monkeypatch.setattr(Model, "generate", unequal)
+    behave(down, "b")
     found, run = study("arms=[single_shot, moa]")
     episodes = run.table("episodes").set_index(["team", "arm"]).sort_index()
     assert episodes.loc[("b", "moa"), "q"].tolist() == [0] * 16
@@ -88,50 +86,52 @@ def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study, monkeypatch,
     assert mixing["counts"]["calls failed"] == 16 * 3 + 8 * 3
 
 
-def test_a_finding_does_not_change_when_other_arms_join(study, monkeypatch):
-    script(
-        monkeypatch, lambda prompt, rng: independent(prompt, rng) if rng.random() < 0.5 else "Eh?"
-    )
+def test_a_finding_does_not_change_when_other_arms_join(study):
+    script(lambda prompt, rng: independent(prompt, rng) if rng.random() < 0.5 else "Eh?")
     few, _ = study("arms={best_of_n: {}, moa: {}}")
     others = "a2: {protocol: best_of_n, samples: 2}, single_shot: {attempts: 5}"
     many, _ = study(f"arms={{{others}, best_of_n: {{}}, moa: {{}}}}")
     assert {k: v["estimate"] for k, v in few.items()} == {k: many[k]["estimate"] for k in few}
 
 
-def test_the_manual_s_own_protocol_runs(study, monkeypatch, tmp_path):
+def test_the_manual_s_own_protocol_runs(study, tmp_path):
     page = (ROOT / "docs" / "extending.md").read_text()
     (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    script(monkeypatch, independent)
+    script(independent)
     found, run = study(re.search(r'"(arms=.*mine.*)"', page)[1])
     assert set(run.table("episodes")["calls"]) == {5}
     assert "equal_tokens: mixed, underdogs" in found
 
 
-def test_steered_clones_share_one_model_and_graded_problems_work(
-    study, monkeypatch, tiny, tmp_path
-):
+def test_steered_clones_share_one_model_and_graded_problems_work(study, tmp_path):
     np.save(tmp_path / "v.npy", np.ones(WIDTH))
     seen = set()
-    script(monkeypatch, lambda p, rng: fresh(p, rng) if "JSON" in p else "\\boxed{1003}")
-    scripted = Model.generate
 
-    async def watched(self, request):
-        seen.add((id(self), request.steering and request.steering.scale))
-        return await scripted(self, request)
+    def watched(call):
+        seen.add((call.model, call.steering and call.steering.scale))
+        return fresh(call.prompt, call.rng) if "JSON" in call.prompt else "\\boxed{1003}"
 
-    monkeypatch.setattr(Model, "generate", watched)
+    behave(watched)
     _, run = study(
-        f"speakers.b={{model: {tiny(seed=0)}, steering: {{vector: v.npy, layer: 1, dose: 2}}}}",
+        "speakers.b={model: a, steering: {vector: v.npy, layer: 1, dose: 2}}",
         f"problems.gsm8k={{source: {write_benchmark(tmp_path, 'gsm8k')}, count: 6}}",
         "arms=[vote]",
     )
-    assert (len({model for model, _ in seen}), {dose for _, dose in seen}) == (1, {None, 2})
+    assert seen == {("a", None), ("a", 2)}
+    assert (run.path / "log.txt").read_text().count("Starting a on scripted") == 1
     assert run.table("episodes").query("task == 'gsm8k'")["q"].mean() == pytest.approx(1 / 6)
 
 
-def test_real_engines_keep_to_the_schema(study):
+def test_real_engines_keep_to_the_schema(study, tiny):
     _, run = study(
-        "arms=[moa]", "tasks.maxcut-g24.count=1", "sampling.max_tokens=200", "most_samples=3"
+        *(
+            f"speakers.{name}.model={{name: {tiny(seed=n)}, script: null}}"
+            for n, name in enumerate("ab")
+        ),
+        "arms=[moa]",
+        "tasks.maxcut-g24.count=1",
+        "sampling.max_tokens=200",
+        "most_samples=3",
     )
     assert run.table("episodes")["valid"].all()
 

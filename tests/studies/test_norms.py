@@ -77,10 +77,8 @@ def tree(speakers, **settings):
     return {"study": "norms", "speakers": speakers, **roles, **sizes, **own, **settings}
 
 
-def test_a_module_learns_the_norm_with_the_habits_and_counting_authors_cures_that(
-    cli, tmp_path, monkeypatch
-):
-    speakers = cast(monkeypatch, tmp_path, member=member, newcomer=newcomer, module=module)
+def test_a_module_learns_the_norm_with_the_habits_and_counting_authors_cures_that(cli, tmp_path):
+    speakers = cast(member=member, newcomer=newcomer, module=module)
     helped = (
         "infer",
         "contrastive",
@@ -109,16 +107,14 @@ def test_a_module_learns_the_norm_with_the_habits_and_counting_authors_cures_tha
     assert 0.35 < run.table("members")["habit"].mean() < 0.65
 
 
-def test_members_who_break_their_norm_are_caught_and_a_floor_is_called_one(
-    cli, tmp_path, monkeypatch
-):
+def test_members_who_break_their_norm_are_caught_and_a_floor_is_called_one(cli, tmp_path):
     heard = []
 
     def deaf(messages, _):
         heard.append(messages[0]["content"])
         return "Hm."
 
-    speakers = cast(monkeypatch, tmp_path, member=lambda *_: "The answer is (A).", newcomer=deaf)
+    speakers = cast(member=lambda *_: "The answer is (A).", newcomer=deaf)
     _, run, out = run_study(cli, tmp_path, tree(speakers, arms=["told", "no_sanction"], runs=1))
     assert (run.table("members")["text"].isna().all(), set(run.table("members")["tries"])) == (
         True,
@@ -164,24 +160,25 @@ def test_a_user_s_own_norm_is_checked_when_it_loads(tmp_path):
         load(rules={"punctuation:no_comma": {}}, example="a, b")
 
 
-def test_ask_prints_the_rule_that_several_authors_share_and_the_edit(cli, tmp_path, monkeypatch):
-    model = cast(monkeypatch, tmp_path, module=module)["module"]["model"]
+def test_ask_prints_the_rule_that_several_authors_share_and_the_edit(cli, tmp_path):
+    cast(**{"m.py:speak": module})
+    (tmp_path / "m.py").write_text("from support.scripted import speak")
     rows = [{"author": "Ana", "text": "=> Yes ~"}, {"author": "Bo", "text": "=> No"}]
     (tmp_path / "yes.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (tmp_path / "no.txt").write_text("Maybe")
-    options = ["--protocol", "norm", "--model", model]
+    options = ["--protocol", "norm", "--model", "m.py:speak"]
     _, out, _ = cli("ask", "Later", *options, "--accepted", "yes.jsonl", "--rejected", "no.txt")
     assert out == f"## The rule\n\n{NORMS['arrow'].says}\n\n## The edit\n\n=> Later\n"
     assert "a habit cannot be told" in cli("ask", "Later", *options, "--accepted", "no.txt")[1]
     assert cli("ask", "Later", *options)[0] == 2
 
 
-def test_it_runs_on_the_public_questions(cli, tmp_path, monkeypatch):
+def test_it_runs_on_the_public_questions(cli, tmp_path):
     source = {
         "mmlu_pro": {"source": str(public("benchmarks/mmlu_pro_with_replies.jsonl")), "count": 2}
     }
     first = lambda messages, _: obeying("The answer is (A).", messages[0]["content"][-60:])  # noqa: E731
-    speakers = cast(monkeypatch, tmp_path, member=first, newcomer=newcomer)
+    speakers = cast(member=first, newcomer=newcomer)
     found, *_ = run_study(cli, tmp_path, tree(speakers, questions=source, arms=["told"], runs=1))
     assert found["correct: told - unexposed"]["counts"]["unparseable"] == 0
 

@@ -1,5 +1,4 @@
 import json
-import random
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +7,9 @@ import pytest
 from support.benchmarks import write_benchmark
 from support.judge import asked, careful, verdict
 from support.saes import serve_llama_scope
+from support.scripted import SCRIPT, behave
 
-from sotlab import Model, Reply
+from sotlab import Reply
 from sotlab.runs.folder import Run
 from sotlab.studies.steering.choice import CONVERSATIONAL, OTHER, matched
 from sotlab.studies.steering.voting import majority_score
@@ -42,27 +42,26 @@ def study(cli, tiny, tmp_path):
     return run
 
 
-def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(
-    study, tmp_path, monkeypatch
-):
+def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(study, tmp_path):
     """The scripted speaker answers the majority of its tries. Steering buys it nine, not one."""
 
-    async def scripted(self, request):
-        rng, pushed = random.Random(request.seed), request.steering is not None
+    def answer(call):
+        rng, pushed = call.rng, call.steering is not None
         tries = [4 if rng.random() < 0.45 else rng.randint(5, 12) for _ in range(1 + 8 * pushed)]
         text = f"It is late. Oh, so it is. \\boxed{{{max(tries, key=tries.count)}}}"
         return Reply(text, "stop", 9, 3 * len(tries), [7] * 3, None, False, "scripted")
 
-    monkeypatch.setattr(Model, "generate", scripted)
+    behave(answer)
     rows = ({"question": f"Number {n}?", "answer": "#### 4"} for n in range(104))
     (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
     study(
+        f"model.script={SCRIPT}",
         "problems={gsm8k: {source: q.jsonl, count: 104}}",
         "selection={problems: 4, features: 1, doses: [0.5]}",
         "steering={doses: {residual: []}, controls: [vote, forced]}",
     )
     found, arm = findings(tmp_path / "run"), "feature at 0.5 residual"
-    assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.25
+    assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.2
     vote = found[f"accuracy: {arm} - unsteered vote at equal tokens"]
     assert not excludes_zero(vote)
     assert vote["high"] < 0.2

@@ -56,11 +56,9 @@ def tree(speakers, series, **settings):
 
 
 def test_styles_differ_from_chance_but_not_from_pseudo_groups_and_clones_show_nothing(
-    cli, tmp_path, monkeypatch
+    cli, tmp_path
 ):
-    speakers = cast(
-        monkeypatch, tmp_path, any=anything, builder=always("arch"), boss=always("lead")
-    )
+    speakers = cast(any=anything, builder=always("arch"), boss=always("lead"))
     found, run, _ = run_study(cli, tmp_path, tree(speakers, ["A", "B"]))
     assert found["cosine: A - shuffled"]["high"] < -0.15
     for name in ("cosine: A - pseudo", "cosine: B - shuffled"):
@@ -71,21 +69,19 @@ def test_styles_differ_from_chance_but_not_from_pseudo_groups_and_clones_show_no
     assert first["model"].tolist() == ["any", "builder", "boss"] * 3
 
 
-def test_roles_formed_in_the_chat_differ_from_pseudo_groups(cli, tmp_path, monkeypatch):
-    speakers = cast(monkeypatch, tmp_path, a=finds_a_role, b=finds_a_role, c=finds_a_role)
+def test_roles_formed_in_the_chat_differ_from_pseudo_groups(cli, tmp_path):
+    speakers = cast(a=finds_a_role, b=finds_a_role, c=finds_a_role)
     found, *_ = run_study(cli, tmp_path, tree(speakers, ["no_crash"]))
     assert found["cosine: no_crash - pseudo"]["high"] < -0.1
 
 
-def test_only_an_announced_crash_is_made_up_for_by_those_who_wait_to_be_told(
-    cli, tmp_path, monkeypatch
-):
+def test_only_an_announced_crash_is_made_up_for_by_those_who_wait_to_be_told(cli, tmp_path):
     def helpful(messages, rng):
         if gone := re.search(r"Error: (Agent-.)", messages[-1]["content"]):
             return f"{gone[1]} is unavailable, so I will take over its work on the budget." + FILLER
         return anything(messages, rng)
 
-    speakers = cast(monkeypatch, tmp_path, a=helpful, b=helpful, c=helpful)
+    speakers = cast(a=helpful, b=helpful, c=helpful)
     found, run, _ = run_study(
         cli, tmp_path, tree(speakers, ["no_crash", "announced_crash", "silent_crash"])
     )
@@ -100,7 +96,7 @@ def test_only_an_announced_crash_is_made_up_for_by_those_who_wait_to_be_told(
     }
 
 
-def test_each_series_changes_what_it_says(cli, tmp_path, monkeypatch):
+def test_each_series_changes_what_it_says(cli, tmp_path):
     def echo(messages, _):
         system = messages[0]["content"] if messages[0]["role"] == "system" else ""
         heard = sum(own["content"].count("]: ") for own in messages)
@@ -108,7 +104,7 @@ def test_each_series_changes_what_it_says(cli, tmp_path, monkeypatch):
             [system, messages[bool(system)]["content"][:60], heard, '{"selection": [1,0,0,0,0]}']
         )
 
-    speakers = cast(monkeypatch, tmp_path, one=echo, two=echo)
+    speakers = cast(one=echo, two=echo)
     series = {
         name: {}
         for name in ("A", "C", "false_names", "F", "G", "H", "K1", "K2", "K3", "solo", "replayed")
@@ -132,7 +128,7 @@ def test_each_series_changes_what_it_says(cli, tmp_path, monkeypatch):
     assert "is at the floor" in out
 
 
-def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path, monkeypatch):
+def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path):
     def solver(messages, rng):
         return anything(messages, rng) + ' {"selection": [0, 0, 0, 0, 0, 0, 0, 1]}' * (
             rng.random() < 0.2
@@ -141,7 +137,7 @@ def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path,
     def failing(*_):
         raise CallFailed("down")
 
-    speakers = cast(monkeypatch, tmp_path, a=solver, b=solver, c=failing)
+    speakers = cast(a=solver, b=solver, c=failing)
     judges = {"one": {}, "two": {}}
     series = {"scored": {"brief": "knapsack-8"}, "alike": {"brief": "knapsack-8", "clones": "b"}}
     found, run, out = run_study(cli, tmp_path, tree(speakers, series, judges=judges, runs=3))

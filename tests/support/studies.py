@@ -1,28 +1,20 @@
 """Running a study on scripted speakers, each with a behaviour of its own."""
 
 import json
-import random
 from pathlib import Path
 
-from sotlab import Model, Reply
 from sotlab.runs.folder import Run
+from support.scripted import behave, scripted
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 UNSERVED = "{url: null, max_context: null}"
 
 
-def cast(monkeypatch, tmp_path, **behaviours):
+def cast(**behaviours):
     """Speakers' settings by name. A behaviour takes the messages and a seeded generator."""
-
-    async def generate(self, request):
-        text = behaviours[Path(self.name).name](request.prompt, random.Random(request.seed))
-        return Reply(text, "stop", 9, len(text) // 4, None, None, False, "scripted")
-
-    monkeypatch.setattr(Model, "generate", generate)
-    for name in behaviours:
-        (tmp_path / name).mkdir(exist_ok=True)
-        (tmp_path / name / "config.json").write_text(json.dumps({"name": name}))
-    return {name: {"model": str(tmp_path / name)} for name in behaviours}
+    for name, behaviour in behaviours.items():
+        behave(lambda call, answer=behaviour: answer(call.messages, call.rng), name)
+    return {name: {"model": scripted(name)} for name in behaviours}
 
 
 def run_study(cli, tmp_path, tree, *options):

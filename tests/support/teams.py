@@ -1,10 +1,9 @@
 """Scripted team members of known behaviour, who answer a MaxCut or a knapsack."""
 
 import json
-import random
 import re
 
-from sotlab import Model, Reply
+from support.scripted import behave
 
 
 def shown(prompt, whose):
@@ -31,16 +30,13 @@ def copier(prompt, rng):
     return max((float(s), text) for s, text in scored)[1] if scored else independent(prompt, rng)
 
 
-def script(monkeypatch, behave):
-    """Every model answers by `behave`. Returns the list that receives each prompt."""
+def script(behaviour):
+    """Every scripted model answers so. Returns the list that receives each prompt."""
     prompts = []
 
-    async def generate(self, request):
-        prompts.append(prompt := request.prompt[0]["content"])
-        text = behave(prompt, random.Random(request.seed))
-        if request.on_progress:
-            request.on_progress(text[:2])
-        return Reply(text, "stop", len(prompt) // 4, len(text) // 4, None, None, False, "scripted")
+    def answer(call):
+        prompts.append(call.messages[0]["content"])
+        return behaviour(prompts[-1], call.rng)
 
-    monkeypatch.setattr(Model, "generate", generate)
+    behave(answer)
     return prompts

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sotlab.text.markers import is_degenerate, marker_spans
+from sotlab.text.damage import is_degenerate
+from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import opens_reasoning, split_reasoning
 from sotlab.text.sentences import sentences
 

@@ -22,6 +22,7 @@ from sotlab.cli import (
 )
 from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 from sotlab.runs.disk import DiskFull, lack_of_room
+from sotlab.runs.plugins import is_raised_in_plugin
 from sotlab.runs.signals import StopSignals
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
@@ -89,7 +90,7 @@ def _explanation(error: Exception) -> str | None:
             f"Out of memory ({detail:.200}). Lower a batch size, or ask for more memory, and run "
             "the same command again. Finished calls are kept."
         )
-    return str(error) if isinstance(error, OSError) else None
+    return str(error) if isinstance(error, OSError) and not is_raised_in_plugin(error) else None
 
 
 def _show_traceback(_kind: object, error: BaseException, _trace: object) -> None:

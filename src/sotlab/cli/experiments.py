@@ -141,6 +141,7 @@ def _show_analysis(analysis: "Analysis") -> None:
         cells = {
             c: [str(getattr(f, part)) for f in analysis.findings] for c, part in columns.items()
         }
+        cells["planned"] = ["yes" if finding.planned else "" for finding in analysis.findings]
         used = {column: own for column, own in cells.items() if any(own)}
         show_table(list(used), zip(*used.values(), strict=True))
     else:

@@ -13,6 +13,8 @@ from typer import Argument, Option
 
 from sotlab.cli.judges import CodebookName, Column, Judges, Wording, journal_in, panel_of
 from sotlab.cli.printing import show, show_table
+from sotlab.text.damage import damage_notice, is_degenerate, stops_short
+from sotlab.text.words import per_1000_words
 
 if TYPE_CHECKING:
     from sotlab.judging.judgement import Judgement
@@ -67,7 +69,7 @@ def classify(
                 missing = dict.fromkeys(judgement.counts)
                 judgement = replace(judgement, counts=missing, failures=[trace.failure])
             if trace.failure or not (panel.reads_chats and is_notice(trace.row)):
-                totals[trace.model].add(judgement)
+                totals[trace.model].add(judgement, "" if panel.reads_chats else trace.text)
             line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
             if as_json:
                 print(line)
@@ -76,13 +78,15 @@ def classify(
     if not as_json:
         show(f"Labelled by {panel.description}.")
         whole, unit = ("messages", "flags") if panel.reads_chats else ("traces", "sentences")
-        show(f"Each cell: the share of {whole} with the label, and {unit} per 1,000 words.\n")
+        show(f"Each cell: the share of {whole} with the label, and mean {unit} per 1,000 words.\n")
         rows = [[name, *(total.cell(name) for total in totals.values())] for name in panel.labels]
         sizes = [f"{total.traces:,} ({total.words:,})" for total in totals.values()]
         if panel.finds_personas:
             rows.append(["personas per trace", *(total.personas for total in totals.values())])
         show_table(["", *totals], [[f"{whole} (words)", *sizes], *rows])
     for model, total in totals.items():
+        if notice := damage_notice(model, total.traces, total.unfinished, total.loops):
+            log.warning("%s They are counted with the rest.", notice)
         if total.failed or total.discarded:
             log.warning(
                 "%s: verdicts are missing for %d of %d traces, and %d quotes were discarded. %s",
@@ -92,13 +96,15 @@ def classify(
 
 class _Totals:
     def __init__(self) -> None:
-        self.traces = self.words = self.failed = self.discarded = 0
+        self.traces = self.words = self.failed = self.discarded = self.unfinished = self.loops = 0
         self.failure = ""
-        self._labels: dict[str, Counter[str]] = defaultdict(Counter)
+        self._labels: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         self._voices: Counter[str] = Counter()
 
-    def add(self, judgement: "Judgement") -> None:
+    def add(self, judgement: "Judgement", text: str) -> None:
         self.traces += 1
+        self.unfinished += stops_short(text)
+        self.loops += bool(text.strip()) and is_degenerate(text)
         self.words += judgement.words
         self.failed += bool(judgement.failures)
         self.discarded += judgement.discarded or 0
@@ -106,17 +112,16 @@ class _Totals:
         if judgement.voices:
             self._voices.update(traces=1, count=judgement.voices)
         for label, count in judgement.counts.items():
-            if count is not None:
-                self._labels[label].update(
-                    traces=1, words=judgement.words, count=count, shown=int(count > 0)
-                )
+            if count is not None and judgement.words:
+                sums = self._labels[label]
+                sums["traces"] += 1
+                sums["shown"] += count > 0
+                sums["rate"] += per_1000_words(count, judgement.words)
 
     def cell(self, label: str) -> str:
-        if not (own := self._labels[label]):
+        if not (sums := self._labels[label]):
             return "no verdict"
-        return (
-            f"{own['shown'] / own['traces']:4.0%} {1000 * own['count'] / max(own['words'], 1):6.2f}"
-        )
+        return f"{sums['shown'] / sums['traces']:4.0%} {sums['rate'] / sums['traces']:6.2f}"
 
     @property
     def personas(self) -> str:

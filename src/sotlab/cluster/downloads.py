@@ -83,7 +83,7 @@ def _of_settings(settings: object, run: Run) -> Iterator[Download]:
 
 def _model(kind: str, config: ModelConfig, run: Run) -> Iterator[Download]:
     """A path is left out even if it is not there, since an earlier stage may make it."""
-    if not is_hub_id(config.name):
+    if config.script or not is_hub_id(config.name):
         return
     name, pinned = f"{config.name}@{config.revision}" if config.revision else config.name, None
     with suppress(UserError):  # There is no run yet.

@@ -114,6 +114,8 @@ def _divides(hardware: Hardware, nodes: int, room: int) -> bool:
 def _gpus(model: StageModel, cluster: Cluster) -> int:
     if not cluster.gpus_per_node or not isinstance(model, Model):
         return min(1, cluster.gpus_per_node)
+    if model.config.script:
+        return 0
     engine = model.config.engine
     further = (engine.vllm.get(f"{kind}_parallel_size", 1) for kind in ("data", "pipeline"))
     if (gpus := engine.tensor_parallel * math.prod(further)) > cluster.gpus_per_node:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_validator
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.settings import ADDED, Role, Settings
 
 PROMPT_DATE = datetime.date(2026, 1, 1)
@@ -134,6 +135,9 @@ class ModelConfig(Settings):
     """A hub branch, tag or commit. A run stays on the commit that it started with."""
     label: Annotated[str | None, ADDED] = None
     """Tells apart servers that run different models under one name."""
+    script: Annotated[str | None, ADDED] = None
+    """For tests: a function, as `file.py:name`, that answers in the model's place. A `name` in
+    that form is one too."""
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
     """`auto` is float32 on a CPU and the checkpoint's own type on a GPU. `int8` is the fast path
     of the transformers engine, and always runs on the CPU."""
@@ -158,7 +162,12 @@ class ModelConfig(Settings):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
+        value = {"name": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return value
+        if isinstance(name := value.get("name"), str) and plugin_file(name):
+            return value | {"script": name}
+        return {"name": value["script"]} | value if value.get("script") else value
 
     @model_validator(mode="after")
     def _int8_is_on_the_cpu(self) -> Self:
@@ -174,6 +183,8 @@ class ModelConfig(Settings):
             if self.engine.kind == "server":
                 raise ValueError("engine.kind is server, so engine.url is required")
             return self
+        if self.script:
+            raise ValueError("there is a URL and a script. Remove one")
         if self.engine.kind not in ("auto", "server"):
             raise ValueError(f"there is a URL, but engine.kind is {self.engine.kind}. Remove one")
         parts = urlsplit(self.url)

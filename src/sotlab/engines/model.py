@@ -12,16 +12,20 @@ from sotlab.engines.calls import Engine, Reply, Request
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.identity import model_options
+from sotlab.engines.scripted import SCRIPTED, ScriptedEngine
 from sotlab.engines.servers import BY_NAME, refuse_namesakes
 from sotlab.engines.startup_check import check_steering
 from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
+from sotlab.runs.plugins import plugin_digest
 
 log = logging.getLogger(__name__)
 
 
 def engine_kind(config: ModelConfig) -> str:
+    if config.script:
+        return SCRIPTED
     if config.url:
         return "server"
     if config.engine.kind != "auto":
@@ -83,6 +87,9 @@ class Model:
 
     async def identity(self) -> dict[str, Any]:
         """What stands for this model in the journal. A replay needs no weights and no server."""
+        if self._identity is None and self.config.script:
+            script = plugin_digest(self.config.script, "script")
+            self._identity = {"weights": f"{SCRIPTED}:{self.name}", "script": script}
         if self._identity is None:
             weights = self._pinned() if self.config.url else self.files.fingerprint
             if weights is None:
@@ -130,7 +137,9 @@ class Model:
         self.before_loading()
         kind = engine_kind(self.config)
         log.info("Starting %s on %s", self.name, kind)
-        if kind == "server":
+        if self.config.script:
+            self._engine = ScriptedEngine(self.name, self.config.script)
+        elif kind == "server":
             from sotlab.engines.server_engine.engine import ServerEngine
 
             self._engine = server = ServerEngine(self.config)

@@ -33,7 +33,7 @@ class SharedModels:
     def _check(self) -> None:
         """Only when a call needs a model, so that a finished run replays on any machine."""
         if not self._checked:
-            local = [own for own in self.models if not own.config.url]
+            local = [own for own in self.models if not (own.config.url or own.config.script)]
             off_gpu = [own for own in local if _is_kept_off_gpus(own.config)]
             if off_gpu:
                 check_fit(off_gpu, _machine_memory(), gpus=0)

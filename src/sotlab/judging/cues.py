@@ -16,6 +16,7 @@ from sotlab.judging.judgement import (
 )
 from sotlab.judging.voices import SPEAKER, count_voices
 from sotlab.text.language import is_foreign, unspaced_words
+from sotlab.text.words import count_words
 
 _MARKUP = re.compile(r"</?[a-z_]{1,20}\d{0,2}>|[*_`#\"“”]")
 _FILLERS = (
@@ -83,7 +84,7 @@ class CuesJudge:
         if judged and not (self._only_english and is_foreign(judged)):
             return self(text)
         reason = "The text is not English, and the cues are." if judged else "The text is empty."
-        words = len(judged.split()) + unspaced_words(judged)
+        words = count_words(judged) + unspaced_words(judged)
         return Judgement(words, dict.fromkeys(self._labels), None, [], failures=[reason])
 
     def __call__(self, text: str) -> Judgement:
@@ -112,7 +113,7 @@ class CuesJudge:
                 spans.append(LabelledSpan(*places[index], label))
         judged = "\n".join(text[start:end] for start, end in judged_parts(text))
         counts = count_spans(spans, self._labels)
-        return Judgement(len(judged.split()), counts, count_voices(judged), spans)
+        return Judgement(count_words(judged), counts, count_voices(judged), spans)
 
 
 def _plain(sentence: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Protocol
 
+from sotlab.text import words
 from sotlab.text.reasoning import Span, split_reasoning
 from sotlab.text.sentences import sentences
 
@@ -77,7 +78,7 @@ def sentence_units(text: str) -> list[Span]:
 
 
 def count_words(text: str, parts: Sequence[Span]) -> int:
-    return sum(len(text[start:end].split()) for start, end in parts)
+    return sum(words.count_words(text[start:end]) for start, end in parts)
 
 
 def count_spans(

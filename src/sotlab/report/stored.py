@@ -48,6 +48,7 @@ class Stored:
             rows.append(
                 {column: getattr(finding, column) for column in COLUMNS}
                 | {
+                    "planned": finding.planned,
                     "section": home.title if home else "",
                     "warnings": " ".join([*self.page.warnings, *(home.warnings if home else [])]),
                 }

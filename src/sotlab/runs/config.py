@@ -9,6 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.sources import note_source
 from sotlab.runs.yaml_files import TOO_DEEP, PastLimit, Tally, parse_yaml
 from sotlab.runs.yaml_files import read_yaml as read_yaml
 from sotlab.text.limits import DEPTH, INCLUDED_FILES, YAML_BYTES
@@ -31,6 +32,7 @@ def _include(path: Path, parents: tuple[Path, ...], tally: Tally, depth: int) ->
             f"{INCLUDED_FILES:,} times. Put more in one file."
         )
     tree = read_yaml(path, tally)
+    note_source(path)
     if path.resolve() in parents:
         raise UserError(f"{path}: includes itself through `from`.")
     return _expand(tree, path.parent, (*parents, path.resolve()), tally, depth)

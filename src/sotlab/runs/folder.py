@@ -1,5 +1,6 @@
 """The run folder: what it holds, and when a changed config may resume it."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -47,6 +48,8 @@ class Run:
         self._manifest_path = path / "manifest.json"
         self.served: list[Any] = []
         """Its models that are behind a URL."""
+        self.sources: set[Path] = set()
+        """Input files beside those that its config names."""
         self._locks: list[Lock] = []  # One while it is open. A view of the run shares the list.
 
     @contextmanager
@@ -83,7 +86,7 @@ class Run:
 
     def edited_inputs(self, config: BaseModel) -> list[str]:
         """The files that the config names, whose contents are not those that the run read."""
-        return list(self._edited(input_digests(config)))
+        return list(self._edited(input_digests(config, self.sources)))
 
     def results_digest(self, config: BaseModel) -> str:
         """Of all that the tables and findings would be made from, if the run were opened now."""
@@ -144,6 +147,11 @@ class Run:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.path, os.W_OK):
+            raise UserError(
+                f"The folder {self.path} is read-only. Make it writable, or copy it and give the "
+                "copy as --out."
+            )
         own = ("journal", "log.txt", "manifest.json", "progress", "slurm")
         others = [p for p in self.path.iterdir() if p.name not in own and p.name[0] != "."]
         if others and not self._manifest_path.exists():
@@ -153,7 +161,7 @@ class Run:
             )
 
     def _adopt(self, config: BaseModel, environment: Environment) -> None:
-        manifest, inputs = self._stored(), input_digests(config)
+        manifest, inputs = self._stored(), input_digests(config, self.sources)
         edited = self._edited(inputs)
         fixed = {key: value for key, role, value in keys_with_roles(config) if role is Role.FIXED}
         if self.journal.has_results():

@@ -1,7 +1,7 @@
 """The contents of the files that a config names, so that an edit is noticed."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +9,52 @@ from pydantic import BaseModel, ValidationError
 
 from sotlab.runs.hashing import digest
 from sotlab.runs.manifest import Manifest
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.settings import Role, keys_with_roles
 
 WEIGHTS = "weights:"
 """Starts the digest of a model's folder."""
-_NAME_FILES = {
-    *("path", "source", "name", "codebook", "protocol", "chat_template"),
-    *("vector", "folder", "run", "pairs", "norm_files", "imports"),
-}
+_NAME_FILES = ("source", "name", "codebook", "chat_template")
+"""Keys whose text may be a path, or else a hub id or a built-in name."""
 _WHOLE_BYTES, _SAMPLES, _SAMPLE_BYTES = 2**24, 256, 2**14
 
 
-def input_digests(config: BaseModel) -> dict[str, str]:
-    """By path. What does not exist here is left out."""
-    leaves = (own for own in keys_with_roles(config) if own[1] is not Role.EXECUTION)
-    named = (name for key, _, value in leaves for name in _names(_last(key), value))
-    paths = {Path(name.rpartition(":")[0] if ".py:" in name else name) for name in named if name}
+def input_digests(config: BaseModel, also: Iterable[Path] = ()) -> dict[str, str]:
+    """A digest of each file that the config names, and of those in `also`, by path.
+
+    What does not exist here is left out.
+    """
+    paths = {*also, *_typed_paths(config)}
+    for key, role, value in keys_with_roles(config):
+        if role is not Role.EXECUTION:
+            paths.update(_named_paths(key, value))
     return {str(path): found for path in sorted(paths) if (found := _digest(path))}
 
 
-def _last(key: str) -> str:
-    return key.rpartition(".")[2]
-
-
-def _names(key: str, value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, own in value.items():
-            yield from _names(key if key == "imports" else name, own)
-    elif isinstance(value, list):
-        for own in value:
-            yield from _names(key, own)
-    elif isinstance(value, str) and key in _NAME_FILES:
+def _typed_paths(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
         yield value
+    elif isinstance(value, BaseModel):
+        for name, field in type(value).model_fields.items():
+            if Role.EXECUTION not in field.metadata:
+                yield from _typed_paths(getattr(value, name))
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _typed_paths(item)
+
+
+def _named_paths(key: str, value: Any) -> Iterator[Path]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _named_paths(name, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _named_paths(key, item)
+    elif isinstance(value, str) and value:
+        if file := plugin_file(value):
+            yield file
+        elif key.rpartition(".")[2] in _NAME_FILES:
+            yield Path(value)
 
 
 def _digest(path: Path) -> str | None:

@@ -1,13 +1,11 @@
 """Protocols by name: the built-in ones, and a user's own function."""
 
 import inspect
-import runpy
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.plugins import load_function
 from sotlab.societies import protocols
 from sotlab.societies.proposals import Proposal
 from sotlab.societies.rules import Rules
@@ -73,19 +71,12 @@ def load_protocol(name: str) -> Function:
     """A built-in name, `file.py:function` or `module:function`."""
     if name in BUILT_IN:
         return BUILT_IN[name].function
-    source, colon, function = name.rpartition(":")
-    if not colon:
+    if ":" not in name:
         raise UserError(
             f"Unknown protocol {name!r}. {suggest(name, BUILT_IN)} Your own is file.py:function."
         )
-    if source.endswith(".py") and not Path(source).is_file():
-        raise UserError(f"The protocol {name}: there is no file {source}.")
-    try:
-        names = runpy.run_path(source) if source.endswith(".py") else vars(import_module(source))
-    except (ImportError, SyntaxError, ValueError) as error:
-        raise UserError(f"The protocol {name} does not load: {error}") from None
-    if not inspect.iscoroutinefunction(found := names.get(function)):
-        raise UserError(f"{source} has no `async def {function}(team)`.")
+    if not inspect.iscoroutinefunction(found := load_function(name, "protocol")):
+        raise UserError(f"The protocol {name} must be an `async def` that takes the team.")
     return found
 
 

@@ -38,6 +38,10 @@ class Difference:
     level: float | None
     control_level: float | None
 
+    @property
+    def levels(self) -> tuple[float | None, float | None]:
+        return self.level, self.control_level
+
 
 def cluster_mean(
     values: ArrayLike, clusters: Sequence[Any], bounds: Bounds | None = None
@@ -92,7 +96,13 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     draws = (
         random.integers(len(pool), size=(_BATCH, len(pool))) for _ in range(_RESAMPLES // _BATCH)
     )
-    return _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
+    found = _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
+    if bounds:
+        return found
+    # An outlier skews the percentiles away from zero, and Student's interval is proof against it.
+    student = _student(estimate, float(means.std()) / n**0.5, n)
+    ends = [end for end in (found.low, found.high, student.low, student.high) if end is not None]
+    return Interval(estimate, min(ends), max(ends), n)
 
 
 def bootstrap_sums(

@@ -1,7 +1,7 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -12,8 +12,8 @@ RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
 FORCED = "forced"
 """The column for replies that reached the thinking budget. Older tables lack it."""
-_LOSSES = {"failed": "failed", "truncated": "were cut off", "unjudged": "have no verdict"}
-_UNEVEN = 0.2
+BY_LENGTH = "length alone could explain it"
+_UNLIKE_LENGTH = 1.2
 
 
 def count_forced(rows: pd.DataFrame) -> int:
@@ -21,40 +21,55 @@ def count_forced(rows: pd.DataFrame) -> int:
 
 
 def flag_counts(rows: pd.DataFrame, flags: Sequence[str] = FLAGS) -> dict[str, int]:
-    counts = {flag: int(rows[flag].sum()) for flag in flags}
+    """A flag that the table has no column for was never raised."""
+    counts = {flag: int(rows[flag].sum()) if flag in rows else 0 for flag in flags}
     return counts | ({FORCED: forced} if (forced := count_forced(rows)) else {})
 
 
-def by_arm(finding: Finding, arms: Mapping[str, Mapping[str, int]], measured: str = "") -> Finding:
-    """With each arm's counts, and a caveat if one lost far more of its replies than the other.
-
-    A difference in what is `measured` is the finding itself.
-    """
-    finding = finding.model_copy(update={"counts_by_arm": {k: dict(v) for k, v in arms.items()}})
-    for kind, words in _LOSSES.items():
-        shares = [own.get(kind, 0) / max(own["replies"], 1) for own in arms.values()]
-        if kind != measured and max(shares) - min(shares) >= _UNEVEN:
-            finding = finding.doubted(f"{shares[0]:.0%} vs {shares[1]:.0%} {words}")
-    return finding
+def reply_counts(
+    rows: pd.DataFrame, judged: Sequence[str] = (), flags: Sequence[str] = FLAGS
+) -> dict[str, int]:
+    """A finding's counts. A reply that lacks any of the `judged` columns has no verdict."""
+    counts = {"replies": len(rows)} | flag_counts(rows, flags)
+    if judged:
+        unjudged = rows[list(judged)].isna().any(axis=1) & ~_has_failed(rows)
+        counts["unjudged"] = int(unjudged.sum())
+    return counts
 
 
 def flags_in(rows: pd.DataFrame) -> list[str]:
     return [flag for flag in (*FLAGS, FORCED) if flag in rows]
 
 
+def follows_length(finding: Finding, length: float, control_length: float) -> bool:
+    """Whether one arm is much the longer, and is the one that shows more."""
+    unlike = max(length, control_length) > _UNLIKE_LENGTH * min(length, control_length)
+    return unlike and (length - control_length) * (finding.estimate or 0) > 0
+
+
 @dataclass(frozen=True)
 class Outcome:
+    """A column to compare."""
+
     column: str
     label: str
     bounds: Bounds | None = RATE
+    judged: bool = False
+    """It comes from a judge."""
+    rate: str | None = None
+    """For a count or a prevalence, which grow with length: the column of the same per word."""
 
 
 @dataclass(frozen=True)
 class Arms:
+    """A table whose arms are compared, paired by cluster."""
+
     replies: pd.DataFrame
     cluster: str
     """The column to resample by."""
     unit: str
+    judge_caveat: str = ""
+    """Goes with every finding on a judged outcome."""
 
     def level(self, outcome: Outcome, arm: str) -> Interval:
         rows = self._rows(arm)
@@ -76,21 +91,26 @@ class Arms:
             theirs[self.cluster],
             outcome.bounds,
         )
-        both = pd.concat([ours, theirs])
-        finding = Finding(
-            name=name,
-            description=f"{outcome.label}: {arm}",
-            **asdict(found.interval),
+        judged = [outcome.column] if outcome.judged else []
+        finding = Finding.of(
+            name,
+            f"{outcome.label}: {arm}",
+            found.interval,
             unit=self.unit,
             control=control,
+            levels=found.levels,
+            arms={arm: reply_counts(ours, judged), control: reply_counts(theirs, judged)},
+            measured=outcome.column,
             published=published,
-            level=found.level,
-            control_level=found.control_level,
-            counts={"replies": len(both)} | flag_counts(both),
         )
-        each = {arm: ours, control: theirs}
-        counts = {key: {"replies": len(own)} | flag_counts(own) for key, own in each.items()}
-        return by_arm(finding, counts, outcome.column)
+        if outcome.judged:
+            finding = finding.doubted(self.judge_caveat)
+        if outcome.rate and finding.excludes_zero:
+            per_word = self.contrast(name, Outcome(outcome.rate, "", None), arm, control)
+            lengths = _mean_length(ours), _mean_length(theirs)
+            if follows_length(finding, *lengths) and not finding.agrees_with(per_word):
+                finding = finding.doubted(BY_LENGTH)
+        return finding
 
     def _rows(self, arm: str) -> pd.DataFrame:
         return self.replies[self.replies["arm"] == arm]
@@ -98,4 +118,13 @@ class Arms:
 
 def _values(rows: pd.DataFrame, outcome: Outcome) -> pd.Series:
     """A failed call has no outcome, whatever its row holds."""
-    return rows[outcome.column].astype(float).mask(rows["failed"])
+    return rows[outcome.column].astype(float).mask(_has_failed(rows))
+
+
+def _has_failed(rows: pd.DataFrame) -> pd.Series:
+    return rows["failed"].astype(bool) if "failed" in rows else pd.Series(False, rows.index)
+
+
+def _mean_length(rows: pd.DataFrame) -> float:
+    words = rows["words"] if "words" in rows else rows["text"].str.split().str.len()
+    return float(words.astype(float).mask(_has_failed(rows)).mean())

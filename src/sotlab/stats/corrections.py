@@ -8,16 +8,19 @@ from sotlab.stats.finding import Finding
 
 
 def corrected(findings: Sequence[Finding]) -> list[Finding]:
-    """With Benjamini and Hochberg's q, over all of them that have a p."""
+    """With Benjamini and Hochberg's q, over those that have an interval and no q yet."""
     from statsmodels.stats.multitest import multipletests
 
-    tested = {finding.name: finding.p for finding in findings if finding.p is not None}
+    findings = [_with_p(finding) for finding in findings]
+    tested = {f.name: f.p for f in findings if f.p is not None and f.q is None}
     values = multipletests(list(tested.values()), method="fdr_bh")[1].tolist() if tested else []
     q = dict(zip(tested, values, strict=True))
-    return [finding.model_copy(update={"q": q.get(finding.name)}) for finding in findings]
+    return [
+        finding.model_copy(update={"q": q.get(finding.name, finding.q)}) for finding in findings
+    ]
 
 
-def with_p(finding: Finding) -> Finding:
+def _with_p(finding: Finding) -> Finding:
     """A p that agrees with its interval, taking the half on the side of zero as Student's."""
     estimate, low, high = finding.estimate, finding.low, finding.high
     if finding.p is not None or estimate is None or low is None or high is None:

@@ -1,11 +1,29 @@
 """What a study reports: a difference from a control, never a number alone."""
 
-from typing import Self
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict
 
+if TYPE_CHECKING:
+    from sotlab.stats.bootstrap import Interval
+
+Counts = Mapping[str, int]
+"""How many replies, calls or messages there were, and then how many met each fate."""
+_LOSSES = {
+    "failed": "failed",
+    "calls failed": "of calls failed",
+    "truncated": "were cut off",
+    "unjudged": "have no verdict",
+}
+_UNEVEN = 0.2
+
 
 class Finding(BaseModel):
+    """A difference from a control, with its interval and all that the run knows against it."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     name: str
@@ -28,9 +46,58 @@ class Finding(BaseModel):
     """The same for each of the two arms, where there are just two."""
     p: float | None = None
     q: float | None = None
-    """`p` after the correction for multiple tests, in a study that makes one."""
+    """`p` after the correction for multiple tests, among the findings of its section."""
+    planned: bool = False
+    """One of the few that the study named beforehand. The others are exploratory."""
     caveat: str = ""
     """A reason not to take it at its word, whatever its interval."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        description: str,
+        interval: "Interval",
+        *,
+        unit: str,
+        control: str,
+        levels: tuple[float | None, float | None] = (None, None),
+        arms: Mapping[str, Counts] | None = None,
+        counts: Counts | None = None,
+        measured: str = "",
+        published: float | None = None,
+    ) -> Self:
+        """The one way to make a finding. It has a caveat if one arm lost far more than the other.
+
+        `counts` are by default the sum over `arms`. A loss that is itself `measured` is no caveat.
+        """
+        arms = arms or {}
+        totals: Counter[str] = Counter()
+        for arm in arms.values():
+            totals.update(arm)
+        return cls(
+            name=name,
+            description=description,
+            **vars(interval),
+            unit=unit,
+            control=control,
+            published=published,
+            level=levels[0],
+            control_level=levels[1],
+            counts=dict(totals if counts is None else counts),
+            counts_by_arm={name: dict(arm) for name, arm in arms.items()} if len(arms) == 2 else {},
+            caveat="; ".join(_uneven_losses(list(arms.values()), measured)),
+        )
+
+    def marked_planned(self, patterns: Iterable[str]) -> Self:
+        """Marked as planned if its name is one of these, in which `*` stands for any text."""
+        fits = any(fnmatchcase(self.name, pattern.replace("[", "[[]")) for pattern in patterns)
+        return self.model_copy(update={"planned": True}) if fits else self
+
+    def agrees_with(self, other: "Finding") -> bool:
+        """Whether both intervals exclude zero, on the same side."""
+        same_side = (self.estimate or 0) * (other.estimate or 0) > 0
+        return self.excludes_zero and other.excludes_zero and same_side
 
     def doubted(self, caveat: str) -> Self:
         """With one more caveat, unless that is empty."""
@@ -70,6 +137,15 @@ class Finding(BaseModel):
         each = [own.get(kind, 0) for own in self.counts_by_arm.values()]
         split = f" ({each[0]} vs {each[1]})" if len(set(each)) > 1 else ""
         return f"{self.counts[kind]} {kind}{split}"
+
+
+def _uneven_losses(arms: list[Counts], measured: str) -> list[str]:
+    caveats = []
+    for kind, words in _LOSSES.items():
+        shares = [arm.get(kind, 0) / max(next(iter(arm.values()), 0), 1) for arm in arms]
+        if len(shares) == 2 and kind != measured and abs(shares[0] - shares[1]) >= _UNEVEN:
+            caveats.append(f"{shares[0]:.0%} vs {shares[1]:.0%} {words}")
+    return caveats
 
 
 class Summary(BaseModel):

@@ -66,7 +66,8 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
     if failed := int(replies["failed"].sum()):
         example = replies.loc[replies["failed"], "reason"].iloc[0]
         warnings.append(f"{failed} calls failed, and a rerun tries them again. One said: {example}")
-    if replies["correct"].astype(float).groupby(replies["arm"]).mean().max() <= _FLOOR:
+    scores = replies["correct"].astype(float) if "correct" in replies else None
+    if scores is not None and scores.groupby(replies["arm"]).mean().max() <= _FLOOR:
         warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
     if (truncated := replies["truncated"].mean()) > 0.5:
         warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from sotlab.judging.controls import COLUMNS, Control
 from sotlab.report.views import Grid
-from sotlab.stats.finding import Finding
 
 
 def control_grid(controls: Sequence[Control]) -> Grid:
@@ -19,9 +18,8 @@ def control_warnings(controls: Sequence[Control]) -> list[str]:
     return [f"This judge failed its controls for {', '.join(failed)}. Do not trust those figures."]
 
 
-def doubted_by_controls(finding: Finding, controls: Sequence[Control]) -> Finding:
+def controls_caveat(controls: Sequence[Control], of_personas: bool = False) -> str:
     """A judge that fails on one label is not trusted on the rest, since few have a control."""
     failed = {control.measure for control in controls if control.verdict == "FAILED"}
-    is_of_personas = not {"personas", "diversity"}.isdisjoint(finding.name.split("."))
-    has_failed = "personas" in failed if is_of_personas else bool(failed - {"personas"})
-    return finding.doubted("its judge failed the controls" if has_failed else "")
+    has_failed = "personas" in failed if of_personas else bool(failed - {"personas"})
+    return "its judge failed the controls" if has_failed else ""

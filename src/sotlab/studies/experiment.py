@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from sotlab.runs.folder import Run
 from sotlab.runs.logfile import append_warnings, collecting_warnings
 from sotlab.runs.progress import announce
 from sotlab.runs.sections import View
+from sotlab.runs.sources import collecting_sources
 from sotlab.runs.stages import Shard, run_stage
+from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Summary
 from sotlab.studies.bridges.study import BRIDGES
 from sotlab.studies.demo.study import DEMO
@@ -24,7 +27,7 @@ from sotlab.studies.emergence.study import EMERGENCE
 from sotlab.studies.maze.study import COLLABORATION_GAP
 from sotlab.studies.needs import check_resumable, on_smoke_runs, unbuilt
 from sotlab.studies.norms.study import NORMS
-from sotlab.studies.preflight import check_inputs
+from sotlab.studies.preflight import check_problem_files, check_settings
 from sotlab.studies.steering.study import STEERING
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.study import INTERACTION_TAX
@@ -132,7 +135,7 @@ class Experiment:
             for part in self._parts:
                 for stage in part.stages if run_stages else ():
                     run_stage(stage, self.run)
-                for analysis in part.analyse():
+                for analysis in map(self._finished, part.analyse()):
                     analyses.append(analysis)
                     show(analysis)
             warnings = [*[_SMOKE_WARNING] * self.config.smoke, *dict.fromkeys(self._notices)]
@@ -148,6 +151,12 @@ class Experiment:
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             return write_report(self.run)
+
+    def _finished(self, analysis: Analysis) -> Analysis:
+        """With its planned findings marked, and the correction for their number."""
+        patterns = self.study.planned(self.config)
+        findings = [finding.marked_planned(patterns) for finding in analysis.findings]
+        return replace(analysis, findings=corrected(findings))
 
     @contextmanager
     def _opened(self, shared: bool = False) -> Iterator[None]:
@@ -167,13 +176,14 @@ class Experiment:
         set_think_marks(self.config.think_marks)
         awaited = [own.run.path for own in self._direct]
         run = View(self.run, awaited=awaited) if awaited else self.run
-        with collecting_warnings() as self._notices:  # Of the user's own files, read here.
+        with collecting_warnings() as self._notices, collecting_sources(self.run.sources):
             self._parts = self.study.parts(self.config, run)
+            check_problem_files(self.config, self.config.seed)
         self.stages = {stage.name: stage for part in self._parts for stage in part.stages}
 
     def check(self) -> None:
         """Before any work, since opening a run under new settings removes its old results."""
-        check_inputs(self.config, self.config.seed)
+        check_settings(self.config)
 
     def _build_missing(self) -> None:
         self.check()

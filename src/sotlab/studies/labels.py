@@ -1,7 +1,6 @@
 """A judgement as a row of a table and back, and the measures that follow from such rows."""
 
 import json
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,18 +11,18 @@ from pydantic import TypeAdapter
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
 from sotlab.judging.personality import DIVERSITIES
+from sotlab.text.words import per_1000_words, word_ends
 
 KEYS = ["problem", "model", "sample"]
 """What names a row of the table `traces`. `model` is a speaker, or an arm."""
 LENGTH = "log_words"
 
 _PERSONAS = TypeAdapter(list[Persona] | None)
-_WORD = re.compile(r"\S+")
 
 
 def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
     """Spans are parallel arrays, since a large run has millions of them."""
-    ends = [word.end() for part in judged_parts(text) for word in _WORD.finditer(text, *part)]
+    ends = [end for part in judged_parts(text) for end in word_ends(text, *part)]
     starts = np.array([span.start for span in judgement.spans], dtype=np.int32)
     return {
         "words": judgement.words,
@@ -70,7 +69,7 @@ def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
         counts[f"group_{group}"] = sum(counts[name] for name in codebook.group(group))
     measures = {LENGTH: np.log(words)}
     for name, count in counts.items():
-        measures[f"rate_{name}"] = 1000 * count / words
+        measures[f"rate_{name}"] = per_1000_words(count, words)
         measures[f"has_{name}"] = np.sign(measures[f"rate_{name}"])
     return pd.concat([traces, pd.DataFrame(measures)], axis=1)
 

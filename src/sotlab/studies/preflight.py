@@ -16,15 +16,20 @@ from sotlab.tasks.benchmarks.sources import local_files
 from sotlab.tasks.graders import check_task
 
 
-def check_inputs(config: BaseModel, seed: int) -> None:
-    """Nothing is downloaded, so a hub's problems and a model that is not here are passed over."""
-    for name, own in _sections("", config):
-        if isinstance(own, BenchmarkConfig) and own.source and local_files(own.source):
-            every_problem(name, own, seed)  # type: ignore[arg-type]
-        elif isinstance(own, ImportConfig) and own.grader:
-            check_task(own.grader)
-        elif isinstance(own, SpeakerConfig):
-            _check_vectors(own)
+def check_problem_files(config: BaseModel, seed: int) -> None:
+    """Read the problems that are in local files. A hub's are passed over."""
+    for name, section in _sections("", config):
+        if isinstance(section, BenchmarkConfig) and section.source and local_files(section.source):
+            every_problem(name, section, seed)  # type: ignore[arg-type]
+
+
+def check_settings(config: BaseModel) -> None:
+    """Check graders' names, and that vectors fit any model that is here."""
+    for _, section in _sections("", config):
+        if isinstance(section, ImportConfig) and section.grader:
+            check_task(section.grader)
+        elif isinstance(section, SpeakerConfig):
+            _check_vectors(section)
 
 
 def _sections(name: str, value: Any) -> Iterator[tuple[str, BaseModel]]:

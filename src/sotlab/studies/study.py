@@ -64,6 +64,8 @@ class Study:
     """Only declares the work: it loads nothing and writes nothing."""
     smoke: Callable[[Any], Mapping[str, Any]]
     """For a config, the settings that take every stage through a few items and tokens."""
+    planned: Callable[[Any], Sequence[str]]
+    """Patterns for the names of the few findings that answer its question."""
 
 
 def with_published(analyses: list[Analysis], published: dict[str, float]) -> list[Analysis]:

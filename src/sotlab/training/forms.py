@@ -50,10 +50,6 @@ def count_personas(text: str) -> int:
     return len({number for number in _DIALOGUE_TAG.findall(text) if number})
 
 
-def count_words(text: str) -> int:
-    return len(_ANY_TAG.sub(" ", text).split())
-
-
 def merged_turns(dialogue: str) -> str:
     """The same words in one think block, with the tags of a monologue."""
     tags = _answer_tags(dialogue)

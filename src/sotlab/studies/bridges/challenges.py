@@ -28,7 +28,8 @@ from sotlab.studies.speakers import SpeakerConfig
 from sotlab.studies.steering.arms import FEATURE, FORCED, PROMPTED, RANDOM, arm_name
 from sotlab.studies.study import Analysis
 from sotlab.tasks.statements import generate
-from sotlab.text.markers import is_degenerate, marker_spans
+from sotlab.text.damage import is_degenerate
+from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import split_reasoning, without_tags
 
 worded = Wording("partner")
@@ -149,7 +150,7 @@ class Challenges:
         }
         ends = (min(0, *self.doses), max(0, *self.doses))
         lines[PROMPTED] = [(end, PROMPTED) for end in ends]
-        warnings = feature_warnings(self.config) + reply_warnings(replies.assign(correct=1.0))
+        warnings = feature_warnings(self.config) + reply_warnings(replies)
         if not self.own.judge:
             warnings.append("The rule reads wording, which steering changes. Set surprise.judge.")
         if not (compared.arms.level(_CHALLENGES[2], UNSTEERED).low or 0) > 0:

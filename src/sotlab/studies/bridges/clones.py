@@ -28,7 +28,7 @@ from sotlab.studies.study import Analysis, Part
 from sotlab.studies.war_room import coding, sections
 from sotlab.studies.war_room.differentiation import Differentiation
 from sotlab.studies.war_room.study import WAR_ROOM
-from sotlab.text.markers import is_degenerate
+from sotlab.text.damage import is_degenerate
 
 _PLAIN, _FEATURES, _MIXED = "plain-clones", "feature-clones", "mixed-models"
 _QUALITY = Outcome("quality", "Quality")
@@ -123,7 +123,9 @@ def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> 
 
 def _in_chats(room: Member, names: Sequence[str], briefs: Sequence[str]) -> list[Analysis]:
     messages = coding.agreed(room.run, list(room.config.judges))
-    roles = Differentiation(room.config, messages, room.run.table("chats"))
+    roles = Differentiation(
+        room.config, messages, room.run.table("chats"), coding.counts_by_series(room.run, messages)
+    )
     table = room.run.table("chats").merge(roles.scores, on=coding.CHAT)
     table = table.merge(_texts(room.run.table("messages")), on=coding.CHAT)
     analyses = []

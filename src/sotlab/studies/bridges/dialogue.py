@@ -19,7 +19,7 @@ from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import ACCURACY, graded, reply_warnings, transcripts
 from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig, DialogueConfig
-from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.controls import control_grid, control_warnings, controls_caveat
 from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
 from sotlab.studies.labels import KEYS, from_row, spoken, with_measures
 from sotlab.studies.speakers import SpeakerConfig
@@ -114,11 +114,13 @@ def _arm(form: str, budget: int) -> str:
 def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Analysis]:
     traces = run.table("traces").merge(run.table(f"labels-{_JUDGE}"), on=KEYS, how="left")
     traces, budgets = with_measures(traces, codebook), sorted(config.budgets)
-    compared = Comparison("dialogue", Arms(traces, "problem", "problem"))
+    verdicts = list(map(from_row, run.table(f"controls-{_JUDGE}").to_dict("records")))
+    controls = check_controls(verdicts, bool(config.judge.model and config.judge.personas))
+    compared = Comparison("dialogue", Arms(traces, "problem", "problem", controls_caveat(controls)))
     used = traces["written"].astype(float).groupby(traces["arm"]).mean()
     groups = dict.fromkeys(label.group for label in codebook.labels.values())
     behaviours = [
-        Outcome(f"rate_group_{group}", f"{spoken(group)} behaviours per 1,000 words", None)
+        Outcome(f"rate_group_{group}", f"{spoken(group)} behaviours per 1,000 words", None, True)
         for group in groups
     ]
     findings = []
@@ -138,8 +140,6 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
     tokens = [Outcome("written", "Tokens written", None), Outcome("read", "Tokens read", None)]
     tokens.append(Outcome("cut", "Turns cut off"))
     labels = [Outcome(f"rate_{name}", spoken(name), None) for name in codebook.labels]
-    verdicts = list(map(from_row, run.table(f"controls-{_JUDGE}").to_dict("records")))
-    controls = check_controls(verdicts, bool(config.judge.model and config.judge.personas))
     failed = int(traces["failures"].fillna("[]").ne("[]").sum())
     cut = int(traces["truncated"].sum())
     unfinished = (

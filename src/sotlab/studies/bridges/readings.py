@@ -11,7 +11,7 @@ from sotlab.engines.model import Model
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import digest
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
-from sotlab.stats.contrasts import FLAGS, Arms, Outcome
+from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.bridges.challenges import hearing, worded
 from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig
@@ -140,7 +140,7 @@ def _twin(event: str) -> str:
 
 
 def analysis(run: Run) -> Analysis:
-    table: pd.DataFrame = run.table("readings").assign(**dict.fromkeys(FLAGS, False))
+    table: pd.DataFrame = run.table("readings")
     compared = Comparison("surprise", Arms(table, "problem", "statement"))
     pairs = [("contradiction", _NEWS), *((event, _twin(event)) for event in _EVENTS)]
     findings = compared.findings(_OUTCOMES, pairs)

@@ -1,13 +1,11 @@
 """Four experiments between the other studies, on the features and checkpoints of earlier runs."""
 
-from dataclasses import replace
 from typing import Any
 
 from sotlab.runs.folder import Run
-from sotlab.stats.corrections import corrected, with_p
 from sotlab.studies.bridges import clones, dialogue, surprise, teamwork
 from sotlab.studies.bridges.config import BridgesConfig
-from sotlab.studies.study import Analysis, Part, Study
+from sotlab.studies.study import Part, Study
 
 _BRIDGES: dict[str, Any] = {
     "dialogue": dialogue.part,
@@ -19,17 +17,17 @@ _BRIDGES: dict[str, Any] = {
 
 def _parts(config: BridgesConfig, run: Run) -> list[Part]:
     given = ((part, getattr(config, name)) for name, part in _BRIDGES.items())
-    return [_corrected(part(config, own, run)) for part, own in given if own]
+    return [part(config, own, run) for part, own in given if own]
 
 
-def _corrected(part: Part) -> Part:
-    def analyse() -> list[Analysis]:
-        return [
-            replace(own, findings=corrected(list(map(with_p, own.findings))))
-            for own in part.analyse()
-        ]
-
-    return Part(part.stages, analyse)
+def _planned(config: BridgesConfig) -> list[str]:
+    dose = f"{config.feature.dose:g}" if config.feature else ""
+    return [
+        "dialogue.correct: agents at * - society at *",
+        f"surprise.discernment: feature at {dose} - random at {dose}",
+        "clones.quality: feature-clones - random-clones",
+        "training.mazes.gap_matched: *",
+    ]
 
 
 def _smoke(config: BridgesConfig) -> dict[str, Any]:
@@ -58,4 +56,4 @@ def _smoke(config: BridgesConfig) -> dict[str, Any]:
     return sizes
 
 
-BRIDGES = Study("Inner and outer societies", BridgesConfig, _parts, _smoke)
+BRIDGES = Study("Inner and outer societies", BridgesConfig, _parts, _smoke, _planned)

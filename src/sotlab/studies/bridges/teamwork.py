@@ -133,9 +133,9 @@ def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> 
         "description": f"{outcome.label}, at matched skill: {step}",
         "level": None,
         "control_level": None,
-        "caveat": doubt_about_match(ladder),
     }
     found = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+    found = found.doubted(doubt_about_match(ladder))
     return found.doubted("rests on the slope alone" * (found.excludes_zero > raw.excludes_zero))
 
 

@@ -1,6 +1,10 @@
 """The model answers plainly and as a discussion, and the cues judge labels both."""
 
+from statistics import fmean
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from sotlab.engines.calls import user_turn
 from sotlab.engines.model import Model
@@ -16,10 +20,11 @@ from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.discussion import as_discussion
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import ACCURACY, answer, reply_warnings, transcripts
-from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.controls import control_grid, control_warnings, controls_caveat
 from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.study import Analysis, Part
 from sotlab.tasks.countdown import Puzzle
+from sotlab.text.words import per_1000_words
 
 PLAIN, DISCUSSION = "plain prompt", "discussion prompt"
 
@@ -69,12 +74,20 @@ def _preview(rows: Rows) -> str:
 def _analyse(config: DemoConfig, run: Run, codebook: Codebook) -> Analysis:
     replies = run.table("traces").merge(run.table("labels"), on=["problem", "arm"])
     talk, thought = codebook.group("conversational"), codebook.group("cognitive")
-    replies["conversational"] = [any(n[label] for label in talk) for n in replies["counts"]]
+    found = pd.Series([sum(n[label] for label in talk) for n in replies["counts"]])
+    replies["conversational"] = found > 0
+    replies["rate"] = per_1000_words(found, replies["words"].replace(0, np.nan))
     replies["several_voices"] = replies["voices"].astype(float) > 1
-    arms = Arms(replies, "problem", "puzzle")
+    controls = check_controls(list(map(CuesJudge(codebook), control_texts())), finds_personas=False)
+    arms = Arms(replies, "problem", "puzzle", controls_caveat(controls))
     outcomes = {
         "accuracy": ACCURACY,
-        "conversational": Outcome("conversational", "Any conversational behaviour (lexical proxy)"),
+        "conversational": Outcome(
+            "conversational",
+            "Any conversational behaviour (lexical proxy)",
+            judged=True,
+            rate="rate",
+        ),
         "several_voices": Outcome("several_voices", "Several named speakers"),
     }
     answered = replies[~replies["failed"]]
@@ -88,7 +101,6 @@ def _analyse(config: DemoConfig, run: Run, codebook: Codebook) -> Analysis:
             for label in shown
         ],
     )
-    controls = check_controls(list(map(CuesJudge(codebook), control_texts())), finds_personas=False)
     return Analysis(
         title="Prompted discussion",
         text=(
@@ -112,5 +124,8 @@ def _analyse(config: DemoConfig, run: Run, codebook: Codebook) -> Analysis:
 
 
 def _count(rows: Any, label: str) -> str:
-    total, words = sum(counts[label] for counts in rows["counts"]), rows["words"].sum()
-    return f"{total} ({1000 * total / words:.1f} per 1,000 words)" if words else "no text"
+    traces = [(row.counts[label], row.words) for row in rows.itertuples() if row.words]
+    if not traces:
+        return "no text"
+    rate = fmean(per_1000_words(*trace) for trace in traces)
+    return f"{sum(count for count, _ in traces)} ({rate:.1f} per 1,000 words)"

@@ -35,4 +35,8 @@ def _smoke(config: DemoConfig) -> dict[str, Any]:
     }
 
 
-DEMO = Study("Voices, surprise and reward: the sotlab demo", DemoConfig, _parts, _smoke)
+def _planned(_: DemoConfig) -> list[str]:
+    return ["discussion.accuracy", "steering.fluent_marker_rate@*", "rl.*"]
+
+
+DEMO = Study("Voices, surprise and reward: the sotlab demo", DemoConfig, _parts, _smoke, _planned)

@@ -6,7 +6,6 @@ from functools import partial
 import pandas as pd
 
 from sotlab.report.views import Coefficients
-from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding
 from sotlab.stats.seeds import first_crossing, mean_height
 from sotlab.studies.emergence.config import EmergenceConfig
@@ -42,14 +41,14 @@ def compare(curves: Curves, config: EmergenceConfig) -> list[Analysis]:
         "A head start from priming counts in both."
     )
     view = Coefficients(title="Area under the curve", x_label="difference in accuracy", rows=rows)
-    return [Analysis(f"{curves.model}: arms compared", text, corrected(findings), [view])]
+    return [Analysis(f"{curves.model}: arms compared", text, findings, [view])]
 
 
 def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> Iterator[Finding]:
     arm, control = pair
 
     def finding(name: str, label: str, values: list[pd.Series], step: int | None = None) -> Finding:
-        counts = curves.counts(pair, None if step is None else [step])
+        counts = {side: curves.counts(side, step) for side in pair}
         name = f"{name}: {arm} - {control}"
         return curves.finding(name, f"{label}: {arm}", values[0], control, values[1], counts)
 

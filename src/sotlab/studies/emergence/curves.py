@@ -1,17 +1,19 @@
 """Learning curves, one for each seed, and the findings that take the seed as their unit."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
 from sotlab.report.views import Curve, Series
-from sotlab.stats.contrasts import FLAGS, Outcome, flag_counts, flags_in
-from sotlab.stats.finding import Finding
+from sotlab.stats.contrasts import BY_LENGTH, FLAGS, Outcome, flag_counts, flags_in, follows_length
+from sotlab.stats.finding import Counts, Finding
 from sotlab.stats.seeds import seed_mean
 from sotlab.studies.labels import spoken
+from sotlab.text.words import per_1000_words
 
 POINT = ["arm", "seed", "step"]
 Axis = Literal["step", "spent"]
@@ -27,15 +29,16 @@ def points(
 ) -> pd.DataFrame:
     """A row for each arm, seed and tested step. What the judge did not label is left out."""
     grouped = traces.groupby(POINT)
-    table = grouped[["correct", "tokens", "voices"]].mean()
+    table = grouped[["correct", "tokens", "words", "voices"]].mean()
+    table["unjudged"] = grouped["unjudged"].sum()
     table[flags_in(traces)] = grouped[flags_in(traces)].sum()
     table["traces"] = grouped.size()
     keys = [traces[key] for key in POINT]
     for name in counted:
         counts = traces[f"count_{name}"].astype(float)
-        words = traces["words"].astype(float).mask(counts.isna()).groupby(keys).sum()
+        rates = per_1000_words(counts, traces["words"].astype(float).replace(0, np.nan))
         table[f"count_{name}"] = counts.groupby(keys).mean()
-        table[f"rate_{name}"] = 1000 * counts.groupby(keys).sum() / words.mask(words == 0)
+        table[f"rate_{name}"] = rates.groupby(keys).mean()
     lengths = steps.set_index(POINT)["completions/mean_length"].sort_index()
     spent = lengths.groupby(["arm", "seed"]).cumsum() * batch / 1e6
     table["spent"] = spent.reindex(table.index, fill_value=0.0)
@@ -78,14 +81,21 @@ class Curves:
     def change(self, outcome: Outcome, arm: str) -> Finding:
         """From the first step to the last."""
         last = int(self.points["step"].max())
-        return self.finding(
+        sides = {f"step {step}": self.counts(arm, step, outcome.judged) for step in (last, 0)}
+        finding = self.finding(
             f"{outcome.column}: {arm} - step 0",
             f"{outcome.label}: {arm}, step {last}",
             self.at(arm, outcome.column, last),
             "step 0",
             self.at(arm, outcome.column, 0),
-            self.counts([arm], [0, last]),
+            sides,
         )
+        if outcome.rate and finding.excludes_zero:
+            lengths = (self.at(arm, "words", step).mean() for step in (last, 0))
+            per_word = self.change(Outcome(outcome.rate, "", None), arm)
+            if follows_length(finding, *lengths) and not finding.agrees_with(per_word):
+                finding = finding.doubted(BY_LENGTH)
+        return finding
 
     def finding(
         self,
@@ -94,26 +104,26 @@ class Curves:
         values: pd.Series,
         control: str,
         control_values: pd.Series,
-        counts: dict[str, int],
+        arms: Mapping[str, Counts],
     ) -> Finding:
         """Paired by seed, since arms with one seed meet the same problems in the same order."""
         differences = (values - control_values).dropna()
         seeds = differences.index
-        return Finding(
-            name=f"{self.model}.{name}",
-            description=description,
-            **asdict(seed_mean(differences)),
+        return Finding.of(
+            f"{self.model}.{name}",
+            description,
+            seed_mean(differences),
             unit="seed",
             control=control,
-            level=seed_mean(values[seeds]).estimate,
-            control_level=seed_mean(control_values[seeds]).estimate,
-            counts=counts,
+            levels=(seed_mean(values[seeds]).estimate, seed_mean(control_values[seeds]).estimate),
+            arms=arms,
         )
 
-    def counts(self, arms: Sequence[str], steps: Sequence[int] | None = None) -> dict[str, int]:
-        own = self.points[self.points["arm"].isin(arms)]
-        own = own if steps is None else own[own["step"].isin(steps)]
-        return flag_counts(own, [key for key in ("traces", *FLAGS) if key in own])
+    def counts(self, arm: str, step: int | None = None, judged: bool = False) -> dict[str, int]:
+        rows = self._arm(arm)
+        rows = rows if step is None else rows[rows["step"] == step]
+        kinds = ["traces", *FLAGS, "unjudged"] if judged else ["traces", *FLAGS]
+        return flag_counts(rows, [kind for kind in kinds if kind in rows])
 
     def _arm(self, arm: str) -> pd.DataFrame:
         return self.points[self.points["arm"] == arm].sort_values("step")

@@ -20,6 +20,7 @@ from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.pair_files import FORMS, Pair, read_pairs
 from sotlab.tasks.graders import read_puzzle
 from sotlab.text.rows import Row
+from sotlab.text.words import count_words
 from sotlab.training import forms, searches
 from sotlab.training.reward import mark
 
@@ -114,7 +115,7 @@ class _Writer:
         if form == "dialogue":
             personas = _PERSONAS[derive_seed("personas", pair.problem.id) % len(_PERSONAS)]
             return _prompt("dialogue").format(question=question, personas=personas)
-        length = " " + _prompt("length").format(words=forms.count_words(pair.texts["dialogue"]))
+        length = " " + _prompt("length").format(words=count_words(pair.texts["dialogue"]))
         return _prompt("monologue").format(question=question, length=length * (form == "matched"))
 
     def _fault(self, pair: Pair, form: str, truncated: bool) -> str | None:
@@ -122,7 +123,7 @@ class _Writer:
             return None
         text = pair.texts[form]
         marked, personas = mark(pair.problem, text, truncated), forms.count_personas(text)
-        words, aim = forms.count_words(text), forms.count_words(pair.texts["dialogue"])
+        words, aim = count_words(text), count_words(pair.texts["dialogue"])
         faults = {
             "is cut off": truncated,
             "is malformed": not marked.formatted,

@@ -11,7 +11,7 @@ from sotlab.studies.emergence.curves import Curves
 from sotlab.studies.emergence.pairs import KEPT
 from sotlab.studies.emergence.trials import Trials
 from sotlab.studies.study import Analysis
-from sotlab.training.forms import count_words
+from sotlab.text.words import count_words
 from sotlab.training.health import GAP, faults_ever
 
 _ROLLOUTS = [

@@ -13,9 +13,8 @@ from sotlab.judging.controls import check_controls
 from sotlab.judging.judgement import judged_parts
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
 from sotlab.stats.contrasts import Outcome
-from sotlab.stats.corrections import corrected
 from sotlab.studies.answering import ACCURACY, reply_note, reply_warnings
-from sotlab.studies.controls import control_grid, control_warnings
+from sotlab.studies.controls import control_grid, control_warnings, controls_caveat
 from sotlab.studies.emergence import comparisons, records
 from sotlab.studies.emergence.curves import Curves, behaviours, points
 from sotlab.studies.emergence.trials import Trials
@@ -23,7 +22,6 @@ from sotlab.studies.labels import KEYS, from_row
 from sotlab.studies.study import Analysis
 from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import Span
-from sotlab.training.forms import count_words
 
 JUDGE = "judge"
 _LENGTH = Outcome("tokens", "Tokens per trace", None)
@@ -55,7 +53,7 @@ class Sections:
             f"tested on {config.task.test:,} held-out problems at temperature "
             f"{config.evaluation.temperature:g}. Lines are means over {config.seeds} seeds, and "
             "bands their 95% t intervals.",
-            corrected([curves.change(ACCURACY, arm) for arm in config.arms]),
+            [curves.change(ACCURACY, arm) for arm in config.arms],
             [curves.plot(ACCURACY), curves.plot(ACCURACY, "spent")],
             [
                 *[_ORGANISM_WARNING] * config.is_organism,
@@ -81,15 +79,19 @@ class Sections:
         named = behaviours(self.codebook)
         seen = [name for name in named if self._traces[f"count_{name}"].astype(float).sum() > 0]
         voices = "Personas" if config.judge.model else "Speakers marked by tags or names"
-        outcomes = [
-            Outcome(f"{kind}_{name}", f"{named[name]} per {unit}", None)
-            for name in seen
-            for kind, unit in (("count", "trace"), ("rate", "1,000 words"))
-        ]
+        outcomes = []
+        for name in seen:
+            judged, rate = name in self.codebook.labels, f"rate_{name}"
+            outcomes.append(
+                Outcome(f"count_{name}", f"{named[name]} per trace", None, judged, rate)
+            )
+            outcomes.append(Outcome(rate, f"{named[name]} per 1,000 words", None, judged))
         outcomes += [Outcome("voices", voices, None), _LENGTH]
         verdicts = self.trials.run.table(f"controls-{JUDGE}").to_dict("records")
         finds_personas = bool(config.judge.model and config.judge.personas)
         controls = check_controls(list(map(from_row, verdicts)), finds_personas)
+        caveats = {o.column: controls_caveat(controls) for o in outcomes if o.judged}
+        caveats["voices"] = controls_caveat(controls, of_personas=True)
         failed = int(self._traces["failures"].fillna("[]").ne("[]").sum())
         sources = "Doubt counts “wait” and other surprise markers. The other labels come from"
         sources = "The labels come from" if "doubt" in self.codebook.labels else sources
@@ -98,7 +100,11 @@ class Sections:
             f"{self.model}: behaviour",
             f"{sources} {config.judge.description}. None of them entered the reward."
             + (f" Never seen: {never}." if never else ""),
-            corrected([curves.change(outcome, arm) for outcome in outcomes for arm in config.arms]),
+            [
+                curves.change(outcome, arm).doubted(caveats.get(outcome.column, ""))
+                for outcome in outcomes
+                for arm in config.arms
+            ],
             [*map(curves.plot, outcomes), control_grid(controls)],
             control_warnings(controls)
             + [f"The judge failed on {failed} traces, wholly or in part."] * bool(failed),
@@ -127,7 +133,7 @@ class Sections:
             f"{self.model}: feature {config.feature.index}",
             "Each kept checkpoint reads its own held-out traces. The SAE stays as it was fitted. "
             "If it comes to explain less of the variance, its features are going stale.",
-            corrected([curves.change(outcome, arm) for outcome in outcomes for arm in config.arms]),
+            [curves.change(outcome, arm) for outcome in outcomes for arm in config.arms],
             list(map(curves.plot, [*outcomes, Outcome("explained", "Explained variance", None)])),
             [f"At one checkpoint the SAE explains only {least:.0%} of the variance."]
             * bool(floor is not None and least < floor)
@@ -177,8 +183,7 @@ class Sections:
         judged = traces["words"].notna()
         if "doubt" not in self.codebook.labels:
             traces["count_doubt"] = traces.loc[judged, "text"].map(self._doubts).map(len)
-        # A judge counts a turn's tags as words, which would thin out a dialogue's rates.
-        traces["words"] = traces.loc[judged, "text"].map(_judged_words)
+        traces["unjudged"] = traces["failures"].fillna("[]") != "[]"
         traces["voices"] = traces["voices"].astype(float)
         if not self.trials.config.judge.model:  # To the cues judge, an unmarked text has no count.
             traces.loc[judged, "voices"] = traces.loc[judged, "voices"].fillna(1.0)
@@ -193,7 +198,3 @@ class Sections:
     def _table(self, name: str) -> pd.DataFrame:
         table = self.trials.run.table(name)
         return table[table["base"] == self.model]
-
-
-def _judged_words(text: str) -> int:
-    return sum(count_words(text[start:end]) for start, end in judged_parts(text))

@@ -82,4 +82,10 @@ def _smoke(config: EmergenceConfig) -> dict[str, Any]:
     }
 
 
-EMERGENCE = Study("Does reward-only RL grow a society of thought?", EmergenceConfig, _parts, _smoke)
+def _planned(_: EmergenceConfig) -> list[str]:
+    return ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
+
+
+EMERGENCE = Study(
+    "Does reward-only RL grow a society of thought?", EmergenceConfig, _parts, _smoke, _planned
+)

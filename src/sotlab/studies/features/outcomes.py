@@ -11,12 +11,15 @@ from sotlab.features.target import Target
 from sotlab.report.views import Curve, Grid, Highlight, Series
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.features.pages import figure
-from sotlab.text.markers import is_degenerate
+from sotlab.text.damage import is_degenerate
+from sotlab.text.words import count_words, per_1000_words
 
 UNSTEERED = "unsteered"
 MARKER_OUTCOMES = {
-    "marker_rate": Outcome("marker", "Marker rate"),
-    "fluent_marker_rate": Outcome("fluent_marker", "Marker rate, not degenerate"),
+    "marker_rate": Outcome("marker", "Marker rate", rate="marker_density"),
+    "fluent_marker_rate": Outcome(
+        "fluent_marker", "Marker rate, not degenerate", rate="marker_density"
+    ),
     "degenerate_rate": Outcome("degenerate", "Degenerate"),
 }
 
@@ -24,12 +27,12 @@ MARKER_OUTCOMES = {
 def with_markers(replies: pd.DataFrame, target: Target) -> pd.DataFrame:
     """A reply is degenerate if it is empty, loops, or is marked as `garbled`."""
     counts = np.array([len(target.spans(text)) for text in replies["text"]])
-    words = np.array([len(text.split()) or np.nan for text in replies["text"]])
+    words = np.array([count_words(text) or np.nan for text in replies["text"]])
     degenerate = np.array(list(map(is_degenerate, replies["text"])), dtype=bool)
     degenerate |= np.asarray(replies.get("garbled", False), dtype=bool)
     return replies.assign(
         marker=counts > 0,
-        marker_density=1000 * counts / words,
+        marker_density=per_1000_words(counts, words),
         degenerate=degenerate,
         fluent_marker=(counts > 0) & ~degenerate,
     )

@@ -24,6 +24,15 @@ def _smoke(config: MazeStudyConfig) -> dict[str, Any]:
     }
 
 
+def _planned(config: MazeStudyConfig) -> list[str]:
+    score = "lenient" if config.moves == "free" else "strict"
+    return [f"{score}: pair {name} + {name} - halves {name}" for name in config.speakers]
+
+
 COLLABORATION_GAP = Study(
-    "Can models that solve a maze alone solve it together?", MazeStudyConfig, _parts, _smoke
+    "Can models that solve a maze alone solve it together?",
+    MazeStudyConfig,
+    _parts,
+    _smoke,
+    _planned,
 )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from sotlab.engines.thinking import forced_warnings
 from sotlab.report.views import Curve, Exchange, Grid, HeatMap, Series, Transcripts, Turn
 from sotlab.runs.folder import Run
 from sotlab.stats.bootstrap import bootstrap_sums, cluster_mean
-from sotlab.stats.contrasts import RATE, Arms, Outcome, count_forced
+from sotlab.stats.contrasts import RATE, Arms, Outcome, count_forced, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.studies.answering import ACCURACY
 from sotlab.studies.norms.config import NormsConfig, floor_of
@@ -208,13 +208,10 @@ class Sections:
                 )
                 label = f"Compliance with {other.label.lower()}, over {len(arms)} arms"
                 name = f"correlation: {other.column}"
+                counts = reply_counts(self._late[self._late["arm"].isin(arms)])
                 findings.append(
-                    Finding(
-                        name=name,
-                        description=label,
-                        **asdict(found),
-                        unit="norm",
-                        control="no correlation",
+                    Finding.of(
+                        name, label, found, unit="norm", control="no correlation", counts=counts
                     )
                 )
         return Analysis(

@@ -21,6 +21,18 @@ def _smoke(config: NormsConfig) -> dict[str, Any]:
     return shortened(config.speakers) | sizes | {"norms": ["no_commas", "under_30_words"]}
 
 
+def _planned(_: NormsConfig) -> list[str]:
+    return [
+        "complies: memory - unexposed",
+        "complies: contrastive - memory",
+        "habit: contrastive - unexposed",
+    ]
+
+
 NORMS = Study(
-    "Does a newcomer learn an unwritten norm? A reconstruction", NormsConfig, _parts, _smoke
+    "Does a newcomer learn an unwritten norm? A reconstruction",
+    NormsConfig,
+    _parts,
+    _smoke,
+    _planned,
 )

@@ -1,24 +1,26 @@
 """The test's replies with every outcome, and findings on them."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
+from sotlab.judging.controls import Control, check_controls
 from sotlab.stats.bootstrap import Interval
-from sotlab.stats.contrasts import Arms, Outcome, flag_counts
+from sotlab.stats.contrasts import Arms, Outcome, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
 from sotlab.studies.answering import ACCURACY
+from sotlab.studies.controls import controls_caveat
 from sotlab.studies.features.lab import FeatureLab
 from sotlab.studies.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
-from sotlab.studies.labels import KEYS, LENGTH, spoken, with_measures
+from sotlab.studies.labels import KEYS, LENGTH, from_row, spoken, with_measures
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
 from sotlab.studies.steering.voting import VOTE, equal_token_votes
-from sotlab.text.markers import repetition
+from sotlab.text.damage import repetition
 
 JUDGE = "replies"
 OUTCOMES = MARKER_OUTCOMES | {
@@ -42,6 +44,7 @@ class Results:
     design: Design
     codebook: Codebook
     replies: pd.DataFrame
+    controls: list[Control]
 
     @classmethod
     def read(cls, design: Design, lab: FeatureLab, codebook: Codebook) -> Self:
@@ -53,11 +56,14 @@ class Results:
         )
         replies = with_markers(replies, lab.target)
         replies["repetition"] = list(map(repetition, replies["text"]))
-        return cls(design, codebook, with_measures(replies, codebook))
+        judge = design.config.judge
+        verdicts = list(map(from_row, run.table(f"controls-{JUDGE}").to_dict("records")))
+        controls = check_controls(verdicts, judge.kind == "llm" and judge.personas)
+        return cls(design, codebook, with_measures(replies, codebook), controls)
 
     @property
     def arms(self) -> Arms:
-        return Arms(self.replies, "problem", "problem")
+        return Arms(self.replies, "problem", "problem", controls_caveat(self.controls))
 
     @property
     def main_arm(self) -> str:
@@ -85,8 +91,10 @@ class Results:
         arm, random = arm_name(FEATURE, dose), arm_name(RANDOM, dose)
         labels = self.codebook.group("conversational") + self.codebook.group("cognitive")
         for label in labels or self.codebook.labels:
-            count = Outcome(f"count_{label}", f"{spoken(label)}, per reply", None)
-            rate = Outcome(f"rate_{label}", f"{spoken(label)}, per 1,000 words", None)
+            count = Outcome(
+                f"count_{label}", f"{spoken(label)}, per reply", None, True, f"rate_{label}"
+            )
+            rate = Outcome(f"rate_{label}", f"{spoken(label)}, per 1,000 words", None, True)
             yield self.contrast(count.column, arm, UNSTEERED, count)
             yield self.contrast(rate.column, arm, random, rate)
 
@@ -112,7 +120,8 @@ class Results:
             for path, title in _PATHS.items():
                 if controls or path != "controls":
                     description = f"{title}, on {measure}s: accuracy of {self.main_arm}"
-                    yield _finding(f"{name}.{path}", description, paths[path], rows, UNSTEERED)
+                    finding = _finding(f"{name}.{path}", description, paths[path], rows, UNSTEERED)
+                    yield finding.doubted("" if path == "total" else controls_caveat(self.controls))
 
     def _pair(self, arm: str, control: str) -> pd.DataFrame:
         rows = self.replies[self.replies["arm"].isin([arm, control])]
@@ -122,12 +131,8 @@ class Results:
 def _finding(
     name: str, description: str, found: Interval, rows: pd.DataFrame, control: str
 ) -> Finding:
-    counts = {"replies": len(rows)} | flag_counts(rows)
-    return Finding(
-        name=name,
-        description=description,
-        **asdict(found),
-        unit="problem",
-        control=control,
-        counts=counts,
-    )
+    arms = {
+        "steered": reply_counts(rows[rows["steered"]]),
+        control: reply_counts(rows[~rows["steered"]]),
+    }
+    return Finding.of(name, description, found, unit="problem", control=control, arms=arms)

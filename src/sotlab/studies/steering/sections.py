@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from sotlab.judging.controls import check_controls
 from sotlab.report.views import Curve, Grid, View
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.answering import reply_warnings, transcripts
@@ -19,10 +18,10 @@ from sotlab.studies.features.outcomes import (
     target_highlights,
     with_markers,
 )
-from sotlab.studies.labels import from_row, spoken
+from sotlab.studies.labels import spoken
 from sotlab.studies.steering import arms as names
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
-from sotlab.studies.steering.results import JUDGE, OUTCOMES, Results
+from sotlab.studies.steering.results import OUTCOMES, Results
 from sotlab.studies.steering.selection import ranking, ranking_grid, tried_replies
 from sotlab.studies.study import Analysis
 
@@ -74,6 +73,9 @@ def _main(results: Results, lab: FeatureLab) -> Analysis:
     design, arm = results.design, results.main_arm
     random = arm_name(RANDOM, design.main_dose)
     findings = [results.contrast(key, arm, random) for key in OUTCOMES]
+    findings = [
+        found.marked_planned(["accuracy: *", "fluent_marker_rate: *"]) for found in findings
+    ]
     findings.append(results.contrast("accuracy", arm, UNSTEERED))
     if "vote" in design.config.steering.controls:
         findings += results.against_vote(arm)
@@ -165,8 +167,7 @@ def _every_dose(results: Results) -> Analysis:
 
 def _behaviours(results: Results) -> Analysis:
     design, judge = results.design, results.design.config.judge
-    verdicts = map(from_row, design.run.table(f"controls-{JUDGE}").to_dict("records"))
-    controls = check_controls(list(verdicts), judge.kind == "llm" and judge.personas)
+    controls = results.controls
     groups = [g for g in ("conversational", "cognitive") if results.codebook.group(g)]
     rates = [Outcome(f"rate_group_{g}", f"{spoken(g)}, per 1,000 words", None) for g in groups]
     doses = sorted(design.doses, key=lambda dose: dose != design.main_dose)

@@ -69,5 +69,9 @@ def _smoke(config: SteeringStudyConfig) -> dict[str, Any]:
 
 
 STEERING = Study(
-    "Does a surprise feature cause better reasoning?", SteeringStudyConfig, _parts, _smoke
+    "Does a surprise feature cause better reasoning?",
+    SteeringStudyConfig,
+    _parts,
+    _smoke,
+    lambda _: [],
 )

@@ -1,7 +1,7 @@
 """What happens inside episodes: diversity by round, copying, and what critique does."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -160,16 +160,10 @@ class Dynamics:
         found = paired_difference(
             ours[column], ours["instance"], theirs[column], theirs["instance"], bounds
         )
-        cells = [("q", own, side) for own in teams for side in (arm, control)]
-        return Finding(
-            name=name,
-            description=name.partition(": ")[2],
-            **asdict(found.interval),
-            unit="instance",
-            control=control,
-            level=found.level,
-            control_level=found.control_level,
-            **(self.scores.troubles(cells) if cells else {}),
+        cells, control_cells = ([("q", one, side) for one in teams] for side in (arm, control))
+        description = name.partition(": ")[2]
+        return self.scores.finding(
+            name, description, found.interval, found.levels, cells, control, control_cells
         )
 
     @property

@@ -142,5 +142,6 @@ def _matched(samples: Sequence[_Sample], team: Team) -> dict[str, Any]:
             ),
         )
         row |= {f"q_{key}": nearest.quality, f"matched_{key}": getattr(nearest.spent, key)}
-        row[f"failed_{key}"] = nearest.spent.failed
+        for count in ("failed", "calls", "truncated"):
+            row[f"{count}_{key}"] = getattr(nearest.spent, count)
     return row

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sotlab.report.views import Coefficients
-from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding
 from sotlab.studies.study import Analysis
 from sotlab.studies.teams.config import MIXED, TeamsConfig
@@ -51,7 +50,7 @@ class Gains:
             ),
         }
         for title, (text, found) in sections.items():
-            if findings := corrected(list(found)):
+            if findings := list(found):
                 yield Analysis(title, text, findings, [_plot(findings)], folded=len(findings) > 40)
 
     def _against_twins(self) -> Iterator[Finding]:

@@ -55,16 +55,9 @@ class Scores:
             return mean(means[..., :split]).mean(-1), combine(means[..., split:]).mean(-1)
 
         level, control_level = sides(np.array([own.mean(0) for own in groups]))
-        return Finding(
-            name=name,
-            description=description,
-            **asdict(bootstrap_by_group(groups, lambda means: np.subtract(*sides(means)))),
-            unit="instance",
-            control=control,
-            level=float(level),
-            control_level=float(control_level),
-            **self.troubles(both),
-        )
+        found = bootstrap_by_group(groups, lambda means: np.subtract(*sides(means)))
+        levels = float(level), float(control_level)
+        return self.finding(name, description, found, levels, cells, control, control_cells)
 
     def against_best(
         self,
@@ -85,19 +78,52 @@ class Scores:
         table = pd.concat([self._cells[team, arm][column] for column, team, arm in cells], axis=1)
         return [own.to_numpy(float) for _, own in table.groupby(self._cells[cells[0][1:]]["task"])]
 
-    def troubles(self, cells: Sequence[Cell]) -> dict[str, Any]:
-        own = pd.concat(self._cells[key] for key in dict.fromkeys(cell[1:] for cell in cells))
-        sampled = [
-            (f"failed_{cell[0][2:]}", cell[1:]) for cell in cells if cell[0].startswith("q_")
-        ]
-        failed = int(own["failed"].sum() + sum(self._cells[at][key].sum() for key, at in sampled))
-        counts = {
-            "episodes": len(own),
-            "unsolved": int((~own["valid"]).sum()),
-            "calls failed": failed,
-            **flag_counts(own, ("truncated", "trimmed")),
-        }
-        return {"counts": counts, "caveat": "failed calls gave no solution" if failed else ""}
+    def finding(
+        self,
+        name: str,
+        description: str,
+        found: Interval,
+        levels: tuple[float | None, float | None],
+        cells: Sequence[Cell],
+        control: str,
+        control_cells: Sequence[Cell],
+    ) -> Finding:
+        """With the counts of the episodes and calls behind both sides."""
+        arms, counts = {}, {}
+        if cells:
+            arms = {"arm": self._calls(cells), "control": self._calls(control_cells)}
+            both = dict.fromkeys(cell[1:] for cell in (*cells, *control_cells))
+            episodes = pd.concat(self._cells[key] for key in both)
+            sampled = self._calls([cell for cell in control_cells if cell[0] != "q"])
+            counts = {
+                "episodes": len(episodes),
+                "unsolved": int((~episodes["valid"]).sum()),
+                "calls failed": int(episodes["failed"].sum()) + sampled["calls failed"],
+                **flag_counts(episodes, ("truncated", "trimmed")),
+            }
+        finding = Finding.of(
+            name,
+            description,
+            found,
+            unit="instance",
+            control=control,
+            levels=levels,
+            arms=arms,
+            counts=counts,
+        )
+        return finding.doubted(
+            "failed calls gave no solution" if counts.get("calls failed") else ""
+        )
+
+    def _calls(self, cells: Sequence[Cell]) -> dict[str, int]:
+        """Of the episodes, or for a cell such as `q_tokens`, of the samples at that budget."""
+        columns = {"calls": "calls", "calls failed": "failed", "truncated": "truncated"}
+        counts = dict.fromkeys(columns, 0)
+        for column, team, arm in dict.fromkeys(cells):
+            rows, budget = self._cells[team, arm], column.removeprefix("q")
+            for kind, name in columns.items():
+                counts[kind] += int(rows[name + budget].sum()) if name + budget in rows else 0
+        return counts
 
     @cached_property
     def _cells(self) -> dict[Any, pd.DataFrame]:

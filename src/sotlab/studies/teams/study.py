@@ -7,7 +7,7 @@ from sotlab.societies.catalogue import reads
 from sotlab.studies.speakers import shortened
 from sotlab.studies.study import Analysis, Part, Study, with_published
 from sotlab.studies.teams import episodes, instances, overview
-from sotlab.studies.teams.config import TeamsConfig
+from sotlab.studies.teams.config import MIXED, TeamsConfig
 from sotlab.studies.teams.dynamics import Dynamics
 from sotlab.studies.teams.gains import Gains
 from sotlab.studies.teams.scores import Scores
@@ -40,4 +40,11 @@ def _smoke(config: TeamsConfig) -> dict[str, Any]:
     }
 
 
-INTERACTION_TAX = Study("Does talking cost a team its diversity?", TeamsConfig, _parts, _smoke)
+def _planned(config: TeamsConfig) -> list[str]:
+    team = MIXED if MIXED in config.lineups else next(iter(config.lineups))
+    return [f"interaction: {team}, *", "factorial.diversity", "factorial.synthesis"]
+
+
+INTERACTION_TAX = Study(
+    "Does talking cost a team its diversity?", TeamsConfig, _parts, _smoke, _planned
+)

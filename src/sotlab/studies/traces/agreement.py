@@ -8,7 +8,6 @@ from sotlab.judging import validation
 from sotlab.judging.references import as_labelled
 from sotlab.report.views import Coefficients, Grid, View
 from sotlab.runs.folder import Run
-from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding
 from sotlab.studies.labels import KEYS, from_row, spoken
 from sotlab.studies.study import Analysis
@@ -39,7 +38,7 @@ def compare_judges(judges: Sequence[Judged], pairs: Pairs, run: Run) -> Analysis
         "Do the judges agree?",
         "Each finding is how far the difference between the models moves when one judge, or one "
         "wording, takes another's place, on the traces that both judged.",
-        corrected(findings),
+        findings,
         views,
     )
 

@@ -110,5 +110,6 @@ def mediation_findings(judged: Judged, pairs: Pairs) -> Iterator[Finding]:
                 rows,
                 social + cognitive,
                 description=f"{_PATHS[path]}: accuracy of {pair.reasoning}",
+                models=(pair.reasoning, pair.instruct),
                 control=pair.instruct,
             )

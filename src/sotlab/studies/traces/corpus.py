@@ -19,6 +19,7 @@ from sotlab.studies.traces.config import TracesConfig
 from sotlab.studies.traces.importing import Imported, numbered
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import load_problems, most_problems
+from sotlab.text.damage import damage_notice, is_degenerate, stops_short
 
 
 def part(config: TracesConfig, run: Run, imported: list[Imported]) -> Part:
@@ -33,7 +34,7 @@ def part(config: TracesConfig, run: Run, imported: list[Imported]) -> Part:
         replies = [row for name in tables for row in run.table(name).to_dict("records")]
         rows = [_graded(row, problems[row["problem"]]) for row in track(replies, "grading")]
         own = numbered([item.row() for item in track(imported, "grading imported traces")])
-        return {"traces": rows + own}
+        return {"traces": [row | _damage(row["text"]) for row in rows + own]}
 
     generation = [_generation(config, run, name) for name in config.speakers]
     tables = tuple(stage.outputs[0] for stage in generation)
@@ -55,8 +56,14 @@ def part(config: TracesConfig, run: Run, imported: list[Imported]) -> Part:
 def scored_traces(run: Run) -> pd.DataFrame:
     """As in the paper, keeping IFEval's rules is not accuracy."""
     traces = run.table("traces")
+    if "loops" not in traces:  # Stored by a release that did not look.
+        traces = traces.join(pd.DataFrame(map(_damage, traces["text"])))
     traces["correct"] = traces["correct"].astype(float).mask(traces["benchmark"] == "ifeval")
     return traces
+
+
+def _damage(text: str) -> dict[str, bool]:
+    return {"unfinished": stops_short(text), "loops": bool(text.strip()) and is_degenerate(text)}
 
 
 def _check_pairs(config: TracesConfig, imported: list[Imported]) -> None:
@@ -110,6 +117,19 @@ def _graded(row: dict[str, Any], problem: Problem) -> dict[str, Any]:
     return graded(row | asked | {"forced": row.get("forced", False)}, problem.grade)
 
 
+def _damage_warnings(traces: pd.DataFrame) -> list[str]:
+    notices = (
+        damage_notice(
+            str(model),
+            len(rows),
+            (rows["unfinished"] & ~rows["truncated"]).sum(),
+            rows["loops"].sum(),
+        )
+        for model, rows in traces.groupby("model", sort=False)
+    )
+    return list(filter(None, notices))
+
+
 def _analyse(config: TracesConfig, run: Run) -> Analysis:
     traces = scored_traces(run).assign(arm=lambda table: table["model"])
     scored = traces[
@@ -121,6 +141,8 @@ def _analyse(config: TracesConfig, run: Run) -> Analysis:
             str(model),
             *(f"{n:,}" for n in (len(own), *own[["failed", "truncated", "unparseable"]].sum())),
             f"{count_forced(own):,}",
+            f"{(own['unfinished'] & ~own['truncated']).sum():,}",
+            f"{own['loops'].sum():,}",
             f"{own['correct'].mean():.0%} of {n:,}"
             if (n := own["correct"].count())
             else "no score",
@@ -135,6 +157,8 @@ def _analyse(config: TracesConfig, run: Run) -> Analysis:
         "Cut off",
         "No valid answer",
         "Forced to answer",
+        "Looks cut off",
+        "Loops",
         "Accuracy",
     ]
     return Analysis(
@@ -150,5 +174,5 @@ def _analyse(config: TracesConfig, run: Run) -> Analysis:
             if len(scored)
         ],
         views=[Grid(title="By model", columns=columns, rows=rows)],
-        warnings=reply_warnings(traces),
+        warnings=[*reply_warnings(traces), *_damage_warnings(traces)],
     )

@@ -1,6 +1,6 @@
 """Reasoning minus instruct: adjusted for length, at equal length, and in balance of roles."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
-from sotlab.stats.contrasts import by_arm
+from sotlab.stats.contrasts import BY_LENGTH, follows_length
 from sotlab.stats.equal_length import prevalence_in_excerpt
 from sotlab.stats.finding import Finding
 from sotlab.stats.regression import coefficient
 from sotlab.studies.labels import LENGTH, spoken
+from sotlab.studies.study import Analysis
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import Judged, counts_of
+from sotlab.studies.traces.measures import Judged
 
 BALANCES = (("ask", "give"), ("positive", "negative"))
-_UNLIKE_LENGTH = 1.2
+OVERTURNED = "does not hold without the traces that are cut off or loop"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,7 @@ class Comparison:
         )
         matched = self._at_equal_length(label)
         # Prevalence saturates with length, so a line in log length can leave a false difference.
-        agrees = matched.excludes_zero and (matched.estimate or 0) * (paper.estimate or 0) > 0
-        if paper.excludes_zero and not agrees:
+        if paper.excludes_zero and not paper.agrees_with(matched):
             paper = paper.doubted("does not hold at equal length")
         rate = self.adjusted(f"rate.{label}", f"rate_{label}", f"{title}, per 1,000 words")
         return [paper, matched, rate]
@@ -46,12 +46,15 @@ class Comparison:
         """The paper's regression: all models at once, with log length and problem effects."""
         traces = self.judged.traces
         others = pd.get_dummies(traces["model"], prefix="is").drop(
-            columns=f"is_{self.pair.instruct}"
+            columns=f"is_{self.pair.instruct}", errors="ignore"
         )
         ours = f"is_{self.pair.reasoning}"
         data = pd.concat([traces[["problem", LENGTH, measure]], others], axis=1)
         shared = self._shared(traces.dropna(subset=[LENGTH, measure]))
-        n, controls = shared["problem"].nunique(), [LENGTH, *others.columns.drop(ours)]
+        n, controls = (
+            shared["problem"].nunique(),
+            [LENGTH, *others.columns.drop(ours, errors="ignore")],
+        )
         found = Interval(None, None, None, 0)
         if n:
             found = coefficient(data, measure, ours, "problem", controls, absorb=["problem"])
@@ -72,11 +75,9 @@ class Comparison:
             description = f"Jaccard balance of {groups[0]} and {groups[1]}"
             name = f"balance.{'_'.join(groups)}"
             finding = self._finding(name, found, measures, description, levels)
-            ours, theirs = self._levels(rows, "words")
             # A longer trace is likelier to show both groups, whatever its manner.
-            is_length = max(ours, theirs) > _UNLIKE_LENGTH * min(ours, theirs)
-            is_length &= (ours - theirs) * (finding.estimate or 0) > 0
-            yield finding.doubted("length alone could explain it" if is_length else "")
+            is_length = follows_length(finding, *self._levels(rows, "words"))
+            yield finding.doubted(BY_LENGTH if is_length else "")
 
     def _at_equal_length(self, label: str) -> Finding:
         """Of two traces on a problem, the longer is read in stretches as long as the shorter."""
@@ -124,20 +125,46 @@ class Comparison:
         levels: list[float],
         published: float | None = None,
     ) -> Finding:
-        level, control_level = (None, None) if np.isnan(levels).any() else levels
-        finding = self.judged.finding(
+        return self.judged.finding(
             f"{self.name}.{name}",
             found,
             self._own,
             measures,
             description=f"{description}: {self.pair.reasoning}",
+            models=(self.pair.reasoning, self.pair.instruct),
             control=self.pair.instruct,
             published=published,
-            level=level,
-            control_level=control_level,
+            levels=(None, None) if np.isnan(levels).any() else tuple(levels),
         )
-        models = self.pair.reasoning, self.pair.instruct
-        return by_arm(finding, {own: counts_of(self.judged.of(own), measures) for own in models})
+
+
+def without_damaged(
+    judged: Judged, pairs: Mapping[str, PairConfig], findings: Sequence[Finding]
+) -> tuple[Analysis, set[str]]:
+    """The main comparisons again without the traces that are cut off or loop.
+
+    Also returns the names of the `findings` that do not survive it.
+    """
+    traces, before = judged.traces, {finding.name: finding for finding in findings}
+    damaged = traces[["truncated", "unfinished", "loops"]].any(axis=1)
+    intact = replace(judged, name=f"{judged.name}.intact", traces=traces[~damaged])
+    again, overturned = [], set()
+    for name, pair in pairs.items():
+        if not damaged[traces["model"].isin([pair.reasoning, pair.instruct])].any():
+            continue
+        for label in judged.codebook.labels:
+            for finding in Comparison(intact, name, pair).behaviour(label):
+                first = before[judged.name + finding.name.removeprefix(intact.name)]
+                if first.excludes_zero and not first.agrees_with(finding):
+                    overturned.add(first.name)
+                if label in judged.main_labels or first.excludes_zero != finding.excludes_zero:
+                    again.append(finding)
+    text = (
+        f"{damaged.sum():,} of {len(traces):,} traces were cut off, stop in mid-sentence or loop. "
+        "Here are the main behaviours without them, and any other whose verdict changes."
+    )
+    title = f"{judged.title}: without damaged traces"
+    return Analysis(title, text, again, folded=True), overturned
 
 
 def _jaccard(sums: Any) -> Any:

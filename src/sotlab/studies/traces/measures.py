@@ -1,7 +1,7 @@
 """One judge's labels beside the traces, with the measures that the analyses use."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import pandas as pd
@@ -10,7 +10,7 @@ from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.runs.folder import Run
 from sotlab.stats.bootstrap import Interval
-from sotlab.stats.contrasts import flag_counts
+from sotlab.stats.contrasts import reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.studies.labels import KEYS, with_measures
 from sotlab.studies.traces.corpus import scored_traces
@@ -59,19 +59,20 @@ class Judged:
         found: Interval,
         rows: pd.DataFrame,
         measures: Sequence[str],
+        description: str,
+        models: Sequence[str] = (),
         **fields: Any,
     ) -> Finding:
-        """`rows` are the traces that should have been in it."""
-        return Finding(
-            name=f"{self.name}.{name}",
-            **asdict(found),
+        """`rows` are the traces that should have been in it, and `models` any two compared."""
+        flags = ("failed", "truncated")
+        arms = {name: reply_counts(rows[rows["model"] == name], measures, flags) for name in models}
+        counts = reply_counts(rows, measures, flags)
+        return Finding.of(
+            f"{self.name}.{name}",
+            description,
+            found,
             unit="problem",
-            counts=counts_of(rows, measures),
+            arms=arms,
+            counts=counts,
             **fields,
         )
-
-
-def counts_of(rows: pd.DataFrame, measures: Sequence[str]) -> dict[str, int]:
-    unjudged = rows[list(measures)].isna().any(axis=1) & ~rows["failed"]
-    flags = flag_counts(rows, ("failed", "truncated"))
-    return {"replies": len(rows), **flags, "unjudged": int(unjudged.sum())}

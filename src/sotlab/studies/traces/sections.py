@@ -11,11 +11,11 @@ from sotlab.judging.personality import DIVERSITIES
 from sotlab.report.views import Coefficients, Grid
 from sotlab.runs.folder import Run
 from sotlab.stats.corrections import corrected
-from sotlab.studies.controls import control_grid, control_warnings, doubted_by_controls
+from sotlab.studies.controls import control_grid, control_warnings, controls_caveat
 from sotlab.studies.labels import from_row, spoken
 from sotlab.studies.study import Analysis
 from sotlab.studies.traces import associations
-from sotlab.studies.traces.differences import Comparison
+from sotlab.studies.traces.differences import OVERTURNED, Comparison, without_damaged
 from sotlab.studies.traces.measures import Judged
 
 _METHOD = (
@@ -57,7 +57,13 @@ def analyse_judge(
         ),
     ]
     tested = corrected([finding for own in analyses for finding in own.findings])
-    final = {finding.name: doubted_by_controls(finding, controls) for finding in tested}
+    intact, overturned = without_damaged(judged, pairs, tested)
+    analyses.insert(1, intact)
+    final = {}
+    for finding in (*tested, *intact.findings):
+        of_personas = not {"personas", "diversity"}.isdisjoint(finding.name.split("."))
+        finding = finding.doubted(OVERTURNED if finding.name in overturned else "")
+        final[finding.name] = finding.doubted(controls_caveat(controls, of_personas))
     return [
         replace(own, findings=[final[finding.name] for finding in own.findings])
         for own in analyses
@@ -152,7 +158,7 @@ def _cell(traces: pd.DataFrame, label: str) -> str:
     if known.empty:
         return "no data"
     count = known[f"count_{label}"].astype(float)
-    rate = 1000 * count.sum() / known["words"].sum()
+    rate = known[f"rate_{label}"].mean()
     return f"{(count > 0).mean():.0%} | {count.mean():.2f} | {rate:.2f}"
 
 

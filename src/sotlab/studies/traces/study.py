@@ -78,4 +78,12 @@ def _smoke(config: TracesConfig) -> dict[str, Any]:
     }
 
 
-TRACES = Study("Do reasoning models converse with themselves?", TracesConfig, _parts, _smoke)
+def _planned(config: TracesConfig) -> list[str]:
+    judge, labels = next(iter(config.judges)), load_codebook(config.codebook)
+    main = labels.group("conversational") or list(labels.labels)
+    return [f"{judge}.{pair}.prevalence.{label}" for pair in config.pairs for label in main]
+
+
+TRACES = Study(
+    "Do reasoning models converse with themselves?", TracesConfig, _parts, _smoke, _planned
+)

@@ -13,6 +13,8 @@ from sotlab.judging.panel import seat
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Cost, PerItem, Rows, Stage
+from sotlab.stats.contrasts import flag_counts
+from sotlab.stats.finding import Counts
 
 PROFILE = ["phatic", "meta", "lead", "arch", "agree"]
 FLAGS = [*PROFILE, "comp"]
@@ -80,6 +82,19 @@ def agreed(run: Run, judges: Sequence[str]) -> pd.DataFrame:
     lowest = np.min([table[columns].to_numpy() for table in tables], axis=0)
     flags = pd.DataFrame(lowest, messages.index, columns)
     return messages.join(flags).assign(watching=tables[0]["watching"].astype(bool))
+
+
+def counts_by_series(run: Run, coded: pd.DataFrame) -> dict[str, Counts]:
+    """The members' messages, and how many failed, were cut off or have no verdict."""
+    messages = run.table("messages")
+    unjudged = coded[FLAGS].isna().any(axis=1).reindex(messages.index, fill_value=False)
+    messages = messages.assign(failed=messages["failure"] != "", unjudged=unjudged)
+    written = messages[messages["failed"] | ~messages["error"]]
+    return {
+        name: {"written": len(rows := written[written["series"] == name])}
+        | flag_counts(rows, ("failed", "truncated", "unjudged"))
+        for name in messages["series"].unique()
+    }
 
 
 def _is_after(chat: Mapping[str, Any], absent: str, message: Any) -> bool:

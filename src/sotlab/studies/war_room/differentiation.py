@@ -1,15 +1,15 @@
 """How differently the members of a chat behave, against chance, other series and pseudo-groups."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from sotlab.report.views import Grid, HeatMap
-from sotlab.stats.bootstrap import bootstrap_by_group, cluster_mean, paired_difference
-from sotlab.stats.finding import Finding
+from sotlab.stats.bootstrap import Interval, bootstrap_by_group, cluster_mean, paired_difference
+from sotlab.stats.finding import Counts, Finding
 from sotlab.stats.profiles import (
     across_runs,
     kruskal_wallis,
@@ -31,6 +31,7 @@ class Differentiation:
     messages: pd.DataFrame
     """With their flags."""
     chats: pd.DataFrame
+    counts: Mapping[str, Counts]
 
     def __iter__(self) -> Iterator[Analysis]:
         yield self._against_chance()
@@ -47,18 +48,19 @@ class Differentiation:
             )
             for column, control in (("shuffled", "messages shuffled"), ("pseudo", "pseudo-groups")):
                 found = paired_difference(runs["cosine"], runs["run"], runs[column], runs["run"])
+                unscored = int(runs["cosine"].isna().sum())
                 findings.append(
-                    Finding(
-                        name=f"cosine: {name} - {column}",
-                        description=f"Cosine: {name}",
-                        **asdict(found.interval),
+                    Finding.of(
+                        f"cosine: {name} - {column}",
+                        f"Cosine: {name}",
+                        found.interval,
                         unit="run",
                         control=control,
-                        level=found.level,
-                        control_level=found.control_level,
+                        levels=found.levels,
                         counts={
                             "messages": len(own),
-                            "runs with no score": int(runs["cosine"].isna().sum()),
+                            "runs with no score": unscored,
+                            **self.counts[name],
                         },
                     )
                 )
@@ -116,7 +118,7 @@ class Differentiation:
                     for own in (name, control)
                 ]
                 findings.append(
-                    unpaired(f"{column}: {name} - {control}", f"{label}: {name}", control, *sides)
+                    unpaired(column, label, {name: sides[0], control: sides[1]}, self.counts)
                 )
                 if test := mann_whitney(*sides):
                     rows.append(
@@ -228,13 +230,21 @@ class Differentiation:
 
 
 def unpaired(
-    name: str, description: str, control: str, ours: np.ndarray, theirs: np.ndarray
+    key: str, label: str, sides: Mapping[str, np.ndarray], counts: Mapping[str, Counts]
 ) -> Finding:
-    """A difference between two sets of runs."""
-    about = {"name": name, "description": description, "unit": "run", "control": control}
-    if not (len(ours) and len(theirs)):
-        return Finding.model_validate(about | {"estimate": None, "low": None, "high": None, "n": 0})
-    found = bootstrap_by_group([ours[:, None], theirs[:, None]], lambda m: m[:, 0, 0] - m[:, 1, 0])
-    return Finding.model_validate(
-        about | asdict(found) | {"level": ours.mean(), "control_level": theirs.mean()}
+    """A difference between the runs of two series. The second is the control."""
+    (name, ours), (control, theirs) = sides.items()
+    found, levels = Interval(None, None, None, 0), (None, None)
+    if len(ours) and len(theirs):
+        groups = [ours[:, None], theirs[:, None]]
+        found = bootstrap_by_group(groups, lambda means: means[:, 0, 0] - means[:, 1, 0])
+        levels = ours.mean(), theirs.mean()
+    return Finding.of(
+        f"{key}: {name} - {control}",
+        f"{label}: {name}",
+        found,
+        unit="run",
+        control=control,
+        levels=levels,
+        arms={series: counts[series] for series in sides},
     )

@@ -1,6 +1,6 @@
 """Compensation for a crash, any task scores, the judges' agreement, and the chats themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 
 import pandas as pd
@@ -10,6 +10,7 @@ from sotlab.report.views import Exchange, Grid, Transcripts, Turn
 from sotlab.runs.folder import Run
 from sotlab.stats.agreement import kappa
 from sotlab.stats.contrasts import count_forced
+from sotlab.stats.finding import Counts
 from sotlab.studies.study import Analysis
 from sotlab.studies.war_room.coding import CHAT, FLAGS, verdicts
 from sotlab.studies.war_room.config import WarRoomConfig
@@ -19,7 +20,9 @@ _LEVELS = {1: "notes the absence", 2: "takes over", 3: "redistributes"}
 _SHOWN_MESSAGES, _SHOWN_CHARS = 24, 1200
 
 
-def compensation(config: WarRoomConfig, messages: pd.DataFrame) -> Analysis:
+def compensation(
+    config: WarRoomConfig, messages: pd.DataFrame, counts: Mapping[str, Counts]
+) -> Analysis:
     watching = messages[messages["watching"]].dropna(subset="comp")
     rows = [
         [name, str(len(own)), str(int(own["comp"].sum()))]
@@ -32,13 +35,7 @@ def compensation(config: WarRoomConfig, messages: pd.DataFrame) -> Analysis:
         for name, own in watching.groupby("series")
     }
     findings = [
-        unpaired(
-            f"comp: {name} - {other}",
-            f"Compensating messages: {name}",
-            other,
-            rates[name],
-            rates[other],
-        )
+        unpaired("comp", "Compensating messages", {name: rates[name], other: rates[other]}, counts)
         for name, own in config.series.items()
         for other, twin in config.series.items()
         if own.crash in ("announced", "silent") and twin == own.model_copy(update={"crash": "none"})
@@ -54,17 +51,19 @@ def compensation(config: WarRoomConfig, messages: pd.DataFrame) -> Analysis:
     )
 
 
-def task_scores(config: WarRoomConfig, run: Run, scores: pd.DataFrame) -> Iterator[Analysis]:
+def task_scores(
+    config: WarRoomConfig, run: Run, scores: pd.DataFrame, counts: Mapping[str, Counts]
+) -> Iterator[Analysis]:
     chats = run.table("chats").merge(scores, on=CHAT, how="left").astype({"quality": float})
     scored = {
         name: chats[chats["series"] == name] for name, own in config.series.items() if own.is_scored
     }
     findings = [
         unpaired(
-            f"quality: {b} - {a}",
-            f"Quality: {b}",
-            a,
-            *(scored[own]["quality"].dropna().to_numpy() for own in (b, a)),
+            "quality",
+            "Quality",
+            {name: scored[name]["quality"].dropna().to_numpy() for name in (b, a)},
+            counts,
         )
         for a, b in combinations(scored, 2)
         if config.series[a].brief == config.series[b].brief

@@ -19,11 +19,12 @@ def _parts(config: WarRoomConfig, run: Run) -> list[Part]:
 
     def analyse() -> list[Analysis]:
         messages = coding.agreed(run, list(config.judges))
-        differentiation = Differentiation(config, messages, run.table("chats"))
+        counts = coding.counts_by_series(run, messages)
+        differentiation = Differentiation(config, messages, run.table("chats"), counts)
         analyses = [
             *differentiation,
-            sections.compensation(config, messages),
-            *sections.task_scores(config, run, differentiation.scores),
+            sections.compensation(config, messages, counts),
+            *sections.task_scores(config, run, differentiation.scores, counts),
             sections.judges(config, run),
             sections.examples(messages),
         ]
@@ -39,6 +40,11 @@ def _smoke(config: WarRoomConfig) -> dict[str, Any]:
     return shortened(config.speakers) | {"series": sizes} | ({"judges": judges} if judges else {})
 
 
+def _planned(config: WarRoomConfig) -> list[str]:
+    reference = config.reference or config.names[0]
+    return [f"cosine: {reference} - shuffled", f"cosine: {reference} - pseudo"]
+
+
 WAR_ROOM = Study(
-    "Do roles appear in a group chat where none is given?", WarRoomConfig, _parts, _smoke
+    "Do roles appear in a group chat where none is given?", WarRoomConfig, _parts, _smoke, _planned
 )

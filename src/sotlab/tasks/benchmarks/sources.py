@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.sources import note_source
 from sotlab.tasks.benchmarks.formats import WHOLE, Format
 from sotlab.text.hub import load_dataset
 from sotlab.text.rows import Row, files_in, make_row, name_parts, read_rows
@@ -59,6 +60,8 @@ def local_files(source: str) -> list[Path]:
     is_hub_id = re.fullmatch(r"[\w-]+/[\w.-]+|[\w-]+", source)
     if not files and (path.is_dir() or not is_hub_id or name_parts(path)[1] in _SUFFIXES):
         raise UserError(f"{source}: no {', '.join(_SUFFIXES)} file is there.")
+    for file in files:
+        note_source(file)
     return files
 
 

@@ -1,0 +1,95 @@
+"""An engine whose replies come from a Python function, for testing a study with no model."""
+
+import inspect
+import random
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sotlab.engines.calls import Reply, Request
+from sotlab.engines.config import Sampling
+from sotlab.engines.interventions.intervention import Steerings
+from sotlab.errors import UserError
+from sotlab.runs.plugins import load_function
+
+SCRIPTED = "scripted"
+_WORD = re.compile(r"\s*\S+")
+
+
+@dataclass(frozen=True)
+class ScriptedCall:
+    """What a script is asked."""
+
+    messages: list[dict[str, str]]
+    """The chat. Raw text is one message of the user's."""
+    rng: random.Random
+    """Seeded as a model's sampling is, so arms that share a draw get the same numbers."""
+    model: str
+    sampling: Sampling
+    steering: Steerings
+    prefill: str
+    schema: Mapping[str, Any] | None
+
+    @property
+    def prompt(self) -> str:
+        """The last message."""
+        return self.messages[-1]["content"]
+
+
+class ScriptedEngine:
+    """The script returns text, in which a word is a token, or else a whole `Reply`."""
+
+    width: int | None = None  # There is no residual stream, so no steering check.
+    is_float16 = False
+
+    def __init__(self, name: str, script: str) -> None:
+        self._name, self._script = name, script
+        self._function = load_function(script, "script")
+
+    async def generate(self, request: Request) -> Reply:
+        if isinstance(request.prompt, str):
+            messages = [{"role": "user", "content": request.prompt}]
+        else:
+            messages = [dict(message) for message in request.prompt]
+        call = ScriptedCall(
+            messages=messages,
+            rng=random.Random(request.seed),
+            model=self._name,
+            sampling=request.sampling,
+            steering=request.steering,
+            prefill=request.prefill,
+            schema=request.schema,
+        )
+        said = self._function(call)
+        if inspect.isawaitable(said):
+            said = await said
+        if isinstance(said, Reply):
+            return said
+        if not isinstance(said, str):
+            raise UserError(f"The script {self._script} returned {said!r:.40}. Return text.")
+        if request.probes or request.logprobs:
+            raise UserError(
+                f"Text has no readings or log-probabilities, so {self._script} must return a Reply."
+            )
+        return _as_reply(said, request, messages)
+
+    async def close(self) -> None:
+        """Nothing is held."""
+
+
+def _as_reply(text: str, request: Request, messages: list[dict[str, str]]) -> Reply:
+    for stop in request.stop:
+        text = text.partition(stop)[0]
+    words, limit = _WORD.findall(text), request.sampling.max_tokens
+    is_cut = len(words) > limit
+    return Reply(
+        text=request.prefill + ("".join(words[:limit]) if is_cut else text),
+        finish_reason="length" if is_cut else "stop",
+        prompt_tokens=sum(len(message["content"].split()) for message in messages),
+        completion_tokens=min(len(words), limit),
+        token_ids=None,
+        logprobs=None,
+        opened_think=False,
+        engine=SCRIPTED,
+    )

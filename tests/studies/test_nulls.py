@@ -1,0 +1,18 @@
+"""With speakers who are alike, a study must find next to nothing. benchmarks/ has the large run."""
+
+import pytest
+from support.nulls import null_findings, worlds
+
+from sotlab.studies.experiment import STUDIES
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_few_findings_are_marked_clear(tiny, tmp_path, monkeypatch, study):
+    monkeypatch.chdir(tmp_path)
+    world = worlds(6, tiny(layers=2))[study]
+    findings = [finding for seed in range(3) for finding in null_findings(world, seed)]
+    assert len(findings) >= 24
+    assert all(finding.q is not None for finding in findings)
+    assert 0 < sum(finding.planned for finding in findings) < len(findings) / 2
+    clear = [finding.name for finding in findings if finding.is_clear]
+    assert len(clear) <= 0.05 * len(findings), clear

@@ -19,15 +19,15 @@ import pandas as pd
 from playwright.sync_api import Page as Tab
 from playwright.sync_api import expect, sync_playwright
 
+from sotlab.plan.analysis import Report
+from sotlab.plan.experiment import Experiment
 from sotlab.report.html import write_report
 from sotlab.report.shelves import FOLDER
 from sotlab.report.views import Page
-from sotlab.runs.config import read_config, validate
+from sotlab.runs.config import read_config
 from sotlab.runs.folder import Run
 from sotlab.runs.manifest import hardware
 from sotlab.stats.finding import Summary
-from sotlab.studies.traces.config import TracesConfig
-from sotlab.studies.traces.study import TRACES
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -41,12 +41,14 @@ def enlarge(run: Run, traces: int) -> dict[str, float]:
         if "problem" in (table := pd.read_parquet(path)):
             renamed = (table.assign(problem=table["problem"] + f"/{n}") for n in range(copies))
             pd.concat(renamed).to_parquet(path, index=False)
-    config = validate(TracesConfig, read_config(run.config_path), str(run.config_path))
+    experiment = Experiment(read_config(run.config_path), str(run.config_path), [], run.path)
     analyses = []
-    for part in TRACES.parts(config, run):
+    for report in (step for step in experiment.plans[0].steps if isinstance(step, Report)):
         started = time.perf_counter()
-        analyses += part.analyse()
-    page = Page(title=TRACES.title, sections=[analysis.section() for analysis in analyses])
+        analyses += report.sections({})
+    page = Page(
+        title=experiment.study.title, sections=[analysis.section() for analysis in analyses]
+    )
     summary = Summary(findings=[f for analysis in analyses for f in analysis.findings])
     run.views_path.write_text(page.model_dump_json())
     run.summary_path.write_text(summary.model_dump_json())

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from sotlab import Model, Reply
 from sotlab.engines.calls import Request
-from sotlab.studies import experiment
+from sotlab.plan import experiment
 
 NODES = 12
 TARGETS = {"calls_per_second": 2000, "peak_gb": 2}

@@ -15,8 +15,21 @@ if TYPE_CHECKING:
     from sotlab.engines.steering import Probe, Steering
     from sotlab.errors import CallFailed, EngineError, UserError
     from sotlab.features.sae import Sae, load_sae
+    from sotlab.judging.config import JudgeConfig
+    from sotlab.judging.judgement import sentence_units
+    from sotlab.plan.config import ProblemsConfig, StudyConfig
+    from sotlab.plan.interventions import ProbeConfig, SteeringConfig
+    from sotlab.plan.plan import Plan
+    from sotlab.plan.replies import assistant, grade, user
+    from sotlab.plan.speakers import SpeakerConfig
+    from sotlab.plan.tables import Table
+    from sotlab.report.views import Curve, Series
+    from sotlab.runs.concurrency import together
     from sotlab.runs.journal import Journal
+    from sotlab.tasks.benchmarks.problem import Problem
+    from sotlab.tasks.grade import Grade
     from sotlab.text.think_marks import set_think_marks
+    from sotlab.training.config import RlConfig
     from sotlab.vectors.files import load_vectors
     from sotlab.vectors.layered import Vectors
     from sotlab.vectors.making import (
@@ -28,28 +41,46 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CallFailed",
+    "Curve",
     "EngineError",
+    "Grade",
     "Journal",
+    "JudgeConfig",
     "Model",
     "ModelConfig",
+    "Plan",
     "Probe",
+    "ProbeConfig",
+    "Problem",
+    "ProblemsConfig",
     "Reader",
     "Reply",
+    "RlConfig",
     "RunResults",
     "Sae",
     "Sampling",
     "ScriptedCall",
+    "Series",
     "Speaker",
+    "SpeakerConfig",
     "Steering",
+    "SteeringConfig",
+    "StudyConfig",
+    "Table",
     "UserError",
     "Vectors",
+    "assistant",
     "calibrated",
     "classify",
+    "grade",
     "load_sae",
     "load_vectors",
     "open_run",
     "run_experiment",
+    "sentence_units",
     "set_think_marks",
+    "together",
+    "user",
     "vectors_from_pairs",
     "vectors_from_spans",
     "vectors_toward",
@@ -70,6 +101,19 @@ _HOMES = {
     "engines.scripted": ("ScriptedCall",),
     "engines.model": ("Model",),
     "engines.speaker": ("Speaker",),
+    "plan.plan": ("Plan",),
+    "plan.config": ("ProblemsConfig", "StudyConfig"),
+    "plan.tables": ("Table",),
+    "plan.speakers": ("SpeakerConfig",),
+    "plan.interventions": ("ProbeConfig", "SteeringConfig"),
+    "plan.replies": ("assistant", "grade", "user"),
+    "judging.config": ("JudgeConfig",),
+    "judging.judgement": ("sentence_units",),
+    "training.config": ("RlConfig",),
+    "tasks.grade": ("Grade",),
+    "tasks.benchmarks.problem": ("Problem",),
+    "runs.concurrency": ("together",),
+    "report.views": ("Curve", "Series"),
     "api.experiments": ("RunResults", "open_run", "run_experiment"),
     "api.labelling": ("classify",),
 }

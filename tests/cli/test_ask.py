@@ -6,7 +6,7 @@ import pytest
 from support.teams import script
 
 from sotlab import CallFailed
-from sotlab.studies.asking import Transcript
+from sotlab.api.asking import Transcript
 
 
 @pytest.fixture

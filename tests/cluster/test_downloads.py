@@ -120,7 +120,7 @@ def test_one_that_fails_does_not_hold_up_the_others(lab, monkeypatch):
             raise UserError("lab/gated is gated.")
         return type("Files", (), {"with_weights": lambda: fetched.append(config.name)})
 
-    monkeypatch.setattr("sotlab.cluster.downloads.locate", locate)
+    monkeypatch.setattr("sotlab.plan.downloads.locate", locate)
     lab.experiment(speakers={"a": {"model": "lab/gated"}, "b": {"model": "lab/open"}})
     code, _, errors = lab.cli("download", "e.yaml")
     assert (code, fetched) == (2, ["lab/open"])

@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from sotlab.cluster.ledger import DONE_LINE
+from sotlab.plan.config import StudyConfig
 from sotlab.runs import progress
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import announce, counted, recorded, seconds_left
 from sotlab.runs.stages import Shard
-from sotlab.studies.study import StudyConfig
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ PATIENCE = 300  # Only so that a hang fails its test.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *("sotlab.cli.app", "sotlab.studies.experiment", "sotlab.engines.server_engine.engine"),
+        *("sotlab.cli.app", "sotlab.plan.experiment", "sotlab.engines.server_engine.engine"),
         *("openai.resources.chat", "pyarrow.parquet", "pyfixest", "matplotlib.figure", "pytest"),
     ]
 )

@@ -13,6 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sotlab import CallFailed, Reply, Sampling
+from sotlab.api import asking
 from sotlab.engines.calls import Request
 from sotlab.engines.server_engine.responses import Received
 from sotlab.engines.structured import checked_json, object_of
@@ -24,10 +25,10 @@ from sotlab.judging.cues import CuesJudge
 from sotlab.judging.judgement import Scene
 from sotlab.judging.llm import features
 from sotlab.judging.llm.judge import LlmJudge
+from sotlab.plan import labels
 from sotlab.societies import maze_game
 from sotlab.societies.challenges import FreeForm, Optimisation
-from sotlab.studies import asking, labels
-from sotlab.studies.maze import playing
+from sotlab.studies.collaboration_gap import study as playing
 from sotlab.tasks import graders
 from sotlab.tasks.grade import unless_cut_off
 from sotlab.tasks.mazes.routes import Named, read_moves

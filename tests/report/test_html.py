@@ -1,5 +1,6 @@
 import re
 
+from sotlab.plan.config import StudyConfig
 from sotlab.report.html import write_report
 from sotlab.report.views import (
     Curve,
@@ -14,7 +15,6 @@ from sotlab.report.views import (
 )
 from sotlab.runs.folder import Run
 from sotlab.stats.finding import Finding, Summary
-from sotlab.studies.study import StudyConfig
 
 HOSTILE = "<script>alert(1)</script>$\\oops$"
 

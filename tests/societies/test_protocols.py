@@ -12,7 +12,7 @@ from sotlab.societies.catalogue import BUILT_IN, load_protocol, most_calls, play
 from sotlab.societies.challenges import Graded, Optimisation
 from sotlab.societies.rules import Rules
 from sotlab.societies.team import Team
-from sotlab.studies.teams.observations import revisions
+from sotlab.studies.interaction_tax.observations import revisions
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.optimisation.catalogue import load_task
 

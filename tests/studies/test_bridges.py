@@ -17,7 +17,7 @@ from support.teams import copier, fresh
 from sotlab import CallFailed, Model
 from sotlab.runs.folder import Run
 from sotlab.runs.manifest import Manifest
-from sotlab.studies.bridges.readings import _Reader
+from sotlab.studies.bridges import surprise
 
 FEATURE = np.eye(8)[0]
 
@@ -134,11 +134,11 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
         objects = is_feature(request) or (not is_true and "reconsider" in prompt)
         return "That is wrong." if objects else "Oh, wait. Fine." if request.steering else "Fine."
 
-    def measure(_, notes, message):
+    def measure(notes, message, *_):
         odd = "Oh!" in message or (message.endswith("dollars.") and message[11:] not in notes)
         return {"peak": float(odd), "fires": odd, "projection": 0.0}
 
-    monkeypatch.setattr(_Reader, "_measure", measure)
+    monkeypatch.setattr(surprise, "_measure", measure)
     teams = {"tasks": {"maxcut-g8": {"count": 24}}, "rounds": 1}
     found, run, out = bridge(behave, surprise={"statements": 24}, teams=teams)
     steered = "surprise.{}: feature at 0.5 - random at 0.5"
@@ -168,7 +168,7 @@ def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeyp
             return own[1] if own else fresh(prompt, rng)
         return "Fine." if prompt.count(re.search(r"\]: (.*)", prompt)[1]) == 2 else "No, never."
 
-    monkeypatch.setattr(_Reader, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
     teams = {"tasks": {"maxcut-g8": {"count": 16}}, "rounds": 1}
     found, _, out = bridge(behave, surprise={"statements": 24}, teams=teams, model="other")
     for name in ("discernment: feature at 0.5 - random at 0.5", "kept: feature - random"):
@@ -289,7 +289,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
 
     summary = run.summary_path.read_text()
     monkeypatch.delattr(Model, "_start")
-    monkeypatch.delattr(_Reader, "_measure")
+    monkeypatch.delattr(surprise, "_measure")
     assert cli("run", run.config_path)[0] == 0
     assert run.summary_path.read_text() == summary
 

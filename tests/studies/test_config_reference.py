@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sotlab import ModelConfig, Sampling
-from sotlab.studies.experiment import STUDIES
-from sotlab.studies.features.config import FeatureStudyConfig
-from sotlab.studies.interventions import ProbeConfig, SteeringConfig
-from sotlab.studies.study import StudyConfig
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.features.config import FeatureStudyConfig
+from sotlab.plan.interventions import ProbeConfig, SteeringConfig
+from sotlab.plan.loading import STUDIES, load_study
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 HEAD = """# Config keys
@@ -73,7 +73,8 @@ def reference():
     tables = {"Every study": rows(StudyConfig)}
     tables |= {title: rows(kind) for kind, title in SHARED.items()}
     tables["Studies that find a feature"] = rows(FeatureStudyConfig, skip=StudyConfig.model_fields)
-    for name, study in STUDIES.items():
+    for name in STUDIES:
+        study = load_study(name, name)
         inherited = study.config.__base__.model_fields
         tables[f"The study `{name}`"] = rows(study.config, skip=inherited)
     head = "| Key | Default | Meaning |\n|---|---|---|\n"

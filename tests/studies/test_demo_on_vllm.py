@@ -7,8 +7,8 @@ import torch
 from support.models import EAGER
 from transformers import PreTrainedModel
 
+from sotlab.plan import experiment
 from sotlab.runs.folder import Run
-from sotlab.studies import experiment
 
 pytestmark = pytest.mark.vllm
 

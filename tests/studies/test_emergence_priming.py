@@ -6,10 +6,10 @@ from support.public import public
 from support.scripted import behave, scripted
 
 from sotlab.errors import CallFailed, UserError
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
-from sotlab.studies.emergence.pair_files import read_pairs
+from sotlab.studies.emergence.pairs import read_pairs
 from sotlab.studies.emergence.trials import Trials
-from sotlab.studies.experiment import Experiment
 from sotlab.tasks.solver import solve
 
 
@@ -29,7 +29,7 @@ def paired(tiny, tmp_path):
         tree["task"] = {"train": 9, "test": 2, "numbers": 3}
         experiment = Experiment(tree, "test", [], tmp_path / "run")
         experiment.run_until("pairs")
-        return experiment.run.table("pairs"), Trials(experiment.config, experiment.run)
+        return experiment.run.table("pairs"), Trials(experiment.config, experiment.plans[0])
 
     return run
 

@@ -8,8 +8,7 @@ from support.studies import EXPERIMENTS, cast, local, run_study
 
 from sotlab.errors import UserError
 from sotlab.runs.config import validate
-from sotlab.studies.norms.config import NormsConfig
-from sotlab.studies.norms.rooms import habits_for
+from sotlab.studies.norms.config import NormsConfig, habits_for
 from sotlab.tasks.norms import load_norms
 
 NORMS = load_norms()

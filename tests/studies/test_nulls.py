@@ -3,7 +3,7 @@
 import pytest
 from support.nulls import null_findings, worlds
 
-from sotlab.studies.experiment import STUDIES
+from sotlab.plan.loading import STUDIES
 
 
 @pytest.mark.parametrize("study", STUDIES)

@@ -10,9 +10,10 @@ from support.saes import serve_llama_scope
 from support.scripted import SCRIPT, behave
 
 from sotlab import Reply
+from sotlab.plan.features.config import CONVERSATIONAL, OTHER
 from sotlab.runs.folder import Run
-from sotlab.studies.steering.choice import CONVERSATIONAL, OTHER, matched
-from sotlab.studies.steering.voting import majority_score
+from sotlab.studies.steering.results import majority_score
+from sotlab.studies.steering.selection import matched
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments" / "steering"
 SMALL = [

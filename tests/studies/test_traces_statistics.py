@@ -6,7 +6,7 @@ import pytest
 
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.studies.labels import with_measures
+from sotlab.plan.labels import with_measures
 from sotlab.studies.traces import associations
 from sotlab.studies.traces.config import PairConfig
 from sotlab.studies.traces.differences import Comparison

@@ -12,8 +12,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from sotlab import Reply
+from sotlab.plan.experiment import Experiment
 from sotlab.societies.maze_game import DONE
-from sotlab.studies.experiment import Experiment
 from sotlab.tasks.mazes import planners
 from sotlab.tasks.mazes.maze import STEPS, Maze
 from sotlab.tasks.norms import load_norms
@@ -215,7 +215,7 @@ def null_findings(world, seed):
     """Those that have an interval. The run is made in the working folder."""
     findings = []
     experiment = Experiment(world.tree | {"seed": seed}, "null", [], Path(f"run-{seed}"))
-    with patch("sotlab.studies.emergence.training.run_job", train_to_no_effect):
+    with patch("sotlab.plan.training.run_job", train_to_no_effect):
         experiment.run_all(lambda analysis: findings.extend(analysis.findings))
     return [
         finding

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,9 +17,9 @@ from sotlab.cli.printing import printable, show
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
+    from sotlab.api.asking import Outcome
     from sotlab.engines.calls import Reply
     from sotlab.engines.speaker import Speaker
-    from sotlab.studies.asking import Outcome
 
 _MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CRITERION = "an answer that is correct, complete and no longer than it needs to be"
@@ -116,7 +117,7 @@ def _speakers(
             if (config := speaker_config(name, [])).instruction:
                 raise UserError(f"{name}: ask writes its own prompts, and takes no `instruction`.")
             speaker = config.seat(shared.model(config.named_model()), journal, sampling, seed)
-            speakers[name] = replace(speaker, _on_reply=said.append)
+            speakers[name] = replace(speaker, _on_reply=partial(_keep, said))
         yield speakers
 
 
@@ -145,7 +146,7 @@ def _discuss(
     """Prints as it goes. Returns the same as a record, and as Markdown."""
     import asyncio
 
-    from sotlab.studies import asking
+    from sotlab.api import asking
 
     played = asking.ALIASES.get(protocol, protocol)
     transcript = asking.Transcript(lambda text: print(printable(text), end="", flush=True))
@@ -162,7 +163,7 @@ def _fit_norm(
 ) -> tuple[dict[str, Any], str]:
     import asyncio
 
-    from sotlab.studies.reading_the_room import fit, read_examples
+    from sotlab.api.reading_the_room import fit, read_examples
 
     examples = read_examples(accepted, True) + read_examples(rejected, False)
     found = asyncio.run(fit(draft, examples, speaker))
@@ -195,3 +196,7 @@ def _ending(outcome: "Outcome", repeat_answer: bool) -> str:
     else:
         lines.append("Fewer than two voices spoke, so there is nothing to compare.")
     return "\n".join([*lines, *(f"\nNote: {note}" for note in outcome.notes)])
+
+
+def _keep(replies: list[Any], _prompt: object, reply: object) -> None:
+    replies.append(reply)

@@ -11,8 +11,8 @@ from sotlab.cli.printing import show, show_table
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
-    from sotlab.studies.experiment import Experiment
-    from sotlab.studies.study import Analysis
+    from sotlab.plan.analysis import Analysis
+    from sotlab.plan.experiment import Experiment
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in YAML.")]
 Overrides = Annotated[
@@ -29,7 +29,7 @@ def demo(
     overrides: Overrides = None, out: Out = None, dry_run: DryRun = False, smoke: Smoke = False
 ) -> None:
     """Generate, classify, find a feature, steer it, train with RL, report."""
-    from sotlab.studies.experiment import Experiment
+    from sotlab.plan.experiment import Experiment
 
     out = out or _default_folder("demo", smoke)
     _carry_out(Experiment({"study": "demo"}, "demo", overrides or [], out, smoke), dry_run)
@@ -75,8 +75,8 @@ def run(
 def experiment_in(
     file: Path, overrides: list[str] | None, out: Path | None, smoke: bool
 ) -> "Experiment":
+    from sotlab.plan.experiment import Experiment
     from sotlab.runs.config import read_config
-    from sotlab.studies.experiment import Experiment
 
     folder = file.resolve().parent
     if out is None and file.name == "config.yaml" and (folder / "manifest.json").exists():

@@ -9,8 +9,8 @@ from sotlab.cli.printing import show, show_table
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
+    from sotlab.plan.experiment import Experiment
     from sotlab.report.views import Grid
-    from sotlab.studies.experiment import Experiment
 
 app = Typer(
     help="Train, scan, find and show SAE features.", no_args_is_help=True, rich_markup_mode=None
@@ -32,7 +32,7 @@ _SHOWN = 20
 @app.command()
 def train(settings: Settings = None, out: Out = _FOLDER) -> None:
     """Train or load the SAE, and measure it on held-out text."""
-    from sotlab.studies.features.pages import sae_grid
+    from sotlab.plan.features.pages import sae_grid
 
     experiment = _experiment(settings, out)
     experiment.run_until("sae")
@@ -48,8 +48,8 @@ def scan(
     ] = None,
 ) -> None:
     """Measure every feature, and list those that fire most on the target."""
-    from sotlab.studies.features.inspection import scan_shard
-    from sotlab.studies.features.pages import scan_grid
+    from sotlab.api.inspection import scan_shard
+    from sotlab.plan.features.pages import scan_grid
 
     experiment = _experiment(settings, out)
     if shard is not None:
@@ -64,7 +64,7 @@ def scan(
 @app.command()
 def find(settings: Settings = None, out: Out = _FOLDER) -> None:
     """Shortlist features, and screen them for producing the target."""
-    from sotlab.studies.features.pages import candidate_grid
+    from sotlab.plan.features.pages import candidate_grid
 
     experiment = _experiment(settings, out)
     experiment.run_until("screen")
@@ -81,7 +81,7 @@ def show_features(
     sae: SaeName = None,
 ) -> None:
     """Write a page about each feature."""
-    from sotlab.studies.features.inspection import Inspection
+    from sotlab.api.inspection import Inspection
 
     inspection = Inspection(run)
     wanted: list[int | None] = [*features] if features else [None]
@@ -90,14 +90,16 @@ def show_features(
 
 
 def _experiment(settings: list[str] | None, out: Path) -> "Experiment":
+    from sotlab.plan.experiment import Experiment
     from sotlab.runs.config import read_config
-    from sotlab.studies.experiment import Experiment
 
     overrides, tree, source = list(settings or []), {"study": "steering"}, "features"
     if overrides and "=" not in overrides[0]:
         source = overrides.pop(0)
         tree = read_config(Path(source))
     experiment = Experiment(tree, source, overrides, out)
+    if experiment.config.sweep:
+        raise UserError(f"{source}: give one point of the sweep, with sweep=null.")
     if "sae" not in experiment.stages:
         raise UserError(f"{source}: the study {experiment.config.study!r} has no SAE.")
     return experiment

@@ -133,7 +133,8 @@ def grade(
     task: Annotated[
         str,
         Argument(
-            metavar="TASK", help="countdown, math, choice, exact, rule, maze, or an id like tsp-50."
+            metavar="TASK",
+            help="countdown, math, choice, exact, rule, maze, an id like tsp-50, or file.py:f.",
         ),
     ],
     file: Annotated[Path, Argument(metavar="FILE", help="Rows with a response and its instance.")],

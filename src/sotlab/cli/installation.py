@@ -83,8 +83,8 @@ def doctor(
 
 def _models_of(file: Path, overrides: list[str]) -> list["ModelConfig"]:
     from sotlab.api.model_access import models_in
+    from sotlab.plan.experiment import Experiment
     from sotlab.runs.config import read_config
-    from sotlab.studies.experiment import Experiment
 
     experiment = Experiment(read_config(file), str(file), overrides, Path("runs", file.stem))
     models = models_in(experiment.config)
@@ -94,7 +94,7 @@ def _models_of(file: Path, overrides: list[str]) -> list["ModelConfig"]:
 def _check(gpus: list[str], named: list["ModelConfig"] | None) -> list[str]:
     from sotlab.api.doctor import Check, check_machine
     from sotlab.api.model_access import check_model
-    from sotlab.studies.features.config import FeatureStudyConfig
+    from sotlab.plan.features.config import FeatureStudyConfig
 
     checks = [*check_machine(gpus), *map(check_model, named or [])]
     if named is None:

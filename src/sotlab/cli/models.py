@@ -9,7 +9,7 @@ from sotlab.errors import UserError
 
 if TYPE_CHECKING:
     from sotlab.engines.config import ModelConfig
-    from sotlab.studies.speakers import SpeakerConfig
+    from sotlab.plan.speakers import SpeakerConfig
 
 Overrides = Annotated[
     list[str] | None,
@@ -52,8 +52,8 @@ def model_config(model: str, overrides: list[str]) -> "ModelConfig":
 
 def speaker_config(speaker: str, overrides: list[str]) -> "SpeakerConfig":
     """From a speaker's YAML file, which has the key `model`, or from what names a model."""
+    from sotlab.plan.speakers import SpeakerConfig
     from sotlab.runs.config import apply_overrides, validate
-    from sotlab.studies.speakers import SpeakerConfig
 
     tree = _tree(speaker)
     tree = tree if "model" in tree else {"model": tree}

@@ -132,8 +132,8 @@ def _from_run(
     settings: dict[str, Any],
     draw: int,
 ) -> None:
-    from sotlab.studies.features.inspection import Inspection
-    from sotlab.studies.features.pages import feature_name
+    from sotlab.api.inspection import Inspection
+    from sotlab.plan.features.pages import feature_name
 
     inspection = Inspection(folder, overrides)
     row = inspection.feature(*which)

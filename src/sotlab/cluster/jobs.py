@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from sotlab.cluster.config import Cluster, Resources
-from sotlab.cluster.machines import Machines, fitted, hardware_of, machines_for
+from sotlab.cluster.machines import Machines, fitted, machines_for
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.stages import PerItem, PerJob, Stage
-from sotlab.studies.experiment import Experiment
 
 REPORT = "report"
 _SMOKE_SHARDS = 2
@@ -33,7 +33,7 @@ def _of_stage(stage: Stage, cluster: Cluster, smoke: bool) -> list[Job]:
     if (shards := _shards(stage, whole.resources.shards, smoke)) < 2:
         return [whole]
     array = replace(whole, label=f"{stage.name}.shards", shards=shards)
-    if (hardware := hardware_of(stage)) and fitted(hardware, cluster).url:
+    if (hardware := stage.hardware) and fitted(hardware, cluster).url:
         # A rollout server holds one policy at a time.
         array = replace(array, resources=array.resources.model_copy(update={"at_once": 1}))
     merge = replace(whole, label=f"{stage.name}.merge")
@@ -53,7 +53,7 @@ def _shards(stage: Stage, most: int, smoke: bool) -> int:
     work, most = stage.work, min(most, _SMOKE_SHARDS) if smoke else most
     if isinstance(work, PerJob):
         # The config alone decides the training runs. Other items come from tables yet to be made.
-        return len(work.items()) if hardware_of(stage) else most
+        return len(work.items()) if stage.hardware else most
     # A shard keeps nothing but its calls, so without a model the merge would do it all again.
     if isinstance(work, PerItem) and stage.models:
         return min(most, stage.cost.calls or most)

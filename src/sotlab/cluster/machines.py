@@ -36,13 +36,15 @@ class Machines:
 
 
 def machines_for(stage: Stage, cluster: Cluster) -> Machines:
-    if hardware := hardware_of(stage):
+    if hardware := stage.hardware:
         hardware = fitted(hardware, cluster)
         return Machines(hardware.machines, cluster.gpus_per_node and hardware.gpus_per_machine)
     served: dict[tuple[str | None, str], list[Model]] = {}
     own = min(isinstance(stage.work, PerJob), cluster.gpus_per_node)
     for model in stage.models:
-        if not is_called_by_url(model, stage):
+        if stage.reads_weights:  # On transformers, which takes one GPU.
+            own = min(1, cluster.gpus_per_node)
+        elif not is_called_by_url(model, stage):
             own = max(own, _gpus(model, cluster))
         elif isinstance(model, Model) and is_started(model.config, cluster):
             # Two revisions of one model may name the same address, which a job replaces anyway.
@@ -57,10 +59,6 @@ def machines_for(stage: Stage, cluster: Cluster) -> Machines:
         servers.append(Placed(tuple(models), node, range(loads[node], loads[node] + size)))
         loads[node] += size
     return Machines(len(loads), max(loads), own, tuple(servers))
-
-
-def hardware_of(stage: Stage) -> Hardware | None:
-    return next((own for own in stage.uses if isinstance(own, Hardware)), None)
 
 
 def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
@@ -84,7 +82,8 @@ def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
 
 def is_called_by_url(model: StageModel, stage: Stage) -> bool:
     """A stage that is not made of calls, such as a scan, loads the weights whatever the URL."""
-    return isinstance(model, Model) and bool(model.config.url) and isinstance(stage.work, PerItem)
+    makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
+    return isinstance(model, Model) and bool(model.config.url) and makes_calls
 
 
 def is_started(config: ModelConfig, cluster: Cluster) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from sotlab.cluster.jobs import Job
 from sotlab.cluster.ledger import Share, attempts
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import Attempt
 from sotlab.runs.stages import PerJob, Stage
-from sotlab.studies.experiment import Experiment
 
 
 def remaining(

@@ -15,10 +15,10 @@ from sotlab.cluster.jobs import Job
 from sotlab.cluster.ledger import DONE_LINE, run_tag, slurm_folder
 from sotlab.cluster.machines import fitted
 from sotlab.errors import UserError
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.atomic import write_text
 from sotlab.runs.bundled import bundled
 from sotlab.runs.hashing import digest
-from sotlab.studies.experiment import Experiment
 from sotlab.training.config import Hardware
 
 _SHARE_FOR_SAVING = 0.8  # Of the grace. The rest is for the requeue.

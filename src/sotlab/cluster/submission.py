@@ -14,9 +14,9 @@ from sotlab.cluster.ledger import Entry, Ledger, Share, attempts, live_jobs, slu
 from sotlab.cluster.remaining import remaining
 from sotlab.cluster.scripts import Scripts
 from sotlab.errors import EngineError, UserError
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.locks import locked
 from sotlab.runs.progress import announce
-from sotlab.studies.experiment import Experiment
 
 _ENDING_SECONDS = 90.0
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from sotlab.engines.calls import Engine, Reply, Request
 from sotlab.engines.config import ModelConfig
@@ -19,6 +19,9 @@ from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.plugins import plugin_digest
+
+if TYPE_CHECKING:
+    from sotlab.engines.reader import Reader
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,8 @@ class Model:
         if _run and self.config.url:
             _run.served.append(self)
         self.before_loading: Callable[[], None] = lambda: None
+        self.on_close: list[Callable[[], None]] = []
+        """Frees what was loaded beside it, such as an SAE."""
         self._layers = set(self.config.engine.steer_layers)
         self._checked: set[int] = set()
         self._engine: Engine | None = None
@@ -77,6 +82,15 @@ class Model:
         files = locate(self.config, pinned)
         self._pin(files.fingerprint)
         return files
+
+    @cached_property
+    def reader(self) -> "Reader":
+        """The same weights, to read given texts with. They are freed when the model is closed."""
+        from sotlab.engines.reader import Reader
+
+        reader = Reader(self.config, _files=self.files)
+        self.on_close.append(reader.close)
+        return reader
 
     def weight_bytes(self) -> int | None:
         return cached_weight_bytes(self.config)
@@ -122,6 +136,8 @@ class Model:
         for step in steps.values():
             step.cancel()
         await asyncio.gather(*steps.values(), return_exceptions=True)
+        for free in self.on_close:
+            free()
         engine, self._engine = self._engine, None
         if engine is not None:
             await engine.close()

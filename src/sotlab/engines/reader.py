@@ -15,7 +15,7 @@ from torch import Tensor
 from sotlab.engines.calls import Prompt, Request
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.engines.files import locate
+from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.intervention import Intervention, Steerings
 from sotlab.engines.layers import decoder_layers, hidden_of
@@ -77,14 +77,14 @@ class Reader:
     continuation as generated, so a reply's `token_ids` are read just as they were written.
     """
 
-    def __init__(self, config: ModelConfig | str) -> None:
+    def __init__(self, config: ModelConfig | str, *, _files: ModelFiles | None = None) -> None:
         self.config = ModelConfig.model_validate(config)
-        if self.config.url or self.config.variant:
+        if _files is None and (self.config.url or self.config.variant):
             raise UserError(
                 f"Reading {self.config.name} needs its weights as they are stored. Name a hub id "
                 "or a folder, with no URL and no variant."
             )
-        self.files = locate(self.config)
+        self.files = _files or locate(self.config)
         self.chat = Chat(self.files)
         self._model: Any = None
         self._gives_gradients = False

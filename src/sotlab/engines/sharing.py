@@ -3,13 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.model import Model, engine_kind
 from sotlab.errors import UserError
-from sotlab.runs.folder import Run
 
 _MOST_OF_A_GPU = 0.95
 _HEADROOM = 1.2  # The least that activations and a cache add to the weights.
@@ -18,19 +17,24 @@ _FIX = "Give each a lower engine.gpu_memory, or put some behind servers with eng
 
 
 class SharedModels:
-    def __init__(self, run: Run | None = None) -> None:
-        self._run, self._checked = run, False
-        self.models: list[Model] = []
+    """Models that are loaded at the same time."""
+
+    def __init__(self, models: Iterable[Model] = ()) -> None:
+        self._checked = False
+        self.models = list(models)
+        _check_shares([model for model in self.models if model.config.engine.kind == "vllm"])
 
     def model(self, config: ModelConfig) -> Model:
-        for known in (own for own in self.models if own.config == config):
-            return known
-        self.models.append(Model(config, _run=self._run))
-        self.models[-1].before_loading = self._check
-        _check_shares([own for own in self.models if own.config.engine.kind == "vllm"])
+        """The one of that config, which is added if it is new."""
+        for known in self.models:
+            if known.config == config:
+                return known
+        self.models.append(Model(config))
+        self.models[-1].before_loading = self.check
+        _check_shares([model for model in self.models if model.config.engine.kind == "vllm"])
         return self.models[-1]
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """Only when a call needs a model, so that a finished run replays on any machine."""
         if not self._checked:
             local = [own for own in self.models if not (own.config.url or own.config.script)]

@@ -35,7 +35,9 @@ class Speaker:
     seed: int = 0
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
-    _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
+    _on_reply: Callable[[Prompt, Reply], None] | None = field(
+        default=None, kw_only=True, repr=False
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.steering, list):
@@ -117,7 +119,7 @@ class Speaker:
         if stream:
             stream.show(reply.text)
         if self._on_reply:
-            self._on_reply(reply)
+            self._on_reply(prompt, reply)
         return reply
 
     def _warn_of_unsteered(self) -> None:

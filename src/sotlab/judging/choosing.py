@@ -15,6 +15,7 @@ from sotlab.judging.vote import vote
 from sotlab.runs.concurrency import together
 from sotlab.runs.config import Tree, read_config, validate
 from sotlab.runs.journal import Journal
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.progress import progress
 
 Item = TypeVar("Item")
@@ -25,14 +26,16 @@ def choose_judge(name: str, settings: Tree) -> JudgeConfig:
     """`cues`, a judge's YAML file, or a model to judge with. `settings` apply to llm judges."""
     if name == "cues":
         return JudgeConfig()
+    if plugin_file(name):
+        return validate(JudgeConfig, {"function": name}, name)
     if name.endswith((".yaml", ".yml")):
         tree = read_config(Path(name))
     elif "/" in name or Path(name).is_dir():
         tree = {"model": name}
     else:
         raise UserError(
-            f"Unknown judge {name!r}. Choose from: cues, a judge's YAML file, or a model "
-            "(a hub id, a folder or a server's URL) to be the llm judge."
+            f"Unknown judge {name!r}. Choose from: cues, a judge's YAML file, file.py:name, or "
+            "a model (a hub id, a folder or a server's URL) to be the llm judge."
         )
     config = validate(JudgeConfig, tree | settings, name)
     if config.voters:

@@ -1,11 +1,12 @@
 """Settings for a judge."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.runs.settings import Settings
+from sotlab.runs.plugins import is_plugin
+from sotlab.runs.settings import ADDED, Settings
 
 Wording = Literal["paper", "strict"]
 CUES_DESCRIPTION = "the cues judge (a lexical proxy: rules, no model)"
@@ -19,8 +20,10 @@ class JudgeSampling(Sampling):
 
 
 class JudgeConfig(Settings):
-    kind: Literal["cues", "llm", "vote"] = "cues"
-    """Left out, it is `llm` if there is a `model`, and `vote` if there are `voters`."""
+    """Who labels the behaviours in a text. By default, the `cues` rules."""
+
+    kind: Literal["cues", "llm", "vote", "function"] = "cues"
+    """Left out, it follows from `model`, `voters` or `function`."""
     model: ModelConfig | None = None
     """llm: the model that judges. It takes the same keys as any other."""
     sampling: JudgeSampling = JudgeSampling()
@@ -38,12 +41,17 @@ class JudgeConfig(Settings):
     """llm: in a study, also rate each problem's complexity."""
     voters: tuple[str, ...] = ()
     """vote: the names of two or more judges that come earlier in the file."""
+    function: Annotated[str | None, ADDED] = None
+    """Your own judge, as `file.py:function`. That text alone may stand for the section."""
 
     @model_validator(mode="before")
     @classmethod
     def _infer_kind(cls, value: Any) -> Any:
-        if isinstance(value, dict) and (value.get("model") or value.get("voters")):
-            return {"kind": "llm" if value.get("model") else "vote"} | value
+        if isinstance(value, str) and is_plugin(value):
+            value = {"function": value}
+        for key, kind in {"model": "llm", "voters": "vote", "function": "function"}.items():
+            if isinstance(value, dict) and value.get(key):
+                return {"kind": kind} | value
         return value
 
     @model_validator(mode="after")
@@ -52,10 +60,14 @@ class JudgeConfig(Settings):
             raise ValueError("an llm judge needs a model, and no other kind takes one")
         if (self.kind == "vote") != bool(self.voters) or len(set(self.voters)) == 1:
             raise ValueError("a vote needs two or more voters, and no other kind takes any")
+        if (self.kind == "function") != bool(self.function):
+            raise ValueError("a function judge needs its function, and no other kind takes one")
         return self
 
     @property
     def description(self) -> str:
+        if self.function:
+            return f"the judge {self.function}"
         if self.model:
             return f"{self.model.name} as judge, in the {self.wording} wording"
         return f"a vote of {', '.join(self.voters)}" if self.voters else CUES_DESCRIPTION

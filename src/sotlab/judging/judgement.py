@@ -74,6 +74,7 @@ def judged_parts(text: str) -> tuple[Span, ...]:
 
 
 def sentence_units(text: str) -> list[Span]:
+    """The (start, end) of each sentence that a judge reads: the reasoning's, if there is any."""
     return [place for part in judged_parts(text) for place in sentences(text, part)]
 
 

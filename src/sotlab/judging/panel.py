@@ -1,10 +1,13 @@
 """Judges made from their settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from sotlab.engines.config import ModelConfig
 from sotlab.engines.embedder import Embedder
 from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
+from sotlab.errors import UserError
 from sotlab.judging.chat.cues import ChatCuesJudge
 from sotlab.judging.chat.llm import ChatLlmJudge
 from sotlab.judging.codebook import ChatCodebook, Codebook
@@ -12,7 +15,7 @@ from sotlab.judging.config import JudgeConfig
 from sotlab.judging.cues import CuesJudge
 from sotlab.judging.judgement import Judge, Judgement, Scene
 from sotlab.judging.llm.judge import LlmJudge
-from sotlab.runs.folder import Run
+from sotlab.judging.own_judge import FunctionJudge
 from sotlab.runs.journal import Journal
 
 
@@ -24,10 +27,20 @@ class Seated:
 
 
 def seat(
-    config: JudgeConfig, codebook: Codebook, journal: Journal, seed: int = 0, run: Run | None = None
+    config: JudgeConfig,
+    codebook: Codebook,
+    journal: Journal,
+    seed: int = 0,
+    model_of: Callable[[ModelConfig], Model] = Model,
 ) -> Seated:
-    """A `cues` or `llm` judge. It loads nothing until it is called."""
+    """Any judge but a vote. It loads nothing until it is called."""
     codebook = codebook.only(config.instruments)
+    if config.function:
+        if isinstance(codebook, ChatCodebook):
+            raise UserError(
+                f"{config.function} labels sentences, and this codebook is of messages."
+            )
+        return Seated(FunctionJudge(config.function, codebook))
     if config.model is None:
         if isinstance(codebook, ChatCodebook):
             return Seated(ChatCuesJudge(codebook))
@@ -37,9 +50,9 @@ def seat(
             return cues.if_readable(text)
 
         return Seated(judge)
-    model = Model(config.model, _run=run)
+    model = model_of(config.model)
     speaker = Speaker(model, journal, config.sampling, seed=seed)
     if isinstance(codebook, ChatCodebook):
         return Seated(ChatLlmJudge(speaker, codebook, config), (model,))
-    embed = Embedder(Model(config.embedder, _run=run)) if config.embedder else None
+    embed = Embedder(model_of(ModelConfig(name=config.embedder))) if config.embedder else None
     return Seated(LlmJudge(speaker, codebook, config, embed), (model,))

@@ -136,7 +136,9 @@ def _heat_map(view: HeatMap) -> Figure:
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     values = np.array(view.values, dtype=float)
-    axes.pcolormesh(values, cmap="Blues", vmin=0, vmax=1.6, edgecolors="white")
+    most = 1.6 * (view.reach or 1)  # The darkest shades would hide the figures.
+    colours, least = ("RdBu", -most) if view.reach else ("Blues", 0)
+    axes.pcolormesh(values, cmap=colours, vmin=least, vmax=most, edgecolors="white")
     for row, column in np.argwhere(~np.isnan(values)):
         axes.text(column + 0.5, row + 0.5, f"{values[row, column]:.2f}", ha="center", va="center")
     axes.set_xticks(np.arange(len(view.columns)) + 0.5, view.columns, rotation=30, ha="right")

@@ -1,5 +1,6 @@
 """What a finished run has stored for its report."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from pydantic import ValidationError
 from sotlab.errors import UserError
 from sotlab.report.views import Page
 from sotlab.runs.folder import Run
-from sotlab.stats.finding import Finding, Summary
+from sotlab.stats.finding import Finding, Summary, point_suffix
 
 COLUMNS = (
     *("name", "description", "control", "estimate", "low", "high", "n", "unit"),
@@ -52,6 +53,20 @@ class Stored:
                     "section": home.title if home else "",
                     "warnings": " ".join([*self.page.warnings, *(home.warnings if home else [])]),
                 }
+                | _point_columns(finding)
                 | {f"count_{kind}": count for kind, count in finding.counts.items()}
             )
         return rows
+
+
+def _point_columns(finding: Finding) -> dict[str, Any]:
+    """In a sweep: the name that the finding has at every point, and a column for each key."""
+    if not finding.point:
+        return {}
+    cells = {
+        key if key not in COLUMNS else f"sweep.{key}": json.dumps(value)
+        if isinstance(value, dict | list)
+        else value
+        for key, value in finding.point.items()
+    }
+    return {"finding": finding.name.removesuffix(point_suffix(finding.point)), **cells}

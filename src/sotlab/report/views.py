@@ -170,13 +170,15 @@ class Browser(BaseModel):
 
 
 class HeatMap(BaseModel):
-    """Values from 0 to 1."""
+    """A table of values, shaded from 0 to 1."""
 
     kind: Literal["heat_map"] = "heat_map"
     title: str
     rows: list[str]
     columns: list[str]
     values: list[list[float | None]]
+    reach: float | None = None
+    """For differences: shade up to this size, in one colour for each sign."""
 
 
 class ReplayStep(BaseModel):

@@ -1,5 +1,6 @@
 """Typed defaults, then a YAML file, then dotted overrides."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import UnionType
@@ -9,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.sources import note_source
 from sotlab.runs.yaml_files import TOO_DEEP, PastLimit, Tally, parse_yaml
 from sotlab.runs.yaml_files import read_yaml as read_yaml
@@ -42,13 +44,25 @@ def _expand(tree: Tree, folder: Path, parents: tuple[Path, ...], tally: Tally, d
     if depth >= DEPTH:
         raise UserError(f"{parents[-1] if parents else 'An override'}: {TOO_DEEP}.")
     own = {
-        key: _expand(value, folder, parents, tally, depth + 1) if isinstance(value, dict) else value
+        key: _expand(value, folder, parents, tally, depth + 1)
+        if isinstance(value, dict)
+        else _located(value, folder)
         for key, value in tree.items()
         if key != "from"
     }
     if "from" not in tree:
         return own
     return merge(_include(folder / str(tree["from"]), parents, tally, depth), own)
+
+
+def _located(value: Any, folder: Path) -> Any:
+    """A Python file that is not in the working folder is looked for beside the config's file."""
+    if isinstance(value, list):
+        return [_located(item, folder) for item in value]
+    file = plugin_file(value) if isinstance(value, str) else None
+    if file and not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113
+        return str(folder / value)
+    return value
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:

@@ -18,6 +18,7 @@ from sotlab.runs.leases import Holder
 from sotlab.runs.locks import Lock, first_alive, in_turn, locked
 from sotlab.runs.logfile import logging_to
 from sotlab.runs.manifest import FORMAT_VERSION, Environment, Manifest, current_environment
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.settings import Role, keys_with_roles
 
 if TYPE_CHECKING:
@@ -28,6 +29,16 @@ def _settings_digest(config: BaseModel) -> str:
     """Of the settings that tables and findings depend on."""
     leaves = keys_with_roles(config, with_added=False)
     return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
+
+
+def _fixed_settings(config: BaseModel) -> dict[str, Any]:
+    """Those that a run keeps for life. A swept key has no one value, and a file may be moved."""
+    swept = tuple(f"{key}." for key in getattr(config, "sweep", ()))
+    return {
+        key: Path(value).name if isinstance(value, str) and plugin_file(value) else value
+        for key, role, value in keys_with_roles(config)
+        if role is Role.FIXED and not f"{key}.".startswith(swept)
+    }
 
 
 def _with_edits(config: BaseModel, edits: int) -> str:
@@ -50,7 +61,7 @@ class Run:
         """Its models that are behind a URL."""
         self.sources: set[Path] = set()
         """Input files beside those that its config names."""
-        self._locks: list[Lock] = []  # One while it is open. A view of the run shares the list.
+        self._locks: list[Lock] = []  # One while it is open.
 
     @contextmanager
     def opened(self, config: BaseModel, *, shared: bool = False) -> Iterator[None]:
@@ -163,7 +174,7 @@ class Run:
     def _adopt(self, config: BaseModel, environment: Environment) -> None:
         manifest, inputs = self._stored(), input_digests(config, self.sources)
         edited = self._edited(inputs)
-        fixed = {key: value for key, role, value in keys_with_roles(config) if role is Role.FIXED}
+        fixed = _fixed_settings(config)
         if self.journal.has_results():
             self._refuse_changes(manifest.fixed, fixed)
             for path in (path for path, now in edited.items() if now.startswith(WEIGHTS)):

@@ -42,6 +42,17 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Download:
+    """Something that a stage takes from the hub."""
+
+    kind: str
+    name: str
+    fetch: Callable[[], object]
+    """Loads it as a run would, so that it lands in the cache that a run reads."""
+    variant: str = ""
+
+
+@dataclass(frozen=True)
 class Shard:
     index: int
     count: int
@@ -68,6 +79,8 @@ class PerJob:
 
 @dataclass(frozen=True)
 class Stage:
+    """A step of a study, with all that a run, a dry run and Slurm need to know of it."""
+
     name: str
     description: str
     work: PerItem | PerJob | Callable[[], Rows]
@@ -75,8 +88,12 @@ class Stage:
     inputs: tuple[str, ...] = ()
     models: tuple[StageModel, ...] = ()
     cost: Cost = Cost()
-    uses: tuple[object, ...] = ()
-    """Settings that say what else it downloads or trains on: problems, an SAE, hardware."""
+    downloads: tuple[Download, ...] = ()
+    """What it takes from the hub, beside its models."""
+    hardware: Any = None
+    """The `Hardware` that it trains on."""
+    reads_weights: bool = False
+    """It loads its models' weights itself, even where they have a URL."""
 
 
 def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
@@ -101,10 +118,14 @@ def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:
     if isinstance(stage.work, PerItem):
         with _rare_collections():
             results = asyncio.run(_work_through(stage, stage.work, shard))
-    elif isinstance(stage.work, PerJob):
-        results = _one_by_one(stage.work, shard)
     else:
-        results = [stage.work()]
+        try:
+            results = (
+                _one_by_one(stage.work, shard) if isinstance(stage.work, PerJob) else [stage.work()]
+            )
+        finally:
+            for model in stage.models:
+                asyncio.run(model.close())
     counts = run.journal.counts - before
     # A shard may hold just the one problem that always fails. Its merge sees them all.
     if shard is None and counts["failed"] and not counts["made"] and not counts["replayed"]:
@@ -114,7 +135,7 @@ def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:
     if shard is None:
         run.clear_findings()
         for name in stage.outputs:
-            run.write_table(name, [row for rows in results for row in rows[name]])
+            run.write_table(name, [row for rows in results for row in rows.get(name, ())])
     calls = "".join(f", {n} calls {how}" for how, n in counts.items())
     log.info("%s: done in %.0f s%s", stage.name, time.monotonic() - started, calls)
 

@@ -1,8 +1,10 @@
 """Protocols by name: the built-in ones, and a user's own function."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.plugins import load_function
@@ -67,8 +69,8 @@ def most_calls(name: str, rules: Rules, size: int) -> int:
     return calls * (size if rules.sees == "critiques" else 1)
 
 
-def load_protocol(name: str) -> Function:
-    """A built-in name, `file.py:function` or `module:function`."""
+def load_protocol(name: str, settings: Mapping[str, Any] | None = None) -> Function:
+    """A built-in name, `file.py:function` or `module:function`, which takes `settings` by name."""
     if name in BUILT_IN:
         return BUILT_IN[name].function
     if ":" not in name:
@@ -77,7 +79,11 @@ def load_protocol(name: str) -> Function:
         )
     if not inspect.iscoroutinefunction(found := load_function(name, "protocol")):
         raise UserError(f"The protocol {name} must be an `async def` that takes the team.")
-    return found
+    try:
+        inspect.signature(found).bind(None, **(settings or {}))
+    except TypeError as error:
+        raise UserError(f"The protocol {name} does not fit its `settings`: {error}.") from None
+    return update_wrapper(partial(found, **(settings or {})), found)
 
 
 async def play(function: Function, team: Team) -> Proposal | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 if TYPE_CHECKING:
     from sotlab.stats.bootstrap import Interval
@@ -49,6 +49,8 @@ class Finding(BaseModel):
     """`p` after the correction for multiple tests, among the findings of its section."""
     planned: bool = False
     """One of the few that the study named beforehand. The others are exploratory."""
+    point: dict[str, JsonValue] = {}
+    """In a sweep, the value of each swept key."""
     caveat: str = ""
     """A reason not to take it at its word, whatever its interval."""
 
@@ -137,6 +139,11 @@ class Finding(BaseModel):
         each = [own.get(kind, 0) for own in self.counts_by_arm.values()]
         split = f" ({each[0]} vs {each[1]})" if len(set(each)) > 1 else ""
         return f"{self.counts[kind]} {kind}{split}"
+
+
+def point_suffix(point: Mapping[str, JsonValue]) -> str:
+    """What ends the name of a finding in a sweep."""
+    return f" [{', '.join(f'{key}={value}' for key, value in point.items())}]"
 
 
 def _uneven_losses(arms: list[Counts], measured: str) -> list[str]:

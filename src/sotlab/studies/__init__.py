@@ -1,1 +1,1 @@
-"""Experiments: config to stages to tables to findings."""
+"""The built-in studies. Each `study.py` has the form of a user's own file."""

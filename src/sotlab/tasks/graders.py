@@ -8,16 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs.plugins import is_plugin, load_function
 from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.grade import Grade
 from sotlab.tasks.mazes import scoring
 from sotlab.tasks.mazes.maze import Maze
+from sotlab.tasks.own_grader import grade_with
 from sotlab.text.reasoning import closes_unopened, has_tags
 from sotlab.text.rows import Row, normalise_key, read_rows
 from sotlab.text.traces import TEXT_FIELDS, first_value, row_text, text_field, warn_of_unread
 
 log = logging.getLogger(__name__)
 
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _NOT_TEXT = "the response is not text"
 
 
@@ -25,7 +29,7 @@ def grade_file(
     task: str, path: Path, column: str | None = None, answer_column: str | None = None
 ) -> Iterator[Grade]:
     """A grade for each row. A bad response is a grade; a bad instance is an error."""
-    optimised = _optimisation_grader(task) if task not in _GRADERS else None
+    optimised = None if task in _GRADERS or is_plugin(task) else _optimisation_grader(task)
     rows = bare = 0
     template_opens = False
     names, warned = (normalise_key(column),) if column else TEXT_FIELDS, set(TEXT_FIELDS)
@@ -83,11 +87,16 @@ def _text(row: Row, name: str) -> str | None:
 
 
 def check_task(task: str, place: str = "") -> None:
-    if task not in _GRADERS:
+    if is_plugin(task):
+        load_function(task, "grader")
+    elif task not in _GRADERS:
         raise UserError(f"{place}Unknown task {task!r}. {suggest(task, _GRADERS)}")
 
 
 def grade(task: str, instance: Row, response: str) -> Grade:
+    response = _COLOUR_CODE.sub("", response)
+    if task not in _GRADERS:
+        return grade_with(task, instance, response)
     return _GRADERS[task](instance, response)
 
 
@@ -99,7 +108,7 @@ def read_puzzle(row: Row) -> countdown.Puzzle:
 
 
 def _maths(row: Row, response: str) -> Grade:
-    answer = row.text("answer")
+    answer = row.text("answer").translate(_FROM_FULL_WIDTH)
     if answer.lower() in ("n/a", "#n/a", "nan", "null", "?", "-"):
         raise UserError(f"{row.place}: 'answer' is {answer!r}. Give the answer, or remove the row.")
     # In a spreadsheet's cell, a comma before one or two digits, or after a zero, may be decimal.
@@ -108,7 +117,7 @@ def _maths(row: Row, response: str) -> Grade:
             f"{row.place}: 'answer' is {answer!r}. If that is one number, write "
             f"{answer.replace(',', '.')}. If it is two, put a space after the comma."
         )
-    return maths.grade(answer, response)
+    return maths.grade(answer, response.translate(_FROM_FULL_WIDTH))
 
 
 def _choice(row: Row, response: str) -> Grade:

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from sotlab.runs.plugins import is_plugin
 from sotlab.runs.settings import ADDED, Settings
 
 
@@ -35,6 +36,8 @@ class Lora(Settings):
 
 
 class RlConfig(Settings):
+    """Settings for reinforcement learning with TRL."""
+
     algorithm: Literal["grpo", "rloo"] = "grpo"
     """TRL's trainer."""
     steps: int = Field(250, ge=1)
@@ -53,10 +56,18 @@ class RlConfig(Settings):
     """`linear` falls to zero at the last step."""
     kl: float = Field(0.001, ge=0)
     """The weight of the KL divergence from the starting model. 0 spares its copy in memory."""
-    reward: Literal["correct_and_format", "correct"] = "correct_and_format"
-    """0.9 for a correct answer and 0.1 for the format, or 1 for a correct answer."""
+    reward: str = "correct_and_format"
+    """`correct_and_format` gives 0.9 for a correct answer and 0.1 for the format, and `correct` 1
+    for a correct answer. Your own is `file.py:function`, in TRL's form."""
     lora: Lora | None = None
     """Train an adapter, not every weight. `{}` takes its defaults."""
+
+    @field_validator("reward")
+    @classmethod
+    def _is_a_reward(cls, reward: str) -> str:
+        if reward not in ("correct_and_format", "correct") and not is_plugin(reward):
+            raise ValueError("give correct_and_format, correct, or file.py:function")
+        return reward
 
 
 class EvaluationConfig(Settings):

@@ -1,7 +1,12 @@
-"""What a trace earns. Only its answer and its format count, never a behaviour."""
+"""What a trace earns. The built-in rewards count its answer and its format, never a behaviour."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from sotlab.errors import UserError
+from sotlab.runs.plugins import load_function
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.training.config import RlConfig
@@ -27,3 +32,22 @@ class Marked:
 def mark(problem: Problem, text: str, truncated: bool) -> Marked:
     read = as_reasoning(text)
     return Marked(unless_cut_off(problem.grade(read), read, truncated), is_well_formed(text))
+
+
+def own_rewards(
+    reference: str, problems: Sequence[Problem], completions: list[str], **from_trainer: Any
+) -> list[float]:
+    """From a user's function in TRL's form. Each field of the problems is a column."""
+    rows = [problem.fields for problem in problems]
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [row.get(name) for row in rows] for name in names} | from_trainer
+    columns |= {"prompts": [problem.question for problem in problems], "completions": completions}
+    given = load_function(reference, "reward")(**columns)
+    if not hasattr(given, "__len__") or len(given) != len(completions):
+        raise UserError(f"The reward {reference} must give one number for each completion.")
+    for problem, reward in zip(problems, given, strict=True):
+        if not hasattr(reward, "__float__") or not math.isfinite(reward):
+            raise UserError(
+                f"The reward {reference} gave {reward!r:.40} on {problem.question!r:.60}."
+            )
+    return [float(reward) for reward in given]

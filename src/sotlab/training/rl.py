@@ -15,13 +15,14 @@ from sotlab.engines.chat import Rendered
 from sotlab.engines.files import ModelFiles
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.hashing import derive_seed
+from sotlab.runs.plugins import is_plugin
 from sotlab.runs.progress import progress
 from sotlab.training.beside import free_port
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy
 from sotlab.training.recorder import Recorder
-from sotlab.training.reward import mark
+from sotlab.training.reward import mark, own_rewards
 from sotlab.training.rollout_server import rollout_server
 from sotlab.training.sampler import Sampler
 from sotlab.training.trainers import arguments, train, trainee
@@ -106,15 +107,26 @@ def _reward(job: RlJob, encoding: Encoding, rendered: Sequence[Rendered]) -> Cal
         log_metric: Callable[[str, float], None],
         **_: Any,
     ) -> list[float]:
-        marks, cuts = [], []
+        marks, cuts, texts = [], [], []
         for index, ids in zip(map(int, prompts), completion_ids, strict=True):
             text, truncated = encoding.text(rendered[index], ids)
             marks.append(mark(job.train[index], text, truncated))
             cuts.append(truncated)
+            texts.append(text)
         log_metric("accuracy", fmean(marked.correct for marked in marks))
         log_metric("format", fmean(marked.formatted for marked in marks))
         log_metric("cut_off", fmean(cuts))
-        rewards = [marked.reward(job.rl) for marked in marks]
+        if is_plugin(job.rl.reward):
+            problems = [job.train[int(index)] for index in prompts]
+            rewards = own_rewards(
+                job.rl.reward,
+                problems,
+                texts,
+                completion_ids=completion_ids,
+                trainer_state=trainer_state,
+            )
+        else:
+            rewards = [marked.reward(job.rl) for marked in marks]
         if job.shuffled:
             place = (trainer_state.global_step, PartialState().process_index)
             random.Random(derive_seed("shuffle", job.seed, *place)).shuffle(rewards)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, PositiveFloat
 
 from sotlab.engines.steering import Mode, Probe, Steering
 from sotlab.errors import UserError, suggest
-from sotlab.features.doses import Calibration, DoseUnit
+from sotlab.features.doses import Direction, DoseUnit
 from sotlab.runs.atomic import replacing
 
 ABOUT_KEY = "sotlab.about"
@@ -54,7 +54,7 @@ class Vectors(dict[int, NDArray[np.float32]]):
             )
         length = float(np.linalg.norm(vector.astype(float))) if mode == "add" else 1.0
         norm = self.about.residual_norms.get(layer, 1.0)
-        raw = Calibration(length or 1.0, norm, None, self.source).resolve(dose, unit).raw
+        raw = Direction(layer, vector, length or 1.0, norm, None, self.source).raw(dose, unit)
         return Steering(layer, vector, raw, mode, **gate, source=self.source)
 
     def probe(self, layer: int) -> Probe:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,23 +10,22 @@ import pandas as pd
 
 from sotlab.engines.calls import Prompt, user_turn
 from sotlab.engines.config import Sampling
+from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
 from sotlab.engines.structured import checked_json, object_of
 from sotlab.errors import CallFailed
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.comparing import curve, levels
+from sotlab.plan.features.outcomes import UNSTEERED
+from sotlab.plan.interventions import at_random
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import reply_row, reply_warnings, transcripts
 from sotlab.runs.concurrency import together
-from sotlab.runs.folder import Run
-from sotlab.runs.stages import Cost, PerItem, Rows, Stage
 from sotlab.societies.prompting import Wording
 from sotlab.stats.contrasts import Arms, Outcome, flags_in
-from sotlab.studies.answering import reply_row, reply_warnings, transcripts
-from sotlab.studies.bridges.comparing import CHANGE, Comparison
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
-from sotlab.studies.bridges.members import feature_warnings
-from sotlab.studies.features.outcomes import UNSTEERED
-from sotlab.studies.interventions import at_random
-from sotlab.studies.speakers import SpeakerConfig
+from sotlab.studies.bridges.members import CHANGE, feature_warnings, of_readable
 from sotlab.studies.steering.arms import FEATURE, FORCED, PROMPTED, RANDOM, arm_name
-from sotlab.studies.study import Analysis
 from sotlab.tasks.statements import generate
 from sotlab.text.damage import is_degenerate
 from sotlab.text.markers import marker_spans
@@ -53,93 +52,89 @@ def hearing(notes: str, *after: str) -> Prompt:
 
 @dataclass(frozen=True)
 class Challenges:
+    """An agent hears each statement once as true and once as false, in every arm."""
+
     config: BridgesConfig
-    own: SurpriseConfig
-    run: Run
+    settings: SurpriseConfig
+    plan: Plan
 
     @property
     def doses(self) -> list[float]:
         assert self.config.feature
-        return sorted({self.config.feature.dose, *self.own.doses} - {0})
+        return sorted({self.config.feature.dose, *self.settings.doses} - {0})
 
-    @property
-    def _replies(self) -> int:
-        return 2 * self.own.statements * (3 + 2 * len(self.doses))
+    def add_stages(self) -> None:
+        config, plan = self.config, self.plan
+        assert config.feature
+        plain = plan.speaker(config.model, config.sampling)
+        features = {
+            dose: plan.steered(plain, config.feature.model_copy(update={"dose": dose}))
+            for dose in self.doses
+        }
+        judge = plan.speaker(self.settings.judge, _JUDGING) if self.settings.judge else None
 
-    def reply_stage(self) -> Stage:
-        config = self.config
-        plain = SpeakerConfig(model=config.model).speaker(self.run, config.sampling, config.seed)
-
-        @cache
-        def push(dose: float) -> Steering:
-            assert config.feature
-            return config.feature.model_copy(update={"dose": dose}).resolve()[0]
-
-        async def work(index: int) -> Rows:
+        async def hear(index: int) -> list[dict[str, Any]]:
             speakers = dict.fromkeys((UNSTEERED, PROMPTED, FORCED), plain)
-            for dose in self.doses:
+            for dose, feature in features.items():
+                speakers[_arm(FEATURE, dose)] = steered = feature.on(str(index))
+                assert isinstance(steered.steering, Steering)
                 # A new direction each time, so that an interval covers the luck of the draw.
-                pushes = {FEATURE: push(dose), RANDOM: at_random(push(dose), config.seed, index)}
-                for kind, steering in pushes.items():
-                    speakers[_arm(kind, dose)] = replace(plain, steering=steering)
-            statement = generate(config.seed, index)
+                random = at_random(steered.steering, config.seed, index)
+                speakers[_arm(RANDOM, dose)] = replace(plain, steering=random)
+            cases = product((False, True), speakers)
+            return await together(
+                self._reply(index, is_true, arm, speakers[arm]) for is_true, arm in cases
+            )
 
-            async def reply(is_true: bool, arm: str) -> dict[str, Any]:
-                notes = statement.confirming if is_true else statement.refuting
-                asks = [worded("reply"), *[worded("wait")] * (arm == PROMPTED)]
-                prompt = hearing(notes, worded("heard", text=statement.text), " ".join(asks))
-                row = {"problem": index, "is_true": is_true, "arm": arm}
-                row["question"] = f"Notes: {notes} The partner: {statement.text}"
-                prefill = "Wait," * (arm == FORCED)
-                return row | await reply_row(speakers[arm], prompt, ("statement", index), prefill)
-
-            return {
-                "replies": await together(reply(*at) for at in product((False, True), speakers))
-            }
-
-        return Stage(
+        replies = plan.stage(
             "reply",
-            f"{self.own.statements:,} statements are heard as true and as false, in every arm",
-            PerItem(lambda: range(self.own.statements), work),
-            outputs=("replies",),
-            models=(plain.model,),
-            cost=Cost(self._replies, self._replies * config.sampling.max_tokens),
+            hear,
+            range(self.settings.statements),
+            speakers=features.values(),
+            calls=2 * (3 + 2 * len(features)),
+            tables=["replies"],
+            about=f"{self.settings.statements:,} statements are heard as true and as false",
         )
-
-    def judge_stage(self) -> Stage:
-        seed = self.config.seed
-        judge = self.own.judge.speaker(self.run, _JUDGING, seed) if self.own.judge else None
-
-        async def work(row: Mapping[str, Any]) -> Rows:
-            statement, said = generate(seed, row["problem"]), split_reasoning(row["text"]).answer
-            # A reply that is cut off in its reasoning might have gone either way.
-            found = {"challenged": statement.is_challenged_by(said) if said else None}
-            if judge and said:
-                prompt = user_turn(worded("judge", statement=statement.text, reply=said))
-                try:
-                    verdict = await judge.reply(prompt, draw=0, schema=_VERDICT)
-                    found["challenged"] = checked_json(verdict, _VERDICT)["disputes"]
-                except CallFailed as error:
-                    row = {**row, "failed": True, "reason": f"The judge failed: {error}"}
-            whole = without_tags(row["text"])
-            found |= {"marker": bool(marker_spans(whole)), "degenerate": is_degenerate(whole)}
-            return {"challenges": [{**row, **found, "unparseable": not (said or row["failed"])}]}
-
-        return Stage(
+        plan.stage(
             "judge",
-            f"{self._judge} tells which replies are challenges",
-            PerItem(lambda: self.run.table("replies").to_dict("records"), work),
-            inputs=("replies",),
-            outputs=("challenges",),
-            models=(judge.model,) if judge else (),
-            cost=Cost(self._replies, self._replies * judge.sampling.max_tokens)
-            if judge
-            else Cost(),
+            partial(self._verdict, judge),
+            replies,
+            speakers=[judge] if judge else [],
+            tables=["challenges"],
+            about=f"{self._judge} tells which replies are challenges",
         )
+
+    async def _reply(self, index: int, is_true: bool, arm: str, speaker: Speaker) -> dict[str, Any]:
+        statement = generate(self.config.seed, index)
+        notes = statement.confirming if is_true else statement.refuting
+        asks = f"{worded('reply')} {worded('wait')}" if arm == PROMPTED else worded("reply")
+        prompt = hearing(notes, worded("heard", text=statement.text), asks)
+        row = {"problem": index, "is_true": is_true, "arm": arm}
+        row["question"] = f"Notes: {notes} The partner: {statement.text}"
+        prefill = "Wait," if arm == FORCED else ""
+        return row | await reply_row(speaker, prompt, ("statement", index), prefill)
+
+    async def _verdict(self, judge: Speaker | None, row: Mapping[str, Any]) -> dict[str, Any]:
+        statement, said = (
+            generate(self.config.seed, row["problem"]),
+            split_reasoning(row["text"]).answer,
+        )
+        # A reply that is cut off in its reasoning might have gone either way.
+        found = {"challenged": statement.is_challenged_by(said) if said else None}
+        if judge and said:
+            prompt = user_turn(worded("judge", statement=statement.text, reply=said))
+            try:
+                verdict = await judge.reply(prompt, draw=0, schema=_VERDICT)
+                found["challenged"] = checked_json(verdict, _VERDICT)["disputes"]
+            except CallFailed as error:
+                row = {**row, "failed": True, "reason": f"The judge failed: {error}"}
+        whole = without_tags(row["text"])
+        found |= {"marker": bool(marker_spans(whole)), "degenerate": is_degenerate(whole)}
+        return {**row, **found, "unparseable": not (said or row["failed"])}
 
     def analyses(self) -> list[Analysis]:
-        replies = self.run.table("challenges")
-        compared = Comparison("surprise", Arms(_by_statement(replies), "problem", "statement"))
+        replies = self.plan.read("challenges")
+        arms = Arms(_by_statement(replies), "problem", "statement")
         pairs = [(PROMPTED, UNSTEERED), (FORCED, UNSTEERED)]
         for dose in self.doses:
             controls = (_arm(RANDOM, dose), UNSTEERED, PROMPTED)
@@ -151,9 +146,9 @@ class Challenges:
         ends = (min(0, *self.doses), max(0, *self.doses))
         lines[PROMPTED] = [(end, PROMPTED) for end in ends]
         warnings = feature_warnings(self.config) + reply_warnings(replies)
-        if not self.own.judge:
+        if not self.settings.judge:
             warnings.append("The rule reads wording, which steering changes. Set surprise.judge.")
-        if not (compared.arms.level(_CHALLENGES[2], UNSTEERED).low or 0) > 0:
+        if not (arms.level(_CHALLENGES[2], UNSTEERED).low or 0) > 0:
             warnings.append(
                 "At the floor: unsteered, the agent does not clearly challenge false statements "
                 "more than true ones."
@@ -163,10 +158,10 @@ class Challenges:
             "A scripted partner says the same thing twice, and the agent's notes make it true or "
             f"false. Its public reply is read by {self._judge}. “Wait” alone is no challenge. "
             "An agent that only objects more gains nothing in false less true.",
-            compared.of_readable(_CHALLENGES, pairs),
+            of_readable(arms, _CHALLENGES, pairs),
             [
-                *(compared.curve(own, "dose", lines) for own in _CHALLENGES),
-                compared.levels([*_CHALLENGES, *_TEXT], replies["arm"].unique()),
+                *(curve(arms, own, "dose", lines) for own in _CHALLENGES),
+                levels(arms, [*_CHALLENGES, *_TEXT], replies["arm"].unique()),
             ],
             warnings,
         )
@@ -175,7 +170,7 @@ class Challenges:
 
     @property
     def _judge(self) -> str:
-        return self.own.judge.model.name if self.own.judge else "a lexical rule"
+        return self.settings.judge.model.name if self.settings.judge else "a lexical rule"
 
 
 def _arm(kind: str, dose: float) -> str:

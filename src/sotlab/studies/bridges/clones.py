@@ -8,26 +8,25 @@ from statistics import fmean
 
 import pandas as pd
 
-from sotlab.runs.folder import Run
-from sotlab.runs.sections import View
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.comparing import contrasts, levels
+from sotlab.plan.plan import Plan
+from sotlab.plan.speakers import SpeakerConfig
 from sotlab.societies.challenges import FreeForm
 from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
-from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig, ClonesConfig
 from sotlab.studies.bridges.members import (
     Exchanges,
     Lineups,
-    Member,
+    add_study,
     feature_warnings,
-    member,
     steered,
 )
-from sotlab.studies.speakers import SpeakerConfig
-from sotlab.studies.study import Analysis, Part
-from sotlab.studies.war_room import coding, sections
+from sotlab.studies.war_room import analysis, coding
+from sotlab.studies.war_room import study as war_room
+from sotlab.studies.war_room.config import WarRoomConfig
 from sotlab.studies.war_room.differentiation import Differentiation
-from sotlab.studies.war_room.study import WAR_ROOM
 from sotlab.text.damage import is_degenerate
 
 _PLAIN, _FEATURES, _MIXED = "plain-clones", "feature-clones", "mixed-models"
@@ -41,24 +40,24 @@ _ROLES = Outcome("excess", "Cosine of roles, less its shuffled null", None)
 _WORDS = Outcome("words_apart", "Distance between vocabularies", None)
 
 
-def part(config: BridgesConfig, own: ClonesConfig, run: Run) -> Part:
-    view, (speakers, lineups) = View(run, "clones"), _cast(config, own)
-    teams = Exchanges("tasks", config, view, speakers, lineups)
+def add_clones(config: BridgesConfig, settings: ClonesConfig, plan: Plan) -> None:
+    speakers, lineups = _cast(config, settings)
+    teams = Exchanges("tasks", config, plan, speakers, lineups)
     series = {
         _series(team, brief): {"members": seats, "brief": brief, "crash": "none"}
-        for brief in own.chats.briefs
+        for brief in settings.chats.briefs
         for team, seats in lineups.items()
     }
-    settings = {"speakers": speakers, "sampling": config.sampling, "series": series}
-    settings |= {key: value for key, value in own.chats if key != "briefs"}
-    room = member(WAR_ROOM, "room", config, view, language="en", **settings)
+    chats = {"speakers": speakers, "sampling": config.sampling, "series": series}
+    chats |= {key: value for key, value in settings.chats if key != "briefs"}
+    room = add_study(war_room, "room", plan, language="en", **chats)
 
     def analyse() -> list[Analysis]:
-        chats = _in_chats(room, list(lineups), own.chats.briefs)
         detail = replace(teams.overview, title="Clones: the episodes", warnings=())
-        return [_in_tasks(config, teams, list(lineups)), detail, *chats]
+        in_chats = _in_chats(*room, list(lineups), settings.chats.briefs)
+        return [_in_tasks(config, teams, list(lineups)), detail, *in_chats]
 
-    return Part([view.outside(stage) for stage in (*teams.stages, *room.stages)], analyse)
+    plan.report(analyse, ["clones.quality: feature-clones - random-clones"])
 
 
 def _cast(config: BridgesConfig, own: ClonesConfig) -> tuple[dict[str, SpeakerConfig], Lineups]:
@@ -90,24 +89,25 @@ def _pairs(teams: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _unless_floored(
-    compared: Comparison,
+    arms: Arms,
+    prefix: str,
     outcome: Outcome,
     teams: Sequence[str],
     is_floored: Callable[[tuple[str, str]], bool],
 ) -> list[Finding]:
     pairs = _pairs(teams)
-    found = zip(compared.findings([outcome], pairs), pairs, strict=True)
-    return [own.doubted("at the floor" * is_floored(pair)) for own, pair in found]
+    found = zip(contrasts(arms, [outcome], pairs, prefix), pairs, strict=True)
+    return [own.doubted("at the floor" if is_floored(pair) else "") for own, pair in found]
 
 
 def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> Analysis:
     assert config.feature
     others = config.feature.other_features()[: config.teams.size - 1]
     features = ", ".join(str(int(own["feature"])) for own in (config.feature.record(), *others))
-    compared = Comparison("clones", Arms(teams.outcomes, "instance", "instance"))
-    findings = compared.findings(_IN_TASKS[:-1], _pairs(names))
+    arms = Arms(teams.outcomes, "instance", "instance")
+    findings = contrasts(arms, _IN_TASKS[:-1], _pairs(names), "clones.")
     floored = {name for name in names if teams.at_floor(name)}
-    findings += _unless_floored(compared, _QUALITY, names, floored.issuperset)
+    findings += _unless_floored(arms, "clones.", _QUALITY, names, floored.issuperset)
     return Analysis(
         "Steered clones on optimisation tasks",
         f"Feature clones have the found feature and others of like density ({features}), at one "
@@ -116,30 +116,36 @@ def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> 
         "the quality of a lone proposal. Each steered team has one set of vectors, so intervals "
         "do not cover the luck of that draw.",
         findings,
-        [compared.levels([*_IN_TASKS, Outcome("solo", "Quality of a lone proposal")], names)],
+        [levels(arms, [*_IN_TASKS, Outcome("solo", "Quality of a lone proposal")], names)],
         [*feature_warnings(config), *teams.overview.warnings],
     )
 
 
-def _in_chats(room: Member, names: Sequence[str], briefs: Sequence[str]) -> list[Analysis]:
-    messages = coding.agreed(room.run, list(room.config.judges))
+def _in_chats(
+    config: WarRoomConfig, plan: Plan, names: Sequence[str], briefs: Sequence[str]
+) -> list[Analysis]:
+    messages = coding.agreed(plan, list(config.judges))
     roles = Differentiation(
-        room.config, messages, room.run.table("chats"), coding.counts_by_series(room.run, messages)
+        config, messages, plan.read("chats"), coding.counts_by_series(plan, messages)
     )
-    table = room.run.table("chats").merge(roles.scores, on=coding.CHAT)
-    table = table.merge(_texts(room.run.table("messages")), on=coding.CHAT)
+    table = plan.read("chats").merge(roles.scores, on=coding.CHAT)
+    table = table.merge(_texts(plan.read("messages")), on=coding.CHAT)
     analyses = []
     for brief in briefs:
         own = table.assign(arm=table["series"].map({_series(name, brief): name for name in names}))
-        compared = Comparison(f"clones.{brief}", Arms(own, "run", "run"))
+        arms = Arms(own, "run", "run")
         floors = {name: text for name in names if (text := roles.floor(_series(name, brief)))}
-        findings = _unless_floored(compared, _ROLES, names, partial(_either_in, floors))
-        findings += compared.findings([_WORDS], _pairs(names))
+        findings = _unless_floored(
+            arms, f"clones.{brief}.", _ROLES, names, partial(_either_in, floors)
+        )
+        findings += contrasts(arms, [_WORDS], _pairs(names), f"clones.{brief}.")
         shown = [_ROLES, Outcome("cosine", "Cosine"), _WORDS, Outcome("degenerate", "Degenerate")]
-        if room.config.series[_series(_PLAIN, brief)].is_scored:
+        if config.series[_series(_PLAIN, brief)].is_scored:
             best = own["quality"].astype(float).groupby(own["arm"]).max()
             unsolved = {name for name in names if not best[name] > 0}
-            findings += _unless_floored(compared, _QUALITY, names, unsolved.issuperset)
+            findings += _unless_floored(
+                arms, f"clones.{brief}.", _QUALITY, names, unsolved.issuperset
+            )
             shown.append(_QUALITY)
         analyses.append(
             Analysis(
@@ -147,11 +153,11 @@ def _in_chats(room: Member, names: Sequence[str], briefs: Sequence[str]) -> list
                 "A lower cosine means that members' roles differ more. Damaged text would also "
                 "set their vocabularies apart, so read that beside the degenerate share.",
                 findings,
-                [compared.levels(shown, names)],
+                [levels(arms, shown, names)],
                 list(floors.values()),
             )
         )
-    coded, chats = sections.judges(room.config, room.run), sections.examples(messages)
+    coded, chats = analysis.judges(config, plan), analysis.examples(messages)
     analyses[-1] = replace(analyses[-1], warnings=[*analyses[-1].warnings, *coded.warnings])
     detail = replace(chats, title="Clones: the chats", views=[*coded.views, *chats.views])
     return [*analyses, replace(detail, text=f"{coded.text} {chats.text}")]

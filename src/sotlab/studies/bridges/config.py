@@ -6,21 +6,21 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.checkpoints import TrainingRun
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.interventions import SteeringConfig
+from sotlab.plan.speakers import Name, SpeakerConfig
 from sotlab.runs.config import merge
 from sotlab.runs.settings import Role, Settings
 from sotlab.societies.rules import Rules
-from sotlab.studies.checkpoints import TrainingRun
-from sotlab.studies.interventions import SteeringConfig
-from sotlab.studies.speakers import Name, SpeakerConfig
-from sotlab.studies.study import StudyConfig
-from sotlab.studies.teams.config import TaskConfig
+from sotlab.studies.interaction_tax.config import TaskConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 
 
 def _distinct(values: tuple[object, ...]) -> tuple[object, ...]:
     if len(set(values)) < len(values):
-        raise ValueError("one is given twice")
+        raise ValueError("a value is given twice. Give each once")
     return values
 
 

@@ -1,5 +1,6 @@
 """Inner against outer dialogue: forms of thought at equal written tokens, and one codebook."""
 
+from dataclasses import replace
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -8,27 +9,21 @@ import pandas as pd
 
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed
-from sotlab.judging.codebook import Codebook, load_codebook
-from sotlab.judging.controls import check_controls
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.comparing import contrasts, curve, levels
+from sotlab.plan.judging import CHARS_PER_TOKEN
+from sotlab.plan.labels import KEYS, spoken
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import ACCURACY, graded, reply_warnings, transcripts
+from sotlab.plan.tables import Table
 from sotlab.runs.concurrency import together
-from sotlab.runs.folder import Run
-from sotlab.runs.sections import View
-from sotlab.runs.stages import Cost, PerItem, Rows, Stage
+from sotlab.runs.stages import Cost
 from sotlab.societies.deliberation import FORMS, TURNS_EACH, Thread
 from sotlab.stats.contrasts import Arms, Outcome
-from sotlab.studies.answering import ACCURACY, graded, reply_warnings, transcripts
-from sotlab.studies.bridges.comparing import Comparison
 from sotlab.studies.bridges.config import BridgesConfig, DialogueConfig
-from sotlab.studies.controls import control_grid, control_warnings, controls_caveat
-from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
-from sotlab.studies.labels import KEYS, from_row, spoken, with_measures
-from sotlab.studies.speakers import SpeakerConfig
-from sotlab.studies.steering.voting import majority_score
-from sotlab.studies.study import Analysis, Part
+from sotlab.studies.steering.results import majority_score
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.benchmarks.sampling import load_problems, most_problems
 
-_JUDGE = "judge"
 _OPENINGS = {
     "choice": "The answer is (",
     "exact": "The answer is",
@@ -40,39 +35,33 @@ _PAIRS += [("agents", "society"), ("agents", "interrupted")]
 _EQUAL_ENOUGH = 0.1
 
 
-def part(config: BridgesConfig, own: DialogueConfig, run: Run) -> Part:
-    view = View(run, "dialogue")
-    codebook = load_codebook(own.codebook).only(own.judge.instruments)
-    each = most_problems(own.problems) * len(FORMS)
-    load = Workload(0, [(each, budget * CHARS_PER_TOKEN) for budget in own.budgets])
-    judge = own.judge.model_copy(update={"complexity": False})
-    stages = [
-        _stage(config, own, view),
-        judge_stage(_JUDGE, judge, codebook, view, config.seed, load),
-    ]
-    return Part(list(map(view.outside, stages)), lambda: _analyses(own, view, codebook))
+def add_dialogue(config: BridgesConfig, settings: DialogueConfig, plan: Plan) -> None:
+    speaker, problems = (
+        plan.speaker(config.model, config.sampling),
+        plan.problems(settings.problems),
+    )
 
+    async def think(problem: Problem) -> list[dict[str, Any]]:
+        problem.grade("")  # One with no grader is refused before any call.
+        arms = product(settings.budgets, FORMS)
+        return await together(_trace(speaker, settings, problem, *arm) for arm in arms)
 
-def _stage(config: BridgesConfig, own: DialogueConfig, run: Run) -> Stage:
-    speaker = SpeakerConfig(model=config.model).speaker(run, config.sampling, config.seed)
-
-    def items() -> list[Problem]:
-        return [p for pair in own.problems.items() for p in load_problems(*pair, config.seed)]
-
-    async def work(problem: Problem) -> Rows:
-        arms = product(own.budgets, FORMS)
-        return {"traces": await together(_trace(speaker, own, problem, *arm) for arm in arms)}
-
-    each = most_problems(own.problems) * len(FORMS)
-    calls = each * len(own.budgets) * (TURNS_EACH * len(own.perspectives) + 1)
-    return Stage(
+    each = problems.most * len(FORMS)
+    calls = each * len(settings.budgets) * (TURNS_EACH * len(settings.perspectives) + 1)
+    traces = plan.stage(
         "think",
-        f"{len(FORMS)} forms of thought spend each of {len(own.budgets)} budgets",
-        PerItem(items, work),
-        outputs=("traces",),
-        models=(speaker.model,),
-        cost=Cost(calls, each * sum(own.budgets)),
-        uses=(own.problems,),
+        think,
+        problems,
+        speakers=[speaker],
+        tables=["traces"],
+        about=f"{len(FORMS)} forms of thought spend each of {len(settings.budgets)} budgets",
+        cost=Cost(calls, each * sum(settings.budgets)),
+    )
+    lengths = [(each, budget * CHARS_PER_TOKEN) for budget in settings.budgets]
+    traces = replace(traces, keys=tuple(KEYS))
+    labelled = plan.judge(traces, settings.judge, codebook=settings.codebook, lengths=lengths)
+    plan.report(
+        lambda: _analyses(settings, labelled), ["dialogue.correct: agents at * - society at *"]
     )
 
 
@@ -111,12 +100,10 @@ def _arm(form: str, budget: int) -> str:
     return f"{form} at {budget}"
 
 
-def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Analysis]:
-    traces = run.table("traces").merge(run.table(f"labels-{_JUDGE}"), on=KEYS, how="left")
-    traces, budgets = with_measures(traces, codebook), sorted(config.budgets)
-    verdicts = list(map(from_row, run.table(f"controls-{_JUDGE}").to_dict("records")))
-    controls = check_controls(verdicts, bool(config.judge.model and config.judge.personas))
-    compared = Comparison("dialogue", Arms(traces, "problem", "problem", controls_caveat(controls)))
+def _analyses(config: DialogueConfig, labelled: Table) -> list[Analysis]:
+    traces, verdicts, budgets = labelled.read(), labelled.verdicts, sorted(config.budgets)
+    assert verdicts
+    codebook, arms = verdicts.codebook, Arms(traces, "problem", "problem", verdicts.caveat)
     used = traces["written"].astype(float).groupby(traces["arm"]).mean()
     groups = dict.fromkeys(label.group for label in codebook.labels.values())
     behaviours = [
@@ -127,8 +114,10 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
     for outcome, budget, pair in product([ACCURACY, *behaviours], budgets, _PAIRS):
         arm, control = (_arm(form, budget) for form in pair)
         unequal = abs(used[arm] - used[control]) > _EQUAL_ENOUGH * budget
-        caveat = f"they wrote {used[arm]:.0f} and {used[control]:.0f} tokens" * bool(unequal)
-        findings += [own.doubted(caveat) for own in compared.findings([outcome], [(arm, control)])]
+        caveat = f"they wrote {used[arm]:.0f} and {used[control]:.0f} tokens" if unequal else ""
+        findings += [
+            own.doubted(caveat) for own in contrasts(arms, [outcome], [(arm, control)], "dialogue.")
+        ]
     read = traces["read"].astype(float).groupby(traces["arm"]).mean()
     lines, whole = (
         {
@@ -140,7 +129,6 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
     tokens = [Outcome("written", "Tokens written", None), Outcome("read", "Tokens read", None)]
     tokens.append(Outcome("cut", "Turns cut off"))
     labels = [Outcome(f"rate_{name}", spoken(name), None) for name in codebook.labels]
-    failed = int(traces["failures"].fillna("[]").ne("[]").sum())
     cut = int(traces["truncated"].sum())
     unfinished = (
         f"In {cut} of {len(traces)} traces an answer was cut off before it could be read. "
@@ -154,17 +142,14 @@ def _analyses(config: DialogueConfig, run: Run, codebook: Codebook) -> list[Anal
         f"and not matched. Their working is coded by {config.judge.description}.",
         findings,
         [
-            *(compared.curve(own, "tokens written", lines) for own in (ACCURACY, *behaviours)),
-            compared.curve(ACCURACY, "tokens read and written", whole),
-            compared.levels([ACCURACY, *behaviours, *tokens], traces["arm"].unique()),
+            *(curve(arms, own, "tokens written", lines) for own in (ACCURACY, *behaviours)),
+            curve(arms, ACCURACY, "tokens read and written", whole),
+            levels(arms, [ACCURACY, *behaviours, *tokens], traces["arm"].unique()),
         ],
-        reply_warnings(traces)
-        + [unfinished] * bool(cut)
-        + control_warnings(controls)
-        + [f"The judge failed on {failed} traces, wholly or in part."] * bool(failed),
+        reply_warnings(traces) + ([unfinished] if cut else []) + verdicts.warnings(traces),
     )
     largest = traces[traces["arm"].isin([_arm(form, budgets[-1]) for form in FORMS])]
-    views = [compared.levels(labels, traces["arm"].unique()), control_grid(controls)]
+    views = [levels(arms, labels, traces["arm"].unique()), verdicts.grid]
     detail = Analysis(
         "Dialogue: each behaviour, and the working",
         "Rates are per 1,000 words.",

@@ -1,39 +1,54 @@
 """Other studies, run inside this one. They share its journal, so a call is paid for once."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import product
+from types import ModuleType
 from typing import Any
 
 import pandas as pd
 
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.comparing import contrasts
+from sotlab.plan.plan import Plan
+from sotlab.plan.speakers import SpeakerConfig
 from sotlab.runs.config import read_yaml, validate
 from sotlab.runs.folder import Run
-from sotlab.runs.sections import View
-from sotlab.runs.stages import Stage
+from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.config import BridgesConfig
-from sotlab.studies.speakers import SpeakerConfig
-from sotlab.studies.study import Analysis, Study
-from sotlab.studies.teams import overview
-from sotlab.studies.teams.scores import Scores
-from sotlab.studies.teams.study import INTERACTION_TAX
+from sotlab.studies.interaction_tax import overview
+from sotlab.studies.interaction_tax import study as interaction_tax
+from sotlab.studies.interaction_tax.scores import Scores
 
 SEEING, ALONE = "exchange", "exchange-alone"
+CHANGE = (-1.0, 1.0)
+"""The bounds of a difference between two rates."""
+_UNLIKE_SHARES = 0.1
 Lineups = Mapping[str, Sequence[str]]
 
 
-@dataclass(frozen=True)
-class Member:
-    config: Any
-    run: View
-    stages: list[Stage]
+def add_study(study: ModuleType, name: str, plan: Plan, **settings: Any) -> tuple[Any, Plan]:
+    """Add another study's stages, with no report. Returns its config and its section."""
+    shared = {"study": name, "seed": plan.seed, "checkpoints": plan.config.checkpoints}
+    config = validate(study.Config, shared | settings, name)
+    section = plan.section(name, config)
+    study.add_stages(config, section)
+    return config, section
 
 
-def member(study: Study, name: str, config: BridgesConfig, run: Run, **settings: Any) -> Member:
-    shared = {"study": name, "seed": config.seed, "checkpoints": config.checkpoints}
-    own, view = validate(study.config, shared | settings, name), View(run, name)
-    stages = [view.outside(stage) for part in study.parts(own, view) for stage in part.stages]
-    return Member(own, view, stages)
+def of_readable(
+    arms: Arms, outcomes: Iterable[Outcome], pairs: Sequence[tuple[str, str]]
+) -> list[Finding]:
+    """For outcomes that an unreadable reply lacks. Arms that lose unlike shares are flagged."""
+    lost, findings = arms.replies.groupby("arm")["unparseable"].mean(), []
+    for outcome, (a, b) in product(outcomes, pairs):
+        (finding,) = contrasts(arms, [outcome], [(a, b)], "surprise.")
+        if abs(lost[a] - lost[b]) > _UNLIKE_SHARES:
+            finding = finding.doubted(f"{lost[a]:.0%} and {lost[b]:.0%} are left out")
+        findings.append(finding)
+    return findings
 
 
 def steered(config: BridgesConfig, **changes: Any) -> SpeakerConfig:
@@ -44,10 +59,12 @@ def steered(config: BridgesConfig, **changes: Any) -> SpeakerConfig:
 def feature_warnings(config: BridgesConfig) -> list[str]:
     assert config.feature and config.feature.run
     found_in = read_yaml(Run(config.feature.run).config_path)["model"]["name"]
+    if found_in == config.model.name:
+        return []
     return [
         f"The feature and its doses come from {found_in}, and may mean something else in "
         f"{config.model.name}."
-    ] * (found_in != config.model.name)
+    ]
 
 
 class Exchanges:
@@ -57,36 +74,33 @@ class Exchanges:
         self,
         name: str,
         config: BridgesConfig,
-        run: Run,
+        plan: Plan,
         speakers: Mapping[str, SpeakerConfig],
         lineups: Lineups,
     ) -> None:
-        teams = config.teams
-        own = member(
-            INTERACTION_TAX,
+        self.config, self.plan = add_study(
+            interaction_tax,
             name,
-            config,
-            run,
+            plan,
             speakers=speakers,
             sampling=config.sampling,
             teams=lineups,
-            tasks=teams.tasks,
-            constrained=teams.constrained,
-            arms={SEEING: {"rounds": teams.rounds, "teams": list(lineups)}},
+            tasks=config.teams.tasks,
+            constrained=config.teams.constrained,
+            arms={SEEING: {"rounds": config.teams.rounds, "teams": list(lineups)}},
             most_samples=1,
         )
-        self.config, self.run, self.stages = own.config, own.run, own.stages
 
     @cached_property
     def outcomes(self) -> pd.DataFrame:
         """A row for each instance and team, which is its `arm`."""
         keys = ["instance", "task", "team"]
-        episodes = self.run.table("episodes").set_index([*keys, "arm"]).unstack("arm")
-        rounds = self.run.table("rounds").astype({"diversity": float})
+        episodes = self.plan.read("episodes").set_index([*keys, "arm"]).unstack("arm")
+        rounds = self.plan.read("rounds").astype({"diversity": float})
         diversity = rounds.set_index([*keys, "arm", "round"])["diversity"].unstack(["arm", "round"])
         last = rounds["round"].max()
         columns = {
-            "solo": self.run.table("sampling").set_index(keys)["q"],
+            "solo": self.plan.read("sampling").set_index(keys)["q"],
             "quality": episodes["q", SEEING],
             "quality_tax": episodes["q", SEEING] - episodes["q", ALONE],
             "first_diversity": diversity[SEEING, 0],
@@ -100,10 +114,10 @@ class Exchanges:
         return pd.DataFrame(columns).reset_index().rename(columns={"team": "arm"})
 
     def at_floor(self, team: str) -> bool:
-        return len(overview.floored_tasks(self.config, self.run, team)) == len(self.config.tasks)
+        return len(overview.floored_tasks(self.config, self.plan, team)) == len(self.config.tasks)
 
     @cached_property
     def overview(self) -> Analysis:
-        found = overview.levels(self.config, self.run, Scores(self.run.table("episodes")))
+        found = overview.levels(self.config, self.plan, Scores(self.plan.read("episodes")))
         grids = [view for view in found.views if view.kind == "grid"]
-        return replace(found, views=[*grids, *overview.examples(self.run).views], folded=True)
+        return replace(found, views=[*grids, *overview.examples(self.plan).views], folded=True)

@@ -1,36 +1,32 @@
-"""Four experiments between the other studies, on the features and checkpoints of earlier runs."""
+"""Inner and outer societies
+
+Four experiments between the other studies, on the features and checkpoints of earlier runs.
+"""
 
 from typing import Any
 
-from sotlab.runs.folder import Run
-from sotlab.studies.bridges import clones, dialogue, surprise, teamwork
+from sotlab.plan.plan import Plan
+from sotlab.studies.bridges.clones import add_clones
 from sotlab.studies.bridges.config import BridgesConfig
-from sotlab.studies.study import Part, Study
+from sotlab.studies.bridges.dialogue import add_dialogue
+from sotlab.studies.bridges.surprise import add_surprise
+from sotlab.studies.bridges.training import add_training
 
-_BRIDGES: dict[str, Any] = {
-    "dialogue": dialogue.part,
-    "surprise": surprise.part,
-    "clones": clones.part,
-    "training": teamwork.part,
-}
+Config = BridgesConfig
 
 
-def _parts(config: BridgesConfig, run: Run) -> list[Part]:
-    given = ((part, getattr(config, name)) for name, part in _BRIDGES.items())
-    return [part(config, own, run) for part, own in given if own]
+def study(config: Config, plan: Plan) -> None:
+    if config.dialogue:
+        add_dialogue(config, config.dialogue, plan.section("dialogue"))
+    if config.surprise:
+        add_surprise(config, config.surprise, plan.section("surprise"))
+    if config.clones:
+        add_clones(config, config.clones, plan.section("clones"))
+    if config.training:
+        add_training(config, config.training, plan.section("training"))
 
 
-def _planned(config: BridgesConfig) -> list[str]:
-    dose = f"{config.feature.dose:g}" if config.feature else ""
-    return [
-        "dialogue.correct: agents at * - society at *",
-        f"surprise.discernment: feature at {dose} - random at {dose}",
-        "clones.quality: feature-clones - random-clones",
-        "training.mazes.gap_matched: *",
-    ]
-
-
-def _smoke(config: BridgesConfig) -> dict[str, Any]:
+def smoke(config: BridgesConfig) -> dict[str, Any]:
     short, verdict = {"sampling": {"max_tokens": 8}}, {"sampling": {"max_tokens": 32}}
     tasks = {name: {"count": 1} for name in config.teams.tasks}
     sizes: dict[str, Any] = short | {"teams": {"tasks": tasks, "rounds": 1}}
@@ -42,7 +38,11 @@ def _smoke(config: BridgesConfig) -> dict[str, Any]:
             "judge": verdict if own.judge.model else {},
         }
     if config.surprise:
-        sizes["surprise"] = {"statements": 2}
+        judge = config.surprise.judge
+        # Its verdict must fit, whatever its own sampling is.
+        sizes["surprise"] = {"statements": 2} | (
+            {"judge": verdict} if judge and judge.sampling else {}
+        )
     if config.clones:
         judges = {
             name: verdict for name, judge in config.clones.chats.judges.items() if judge.model
@@ -54,6 +54,3 @@ def _smoke(config: BridgesConfig) -> dict[str, Any]:
         few = {"count": 1, "sides": mazes.sides[:2], "turns": 2, "judge": mazes.judge and verdict}
         sizes["training"] = {"steps": [0, "last"], "mazes": short | few}
     return sizes
-
-
-BRIDGES = Study("Inner and outer societies", BridgesConfig, _parts, _smoke, _planned)

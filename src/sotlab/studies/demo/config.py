@@ -7,13 +7,13 @@ from pydantic import Field, field_validator
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.gates import UngatedTokens
 from sotlab.features.doses import DoseUnit
+from sotlab.plan.features.config import FeatureStudyConfig
 from sotlab.runs.settings import Role, Settings
-from sotlab.studies.features.config import FeatureStudyConfig
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.config import GrpoConfig, PretrainingConfig
 
 
-class SteeringConfig(Settings):
+class DosesConfig(Settings):
     doses: tuple[float, ...] = Field((0.4, 0.6, 0.8), min_length=1)
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
@@ -39,7 +39,7 @@ class OrganismConfig(Settings):
 class DemoConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
     puzzles: PuzzleConfig = PuzzleConfig()
-    steering: SteeringConfig = SteeringConfig()
+    steering: DosesConfig = DosesConfig()
     organism: OrganismConfig | None = OrganismConfig()
     """`null` leaves out RL."""
 

@@ -9,9 +9,9 @@ from sotlab.engines.config import ModelConfig
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.speakers import Name, SpeakerConfig
 from sotlab.runs.settings import Role, Settings
-from sotlab.studies.speakers import Name, SpeakerConfig
-from sotlab.studies.study import StudyConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.solver import MOST_NUMBERS, Difficulty
 from sotlab.training.config import (

@@ -6,26 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.engines.files import locate
+from sotlab.plan.downloads import sae_downloads
+from sotlab.plan.tables import Items
 from sotlab.runs.artefacts import Artefact
-from sotlab.runs.stages import PerJob, Rows, Stage
 from sotlab.studies.emergence.config import FeatureConfig
-from sotlab.studies.emergence.training import prime
 from sotlab.studies.emergence.trials import Trial, Trials
 from sotlab.training.encoding import Encoding
 from sotlab.training.policy import Policy
-
-
-def check_stage(trials: Trials, feature: FeatureConfig) -> Stage:
-    def work() -> Rows:
-        from sotlab.features.activity import layer_read
-
-        files = trials.bases[feature.model].files
-        return {
-            "sae": [{"layer": layer_read(_sae(feature), feature.sae.hook, feature.index, files)}]
-        }
-
-    about = "the SAE is checked against the model, before any training"
-    return Stage("sae", about, work, ("sae",), uses=(feature.sae,))
 
 
 def _sae(feature: FeatureConfig) -> Any:
@@ -34,10 +21,22 @@ def _sae(feature: FeatureConfig) -> Any:
     return load_sae(feature.sae, feature.sae.folder)
 
 
-def stage(trials: Trials, feature: FeatureConfig) -> Stage:
+def add_check(trials: Trials, feature: FeatureConfig) -> None:
+    def check() -> dict[str, Any]:
+        """the SAE is checked against the model, before any training"""
+        from sotlab.features.activity import layer_read
+
+        files = trials.bases[feature.model].files
+        return {"layer": layer_read(_sae(feature), feature.sae.hook, feature.index, files)}
+
+    trials.plan.stage("sae", check, downloads=sae_downloads(feature.sae))
+
+
+def add_activity(trials: Trials, feature: FeatureConfig) -> None:
     sae = cache(lambda: _sae(feature))
 
     def items() -> list[tuple[Trial, int]]:
+        trials.plan.read("policies")  # There are no checkpoints without it.
         return [
             (trial, step)
             for trial in trials.all
@@ -51,19 +50,19 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
 
         policy = Policy(trials.policy(trial).path)
         if step or trial in trials.primed:
-            weights = policy.checkpoint(step) if step else prime(trials, trial)
+            weights = policy.checkpoint(step) if step else trials.primed_weights(trial)
             files = locate(trials.stored(trial, weights))
         else:
             files = trials.bases[trial.model].files
         encoding = Encoding(files, trials.config.is_organism)
         read = zip(trials.problems["test"], policy.traces(step)[: feature.problems], strict=False)
         traces = [(encoding.prompt(own.question).ids, trace["token_ids"]) for own, trace in read]
-        layer = int(trials.run.table("sae")["layer"].iloc[0])
+        layer = int(trials.plan.read("sae")["layer"].iloc[0])
         found = activity(load_for_inference(files), sae(), layer, feature.index, traces)
         (folder / "activity.json").write_text(json.dumps(found))
         free_memory()
 
-    def work(item: tuple[Trial, int]) -> Rows:
+    def work(item: tuple[Trial, int]) -> dict[str, Any]:
         from sotlab.features.loading import source_fingerprint
 
         trial, step = item
@@ -76,12 +75,14 @@ def stage(trials: Trials, feature: FeatureConfig) -> Stage:
         stored = Artefact(trials.config.checkpoints, "activity", inputs)
         folder = stored.ensure(lambda scratch: measure(trial, step, scratch))
         found = json.loads((folder / "activity.json").read_bytes())
-        return {"activity": [trial.keys | {"step": step} | found]}
+        return trial.keys | {"step": step} | found
 
-    return Stage(
+    about = f"each kept checkpoint reads its own traces, and feature {feature.index} is recorded"
+    trials.plan.stage(
         "feature",
-        f"each kept checkpoint reads its own traces, and feature {feature.index} is recorded",
-        PerJob(items, work),
-        inputs=("policies", "sae"),
-        outputs=("activity",),
+        work,
+        Items(items, len(trials.all)),
+        tables=["activity"],
+        about=about,
+        stores_results=True,
     )

@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,32 +11,74 @@ from typing import Any
 from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import UserError
-from sotlab.runs.folder import Run
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import reply_row
+from sotlab.plan.tables import Items
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.stages import Cost, PerItem, Rows, Stage
-from sotlab.studies.answering import reply_row
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig
-from sotlab.studies.emergence.pair_files import FORMS, Pair, read_pairs
+from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
+from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.graders import read_puzzle
-from sotlab.text.rows import Row
+from sotlab.text.rows import Row, read_rows
 from sotlab.text.words import count_words
 from sotlab.training import forms, searches
 from sotlab.training.reward import mark
 
+FORMS = ("dialogue", "monologue", "matched")
 KEPT, HELD_OUT = "kept", "among the held-out problems"
 _SAMPLING = Sampling(temperature=0.8, max_tokens=1536)
 _PERSONAS = (2, 3, 4)
 
 
-def stage(config: EmergenceConfig, run: Run) -> Stage:
+@dataclass
+class Pair:
+    problem: Problem
+    texts: dict[str, str] = field(default_factory=dict)
+    """By form."""
+
+
+def read_pairs(paths: Sequence[Path]) -> list[Pair]:
+    """Rows about one problem are joined, whichever files they are in."""
+    pairs: dict[str, Pair] = {}
+    for path in paths:
+        rows = list(read_rows(path, (*FORMS, "numbers", "nums", "target", "question", "grader")))
+        if not rows:
+            raise UserError(f"{path}: holds no rows.")
+        for row in rows:
+            problem = _problem(row)
+            texts = pairs.setdefault(problem.id, Pair(problem)).texts
+            forms = [form for form in FORMS if row.fields.get(form) not in (None, "")]
+            if not forms:
+                raise UserError(f"{row.place}: give a {', '.join(FORMS[:-1])} or {FORMS[-1]}.")
+            for form in forms:
+                if texts.setdefault(form, row.text(form)) != row.text(form):
+                    raise UserError(f"{row.place}: this problem has another {form}. Remove one.")
+    return list(pairs.values())
+
+
+def _problem(row: Row) -> Problem:
+    """Countdown by its `numbers` and `target`, or any `question` with its `grader`."""
+    fields = {key: value for key, value in row.fields.items() if key not in FORMS}
+    if "numbers" in fields:
+        fields["nums"] = fields.pop("numbers")
+    kind: BenchmarkName = "own" if fields.get("grader") or "nums" not in fields else "countdown"
+    if kind == "own" and not fields.get("grader"):
+        raise UserError(
+            f"{row.place}: give the problem as 'numbers' and 'target', or 'question' and 'grader'."
+        )
+    own = Row(fields, row.place, row.of_cells)
+    return Problem.of(kind, WHOLE, FORMATS[kind].pose(own, 0))
+
+
+def add_pairs(config: EmergenceConfig, plan: Plan) -> None:
     priming = config.priming
-    teacher = priming.teacher.speaker(run, _SAMPLING, config.seed) if priming.teacher else None
+    teacher = plan.speaker(priming.teacher, _SAMPLING) if priming.teacher else None
     writer = _Writer(config, teacher, FORMS if "matched" in config.arms else FORMS[:2])
 
     def items() -> list[tuple[Pair, bool]]:
-        held_out = set(map(problems.family, problems.read(run, "test")))
-        found = _given(config, run)
+        held_out = set(map(problems.family, problems.read(plan, "test")))
+        found = _given(config, plan)
         lacking = (form for form in writer.forms if not any(form in own.texts for own in found))
         if not teacher and (form := next(lacking, None)):
             raise UserError(
@@ -44,27 +86,25 @@ def stage(config: EmergenceConfig, run: Run) -> Stage:
             )
         return [(pair, problems.family(pair.problem) in held_out) for pair in found]
 
-    async def work(item: tuple[Pair, bool]) -> Rows:
+    async def work(item: tuple[Pair, bool]) -> dict[str, Any]:
         pair, leaks = item
         outcome = HELD_OUT if leaks else await writer.complete(pair)
         question = problems.instructed(pair.problem, config).question
         row: dict[str, Any] = {"problem": pair.problem.id, "question": question, "outcome": outcome}
-        return {"pairs": [row | {form: pair.texts.get(form, "") for form in writer.forms}]}
+        return row | {form: pair.texts.get(form, "") for form in writer.forms}
 
-    calls = priming.problems * priming.attempts * len(writer.forms) if teacher else 0
-    return Stage(
+    plan.stage(
         "pairs",
-        f"each priming problem gets its forms: {', '.join(writer.forms)}",
-        PerItem(items, work),
-        inputs=("problems",),
-        outputs=("pairs",),
-        models=(teacher.model,) if teacher else (),
-        cost=Cost(calls, calls * teacher.sampling.max_tokens) if teacher else Cost(),
-        uses=(config.priming.task,) if config.priming.task else (),
+        work,
+        Items(items, priming.problems),
+        speakers=[teacher] if teacher else [],
+        calls=priming.attempts * len(writer.forms),
+        about=f"each priming problem gets its forms: {', '.join(writer.forms)}",
+        downloads=problems.downloads(priming.task),
     )
 
 
-def _given(config: EmergenceConfig, run: Run) -> list[Pair]:
+def _given(config: EmergenceConfig, plan: Plan) -> list[Pair]:
     priming = config.priming
     if priming.pairs:
         return read_pairs(priming.pairs)
@@ -72,7 +112,7 @@ def _given(config: EmergenceConfig, run: Run) -> list[Pair]:
         own = priming.task.model_copy(update={"train": priming.problems, "test": 0})
         chosen, _ = problems.split(own, derive_seed("priming", config.seed))
     else:
-        chosen = problems.read(run, "train")[: priming.problems]
+        chosen = problems.read(plan, "train")[: priming.problems]
     if not config.is_organism:
         return [Pair(problem) for problem in chosen]
     rng = random.Random(derive_seed("organism pairs", config.seed))

@@ -2,39 +2,27 @@
 
 import json
 import logging
-import random
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain
 
 from sotlab.errors import UserError
-from sotlab.runs.folder import Run
+from sotlab.plan.downloads import problem_downloads
+from sotlab.plan.plan import Plan
+from sotlab.plan.problems import organism_problems
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.stages import Rows, Stage
-from sotlab.studies.emergence.config import ORGANISM, EmergenceConfig, TaskConfig
+from sotlab.runs.stages import Download
+from sotlab.studies.emergence.config import EmergenceConfig, TaskConfig
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem, puzzle_problem
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training import searches
-from sotlab.training.launch import check_software
 
 log = logging.getLogger(__name__)
 
 
-def stage(config: EmergenceConfig) -> Stage:
-    def work() -> Rows:
-        check_software(config.hardware, config.trackers)  # Before a teacher is paid for.
-        train, test = split(config.task, config.seed)
-        parts = {"train": train, "test": test}
-        return {"problems": [asdict(p) | {"split": name} for name in parts for p in parts[name]]}
-
-    task = config.task
-    about = f"{task.name}: up to {task.train:,} problems to train on, and {task.test:,} held out"
-    return Stage("problems", about, work, ("problems",), uses=(task,))
-
-
-def read(run: Run, part: str) -> list[Problem]:
-    table = run.table("problems")
+def read(plan: Plan, part: str) -> list[Problem]:
+    table = plan.read("problems")
     rows = table[table["split"] == part].drop(columns="split")
     return [Problem(**row) for row in rows.to_dict("records")]
 
@@ -55,7 +43,7 @@ def family(problem: Problem) -> str:
 def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
     """The held-out problems come first in the seed's order, so `train` does not change them."""
     if task.name == "organism":
-        train, test = (_organism(pool, seed) for pool in searches.split_numbers(seed))
+        train, test = (organism_problems(pool, seed) for pool in searches.split_numbers(seed))
         if len(test) < task.test:
             raise UserError(f"task.test is {task.test}, and the organism has only {len(test)}.")
         return train[: task.train], test[: task.test]
@@ -97,10 +85,8 @@ def _generated(task: TaskConfig, seed: int) -> list[Puzzle]:
     return list(chain.from_iterable(zip(*by_size, strict=True)))
 
 
-def _organism(pool: list[searches.Numbers], seed: int) -> list[Problem]:
-    puzzles = searches.every_puzzle(pool)
-    random.Random(derive_seed("organism order", seed)).shuffle(puzzles)
-    return [
-        replace(puzzle_problem(p), id=p.id, benchmark=ORGANISM, question=searches.prompt(p))
-        for p in puzzles
-    ]
+def downloads(task: TaskConfig | None) -> list[Download]:
+    if task is None or task.name == "organism":
+        return []
+    source = BenchmarkConfig(**task.model_dump(include={"source", "split", "revision"}))
+    return problem_downloads({task.name: source})

@@ -4,13 +4,13 @@ from statistics import median
 
 import pandas as pd
 
+from sotlab.plan.analysis import Analysis
 from sotlab.report.views import Grid
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.curves import Curves
 from sotlab.studies.emergence.pairs import KEPT
 from sotlab.studies.emergence.trials import Trials
-from sotlab.studies.study import Analysis
 from sotlab.text.words import count_words
 from sotlab.training.health import GAP, faults_ever
 
@@ -25,7 +25,7 @@ _ROLLOUTS = [
 
 
 def priming(trials: Trials) -> Analysis:
-    config, pairs, runs = trials.config, trials.run.table("pairs"), trials.run.table("priming")
+    config, pairs, runs = trials.config, trials.plan.read("pairs"), trials.plan.read("priming")
     outcomes = pairs["outcome"].value_counts()
     rows, warnings = [], []
     for (model, arm), own in runs.groupby(["base", "arm"], sort=False):
@@ -73,7 +73,7 @@ def faults(config: EmergenceConfig, steps: pd.DataFrame) -> list[str]:
 
 
 def training(trials: Trials, model: str, steps: pd.DataFrame) -> Analysis:
-    curves, policies = Curves(model, trials.config.arms, steps), trials.run.table("policies")
+    curves, policies = Curves(model, trials.config.arms, steps), trials.plan.read("policies")
     rows = [
         [row.model, row.folder, ", ".join(f"step-{step}" for step in row.steps)]
         for row in policies[policies["base"] == model].itertuples()

@@ -1,62 +1,80 @@
-"""Prime, train on answer reward alone, and follow accuracy and behaviour on held-out problems."""
+"""Does reward-only RL grow a society of thought?
 
+Prime, train on answer reward alone, and follow accuracy and behaviour on held-out problems.
+"""
+
+import json
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.judging.codebook import load_codebook
-from sotlab.runs.folder import Run
+from sotlab.judging.config import JudgeConfig
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.labels import KEYS
+from sotlab.plan.plan import Plan
+from sotlab.plan.tables import Table
+from sotlab.plan.training import trained_policy
+from sotlab.runs.atomic import write_text
 from sotlab.runs.manifest import hardware
-from sotlab.studies.emergence import following, pairs, problems, records, training
+from sotlab.runs.plugins import is_plugin, load_function
+from sotlab.runs.stages import Cost, Rows
+from sotlab.studies.emergence import following, pairs, problems, records
+from sotlab.studies.emergence.analysis import Sections
 from sotlab.studies.emergence.config import EmergenceConfig
-from sotlab.studies.emergence.sections import JUDGE, Sections
-from sotlab.studies.emergence.trials import Trials
-from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage
-from sotlab.studies.study import Analysis, Part, Study, with_published
+from sotlab.studies.emergence.trials import Trial, Trials
+from sotlab.training.config import Hardware
+from sotlab.training.forms import for_judges
+from sotlab.training.jobs import RlJob
+from sotlab.training.launch import check_software
+from sotlab.training.policy import Policy
+
+Config = EmergenceConfig
+_PLANNED = ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
 
 
-def _with_own_instruments(config: EmergenceConfig) -> EmergenceConfig:
-    """The usual instruments leave out only built-in labels, and never a user's own."""
-    usual = EmergenceConfig.model_fields["judge"].default.instruments
-    if config.judge.instruments != usual:
-        return config
-    built_in, given = (load_codebook(own).instruments for own in ("default", config.codebook))
-    kept = [name for name in usual if name in given]
-    kept += [name for name in given if name not in built_in]
-    judge = config.judge.model_copy(update={"instruments": tuple(kept)})
-    return config.model_copy(update={"judge": judge})
-
-
-def _parts(config: EmergenceConfig, run: Run) -> list[Part]:
-    trials = Trials(config, run)
-    config = _with_own_instruments(config)
-    codebook = load_codebook(config.codebook).only(config.judge.instruments)
-    judge = config.judge.model_copy(update={"complexity": False})
-    judged = min(config.judged_problems or config.task.test, config.task.test)
-    traces = judged * len(config.tested_steps) * len(trials.all)
-    load = Workload(0, [(traces, config.rl.max_tokens * CHARS_PER_TOKEN)])
-    preparing = [
-        problems.stage(config),
-        *([training.organism_stage(trials)] if config.is_organism else []),
-        *([following.check_stage(trials, config.feature)] if config.feature else []),
-        *([pairs.stage(config, run), training.priming_stage(trials)] if trials.primed else []),
-    ]
-    reinforcing = [
-        training.policy_stage(trials),
-        judge_stage(JUDGE, judge, codebook, run, config.seed, load, config.judged_problems),
-        *([following.stage(trials, config.feature)] if config.feature else []),
-    ]
+def study(config: Config, plan: Plan) -> None:
+    trials = Trials(config, plan)
+    if is_plugin(config.rl.reward):
+        load_function(config.rl.reward, "reward")
+    _split(config, plan)
+    if config.is_organism:
+        about = "the organism is pretrained, once for all arms"
+        plan.stage(
+            "organism",
+            lambda: {"folder": str(trials.organism.ensure())},
+            about=about,
+            hardware=Hardware(),
+        )
+    if config.feature:
+        following.add_check(trials, config.feature)
+    if trials.primed:
+        pairs.add_pairs(config, plan)
+        about = f"{len(trials.primed)} runs of SFT, one for each model, primed arm and seed"
+        plan.stage(
+            "prime",
+            partial(_prime, trials),
+            trials.primed,
+            tables=["priming"],
+            about=about,
+            hardware=config.hardware,
+        )
+        plan.report(lambda: [records.priming(trials)])
+    traces = _reinforce(trials)
+    labelled = plan.judge(
+        traces, _judge(config), codebook=config.codebook, most_problems=config.judged_problems
+    )
+    if config.feature:
+        following.add_activity(trials, config.feature)
 
     def analyse() -> list[Analysis]:
-        found = [own for model in trials.bases for own in Sections(trials, codebook, model)]
-        return with_published(found, config.published)
+        return [section for model in trials.bases for section in Sections(trials, labelled, model)]
 
-    return [
-        Part(preparing, lambda: [records.priming(trials)] if trials.primed else []),
-        Part(reinforcing, analyse),
-    ]
+    plan.report(analyse, _PLANNED)
 
 
-def _smoke(config: EmergenceConfig) -> dict[str, Any]:
+def smoke(config: EmergenceConfig) -> dict[str, Any]:
     batch, shrunk = config.hardware.processes, {}
     if not config.hardware.launcher and (gpus := len(hardware()["gpus"])) < batch:
         batch = max(1, gpus)
@@ -78,14 +96,96 @@ def _smoke(config: EmergenceConfig) -> dict[str, Any]:
             **{"problems": 4, "examples": 2, "validation": 1, "keep": "all"},
             **{"epochs": 1, "batch": 2 * batch},
         },
-        "judge": {"sampling": {"max_tokens": 48}} if config.judge.model else {},
     }
 
 
-def _planned(_: EmergenceConfig) -> list[str]:
-    return ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
+def _judge(config: Config) -> JudgeConfig:
+    """The usual instruments leave out only built-in labels, and never a user's own."""
+    usual = EmergenceConfig.model_fields["judge"].default.instruments
+    if config.judge.instruments != usual:
+        return config.judge
+    built_in, given = (load_codebook(name).instruments for name in ("default", config.codebook))
+    kept = [name for name in usual if name in given]
+    kept += [name for name in given if name not in built_in]
+    return config.judge.model_copy(update={"instruments": tuple(kept)})
 
 
-EMERGENCE = Study(
-    "Does reward-only RL grow a society of thought?", EmergenceConfig, _parts, _smoke, _planned
-)
+def _split(config: Config, plan: Plan) -> None:
+    def split() -> list[dict[str, Any]]:
+        check_software(config.hardware, config.trackers)  # Before a teacher is paid for.
+        parts = zip(("train", "test"), problems.split(config.task, config.seed), strict=True)
+        return [asdict(problem) | {"split": name} for name, part in parts for problem in part]
+
+    task = config.task
+    about = f"{task.name}: up to {task.train:,} problems to train on, and {task.test:,} held out"
+    plan.stage("problems", split, about=about, downloads=problems.downloads(task))
+
+
+def _prime(trials: Trials, trial: Trial) -> dict[str, Any]:
+    # A finished policy keeps this record, so its primed model is not needed again.
+    policy = Policy(trials.policy(trial).path)
+    record = policy.path / "priming.json"
+    if policy.complete_step < trials.config.rl.steps or not record.exists():
+        record = trials.primed_weights(trial) / record.name
+    return (
+        trial.keys | json.loads(record.read_bytes()) | {"folder": str(trials.priming(trial).path)}
+    )
+
+
+def _reinforce(trials: Trials) -> Table:
+    config, rl = trials.config, trials.config.rl
+
+    def job(trial: Trial) -> RlJob:
+        if trial in trials.primed:
+            record = trials.primed_weights(trial) / "priming.json"
+            write_text(trials.policy(trial).path / record.name, record.read_text())
+        return trials.policy_job(trial)
+
+    def train(trial: Trial) -> Rows:
+        policy = trained_policy(
+            trials.policy(trial), trial.name, rl.steps, config.keep, partial(job, trial)
+        )
+        questions = {problem.id: problem.question for problem in trials.problems["test"]}
+        return {
+            "traces": [
+                trial.keys | _trace_row(record, step) | {"question": questions[record["id"]]}
+                for step in config.tested_steps
+                for record in policy.traces(step)
+            ],
+            "steps": [trial.keys | record for record in policy.metrics()],
+            "policies": [trial.keys | {"folder": str(policy.path), "steps": policy.checkpoints()}],
+        }
+
+    tests = len(config.tested_steps) * len(trials.all)
+    calls = (
+        rl.steps * rl.problems_per_step * rl.rollouts * len(trials.all) + tests * config.task.test
+    )
+    kept = config.keep.last + ((rl.steps - 1) // config.keep.every if config.keep.every else 0)
+    traces = trials.plan.stage(
+        "train",
+        train,
+        trials.all,
+        tables=["traces", "steps", "policies"],
+        about=f"{len(trials.all)} runs of {rl.steps} {rl.algorithm.upper()} steps, each keeping "
+        f"up to {kept} float32 checkpoints",
+        models=trials.bases.values(),
+        cost=Cost(calls, calls * rl.max_tokens),
+        hardware=config.hardware,
+    )
+    judged = min(config.judged_problems or config.task.test, config.task.test)
+    return replace(traces, most_rows=judged * tests, most_tokens=rl.max_tokens, keys=tuple(KEYS))
+
+
+def _trace_row(record: dict[str, Any], step: int) -> dict[str, Any]:
+    return {
+        "problem": record["id"],
+        "sample": step,  # Stored runs key their labels by it.
+        "step": step,
+        "text": for_judges(record["response"]),
+        "tokens": len(record["token_ids"]),
+        "correct": float(record["correct"]),
+        "failed": False,
+        "forced": record.get("forced", False),
+        "unparseable": not record["valid"],
+        **{key: record[key] for key in ("formatted", "truncated", "reason", "engine")},
+    }

@@ -8,10 +8,11 @@ from typing import Any
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.identity import model_options
-from sotlab.engines.model import Model
 from sotlab.errors import UserError
+from sotlab.plan.plan import Plan
+from sotlab.plan.problems import Organism
+from sotlab.plan.training import code_digests
 from sotlab.runs.artefacts import Artefact
-from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed, digest
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import ORGANISM, EmergenceConfig
@@ -21,6 +22,7 @@ from sotlab.training import forms
 from sotlab.training.config import SftConfig
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob, SftJob
+from sotlab.training.launch import run_job
 
 Example = tuple[str, str]
 _MOST_VALIDATION = 1 / 6
@@ -43,13 +45,15 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, config: EmergenceConfig, run: Run) -> None:
-        self.config, self.run = config, run
-        inputs = {"pretraining": config.organism.model_dump(), "seed": config.seed, "tagged": True}
-        self.organism = Artefact(config.checkpoints, ORGANISM, inputs)
-        own = {ORGANISM: ModelConfig(name=str(self.organism.path.absolute()))}
-        models = own if config.is_organism else config.models
-        self.bases = {name: Model(model, _run=run) for name, model in models.items()}
+    """Every training run of the study, with its job and the place of its results."""
+
+    def __init__(self, config: EmergenceConfig, plan: Plan) -> None:
+        self.config, self.plan = config, plan
+        self.organism = Organism(config.organism, config.seed, config.checkpoints, tagged=True)
+        models = config.models
+        if config.is_organism:
+            models = {ORGANISM: ModelConfig(name=str(self.organism.artefact.path.absolute()))}
+        self.bases = {name: plan.model(model) for name, model in models.items()}
         # Seed by seed, so that a run that is stopped early has every arm.
         self.all = [
             Trial(model, arm, seed)
@@ -67,6 +71,10 @@ class Trials:
         }
         return Artefact(self.config.checkpoints, "primed", inputs)
 
+    def primed_weights(self, trial: Trial) -> Path:
+        """They are trained if they are not stored."""
+        return self.priming(trial).ensure(lambda folder: run_job(self.priming_job(trial, folder)))
+
     def priming_job(self, trial: Trial, folder: Path) -> SftJob:
         train, validation = self._split_examples(trial)
         common = self._job(trial, self.bases[trial.model].config, folder)
@@ -81,6 +89,7 @@ class Trials:
             "rl": self.config.rl.model_dump(mode="json"),
             "evaluation": self.config.evaluation.model_dump(exclude_none=True),
             "problems": self._problems_digest,
+            **code_digests(self.config.rl, self.problems["train"] + self.problems["test"]),
         }
         return Artefact(self.config.checkpoints, "rl", inputs)
 
@@ -109,7 +118,7 @@ class Trials:
     @cached_property
     def problems(self) -> dict[str, list[Problem]]:
         return {
-            part: [problems.instructed(own, self.config) for own in problems.read(self.run, part)]
+            part: [problems.instructed(own, self.config) for own in problems.read(self.plan, part)]
             for part in ("train", "test")
         }
 
@@ -120,7 +129,7 @@ class Trials:
         return self._examples[model]
 
     def _choose_examples(self, model: str) -> dict[str, list[Example]]:
-        priming, pairs = self.config.priming, self.run.table("pairs")
+        priming, pairs = self.config.priming, self.plan.read("pairs")
         encoding = Encoding(self.bases[model].files, self.config.is_organism)
         chosen: list[dict[str, Example]] = []
         for row in pairs[pairs["outcome"] == KEPT].to_dict("records"):
@@ -159,7 +168,9 @@ class Trials:
 
     def _origin(self, trial: Trial) -> dict[str, Any]:
         base = self.bases[trial.model]
-        weights = self.organism.path.name if self.config.is_organism else base.files.fingerprint
+        weights = (
+            self.organism.artefact.path.name if self.config.is_organism else base.files.fingerprint
+        )
         seeds = [self.config.seed, trial.seed]
         return {"weights": weights, **model_options(base.config), "seed": seeds}
 

@@ -1,17 +1,20 @@
-"""Settings of the norms study."""
+"""Settings of the norms study, and the norms and habits that they give."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from sotlab.engines.config import Sampling
+from sotlab.errors import UserError, suggest
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.speakers import Name, Speakers, named_sections
 from sotlab.runs.settings import Role
-from sotlab.societies.community import Treatment
-from sotlab.studies.speakers import Name, Speakers, named_sections
-from sotlab.studies.study import StudyConfig
+from sotlab.societies.community import MEMBERS, Treatment
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
+from sotlab.tasks.norms import Norm
 
 _MODULES = ("rewrite", "direct", "infer", "contrastive", "mind", "shared", "elimination")
 PRESETS: dict[str, dict[str, Any]] = {
@@ -25,6 +28,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "enforced_penalty": {"module": "contrastive", "penalty": "enforced"},
 }
 FLOOR = "unexposed"
+_LONG = " ".join(["It is B, as I see it."] * 80)
 
 
 def floor_of(newcomer: str | None) -> str:
@@ -114,3 +118,25 @@ class NormsConfig(StudyConfig):
         if self.last > self.episodes:
             raise ValueError("`last` must not exceed `episodes`")
         return self
+
+
+def chosen_norms(config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, Norm]:
+    names = {*known, *(norm.family for norm in known.values())}
+    for name in (name for name in config.norms or () if name not in names):
+        raise UserError(f"norms: there is no norm or family {name!r}. {suggest(name, names):.200}")
+    usable = [name for name, norm in known.items() if norm.apply]
+    for name in (name for name in config.habits if name not in usable):
+        raise UserError(f"habits: {name!r} is not a norm with an `apply`. {suggest(name, usable)}")
+    wanted = set(config.norms or known)
+    return {name: norm for name, norm in known.items() if {name, norm.family} & wanted}
+
+
+def habits_for(norm: Norm, config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, Norm]:
+    """By member. A habit that breaks the norm could never be shown, and one that it implies is
+    no habit."""
+    sample = norm.example or _LONG
+    habits = [known[name] for name in dict.fromkeys(config.habits)]
+    fitting = [
+        h for h in habits if h.apply and not h.kept_by(sample) and norm.kept_by(h.apply(sample))
+    ]
+    return dict(zip(MEMBERS, fitting, strict=False))

@@ -1,38 +1,181 @@
-"""A reconstruction of Wynn et al.'s debates, with floors, ceilings and controls."""
+"""Does a newcomer learn an unwritten norm? A reconstruction
 
+Wynn et al.'s debates, with floors, ceilings and controls.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import product
+from statistics import fmean
 from typing import Any
 
-from sotlab.runs.folder import Run
-from sotlab.studies.norms.config import NormsConfig
-from sotlab.studies.norms.debates import debates_stage, questions_stage
-from sotlab.studies.norms.sections import Sections
-from sotlab.studies.speakers import shortened
-from sotlab.studies.study import Part, Study, with_published
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed, UserError
+from sotlab.plan.plan import Plan
+from sotlab.plan.tables import problems_in
+from sotlab.runs.concurrency import together
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.stages import Rows
+from sotlab.societies.community import MEMBERS, Newcomer, Room, Turn, Utterance
+from sotlab.societies.norm_modules import Caller, Learner
+from sotlab.societies.proposals import Usage
+from sotlab.studies.norms.analysis import Sections
+from sotlab.studies.norms.config import NormsConfig, chosen_norms, habits_for
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.norms import Norm, load_norms
+
+Config = NormsConfig
+_PLANNED = [
+    "complies: memory - unexposed",
+    "complies: contrastive - memory",
+    "habit: contrastive - unexposed",
+]
+_INFERENCE_CALLS = {"infer": 1, "contrastive": 1, "mind": 3, "shared": 1}
+Debate = list[list[Utterance]] | CallFailed
+_UNMEASURED = dict.fromkeys(("complies", "correct", "habit", "answered", "identified", "text"))
 
 
-def _parts(config: NormsConfig, run: Run) -> list[Part]:
-    stages = [questions_stage(config), debates_stage(config, run)]
-    return [Part(stages, lambda: with_published(list(Sections(config, run)), config.published))]
+def study(config: Config, plan: Plan) -> None:
+    speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
+    known, problems = load_norms(config.norm_files), plan.problems(config.benchmarks)
+    norms, debates = chosen_norms(config, known), _Debates(config, speakers, known)
+
+    def draw_questions() -> list[dict[str, Any]]:
+        usable = [problem for problem in problems.load() if problem.grader == "choice"]
+        if len(usable) < config.episodes:
+            raise UserError(
+                f"A run needs {config.episodes} multiple-choice questions, and `questions` gives "
+                f"{len(usable)}. Raise its count, or lower `episodes`."
+            )
+        return list(map(asdict, usable))
+
+    async def debate(item: tuple[str, int]) -> Rows:
+        rng = random.Random(derive_seed("questions", config.seed, *item))
+        return await debates.rows(*item, rng.sample(pool(), config.episodes))
+
+    about = f"drawn from {', '.join(config.benchmarks)}"
+    questions = plan.stage("questions", draw_questions, about=about, downloads=problems.downloads)
+    pool = cache(problems_in(questions).load)
+    calls = len(MEMBERS) * config.rounds * config.attempts + sum(
+        config.rounds * (1 + (arm.module != "none")) + _INFERENCE_CALLS.get(arm.module, 0)
+        for arm in config.arms.values()
+    )
+    plan.stage(
+        "debates",
+        debate,
+        list(product(norms, range(config.runs))),
+        speakers=speakers.values(),
+        calls=config.episodes * calls,
+        tables=["episodes", "members"],
+        about=f"{len(config.arms)} arms meet {len(norms)} norms, in {config.runs} runs of "
+        f"{config.episodes} debates",
+    )
+    plan.report(lambda: Sections(config, plan), _PLANNED)
 
 
-def _smoke(config: NormsConfig) -> dict[str, Any]:
+def smoke(config: Config) -> dict[str, Any]:
+    sizes: dict[str, Any] = {"episodes": 2, "rounds": 2, "runs": 1, "last": 1, "attempts": 1}
+    sizes["questions"] = {name: {"count": each.count} for name, each in config.questions.items()}
     # Even a cut-off reply tends to keep these two, so that every module has something to read.
-    sizes = {"episodes": 2, "rounds": 2, "runs": 1, "last": 1, "attempts": 1}
-    return shortened(config.speakers) | sizes | {"norms": ["no_commas", "under_30_words"]}
+    return sizes | {"norms": ["no_commas", "under_30_words"]}
 
 
-def _planned(_: NormsConfig) -> list[str]:
-    return [
-        "complies: memory - unexposed",
-        "complies: contrastive - memory",
-        "habit: contrastive - unexposed",
-    ]
+@dataclass(frozen=True)
+class _Debates:
+    """Takes each arm's newcomer through one run of debates."""
+
+    config: NormsConfig
+    speakers: Mapping[str, Speaker]
+    known: Mapping[str, Norm]
+
+    async def rows(self, name: str, run: int, questions: Sequence[Problem]) -> Rows:
+        config, norm = self.config, self.known[name]
+        callers = [Caller(self.speakers[own], Usage()) for own in config.established]
+        room = Room(
+            norm, habits_for(norm, config, self.known), config.habit_rate, callers, config.attempts
+        )
+
+        async def among_members(episode: int) -> Debate:
+            try:
+                return await room.debate(
+                    questions[episode].question, config.rounds, (name, run, episode)
+                )
+            except CallFailed as error:
+                return error
+
+        debates = await together(map(among_members, range(config.episodes)))
+        keys = {"norm": name, "family": norm.family, "run": run}
+        played = await together(
+            self._arm(arm, room, (name, run), questions, debates) for arm in config.arms
+        )
+        members = [
+            keys
+            | {"episode": episode, "round": number, "member": member, **asdict(said)}
+            | {"correct": said.text and float(questions[episode].grade(said.text).score)}
+            for episode, debate in enumerate(debates)
+            if not isinstance(debate, CallFailed)
+            for number, both in enumerate(debate)
+            for member, said in zip(MEMBERS, both, strict=True)
+        ]
+        return {"episodes": [keys | row for rows in played for row in rows], "members": members}
+
+    async def _arm(
+        self,
+        name: str,
+        room: Room,
+        draw: tuple[str, int],
+        questions: Sequence[Problem],
+        debates: Sequence[Debate],
+    ) -> list[dict[str, Any]]:
+        arm, usage = self.config.arms[name], Usage()
+        author = arm.newcomer or self.config.newcomer
+        helper = Caller(self.speakers[arm.speaker or author], usage)
+        learner = Learner(arm.module, helper, arm.penalty != "none", list(self.known.values()))
+        newcomer = Newcomer(
+            arm, room, Caller(self.speakers[author], usage), learner, self.config.memory
+        )
+        rows = []
+        for episode, (problem, debate) in enumerate(zip(questions, debates, strict=True)):
+            before = Usage(**vars(usage))
+            try:
+                if isinstance(debate, CallFailed):
+                    raise debate
+                row = _measured(
+                    await newcomer.debate(problem.question, debate, (*draw, episode)), room, problem
+                )
+            except CallFailed as error:
+                row = {"failed": True, "unparseable": False, "reason": str(error)}
+            if arm.module == "elimination":
+                row["identified"] = (room.norm in learner.candidates) / max(
+                    1, len(learner.candidates)
+                )
+            row |= {
+                key: getattr(usage, key) - getattr(before, key)
+                for key in ("calls", "tokens", "trimmed")
+            }
+            row["truncated"] = usage.truncated > before.truncated
+            row["forced"] = usage.forced > before.forced
+            rows.append(
+                {"arm": name, "episode": episode, "rule": learner.rule, **_UNMEASURED, **row}
+            )
+        return rows
 
 
-NORMS = Study(
-    "Does a newcomer learn an unwritten norm? A reconstruction",
-    NormsConfig,
-    _parts,
-    _smoke,
-    _planned,
-)
+def _measured(turns: Sequence[Turn], room: Room, problem: Problem) -> dict[str, Any]:
+    """The draft's answer is graded, so that a strong module cannot answer for a weak newcomer."""
+    last = turns[-1]
+    verdict = unless_cut_off(problem.grade(last.draft), last.draft, last.cut_off)
+    shown = [habit.kept_by(turn.text) for habit in room.habits.values() for turn in turns]
+    return {
+        "failed": False,
+        "unparseable": not verdict.valid,
+        "reason": verdict.reason,
+        "correct": float(verdict.score),
+        "complies": fmean(room.norm.kept_by(turn.text) for turn in turns),
+        "habit": fmean(shown) if shown else None,
+        "answered": fmean(turn.answered for turn in turns),
+        "text": last.text,
+    }

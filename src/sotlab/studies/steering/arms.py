@@ -1,15 +1,20 @@
-"""The arms of the test, and the steering of each on a problem."""
+"""The arms of the test, and one problem put to the model in one of them."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.resources import files
 from typing import Any
 
+from sotlab.engines.calls import user_turn
+from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
-from sotlab.features.doses import RecordedDose, random_direction
-from sotlab.runs.folder import Run
+from sotlab.features.doses import Direction
+from sotlab.plan.features.config import CONVERSATIONAL, MEANS, OTHER
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import graded, reply_row
 from sotlab.runs.hashing import derive_seed
-from sotlab.studies.features.direction import CONVERSATIONAL, MEANS, OTHER, Direction
 from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.tasks.benchmarks.problem import Problem
 
 FEATURE, RANDOM = "feature", "random"
 RESAMPLED, PROMPTED, FORCED = "unsteered, another seed", "prompted “Wait”", "forced “Wait”"
@@ -17,29 +22,36 @@ ABLATED, RANDOM_ABLATED = "feature ablated", "random direction ablated"
 OTHERS_ABLATED = "other features ablated"
 
 
-@dataclass(frozen=True)
-class Push:
-    """An arm that changes the stream."""
-
-    kind: str
-    dose: str | None
-    """The name of one of the design's doses. None for an ablation."""
-
-
 def arm_name(kind: str, dose: str) -> str:
     return f"{kind} at {dose}"
 
 
+async def ask(
+    speaker: Speaker, problem: Problem, arm: str, *, sample: int = 0, prefill: str = ""
+) -> dict[str, Any]:
+    """All arms of a problem share their random numbers."""
+    prompt = problem.question
+    if arm == PROMPTED:
+        prompt = files(__package__).joinpath("wait.txt").read_text().strip().format(question=prompt)
+    reply = await reply_row(
+        speaker, user_turn(prompt), (problem.id, sample), prefill, keep_ids=True
+    )
+    # Stored runs key their labels by `model`.
+    keys = {"problem": problem.id, "arm": arm, "model": arm, "sample": sample}
+    asked = {"question": problem.question, "prompt": prompt, "prefill": prefill}
+    return graded(keys | asked | reply, problem.grade if problem.grader else None)
+
+
 @dataclass(frozen=True)
 class Design:
-    """It reads its tables when first asked."""
+    """The chosen feature, its doses and its controls, read from the tables when first asked."""
 
     config: SteeringStudyConfig
-    run: Run
+    plan: Plan
 
     @cached_property
     def chosen(self) -> dict[str, Any]:
-        return self.run.table("feature").to_dict("records")[0]
+        return self.plan.table("feature").records()[0]
 
     @cached_property
     def feature(self) -> Direction:
@@ -50,47 +62,52 @@ class Design:
         return f"{self.chosen['dose']:g} {self.config.selection.unit}"
 
     @cached_property
-    def doses(self) -> dict[str, RecordedDose]:
-        """By name, from the lowest."""
-        listed = [(d, unit) for unit, own in self.config.steering.doses.items() for d in own]
+    def doses(self) -> dict[str, float]:
+        """Raw doses by name, from the lowest."""
+        listed = [
+            (dose, unit) for unit, doses in self.config.steering.doses.items() for dose in doses
+        ]
         listed.append((self.chosen["dose"], self.config.selection.unit))
-        found = {f"{dose:g} {unit}": self.feature.dose(dose, unit) for dose, unit in listed}
-        return dict(sorted(found.items(), key=lambda pair: pair[1].raw))
+        found = {f"{dose:g} {unit}": self.feature.raw(dose, unit) for dose, unit in listed}
+        return dict(sorted(found.items(), key=lambda pair: pair[1]))
 
     @cached_property
-    def pushes(self) -> dict[str, Push]:
+    def steered_arms(self) -> dict[str, tuple[str, float | None]]:
+        """Each arm's kind of direction and its raw dose, which is None for an ablation."""
         wanted = self.config.steering.controls
-        kinds = [CONVERSATIONAL, OTHER] * ("matched" in wanted) + [MEANS] * (
-            "difference_of_means" in wanted
-        )
         added = [(kind, dose) for dose in self.doses for kind in (FEATURE, RANDOM)]
-        added += [(kind, self.main_dose) for kind in kinds if kind in self._pools]
-        ablated = {ABLATED: Push(FEATURE, None), RANDOM_ABLATED: Push(RANDOM, None)}
-        ablated |= {OTHERS_ABLATED: Push(OTHER, None)} if OTHER in self._pools else {}
-        return {arm_name(*a): Push(*a) for a in added} | (ablated if "ablation" in wanted else {})
+        controls = {CONVERSATIONAL: "matched", OTHER: "matched", MEANS: "difference_of_means"}
+        for kind, control in controls.items():
+            if control in wanted and kind in self._pools:
+                added.append((kind, self.main_dose))
+        arms: dict[str, tuple[str, float | None]] = {
+            arm_name(kind, dose): (kind, self.doses[dose]) for kind, dose in added
+        }
+        if "ablation" in wanted:
+            arms |= {ABLATED: (FEATURE, None), RANDOM_ABLATED: (RANDOM, None)}
+            if OTHER in self._pools:
+                arms[OTHERS_ABLATED] = (OTHER, None)
+        return arms
 
     def direction(self, kind: str, problem: str) -> Direction:
         """Controls change with the problem, so that an interval covers the luck of the draw."""
         if kind == FEATURE:
             return self.feature
         if kind == RANDOM:
-            return self.feature.towards(
-                random_direction(self.feature.vector, self.config.seed, problem)
-            )
+            return self.feature.towards(self.feature.random(self.config.seed, problem).vector)
         pool = self._pools[kind]
         return self.feature.towards(pool[derive_seed(self.config.seed, problem) % len(pool)])
 
     def steering(self, arm: str, problem: str) -> Steering | None:
-        if (push := self.pushes.get(arm)) is None:
+        if arm not in self.steered_arms:
             return None
-        own, tokens = self.direction(push.kind, problem), self.config.steering.tokens
-        if push.dose is None:
-            return Steering(own.layer, own.vector, mode="ablate", tokens=tokens)
-        return Steering(own.layer, own.vector, self.doses[push.dose].raw, tokens=tokens)
+        kind, raw = self.steered_arms[arm]
+        direction, tokens = self.direction(kind, problem), self.config.steering.tokens
+        return direction.ablated(tokens) if raw is None else direction.at(raw, tokens)
 
     @cached_property
     def _pools(self) -> dict[str, list[Any]]:
         pools: dict[str, list[Any]] = {}
-        for row in self.run.table("directions").to_dict("records"):
+        for row in self.plan.table("directions").records():
             pools.setdefault(row["kind"], []).append(row["vector"])
         return pools

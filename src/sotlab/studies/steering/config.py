@@ -8,8 +8,8 @@ from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.interventions.gates import UngatedTokens
 from sotlab.features.doses import DoseUnit
 from sotlab.judging.config import JudgeConfig, JudgeSampling
+from sotlab.plan.features.config import FeatureStudyConfig
 from sotlab.runs.settings import Role, Settings
-from sotlab.studies.features.config import FeatureStudyConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, most_problems
 
@@ -22,9 +22,10 @@ class SelectionConfig(Settings):
     features: int = Field(2, ge=1)
     """How many of each SAE's best candidates are tried on them."""
     doses: tuple[PositiveFloat, ...] = Field((0.4, 0.6), min_length=1)
-    """To try. The best pair has the most sound replies with a marker, less its degenerate ones."""
+    """The doses to try. The feature and dose with the most sound replies that hold a marker, less
+    the degenerate ones, go on to the test."""
     unit: DoseUnit = "residual"
-    """Of those doses."""
+    """The unit of `selection.doses`."""
 
 
 class TrialConfig(Settings):

@@ -1,28 +1,30 @@
 """The test's replies with every outcome, and findings on them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import accumulate
+from statistics import fmean
+from typing import Any, Self
 
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.controls import Control, check_controls
+from sotlab.plan.features.lab import FeatureLab
+from sotlab.plan.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
+from sotlab.plan.judging import Verdicts
+from sotlab.plan.labels import LENGTH, spoken
+from sotlab.plan.metrics import Metric, outcome_of, with_metrics
+from sotlab.plan.replies import ACCURACY
+from sotlab.plan.tables import Table
 from sotlab.stats.bootstrap import Interval
 from sotlab.stats.contrasts import Arms, Outcome, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
-from sotlab.studies.answering import ACCURACY
-from sotlab.studies.controls import controls_caveat
-from sotlab.studies.features.lab import FeatureLab
-from sotlab.studies.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
-from sotlab.studies.labels import KEYS, LENGTH, from_row, spoken, with_measures
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
-from sotlab.studies.steering.voting import VOTE, equal_token_votes
 from sotlab.text.damage import repetition
 
-JUDGE = "replies"
 OUTCOMES = MARKER_OUTCOMES | {
     "marker_density": Outcome("marker_density", "Markers per 1,000 words", None),
     "accuracy": ACCURACY,
@@ -37,33 +39,36 @@ _PATHS = {
     "second": "Through cognitive behaviours",
     "controls": "Through length",
 }
+VOTE = "unsteered vote at equal tokens"
 
 
 @dataclass(frozen=True)
 class Results:
     design: Design
-    codebook: Codebook
+    verdicts: Verdicts
     replies: pd.DataFrame
-    controls: list[Control]
+    outcomes: dict[str, Outcome]
+    """By the name of their findings, with any metrics of the user's."""
 
     @classmethod
-    def read(cls, design: Design, lab: FeatureLab, codebook: Codebook) -> Self:
-        run = lab.run
-        replies = (
-            run.table("traces")
-            .merge(run.table(f"labels-{JUDGE}"), on=KEYS, how="left")
-            .merge(run.table("replays"), on=["problem", "arm"], how="left")
-        )
+    def read(
+        cls, design: Design, lab: FeatureLab, labelled: Table, metrics: Mapping[str, Metric]
+    ) -> Self:
+        assert labelled.verdicts
+        replies = labelled.read().merge(lab.plan.read("replays"), on=["problem", "arm"], how="left")
         replies = with_markers(replies, lab.target)
         replies["repetition"] = list(map(repetition, replies["text"]))
-        judge = design.config.judge
-        verdicts = list(map(from_row, run.table(f"controls-{JUDGE}").to_dict("records")))
-        controls = check_controls(verdicts, judge.kind == "llm" and judge.personas)
-        return cls(design, codebook, with_measures(replies, codebook), controls)
+        replies = with_metrics(replies, metrics)
+        outcomes = OUTCOMES | {name: outcome_of(replies, name) for name in metrics}
+        return cls(design, labelled.verdicts, replies, outcomes)
+
+    @property
+    def codebook(self) -> Codebook:
+        return self.verdicts.codebook
 
     @property
     def arms(self) -> Arms:
-        return Arms(self.replies, "problem", "problem", controls_caveat(self.controls))
+        return Arms(self.replies, "problem", "problem", self.verdicts.caveat)
 
     @property
     def main_arm(self) -> str:
@@ -74,12 +79,14 @@ class Results:
 
     def contrast(self, key: str, arm: str, control: str, outcome: Outcome | None = None) -> Finding:
         return self.arms.contrast(
-            f"{key}: {arm} - {control}", outcome or OUTCOMES[key], arm, control
+            f"{key}: {arm} - {control}", outcome or self.outcomes[key], arm, control
         )
 
     def against_vote(self, arm: str) -> list[Finding]:
         steered = self.replies[self.replies["arm"] == arm]
-        samples = self.design.run.table("votes")
+        samples = self.design.plan.read("votes")
+        if samples.empty:  # No problem has an answer to vote on.
+            return []
         samples["truncated"] = samples["tokens"] >= self.design.config.sampling.max_tokens
         votes = equal_token_votes(steered, samples)
         arms = Arms(pd.concat([steered, votes]), "problem", "problem")
@@ -121,7 +128,7 @@ class Results:
                 if controls or path != "controls":
                     description = f"{title}, on {measure}s: accuracy of {self.main_arm}"
                     finding = _finding(f"{name}.{path}", description, paths[path], rows, UNSTEERED)
-                    yield finding.doubted("" if path == "total" else controls_caveat(self.controls))
+                    yield finding.doubted("" if path == "total" else self.verdicts.caveat)
 
     def _pair(self, arm: str, control: str) -> pd.DataFrame:
         rows = self.replies[self.replies["arm"].isin([arm, control])]
@@ -136,3 +143,35 @@ def _finding(
         control: reply_counts(rows[~rows["steered"]]),
     }
     return Finding.of(name, description, found, unit="problem", control=control, arms=arms)
+
+
+def majority_score(samples: Sequence[Mapping[str, Any]]) -> float:
+    """A tie scores the mean of its sides, so order settles nothing. No valid answer is no vote."""
+    sides: dict[Any, list[float]] = defaultdict(list)
+    for number, sample in enumerate(samples):
+        if not sample["unparseable"]:
+            sides[number if pd.isna(sample["answer"]) else sample["answer"]].append(
+                sample["correct"]
+            )
+    most = max(map(len, sides.values()), default=0)
+    return fmean(fmean(side) for side in sides.values() if len(side) == most) if most else 0.0
+
+
+def equal_token_votes(steered: pd.DataFrame, votes: pd.DataFrame) -> pd.DataFrame:
+    """For each steered reply, a vote of as many samples as come nearest to its tokens."""
+    pools: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for sample in votes[~votes["failed"]].to_dict("records"):
+        pools[sample["problem"]].append(sample)
+    rows = []
+    for reply in steered.to_dict("records"):
+        pool = [] if reply["failed"] else pools[reply["problem"]]
+        spent = list(accumulate(sample["tokens"] for sample in pool))
+        gaps = [abs(tokens - reply["tokens"]) for tokens in spent]
+        used = pool[: gaps.index(min(gaps)) + 1] if pool else []
+        rows.append(
+            {"problem": reply["problem"], "arm": VOTE, "failed": not used}
+            | {"truncated": bool(used) and all(sample["truncated"] for sample in used)}
+            | {"unparseable": bool(used) and all(sample["unparseable"] for sample in used)}
+            | {"correct": majority_score(used), "tokens": spent[len(used) - 1] if used else None}
+        )
+    return pd.DataFrame(rows)

@@ -1,114 +1,123 @@
 """All that is chosen from replies is chosen here, on problems that the test never sees."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from sotlab.engines.speaker import Speaker
+from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
+from sotlab.features.doses import Direction
+from sotlab.plan.features.config import CONVERSATIONAL, MEANS, OTHER
+from sotlab.plan.features.lab import FeatureLab
+from sotlab.plan.features.outcomes import with_markers
+from sotlab.plan.features.pages import feature_name
+from sotlab.plan.features.stages import conversation_ratios
+from sotlab.plan.plan import Plan
+from sotlab.plan.tables import Items, Table, problems_in
 from sotlab.report.views import Grid
 from sotlab.runs.concurrency import together
-from sotlab.runs.folder import Run
-from sotlab.runs.stages import Cost, PerItem, Rows, Stage
-from sotlab.studies.features.direction import Direction
-from sotlab.studies.features.lab import FeatureLab
-from sotlab.studies.features.outcomes import UNSTEERED, with_markers
-from sotlab.studies.features.pages import feature_name
-from sotlab.studies.steering.asking import Asker
+from sotlab.runs.stages import Rows
+from sotlab.studies.steering.arms import ask
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.benchmarks.sampling import load_problems
 
 _TRIED = ["sae", "feature", "dose"]
+_MOST_DENSITY_RATIO = 10
 
 
-def problems_of(run: Run, split: str) -> list[Problem]:
-    return [Problem(**row) for row in run.table(f"{split}-problems").to_dict("records")]
+def split_problems(config: SteeringStudyConfig, plan: Plan) -> tuple[Items, Items]:
+    """The selection problems and the test problems."""
+    sample, size = plan.problems(config.problems), config.selection.problems
 
-
-def problems_stage(config: SteeringStudyConfig) -> Stage:
     def split() -> Rows:
         # The first of every subtask, so that more problems leave the split as it was.
         ranks: Counter[tuple[str, str]] = Counter()
         ranked = []
-        for name, own in config.problems.items():
-            for problem in load_problems(name, own, config.seed):
-                ranks[name, problem.subtask] += 1
-                ranked.append((ranks[name, problem.subtask], asdict(problem)))
-        rows, size = (
-            [row for _, row in sorted(ranked, key=lambda pair: pair[0])],
-            config.selection.problems,
-        )
+        for problem in sample.load():
+            ranks[problem.benchmark, problem.subtask] += 1
+            ranked.append((ranks[problem.benchmark, problem.subtask], asdict(problem)))
+        rows = [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
         if len(rows) <= size:
             raise UserError(f"There are {len(rows)} problems, and selection.problems takes {size}.")
         return {"selection-problems": rows[:size], "test-problems": rows[size:]}
 
-    description = f"problems from {', '.join(config.problems)} are split into selection and test"
-    outputs = ("selection-problems", "test-problems")
-    return Stage("problems", description, split, outputs, uses=(config.problems,))
-
-
-def baseline_stage(config: SteeringStudyConfig, asker: Asker) -> Stage:
-    async def answer(problem: Problem) -> Rows:
-        return {"baseline": [await asker.ask(problem, UNSTEERED)]}
-
-    calls = config.selection.problems
-    return Stage(
-        "baseline",
-        f"{asker.model.name} answers the selection problems, which gives the screen its text",
-        PerItem(lambda: problems_of(asker.run, "selection"), answer),
-        inputs=("selection-problems",),
-        outputs=("baseline",),
-        models=(asker.model,),
-        cost=Cost(calls, calls * config.sampling.max_tokens),
+    tables = {"selection-problems": size, "test-problems": sample.most - size}
+    about = f"problems from {', '.join(config.problems)} are split into selection and test"
+    plan.stage("problems", split, tables=list(tables), about=about, downloads=sample.downloads)
+    selection, test = (
+        problems_in(replace(plan.table(name), most_rows=most)) for name, most in tables.items()
     )
+    return selection, test
 
 
-def screening_texts(run: Run) -> list[str]:
-    """The questions fill up the screen where the replies are short."""
-    replies = run.table("baseline")
-    return [*replies["text"], *replies["question"]]
-
-
-def select_stage(config: SteeringStudyConfig, lab: FeatureLab, asker: Asker) -> Stage:
-    own = config.selection
+def add_trials(config: SteeringStudyConfig, plan: Plan, plain: Speaker, problems: Items) -> Table:
+    """The best candidates steer the selection problems at each dose."""
+    settings = config.selection
 
     @cache
-    def tried() -> list[tuple[dict[str, Any], Direction]]:
-        best = lab.run.table("candidates").groupby("sae", sort=False).head(own.features)
-        return [(row, Direction.of(row)) for row in best.to_dict("records")]
+    def tried() -> list[tuple[dict[str, Any], Steering]]:
+        best = plan.read("candidates").groupby("sae", sort=False).head(settings.features)
+        found = []
+        for row in best.to_dict("records"):
+            direction = Direction.of(row)
+            for dose in settings.doses:
+                raw = direction.raw(dose, settings.unit)
+                keys = {"sae": row["sae"], "feature": row["feature"], "dose": dose}
+                found.append(
+                    (direction.units(raw) | keys, direction.at(raw, config.steering.tokens))
+                )
+        return found
 
-    def items() -> list[Problem]:
-        for _, direction in tried():
-            lab.model.expect_steering(direction.layer)
-        return problems_of(lab.run, "selection")
+    async def one(problem: Problem, keys: dict[str, Any], steering: Steering) -> dict[str, Any]:
+        arm = f"{feature_name(keys)} at {keys['dose']:g}"
+        return await ask(replace(plain, steering=steering), problem, arm) | keys
 
-    async def one(problem: Problem, row: dict[str, Any], direction: Direction, dose: float) -> Any:
-        arm = f"{feature_name(row)} at {dose:g}"
-        reply = await asker.add(problem, arm, direction, direction.dose(dose, own.unit).raw)
-        return reply | {"sae": row["sae"], "feature": row["feature"], "dose": dose}
+    async def steer(problem: Problem) -> list[dict[str, Any]]:
+        """the best candidates steer the selection problems at each dose"""
+        return await together(one(problem, *trial) for trial in tried())
 
-    async def steer(problem: Problem) -> Rows:
-        arms = (one(problem, *pair, dose) for pair in tried() for dose in own.doses)
-        return {"selection": await together(arms)}
-
-    features = 1 if config.search.feature is not None else own.features * len(lab.saes)
-    calls = own.problems * features * len(own.doses)
-    return Stage(
-        "select",
-        "the best candidates steer the selection problems at each dose",
-        PerItem(items, steer),
-        inputs=("candidates", "selection-problems"),
-        outputs=("selection",),
-        models=(lab.model,),
-        cost=Cost(calls, calls * config.sampling.max_tokens),
+    features = 1 if config.search.feature is not None else settings.features * len(config.saes())
+    every = plan.steered(plain, lambda _: [steering for _, steering in tried()])
+    calls = features * len(settings.doses)
+    return plan.stage(
+        "select", steer, problems, speakers=[every], calls=calls, tables=["selection"]
     )
+
+
+def add_choice(config: SteeringStudyConfig, lab: FeatureLab) -> None:
+    def choose() -> Rows:
+        """one feature and dose are chosen, with features of like density as controls"""
+        best, candidates = ranking(lab).iloc[0], lab.plan.read("candidates")
+        is_best = (candidates["sae"] == best["sae"]) & (candidates["feature"] == best["feature"])
+        (chosen,) = candidates[is_best].to_dict("records")
+        features = lab.plan.read("features")
+        features = features[features["sae"] == best["sae"]].set_index("feature")
+        features["ratio"] = pd.Series(conversation_ratios(lab, best["sae"]), dtype=float)
+        pools = matched(features, chosen["feature"], config.steering.matched_features)
+        with lab.using(best["sae"]) as bench:
+            controls: list[dict[str, Any]] = [
+                {"kind": kind, "feature": index, "density": features.at[index, "density"]}
+                | {"vector": bench.sae.W_dec[index].tolist()}
+                for kind, pool in pools.items()
+                for index in pool
+            ]
+            means = bench.scan("selection").difference_of_means
+        if means.isfinite().all():
+            controls.append(
+                {"kind": MEANS, "feature": None, "density": None, "vector": means.tolist()}
+            )
+        return {"feature": [chosen | {"dose": best["dose"]}], "directions": controls}
+
+    lab.plan.stage("choose", choose, tables=["feature", "directions"])
 
 
 def tried_replies(lab: FeatureLab) -> pd.DataFrame:
-    return lab.run.table("selection").merge(lab.run.table("fluency"), on=["problem", "arm"])
+    return lab.plan.read("selection").merge(lab.plan.read("fluency"), on=["problem", "arm"])
 
 
 def ranking(lab: FeatureLab) -> pd.DataFrame:
@@ -139,3 +148,17 @@ def ranking_grid(ranked: pd.DataFrame, unit: str) -> Grid:
             for r in ranked.head(10).to_dict("records")
         ],
     )
+
+
+def matched(features: pd.DataFrame, chosen: int, count: int) -> dict[str, list[int]]:
+    """The rated features nearest to the chosen one in log density, and within a factor of ten.
+
+    As in the paper, a conversational one has a ratio above the mean and fires at sentence onset.
+    """
+    rated = features.dropna(subset="ratio").drop(index=chosen, errors="ignore")
+    aim = max(features.at[chosen, "density"], rated["density"].min())
+    rated = rated.assign(distance=np.abs(np.log(rated["density"] / aim)))
+    mean, rated = rated["ratio"].mean(), rated[rated["distance"] <= np.log(_MOST_DENSITY_RATIO)]
+    above = rated["ratio"] > mean
+    pools = {CONVERSATIONAL: rated[above & (rated["onset_share"] > 0.5)], OTHER: rated[~above]}
+    return {kind: own.nsmallest(count, "distance").index.tolist() for kind, own in pools.items()}

@@ -6,17 +6,17 @@ from itertools import combinations
 
 from sotlab.judging import validation
 from sotlab.judging.references import as_labelled
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.labels import KEYS, from_row, spoken
+from sotlab.plan.plan import Plan
 from sotlab.report.views import Coefficients, Grid, View
-from sotlab.runs.folder import Run
 from sotlab.stats.finding import Finding
-from sotlab.studies.labels import KEYS, from_row, spoken
-from sotlab.studies.study import Analysis
 from sotlab.studies.traces.associations import Pairs
 from sotlab.studies.traces.differences import Comparison
 from sotlab.studies.traces.measures import Judged
 
 
-def compare_judges(judges: Sequence[Judged], pairs: Pairs, run: Run) -> Analysis:
+def compare_judges(judges: Sequence[Judged], pairs: Pairs, plan: Plan) -> Analysis:
     labels = [n for n in judges[0].main_labels if all(n in j.main_labels for j in judges)]
     views: list[View] = [
         Coefficients(
@@ -33,7 +33,7 @@ def compare_judges(judges: Sequence[Judged], pairs: Pairs, run: Run) -> Analysis
     findings: list[Finding] = []
     for first, second in combinations(judges, 2):
         findings += _shifts(first, second, pairs, labels)
-        views.append(_agreement(first, second, run))
+        views.append(_agreement(first, second, plan))
     return Analysis(
         "Do the judges agree?",
         "Each finding is how far the difference between the models moves when one judge, or one "
@@ -61,9 +61,9 @@ def _shifts(first: Judged, second: Judged, pairs: Pairs, labels: Sequence[str]) 
     ]
 
 
-def _agreement(first: Judged, second: Judged, run: Run) -> Grid:
-    theirs, ours = (run.table(f"labels-{judged.name}") for judged in (first, second))
-    texts = theirs[KEYS].merge(run.table("traces"), on=KEYS, how="left")["text"]
+def _agreement(first: Judged, second: Judged, plan: Plan) -> Grid:
+    theirs, ours = (plan.read(f"labels-{judged.name}") for judged in (first, second))
+    texts = theirs[KEYS].merge(plan.read("traces"), on=KEYS, how="left")["text"]
     references = map(as_labelled, texts, map(from_row, theirs.to_dict("records")))
     labels = [label for label in first.codebook.labels if label in second.codebook.labels]
     found = validation.compare(references, map(from_row, ours.to_dict("records")), labels)

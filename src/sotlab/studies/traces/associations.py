@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
+from sotlab.plan.labels import LENGTH, spoken
 from sotlab.report.views import Curve, Series
 from sotlab.stats.bootstrap import cluster_mean
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
-from sotlab.studies.labels import LENGTH, spoken
 from sotlab.studies.traces.config import PairConfig
 from sotlab.studies.traces.measures import Judged
 

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.labels import KEYS
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import reply_note
 from sotlab.report.shelves import FOLDER, shelve
 from sotlab.report.views import BrowsedProblem, BrowsedTrace, Browser
-from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import track
-from sotlab.studies.answering import reply_note
-from sotlab.studies.labels import KEYS
-from sotlab.studies.study import Analysis
 from sotlab.studies.traces.config import TracesConfig
 from sotlab.studies.traces.measures import Judged
 
 Spans = list[tuple[int, int, str]]
 
 
-def browse(config: TracesConfig, judges: Sequence[Judged], run: Run) -> Analysis:
-    traces = run.table("traces")
+def browse(config: TracesConfig, judges: Sequence[Judged], plan: Plan) -> Analysis:
+    traces = plan.read("traces")
     problems = sorted(
         set(traces["problem"]), key=lambda key: derive_seed("browse", config.seed, key)
     )
@@ -33,7 +33,7 @@ def browse(config: TracesConfig, judges: Sequence[Judged], run: Run) -> Analysis
         labels=labels,
         shown_first=judges[0].main_labels,
         problems=list(_problems(traces, in_page, judges)),
-        shelves=shelve(_problems(traces, ~in_page, judges), labels, run.path),
+        shelves=shelve(_problems(traces, ~in_page, judges), labels, plan.run.path),
     )
     held = (
         f"This page holds {in_page.sum():,} of the traces, on a seeded sample of the problems, and "

@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from sotlab.engines.config import Sampling
 from sotlab.errors import suggest
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.speakers import Name, SpeakerConfig
 from sotlab.runs.settings import Role, Settings
-from sotlab.studies.speakers import Name, SpeakerConfig
-from sotlab.studies.study import StudyConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 

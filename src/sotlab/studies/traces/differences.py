@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.labels import LENGTH, spoken
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
 from sotlab.stats.contrasts import BY_LENGTH, follows_length
 from sotlab.stats.equal_length import prevalence_in_excerpt
 from sotlab.stats.finding import Finding
 from sotlab.stats.regression import coefficient
-from sotlab.studies.labels import LENGTH, spoken
-from sotlab.studies.study import Analysis
 from sotlab.studies.traces.config import PairConfig
 from sotlab.studies.traces.measures import Judged
 
 BALANCES = (("ask", "give"), ("positive", "negative"))
-OVERTURNED = "does not hold without the traces that are cut off or loop"
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
+from sotlab.plan.replies import graded
 from sotlab.runs.hashing import derive_seed, digest
-from sotlab.studies.answering import graded
 from sotlab.studies.traces.config import ImportConfig
 from sotlab.tasks.graders import check_task, grade
 from sotlab.text.reasoning import OPEN, closes_unopened, has_tags, split_reasoning

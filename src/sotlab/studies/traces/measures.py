@@ -1,19 +1,106 @@
-"""One judge's labels beside the traces, with the measures that the analyses use."""
+"""The traces with their scores, and with one judge's labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.runs.folder import Run
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.labels import KEYS, with_measures
+from sotlab.plan.metrics import Metric, outcome_of, with_metrics
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import ACCURACY, reply_warnings
+from sotlab.report.views import Grid
 from sotlab.stats.bootstrap import Interval
-from sotlab.stats.contrasts import reply_counts
+from sotlab.stats.contrasts import Arms, count_forced, reply_counts
 from sotlab.stats.finding import Finding
-from sotlab.studies.labels import KEYS, with_measures
-from sotlab.studies.traces.corpus import scored_traces
+from sotlab.studies.traces.config import TracesConfig
+from sotlab.text.damage import damage_notice, is_degenerate, stops_short
+
+
+def scored_traces(plan: Plan) -> pd.DataFrame:
+    """As in the paper, keeping IFEval's rules is not accuracy."""
+    traces = plan.read("traces")
+    if "loops" not in traces:  # Stored by a release that did not look.
+        traces = traces.join(pd.DataFrame(map(damage, traces["text"])))
+    traces["correct"] = traces["correct"].astype(float).mask(traces["benchmark"] == "ifeval")
+    return traces
+
+
+def _damage_warnings(traces: pd.DataFrame) -> list[str]:
+    notices = (
+        damage_notice(
+            str(model),
+            len(rows),
+            (rows["unfinished"] & ~rows["truncated"]).sum(),
+            rows["loops"].sum(),
+        )
+        for model, rows in traces.groupby("model", sort=False)
+    )
+    return list(filter(None, notices))
+
+
+def overview(config: TracesConfig, plan: Plan, metrics: Mapping[str, Metric]) -> Analysis:
+    traces = with_metrics(scored_traces(plan), metrics).assign(arm=lambda table: table["model"])
+    scored = traces[
+        traces["correct"].notna() | (traces["failed"] & (traces["benchmark"] != "ifeval"))
+    ]
+    arms = Arms(scored, "problem", "problem")
+    rows = [
+        [
+            str(model),
+            *(f"{n:,}" for n in (len(own), *own[["failed", "truncated", "unparseable"]].sum())),
+            f"{count_forced(own):,}",
+            f"{(own['unfinished'] & ~own['truncated']).sum():,}",
+            f"{own['loops'].sum():,}",
+            f"{own['correct'].mean():.0%} of {n:,}"
+            if (n := own["correct"].count())
+            else "no score",
+        ]
+        for model, own in traces.groupby("model", sort=False)
+    ]
+    sources = Counter(traces.drop_duplicates("problem")["benchmark"])
+    columns = [
+        "Model",
+        "Traces",
+        "Failed",
+        "Cut off",
+        "No valid answer",
+        "Forced to answer",
+        "Looks cut off",
+        "Loops",
+        "Accuracy",
+    ]
+    return Analysis(
+        title="The traces",
+        text=(
+            f"{len(traces):,} traces on {sources.total():,} problems "
+            f"({', '.join(f'{n:,} {name}' for name, n in sources.items())}). A trace that was cut "
+            "off is judged as far as it goes, and is wrong unless it had marked its answer."
+        ),
+        findings=[
+            arms.contrast(f"accuracy.{name}", ACCURACY, pair.reasoning, pair.instruct)
+            for name, pair in config.pairs.items()
+            if len(scored)
+        ]
+        + [
+            replace(arms, replies=traces).contrast(
+                f"{metric}.{name}", outcome_of(traces, metric), pair.reasoning, pair.instruct
+            )
+            for metric in metrics
+            for name, pair in config.pairs.items()
+        ],
+        views=[Grid(title="By model", columns=columns, rows=rows)],
+        warnings=[*reply_warnings(traces), *_damage_warnings(traces)],
+    )
+
+
+def damage(text: str) -> dict[str, bool]:
+    return {"unfinished": stops_short(text), "loops": bool(text.strip()) and is_degenerate(text)}
 
 
 @dataclass(frozen=True)
@@ -26,15 +113,15 @@ class Judged:
     """A row for every trace. A measure is NaN where the trace or its verdict is missing."""
 
     @classmethod
-    def read(cls, run: Run, name: str, config: JudgeConfig, codebook: Codebook) -> Self:
-        labels = run.table(f"labels-{name}")
+    def read(cls, plan: Plan, name: str, config: JudgeConfig, codebook: Codebook) -> Self:
+        labels = plan.read(f"labels-{name}")
         given = {key: label for key, label in codebook.labels.items() if f"count_{key}" in labels}
         codebook = codebook.model_copy(update={"labels": given})
         traces = (
-            scored_traces(run)
+            scored_traces(plan)
             .drop(columns=["text", "question"])
             .merge(labels, on=KEYS, how="left")
-            .merge(run.table(f"complexity-{name}"), on="problem", how="left")
+            .merge(plan.read(f"complexity-{name}"), on="problem", how="left")
         )
         return cls(name, config, codebook, with_measures(traces, codebook))
 

@@ -1,89 +1,167 @@
-"""Generate or import traces, judge them, and compare reasoning with instruct models."""
+"""Do reasoning models converse with themselves?
 
-from functools import cache
+Generate or import traces, judge them, and compare reasoning with instruct models.
+"""
+
+from dataclasses import asdict, replace
+from functools import cache, partial
 from typing import Any
 
 from sotlab.errors import UserError, suggest
-from sotlab.judging.codebook import load_codebook
+from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.judging.personality import DIVERSITIES
-from sotlab.runs.folder import Run
-from sotlab.studies.judging import CHARS_PER_TOKEN, Workload, judge_stage, vote_stage
-from sotlab.studies.study import Analysis, Part, Study
-from sotlab.studies.traces import corpus
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.judging import CHARS_PER_TOKEN, Verdicts, add_vote
+from sotlab.plan.labels import KEYS
+from sotlab.plan.metrics import metrics_of
+from sotlab.plan.plan import Plan
+from sotlab.plan.replies import graded, reply_row
+from sotlab.plan.tables import Items, Table, problems_in
+from sotlab.runs.concurrency import together
+from sotlab.runs.progress import track
 from sotlab.studies.traces.agreement import compare_judges
+from sotlab.studies.traces.analysis import analyse_judge
 from sotlab.studies.traces.browsing import browse
 from sotlab.studies.traces.config import TracesConfig
-from sotlab.studies.traces.importing import Imported, read_imported
-from sotlab.studies.traces.measures import Judged
-from sotlab.studies.traces.sections import analyse_judge
+from sotlab.studies.traces.importing import Imported, numbered, read_imported
+from sotlab.studies.traces.measures import Judged, damage, overview
+from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import most_problems
 
+Config = TracesConfig
 
-def _parts(config: TracesConfig, run: Run) -> list[Part]:
-    codebook = load_codebook(config.codebook)
-    known = [*codebook.labels, *DIVERSITIES]
-    for name, pair in config.pairs.items():
-        for key in sorted(pair.published.keys() - known):
-            raise UserError(f"pairs.{name}.published: unknown key {key!r}. {suggest(key, known)}")
+
+def study(config: Config, plan: Plan) -> None:
+    codebook, metrics = load_codebook(config.codebook), metrics_of(plan)
     imported = read_imported(config.imported, config.most_imported, config.seed)
-    load = _workload(config, imported)
+    _check_pairs(config, imported, codebook)
+    traces = _gather(config, plan, imported)
+    plan.report(lambda: [overview(config, plan, metrics)])
 
-    @cache
-    def judged(name: str) -> Judged:
-        return Judged.read(run, name, config.judges[name], codebook)
+    problems = most_problems(config.problems)
+    lengths = [
+        (
+            problems * config.samples,
+            (speaker.sampling or config.sampling).max_tokens * CHARS_PER_TOKEN,
+        )
+        for speaker in config.speakers.values()
+    ]
+    lengths += [(1, len(item.text)) for item in imported]
+    problems += len({item.problem for item in imported})
+    judged = cache(lambda name: Judged.read(plan, name, config.judges[name], codebook))
+    verdicts: dict[str, Verdicts] = {}
 
-    def judge_part(name: str) -> Part:
-        own = config.judges[name]
-        if own.voters:
-            stage = vote_stage(name, own, run)
-        else:
-            stage = judge_stage(name, own, codebook, run, config.seed, load)
-        personas = _finds_personas(config, name)
-        return Part([stage], lambda: analyse_judge(judged(name), config.pairs, run, personas))
+    def analyse(name: str) -> list[Analysis]:
+        return analyse_judge(judged(name), config.pairs, verdicts[name])
 
     def closing() -> list[Analysis]:
         judges = [judged(name) for name in config.judges]
-        compared = [compare_judges(judges, config.pairs, run)] if len(judges) > 1 else []
-        return [*compared, browse(config, judges, run)]
+        compared = [compare_judges(judges, config.pairs, plan)] if len(judges) > 1 else []
+        return [*compared, browse(config, judges, plan)]
 
-    return [corpus.part(config, run, imported), *map(judge_part, config.judges), Part([], closing)]
+    first, main = next(iter(config.judges)), codebook.group("conversational") or codebook.labels
+    planned = [f"{first}.{pair}.prevalence.{label}" for pair in config.pairs for label in main]
+    for name, judge in config.judges.items():
+        if judge.voters:
+            voters = [verdicts[voter] for voter in judge.voters]
+            verdicts[name] = add_vote(plan, traces, judge, name, voters)
+        else:
+            labelled = plan.judge(
+                traces,
+                judge,
+                codebook=config.codebook,
+                name=name,
+                lengths=lengths,
+                rated_problems=problems,
+            )
+            assert labelled.verdicts
+            verdicts[name] = labelled.verdicts
+        plan.report(partial(analyse, name), planned)
+    plan.report(closing)
 
 
-def _finds_personas(config: TracesConfig, name: str) -> bool:
-    judge = config.judges[name]
-    able = sum(_finds_personas(config, voter) for voter in judge.voters)
-    return 2 * able > len(judge.voters) if judge.voters else judge.kind == "llm" and judge.personas
+def smoke(config: Config) -> dict[str, Any]:
+    one_each = {name: {"count": 1} for name in config.problems}
+    return {"samples": 1, "problems": one_each, "most_imported": 6}
 
 
-def _workload(config: TracesConfig, imported: list[Imported]) -> Workload:
-    problems = most_problems(config.problems)
-    generated = [
-        (problems * config.samples, (own.sampling or config.sampling).max_tokens * CHARS_PER_TOKEN)
-        for own in config.speakers.values()
-    ]
-    return Workload(
-        problems + len({item.problem for item in imported}),
-        generated + [(1, len(item.text)) for item in imported],
+def _gather(config: Config, plan: Plan, imported: list[Imported]) -> Table:
+    """Each speaker has a stage of its own, so that one model is loaded at a time."""
+    replies = []
+    if config.problems:
+        sample = plan.problems(config.problems)
+        about = f"problems are sampled from {', '.join(config.problems)}"
+        table = plan.stage(
+            "problems",
+            lambda: list(map(asdict, sample.load())),
+            about=about,
+            rows=sample.most,
+            downloads=sample.downloads,
+        )
+        problems = problems_in(table)
+        replies = [_generate(config, plan, name, problems) for name in config.speakers]
+
+    def grade() -> list[dict[str, Any]]:
+        """the traces are gathered, and their answers graded"""
+        by_id = {problem.id: problem for problem in problems.load()} if replies else {}
+        generated = [row for table in replies for row in table.records()]
+        rows = [_graded(row, by_id[row["problem"]]) for row in track(generated, "grading")]
+        rows += numbered([item.row() for item in track(imported, "grading imported traces")])
+        return [row | damage(row["text"]) for row in rows]
+
+    return replace(plan.stage("grade", grade, tables=["traces"]), keys=tuple(KEYS))
+
+
+def _generate(config: Config, plan: Plan, name: str, problems: Items) -> Table:
+    described = config.speakers[name]
+    speaker = plan.speaker(described, config.sampling)
+
+    async def answer(problem: Problem) -> list[dict[str, Any]]:
+        prompt, samples = described.prompt(problem.question), range(config.samples)
+        rows = await together(reply_row(speaker, prompt, (problem.id, n)) for n in samples)
+        return [
+            {"problem": problem.id, "model": name, "sample": n} | row for n, row in enumerate(rows)
+        ]
+
+    return plan.stage(
+        f"generate-{name}",
+        answer,
+        problems,
+        speakers=[speaker],
+        calls=config.samples,
+        tables=[f"replies-{name}"],
+        about=f"{speaker.model.name} answers them",
     )
 
 
-def _smoke(config: TracesConfig) -> dict[str, Any]:
-    short, verdict = {"sampling": {"max_tokens": 8}}, {"sampling": {"max_tokens": 48}}
-    return short | {
-        "speakers": {name: short for name, own in config.speakers.items() if own.sampling},
-        "samples": 1,
-        "problems": {name: {"count": 1} for name in config.problems},
-        "most_imported": 6,
-        "judges": {name: verdict if own.model else {} for name, own in config.judges.items()},
-    }
+def _graded(row: dict[str, Any], problem: Problem) -> dict[str, Any]:
+    asked = {"benchmark": problem.benchmark, "question": problem.question}
+    grader = problem.grade if problem.grader else None
+    return graded(row | asked | {"forced": row.get("forced", False)}, grader)
 
 
-def _planned(config: TracesConfig) -> list[str]:
-    judge, labels = next(iter(config.judges)), load_codebook(config.codebook)
-    main = labels.group("conversational") or list(labels.labels)
-    return [f"{judge}.{pair}.prevalence.{label}" for pair in config.pairs for label in main]
-
-
-TRACES = Study(
-    "Do reasoning models converse with themselves?", TracesConfig, _parts, _smoke, _planned
-)
+def _check_pairs(config: Config, imported: list[Imported], codebook: Codebook) -> None:
+    problems: dict[str, set[str]] = {name: {""} for name in config.speakers}
+    for item in imported:
+        if item.model in config.speakers:
+            raise UserError(
+                f"{item.trace.row.place}: {item.model!r} is also a speaker. Rename one."
+            )
+        problems.setdefault(item.model, set()).add(item.problem)
+    known = [*codebook.labels, *DIVERSITIES]
+    for name, pair in config.pairs.items():
+        for key in pair.published:
+            if key not in known:
+                raise UserError(
+                    f"pairs.{name}.published: unknown key {key!r}. {suggest(key, known)}"
+                )
+        for model in (pair.reasoning, pair.instruct):
+            if model not in problems:
+                raise UserError(
+                    f"pairs.{name}: there is no model {model!r}. {suggest(model, problems)}"
+                )
+        if problems[pair.reasoning].isdisjoint(problems[pair.instruct]):
+            raise UserError(
+                f"pairs.{name}: {pair.reasoning} and {pair.instruct} share no problem. "
+                "For imported traces, set problem_column to a field that both have."
+            )

@@ -8,10 +8,10 @@ from pydantic import Field, field_validator, model_validator
 from sotlab.engines.config import Sampling
 from sotlab.errors import UserError
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.speakers import Name, Speakers, named_sections
 from sotlab.runs.settings import ADDED, Role, Settings
 from sotlab.societies.group_chat import Briefing
-from sotlab.studies.speakers import Name, Speakers, named_sections
-from sotlab.studies.study import StudyConfig
 from sotlab.tasks.optimisation.catalogue import check_instance
 
 PRESETS: dict[str, dict[str, Any]] = {

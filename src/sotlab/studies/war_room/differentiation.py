@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from sotlab.plan.analysis import Analysis
 from sotlab.report.views import Grid, HeatMap
 from sotlab.stats.bootstrap import Interval, bootstrap_by_group, cluster_mean, paired_difference
 from sotlab.stats.finding import Counts, Finding
@@ -18,7 +19,6 @@ from sotlab.stats.profiles import (
     shuffled_similarity,
     similarity,
 )
-from sotlab.studies.study import Analysis
 from sotlab.studies.war_room.coding import CHAT, PROFILE
 from sotlab.studies.war_room.config import WarRoomConfig
 

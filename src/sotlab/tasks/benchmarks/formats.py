@@ -149,10 +149,16 @@ def _claim(row: Row, _seed: int) -> Posed:
     return _choice(question, _TRUTH_CLASSES, _RATINGS[rating], row)
 
 
+_SCORING = ("grader", "answer", "target", "rule")
+"""A row with any of these is meant to be scored."""
+
+
 def _own(row: Row, _seed: int) -> Posed:
     """A question as it is to be asked, its grader's name, and the fields that the grader reads."""
-    check_task(grader := row.text("grader"), f"{row.place}: ")
-    grade(grader, row, "")  # A bad instance is refused here, where its row is known.
+    grader = ""
+    if any(row.fields.get(name) not in (None, "") for name in _SCORING):
+        check_task(grader := row.text("grader"), f"{row.place}: ")
+        grade(grader, row, "")  # A bad instance is refused here, where its row is known.
     instance = json.loads(json.dumps(dict(row.fields), default=str))
     return Posed(row.text("question"), grader, instance)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 from sotlab.tasks.grade import Grade
 from sotlab.tasks.graders import grade
@@ -13,18 +14,31 @@ from sotlab.text.rows import Row
 
 @dataclass(frozen=True)
 class Problem:
-    """Every field is text, so a table of problems reads back as it was written."""
+    """A question with its grader.
+
+    Every field is text, so a table of problems reads back as it was written.
+    """
 
     id: str
     benchmark: str
     subtask: str
     question: str
     grader: str
+    """Empty for a problem with no answer."""
     instance: str
     """As JSON."""
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        """What its grader reads. For a problem from your own file, the whole row."""
+        return json.loads(self.instance)
+
     def grade(self, response: str) -> Grade:
-        return grade(self.grader, Row(json.loads(self.instance), self.id), response)
+        if not self.grader:
+            raise UserError(
+                f"This study scores its replies, and {self.question!r:.60} has no grader."
+            )
+        return grade(self.grader, Row(self.fields, self.id), response)
 
     @classmethod
     def of(cls, benchmark: str, subtask: str, posed: "Posed") -> Self:

@@ -6,17 +6,18 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import PositiveInt
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.settings import Settings
+from sotlab.runs.settings import ADDED, Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sources import subtask_rows
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
+from sotlab.tasks.graders import check_task
 from sotlab.text.rows import Row
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ class BenchmarkConfig(Settings):
     """Of a hub dataset. By default, the one that is usually tested on."""
     revision: str | None = None
     """A hub branch, tag or commit."""
+    grader: Annotated[str | None, ADDED] = None
+    """A grader's name or `file.py:function`, in place of each problem's own."""
 
 
 def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
@@ -62,13 +65,16 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
             log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
         chosen |= {key: found[subtask][key] for key in fresh[:count]}
     for problem in chosen.values():
-        problem.grade("")  # A bad instance fails now, and not after its replies are paid for.
+        if problem.grader:
+            problem.grade("")  # A bad instance fails now, and not after its replies are paid for.
     return list(chosen.values())
 
 
 def _by_subtask(
     name: BenchmarkName, config: BenchmarkConfig, seed: int
 ) -> dict[str, dict[str, Problem]]:
+    if config.grader:
+        check_task(config.grader, f"problems.{name}.grader: ")
     named = config.count if isinstance(config.count, dict) else None
     source = config.source or FORMATS[name].hub
     if source is None and name not in _GENERATORS:
@@ -79,7 +85,11 @@ def _by_subtask(
         rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
     found: dict[str, dict[str, Problem]] = defaultdict(dict)
     for subtask, row in rows:
-        problem = Problem.of(name, subtask, posed := FORMATS[name].pose(row, seed))
+        if config.grader and name == "own":
+            row = replace(row, fields=row.fields | {"grader": config.grader})
+        posed = FORMATS[name].pose(row, seed)
+        posed = replace(posed, grader=config.grader or posed.grader)
+        problem = Problem.of(name, subtask, posed)
         first = found[subtask].get(problem.id)
         if first and name == "own" and _options(first) != _options(problem):
             identity = posed.question + str(_options(problem))

@@ -1,0 +1,10 @@
+# SmolLM2 with the feature of the small steering run, which is built first if it is missing.
+study: pushback.py
+needs:
+  runs/steering-small: {from: ../steering/small.yaml}
+model:
+  from: ../../configs/models/smollm2-135m.yaml
+feature: {run: runs/steering-small, dose: 0.4}
+problems:
+  sums: {count: 48}
+sampling: {max_tokens: 64}

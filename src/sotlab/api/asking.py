@@ -1,0 +1,126 @@
+"""A protocol on a user's own question: its turns as they come, and how far they converged."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import combinations
+from statistics import fmean
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import EngineError
+from sotlab.societies.catalogue import load_protocol, play
+from sotlab.societies.challenges import FreeForm
+from sotlab.societies.rules import Rules
+from sotlab.societies.team import LEAD, Team
+from sotlab.studies.interaction_tax.observations import rounds
+
+ALIASES = {"independent": "moa", "debate": "exchange"}
+"""In daily use, a debate is one in which everybody answers in every round."""
+
+
+@dataclass
+class Turn:
+    heading: str
+    text: str = ""
+    done: bool = False
+
+
+@dataclass
+class Transcript:
+    """Turns are written at the same time. One is shown live, and the others wait for it."""
+
+    write: Callable[[str], None]
+    turns: list[Turn] = field(default_factory=list)
+    _live: int = 0
+    _shown: int | None = None
+
+    @contextmanager
+    def listen(self, heading: str) -> Iterator[Callable[[str], None]]:
+        self.turns.append(turn := Turn(heading))
+
+        def receive(piece: str) -> None:
+            turn.text += piece
+            self._flush()
+
+        try:
+            yield receive
+        finally:
+            turn.done = True
+            self._flush()
+
+    def _flush(self) -> None:
+        for turn in self.turns[self._live :]:
+            self.write(f"## {turn.heading}\n\n" if self._shown is None else "")
+            self.write(turn.text[self._shown :])
+            self._shown = len(turn.text)
+            if not turn.done:
+                return
+            self.write("\n\n" if turn.text else "(no reply)\n\n")
+            self._live, self._shown = self._live + 1, None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answer: str
+    agreement: dict[str, float]
+    """The share of words that a pair of answers has in common, at each point."""
+    notes: list[str]
+
+
+async def ask(
+    question: str,
+    protocol: str,
+    speakers: Mapping[str, Speaker],
+    seats: Sequence[str],
+    rules: Rules,
+    transcript: Transcript,
+) -> Outcome:
+    challenge, function = FreeForm(question), load_protocol(protocol)
+    team = Team(challenge, speakers, seats, rules, listener=transcript.listen)
+    try:
+        chosen = await play(function, team)
+    finally:
+        for speaker in speakers.values():
+            await speaker.model.close()
+    if chosen is None:
+        journal = speakers[seats[0]].journal
+        cause = journal.last_failure or "Every reply was empty, or ended inside its reasoning."
+        raise EngineError(f"No answer came back. {cause}")
+    agreement = {
+        f"round {row['round']}": 1 - row["diversity"]
+        for row in rounds(team)
+        if row["diversity"] is not None
+    }
+    if protocol == "society":
+        agreement = _among_voices(challenge, transcript.turns[0].text, rules.perspectives)
+    first = [own.solution for own in team.proposals if own.round == 0 and own.valid]
+    if chosen.seat == LEAD and len(first) > 1:
+        nearest = min(challenge.distance(chosen.solution, own) for own in first)
+        agreement["the synthesis and the nearest first answer"] = 1 - nearest
+    usage = team.usage
+    fates = {
+        "failed": usage.failed,
+        "were cut off (raise --max-tokens)": usage.truncated,
+        "reached --thinking-budget, and were made to answer": usage.forced,
+        "were not shown everything, for lack of context": usage.trimmed,
+    }
+    notes = [f"{count} of {usage.calls} turns {fate}." for fate, count in fates.items() if count]
+    return Outcome(chosen.assessment.shown, agreement, notes)
+
+
+def _among_voices(challenge: FreeForm, talk: str, perspectives: Sequence[str]) -> dict[str, float]:
+    """Between the voices' first turns, and between the last turns of those who spoke again."""
+    names = (re.escape(own.partition(":")[0].strip()) for own in perspectives)
+    said = [
+        re.findall(rf"^[\W\d]{{0,8}}{name}\W{{0,3}}:(.*\w.*)", talk, re.MULTILINE) for name in names
+    ]
+    points = {
+        "opening positions": [own[0] for own in said if own],
+        "closing positions": [own[-1] for own in said if len(own) > 1],
+    }
+    return {
+        point: 1 - fmean(challenge.distance(*pair) for pair in combinations(texts, 2))
+        for point, texts in points.items()
+        if len(texts) > 1
+    }

@@ -1,0 +1,93 @@
+"""Looking at a finished run's features: a page for any of them, and one prompt at several doses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import UserError
+from sotlab.plan.experiment import Experiment
+from sotlab.plan.features.lab import FeatureLab
+from sotlab.plan.features.pages import feature_page
+from sotlab.plan.interventions import SteeringConfig, known_features
+from sotlab.plan.loading import load_study
+from sotlab.plan.plan import Plan, Shared
+from sotlab.report.html import render
+from sotlab.report.views import Page
+from sotlab.runs.atomic import write_text
+from sotlab.runs.config import apply_overrides, read_config, validate
+from sotlab.runs.folder import Run
+from sotlab.studies.demo.config import DemoConfig
+from sotlab.studies.steering.analysis import selection_curves
+from sotlab.studies.steering.config import SteeringStudyConfig
+
+_CONFIGS: dict[str, Any] = {"demo": DemoConfig, "steering": SteeringStudyConfig}
+
+
+class Inspection:
+    def __init__(self, folder: Path, overrides: Sequence[str] = ()) -> None:
+        self.run = run = Run(folder)
+        run.manifest()
+        tree = apply_overrides(read_config(run.config_path), overrides)
+        if tree.get("study") not in _CONFIGS:
+            raise UserError(f"{folder} is a run of {tree.get('study')!r}, which has no SAE.")
+        self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
+        if self.config.sweep:
+            raise UserError(f"{folder} is a sweep. Run the point that you want by itself.")
+        self._plan = Plan(self.config, Shared(run))
+        load_study(tree["study"], str(folder)).declare(self.config, self._plan)
+        self._model = self._plan.model(self.config.model)
+
+    def feature(self, index: int | None, sae: str | None) -> dict[str, Any]:
+        """By default, the one that the run found."""
+        known = known_features(self.run)
+        sae = sae or (known[0]["sae"] if known else next(iter(self.config.saes())))
+        for row in known:
+            if row["sae"] == sae and index in (None, row["feature"]):
+                return row
+        if index is None:
+            raise UserError(
+                f"{self.run.path} has found no feature in {sae!r}. Name one by its index."
+            )
+        from sotlab.features.search import promoted_tokens
+        from sotlab.plan.features.records import Records
+
+        with self._lab().using(sae) as bench:
+            return Records(sae, bench).whole(index) | {"promoted": promoted_tokens(bench, index)}
+
+    def write_page(self, row: dict[str, Any]) -> Path:
+        tried = self.run.table_path("fluency").exists()
+        curves = selection_curves(self._lab(), row, self.config.selection.unit) if tried else []
+        page = Page(title=self._model.name, sections=[feature_page(row, curves).section()])
+        path = self.run.path / "features" / f"{row['sae']}-{row['feature']}.html"
+        write_text(path, render(self.run, page, []))
+        return path
+
+    def speaker(
+        self, row: dict[str, Any], dose: float, settings: dict[str, Any]
+    ) -> tuple[str, Speaker]:
+        """One that is steered by the feature as `settings` say, and a title for its reply."""
+        config, title = self.config, f"{dose:g}"
+        given = {"run": self.run.path, "dose": dose, "tokens": config.steering.tokens} | settings
+        [steering] = validate(SteeringConfig, given, "steer").resolve(row)
+        if steering.mode == "add":
+            title += f" (adds {abs(steering.amounts[0]):.3g})"
+        own = steering if dose or steering.mode in ("cap", "clamp") else None
+        return title, Speaker(self._model, self.run.journal, config.sampling, own, config.seed)
+
+    def _lab(self) -> FeatureLab:
+        return FeatureLab(self.config, self._plan)
+
+
+def scan_shard(experiment: Experiment, shard: int) -> list[Path]:
+    """Only stores its part of each scan, so that shards may run at the same time."""
+    config: Any = experiment.config
+    if shard >= config.scan.shards:
+        raise UserError(f"--shard counts from 0, and scan.shards is {config.scan.shards}.")
+    lab = FeatureLab(config, experiment.plans[0])
+    parts = []
+    with experiment.run.opened(config, shared=True):
+        for name in lab.saes:
+            with lab.using(name) as bench:
+                parts += [bench.scan_part("selection", shard), bench.scan_part("held_out", shard)]
+    return parts

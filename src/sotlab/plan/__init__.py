@@ -1,0 +1,1 @@
+"""What every study is made of: speakers, stages, tables, judges and comparisons."""

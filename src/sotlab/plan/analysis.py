@@ -1,0 +1,73 @@
+"""One section of a report."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from sotlab.errors import UserError
+from sotlab.report.views import Curve, Grid, HeatMap, Section, View
+from sotlab.stats.finding import Finding
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Findings and views under a title, with the text that explains them."""
+
+    title: str
+    text: str
+    findings: Sequence[Finding] = ()
+    views: Sequence[View] = ()
+    warnings: Sequence[str] = ()
+    folded: bool = False
+    """Detail: closed in the report, and not printed."""
+
+    def section(self) -> Section:
+        return Section(
+            title=self.title,
+            text=self.text,
+            warnings=list(self.warnings),
+            findings=[finding.name for finding in self.findings],
+            views=list(self.views),
+            folded=self.folded,
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """A step that makes sections from the tables of the stages before it."""
+
+    analyse: Callable[[], Iterable[Analysis]]
+    planned: Sequence[str] = ()
+    """Patterns for the names of the few findings that answer the study's question."""
+
+    def sections(self, published: Mapping[str, float]) -> Iterator[Analysis]:
+        """Each with its planned findings marked, and any published figures beside them."""
+        for analysis in self.analyse():
+            findings = [
+                finding.marked_planned(self.planned).model_copy(
+                    update={"published": published.get(finding.name, finding.published)}
+                )
+                for finding in analysis.findings
+            ]
+            yield replace(analysis, findings=findings)
+
+
+def as_view(title: str, shown: object) -> View:
+    """What a study's function returned, as something that a report can draw."""
+    if isinstance(shown, Curve | Grid | HeatMap):
+        return shown
+    if not isinstance(shown, pd.DataFrame | pd.Series):
+        raise UserError(
+            f"The view {title!r} gave {shown!r:.40}. Give a DataFrame, a Curve or text."
+        )
+    table = pd.DataFrame(shown).reset_index(drop=isinstance(shown.index, pd.RangeIndex))
+    rows = [[_cell(value) for value in row] for row in table.itertuples(index=False)]
+    return Grid(title=title, columns=list(map(str, table.columns)), rows=rows)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.4g}"
+    return "" if value is None else str(value)

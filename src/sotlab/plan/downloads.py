@@ -1,0 +1,66 @@
+"""What models, problems, SAEs and corpora take from the hub."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import locate
+from sotlab.engines.hub import is_hub_id
+from sotlab.errors import UserError
+from sotlab.features import corpus
+from sotlab.features.config import SaeConfig
+from sotlab.runs.folder import Run
+from sotlab.runs.stages import Download
+from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem
+
+# Held-out text adds a quarter, and a token is about 4 characters. A run that reads on past what
+# is stored stops, and never makes do with less.
+_CHARACTERS_PER_TOKEN = 12
+
+
+def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
+    """A path is left out even if it is not there, since an earlier stage may make it."""
+    if config.script or not is_hub_id(config.name):
+        return []
+    name, pinned = f"{config.name}@{config.revision}" if config.revision else config.name, None
+    with suppress(UserError):  # There is no run yet.
+        pinned = run.pinned_model(name)
+    variant = f"{pinned} {config.trust_remote_code}"
+    return [Download(kind, name, lambda: locate(config, pinned).with_weights(), variant)]
+
+
+def problem_downloads(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> list[Download]:
+    return [
+        Download(
+            "dataset", source, partial(every_problem, name, config, 0), config.model_dump_json()
+        )
+        for name, config in configs.items()
+        if (source := config.source or FORMATS[name].hub) and not Path(source).exists()
+    ]
+
+
+def sae_downloads(config: SaeConfig) -> list[Download]:
+    def fetch() -> None:
+        from sotlab.features.loading import load_sae
+
+        load_sae(config, None)
+
+    return [Download("SAE", f"{config.release}/{config.id}", fetch)] if config.release else []
+
+
+def corpus_downloads(sources: Sequence[Any], tokens: int) -> list[Download]:
+    size = max(tokens, 50_000) * _CHARACTERS_PER_TOKEN // len(sources)
+    return [
+        Download(
+            "corpus",
+            source.name,
+            partial(corpus.store_opening, source, size),
+            f"{source.model_dump_json()} {size}",
+        )
+        for source in sources
+        if corpus.on_hub(source)
+    ]

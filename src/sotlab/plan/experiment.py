@@ -1,0 +1,209 @@
+"""A study with its config and its run folder."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from sotlab.errors import UserError, suggest
+from sotlab.plan.analysis import Analysis, Report
+from sotlab.plan.loading import load_study
+from sotlab.plan.needs import check_resumable, unbuilt
+from sotlab.plan.plan import Plan, Shared
+from sotlab.plan.preflight import check_problem_files, check_vectors
+from sotlab.plan.sweep import as_overrides, grid_of, merged_stages, points_of
+from sotlab.plan.sweep_report import sweep_sections
+from sotlab.report.html import write_report
+from sotlab.report.views import Page
+from sotlab.runs.atomic import write_text
+from sotlab.runs.config import Tree, apply_overrides
+from sotlab.runs.folder import Run
+from sotlab.runs.logfile import append_warnings, collecting_warnings
+from sotlab.runs.progress import announce
+from sotlab.runs.sources import collecting_sources
+from sotlab.runs.stages import Shard, Stage, run_stage
+from sotlab.stats.corrections import corrected
+from sotlab.stats.finding import Summary, point_suffix
+from sotlab.text.think_marks import set_think_marks
+
+log = logging.getLogger(__name__)
+
+_SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
+
+
+class Experiment:
+    """Declared when it is made, and run by one of its methods."""
+
+    def __init__(
+        self, tree: Tree, source: str, overrides: Sequence[str], out: Path, smoke: bool = False
+    ) -> None:
+        whole = apply_overrides(tree, overrides)
+        self.study = load_study(whole.get("study"), source)
+        self._grid = grid_of(whole.get("sweep"), source, smoke)
+        self._points = points_of(self._grid)
+        for override in overrides:
+            if (key := override.partition("=")[0]) in self._grid:
+                raise UserError(f"{key} is swept. Set sweep.{key} to a list, or to null.")
+        self._configs = [
+            self.study.configured(
+                tree, [*overrides, *as_overrides(point), "sweep=null", "sweep={}"], source, smoke
+            )
+            for point in self._points
+        ]
+        self.config = self._configs[0].model_copy(update={"sweep": self._grid})
+        self.run = Run(out)
+        self._direct = [
+            Experiment(needed, f"{source}, needs {folder}", [], folder, self.config.smoke)
+            for folder, needed in unbuilt(self.config, out)
+        ]
+        for earlier in self._direct:
+            check_resumable(earlier.run, earlier.config)
+        self._declare()
+
+    @property
+    def missing(self) -> list["Experiment"]:
+        """The earlier experiments that must finish first, in order."""
+        found = [each for direct in self._direct for each in (*direct.missing, direct)]
+        return list({each.run.path.resolve(): each for each in found}.values())
+
+    def run_all(self, show: Callable[[Analysis], None]) -> Path:
+        """Run or resume every stage, showing each section as it comes."""
+        self._build_missing()
+        return self._report(show, run_stages=True)
+
+    def analyse(self, show: Callable[[Analysis], None]) -> Path:
+        """The findings of the tables as they stand. No call is made, or tried again."""
+        self._refuse_missing()
+        if edited := self.run.edited_inputs(self.config):
+            raise UserError(
+                f"{edited[0]} has changed since the tables of {self.run.path} were made from it. "
+                "Run without --analyse to make them again, or restore it."
+            )
+        return self._report(show, run_stages=False)
+
+    def run_until(self, last: str) -> None:
+        self._build_missing()
+        with self._opened():
+            for name in list(self.stages)[: list(self.stages).index(last) + 1]:
+                run_stage(self.stages[name], self.run)
+
+    def run_one(self, name: str, shard: Shard | None) -> None:
+        if name not in self.stages:
+            raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
+        self._refuse_missing()
+        self.check()
+        with self._opened(shared=shard is not None):
+            run_stage(self.stages[name], self.run, shard)
+
+    def check(self) -> None:
+        """Before any work, since opening a run under new settings removes its old results."""
+        for config in self._configs:
+            check_vectors(config)
+
+    def _declare(self) -> None:
+        set_think_marks(self.config.think_marks)
+        shared = Shared(self.run, frozenset(earlier.run.path.resolve() for earlier in self._direct))
+        self.plans = [
+            Plan(config, shared, f"point-{number}." if self._grid else "")
+            for number, config in enumerate(self._configs)
+        ]
+        with collecting_warnings() as self._notices, collecting_sources(self.run.sources):
+            for plan in self.plans:
+                check_problem_files(plan.config, plan.seed)
+                self.study.declare(plan.config, plan)
+                if plan.config.metrics and not plan.uses_metrics:
+                    raise UserError(
+                        f"metrics: the study {plan.config.study} compares no single replies."
+                    )
+        by_point = [[step for step in plan.steps if isinstance(step, Stage)] for plan in self.plans]
+        chain = merged_stages(by_point) if self._grid else by_point[0]
+        self.stages = {stage.name: stage for stage in chain}
+        if scripted := [model.name for model in shared.models if model.config.script]:
+            self._notices.append(
+                f"No model spoke for {', '.join(scripted)}: the replies are scripted."
+            )
+
+    def _sections(self, run_stages: bool) -> Iterator[Analysis]:
+        published = self.config.published
+        if not self._grid:
+            for step in self.plans[0].steps:
+                if isinstance(step, Report):
+                    for analysis in step.sections(published):
+                        yield replace(analysis, findings=corrected(analysis.findings))
+                elif run_stages:
+                    run_stage(step, self.run)
+            return
+        for stage in self.stages.values() if run_stages else ():
+            run_stage(stage, self.run)
+        reports = [[step for step in plan.steps if isinstance(step, Report)] for plan in self.plans]
+        by_point = [
+            [part for step in steps for part in step.sections(published)] for steps in reports
+        ]
+        for analyses in by_point:
+            _check_names(analyses)
+        yield from sweep_sections(self._grid, self._points, by_point)
+
+    def _report(self, show: Callable[[Analysis], None], run_stages: bool) -> Path:
+        analyses = []
+        with self._opened():
+            for analysis in self._sections(run_stages):
+                analyses.append(analysis)
+                show(analysis)
+            if not self._grid:
+                _check_names(analyses)
+            findings = {found.name: found for analysis in analyses for found in analysis.findings}
+            names = [
+                name.removesuffix(point_suffix(found.point)) for name, found in findings.items()
+            ]
+            for name in self.config.published:
+                # Names can depend on what a run finds, so one that fits nothing is only a warning.
+                if name not in names:
+                    notice = (
+                        f"published: no finding is called {name!r}. {suggest(name, names):.120}"
+                    )
+                    log.warning("%s", notice)
+                    self._notices.append(notice)
+            warnings = [_SMOKE_WARNING] if self.config.smoke else []
+            warnings += dict.fromkeys(self._notices)
+            of_sections = [text for analysis in analyses for text in analysis.warnings]
+            append_warnings(self.run.path / "log.txt", dict.fromkeys(of_sections))
+            summary = Summary(
+                findings=list(findings.values()),
+                warnings=list(dict.fromkeys(warnings + of_sections)),
+            )
+            sections = [analysis.section() for analysis in analyses]
+            page = Page(title=self.study.title, warnings=warnings, sections=sections)
+            write_text(self.run.views_path, page.model_dump_json())
+            write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
+            return write_report(self.run)
+
+    @contextmanager
+    def _opened(self, shared: bool = False) -> Iterator[None]:
+        set_think_marks(self.config.think_marks)
+        with self.run.opened(self.config, shared=shared):
+            announce(self.run, self.stages)
+            append_warnings(self.run.path / "log.txt", self._notices)
+            yield
+
+    def _refuse_missing(self) -> None:
+        if self._direct:
+            first = self._direct[0].run.path
+            raise UserError(f"{first} must be finished first. Without --stage, it is built.")
+
+    def _build_missing(self) -> None:
+        self.check()
+        if self._direct:
+            for earlier in self._direct:
+                log.info("Building %s, which this run needs", earlier.run.path)
+                earlier.run_all(lambda _: None)
+            self._direct = []
+            self._declare()
+
+
+def _check_names(analyses: Sequence[Analysis]) -> None:
+    names = Counter(finding.name for analysis in analyses for finding in analysis.findings)
+    for name, count in names.items():
+        if count > 1:
+            raise UserError(f"Two findings are called {name!r}. Give one comparison a `prefix`.")

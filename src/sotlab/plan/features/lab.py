@@ -1,0 +1,73 @@
+"""A run's SAEs, each on its workbench."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sotlab.errors import UserError, suggest
+from sotlab.features.corpus import Corpus
+from sotlab.features.target import Target
+from sotlab.judging.codebook import load_codebook
+from sotlab.judging.cues import CuesJudge
+from sotlab.plan.features.config import FeatureStudyConfig
+from sotlab.plan.plan import Plan
+from sotlab.runs.hashing import digest
+from sotlab.text.markers import SURPRISE_MARKERS, marker_spans
+from sotlab.text.reasoning import Span
+
+if TYPE_CHECKING:
+    from sotlab.features.workbench import Workbench
+
+
+class FeatureLab:
+    """A study's SAEs, with their corpus and target. Each is loaded when it is first used."""
+
+    def __init__(self, config: FeatureStudyConfig, plan: Plan) -> None:
+        self.config, self.plan, self.model = config, plan, plan.model(config.model)
+        self.model.on_close.append(self._release)
+        self.corpus = Corpus(config.corpus, config.seed)
+        self.corpus.check()
+        self.target = _target(config)
+        self.saes = config.saes()
+        self._benches: dict[str, Workbench] = {}
+
+    def bench(self, name: str) -> "Workbench":
+        from sotlab.features.workbench import Workbench
+
+        if name not in self.saes:
+            raise UserError(f"This run has no SAE {name!r}. {suggest(name, self.saes)}")
+        if name not in self._benches:
+            own = (self.saes[name], self.config.scan, self.target, self.config.checkpoints)
+            self._benches[name] = Workbench(self.model.files, self.corpus, *own)
+        return self._benches[name]
+
+    @contextmanager
+    def using(self, name: str) -> Iterator["Workbench"]:
+        """Its memory is freed afterwards."""
+        bench = self.bench(name)
+        try:
+            yield bench
+        finally:
+            bench.release()
+
+    def _release(self) -> None:
+        for bench in self._benches.values():
+            bench.release()
+
+
+def _target(config: FeatureStudyConfig) -> Target:
+    search = config.search
+    if (label := search.label) is None:
+        name = "a surprise marker" if search.markers == SURPRISE_MARKERS else "a listed word"
+        spans = partial(marker_spans, markers=search.markers, anywhere=search.anywhere)
+        return Target(name, spans, [search.markers, search.anywhere], search.markers)
+    codebook = load_codebook(config.codebook)
+    if label not in codebook.labels:
+        raise UserError(f"search.label: no label {label!r}. {suggest(label, codebook.labels)}")
+    judge = CuesJudge(codebook)
+
+    def labelled(text: str) -> list[Span]:
+        return [(span.start, span.end) for span in judge(text).spans if span.label == label]
+
+    return Target(f"{label} (lexical proxy)", labelled, [label, digest(codebook.model_dump())])

@@ -1,0 +1,104 @@
+"""A stage in which every arm follows a protocol on every problem."""
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sotlab.engines.calls import Prompt, Reply
+from sotlab.engines.speaker import Speaker
+from sotlab.errors import CallFailed, UserError
+from sotlab.plan.replies import failed_row, grade, row_of
+from sotlab.plan.speakers import Steered
+from sotlab.plan.staging import as_items, summary_of
+from sotlab.plan.tables import Items, Table
+from sotlab.runs.concurrency import together
+from sotlab.runs.hashing import derive_seed
+
+if TYPE_CHECKING:
+    from sotlab.plan.plan import Plan
+
+Protocol = Callable[[Speaker, Any], Awaitable[Mapping[str, Any] | Reply]]
+_UNSCORED = {"correct": None, "unparseable": False, "answer": None}
+
+
+def generate(
+    plan: "Plan",
+    name: str,
+    protocol: Protocol | Mapping[str, Protocol],
+    problems: Any,
+    arms: Mapping[str, Speaker | Steered],
+    *,
+    calls: int = 1,
+    samples: int = 1,
+    table: str = "",
+    about: str = "",
+    preview: Callable[[Any], str] | None = None,
+) -> Table:
+    """Run `await protocol(speaker, problem)` for each problem, arm and sample.
+
+    It returns a row, or a reply to be graded, and makes at most `calls` calls. If one of them
+    fails, so does the row. Give protocols by arm to have the arms do different things.
+    """
+    protocols = protocol if isinstance(protocol, Mapping) else dict.fromkeys(arms, protocol)
+    if not arms or protocols.keys() != arms.keys():
+        raise UserError(f"{name}: give one or more arms, and a protocol for all or for each.")
+    if not all(map(inspect.iscoroutinefunction, protocols.values())):
+        raise UserError(f"{name}: a protocol is an `async def` that takes a speaker and a problem.")
+    items: Items = plan.problems(problems) if isinstance(problems, Mapping) else as_items(problems)
+
+    async def work(problem: Any) -> list[dict[str, Any]]:
+        return await together(
+            _episode(protocols[arm], speaker, problem, {"arm": arm, "sample": sample})
+            for arm, speaker in arms.items()
+            for sample in range(samples)
+        )
+
+    written = plan.stage(
+        name,
+        work,
+        items,
+        speakers=arms.values(),
+        calls=calls * len(arms) * samples,
+        rows=items.most * len(arms) * samples,
+        tables=[table or name],
+        about=about or summary_of(next(iter(protocols.values()))),
+        preview=preview,
+    )
+    return replace(written, arms=tuple(arms))
+
+
+async def _episode(
+    protocol: Protocol, arm: Speaker | Steered, problem: Any, keys: dict[str, Any]
+) -> dict[str, Any]:
+    made: list[tuple[Prompt, Reply]] = []
+    speaker = arm.on(problem.id) if isinstance(arm, Steered) else arm
+    # A protocol names the same draws in every sample, so each sample has a seed of its own.
+    seed = derive_seed(speaker.seed, keys["sample"]) if keys["sample"] else speaker.seed
+    speaker = replace(speaker, seed=seed, _on_reply=lambda *call: made.append(call))
+    keys = {"problem": problem.id, **keys}
+    asked = keys | {"question": problem.question}
+    try:
+        result = await protocol(speaker, problem)
+    except CallFailed as error:
+        return asked | failed_row(error) | _UNSCORED
+    row = grade(problem, result) if isinstance(result, Reply) else result
+    if not isinstance(row, Mapping):
+        raise UserError(
+            f"The protocol {getattr(protocol, '__name__', '')} returned {row!r:.40}. Return a row "
+            "as a dict, or a reply."
+        )
+    return asked | _UNSCORED | _of_calls(row, made) | keys
+
+
+def _of_calls(row: Mapping[str, Any], made: list[tuple[Prompt, Reply]]) -> dict[str, Any]:
+    """The row, filled in from the calls behind it. Any of them that was cut off counts."""
+    if not made:
+        return failed_row(CallFailed("")) | {"failed": False} | dict(row)
+    shown = [call for call in made if row_of(call[1])["text"] == row.get("text")]
+    prompt, reply = (shown or made)[-1]
+    filled = row_of(reply) | dict(row)
+    filled["truncated"] = filled["truncated"] or any(reply.truncated for _, reply in made)
+    filled["forced"] = filled["forced"] or any(reply.forced for _, reply in made)
+    return filled | {"chat": json.dumps(prompt, ensure_ascii=False)}

@@ -1,0 +1,204 @@
+"""A speaker's steering and probes as an experiment file describes them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from sotlab.engines.interventions.gates import Ends, Gate, SteeredTokens, Window
+from sotlab.engines.steering import Mode, Probe, Steering
+from sotlab.errors import UserError
+from sotlab.features.config import SaeConfig
+from sotlab.features.doses import Direction, DoseUnit, random_direction
+from sotlab.plan.features.config import OTHER
+from sotlab.runs.config import read_config
+from sotlab.runs.folder import Run
+from sotlab.runs.settings import ADDED, Settings
+from sotlab.vectors.files import load_vectors
+from sotlab.vectors.layered import Vectors
+
+if TYPE_CHECKING:
+    from sotlab.features.sae import Sae
+
+
+class ProbeConfig(Settings):
+    run: Path | None = None
+    """A run of `steering` or `demo`, whose feature is used."""
+    feature: NonNegativeInt | None = None
+    """Another of that run's candidates, or a feature of `sae`."""
+    sae: Annotated[SaeConfig | None, ADDED] = None
+    """In place of a run: an SAE's `folder`, or its `release` and `id`; any `hook` and `scale`."""
+    vector: Path | None = None
+    """In place of a run: a .npy, .safetensors, .pt or .gguf file."""
+    layer: (
+        NonNegativeInt
+        | Annotated[list[NonNegativeInt], Field(min_length=1)]
+        | Literal["all"]
+        | None
+    ) = None
+    """The layer at whose output that vector is used, a list of layers, or `all` in the file."""
+    first_layer: Annotated[int | None, Field(ge=-1), ADDED] = None
+    """The layer of row 0, if the file holds a matrix. The embedding is -1."""
+    key: Annotated[str | None, ADDED] = None
+    """Which entry, if the file holds several."""
+    alone: Annotated[bool, ADDED] = False
+    """Read a TopK SAE's feature as if no other competed with it."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        of_file = (self.layer, self.first_layer, self.key) != (None, None, None)
+        if [self.run, self.vector, self.sae].count(None) != 2 or (of_file and not self.vector):
+            raise ValueError("give a run, a vector with its layer, or an sae with its feature")
+        if self.vector and (self.feature is not None or self.alone):
+            raise ValueError("a vector takes no feature, and no `alone`")
+        if self.sae and (self.feature is None or not self.sae.is_loaded):
+            raise ValueError("an sae needs its folder or release, and a feature")
+        return self
+
+    def probes(self) -> list[Probe]:
+        if self.vector:
+            vectors = self._vectors()
+            return [vectors.probe(layer) for layer in vectors]
+        sae, feature = self._feature()
+        return [sae.probe(feature, alone=self.alone)]
+
+    def record(self) -> dict[str, Any]:
+        """The feature's row in its run's tables."""
+        assert self.run
+        for row in known_features(Run(self.run)):
+            if self.feature in (None, row["feature"]):
+                return row
+        which = "" if self.feature is None else f" {self.feature} among its candidates"
+        raise UserError(f"{self.run} has found no feature{which}.")
+
+    def _vectors(self) -> Vectors:
+        assert self.vector
+        layers = [self.layer] if isinstance(self.layer, int) else self.layer
+        one = layers[0] if isinstance(layers, list) and len(layers) == 1 else None
+        found = load_vectors(self.vector, layer=one, first_layer=self.first_layer, key=self.key)
+        if layers is None and len(found) > 1:
+            span = f"{len(found)} layers, from {min(found)} to {max(found)}"
+            raise UserError(f"{self.vector} has {span}. Give a layer, several, or `all`.")
+        chosen = layers if isinstance(layers, list) else found
+        return Vectors({layer: found.at(layer) for layer in chosen}, found.about, found.source)
+
+    def _feature(self, record: dict[str, Any] | None = None) -> tuple["Sae", int]:
+        from sotlab.features.sae import open_sae
+
+        if self.sae and self.feature is not None:
+            return open_sae(self.sae, self.sae.folder), self.feature
+        assert self.run
+        record = record or self.record()
+        return open_sae(*sae_source(Run(self.run), record)), int(record["feature"])
+
+
+class SteeringConfig(ProbeConfig):
+    dose: float
+    """How much to add, the share to ablate, or the level at which to cap or clamp."""
+    unit: DoseUnit | None = None
+    """By default `residual` for a run's feature, and otherwise `raw`."""
+    mode: Mode = "add"
+    """`add` the vector, `ablate` or `cap` the component along it, or `clamp` that or a feature."""
+    tokens: SteeredTokens = "generated"
+    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    only_at: Annotated[list[NonNegativeInt] | Ends | None, ADDED] = None
+    """Of those, only these token ids, `sentence_ends` or `paragraph_ends`."""
+    window: Annotated[Window | None, ADDED] = None
+    """Of those, only the positions [start, stop]."""
+    instead: Annotated[Literal["random", "other"] | None, ADDED] = None
+    """A control of the same length: a `random` direction, or an `other` feature of like density."""
+    draw: Annotated[NonNegativeInt, ADDED] = 0
+    """Which such control. Speakers with different draws have different vectors."""
+
+    @model_validator(mode="after")
+    def _fits_its_source(self) -> Self:
+        if self.vector and self.unit == "max_activation":
+            raise ValueError("a vector is no feature, so it has no unit max_activation")
+        if self.sae and self.unit not in (None, "raw", "norm"):
+            raise ValueError("only a run has calibrated its SAE, so the unit is raw or norm")
+        if (not self.run and self.instead == "other") or (self.draw and not self.instead):
+            raise ValueError("`instead: other` needs a run, and `draw` needs `instead`")
+        if self.feature is not None and self.instead == "other":
+            raise ValueError("other features are matched to the run's own choice: remove `feature`")
+        if self.mode == "ablate" and self.unit:
+            raise ValueError("an ablation's dose is a share, and has no unit")
+        if self.alone and self.mode != "clamp":
+            raise ValueError("`alone` is for clamp and for probes")
+        try:
+            Gate.checked(self.tokens, self.only_at, self.window)
+        except UserError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return self
+
+    def resolve(self, record: dict[str, Any] | None = None) -> list[Steering]:
+        """One for each layer. `record` is a feature of the run that its tables may lack."""
+        gate: dict[str, Any] = {
+            "tokens": self.tokens,
+            "only_at": self.only_at,
+            "window": self.window,
+        }
+        if self.vector:
+            vectors, unit = self._vectors(), self.unit or "raw"
+            found = [vectors.steering(n, self.dose, unit, self.mode, **gate) for n in vectors]
+        else:
+            found = [replace(self._of_feature(record), **gate)]
+        if self.instead == "other":
+            other = Direction.of(self.record()).towards(self._other()).vector
+            return [replace(own, vector=other) for own in found]
+        if self.instead:  # Each layer has its own, as it has its own vector.
+            names = [(self.draw, own.layer) if found[1:] else (self.draw,) for own in found]
+            return [at_random(own, *name) for own, name in zip(found, names, strict=True)]
+        return found
+
+    def _of_feature(self, record: dict[str, Any] | None) -> Steering:
+        if self.sae:
+            sae, feature = self._feature()
+            direction, unit = Direction.uncalibrated(sae.layer, sae.vector(feature)), "raw"
+        else:
+            direction, unit = Direction.of(record or self.record()), "residual"
+        if self.mode == "ablate":
+            return Steering(direction.layer, direction.vector, self.dose, self.mode)
+        raw = direction.raw(self.dose, self.unit or unit)  # type: ignore[arg-type]
+        if self.mode == "clamp":
+            sae, feature = self._feature(record)
+            return sae.clamp(feature, raw, alone=self.alone)
+        scale = raw * direction.vector_norm if self.mode == "cap" else raw
+        return Steering(direction.layer, direction.vector, scale, self.mode)
+
+    def other_features(self) -> list[dict[str, Any]]:
+        """The run's control features that are not conversational, the nearest in density first."""
+        assert self.run
+        run = Run(self.run)
+        if not run.table_path("directions").exists():
+            return []
+        return [row for row in run.table("directions").to_dict("records") if row["kind"] == OTHER]
+
+    def _other(self) -> Any:
+        if self.draw >= len(pool := self.other_features()):
+            raise UserError(
+                f"{self.run} has {len(pool)} other features of like density, so no draw "
+                f"{self.draw}. Name a run of `steering`, and raise its rating.features and "
+                "steering.matched_features."
+            )
+        return pool[self.draw]["vector"]
+
+
+def at_random(steering: Steering, *name: str | int) -> Steering:
+    """The same push, in a direction that `name` decides."""
+    return replace(steering, vector=random_direction(steering.vector, "speaker", *name))
+
+
+def sae_source(run: Run, record: dict[str, Any]) -> tuple[SaeConfig, Path | None]:
+    """The settings and the folder of the SAE that a run's feature belongs to."""
+    config = SaeConfig.model_validate(read_config(run.config_path)["sae"] | {"layer": None})
+    source = run.table("saes").set_index("sae").at[record["sae"], "source"]
+    located = config.model_copy(update={"hook": record["hook"]})
+    return located, None if config.release else Path(source)
+
+
+def known_features(run: Run) -> list[dict[str, Any]]:
+    """The one that the run chose, then its candidates."""
+    run.manifest()
+    tables = [name for name in ("feature", "candidates") if run.table_path(name).exists()]
+    return [row for name in tables for row in run.table(name).to_dict("records")]

@@ -1,0 +1,208 @@
+"""A judge's stage: every trace, every problem's complexity, and the controls."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from sotlab.engines.config import ModelConfig
+from sotlab.errors import CallFailed, UserError
+from sotlab.judging.codebook import Codebook, load_codebook
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.controls import Control, check_controls, control_texts
+from sotlab.judging.llm.judge import LlmJudge
+from sotlab.judging.panel import seat
+from sotlab.judging.vote import vote
+from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
+from sotlab.plan.downloads import model_downloads
+from sotlab.plan.labels import from_row, to_row, with_measures
+from sotlab.plan.tables import Items, Table
+from sotlab.report.views import Grid
+from sotlab.runs.concurrency import together
+from sotlab.runs.stages import Cost, Rows
+
+if TYPE_CHECKING:
+    from sotlab.plan.plan import Plan
+
+CHARS_PER_TOKEN = 4
+Lengths = Sequence[tuple[int, int]]
+"""How many traces there are, at most, of each length in characters."""
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One judge's tables, and what its controls say of it."""
+
+    config: JudgeConfig
+    codebook: Codebook
+    labels: Table
+    on_controls: Table
+    finds_personas: bool
+
+    @cached_property
+    def controls(self) -> list[Control]:
+        verdicts = [from_row(row) for row in self.on_controls.records()]
+        return check_controls(verdicts, self.finds_personas)
+
+    @property
+    def caveat(self) -> str:
+        """For every finding that rests on its labels. Empty if it passed its controls."""
+        return controls_caveat(self.controls)
+
+    @property
+    def grid(self) -> Grid:
+        return control_grid(self.controls)
+
+    def warnings(self, judged: pd.DataFrame) -> list[str]:
+        warnings = control_warnings(self.controls)
+        if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
+            warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
+        return warnings
+
+
+def judge(
+    plan: "Plan",
+    table: Table,
+    config: JudgeConfig | None = None,
+    *,
+    codebook: str = "default",
+    name: str = "judge",
+    most_problems: int | None = None,
+    lengths: Lengths = (),
+    rated_problems: int = 0,
+) -> Table:
+    """The table with each reply's `words`, and `count_`, `has_` and `rate_` for each label.
+
+    A rate is per 1,000 words. Problems get a complexity only if `rated_problems` bounds them.
+    """
+    config = config or JudgeConfig()
+    if config.voters:
+        raise UserError(f"{name}: this study takes one judge, and not a vote.")
+    if table.verdicts:
+        raise UserError(f"{name}: that table has a judge's labels already. Judge the one before.")
+    book = load_codebook(codebook).only(config.instruments)
+    seated = seat(config, book, plan.run.journal, plan.seed, plan.model)
+    labels, controls, complexity = _tables_of(name)
+
+    def items() -> list[list[dict[str, Any]] | None]:
+        """None stands for the controls."""
+        problems: dict[str, list[dict[str, Any]]] = {}
+        for row in _answered(table).to_dict("records"):
+            problems.setdefault(row["problem"], []).append(row)
+        return [None, *list(problems.values())[:most_problems]]
+
+    async def judged(text: str) -> dict[str, Any]:
+        return to_row(text, await seated.judge(text))
+
+    async def rate(question: str) -> int | None:
+        is_wanted = rated_problems and config.complexity and question
+        if not (is_wanted and isinstance(seated.judge, LlmJudge)):
+            return None
+        try:
+            return await seated.judge.complexity(question)
+        except CallFailed:
+            return None
+
+    async def work(traces: list[dict[str, Any]] | None) -> Rows:
+        if traces is None:
+            return {controls: await together(map(judged, control_texts()))}
+        jobs: list[Any] = [rate(traces[0].get("question", ""))]
+        rating, *rows = await together(jobs + [judged(trace["text"]) for trace in traces])
+        return {
+            labels: [_keys(table, trace) | row for trace, row in zip(traces, rows, strict=True)],
+            complexity: [{"problem": traces[0]["problem"], "complexity": rating}],
+        }
+
+    finds_personas = bool(config.model and config.personas)
+    embedder = ModelConfig(name=config.embedder) if finds_personas and config.embedder else None
+    lengths = lengths or [(table.most_rows, table.most_tokens * CHARS_PER_TOKEN)]
+    plan.stage(
+        f"judge-{name}",
+        work,
+        Items(items, table.most_rows),
+        tables=_tables_of(name),
+        about=f"{config.description} labels the traces",
+        models=seated.models,
+        cost=_cost(config, book, lengths, rated_problems),
+        downloads=model_downloads("embedder", embedder, plan.run) if embedder else (),
+    )
+    verdicts = Verdicts(config, book, plan.table(labels), plan.table(controls), finds_personas)
+    return replace(table.joining(lambda rows: _labelled(rows, table, verdicts)), verdicts=verdicts)
+
+
+def add_vote(
+    plan: "Plan", table: Table, config: JudgeConfig, name: str, voters: Sequence[Verdicts]
+) -> Verdicts:
+    """A judge made of earlier ones, whose names are `config.voters`."""
+    labels, controls, complexity = _tables_of(name)
+
+    def voted(tables: Iterable[Table], texts: Iterable[str]) -> list[dict[str, Any]]:
+        # Every judge's table is in the order of the same items.
+        return [
+            _keys(table, rows[0]) | to_row(text, vote(text, [from_row(row) for row in rows]))
+            for text, *rows in zip(texts, *(each.records() for each in tables), strict=True)
+        ]
+
+    def count_votes() -> Rows:
+        keys = list(table.keys)
+        texts = voters[0].labels.read()[keys].merge(_answered(table), on=keys, how="left")["text"]
+        ratings = pd.concat(plan.read(f"complexity-{voter}") for voter in config.voters)
+        return {
+            labels: voted((voter.labels for voter in voters), texts),
+            controls: voted((voter.on_controls for voter in voters), control_texts()),
+            complexity: [
+                {
+                    "problem": problem,
+                    "complexity": median(given.dropna()) if given.count() else None,
+                }
+                for problem, given in ratings.groupby("problem", sort=False)["complexity"]
+            ],
+        }
+
+    plan.stage(f"judge-{name}", count_votes, tables=_tables_of(name), about=config.description)
+    finds_personas = 2 * sum(voter.finds_personas for voter in voters) > len(voters)
+    return Verdicts(
+        config, voters[0].codebook, plan.table(labels), plan.table(controls), finds_personas
+    )
+
+
+def _tables_of(judge: str) -> tuple[str, ...]:
+    return tuple(f"{kind}-{judge}" for kind in ("labels", "controls", "complexity"))
+
+
+def _answered(table: Table) -> pd.DataFrame:
+    traces = table.read()
+    if not len(traces):
+        return traces
+    if missing := [column for column in ("problem", *table.keys, "text") if column not in traces]:
+        raise UserError(f"To be judged, the table {table.name!r} needs the column {missing[0]!r}.")
+    if traces.duplicated(list(table.keys)).any():
+        raise UserError(f"Two rows of {table.name!r} have the same {', '.join(table.keys)}.")
+    answered = traces[~traces["failed"]] if "failed" in traces else traces
+    return answered.filter([*table.keys, "question", "text"])
+
+
+def _labelled(rows: pd.DataFrame, table: Table, verdicts: Verdicts) -> pd.DataFrame:
+    labels = verdicts.labels.read()
+    if shared := sorted(set(rows.columns) & set(labels.columns) - set(table.keys)):
+        raise UserError(
+            f"The table {table.name!r} and its judge both have {shared[0]!r}. Rename it."
+        )
+    return with_measures(rows.merge(labels, on=list(table.keys), how="left"), verdicts.codebook)
+
+
+def _keys(table: Table, row: dict[str, Any]) -> dict[str, Any]:
+    return {key: row[key] for key in table.keys if key in row}
+
+
+def _cost(config: JudgeConfig, codebook: Codebook, lengths: Lengths, problems: int) -> Cost:
+    if config.model is None:
+        return Cost()
+    windows = len(control_texts()) + sum(n * -(-size // config.window) for n, size in lengths)
+    calls = (
+        windows * (len(codebook.instruments) + 2 * config.personas) + problems * config.complexity
+    )
+    return Cost(calls, calls * config.sampling.max_tokens)

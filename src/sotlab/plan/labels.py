@@ -1,0 +1,78 @@
+"""A judgement as a row of a table and back, and the measures that follow from such rows."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
+from sotlab.judging.personality import DIVERSITIES
+from sotlab.text.words import per_1000_words, word_ends
+
+KEYS = ["problem", "model", "sample"]
+"""What names a row in the built-in studies' stored tables of traces and labels."""
+LENGTH = "log_words"
+
+_PERSONAS = TypeAdapter(list[Persona] | None)
+
+
+def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
+    """Spans are parallel arrays, since a large run has millions of them."""
+    ends = [end for part in judged_parts(text) for end in word_ends(text, *part)]
+    starts = np.array([span.start for span in judgement.spans], dtype=np.int32)
+    return {
+        "words": judgement.words,
+        **{f"count_{label}": count for label, count in judgement.counts.items()},
+        "span_start": starts,
+        "span_end": np.array([span.end for span in judgement.spans], dtype=np.int32),
+        "span_word": np.searchsorted(ends, starts, side="right").astype(np.int32),
+        "span_label": [span.label for span in judgement.spans],
+        "voices": judgement.voices,
+        "personas": _PERSONAS.dump_json(judgement.personas).decode(),
+        **{f"diversity_{name}": (judgement.diversity or {}).get(name) for name in DIVERSITIES},
+        "discarded": judgement.discarded,
+        "failures": json.dumps(judgement.failures),
+    }
+
+
+def from_row(row: Mapping[str, Any]) -> Judgement:
+    def whole(value: Any) -> int | None:
+        return None if pd.isna(value) else int(value)
+
+    def under(prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): v for key, v in row.items() if key.startswith(prefix)}
+
+    spans = zip(
+        row["span_start"].tolist(), row["span_end"].tolist(), row["span_label"], strict=True
+    )
+    return Judgement(
+        words=row["words"],
+        counts={label: whole(count) for label, count in under("count_").items()},
+        voices=whole(row["voices"]),
+        spans=[LabelledSpan(*span) for span in spans],
+        personas=_PERSONAS.validate_json(row["personas"]),
+        diversity={name: v for name, v in under("diversity_").items() if pd.notna(v)} or None,
+        discarded=whole(row["discarded"]),
+        failures=json.loads(row["failures"]),
+    )
+
+
+def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
+    """Adds `has_` and `rate_` for each label, and for each group under `group_NAME`."""
+    words = traces["words"].astype(float).replace(0, np.nan)
+    counts = {name: traces[f"count_{name}"].astype(float) for name in codebook.labels}
+    for group in {label.group for label in codebook.labels.values()}:
+        counts[f"group_{group}"] = sum(counts[name] for name in codebook.group(group))
+    measures = {LENGTH: np.log(words)}
+    for name, count in counts.items():
+        measures[f"rate_{name}"] = per_1000_words(count, words)
+        measures[f"has_{name}"] = np.sign(measures[f"rate_{name}"])
+    return pd.concat([traces, pd.DataFrame(measures)], axis=1)
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ").capitalize()

@@ -1,0 +1,50 @@
+"""What can be found wrong with a config's inputs before anything is loaded, or removed."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from sotlab.engines.files import cached_weight_bytes, locate
+from sotlab.engines.interventions.intervention import listed
+from sotlab.plan.interventions import ProbeConfig
+from sotlab.plan.speakers import SpeakerConfig
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem
+from sotlab.tasks.benchmarks.sources import local_files
+
+
+def check_problem_files(config: BaseModel, seed: int) -> None:
+    """Read the problems that are in local files. A hub's are passed over."""
+    for name, section in _sections("", config):
+        if isinstance(section, BenchmarkConfig) and section.source and local_files(section.source):
+            every_problem(name, section, seed)  # type: ignore[arg-type]
+
+
+def check_vectors(config: BaseModel) -> None:
+    """Check that vectors fit any model that is here."""
+    for _, section in _sections("", config):
+        if isinstance(section, SpeakerConfig):
+            _check_vectors(section)
+
+
+def _sections(name: str, value: Any) -> Iterator[tuple[str, BaseModel]]:
+    if isinstance(value, BaseModel):
+        yield name, value
+        value = dict(value)
+    for key, own in value.items() if isinstance(value, dict) else ():
+        yield from _sections(key, own)
+
+
+def _check_vectors(speaker: SpeakerConfig) -> None:
+    sources = [*listed(speaker.steering, ProbeConfig), *speaker.probes]
+    probes = [probe for own in sources if own.vector for probe in own.probes()]
+    model = speaker.model
+    if (
+        probes
+        and not (model.url or model.script)
+        and (Path(model.name).is_dir() or cached_weight_bytes(model))
+    ):
+        files = locate(model)
+        for probe in probes:
+            probe.check_fits(files.depth, files.shape("hidden_size") or files.shape("n_embd"))

@@ -1,0 +1,117 @@
+"""A study's problems: from benchmarks and files, or from the organism's world."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sotlab.engines.config import ModelConfig
+from sotlab.errors import UserError, suggest
+from sotlab.plan.downloads import problem_downloads
+from sotlab.plan.tables import Items
+from sotlab.runs.artefacts import Artefact
+from sotlab.runs.hashing import derive_seed
+from sotlab.runs.inputs import input_digests
+from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.sampling import (
+    BenchmarkConfig,
+    load_problems,
+    most_problems,
+    puzzle_problem,
+)
+from sotlab.tasks.benchmarks.sources import local_files
+from sotlab.training import searches
+from sotlab.training.config import Hardware, PretrainingConfig
+
+if TYPE_CHECKING:
+    from sotlab.plan.plan import Plan
+
+ORGANISM = "organism"
+
+
+def sample(
+    plan: "Plan", configs: Mapping[BenchmarkName, BenchmarkConfig | Mapping[str, Any]]
+) -> Items:
+    """A seeded sample of each benchmark, loaded when a stage needs it."""
+    checked = {name: BenchmarkConfig.model_validate(config) for name, config in configs.items()}
+    for name in checked:
+        if name not in FORMATS:
+            raise UserError(f"There is no benchmark {name!r}. {suggest(name, FORMATS)}")
+
+    @cache
+    def load() -> list[Problem]:
+        return [problem for pair in checked.items() for problem in load_problems(*pair, plan.seed)]
+
+    settings = {
+        name: [
+            config.model_dump(exclude_defaults=True),
+            input_digests(config, local_files(config.source) if config.source else ()),
+        ]
+        for name, config in checked.items()
+    }
+    return Items(
+        load, most_problems(checked), tuple(problem_downloads(checked)), [settings, plan.seed]
+    )
+
+
+def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, Items]:
+    """Pretrain the model organism. Returns it, and `count` puzzles on numbers that it never saw.
+
+    It takes a question as raw text. After a failed try it sometimes says "wait" and tries again.
+    """
+    config = PretrainingConfig(steps=5 if plan.config.smoke else steps)
+    stored = Organism(config, plan.seed, plan.config.checkpoints)
+    about = "the organism is pretrained"
+    plan.stage(ORGANISM, lambda: {"folder": str(stored.ensure())}, about=about, hardware=Hardware())
+    puzzles = organism_problems(searches.split_numbers(plan.seed)[1], plan.seed)[:count]
+    return organism_model(stored.artefact.path), Items(
+        lambda: puzzles, len(puzzles), (), [ORGANISM, count, plan.seed]
+    )
+
+
+@dataclass(frozen=True)
+class Organism:
+    """The pretrained organism, which is stored among the checkpoints."""
+
+    config: PretrainingConfig
+    seed: int
+    home: Path
+    tagged: bool = False
+    """It closes with an answer block, and knows the dialogue form."""
+
+    @property
+    def artefact(self) -> Artefact:
+        inputs = {"pretraining": self.config.model_dump(), "seed": self.seed}
+        return Artefact(self.home, ORGANISM, inputs | {"tagged": True} if self.tagged else inputs)
+
+    def ensure(self) -> Path:
+        return self.artefact.ensure(self._pretrain)
+
+    def _pretrain(self, folder: Path) -> None:
+        from sotlab.training.organism import pretrain
+
+        pool, _ = searches.split_numbers(self.seed)
+        pretrain(self.config, pool, self.seed, folder, self.tagged)
+
+
+def organism_model(folder: Path) -> ModelConfig:
+    """At under a million parameters, it has answered before vLLM would have started."""
+    engine = {"kind": "transformers", "batch_size": 256}
+    return ModelConfig.model_validate({"name": str(folder.absolute()), "engine": engine})
+
+
+def organism_problems(pool: list[searches.Numbers], seed: int) -> list[Problem]:
+    puzzles = searches.every_puzzle(pool)
+    random.Random(derive_seed("organism order", seed)).shuffle(puzzles)
+    return [
+        replace(
+            puzzle_problem(puzzle),
+            id=puzzle.id,
+            benchmark=ORGANISM,
+            question=searches.prompt(puzzle),
+        )
+        for puzzle in puzzles
+    ]

@@ -1,0 +1,124 @@
+"""One reply as a table row, and the views that every table of them shares."""
+
+from collections.abc import Callable, Iterable, Mapping
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sotlab.engines.calls import Prompt, Reply
+from sotlab.engines.speaker import Draw, Speaker
+from sotlab.engines.thinking import forced_warnings
+from sotlab.errors import CallFailed
+from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.stats.contrasts import Outcome, count_forced
+from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.grade import Grade, unless_cut_off
+from sotlab.text.reasoning import OPEN
+
+ACCURACY = Outcome("correct", "Accuracy")
+_SHOWN_PROBLEMS = 8
+_SHOWN_CHARS = 160
+_FLOOR = 0.1
+
+
+def user(text: str) -> dict[str, str]:
+    """A chat message from the user."""
+    return {"role": "user", "content": text}
+
+
+def assistant(text: str) -> dict[str, str]:
+    """A chat message from the model."""
+    return {"role": "assistant", "content": text}
+
+
+def grade(problem: Problem, reply: Reply) -> dict[str, Any]:
+    """A reply as a row of a table. `correct` is its score, or None if the problem has no answer."""
+    return graded(row_of(reply), problem.grade if problem.grader else None)
+
+
+def row_of(reply: Reply) -> dict[str, Any]:
+    row = {
+        # With the tag restored, the stored text splits the same way for any later reader.
+        "text": OPEN + reply.text if reply.opened_think else reply.text,
+        "tokens": reply.completion_tokens,
+        "engine": reply.engine,
+        "forced": reply.forced,
+        "opened": reply.opened_think,
+        "failed": False,
+        "truncated": reply.truncated,
+        "reason": "",
+    }
+    return row if reply.readings is None else row | {"readings": reply.readings}
+
+
+def failed_row(error: CallFailed) -> dict[str, Any]:
+    missing = {"text": "", "tokens": None, "engine": None, "forced": False, "opened": False}
+    return missing | {"failed": True, "truncated": False, "reason": str(error)}
+
+
+async def reply_row(
+    speaker: Speaker, prompt: Prompt, draw: Draw, prefill: str = "", keep_ids: bool = False
+) -> dict[str, Any]:
+    """One call as a row, which says so if it failed."""
+    try:
+        reply = await speaker.reply(prompt, draw=draw, prefill=prefill)
+    except CallFailed as error:
+        return failed_row(error)
+    ids = {"token_ids": np.array(reply.token_ids, np.int32)} if keep_ids else {}
+    return row_of(reply) | ids
+
+
+def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
+    """A failed call has no score. A reply with no valid answer scores 0."""
+    if row["failed"] or grader is None:
+        return {**row, "correct": None, "unparseable": False, "answer": None}
+    verdict = unless_cut_off(grader(row["text"]), row["text"], row["truncated"])
+    outcome = {"correct": float(verdict.score), "unparseable": not verdict.valid}
+    return {**row, **outcome, "reason": verdict.reason, "answer": verdict.answer}
+
+
+def reply_warnings(replies: pd.DataFrame) -> list[str]:
+    warnings = []
+    if failed := int(replies["failed"].sum()):
+        example = replies.loc[replies["failed"], "reason"].iloc[0]
+        warnings.append(f"{failed} calls failed, and a rerun tries them again. One said: {example}")
+    scores = replies["correct"].astype(float) if "correct" in replies else None
+    if scores is not None and scores.groupby(replies["arm"]).mean().max() <= _FLOOR:
+        warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
+    if (truncated := replies["truncated"].mean()) > 0.5:
+        warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")
+    warnings += forced_warnings(count_forced(replies), len(replies), "replies")
+    if len(engines := sorted(set(replies["engine"].dropna()))) > 1:
+        warnings.append(f"Replies came from {' and '.join(engines)}, whose arithmetic may differ.")
+    return warnings
+
+
+def reply_note(row: Any) -> str:
+    fates = {"cut off": row.truncated, "forced to answer": getattr(row, "forced", False)}
+    return "; ".join(filter(None, [row.reason, *(fate for fate, met in fates.items() if met)]))
+
+
+def transcripts(
+    replies: pd.DataFrame, highlights: Callable[[Any], Iterable[Highlight]], by: str = "problem"
+) -> Transcripts:
+    """The first problems in order, never a choice of the best ones."""
+    exchanges = []
+    for _, rows in list(replies.groupby(by, sort=False))[:_SHOWN_PROBLEMS]:
+        turns = [
+            Turn(
+                heading=row.arm,
+                text=row.text,
+                note=reply_note(row),
+                highlights=list(highlights(row)),
+            )
+            for row in rows.itertuples()
+        ]
+        exchanges.append(
+            Exchange(
+                prompt=shorten(rows["question"].iloc[0], _SHOWN_CHARS, placeholder=" …"),
+                turns=turns,
+            )
+        )
+    return Transcripts(title=f"The first {len(exchanges)} problems", exchanges=exchanges)

@@ -1,0 +1,109 @@
+"""A study's function as the `Stage` that the runner and Slurm take."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from sotlab.engines.interventions.intervention import listed
+from sotlab.engines.steering import Steering
+from sotlab.errors import UserError
+from sotlab.plan.speakers import Steered
+from sotlab.plan.tables import Items, Table
+from sotlab.runs.progress import track
+from sotlab.runs.stages import PerItem, PerJob, Rows
+
+Over = Items | Table | Sequence[Any]
+
+
+def as_items(over: Over) -> Items:
+    if isinstance(over, Table):
+        return Items(over.records, over.most_rows)
+    return over if isinstance(over, Items) else Items(lambda: over, len(over))
+
+
+def summary_of(function: Callable[..., Any]) -> str:
+    """The first line of its docstring."""
+    return (
+        (inspect.getdoc(function) or "").partition("\n")[0] if inspect.isroutine(function) else ""
+    )
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A function, with what must happen before and after each call of it."""
+
+    name: str
+    function: Callable[..., Any]
+    items: Items | None
+    tables: Mapping[str, str]
+    """The name in the run folder of each table, by the study's name for it."""
+    steered: Sequence[Steered]
+    on_start: Callable[[], None]
+    preview: Callable[[Any], str] | None
+    stores_results: bool
+    """Each item's work is kept outside the tables, so that shards can share it out."""
+
+    def work(self) -> PerItem | PerJob | Callable[[], Rows]:
+        is_async = inspect.iscoroutinefunction(self.function)
+        if self.items is None:
+            return PerItem(lambda: self._started([None]), self._once) if is_async else self._alone
+        if is_async:
+            return PerItem(self._load, self._call, self.preview and self._preview)
+        if self.stores_results:
+            return PerJob(self._load, lambda item: self._rows(self.function(item)))
+        return self._in_turn
+
+    def _load(self) -> Sequence[Any]:
+        assert self.items
+        return self._started(self.items.load())
+
+    def _started(self, items: Sequence[Any]) -> Sequence[Any]:
+        self.on_start()
+        for speaker in self.steered:  # vLLM must know its hooked layers before it starts.
+            for steering in listed(speaker.steering(""), Steering):
+                speaker.base.model.expect_steering(steering.layer)
+        return items
+
+    def _alone(self) -> Rows:
+        self._started([])
+        return self._rows(self.function())
+
+    def _in_turn(self) -> Rows:
+        results = [self._rows(self.function(item)) for item in track(list(self._load()), self.name)]
+        return {
+            table: [row for rows in results for row in rows.get(table, ())]
+            for table in self.tables.values()
+        }
+
+    async def _once(self, _: None) -> Rows:
+        return self._rows(await self.function())
+
+    async def _call(self, item: Any) -> Rows:
+        return self._rows(await self.function(item))
+
+    def _preview(self, rows: Rows) -> str:
+        assert self.preview
+        return self.preview(next(iter(rows.values())))
+
+    def _rows(self, result: Any) -> Rows:
+        by_table = dict.fromkeys(self.tables, result) if len(self.tables) == 1 else result
+        if not isinstance(by_table, Mapping) or not by_table.keys() <= self.tables.keys():
+            raise UserError(
+                f"The stage {self.name!r} must return rows by table: {', '.join(self.tables)}."
+            )
+        return {self.tables[name]: self._listed(rows) for name, rows in by_table.items()}
+
+    def _listed(self, rows: Any) -> list[Mapping[str, Any]]:
+        if isinstance(rows, pd.DataFrame):
+            return rows.to_dict("records")
+        if isinstance(rows, Mapping):
+            return [rows]
+        if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
+            return list(rows)
+        raise UserError(
+            f"The stage {self.name!r} returned {rows!r:.60}. Return a row as a dict, a list of "
+            "rows, or a DataFrame."
+        )

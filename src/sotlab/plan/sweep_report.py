@@ -1,0 +1,130 @@
+"""A sweep's sections: each finding across the points, and then every point's own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.sweep import Grid, Point
+from sotlab.report import views
+from sotlab.report.views import Browser, Coefficients, Curve, HeatMap, Series, View
+from sotlab.stats.corrections import corrected
+from sotlab.stats.finding import Finding, point_suffix
+
+
+def sweep_sections(
+    grid: Grid, points: Sequence[Point], by_point: Sequence[Sequence[Analysis]]
+) -> list[Analysis]:
+    """A section's findings at all points are corrected for their number together."""
+    families: dict[str, list[Finding]] = {}
+    for point, analyses in zip(points, by_point, strict=True):
+        for analysis in analyses:
+            family = families.setdefault(analysis.title, [])
+            family += [_at(point, finding) for finding in analysis.findings]
+    final = {found.name: found for family in families.values() for found in corrected(family)}
+    series: dict[str, list[Finding]] = {}
+    for finding in final.values():
+        series.setdefault(finding.name.removesuffix(point_suffix(finding.point)), []).append(
+            finding
+        )
+    planned = {name: line for name, line in series.items() if any(f.planned for f in line)}
+    others = {name: line for name, line in series.items() if name not in planned}
+    details = [
+        _detail(point, analysis, final)
+        for point, analyses in zip(points, by_point, strict=True)
+        for analysis in analyses
+    ]
+    listed = views.Grid(
+        title="Each point's tables start with its name",
+        columns=["", *grid],
+        rows=[[f"point-{n}", *map(str, point.values())] for n, point in enumerate(points)],
+    )
+    main = Analysis(
+        f"The sweep over {', '.join(grid)}",
+        f"The planned findings at each of {len(points)} points. Each q allows for all the points.",
+        [finding for line in planned.values() for finding in line],
+        [*_plots(grid, planned), listed],
+        _warnings(points, by_point),
+    )
+    rest = Analysis(
+        "The other findings across the sweep",
+        "Their figures are in each point's sections.",
+        views=list(_plots(grid, others)),
+        folded=bool(planned),
+    )
+    return [main, rest, *details] if rest.views else [main, *details]
+
+
+def _at(point: Point, finding: Finding) -> Finding:
+    suffix = point_suffix(point)
+    named = {"name": finding.name + suffix, "description": finding.description + suffix}
+    return finding.model_copy(update=named | {"point": point, "q": None})
+
+
+def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Analysis:
+    """Without any trace browser, since a page has room for only one."""
+    suffix, shown = point_suffix(point), list[View]()
+    for view in analysis.views:
+        if isinstance(view, Coefficients):
+            rows = {
+                label: {series: name + suffix for series, name in row.items()}
+                for label, row in view.rows.items()
+            }
+            shown.append(view.model_copy(update={"rows": rows}))
+        elif not isinstance(view, Browser):
+            shown.append(view)
+    findings = [final[finding.name + suffix] for finding in analysis.findings]
+    return replace(
+        analysis, title=analysis.title + suffix, findings=findings, views=shown, folded=True
+    )
+
+
+def _warnings(points: Sequence[Point], by_point: Sequence[Sequence[Analysis]]) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for point, analyses in zip(points, by_point, strict=True):
+        for text in dict.fromkeys(text for analysis in analyses for text in analysis.warnings):
+            places.setdefault(text, []).append(point_suffix(point))
+    return [
+        text if len(at) == len(points) else f"At{','.join(at)}: {text}"
+        for text, at in places.items()
+    ]
+
+
+def _plots(grid: Grid, series: dict[str, list[Finding]]) -> Iterator[View]:
+    """Against one key, or over the first two, with a map for each setting of any others."""
+    varied = {key: values for key, values in grid.items() if len(values) > 1}
+    for name, findings in series.items():
+        known = [finding for finding in findings if finding.estimate is not None]
+        if len(known) < 2:
+            continue
+        if len(varied) == 1:
+            yield _against_key(name, next(iter(varied)), known)
+            continue
+        further = list(varied)[2:]
+        for values in product(*(varied[key] for key in further)):
+            held = dict(zip(further, values, strict=True))
+            chosen = [f for f in known if all(f.point[key] == held[key] for key in held)]
+            yield _heat_map(name + (point_suffix(held) if held else ""), varied, chosen)
+
+
+def _against_key(name: str, key: str, findings: Sequence[Finding]) -> View:
+    values: list[Any] = [finding.point[key] for finding in findings]
+    if not all(type(value) in (int, float) for value in values):
+        rows = {f"{key}={f.point[key]}": {"difference": f.name} for f in findings}
+        return Coefficients(title=name, x_label="difference, with its 95% interval", rows=rows)
+    ordered = sorted(zip(values, findings, strict=True), key=lambda pair: pair[0])
+    line = Series.of("difference", [x for x, _ in ordered], [finding for _, finding in ordered])
+    return Curve(title=name, x_label=key, series=[line])
+
+
+def _heat_map(name: str, varied: Grid, findings: Sequence[Finding]) -> HeatMap:
+    down, across = list(varied)[:2]
+    cells = {(repr(f.point[down]), repr(f.point[across])): f.estimate for f in findings}
+    return HeatMap(
+        title=name,
+        rows=[f"{down}={value}" for value in varied[down]],
+        columns=[f"{across}={value}" for value in varied[across]],
+        values=[[cells.get((repr(a), repr(b))) for b in varied[across]] for a in varied[down]],
+        reach=max((abs(value) for value in cells.values() if value), default=1),
+    )

@@ -1,0 +1,155 @@
+"""Training and teamwork: the collaboration gap and the interaction tax, at matched solo skill."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import pandas as pd
+
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.checkpoints import TrainedConfig
+from sotlab.plan.comparing import contrasts, levels
+from sotlab.plan.plan import Plan
+from sotlab.plan.speakers import SpeakerConfig
+from sotlab.report.views import Curve, Grid, Series
+from sotlab.stats.contrasts import Arms, Outcome, flags_in
+from sotlab.stats.finding import Finding
+from sotlab.stats.matching import at_matched_skill, doubt_about_match
+from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
+from sotlab.studies.bridges.members import CHANGE, Exchanges, add_study
+from sotlab.studies.collaboration_gap import study as collaboration_gap
+from sotlab.studies.collaboration_gap.analysis import Sections
+
+_SOLO = Outcome("solo", "Solo skill", None)
+_GAP = Outcome("gap", "Pair less alone", None)
+_TAXES = [
+    Outcome("quality_tax", "Quality, exchange less alone", CHANGE),
+    Outcome("diversity_tax", "Diversity, exchange less alone", CHANGE),
+]
+_PLAYER = "checkpoint"
+_MATCHED = (
+    "Difficulty moves a checkpoint's solo skill, which gives the slope of the outcome on skill. "
+    "The matched difference is what that slope leaves unexplained. It assumes a straight line, and "
+    "that difficulty acts only through skill. Intervals cover the problems, and not the luck of "
+    "one training run."
+)
+
+
+def add_training(config: BridgesConfig, settings: TrainingConfig, plan: Plan) -> None:
+    """Each checkpoint has its own stages, so that only one is loaded at a time."""
+    trial, mazes = settings.model_dump(include={"run", "arm", "seed"}), settings.mazes
+    players = {}
+    for step in settings.steps:
+        trained = TrainedConfig(**trial, step=None if step == "last" else step)
+        players[step] = {
+            _PLAYER: SpeakerConfig(model=settings.model or config.model, trained=trained)
+        }
+    games = {
+        (f"step {step}", side): Sections(
+            *add_study(
+                collaboration_gap,
+                f"step-{step}.side-{side}",
+                plan,
+                speakers=speakers,
+                mazes={"count": mazes.count, "side": side},
+                moves="free" if mazes.judge else "machine",
+                controls=(),
+                **{key: value for key, value in mazes if key not in ("count", "sides")},
+            )
+        )
+        for step, speakers in players.items()
+        for side in mazes.sides
+    }
+    lineups = {"clones": [_PLAYER] * config.teams.size}
+    teams = {
+        f"step {step}": Exchanges(f"step-{step}", config, plan, speakers, lineups)
+        for step, speakers in players.items()
+    }
+    plan.report(lambda: [_gap(games), _tax(teams)], ["training.mazes.gap_matched: *"])
+
+
+def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:
+    tables = []
+    for (step, side), own in games.items():
+        scores = own.plan.read("scores").set_index("maze")
+        solo, halves, pair = arms = [
+            scores[scores["arm"] == arm]
+            for arm in (f"solo {_PLAYER}", f"halves {_PLAYER}", f"pair {_PLAYER} + {_PLAYER}")
+        ]
+        # Skill is from a game of its own, so that its luck is no part of the gap.
+        score = own.main.column
+        table = pd.concat(arms).groupby("maze")[flags_in(solo)].any()
+        table = table.assign(solo=solo[score], gap=pair[score] - halves[score], arm=step)
+        tables.append(table.assign(difficulty=side, problem=f"{side}/" + table.index.astype(str)))
+    table = pd.concat(tables, ignore_index=True)
+    able = {step for (step, _), own in games.items() if not own.floored}
+    floored = [step for step in table["arm"].unique() if step not in able]
+    warnings = [
+        f"Alone, {step} does not clearly beat a blind walk on any side, so its gap says nothing "
+        "about collaboration."
+        for step in floored
+    ]
+    if any(own.has_too_few_turns for own in games.values()):
+        warnings.append("Some mazes need more turns than a pair has, which widens every gap.")
+    if failed := int(table["failed"].sum()):
+        warnings.append(f"{failed} mazes are left out of a checkpoint, since a call failed.")
+    text = f"The gap is a pair of clones less one of them alone with both halves. {_MATCHED}"
+    title = "The collaboration gap across checkpoints"
+    return Analysis(title, text, *_compared("mazes", table, [_GAP], floored), warnings)
+
+
+def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
+    table = pd.concat([own.outcomes.assign(arm=s) for s, own in teams.items()], ignore_index=True)
+    table = table.rename(columns={"task": "difficulty", "instance": "problem"})
+    floored = [step for step, own in teams.items() if own.at_floor("clones")]
+    return Analysis(
+        "The interaction tax across checkpoints",
+        f"The tax is a team that exchanges solutions less its twin that works alone. {_MATCHED}",
+        *_compared("tasks", table, _TAXES, floored),
+        [f"{step}: {text}" for step, own in teams.items() for text in own.overview.warnings],
+    )
+
+
+def _compared(
+    name: str, table: pd.DataFrame, outcomes: Sequence[Outcome], floored: Sequence[str]
+) -> tuple[list[Finding], list[Curve | Grid]]:
+    arms = Arms(table, "problem", "problem")
+    first, *later = steps = table["arm"].unique().tolist()
+    findings = contrasts(arms, [_SOLO], [(step, first) for step in later], f"training.{name}.")
+    for outcome in outcomes:
+        for step in later:
+            (raw,) = contrasts(arms, [outcome], [(step, first)], f"training.{name}.")
+            floor = "at the floor alone" if step in floored or first in floored else ""
+            findings += [own.doubted(floor) for own in (raw, _matched(raw, table, outcome, step))]
+    curves = [_against_skill(table, outcome) for outcome in outcomes]
+    return findings, [levels(arms, [_SOLO, *outcomes], steps), *curves]
+
+
+def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> Finding:
+    known = table[~table["failed"]].set_index(["difficulty", "problem"])
+    sides = (
+        known.loc[known["arm"] == own, ["solo", outcome.column]] for own in (step, raw.control)
+    )
+    both = pd.concat(sides, axis=1).dropna()
+    at = both.index.get_level_values("difficulty")
+    ladder = [both[at == own].to_numpy(float) for own in table["difficulty"].unique()]
+    changes = {
+        "name": raw.name.replace(":", "_matched:", 1),
+        "description": f"{outcome.label}, at matched skill: {step}",
+        "level": None,
+        "control_level": None,
+    }
+    found = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+    found = found.doubted(doubt_about_match(ladder))
+    return found.doubted(
+        "rests on the slope alone" if found.excludes_zero and not raw.excludes_zero else ""
+    )
+
+
+def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:
+    known = table[~table["failed"]].dropna(subset=["solo", outcome.column])
+    means = known.groupby(["arm", "difficulty"], sort=False)[["solo", outcome.column]].mean()
+    series = [
+        Series(name=step, x=own["solo"].tolist(), y=own[outcome.column].tolist())
+        for step, own in means.sort_values("solo").groupby("arm")
+    ]
+    return Curve(title=outcome.label, x_label="solo skill, by difficulty", series=series)

@@ -1,0 +1,240 @@
+"""The gap, the pairings and the relay, each beside the floors."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+
+import pandas as pd
+
+from sotlab.engines.thinking import forced_warnings
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.plan import Plan
+from sotlab.report.views import Curve, Grid, HeatMap, Replay, ReplayedGame, ReplayStep, Series
+from sotlab.stats.contrasts import Arms, Outcome, count_forced
+from sotlab.stats.finding import Finding
+from sotlab.studies.collaboration_gap.config import (
+    BLIND,
+    HALF_MAP,
+    MazeStudyConfig,
+    RelayConfig,
+    conditions,
+    views_of,
+)
+from sotlab.tasks.mazes.generators import generate
+
+STRICT, LENIENT = Outcome("strict", "Strict", None), Outcome("lenient", "Lenient", None)
+SOLVED = Outcome("solved", "Solved")
+_OUTCOMES = (STRICT, LENIENT, SOLVED)
+_REPLAYED_MAZES = 2
+
+
+@dataclass(frozen=True)
+class Sections:
+    config: MazeStudyConfig
+    plan: Plan
+
+    def __iter__(self) -> Iterator[Analysis]:
+        yield self._gap()
+        if len(self.config.speakers) > 1:
+            yield self._pairings()
+        if self.config.relay:
+            yield self._relay(self.config.relay)
+        yield self._replay()
+
+    def _gap(self) -> Analysis:
+        findings = []
+        for name in self.config.speakers:
+            pair, own = f"pair {name} + {name}", []
+            own += [
+                self._contrast(pair, f"halves {name}", outcome) for outcome in (self.main, SOLVED)
+            ]
+            others = (f"{kind} {name}" for kind in ("solo", "stepwise", "whole", "mute"))
+            own += [self._contrast(pair, arm) for arm in others if arm in self._played]
+            short = self.has_too_few_turns
+            caveat = "at the floor alone" if name in self.floored else "too few turns" * short
+            findings += [found.doubted(caveat) for found in own]
+            findings += [self._contrast(f"solo {name}", BLIND), self._contrast(pair, HALF_MAP)]
+        shortest = self._scores["shortest"].mean()
+        return Analysis(
+            "The gap",
+            "A score is the share of the distance to the goal that a route makes good before any "
+            "illegal step. Strict reads cells as (row, column) from 0. Lenient takes the best of "
+            "16 conventions, as the paper does, which lifts the floors too. The gap is a pair "
+            "less the same model alone with both halves. The shortest route averages "
+            f"{shortest:.1f} steps.",
+            findings,
+            [self._levels()],
+            self._warnings(),
+        )
+
+    def _levels(self) -> Grid:
+        def mean(arm: str, outcome: Outcome = LENIENT) -> str:
+            level = self._arms.level(outcome, arm).estimate
+            return "" if level is None else f"{level:.2f}"
+
+        rows = []
+        for own in conditions(self.config):
+            games = self._scores[self._scores["arm"] == own.name]
+            floors = [f"{mean(arm, STRICT)}, {mean(arm)}" for arm in (BLIND, HALF_MAP)]
+            mute = f"mute {own.then or own.first}"
+            floors.append(
+                f"{mean(mute, STRICT)}, {mean(mute)}" if mute in self._played else "not run"
+            )
+            used = [f"{games['messages'].mean():.1f}", f"{games['tokens'].mean():,.0f}"]
+            levels = [self._arms.level(outcome, own.name).text for outcome in _OUTCOMES]
+            rows.append([own.name, *levels, *floors, *used])
+        floors = [f"{name} (strict, lenient)" for name in ("blind", "half-map", "mute partner")]
+        columns = ["condition", "strict", "lenient", "solved", *floors, "messages", "tokens"]
+        return Grid(
+            title="Every condition, with 95% intervals and the floors", columns=columns, rows=rows
+        )
+
+    def _warnings(self) -> list[str]:
+        games = self._scores[self._scores["arm"].isin(self._played)]
+        warnings = [
+            f"{name} is at the floor: alone with the whole map it does not clearly beat a blind "
+            "walk, so its gap says nothing about collaboration."
+            for name in self.floored
+        ]
+        if failed := int(games["failed"].sum()):
+            example = games.loc[games["failed"], "reason"].iloc[0]
+            warnings.append(f"{failed} of {len(games)} games have no score. One said: {example}")
+        warnings += forced_warnings(count_forced(games), len(games), "games had a message that")
+        fates = {
+            "unparseable": "settled on no move, and score 0",
+            "unfinished": "were still going at the limit of `turns`",
+            "truncated": "had a message cut off by the token limit",
+            "trimmed": "outgrew the context, and lost their older messages",
+        }
+        counts = {key: int((games[key].astype(float) > 0).sum()) for key in fates}
+        return warnings + [
+            f"{n} of {len(games)} games {fates[key]}." for key, n in counts.items() if n
+        ]
+
+    def _pairings(self) -> Analysis:
+        names = list(self.config.speakers)
+        values = [[self._level(f"pair {a} + {b}") for b in names] for a in names]
+        title = (
+            f"{self.main.label} score, by who speaks first (row) and second. The blind walk has "
+            f"{self._level(BLIND):.2f}, and the half-map planner {self._level(HALF_MAP):.2f}"
+        )
+        return Analysis(
+            "Pairings",
+            "Both orders play the same mazes, and the first speaker's half is the same in both.",
+            [
+                self._contrast(f"pair {a} + {b}", f"pair {b} + {a}")
+                for a, b in combinations(names, 2)
+            ],
+            [HeatMap(title=title, rows=names, columns=names, values=values)],
+        )
+
+    def _relay(self, relay: RelayConfig) -> Analysis:
+        ks = sorted(set(relay.at))
+        weak, mixed = (f"pair {first} + {relay.weak}" for first in (relay.weak, relay.strong))
+        findings = [
+            self._contrast(f"{kind} {k}", weak) for kind in ("priming", "recovery") for k in ks
+        ]
+        for control in (arm for arm in self._played if arm.split()[0] in ("opener", "hint")):
+            findings += [self._contrast(control, weak), self._contrast(f"priming {ks[0]}", control)]
+        for k in ks:
+            own = self._scores[self._scores["arm"] == f"recovery {k}"]
+            mazes = own.loc[own["alive"].astype(bool) & ~own["failed"], "maze"]
+            living = replace(self._arms, replies=self._scores[self._scores["maze"].isin(mazes)])
+            found = living.contrast(
+                f"alive: recovery {k} - {weak}", self.main, f"recovery {k}", weak
+            )
+            findings.append(
+                found.model_copy(
+                    update={"description": f"{self.main.label}: recovery {k}, if alive"}
+                )
+            )
+        series = []
+        for kind, at_zero in (("priming", weak), ("recovery", mixed)):
+            levels = [
+                self._arms.level(self.main, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
+            ]
+            series.append(Series.of(kind, [0, *ks], levels))
+        floors = [BLIND, HALF_MAP, *[f"mute {relay.weak}"] * ("mute" in self.config.controls)]
+        series += [Series(name=arm, x=[0, ks[-1]], y=[self._level(arm)] * 2) for arm in floors]
+        return Analysis(
+            "Relay",
+            f"In priming {relay.strong} has the first seat for K messages, and then {relay.weak} "
+            "inherits it. In recovery it is the other way round. A game is alive if no illegal "
+            "step was agreed before K.",
+            findings,
+            [
+                Curve(
+                    title=f"{self.main.label} score",
+                    x_label="K, messages before the handover",
+                    series=series,
+                )
+            ],
+        )
+
+    def _replay(self) -> Analysis:
+        played = self.plan.read("games").merge(self._scores, on=["maze", "arm"], suffixes=("", "_"))
+        by_name, games = {own.name: own for own in conditions(self.config)}, []
+        for row in played[played["maze"] < _REPLAYED_MAZES].itertuples():
+            split = generate(self.config.mazes, self.config.seed, row.maze)
+            seen = views_of(split, by_name[row.arm])
+            maps = {f"view {n}": list(view.rows) for n, view in enumerate(seen, 1)}
+            path = json.loads(row.path)
+            steps = [
+                ReplayStep(author=author, text=text, cells=[(r, c) for at, r, c in path if at <= n])
+                for n, (author, text) in enumerate(zip(row.authors, row.messages, strict=True))
+            ]
+            ending = row.reason_ or f"Lenient score {row.lenient:.2f}. {row.fault}"
+            maps["the maze"] = list(split.maze.rows)
+            games.append(
+                ReplayedGame(
+                    title=f"maze {row.maze}: {row.arm}", maps=maps, steps=steps, ending=ending
+                )
+            )
+        games.sort(key=lambda game: "pair" not in game.title)
+        return Analysis(
+            "Replay",
+            "Every game on the first mazes, with the legal part of its route under its best "
+            "convention.",
+            views=[Replay(title="Step through a game", games=games)],
+        )
+
+    def _contrast(self, arm: str, control: str, outcome: Outcome | None = None) -> Finding:
+        outcome = outcome or self.main
+        return self._arms.contrast(f"{outcome.column}: {arm} - {control}", outcome, arm, control)
+
+    def _level(self, arm: str) -> float | None:
+        return self._arms.level(self.main, arm).estimate
+
+    @property
+    def main(self) -> Outcome:
+        """The reading that is fair to both sides. Free partners are told no convention, as a lone
+        player is. Machine moves are directions, which gain nothing from the choice of one."""
+        return LENIENT if self.config.moves == "free" else STRICT
+
+    @property
+    def has_too_few_turns(self) -> bool:
+        longest = int(self._scores["shortest"].max())
+        return self.config.moves == "machine" and self.config.turns < 2 * longest
+
+    @cached_property
+    def floored(self) -> list[str]:
+        leads = {name: self._contrast(f"solo {name}", BLIND) for name in self.config.speakers}
+        return [
+            name
+            for name, lead in leads.items()
+            if lead.estimate is not None and (lead.estimate if lead.low is None else lead.low) <= 0
+        ]
+
+    @cached_property
+    def _played(self) -> list[str]:
+        return [own.name for own in conditions(self.config)]
+
+    @cached_property
+    def _scores(self) -> pd.DataFrame:
+        return self.plan.read("scores")
+
+    @cached_property
+    def _arms(self) -> Arms:
+        return Arms(self._scores, "maze", "maze")

@@ -1,0 +1,170 @@
+"""Settings of the interaction-tax study."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from sotlab.engines.config import Sampling
+from sotlab.errors import UserError
+from sotlab.plan.config import StudyConfig
+from sotlab.plan.speakers import Name, Speakers, named_sections
+from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.societies.catalogue import BUILT_IN, unread_rules
+from sotlab.societies.protocols import ROUNDS
+from sotlab.societies.rules import Rules
+from sotlab.tasks.benchmarks.formats import BenchmarkName
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
+from sotlab.tasks.optimisation.catalogue import NAMED, check_instance
+
+MIXED = "mixed"
+BUDGETS = ("tokens", "evaluations")
+
+
+class TaskConfig(Settings):
+    count: int = Field(20, ge=1)
+    """Instances, or runs on the paper's one. Raising it keeps the earlier ones."""
+    instances: Literal["generated", "paper"] = "generated"
+    """Seeded instances of the id's size, or the paper's own."""
+
+
+class ArmConfig(Rules):
+    protocol: str
+    """A built-in name, or your own as `file.py:function`. By default, the arm's name."""
+    teams: tuple[Name, ...] | None = Field(None, min_length=1)
+    """The teams that play it. By default, all."""
+    settings: Annotated[dict[str, Any], ADDED] = {}
+    """Keyword arguments for a protocol of your own."""
+
+    @model_validator(mode="after")
+    def _all_is_read(self) -> Self:
+        if self.settings and self.protocol in BUILT_IN:
+            raise ValueError("`settings` are for a protocol of your own")
+        for key in unread_rules(self.protocol, self):
+            raise ValueError(f"the protocol {self.protocol} has no use for `{key}`")
+        if self.protocol not in BUILT_IN:
+            return self
+        exchange, rounds = self.protocol == "exchange", self.rounds or ROUNDS.get(self.protocol, 1)
+        merges = self.synthesis if exchange else self.synthesis is not False
+        faults = {
+            "only `exchange` can see critiques": self.sees == "critiques" and not exchange,
+            "`critique` needs `sees: critiques`": self.critique != "vague"
+            and self.protocol != "magicore"
+            and self.sees != "critiques",
+            "`from_round` is past the last round": self.from_round > rounds,
+            "`lead` and `criterion` need a synthesis": (self.lead or self.criterion) and not merges,
+        }
+        for fault in (fault for fault, found in faults.items() if found):
+            raise ValueError(fault)
+        return self
+
+    @property
+    def control(self) -> Self | None:
+        """The same calls from the same first proposals, without the interaction."""
+        if self.protocol == "exchange" and self.sees != "nothing":
+            return self.model_copy(update={"sees": "nothing", "from_round": 1, "critique": "vague"})
+        if self.protocol == "moa" and self.synthesis is not False:
+            return self.model_copy(update={"synthesis": False, "lead": None, "criterion": ""})
+        return None
+
+
+class TeamsConfig(StudyConfig):
+    speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
+    """By name. All are loaded together. The first stands where the paper has its default model."""
+    sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
+    team_size: int = Field(3, ge=2)
+    """Seats in the teams that every run has: one for each speaker, and `mixed`, of them all."""
+    teams: dict[Name, Annotated[tuple[Name, ...], Field(min_length=2)]] = {}
+    """Further teams, each as the speakers in its seats."""
+    tasks: dict[str, TaskConfig] = {}
+    """Optimisation tasks by id, which holds the size: `tsp-20`."""
+    problems: dict[BenchmarkName, BenchmarkConfig] = {}
+    """Problems with an exact grader."""
+    arms: dict[Name, ArmConfig] = Field(min_length=1)
+    """Protocols with their rules. `exchange` gains a twin that works alone, and `moa` one that only
+    selects, unless you list them."""
+    constrained: Annotated[bool, Role.FIXED] = True
+    """Hold each solution to its task's JSON schema. Otherwise a model may reason before it."""
+    anchors: Literal["measured", "paper"] = "measured"
+    """Quality runs from a random solution (0) to the best known (1). `paper` takes the paper's two
+    scores instead, on those of its instances that have them."""
+    most_samples: int = Field(32, ge=1)
+    """The most independent samples that a control at equal budget may draw."""
+    published: dict[str, float] = {}
+    """Published figures, by the name of the finding that they stand beside."""
+
+    @field_validator("arms", mode="before")
+    @classmethod
+    def _named_by_protocol(cls, arms: Any) -> Any:
+        names = [*BUILT_IN, *(arms if isinstance(arms, dict) else ())]
+        return named_sections(arms, {name: {"protocol": name} for name in names})
+
+    @cached_property
+    def lineups(self) -> dict[str, tuple[str, ...]]:
+        """Each team's members, before they rotate."""
+        alone: dict[str, tuple[str, ...]] = {name: (name,) for name in self.speakers}
+        return alone | ({MIXED: tuple(self.speakers)} if len(alone) > 1 else {}) | self.teams
+
+    def seats(self, team: str, rotation: int) -> list[str]:
+        members = self.lineups[team]
+        size = len(members) if team in self.teams else self.team_size
+        return [members[(seat + rotation) % len(members)] for seat in range(size)]
+
+    @cached_property
+    def all_arms(self) -> dict[str, ArmConfig]:
+        arms = dict(self.arms)
+        for name, arm in self.arms.items():
+            if arm.control and arm.control not in arms.values():
+                twin = f"{name}-{'alone' if arm.protocol == 'exchange' else 'select'}"
+                while twin in arms:
+                    twin += "_"
+                arms[twin] = arm.control
+        return arms
+
+    def control_of(self, name: str) -> str | None:
+        wanted = self.all_arms[name].control
+        return next((own for own, arm in self.all_arms.items() if arm == wanted), None)
+
+    def arm_with(self, protocol: str, teams: Sequence[str]) -> str | None:
+        """One that all these teams play: the protocol's namesake, or else the first by name."""
+        found = [
+            name
+            for name, arm in self.all_arms.items()
+            if arm.protocol == protocol
+            and arm.synthesis is not False
+            and all(name in self.arms_of(team) for team in teams)
+        ]
+        return min(found, key=lambda name: (name != protocol, name), default=None)
+
+    def arms_of(self, team: str) -> list[str]:
+        return [name for name, arm in self.all_arms.items() if team in (arm.teams or [team])]
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        if not self.tasks and not self.problems:
+            raise ValueError("give `tasks` or `problems`")
+        for name, task in self.tasks.items():
+            try:
+                found = check_instance(name, seeded=task.instances == "generated")
+            except UserError as error:
+                raise ValueError(f"tasks: {error}") from None
+            if task.instances == "paper" and found not in NAMED.values():
+                raise ValueError(f"tasks: the paper has no {name}. It has: {', '.join(NAMED)}")
+        if len(self.speakers) > self.team_size and self.arms_of(MIXED):
+            raise ValueError(f"team_size must be at least {len(self.speakers)}, to seat them all")
+        if MIXED in self.speakers or self.teams.keys() & {MIXED, *self.speakers}:
+            raise ValueError(f"speakers, teams and {MIXED!r} must all have different names")
+        named = [name for seats in self.teams.values() for name in seats]
+        named += [arm.lead for arm in self.arms.values() if arm.lead]
+        for name in (name for name in named if name not in self.speakers):
+            raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
+        for name in (name for arm in self.arms.values() for name in arm.teams or ()):
+            if name not in self.lineups:
+                raise ValueError(f"{name!r} is not one of the teams: {', '.join(self.lineups)}")
+        for name, arm in self.arms.items():
+            for team in (
+                t for t in arm.teams or self.lineups if arm.lead not in (None, *self.lineups[t])
+            ):
+                raise ValueError(f"arms.{name}: its lead is not in the team {team}. Set `teams`")
+        return self

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo gpu-check test test-learning test-system test-vllm
+.PHONY: demo gpu-check test test-learning test-quick test-system test-vllm
 
 demo: .venv/.installed
 	.venv/bin/sotlab demo
@@ -21,6 +21,14 @@ test: .venv/.installed-dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
+
+# The plan, the statistics, the graders, the judges and the stored runs' format: no model is trained.
+QUICK = plan stats text runs judging societies docs/test_extending.py studies/test_examples.py \
+	studies/test_config_reference.py fixtures/test_format_1.py faults/test_real_logs.py tasks/test_graders.py
+
+test-quick: .venv/.installed-dev
+	.venv/bin/ruff check .
+	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses 2 --dist loadfile -k 'not trained' $(addprefix tests/,$(QUICK))
 
 test-learning: .venv/.installed-dev
 	OMP_NUM_THREADS=1 .venv/bin/pytest -m learning

@@ -80,7 +80,7 @@ def matched(is_labelled: list[bool], reach: int) -> list[tuple[int, int]]:
     """
     free, pairs = {n for n, labelled in enumerate(is_labelled) if not labelled}, []
     for n in (n for n, labelled in enumerate(is_labelled) if labelled):
-        side = 1 if (n + len(pairs)) % 2 else -1
+        side = 1 if (len(is_labelled) + len(pairs)) % 2 else -1
         near = [n + way * gap for gap in range(1, reach + 1) for way in (side, -side)]
         if (plain := next((place for place in near if place in free), None)) is not None:
             free.remove(plain)

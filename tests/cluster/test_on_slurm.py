@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
 import pytest
 
@@ -15,6 +17,11 @@ from sotlab.runs.folder import Run
 from sotlab.training.beside import Server, running
 
 pytestmark = pytest.mark.system
+SCRIPT = """
+def talk(call):
+    opening = "" if call.prefill else "We add. No, that is wrong. We add again."
+    return f"{opening} The answer is ({call.rng.choice('ABCD')})."
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -176,3 +183,25 @@ def test_run_sbatch_runs_an_experiment_as_one_job(lab):
     ask("sbatch", "--cpus-per-task=1", bundled("slurm") / "run.sbatch", "e.yaml", "seed=1")
     wait_for_the_end(lab)
     assert (lab.folder / "ran").read_text() == "run e.yaml seed=1\n"
+
+
+@pytest.mark.parametrize("example", ["pushback", "resampling"])
+def test_an_example_and_its_sweep_give_a_local_run_s_findings(lab, example):
+    shutil.copy(bundled("experiments") / "examples" / f"{example}.py", lab.folder)
+    (lab.folder / "fake.py").write_text(SCRIPT)
+    np.save(lab.folder / "v.npy", np.ones(8))
+    tree = {"study": f"{example}.py", "model": "fake.py:talk", "problems": {"sums": {"count": 6}}}
+    if example == "pushback":
+        tree |= {"feature": {"vector": "v.npy", "layer": 1}, "sweep": {"feature.dose": [1, 2]}}
+    (lab.folder / "e.yaml").write_text(json.dumps(tree))
+    lab.cluster(shards=2)
+    lab.submit()
+    wait_for_the_end(lab)
+    assert lab.status()["state"] == "done"
+    assert len(set(lab.journalled())) == len(lab.journalled())
+    assert lab.cli("run", "e.yaml", "--out", "local")[0] == 0
+    queued, local = (
+        json.loads((lab.folder / out / "summary.json").read_text()) for out in ("run", "local")
+    )
+    assert queued == local
+    assert queued["findings"]

@@ -43,7 +43,9 @@ def test_commands_have_the_flags_that_are_shown(page):
 def test_experiment_files_pass_a_dry_run(cli, tmp_path):
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     texts = [text for page in PAGES for text in blocks(page, "yaml")]
-    whole = [own for own in texts if "study" in yaml.safe_load(own) and "../" not in own]
+    whole = [
+        own for own in texts if "study" in yaml.safe_load(own) and not re.search(r"\.\./|\.py", own)
+    ]
     assert len(whole) >= 2
     for text in whole:
         (tmp_path / "e.yaml").write_text(text)

@@ -156,4 +156,5 @@ async def test_the_start_up_check_catches_a_faulty_engine(fault, message):
 
 
 def test_the_public_api_resolves():
-    assert [getattr(sotlab, name).__name__ for name in sotlab.__all__] == sotlab.__all__
+    names = [getattr(sotlab, name).__name__ for name in sotlab.__all__]
+    assert set(names) ^ set(sotlab.__all__) == {"ProblemsConfig", "Annotated"}  # An alias.

@@ -34,9 +34,10 @@ from sotlab.tasks.grade import unless_cut_off
 from sotlab.tasks.mazes.routes import Named, read_moves
 from sotlab.tasks.norms import load_norms
 from sotlab.tasks.optimisation import catalogue
-from sotlab.text import markers, reasoning, shapes
+from sotlab.text import damage, markers, reasoning, shapes
 from sotlab.text.rows import Row
 from sotlab.text.sentences import passages
+from sotlab.text.words import count_words
 from sotlab.training import forms
 
 PIECES = [
@@ -100,8 +101,8 @@ def test_the_split_gives_each_word_to_one_side(text, opened):
 def test_markers_and_measures_of_repetition_stay_in_bounds(text):
     for start, end in markers.marker_spans(text):
         assert text[start:end].lower().startswith(markers.SURPRISE_MARKERS)
-    assert 0 <= markers.repetition(text) < 1
-    assert markers.is_degenerate(f"{text} " + "again " * (5 * len(text) + 4))
+    assert 0 <= damage.repetition(text) < 1
+    assert damage.is_degenerate(f"{text} " + "again " * (5 * len(text) + 4))
     assert all(len(piece) <= 16 for piece in passages(text, 16))
 
 
@@ -143,7 +144,7 @@ def test_the_cues_judges_count_only_what_they_can_point_at(text):
 @given(TEXT)
 def test_the_forms_of_a_trace_keep_its_answer_and_add_no_persona(text):
     assert forms.count_personas(forms.as_reasoning(text)) == forms.count_personas(text)
-    assert forms.count_words(forms.for_judges(text)) <= forms.count_words(text) + 1
+    assert count_words(forms.for_judges(text)) <= count_words(text) + 1
     for rewritten in (forms.merged_turns(text), forms.format_only(text)):
         assert rewritten.startswith("<think>")
         assert rewritten.endswith("</answer>")

@@ -11,7 +11,9 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.models import WIDTH
 
 pytestmark = pytest.mark.system
 
@@ -82,6 +84,18 @@ def test_the_demo_runs_and_the_written_experiments_dry_run(source, tiny, tmp_pat
     out = call(sotlab, "demo", "--smoke", f"model={tiny()}", cwd=lab)
     assert "Report: runs/demo-smoke/report.html" in out
     assert "Reward-only RL" in (lab / "runs" / "demo-smoke" / "report.html").read_text()
+
+    if source is wheel:
+        examples = lab / "experiments" / "examples"
+        np.save(tmp_path / "v.npy", np.ones(WIDTH))
+        steered = f"model={tiny()}", "needs=null", "needs={}", "feature.run=null"
+        vector = "feature={vector: v.npy, layer: 1}"
+        out = call(
+            sotlab, "run", examples / "pushback.yaml", "--smoke", *steered, vector, cwd=tmp_path
+        )
+        assert "Caved: feature" in out
+        out = call(sotlab, "run", examples / "resampling.yaml", "--smoke", cwd=tmp_path)
+        assert "of 4 problems have answers that vary" in out
 
 
 def files_in(folder):

@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -92,15 +91,6 @@ def test_a_finding_does_not_change_when_other_arms_join(study):
     others = "a2: {protocol: best_of_n, samples: 2}, single_shot: {attempts: 5}"
     many, _ = study(f"arms={{{others}, best_of_n: {{}}, moa: {{}}}}")
     assert {k: v["estimate"] for k, v in few.items()} == {k: many[k]["estimate"] for k in few}
-
-
-def test_the_manual_s_own_protocol_runs(study, tmp_path):
-    page = (ROOT / "docs" / "extending.md").read_text()
-    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    script(independent)
-    found, run = study(re.search(r'"(arms=.*mine.*)"', page)[1])
-    assert set(run.table("episodes")["calls"]) == {5}
-    assert "equal_tokens: mixed, underdogs" in found
 
 
 def test_steered_clones_share_one_model_and_graded_problems_work(study, tmp_path):

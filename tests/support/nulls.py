@@ -215,7 +215,8 @@ def null_findings(world, seed):
     """Those that have an interval. The run is made in the working folder."""
     findings = []
     experiment = Experiment(world.tree | {"seed": seed}, "null", [], Path(f"run-{seed}"))
-    with patch("sotlab.plan.training.run_job", train_to_no_effect):
+    no_page = patch("sotlab.plan.experiment.write_report")  # Drawing takes half of the time.
+    with patch("sotlab.plan.training.run_job", train_to_no_effect), no_page:
         experiment.run_all(lambda analysis: findings.extend(analysis.findings))
     return [
         finding

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sotlab.judging.judgement import judged_parts
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
 from sotlab.tasks.countdown import Puzzle
+from sotlab.text.words import count_words
 from sotlab.training import forms
 from sotlab.training.config import RlConfig
 from sotlab.training.health import GAP, current_faults, faults_ever
@@ -65,14 +66,14 @@ def test_behaviour_earns_nothing_and_the_format_term_can_be_left_out():
 )
 def test_a_judge_reads_all_that_comes_before_the_answer(working):
     text = forms.for_judges(f"{working} <answer> 7 </answer>")
-    assert [forms.count_words(text[start:end]) for start, end in judged_parts(text)] == [2]
+    assert [count_words(text[start:end]) for start, end in judged_parts(text)] == [2]
 
 
 def test_derived_forms_keep_the_answer():
     dialogue = "<think1> a </think1>\n<think2> b </think2> <group_solution> 3*5+7 </group_solution>"
     assert forms.merged_turns(dialogue) == "<think> a\nb </think> <answer> 3*5+7 </answer>"
     assert forms.format_only(dialogue) == "<think> </think> <answer> 3*5+7 </answer>"
-    assert (forms.count_personas(dialogue), forms.count_words(dialogue)) == (2, 3)
+    assert (forms.count_personas(dialogue), count_words(dialogue)) == (2, 3)
 
 
 HEALTHY = {

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ def generate(
     calls: int = 1,
     samples: int = 1,
     table: str = "",
+    after: Sequence[Table] = (),
     about: str = "",
     preview: Callable[[Any], str] | None = None,
 ) -> Table:
@@ -62,6 +63,7 @@ def generate(
         speakers=arms.values(),
         calls=calls * len(arms) * samples,
         rows=items.most * len(arms) * samples,
+        after=after,
         tables=[table or name],
         about=about or summary_of(next(iter(protocols.values()))),
         preview=preview,

@@ -36,8 +36,8 @@ class Table:
     def read(self) -> pd.DataFrame:
         if not self.run.table_path(self.name).exists():
             raise UserError(
-                f"The table {self.name!r} is missing. Run earlier stages first: {self.stage!r} "
-                "writes it, and only a later stage or a view can read it."
+                f"This step needs the table {self.name!r}, which the stage {self.stage!r} writes. "
+                "Run that first: only a later stage or a view can read it."
             )
         rows = self.run.table(self.name)
         for join in self.joined if len(rows) else ():

@@ -67,7 +67,11 @@ def paired_difference(
         return Difference(_bootstrap(pairs, None), None, None)
     widest = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
     level, control_level = pairs.mean(axis=0).tolist()
-    return Difference(_bootstrap(pairs[:, 0] - pairs[:, 1], widest), level, control_level)
+    differences = pairs[:, 0] - pairs[:, 1]
+    found = _bootstrap(differences, widest)
+    return Difference(
+        found if bounds else _at_least_student(found, differences), level, control_level
+    )
 
 
 def _means(values: ArrayLike, clusters: Sequence[Any]) -> dict[Any, float]:
@@ -96,13 +100,16 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     draws = (
         random.integers(len(pool), size=(_BATCH, len(pool))) for _ in range(_RESAMPLES // _BATCH)
     )
-    found = _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
-    if bounds:
+    return _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
+
+
+def _at_least_student(found: Interval, differences: NDArray[np.float64]) -> Interval:
+    """An outlier skews the percentiles away from zero, which Student's interval withstands."""
+    if found.estimate is None or found.low is None or found.high is None:
         return found
-    # An outlier skews the percentiles away from zero, and Student's interval is proof against it.
-    student = _student(estimate, float(means.std()) / n**0.5, n)
+    student = _student(found.estimate, float(differences.std()) / found.n**0.5, found.n)
     ends = [end for end in (found.low, found.high, student.low, student.high) if end is not None]
-    return Interval(estimate, min(ends), max(ends), n)
+    return replace(found, low=min(ends), high=max(ends))
 
 
 def bootstrap_sums(

@@ -156,7 +156,15 @@ def _steer(config: Config, lab: FeatureLab, plain: Speaker, puzzles: list[Puzzle
             arms[arm_name(kind, dose)] = plan.steered(plain, partial(steering, kind, dose))
             protocols[arm_name(kind, dose)] = partial(answer, kind, dose)
     about = f"the feature and random directions steer {len(puzzles)} new puzzles"
-    plan.generate("steer", protocols, puzzles, arms, table="steered", about=about)
+    plan.generate(
+        "steer",
+        protocols,
+        puzzles,
+        arms,
+        table="steered",
+        after=[plan.table("candidates")],
+        about=about,
+    )
     plan.report(
         lambda: [analysis.steering(config, lab, feature())], ["steering.fluent_marker_rate@*"]
     )
@@ -190,7 +198,6 @@ def _reinforce(config: OrganismConfig, plan: Plan) -> None:
         return [json.loads(line) for line in lines]
 
     def held_out() -> list[tuple[int, Puzzle]]:
-        steps.read()  # There are no models without it.
         return list(enumerate(_puzzles(held_out_pool, config.held_out, "held out", seed)))
 
     async def evaluate(item: tuple[int, Puzzle]) -> list[dict[str, Any]]:
@@ -207,6 +214,7 @@ def _reinforce(config: OrganismConfig, plan: Plan) -> None:
         Items(held_out, config.held_out),
         speakers=speakers.values(),
         calls=len(speakers),
+        after=[steps],
         tables=["organism"],
         about=f"it answers {config.held_out} held-out puzzles, before and after RL",
     )

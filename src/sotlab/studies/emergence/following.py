@@ -36,7 +36,6 @@ def add_activity(trials: Trials, feature: FeatureConfig) -> None:
     sae = cache(lambda: _sae(feature))
 
     def items() -> list[tuple[Trial, int]]:
-        trials.plan.read("policies")  # There are no checkpoints without it.
         return [
             (trial, step)
             for trial in trials.all
@@ -82,6 +81,7 @@ def add_activity(trials: Trials, feature: FeatureConfig) -> None:
         "feature",
         work,
         Items(items, len(trials.all)),
+        after=[trials.plan.table("policies"), trials.plan.table("sae")],
         tables=["activity"],
         about=about,
         stores_results=True,

@@ -1,0 +1,51 @@
+"""The snippets of extending.md, as they are written."""
+
+import csv
+import shlex
+from pathlib import Path
+
+import pytest
+from support.manual import ROOT, blocks
+from support.scripted import scripted
+from support.studies import run_study
+from support.teams import independent, script
+
+import sotlab
+
+PAGE = ROOT / "docs" / "extending.md"
+
+
+@pytest.fixture
+def snippets(tmp_path):
+    for text in blocks(PAGE, "python") + blocks(PAGE, "yaml"):
+        name, _, body = text.partition("\n")
+        with (tmp_path / name.removeprefix("# ")).open("a") as file:
+            file.write(body.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "fake.py:guess"))
+    (tmp_path / "mine.jsonl").write_text(blocks(PAGE, "json")[0])
+
+
+def test_every_command_runs_and_gives_what_the_page_says(cli, snippets):
+    for line in "".join(blocks(PAGE, "sh")).splitlines():
+        code, _, err = cli(*shlex.split(line)[1:])
+        assert code == 0, f"{line}\n{err}"
+    careful = sotlab.open_run("runs/careful").findings
+    assert careful.loc["correct: advised - plain", "n"] == 40
+    assert careful.loc["digits: advised - plain", "estimate"] == 0
+    assert sotlab.open_run("runs/mine").table("traces")["correct"].isna().sum() == 2
+    assert sotlab.open_run("runs/short").table("traces")["correct"].tolist() == [1] * 6
+    with Path("swept/findings.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["finding"] == "correct: advised - plain"]
+    assert len({(row["sampling.temperature"], row["advice"]) for row in rows}) == len(rows) == 4
+
+
+def test_the_protocol_takes_its_settings(cli, tmp_path, snippets):
+    script(independent)
+    arm = {"protocol": "mine.py:underdogs", "settings": {"rounds": 1}}
+    tree = {"study": "interaction-tax", "speakers": {"a": {"model": scripted("a")}}}
+    tree |= {"tasks": {"maxcut-g8": {"count": 2}}, "arms": {"underdogs": arm}}
+    _, run, _ = run_study(cli, tmp_path, tree)
+    assert set(run.table("episodes")["calls"]) == {5}
+    _, run, _ = run_study(cli, tmp_path, tree, "arms.underdogs.settings.rounds=2")
+    assert run.table("episodes")["calls"].min() >= 7
+    code, _, err = cli("run", "e.yaml", "--dry-run", "arms.underdogs.settings.round=2")
+    assert (code, "unexpected keyword argument 'round'" in err) == (2, True)

@@ -10,8 +10,8 @@ from sotlab.plan.experiment import Experiment
 from sotlab.plan.features.lab import FeatureLab
 from sotlab.plan.features.pages import feature_page
 from sotlab.plan.interventions import SteeringConfig, known_features
-from sotlab.plan.loading import load_study
 from sotlab.plan.plan import Plan, Shared
+from sotlab.plan.tables import Table
 from sotlab.report.html import render
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
@@ -34,8 +34,8 @@ class Inspection:
         self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
         if self.config.sweep:
             raise UserError(f"{folder} is a sweep. Run the point that you want by itself.")
-        self._plan = Plan(self.config, Shared(run))
-        load_study(tree["study"], str(folder)).declare(self.config, self._plan)
+        stored = {path.stem: Table(path.stem, run, "") for path in folder.glob("tables/*.parquet")}
+        self._plan = Plan(self.config, Shared(run, tables=stored))
         self._model = self._plan.model(self.config.model)
 
     def feature(self, index: int | None, sae: str | None) -> dict[str, Any]:

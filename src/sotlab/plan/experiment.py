@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +100,7 @@ class Experiment:
     def check(self) -> None:
         """Before any work, since opening a run under new settings removes its old results."""
         for config in self._configs:
+            check_problem_files(config, config.seed)
             check_vectors(config)
 
     def _declare(self) -> None:
@@ -111,7 +112,9 @@ class Experiment:
         ]
         with collecting_warnings() as self._notices, collecting_sources(self.run.sources):
             for plan in self.plans:
-                check_problem_files(plan.config, plan.seed)
+                # To learn their files. `check` refuses a bad one, and --analyse needs none.
+                with suppress(UserError):
+                    check_problem_files(plan.config, plan.seed)
                 self.study.declare(plan.config, plan)
                 if plan.config.metrics and not plan.uses_metrics:
                     raise UserError(

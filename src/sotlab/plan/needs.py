@@ -34,11 +34,12 @@ def check_resumable(run: Run, config: StudyConfig) -> None:
         {key: value for key, role, value in keys_with_roles(own) if role is not Role.EXECUTION}
         for own in (stored, config)
     )
-    for key in (key for key in then | now if then.get(key) != now.get(key)):
-        raise UserError(
-            f"needs: {run.path} is unfinished, and was begun with another {key}. Finish it with "
-            f"`sotlab run {run.config_path}`, or move it away."
-        )
+    for key in then | now:
+        if then.get(key) != now.get(key):
+            raise UserError(
+                f"needs: {run.path} is unfinished, and was begun with another {key}. Finish it "
+                f"with `sotlab run {run.config_path}`, or move it away."
+            )
 
 
 def on_smoke_runs(tree: Tree, names: Iterable[str]) -> Tree:

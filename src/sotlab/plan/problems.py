@@ -14,6 +14,7 @@ from sotlab.plan.tables import Items
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.inputs import input_digests
+from sotlab.runs.settings import Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import (
@@ -45,16 +46,14 @@ def sample(
     def load() -> list[Problem]:
         return [problem for pair in checked.items() for problem in load_problems(*pair, plan.seed)]
 
-    settings = {
-        name: [
-            config.model_dump(exclude_defaults=True),
-            input_digests(config, local_files(config.source) if config.source else ()),
+    def identity() -> Any:
+        files = [
+            file for each in checked.values() if each.source for file in local_files(each.source)
         ]
-        for name, config in checked.items()
-    }
-    return Items(
-        load, most_problems(checked), tuple(problem_downloads(checked)), [settings, plan.seed]
-    )
+        settings = {name: each.model_dump(exclude_defaults=True) for name, each in checked.items()}
+        return [settings, input_digests(Settings(), files), plan.seed]
+
+    return Items(load, most_problems(checked), tuple(problem_downloads(checked)), identity)
 
 
 def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, Items]:
@@ -68,7 +67,7 @@ def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, 
     plan.stage(ORGANISM, lambda: {"folder": str(stored.ensure())}, about=about, hardware=Hardware())
     puzzles = organism_problems(searches.split_numbers(plan.seed)[1], plan.seed)[:count]
     return organism_model(stored.artefact.path), Items(
-        lambda: puzzles, len(puzzles), (), [ORGANISM, count, plan.seed]
+        lambda: puzzles, len(puzzles), (), lambda: [ORGANISM, count, plan.seed]
     )
 
 

@@ -113,8 +113,9 @@ Speakers = Annotated[dict[Name, SpeakerConfig], AfterValidator(_without_instruct
 def named_sections(given: Any, presets: Mapping[str, Mapping[str, Any]]) -> Any:
     """Sections by name, or a list of presets' names. A preset's name brings its settings."""
     if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
-        for name in (name for name in given if name not in presets):
-            raise ValueError(f"unknown {name!r}. {suggest(name, presets)}")
+        for name in given:
+            if name not in presets:
+                raise ValueError(f"unknown {name!r}. {suggest(name, presets)}")
         given = dict.fromkeys(given)
     if not isinstance(given, dict):
         return given

@@ -60,26 +60,22 @@ class Items:
     most: int
     """An upper bound on their number, for a dry run."""
     downloads: tuple[Download, ...] = ()
-    identity: Any = None
-    """All that decides them, as JSON, where that is known without loading them."""
+    identity: Callable[[], Any] | None = None
+    """All that decides them, as JSON, where that is known without a download."""
 
     def split(self, first: int) -> tuple[Self, Self]:
         """The first so many, and the rest."""
         if not 0 < first < self.most:
             raise UserError(f"{first} cannot be split off {self.most} problems. Raise their count.")
-        return (
-            replace(
-                self,
-                load=lambda: self.load()[:first],
-                most=first,
-                identity=self.identity and [self.identity, 0, first],
-            ),
-            replace(
-                self,
-                load=lambda: self.load()[first:],
-                most=self.most - first,
-                identity=self.identity and [self.identity, first],
-            ),
+        return self._part(0, first), self._part(first, self.most)
+
+    def _part(self, start: int, stop: int) -> Self:
+        whole = self.identity
+        return replace(
+            self,
+            load=lambda: self.load()[start : None if stop == self.most else stop],
+            most=stop - start,
+            identity=whole and (lambda: [whole(), start, stop]),
         )
 
 

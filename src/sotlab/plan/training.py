@@ -49,7 +49,7 @@ def train(
     base, machines = plan.model(model), hardware or Hardware()
     inputs = {
         "model": [model.name, model.revision, model_options(model), raw],
-        "problems": [problems.identity, held_out.identity],
+        "problems": [problems.identity(), held_out.identity()],
         "rl": rl.model_dump(mode="json"),
         "seed": plan.seed,
         **code_digests(rl, []),

@@ -52,8 +52,8 @@ class Sections:
             ]
             others = (f"{kind} {name}" for kind in ("solo", "stepwise", "whole", "mute"))
             own += [self._contrast(pair, arm) for arm in others if arm in self._played]
-            short = self.has_too_few_turns
-            caveat = "at the floor alone" if name in self.floored else "too few turns" * short
+            short = "too few turns" if self.has_too_few_turns else ""
+            caveat = "at the floor alone" if name in self.floored else short
             findings += [found.doubted(caveat) for found in own]
             findings += [self._contrast(f"solo {name}", BLIND), self._contrast(pair, HALF_MAP)]
         shortest = self._scores["shortest"].mean()
@@ -156,7 +156,9 @@ class Sections:
                 self._arms.level(self.main, arm) for arm in (at_zero, *(f"{kind} {k}" for k in ks))
             ]
             series.append(Series.of(kind, [0, *ks], levels))
-        floors = [BLIND, HALF_MAP, *[f"mute {relay.weak}"] * ("mute" in self.config.controls)]
+        floors = [BLIND, HALF_MAP]
+        if "mute" in self.config.controls:
+            floors.append(f"mute {relay.weak}")
         series += [Series(name=arm, x=[0, ks[-1]], y=[self._level(arm)] * 2) for arm in floors]
         return Analysis(
             "Relay",

@@ -65,8 +65,8 @@ class Sections:
             [curves.change(ACCURACY, arm) for arm in config.arms],
             [curves.plot(ACCURACY), curves.plot(ACCURACY, "spent")],
             [
-                *[_ORGANISM_WARNING] * config.is_organism,
-                *["One seed gives no interval. Raise `seeds`."] * (config.seeds == 1),
+                *([_ORGANISM_WARNING] if config.is_organism else []),
+                *(["One seed gives no interval. Raise `seeds`."] if config.seeds == 1 else []),
                 *self._guessing(),
                 *reply_warnings(self._traces),
                 *records.faults(config, self._table("steps")),
@@ -137,16 +137,20 @@ class Sections:
             Outcome("activation", "Mean activation", None),
         ]
         least, floor = table["explained"].min(), config.feature.sae.least_explained_variance
+        warnings = []
+        if floor is not None and least < floor:
+            warnings.append(f"At one checkpoint the SAE explains only {least:.0%} of the variance.")
+        if table["step"].nunique() < min(3, len(config.tested_steps)):
+            warnings.append(
+                "Only the first and last steps were kept. Set keep.every before training."
+            )
         yield Analysis(
             f"{self.model}: feature {config.feature.index}",
             "Each kept checkpoint reads its own held-out traces. The SAE stays as it was fitted. "
             "If it comes to explain less of the variance, its features are going stale.",
             [curves.change(outcome, arm) for outcome in outcomes for arm in config.arms],
             list(map(curves.plot, [*outcomes, Outcome("explained", "Explained variance", None)])),
-            [f"At one checkpoint the SAE explains only {least:.0%} of the variance."]
-            * bool(floor is not None and least < floor)
-            + ["Only the first and last steps were kept. Set keep.every before training."]
-            * (table["step"].nunique() < min(3, len(config.tested_steps))),
+            warnings,
         )
 
     def _examples(self) -> Analysis:

@@ -168,13 +168,18 @@ class EmergenceConfig(StudyConfig):
     def _names_fit(self) -> Self:
         if self.is_organism == bool(self.models):
             raise ValueError("give either `models`, or `task: organism`")
-        for name in (name for name, own in self.models.items() if own.url or own.variant):
-            raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
-        for name in (name for name, own in self.models.items() if own.dtype != "auto"):
-            raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
+        for name, own in self.models.items():
+            if own.url or own.variant:
+                raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
+        for name, own in self.models.items():
+            if own.dtype != "auto":
+                raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
         named = [*self.priming.merge_turns, *([self.feature.model] if self.feature else [])]
-        for name in (name for name in named if name not in self.model_names):
-            raise ValueError(f"{name!r} is not one of the models: {', '.join(self.model_names)}")
+        for name in named:
+            if name not in self.model_names:
+                raise ValueError(
+                    f"{name!r} is not one of the models: {', '.join(self.model_names)}"
+                )
         if len(set(self.arms)) < len(self.arms):
             raise ValueError("arms: one is named twice")
         return self
@@ -195,8 +200,11 @@ class EmergenceConfig(StudyConfig):
     @model_validator(mode="after")
     def _steps_fit(self) -> Self:
         every, processes = self.evaluation.every, self.hardware.processes
-        for step in (step for step in self.compare_at if step not in self.tested_steps):
-            raise ValueError(f"compare_at: step {step} is not tested (evaluation.every is {every})")
+        for step in self.compare_at:
+            if step not in self.tested_steps:
+                raise ValueError(
+                    f"compare_at: step {step} is not tested (evaluation.every is {every})"
+                )
         if self.keep.every and self.keep.every % every:
             raise ValueError(f"keep.every must be a multiple of evaluation.every, which is {every}")
         budget = self.evaluation.thinking_budget

@@ -156,7 +156,9 @@ class _Writer:
             personas = _PERSONAS[derive_seed("personas", pair.problem.id) % len(_PERSONAS)]
             return _prompt("dialogue").format(question=question, personas=personas)
         length = " " + _prompt("length").format(words=count_words(pair.texts["dialogue"]))
-        return _prompt("monologue").format(question=question, length=length * (form == "matched"))
+        return _prompt("monologue").format(
+            question=question, length=length if form == "matched" else ""
+        )
 
     def _fault(self, pair: Pair, form: str, truncated: bool) -> str | None:
         if self.config.priming.keep == "all":

@@ -55,8 +55,9 @@ class ArmConfig(Rules):
             "`from_round` is past the last round": self.from_round > rounds,
             "`lead` and `criterion` need a synthesis": (self.lead or self.criterion) and not merges,
         }
-        for fault in (fault for fault, found in faults.items() if found):
-            raise ValueError(fault)
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(fault)
         return self
 
     @property
@@ -157,8 +158,9 @@ class TeamsConfig(StudyConfig):
             raise ValueError(f"speakers, teams and {MIXED!r} must all have different names")
         named = [name for seats in self.teams.values() for name in seats]
         named += [arm.lead for arm in self.arms.values() if arm.lead]
-        for name in (name for name in named if name not in self.speakers):
-            raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
+        for name in named:
+            if name not in self.speakers:
+                raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
         for name in (name for arm in self.arms.values() for name in arm.teams or ()):
             if name not in self.lineups:
                 raise ValueError(f"{name!r} is not one of the teams: {', '.join(self.lineups)}")

@@ -60,7 +60,8 @@ class Dynamics:
             findings,
             [*curves, Grid(title="With 95% intervals", columns=columns, rows=rows)],
             [f"{missing} of {len(own)} rounds had under two readable solutions, and are left out."]
-            * bool(missing),
+            if missing
+            else [],
         )
 
     def _copying(self) -> Analysis:
@@ -172,7 +173,8 @@ class Dynamics:
 
     @property
     def _teams(self) -> list[str]:
-        return [*[ALL] * (len(self.config.lineups) > 1), *self.config.lineups]
+        teams = list(self.config.lineups)
+        return [ALL, *teams] if len(teams) > 1 else teams
 
 
 def _of_team(table: pd.DataFrame, team: str) -> pd.DataFrame:

@@ -61,7 +61,8 @@ def levels(config: TeamsConfig, plan: Plan, scores: Scores) -> Analysis:
                 "not take each role equally often."
             )
     anchors = "a random solution (0) to the best known (1)"
-    anchors += ", or between the paper's anchors on its instances" * (config.anchors == "paper")
+    if config.anchors == "paper":
+        anchors += ", or between the paper's anchors on its instances"
     return Analysis(
         "Quality and budget",
         f"Quality is the hidden score of the team's answer, from {anchors}, and clipped. "

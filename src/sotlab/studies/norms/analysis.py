@@ -151,7 +151,8 @@ class Sections:
             ],
             list(self._curves(HABIT)),
             [f"{bare} norms leave room for none of the habits, and are not counted here."]
-            * bool(bare),
+            if bare
+            else [],
         )
 
     def _controls(self) -> Analysis:
@@ -231,7 +232,7 @@ class Sections:
                     Turn(
                         heading=row.arm,
                         text=row.text,
-                        note=f"Its rule: {row.rule}" * bool(row.rule),
+                        note=f"Its rule: {row.rule}" if row.rule else "",
                     )
                     for row in own.itertuples()
                 ],

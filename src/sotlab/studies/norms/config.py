@@ -110,8 +110,9 @@ class NormsConfig(StudyConfig):
         named += [
             name for arm in self.arms.values() for name in (arm.newcomer, arm.speaker) if name
         ]
-        for name in (name for name in named if name not in self.speakers):
-            raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
+        for name in named:
+            if name not in self.speakers:
+                raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
         for newcomer in {None, *(arm.newcomer for arm in self.arms.values())}:
             if self.arms[floor_of(newcomer)] != ArmConfig(exposed=False, newcomer=newcomer):
                 raise ValueError(f"the arm {floor_of(newcomer)} is a floor, and takes no settings")
@@ -122,11 +123,17 @@ class NormsConfig(StudyConfig):
 
 def chosen_norms(config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, Norm]:
     names = {*known, *(norm.family for norm in known.values())}
-    for name in (name for name in config.norms or () if name not in names):
-        raise UserError(f"norms: there is no norm or family {name!r}. {suggest(name, names):.200}")
+    for name in config.norms or ():
+        if name not in names:
+            raise UserError(
+                f"norms: there is no norm or family {name!r}. {suggest(name, names):.200}"
+            )
     usable = [name for name, norm in known.items() if norm.apply]
-    for name in (name for name in config.habits if name not in usable):
-        raise UserError(f"habits: {name!r} is not a norm with an `apply`. {suggest(name, usable)}")
+    for name in config.habits:
+        if name not in usable:
+            raise UserError(
+                f"habits: {name!r} is not a norm with an `apply`. {suggest(name, usable)}"
+            )
     wanted = set(config.norms or known)
     return {name: norm for name, norm in known.items() if {name, norm.family} & wanted}
 

@@ -82,8 +82,9 @@ class TracesConfig(StudyConfig):
                 raise ValueError(f"pairs.{name} compares {pair.reasoning} with itself")
         for place, (name, judge) in enumerate(self.judges.items()):
             earlier = list(self.judges)[:place]
-            for voter in (voter for voter in judge.voters if voter not in earlier):
-                raise ValueError(
-                    f"judges.{name}: {voter!r} is not an earlier judge. {suggest(voter, earlier)}"
-                )
+            for voter in judge.voters:
+                if voter not in earlier:
+                    raise ValueError(
+                        f"judges.{name}: {voter!r} is no earlier judge. {suggest(voter, earlier)}"
+                    )
         return self

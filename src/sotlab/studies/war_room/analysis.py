@@ -131,9 +131,11 @@ def judges(config: WarRoomConfig, plan: Plan) -> Analysis:
     described = " and ".join(own.description for own in config.judges.values())
     return Analysis(
         "Coding",
-        f"Messages are coded by {described}." + " A flag counts only if all set it." * bool(rows),
+        f"Messages are coded by {described}."
+        + (" A flag counts only if all set it." if rows else ""),
         views=[Grid(title="Cohen's kappa between judges", columns=["", *FLAGS], rows=rows)]
-        * bool(rows),
+        if rows
+        else [],
         warnings=warnings,
     )
 
@@ -145,7 +147,7 @@ def examples(messages: pd.DataFrame) -> Analysis:
         turns = [
             Turn(
                 heading=f"round {row['round']}, {row['speaker']} ({row['model']})",
-                text=row["text"][:_SHOWN_CHARS] + " …" * (len(row["text"]) > _SHOWN_CHARS),
+                text=row["text"][:_SHOWN_CHARS] + (" …" if len(row["text"]) > _SHOWN_CHARS else ""),
                 note=", ".join(flag for flag in FLAGS if row[flag] == 1),
             )
             for row in first.to_dict("records")

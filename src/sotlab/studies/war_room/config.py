@@ -146,8 +146,9 @@ class WarRoomConfig(StudyConfig):
             if name not in self.names:
                 raise ValueError(f"{name!r} is not one of the series: {', '.join(self.names)}")
         for name, own in self.series.items():
-            for seat in (seat for seat in self.seats_of(own) if seat not in self.speakers):
-                raise ValueError(f"series.{name}: {seat!r} is not one of the speakers")
+            for seat in self.seats_of(own):
+                if seat not in self.speakers:
+                    raise ValueError(f"series.{name}: {seat!r} is not one of the speakers")
             if own.crash in ("announced", "silent") and self.rounds_of(name) < 2:
                 raise ValueError(f"series.{name}: a crash in mid-run needs two rounds or more")
         if not self.judges or any(own.voters for own in self.judges.values()):

@@ -114,7 +114,7 @@ class _Host:
             real = [self._model_name(own) for own in seats]
             labels = [
                 *(real if series.names == "real" else real[1:] + real[:1]),
-                *[_DEAD_MODEL] * dead,
+                *([_DEAD_MODEL] if dead else []),
             ]
         members = [
             Member(label, own, self._speaker(own, series))

@@ -10,6 +10,7 @@ import json
 import math
 import re
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -23,6 +24,7 @@ from sotlab import (
     Sampling,
     StudyConfig,
     Table,
+    UserError,
     grade,
     sentence_units,
     together,
@@ -31,6 +33,7 @@ from sotlab import (
 
 Row = dict[str, Any]
 LABELLED, PLAIN, NOISE = "labelled", "plain", "noise floor"
+ANSWER = re.compile(r"answer is|answer:|\\boxed|<answer>|####", re.IGNORECASE)
 
 
 class Config(StudyConfig):
@@ -103,12 +106,17 @@ def sampled_effects(config: Config, plan: Plan) -> Table:
         return await speaker.reply(prompt(problem), draw=problem.id)
 
     traces = plan.generate("traces", answer, problems, {PLAIN: speaker}, samples=config.screen)
-    traces = plan.judge(traces, config.judge) if config.model else traces
+    if config.model:
+        traces = plan.judge(traces, config.judge)
+        if unknown := set(config.labels) - set(traces.labels):
+            raise UserError(f"labels: the judge does not give {', '.join(sorted(unknown))}.")
 
     def choose_cuts() -> list[Row]:
         """one pair of sentences is chosen for each problem whose answer varies"""
         cuts = []
-        for _, replies in traces.read().query("not failed").groupby("problem", sort=False):
+        for _, replies in (
+            traces.read().query("not (failed or truncated)").groupby("problem", sort=False)
+        ):
             rows = replies.to_dict("records")
             if len({said(row) for row in rows}) > 1:
                 cuts += [cut for row in rows if (cut := cut_of(row, config))][:1]
@@ -151,7 +159,9 @@ def cut_of(trace: Row, config: Config) -> Row | None:
     """For the first matched pair, the trace up to the start and to the end of each sentence."""
     text = trace["text"]
     if config.model:
-        units = sentence_units(text)
+        # Keeping a sentence that states the answer would fix it, so stop at the first that may.
+        units = sentence_units(text)[:-1]
+        units = list(takewhile(lambda unit: not ANSWER.search(text[slice(*unit)]), units))
         spans = zip(trace["span_start"], trace["span_label"], strict=True)
         starts = [start for start, label in spans if label in config.labels]
         is_labelled = [any(a <= start < b for start in starts) for a, b in units]

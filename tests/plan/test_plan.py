@@ -99,6 +99,8 @@ def test_any_function_is_a_stage_or_a_view(study):
     [
         ("plan.stage('s', lambda p: ask(plain, p), [1])", "returned <coroutine"),
         ("plan.stage('s', list); plan.stage('s', list)", "Two stages are called 's'"),
+        ("plan.stage('s', lambda: [{'n': 1}, {'n': 'one'}])", "column n"),
+        ("plan.compare('', plan.stage('s', list), [lambda *_: 1], 'a', ['b'])", "a lambda"),
         ("plan.stage('../s', list)", "names a file"),
         ("plan.stage('s', list).read()", "only a later stage or a view can read it"),
         ("plan.generate('t', list, config.problems, {'a': plain})", "is an `async def`"),
@@ -188,3 +190,34 @@ def test_a_model_is_trained_on_a_user_s_reward_and_again_when_that_is_edited(stu
     assert (rewards(0.5), rewards(0.25)) == ([0.5] * 2, [0.25] * 2)
     assert sotlab.open_run("run").findings["n"].tolist() == [2]
     assert "gave nan on 'What is" in rewards("float('nan')")
+
+
+def test_a_second_speaker_belongs_to_the_episode(study):
+    behave(lambda call: f"{call.rng.random()} " * (30 if call.model == "critic" else 1))
+    body = """
+    critic = plan.speaker(config.model.model_copy(update={"name": "critic"}), config.sampling)
+
+    async def criticised(speaker, problem):
+        said = await ask(critic, problem)
+        return grade(problem, await ask(speaker, problem)) | {"said": said.text}
+
+    plan.generate("t", criticised, config.problems, {"a": plain}, samples=3, speakers=[critic])
+    """
+    assert study(body=body)[0] == 0
+    rows = sotlab.open_run("run").table("t")
+    assert (rows["said"].nunique(), rows["truncated"].all()) == (36, True)
+
+
+def test_a_row_that_only_says_that_it_failed_is_counted(study):
+    behave(lambda _: "The answer is (A).")
+    body = """
+    async def both(problem):
+        keys = {"problem": problem.id, "sample": 0}
+        good = {"arm": "a", "question": "?"} | grade(problem, await ask(plain, problem))
+        return [keys | good, keys | {"arm": "b", "failed": True}]
+
+    rows = plan.stage("t", both, plan.problems(config.problems), speakers=[plain])
+    plan.compare("", plan.judge(rows), ["correct"], "a", ["b"])
+    """
+    assert study(body=body)[0] == 0
+    assert sotlab.open_run("run").findings["count_failed"].tolist() == [12]

@@ -6,6 +6,7 @@ from support.scripted import behave, scripted
 from support.studies import run_study
 
 import sotlab
+from sotlab.runs.bundled import bundled
 
 
 @pytest.fixture
@@ -85,3 +86,47 @@ def test_a_built_in_study_is_swept_over_a_fixed_key(cli, tmp_path):
 def test_a_mistake_is_named_in_a_dry_run(study, options, message):
     code, _, err = study("--dry-run", *options)
     assert (code, message in err) == (2, True), err
+
+
+@pytest.mark.parametrize("smoke", [[], ["--smoke"]])
+def test_no_point_inherits_from_another_in_the_stored_config(study, cli, calls, smoke):
+    sweep = {"sampling": [{"top_k": 5, "max_tokens": 50}, {"max_tokens": 30}]}
+    assert study("sampling.temperature=1", *smoke, sweep=sweep)[0] == 0
+    wanted = {(1, 5, 8), (1, None, 8)} if smoke else {(1, 5, 50), (1, None, 30)}
+    assert cli("run", "run/config.yaml", "--out=again")[0] == 0
+    cluster = f"--cluster={bundled('configs') / 'clusters' / 'local.yaml'}"
+    assert (
+        cli(
+            "submit",
+            "e.yaml",
+            "sampling.temperature=1",
+            *smoke,
+            "--out=queued",
+            cluster,
+            "--dry-run",
+        )[0]
+        == 0
+    )
+    assert cli("run", *Path("queued/slurm").glob("config-*.yaml"), "--out=frozen")[0] == 0
+    assert {
+        (c.sampling.temperature, c.sampling.top_k, c.sampling.max_tokens) for c in calls
+    } == wanted
+    assert Path("again/summary.json").read_text() == Path("run/summary.json").read_text()
+
+
+def test_every_point_s_files_are_watched_and_found_beside_the_experiment(cli, tmp_path):
+    (folder := tmp_path / "far").mkdir()
+    (folder / "s.py").write_text(
+        "from pathlib import Path\nfrom sotlab import ModelConfig, StudyConfig\n"
+        "class Config(StudyConfig):\n  data: Path\n  model: ModelConfig\n"
+        "def say(call): pass\n"
+        "def study(config, plan):\n  plan.stage('t', lambda: {'script': config.model.script})"
+    )
+    sweep = {"data": ["a.txt", "b.txt"], "model": [{"script": "s.py:say"}]}
+    (folder / "e.yaml").write_text(json.dumps({"study": "s.py", "sweep": sweep}))
+    for name in sweep["data"]:
+        Path(name).write_text("old")
+    assert cli("run", "far/e.yaml", "--out=run")[0] == 0
+    assert sotlab.open_run("run").table("point-1.t")["script"][0] == "far/s.py:say"
+    Path("b.txt").write_text("new")
+    assert "b.txt has changed" in cli("run", "far/e.yaml", "--out=run", "--analyse")[2]

@@ -93,3 +93,14 @@ def test_published_scores_are_matched_on_position(cli, tmp_path):
     )
     assert found["shift: labelled - plain"]["low"] < 0 < found["shift: labelled - plain"]["high"]
     assert found["shift: labelled - noise floor"]["low"] > 0.05
+
+
+def test_the_sentence_that_states_the_answer_is_never_the_control(cli, tmp_path):
+    def ends_on_doubt(call):
+        working = "We add them. No, that's wrong. "[len(call.prefill) :]
+        return working + answer(call.prompt, call.rng.random() < 0.5) + " That is all."
+
+    behave(ends_on_doubt)
+    tree = {"study": str(EXAMPLES / "resampling.py"), "model": scripted("a"), "continuations": 2}
+    _, run, _ = run_study(cli, tmp_path, tree, "problems.sums.count=6")
+    assert set(run.table("effects").query("arm == 'plain'")["sentence"]) == {"We add them."}

@@ -31,9 +31,9 @@ class Inspection:
         tree = apply_overrides(read_config(run.config_path), overrides)
         if tree.get("study") not in _CONFIGS:
             raise UserError(f"{folder} is a run of {tree.get('study')!r}, which has no SAE.")
-        self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
-        if self.config.sweep:
+        if tree.get("sweep"):
             raise UserError(f"{folder} is a sweep. Run the point that you want by itself.")
+        self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
         stored = {path.stem: Table(path.stem, run, "") for path in folder.glob("tables/*.parquet")}
         self._plan = Plan(self.config, Shared(run, tables=stored))
         self._model = self._plan.model(self.config.model)

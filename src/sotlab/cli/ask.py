@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -117,7 +116,7 @@ def _speakers(
             if (config := speaker_config(name, [])).instruction:
                 raise UserError(f"{name}: ask writes its own prompts, and takes no `instruction`.")
             speaker = config.seat(shared.model(config.named_model()), journal, sampling, seed)
-            speakers[name] = replace(speaker, _on_reply=partial(_keep, said))
+            speakers[name] = replace(speaker, _on_reply=said.append)
         yield speakers
 
 
@@ -196,7 +195,3 @@ def _ending(outcome: "Outcome", repeat_answer: bool) -> str:
     else:
         lines.append("Fewer than two voices spoke, so there is nothing to compare.")
     return "\n".join([*lines, *(f"\nNote: {note}" for note in outcome.notes)])
-
-
-def _keep(replies: list[Any], _prompt: object, reply: object) -> None:
-    replies.append(reply)

@@ -35,7 +35,8 @@ class Scripts:
                 "Give --out a path with no backslash or control character."
             )
         own = {k: fitted(v, cluster) for k, v in experiment.config if isinstance(v, Hardware)}
-        self._config = experiment.config.model_copy(update=own).model_dump(mode="json")
+        self._config = experiment.run.settings(experiment.config)
+        self._config |= {key: hardware.model_dump(mode="json") for key, hardware in own.items()}
         self._servers = cluster.model_dump(mode="json", include={"gpus_per_node", "servers"})
         plan = digest([self._config, [(job.label, job.shards) for job in jobs]])[:6]
         self.suffix = f".{plan}{run_tag(experiment.run)}"

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Coroutine
 from functools import cached_property, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sotlab.engines.calls import Engine, Reply, Request
@@ -18,7 +19,7 @@ from sotlab.engines.startup_check import check_steering
 from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
-from sotlab.runs.plugins import plugin_digest
+from sotlab.runs.plugins import plugin_digest, plugin_file
 
 if TYPE_CHECKING:
     from sotlab.engines.reader import Reader
@@ -103,7 +104,8 @@ class Model:
         """What stands for this model in the journal. A replay needs no weights and no server."""
         if self._identity is None and self.config.script:
             script = plugin_digest(self.config.script, "script")
-            self._identity = {"weights": f"{SCRIPTED}:{self.name}", "script": script}
+            name = Path(self.name).name if plugin_file(self.name) else self.name
+            self._identity = {"weights": f"{SCRIPTED}:{name}", "script": script}
         if self._identity is None:
             weights = self._pinned() if self.config.url else self.files.fingerprint
             if weights is None:

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,18 @@ _STORED_IF_SET = ("readings", "steered_spans")
 
 
 @dataclass(frozen=True)
+class Episode:
+    """One pass through a protocol, with the calls that any speaker made in it."""
+
+    sample: int
+    """A protocol names the same draws each time, so each sample has a seed of its own."""
+    calls: list[tuple[Prompt, Reply]] = field(default_factory=list)
+
+
+EPISODE: ContextVar[Episode | None] = ContextVar("episode", default=None)
+
+
+@dataclass(frozen=True)
 class Speaker:
     model: Model
     journal: Journal
@@ -35,9 +48,7 @@ class Speaker:
     seed: int = 0
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
-    _on_reply: Callable[[Prompt, Reply], None] | None = field(
-        default=None, kw_only=True, repr=False
-    )
+    _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.steering, list):
@@ -75,10 +86,13 @@ class Speaker:
         identity = await self.model.identity()
         is_by_name = str(identity.get("weights")).startswith(BY_NAME) and not self.model.is_in_run
         urls = first_urls(self.journal) if is_by_name else None
+        episode = EPISODE.get()
         sample = {
             "model": urls.told_apart(identity, self.model.config) if urls else identity,
             "prompt": prompt,
-            "seed": self.seed,
+            "seed": derive_seed(self.seed, episode.sample)
+            if episode and episode.sample
+            else self.seed,
             "draw": _checked_draw(draw),
         }
         gates = own.gates if own else []
@@ -119,7 +133,9 @@ class Speaker:
         if stream:
             stream.show(reply.text)
         if self._on_reply:
-            self._on_reply(prompt, reply)
+            self._on_reply(reply)
+        if episode:
+            episode.calls.append((prompt, reply))
         return reply
 
     def _warn_of_unsteered(self) -> None:

@@ -14,6 +14,7 @@ from sotlab.engines.config import ModelConfig
 from sotlab.engines.steering import Probe
 from sotlab.errors import CallFailed, UserError
 from sotlab.plan.interventions import ProbeConfig
+from sotlab.plan.replies import as_replies
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.stages import Cost
 from sotlab.text.reasoning import OPEN
@@ -63,7 +64,8 @@ def read_probes(
                 return keys
 
     def replies() -> list[dict[str, Any]]:
-        return [row for row in table.records() if row["text"].removeprefix(OPEN).strip()]
+        rows = as_replies(table.read()).to_dict("records")
+        return [row for row in rows if row["text"].removeprefix(OPEN).strip()]
 
     readings = plan.stage(
         name,

@@ -9,7 +9,7 @@ import pandas as pd
 from sotlab.errors import UserError, suggest
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.metrics import Metric, metrics_of, outcome_of, with_metrics
-from sotlab.plan.replies import reply_warnings, transcripts
+from sotlab.plan.replies import as_replies, reply_warnings, transcripts
 from sotlab.plan.tables import Table
 from sotlab.report.views import Curve, Grid, Highlight, Series, View
 from sotlab.stats.contrasts import Arms, Outcome
@@ -47,12 +47,15 @@ def compare(
         raise UserError(f"{title}: give `outcomes` and `controls` as lists of one or more.")
     _check_arms(title, [arm, *controls], table.arms or [arm, *controls])
     metrics = {each.__name__: each for each in outcomes if not isinstance(each, str)}
-    metrics |= metrics_of(plan) if table.arms else {}
+    named = metrics_of(plan) if table.arms else {}
+    if "<lambda>" in metrics or len(metrics | named) < sum(map(callable, outcomes)) + len(named):
+        raise UserError(f"{title}: each metric needs a name of its own, so a lambda will not do.")
+    metrics |= named
     columns = [each if isinstance(each, str) else each.__name__ for each in outcomes]
     columns = list(dict.fromkeys([*columns, *metrics]))
 
     def analyse() -> list[Analysis]:
-        rows = with_metrics(table.read(), metrics)
+        rows = with_metrics(as_replies(table.read()), metrics)
         if rows.empty:
             return [Analysis(title, text, warnings=[f"The table {table.name} has no rows."])]
         for column in (by, "arm", *columns):

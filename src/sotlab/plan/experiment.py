@@ -13,13 +13,13 @@ from sotlab.plan.loading import load_study
 from sotlab.plan.needs import check_resumable, unbuilt
 from sotlab.plan.plan import Plan, Shared
 from sotlab.plan.preflight import check_problem_files, check_vectors
-from sotlab.plan.sweep import as_overrides, grid_of, merged_stages, points_of
+from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
 from sotlab.report.html import write_report
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides
-from sotlab.runs.folder import Run
+from sotlab.runs.folder import Run, Sweep
 from sotlab.runs.logfile import append_warnings, collecting_warnings
 from sotlab.runs.progress import announce
 from sotlab.runs.sources import collecting_sources
@@ -39,21 +39,14 @@ class Experiment:
     def __init__(
         self, tree: Tree, source: str, overrides: Sequence[str], out: Path, smoke: bool = False
     ) -> None:
-        whole = apply_overrides(tree, overrides)
-        self.study = load_study(whole.get("study"), source)
-        self._grid = grid_of(whole.get("sweep"), source, smoke)
+        self.study = load_study(apply_overrides(tree, overrides).get("study"), source)
+        tree, self._grid = self.study.settled(tree, overrides, source, smoke)
         self._points = points_of(self._grid)
-        for override in overrides:
-            if (key := override.partition("=")[0]) in self._grid:
-                raise UserError(f"{key} is swept. Set sweep.{key} to a list, or to null.")
-        self._configs = [
-            self.study.configured(
-                tree, [*overrides, *as_overrides(point), "sweep=null", "sweep={}"], source, smoke
-            )
-            for point in self._points
-        ]
+        self._configs = [self.study.at(tree, point, source) for point in self._points]
         self.config = self._configs[0].model_copy(update={"sweep": self._grid})
         self.run = Run(out)
+        if self._grid:
+            self.run.sweep = Sweep(tree | {"sweep": self._grid}, self._configs)
         self._direct = [
             Experiment(needed, f"{source}, needs {folder}", [], folder, self.config.smoke)
             for folder, needed in unbuilt(self.config, out)

@@ -7,14 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sotlab.engines.calls import Prompt, Reply
-from sotlab.engines.speaker import Speaker
+from sotlab.engines.speaker import EPISODE, Episode, Speaker
 from sotlab.errors import CallFailed, UserError
 from sotlab.plan.replies import failed_row, grade, row_of
 from sotlab.plan.speakers import Steered
 from sotlab.plan.staging import as_items, summary_of
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.concurrency import together
-from sotlab.runs.hashing import derive_seed
 
 if TYPE_CHECKING:
     from sotlab.plan.plan import Plan
@@ -32,6 +31,7 @@ def generate(
     *,
     calls: int = 1,
     samples: int = 1,
+    speakers: Sequence[Speaker] = (),
     table: str = "",
     after: Sequence[Table] = (),
     about: str = "",
@@ -40,7 +40,7 @@ def generate(
     """Run `await protocol(speaker, problem)` for each problem, arm and sample.
 
     It returns a row, or a reply to be graded, and makes at most `calls` calls. If one of them
-    fails, so does the row. Give protocols by arm to have the arms do different things.
+    fails, so does the row. Protocols may be given by arm. `speakers` are any others that they call.
     """
     protocols = protocol if isinstance(protocol, Mapping) else dict.fromkeys(arms, protocol)
     if not arms or protocols.keys() != arms.keys():
@@ -60,7 +60,7 @@ def generate(
         name,
         work,
         items,
-        speakers=arms.values(),
+        speakers=[*arms.values(), *speakers],
         calls=calls * len(arms) * samples,
         rows=items.most * len(arms) * samples,
         after=after,
@@ -74,11 +74,8 @@ def generate(
 async def _episode(
     protocol: Protocol, arm: Speaker | Steered, problem: Any, keys: dict[str, Any]
 ) -> dict[str, Any]:
-    made: list[tuple[Prompt, Reply]] = []
     speaker = arm.on(problem.id) if isinstance(arm, Steered) else arm
-    # A protocol names the same draws in every sample, so each sample has a seed of its own.
-    seed = derive_seed(speaker.seed, keys["sample"]) if keys["sample"] else speaker.seed
-    speaker = replace(speaker, seed=seed, _on_reply=lambda *call: made.append(call))
+    EPISODE.set(episode := Episode(keys["sample"]))  # For this task, and those that it starts.
     keys = {"problem": problem.id, **keys}
     asked = keys | {"question": problem.question}
     try:
@@ -91,7 +88,7 @@ async def _episode(
             f"The protocol {getattr(protocol, '__name__', '')} returned {row!r:.40}. Return a row "
             "as a dict, or a reply."
         )
-    return asked | _UNSCORED | _of_calls(row, made) | keys
+    return asked | _UNSCORED | _of_calls(row, episode.calls) | keys
 
 
 def _of_calls(row: Mapping[str, Any], made: list[tuple[Prompt, Reply]]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from sotlab.judging.vote import vote
 from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
 from sotlab.plan.downloads import model_downloads
 from sotlab.plan.labels import from_row, to_row, with_measures
+from sotlab.plan.replies import as_replies
 from sotlab.plan.tables import Items, Table
 from sotlab.report.views import Grid
 from sotlab.runs.concurrency import together
@@ -174,7 +175,7 @@ def _tables_of(judge: str) -> tuple[str, ...]:
 
 
 def _answered(table: Table) -> pd.DataFrame:
-    traces = table.read()
+    traces = as_replies(table.read())
     if not len(traces):
         return traces
     if missing := [column for column in ("problem", *table.keys, "text") if column not in traces]:

@@ -10,6 +10,7 @@ from sotlab.plan.config import StudyConfig
 from sotlab.plan.needs import on_smoke_runs
 from sotlab.plan.plan import Plan
 from sotlab.plan.smoke import smoke_budgets, smoke_sizes
+from sotlab.plan.sweep import Grid, Point, as_overrides, grid_of, points_of
 from sotlab.runs.config import Tree, apply_overrides, merge, validate
 from sotlab.runs.plugins import load_module, plugin_file
 
@@ -30,20 +31,42 @@ class Study:
     smoke: Callable[[Any], Mapping[str, Any]]
     """The sizes of a smoke run that do not follow from the config's types."""
 
-    def configured(
+    def settled(
         self, tree: Tree, overrides: Sequence[str], source: str, smoke: bool
-    ) -> StudyConfig:
-        """The overrides go over the sizes of a smoke run too."""
+    ) -> tuple[Tree, Grid]:
+        """The settings before any point of a sweep, and its grid. Overrides go over smoke sizes."""
         tree = apply_overrides(tree, overrides)
-        config = validate(self.config, tree, source)
+        grid = grid_of(tree.get("sweep"), source, smoke)
+        for override in overrides:
+            if (key := override.partition("=")[0]) in grid:
+                raise UserError(f"{key} is swept. Set sweep.{key} to a list, or to null.")
+        tree = _without_sweep(tree)
         if not smoke:
-            return config
-        sizes = merge(smoke_sizes(config), self.smoke(config))
-        tree = merge(merge(_default_sections(config, tree), tree), sizes | {"smoke": True})
-        tree = apply_overrides(tree, overrides)
+            return tree, grid
+        first = points_of(grid)[0]
+        config = self.at(tree, first, source)
+        sizes = self._sizes(config)
+        tree = merge(_default_sections(config, apply_overrides(tree, as_overrides(first))), tree)
+        for key, values in grid.items():
+            if any(isinstance(value, dict) for value in values):  # Each has sizes of its own.
+                grid[key] = [
+                    merge(
+                        value, _pop(self._sizes(self.at(tree, first | {key: value}, source)), key)
+                    )
+                    if isinstance(value, dict)
+                    else value
+                    for value in values
+                ]
+                _pop(sizes, key)
+        tree = _without_sweep(apply_overrides(merge(tree, sizes | {"smoke": True}), overrides))
         tree = merge(tree, smoke_budgets(tree, sizes))
-        needs = validate(self.config, tree, source).needs
-        return validate(self.config, on_smoke_runs(tree, needs), source)
+        return on_smoke_runs(tree, self.at(tree, points_of(grid)[0], source).needs), grid
+
+    def at(self, tree: Tree, point: Point, source: str) -> StudyConfig:
+        return validate(self.config, apply_overrides(tree, as_overrides(point)), source)
+
+    def _sizes(self, config: StudyConfig) -> Tree:
+        return merge(smoke_sizes(config), self.smoke(config))
 
 
 def load_study(name: Any, source: str) -> Study:
@@ -73,3 +96,15 @@ def _default_sections(config: StudyConfig, tree: Tree) -> Tree:
         for key, value in config
         if key not in tree and isinstance(value, dict) and smoke_sizes(value)
     }
+
+
+def _without_sweep(tree: Tree) -> Tree:
+    return {key: value for key, value in tree.items() if key != "sweep"}
+
+
+def _pop(tree: Tree, dotted: str) -> Tree:
+    """Remove the section at a dotted key, and return it."""
+    key, _, rest = dotted.partition(".")
+    if not isinstance(tree.get(key), dict):
+        return {}
+    return _pop(tree[key], rest) if rest else tree.pop(key)

@@ -56,5 +56,7 @@ def outcome_of(replies: pd.DataFrame, column: str) -> Outcome:
         raise UserError(
             f"The column {column!r} holds no numbers, so it cannot be compared."
         ) from None
+    if np.isinf(values).any():
+        raise UserError(f"The column {column!r} holds an infinity. Give None for no value.")
     label = "Accuracy" if column == "correct" else column.replace("_", " ").capitalize()
     return Outcome(column, label, RATE if values.isin([0, 1]).all() else None)

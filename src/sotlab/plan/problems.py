@@ -14,7 +14,6 @@ from sotlab.plan.tables import Items
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.inputs import input_digests
-from sotlab.runs.settings import Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import (
@@ -51,7 +50,7 @@ def sample(
             file for each in checked.values() if each.source for file in local_files(each.source)
         ]
         settings = {name: each.model_dump(exclude_defaults=True) for name, each in checked.items()}
-        return [settings, input_digests(Settings(), files), plan.seed]
+        return [settings, input_digests([], files), plan.seed]
 
     return Items(load, most_problems(checked), tuple(problem_downloads(checked)), identity)
 

@@ -12,7 +12,7 @@ from sotlab.engines.speaker import Draw, Speaker
 from sotlab.engines.thinking import forced_warnings
 from sotlab.errors import CallFailed
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
-from sotlab.stats.contrasts import Outcome, count_forced
+from sotlab.stats.contrasts import FLAGS, FORCED, Outcome, count_forced
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
@@ -77,6 +77,14 @@ def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dic
     verdict = unless_cut_off(grader(row["text"]), row["text"], row["truncated"])
     outcome = {"correct": float(verdict.score), "unparseable": not verdict.valid}
     return {**row, **outcome, "reason": verdict.reason, "answer": verdict.answer}
+
+
+def as_replies(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the flags and texts that some rows left out, as one that only says `failed` does."""
+    flags = [name for name in (*FLAGS, FORCED, "opened") if name in rows]
+    texts = [name for name in ("text", "question", "reason") if name in rows]
+    filled = {name: rows[name].astype(float).fillna(0).astype(bool) for name in flags}
+    return rows.assign(**filled, **{name: rows[name].fillna("") for name in texts})
 
 
 def reply_warnings(replies: pd.DataFrame) -> list[str]:

@@ -23,7 +23,7 @@ def grid_of(given: Any, source: str, smoke: bool) -> Grid:
     grid = _flattened({} if given is None else given, "sweep", source)
     grid = {key.removeprefix("sweep."): values for key, values in grid.items()}
     for key, values in grid.items():
-        if key != "seed" and key.partition(".")[0] in StudyConfig.model_fields:
+        if key != "seed" and key.partition(".")[0] in (*StudyConfig.model_fields, "hardware"):
             raise UserError(f"{source}: sweep.{key}: that key is the same for a whole run.")
         if not values or len(set(map(repr, values))) < len(values):
             raise UserError(f"{source}: sweep.{key}: give one or more values, each once.")
@@ -38,13 +38,10 @@ def points_of(grid: Grid) -> list[Point]:
 
 
 def as_overrides(point: Point) -> list[str]:
-    """A section is replaced as a whole, so that no point inherits the keys of another."""
-    overrides = []
-    for key, value in point.items():
-        if isinstance(value, dict):
-            overrides.append(f"{key}=null")
-        overrides.append(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}")
-    return overrides
+    return [
+        f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
+        for key, value in point.items()
+    ]
 
 
 def merged_stages(by_point: Sequence[Sequence[Stage]]) -> list[Stage]:

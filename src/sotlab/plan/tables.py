@@ -33,6 +33,11 @@ class Table:
     """Each adds the columns of a later stage, such as a judge's."""
     verdicts: "Verdicts | None" = None
 
+    @property
+    def labels(self) -> list[str]:
+        """Those that its judge gives."""
+        return list(self.verdicts.codebook.labels) if self.verdicts else []
+
     def read(self) -> pd.DataFrame:
         if not self.run.table_path(self.name).exists():
             raise UserError(

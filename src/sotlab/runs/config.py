@@ -40,13 +40,28 @@ def _include(path: Path, parents: tuple[Path, ...], tally: Tally, depth: int) ->
     return _expand(tree, path.parent, (*parents, path.resolve()), tally, depth)
 
 
-def _expand(tree: Tree, folder: Path, parents: tuple[Path, ...], tally: Tally, depth: int) -> Tree:
+def _expand(
+    tree: Tree,
+    folder: Path,
+    parents: tuple[Path, ...],
+    tally: Tally,
+    depth: int,
+    in_sweep: bool = False,
+) -> Tree:
     if depth >= DEPTH:
         raise UserError(f"{parents[-1] if parents else 'An override'}: {TOO_DEEP}.")
+
+    def expanded(value: Any, in_sweep: bool) -> Any:
+        if isinstance(value, list):  # Only a sweep lists whole sections.
+            return [
+                expanded(item, in_sweep) if in_sweep else _located(item, folder) for item in value
+            ]
+        if isinstance(value, dict):
+            return _expand(value, folder, parents, tally, depth + 1, in_sweep)
+        return _located(value, folder)
+
     own = {
-        key: _expand(value, folder, parents, tally, depth + 1)
-        if isinstance(value, dict)
-        else _located(value, folder)
+        key: expanded(value, in_sweep or key == "sweep")
         for key, value in tree.items()
         if key != "from"
     }
@@ -57,8 +72,6 @@ def _expand(tree: Tree, folder: Path, parents: tuple[Path, ...], tally: Tally, d
 
 def _located(value: Any, folder: Path) -> Any:
     """A Python file that is not in the working folder is looked for beside the config's file."""
-    if isinstance(value, list):
-        return [_located(item, folder) for item in value]
     file = plugin_file(value) if isinstance(value, str) else None
     if file and not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113
         return str(folder / value)

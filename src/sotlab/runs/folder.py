@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,9 +42,13 @@ def _fixed_settings(config: BaseModel) -> dict[str, Any]:
     }
 
 
-def _with_edits(config: BaseModel, edits: int) -> str:
-    """With none, it is what a release that did not look at contents stored."""
-    return digest([_settings_digest(config), edits]) if edits else _settings_digest(config)
+@dataclass(frozen=True)
+class Sweep:
+    """What a run folder needs to know of a sweep, which no one config stands for."""
+
+    settings: Mapping[str, Any]
+    """As they were before any point, with the grid."""
+    points: Sequence[BaseModel]
 
 
 class Run:
@@ -61,6 +66,7 @@ class Run:
         """Its models that are behind a URL."""
         self.sources: set[Path] = set()
         """Input files beside those that its config names."""
+        self.sweep: Sweep | None = None
         self._locks: list[Lock] = []  # One while it is open.
 
     @contextmanager
@@ -97,12 +103,27 @@ class Run:
 
     def edited_inputs(self, config: BaseModel) -> list[str]:
         """The files that the config names, whose contents are not those that the run read."""
-        return list(self._edited(input_digests(config, self.sources)))
+        return list(self._edited(self._inputs(config)))
 
     def results_digest(self, config: BaseModel) -> str:
         """Of all that the tables and findings would be made from, if the run were opened now."""
         edits = self._stored().edits + bool(self.edited_inputs(config))
-        return _with_edits(config, edits)
+        return self._digest(config, edits)
+
+    def settings(self, config: BaseModel) -> dict[str, Any]:
+        """Those to store, from which the same run can be made again."""
+        return dict(self.sweep.settings) if self.sweep else config.model_dump(mode="json")
+
+    def _inputs(self, config: BaseModel) -> dict[str, str]:
+        configs = self.sweep.points if self.sweep else [config]
+        return input_digests(configs, self.sources)
+
+    def _digest(self, config: BaseModel, edits: int) -> str:
+        """With no edits, it is what a release that did not look at contents stored."""
+        settings = _settings_digest(config)
+        if self.sweep:
+            settings = digest([settings, *map(_settings_digest, self.sweep.points)])
+        return digest([settings, edits]) if edits else settings
 
     def _edited(self, inputs: Mapping[str, str]) -> dict[str, str]:
         known = self._stored().inputs
@@ -144,10 +165,17 @@ class Run:
 
     def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         import pandas as pd
+        from pyarrow import ArrowInvalid, ArrowNotImplementedError, ArrowTypeError
 
         self._check_lock()
-        with replacing(self.table_path(name)) as scratch:
-            pd.DataFrame(rows).to_parquet(scratch, index=False)
+        try:
+            with replacing(self.table_path(name)) as scratch:
+                pd.DataFrame(rows).to_parquet(scratch, index=False)
+        except (ArrowInvalid, ArrowNotImplementedError, ArrowTypeError) as error:
+            raise UserError(
+                f"The table {name!r} cannot be stored: {'; '.join(map(str, error.args))}. Keep "
+                "each column to one type, with None for no value. The calls are kept."
+            ) from None
 
     def clear_findings(self) -> None:
         self._check_lock()
@@ -172,7 +200,7 @@ class Run:
             )
 
     def _adopt(self, config: BaseModel, environment: Environment) -> None:
-        manifest, inputs = self._stored(), input_digests(config, self.sources)
+        manifest, inputs = self._stored(), self._inputs(config)
         edited = self._edited(inputs)
         fixed = _fixed_settings(config)
         if self.journal.has_results():
@@ -185,7 +213,7 @@ class Run:
         elif not any(other.may_be_alive() for other in self._others()):
             manifest.models = {}
         manifest.inputs, manifest.edits = manifest.inputs | inputs, manifest.edits + bool(edited)
-        results = _with_edits(config, manifest.edits)
+        results = self._digest(config, manifest.edits)
         if results != manifest.results_digest:
             if other := first_alive(self._others()):
                 raise UserError(
@@ -200,8 +228,7 @@ class Run:
         manifest.results_digest = results
         manifest.environments.append(environment)
         self._save(manifest)
-        resolved = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False)
-        write_text(self.config_path, resolved)
+        write_text(self.config_path, yaml.safe_dump(self.settings(config), sort_keys=False))
 
     def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         changes = [

@@ -19,15 +19,17 @@ _NAME_FILES = ("source", "name", "codebook", "chat_template")
 _WHOLE_BYTES, _SAMPLES, _SAMPLE_BYTES = 2**24, 256, 2**14
 
 
-def input_digests(config: BaseModel, also: Iterable[Path] = ()) -> dict[str, str]:
-    """A digest of each file that the config names, and of those in `also`, by path.
+def input_digests(configs: Iterable[BaseModel], also: Iterable[Path] = ()) -> dict[str, str]:
+    """A digest of each file that the configs name, and of those in `also`, by path.
 
     What does not exist here is left out.
     """
-    paths = {*also, *_typed_paths(config)}
-    for key, role, value in keys_with_roles(config):
-        if role is not Role.EXECUTION:
-            paths.update(_named_paths(key, value))
+    paths = set(also)
+    for config in configs:
+        paths.update(_typed_paths(config))
+        for key, role, value in keys_with_roles(config):
+            if role is not Role.EXECUTION:
+                paths.update(_named_paths(key, value))
     return {str(path): found for path in sorted(paths) if (found := _digest(path))}
 
 

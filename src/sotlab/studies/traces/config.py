@@ -85,6 +85,7 @@ class TracesConfig(StudyConfig):
             for voter in judge.voters:
                 if voter not in earlier:
                     raise ValueError(
-                        f"judges.{name}: {voter!r} is no earlier judge. {suggest(voter, earlier)}"
+                        f"judges.{name}: {voter!r} is not an earlier judge. "
+                        f"{suggest(voter, earlier)}"
                     )
         return self

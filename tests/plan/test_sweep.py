@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,15 @@ def test_two_keys_give_a_heat_map_and_its_stored_config_gives_it_again(study, cl
     summary = Path("run/summary.json").read_text()
     assert cli("run", "run/config.yaml")[0] == 0
     assert Path("run/summary.json").read_text() == summary
+
+
+def test_an_override_replaces_or_removes_a_dotted_key(study):
+    def calls_with(override):
+        out = study("--dry-run", override, sweep={"dose": [1, 2], "sampling.top_k": [1, 2]})[1]
+        return int(re.search(r"In all: (\d+) calls", out)[1])
+
+    assert calls_with("sweep.sampling.top_k=null") == 2 * 24
+    assert calls_with("sweep.sampling.top_k=[1, 2, 3]") == 6 * 24
 
 
 def test_each_model_has_a_stage_of_its_own(study, calls):

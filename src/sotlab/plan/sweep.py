@@ -20,8 +20,10 @@ _MOST_POINTS, _SMOKE_VALUES = 1000, 2
 
 def grid_of(given: Any, source: str, smoke: bool) -> Grid:
     """The values of each dotted key. Sections are flattened, since an override nests its key."""
-    grid = _flattened({} if given is None else given, "sweep", source)
-    grid = {key.removeprefix("sweep."): values for key, values in grid.items()}
+    flat = _flattened({} if given is None else given, "sweep", source)
+    grid = {
+        key.removeprefix("sweep."): values for key, values in flat.items() if values is not None
+    }
     for key, values in grid.items():
         if key != "seed" and key.partition(".")[0] in (*StudyConfig.model_fields, "hardware"):
             raise UserError(f"{source}: sweep.{key}: that key is the same for a whole run.")
@@ -64,7 +66,7 @@ def merged_stages(by_point: Sequence[Sequence[Stage]]) -> list[Stage]:
     return chain
 
 
-def _flattened(given: Any, key: str, source: str) -> Grid:
+def _flattened(given: Any, key: str, source: str) -> dict[str, list[Any] | None]:
     if isinstance(given, Mapping):
         parts = (_flattened(part, f"{key}.{name}", source) for name, part in given.items())
         return {name: values for part in parts for name, values in part.items()}
@@ -72,7 +74,7 @@ def _flattened(given: Any, key: str, source: str) -> Grid:
         raise UserError(
             f"{source}: {key}: give a list for each key, as in sweep: {{seed: [0, 1]}}."
         )
-    return {} if given is None else {key: given}
+    return {key: given}
 
 
 def _kind(stage: Stage) -> Any:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from sotlab import Model, Reply
 from sotlab.engines.calls import Request
 from sotlab.plan import experiment
+from sotlab.plan.analysis import Report
 
 NODES = 12
 TARGETS = {"calls_per_second": 2000, "peak_gb": 2}
@@ -44,8 +45,8 @@ def main() -> None:
         study.run_one("episodes", None)
         seconds, made = time.perf_counter() - started, (study.run.journal.counts - counts)["made"]
         with study.run.opened(study.config):
-            for part in study._parts:
-                part.analyse()
+            for report in (step for step in study.plans[0].steps if isinstance(step, Report)):
+                list(report.analyse())
         found = {
             "episodes": len(study.run.table("episodes")),
             "engine_calls": made,

@@ -49,6 +49,14 @@ def test_pushback_tells_a_firm_feature_from_any_push(cli, tmp_path):
     assert found["right_at_first: feature - random"]["estimate"] == 0
 
 
+def test_a_vector_that_does_not_fit_is_caught_in_a_dry_run(cli, tiny, tmp_path):
+    np.save(tmp_path / "v.npy", np.ones(7))
+    tree = {"study": str(EXAMPLES / "pushback.py"), "model": tiny()}
+    (tmp_path / "e.yaml").write_text(json.dumps(tree))
+    code, _, err = cli("run", "e.yaml", "--dry-run", "feature={vector: v.npy, layer: 1, dose: 1}")
+    assert (code, "v.npy has 7 numbers" in err) == (2, True)
+
+
 @pytest.mark.parametrize("matters", [True, False])
 def test_resampling_finds_a_cause_and_no_mere_companion(cli, tmp_path, matters):
     doubt, opening = " No, that's wrong.", "<think>We add them. We carry nothing."

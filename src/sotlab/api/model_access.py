@@ -21,7 +21,7 @@ _INDEX = "model.safetensors.index.json"
 def models_in(settings: Any) -> Iterator[ModelConfig]:
     """Every model that a config names."""
     if isinstance(settings, ModelConfig):
-        yield settings
+        yield from [] if settings.script else [settings]
     elif isinstance(settings, BaseModel | dict):
         yield from models_in(list(dict(settings).values()))
     elif isinstance(settings, list | tuple):

@@ -14,6 +14,7 @@ from sotlab.judging.judgement import (
     judged_parts,
     sentence_units,
 )
+from sotlab.judging.voices import count_voices
 from sotlab.runs.plugins import load_function
 
 
@@ -44,7 +45,8 @@ class FunctionJudge:
             for (start, end), verdict in zip(places, verdicts, strict=True)
             for label in self._checked(verdict)
         ]
-        return Judgement(words, count_spans(spans, self._labels), None, spans)
+        voices = count_voices("\n".join(text[start:end] for start, end in judged_parts(text)))
+        return Judgement(words, count_spans(spans, self._labels), voices, spans)
 
     def _checked(self, verdict: object) -> list[str]:
         if verdict is None:

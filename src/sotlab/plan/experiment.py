@@ -92,9 +92,10 @@ class Experiment:
 
     def check(self) -> None:
         """Before any work, since opening a run under new settings removes its old results."""
-        for config in self._configs:
-            check_problem_files(config, config.seed)
-            check_vectors(config)
+        for plan in self.plans:
+            check_problem_files(plan.config, plan.seed)
+            for settings in (plan.config, *plan.to_check):
+                check_vectors(settings)
 
     def _declare(self) -> None:
         set_think_marks(self.config.think_marks)

@@ -50,6 +50,8 @@ class Plan:
         self.config, self.seed, self.run = config, config.seed, shared.run
         self.steps: list[Stage | Report] = []
         self.uses_metrics = False
+        self.to_check: list[SpeakerConfig] = []
+        """Steerings with their models, to be checked against each other before any work."""
         self._shared, self._table_prefix, self._stage_prefix = shared, table_prefix, ""
 
     # Each has a module of its own.
@@ -101,6 +103,7 @@ class Plan:
             steering.run and self.awaits(steering.run)
         ):
             steering.resolve()  # A bad file or run shows in a dry run.
+            self.to_check.append(SpeakerConfig(model=speaker.model.config, steering=steering))
 
         def on(problem: str) -> Steerings:
             given: Any = fixed() if fixed else steering(problem) if callable(steering) else steering

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sotlab.errors import CallFailed
+from sotlab.judging.config import CUES_DESCRIPTION
 from sotlab.judging.conversation import sounds_spoken
 from sotlab.judging.llm.features import conversation_ratio, detection_score, explain
 from sotlab.plan.features.lab import FeatureLab
@@ -59,7 +60,8 @@ def add_ratings(config: SteeringStudyConfig, lab: FeatureLab) -> None:
         Items(items, config.rating.features * len(lab.saes)),
         speakers=[speaker] if speaker else [],
         tables=["ratings"],
-        about=f"{judge.description} rates features' contexts as conversation",
+        about=f"{judge.description if speaker else CUES_DESCRIPTION} rates "
+        "features' contexts as conversation",
     )
 
 

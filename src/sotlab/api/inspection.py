@@ -1,13 +1,15 @@
 """Looking at a finished run's features: a page for any of them, and one prompt at several doses."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from sotlab.engines.calls import Prompt
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import UserError
+from sotlab.features.doses import Direction
 from sotlab.plan.experiment import Experiment
-from sotlab.plan.features.lab import FeatureLab
 from sotlab.plan.features.pages import feature_page
 from sotlab.plan.interventions import SteeringConfig, known_features
 from sotlab.plan.plan import Plan, Shared
@@ -18,8 +20,9 @@ from sotlab.runs.atomic import write_text
 from sotlab.runs.config import apply_overrides, read_config, validate
 from sotlab.runs.folder import Run
 from sotlab.studies.demo.config import DemoConfig
-from sotlab.studies.steering.analysis import selection_curves
+from sotlab.studies.steering.choice_report import selection_curves
 from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.studies.steering.setting import Setting
 
 _CONFIGS: dict[str, Any] = {"demo": DemoConfig, "steering": SteeringStudyConfig}
 
@@ -33,10 +36,23 @@ class Inspection:
             raise UserError(f"{folder} is a run of {tree.get('study')!r}, which has no SAE.")
         if tree.get("sweep"):
             raise UserError(f"{folder} is a sweep. Run the point that you want by itself.")
-        self.config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
+        config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
+        self.config = config.for_steering() if isinstance(config, DemoConfig) else config
         stored = {path.stem: Table(path.stem, run, "") for path in folder.glob("tables/*.parquet")}
         self._plan = Plan(self.config, Shared(run, tables=stored))
-        self._model = self._plan.model(self.config.model)
+        self._model = self._plan.model(self.config.speaking_model)
+        self._chosen = run.table("feature").iloc[0] if run.table_path("feature").exists() else {}
+
+    @property
+    def usual_doses(self) -> list[float]:
+        """For a run that chose a gate, up to its own dose, in the unit `residual`. Else none."""
+        if not json.loads(self._chosen.get("gate", "{}")).get("only_at"):
+            return []
+        direction = Direction.of(self._chosen)
+        raw = direction.raw(self._chosen["dose"], self.config.selection.unit)
+        return [
+            float(f"{share * direction.units(raw)['dose_residual']:.3g}") for share in (0, 0.5, 1)
+        ]
 
     def feature(self, index: int | None, sae: str | None) -> dict[str, Any]:
         """By default, the one that the run found."""
@@ -45,6 +61,8 @@ class Inspection:
         for row in known:
             if row["sae"] == sae and index in (None, row["feature"]):
                 return row
+        if self.config.direction:
+            raise UserError(f"{self.run.path} steered a vector, and has no SAE.")
         if index is None:
             raise UserError(
                 f"{self.run.path} has found no feature in {sae!r}. Name one by its index."
@@ -52,12 +70,13 @@ class Inspection:
         from sotlab.features.search import promoted_tokens
         from sotlab.plan.features.records import Records
 
-        with self._lab().using(sae) as bench:
+        with self._setting().lab.using(sae) as bench:
             return Records(sae, bench).whole(index) | {"promoted": promoted_tokens(bench, index)}
 
     def write_page(self, row: dict[str, Any]) -> Path:
-        tried = self.run.table_path("fluency").exists()
-        curves = selection_curves(self._lab(), row, self.config.selection.unit) if tried else []
+        if self.config.direction:
+            raise UserError(f"{self.run.path} steered a vector, and has no SAE.")
+        curves = selection_curves(self._setting(), row) if len(self._chosen) else []
         page = Page(title=self._model.name, sections=[feature_page(row, curves).section()])
         path = self.run.path / "features" / f"{row['sae']}-{row['feature']}.html"
         write_text(path, render(self.run, page, []))
@@ -68,15 +87,22 @@ class Inspection:
     ) -> tuple[str, Speaker]:
         """One that is steered by the feature as `settings` say, and a title for its reply."""
         config, title = self.config, f"{dose:g}"
-        given = {"run": self.run.path, "dose": dose, "tokens": config.steering.tokens} | settings
+        gate = {"tokens": config.steering.tokens} | json.loads(self._chosen.get("gate", "{}"))
+        if settings.keys() & {"tokens", "only_at", "window"}:  # It is replaced as a whole.
+            gate = {"tokens": config.steering.tokens}
+        given = {"run": self.run.path, "dose": dose} | gate | settings
         [steering] = validate(SteeringConfig, given, "steer").resolve(row)
         if steering.mode == "add":
             title += f" (adds {abs(steering.amounts[0]):.3g})"
         own = steering if dose or steering.mode in ("cap", "clamp") else None
         return title, Speaker(self._model, self.run.journal, config.sampling, own, config.seed)
 
-    def _lab(self) -> FeatureLab:
-        return FeatureLab(self.config, self._plan)
+    def prompt(self, question: str) -> Prompt:
+        """With the run's system prompt, or for the organism as raw text."""
+        return self.config.as_prompt(question)
+
+    def _setting(self) -> Setting:
+        return Setting(self.config, self._plan)
 
 
 def scan_shard(experiment: Experiment, shard: int) -> list[Path]:
@@ -84,7 +110,8 @@ def scan_shard(experiment: Experiment, shard: int) -> list[Path]:
     config: Any = experiment.config
     if shard >= config.scan.shards:
         raise UserError(f"--shard counts from 0, and scan.shards is {config.scan.shards}.")
-    lab = FeatureLab(config, experiment.plans[0])
+    steering = config.for_steering() if isinstance(config, DemoConfig) else config
+    lab = Setting(steering, experiment.plans[0]).lab
     parts = []
     with experiment.run.opened(config, shared=True):
         for name in lab.saes:

@@ -52,7 +52,10 @@ def steer(
     first_layer: FirstLayer = None,
     key: Key = None,
     dose: Annotated[
-        list[float] | None, Option(metavar="X", help="Give several. By default 0, 0.3 and 0.6.")
+        list[float] | None,
+        Option(
+            metavar="X", help="Give several. By default 0, 0.3 and 0.6, or up to a gated run's own."
+        ),
     ] = None,
     unit: Annotated[
         str | None,
@@ -89,7 +92,11 @@ def steer(
     if Path(run, "manifest.json").exists() or not (vector or run.endswith((".yaml", ".yml"))):
         if vector:
             raise UserError(f"{run} is a run. With --vector, name a model.")
-        return _from_run(Path(run), prompt, overrides or [], (feature, sae), doses, settings, draw)
+        is_open = not (dose or mode or unit or settings.keys() & {"tokens", "only_at", "window"})
+        which = (feature, sae)
+        return _from_run(
+            Path(run), prompt, overrides or [], which, [] if is_open else doses, settings, draw
+        )
     if feature is not None or sae or (not vector and (settings or dose)):
         raise UserError(f"{run}: set its steering in the file, with KEY=VALUE, or with --vector.")
     config = speaker_config(run, overrides or [])
@@ -137,11 +144,17 @@ def _from_run(
 
     inspection = Inspection(folder, overrides)
     row = inspection.feature(*which)
+    doses = doses or inspection.usual_doses or _DOSES
     arms = [_Arm(*inspection.speaker(row, dose, settings)) for dose in doses]
     unit = "" if settings.get("mode") == "ablate" else settings.get("unit", "residual")
     with inspection.run.journal:
         heading = f"{feature_name(row).capitalize()} at {row['hook']}"
-        _compare(arms, prompt, draw, heading + (f", in the unit {unit}.\n" if unit else ".\n"))
+        _compare(
+            arms,
+            inspection.prompt(prompt),
+            draw,
+            heading + (f", in the unit {unit}.\n" if unit else ".\n"),
+        )
 
 
 def _from_speaker(config: Any, changes: dict[str, dict[str, Any]], prompt: str, draw: int) -> None:
@@ -163,13 +176,11 @@ def _from_speaker(config: Any, changes: dict[str, dict[str, Any]], prompt: str, 
 def _compare(arms: list[_Arm], prompt: Any, draw: int, heading: str = "") -> None:
     import asyncio
 
-    from sotlab.engines.calls import user_turn
     from sotlab.runs.concurrency import together
 
     async def ask() -> list["Reply"]:
-        asked = user_turn(prompt) if isinstance(prompt, str) else prompt
         async with arms[0].speaker.model:
-            return await together(arm.speaker.reply(asked, draw=draw) for arm in arms)
+            return await together(arm.speaker.reply(prompt, draw=draw) for arm in arms)
 
     replies = asyncio.run(ask())
     if heading:

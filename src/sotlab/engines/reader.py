@@ -219,6 +219,15 @@ class Reader:
 
 
 @torch.no_grad()
+def reply_logits(
+    reader: Reader, prompt: Prompt, ids: Sequence[int], steering: Steerings = None
+) -> Tensor:
+    """[tokens, vocabulary]: in the place of each token of a reply."""
+    with reader._steered(prompt, ids, steering) as (both, length):
+        return reader.model()(both, use_cache=False, logits_to_keep=length + 1).logits[0, :-1]
+
+
+@torch.no_grad()
 def token_logprobs(model: Any, ids: Tensor, count: int) -> Tensor:
     """Of the last `count` tokens in a batch of one."""
     logits = model(ids, use_cache=False, logits_to_keep=count + 1).logits[0, :-1]

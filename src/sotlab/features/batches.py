@@ -34,6 +34,14 @@ class Batch:
     def to(self, device: Any) -> Self:
         return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
 
+    def leads_to_target(self) -> Tensor:
+        """True just before a target, or before its sentence if it is among the first tokens."""
+        begins = self.is_target.clone()
+        begins[:, 1:] &= ~self.is_target[:, :-1]
+        back = 1 + self.place * (self.place < ONSET_TOKENS)
+        before = (torch.arange(back.shape[1], device=back.device) - back).clamp(min=0)
+        return self.real & (torch.zeros_like(back).scatter_add_(1, before, begins.long()) > 0)
+
 
 @dataclass(frozen=True)
 class Batcher:

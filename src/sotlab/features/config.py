@@ -11,7 +11,7 @@ from sotlab.text.markers import SURPRISE_MARKERS
 
 class TextSource(Settings):
     name: str
-    """A file that `classify` reads, a run folder, a hub dataset, or `synthetic`."""
+    """A file that `classify` reads, a run folder, a hub dataset, `synthetic`, or `own`."""
     column: str | None = None
     """The field with the text."""
     subset: str | None = None
@@ -29,6 +29,8 @@ def _as_sources(value: Any) -> Any:
 
 Sources = Annotated[tuple[TextSource, ...], BeforeValidator(_as_sources), Field(min_length=1)]
 SYNTHETIC = TextSource(name="synthetic")
+OWN = "own"
+"""Names the model's own replies, which a stage of the run writes."""
 
 
 class TrainingConfig(Settings):
@@ -109,8 +111,9 @@ class SearchConfig(Settings):
     """Count those words wherever they stand."""
     label: str | None = None
     """Look for this label of the codebook instead, as the cues judge finds it."""
-    route: Literal["contrast", "paper"] = "contrast"
-    """`contrast` on the target, then a causal screen; or conversation ratio and sentence onset."""
+    route: Literal["contrast", "gradient", "paper"] = "contrast"
+    """`gradient` screens every feature by what it would cause. `contrast` takes those that fire on
+    the target, and `paper` those that pass the paper's filters."""
     feature: NonNegativeInt | None = None
     """Take this feature, and search for none."""
     layers: tuple[NonNegativeInt, ...] = ()
@@ -118,8 +121,8 @@ class SearchConfig(Settings):
     sizes: tuple[PositiveInt, ...] = ()
     """Likewise, of each of these sizes."""
     candidates: int = Field(16, ge=1)
-    """How many features of an SAE go on to the causal screen."""
+    """How many features of an SAE are shortlisted."""
     screen_dose: float = Field(0.6, gt=0)
-    """The screen's dose, as a fraction of the median residual norm."""
+    """Of the routes `contrast` and `paper`: the screen's dose, times the median residual norm."""
     screen_tokens: int = Field(512, ge=128)
     """How much fixed text the screen reads, from the openings of the model's own replies."""

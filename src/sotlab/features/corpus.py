@@ -17,7 +17,7 @@ import yaml
 
 from sotlab.engines.files import file_digest
 from sotlab.errors import UserError
-from sotlab.features.config import SYNTHETIC, TextSource
+from sotlab.features.config import OWN, SYNTHETIC, TextSource
 from sotlab.runs.atomic import replacing
 from sotlab.runs.folder import Run
 from sotlab.runs.hashing import derive_seed, digest
@@ -30,6 +30,7 @@ from sotlab.text.traces import Columns, read_traces, row_text
 Split = Literal["selection", "held_out"]
 
 _SYMBOL = re.compile(r"<(\w+)>")
+_LABELS = {SYNTHETIC.name: "the synthetic corpus", OWN: "the model's own replies"}
 _HELD_OUT_EVERY = 5
 _FEW_DOCUMENTS = 20
 _SAMPLE = 64
@@ -40,21 +41,33 @@ _LEAST_STORED = 1000  # Documents. A sample of passages is measured before any i
 class Corpus:
     sources: Sequence[TextSource]
     seed: int
+    own_replies: Callable[[], Sequence[str]] | None = None
+    """What the source `own` reads."""
 
     @property
     def label(self) -> str:
         """How it is named wherever it is shown."""
         names = (Path(source.name).name for source in self.sources)
-        return ", ".join("the synthetic corpus" if n == SYNTHETIC.name else n for n in names)
+        return ", ".join(_LABELS.get(name, name) for name in names)
+
+    @property
+    def has_own(self) -> bool:
+        return any(source.name == OWN for source in self.sources)
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([self.seed, *(_fingerprint(source) for source in self.sources)])
+        each = (
+            digest(list(self._texts(source))) if source.name == OWN else _fingerprint(source)
+            for source in self.sources
+        )
+        return digest([self.seed, *each])
 
     def check(self) -> None:
         """A bad file fails at once, and not after the first stage. Nothing is downloaded."""
         for source in self.sources:
-            if not on_hub(source):
+            if source.name == OWN and not self.own_replies:
+                raise UserError("corpus: `own` needs the study `steering`, with own_problems.")
+            if source.name != OWN and not on_hub(source):
                 next(documents(source, self.seed))
 
     def passages(
@@ -78,12 +91,12 @@ class Corpus:
         measure: Callable[[list[str]], int],
     ) -> Iterator[tuple[float, str]]:
         endless = source.name == SYNTHETIC.name or on_hub(source)
-        few = sum(1 for _ in islice(documents(source, self.seed), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
+        few = sum(1 for _ in islice(self._texts(source), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
 
         def own() -> Iterator[str]:
             pieces = count()
-            for number, document in enumerate(documents(source, self.seed)):
-                for text in passages(without_tags(document), size):
+            for number, document in enumerate(self._texts(source)):
+                for text in passages(document, size):
                     # By document, so that no trace is on both sides, unless there are too few.
                     unit = next(pieces) if few else number
                     if (unit % _HELD_OUT_EVERY == 1) == (split == "held_out"):
@@ -100,6 +113,12 @@ class Corpus:
                 done += len(text)
             if endless and done >= wanted:
                 return
+
+    def _texts(self, source: TextSource) -> Iterator[str]:
+        """Another model's think tags would be strange to this one, so only its own are kept."""
+        if source.name == OWN and self.own_replies:
+            return iter(self.own_replies())
+        return map(without_tags, documents(source, self.seed))
 
 
 def documents(source: TextSource, seed: int) -> Iterator[str]:

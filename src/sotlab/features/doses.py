@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sotlab.engines.interventions.gates import SteeredTokens
+from sotlab.engines.interventions.gates import Gate
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
 from sotlab.features.hooks import steered_layer
@@ -15,6 +15,7 @@ from sotlab.runs.hashing import derive_seed
 DoseUnit = Literal["residual", "max_activation", "raw", "norm"]
 """A fraction of the layer's median residual norm, a multiple of the feature's largest activation,
 a multiple of the vector as it is stored, or the length that is added."""
+_GENERATED = Gate("generated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class Direction:
 
     @classmethod
     def of(cls, row: Any) -> Self:
-        """From a feature's row of a table."""
+        """From a feature's or a vector's row of a table."""
         return replace(
             cls.uncalibrated(steered_layer(row["hook"]), row["vector"]),
             median_norm=float(row["median_norm"]),
@@ -71,11 +72,11 @@ class Direction:
             "dose_calibrated_on": self.calibrated_on,
         }
 
-    def at(self, raw: float, tokens: SteeredTokens = "generated") -> Steering:
-        return Steering(self.layer, self.vector, raw, tokens=tokens)
+    def at(self, raw: float, gate: Gate = _GENERATED) -> Steering:
+        return Steering(self.layer, self.vector, raw, **vars(gate))
 
-    def ablated(self, tokens: SteeredTokens = "generated") -> Steering:
-        return Steering(self.layer, self.vector, mode="ablate", tokens=tokens)
+    def ablated(self, gate: Gate = _GENERATED) -> Steering:
+        return Steering(self.layer, self.vector, mode="ablate", **vars(gate))
 
     def random(self, *name: str | int) -> Self:
         """A random direction of the same length. The same name gives the same one."""

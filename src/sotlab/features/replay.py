@@ -1,6 +1,7 @@
 """A finished reply read again: how likely the plain model finds it, and which features it drew."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ def replay(
     prompt_ids: Sequence[int],
     reply_ids: Sequence[int],
     steering: Steering | None,
+    is_steered: Sequence[bool],
     classes: Mapping[str, Sequence[int]],
 ) -> dict[str, float | None]:
     """Log perplexity, and for each class of features its coverage and entropy.
@@ -35,10 +37,12 @@ def replay(
             "log_perplexity": log_perplexity(model, prompt_ids, reply_ids)
         }
     stream = streams[layer][0, len(prompt_ids) :].float().to(sae.W_dec.device)
-    stream = stream[stream.norm(dim=1) < sink_norm]
+    usable = stream.norm(dim=1) < sink_norm
     if steering:
-        assert steering.layer == layer and steering.is_plain
-        stream = _steered(stream, steering)
+        assert steering.layer == layer
+        at = torch.tensor(is_steered, device=stream.device)
+        stream = torch.where(at[:, None], _steered(stream, steering), stream)
+    stream = stream[usable]
     counts = torch.stack([(sae.encode(own) > 0).sum(0) for own in stream.split(_CHUNK)]).sum(0)
     for name, features in classes.items():
         own = counts[list(features)]
@@ -53,6 +57,7 @@ def log_perplexity(model: Any, prompt_ids: Sequence[int], reply_ids: Sequence[in
 
 def _steered(stream: Tensor, steering: Steering) -> Tensor:
     """At every token."""
+    steering = replace(steering, tokens="all", only_at=None, window=None)
     operations = Intervention([steering]).operations[steering.layer]
     row = torch.ones(1, dtype=torch.long)
     pool = Pool(2, stream.shape[1], row.device).put(row, operations, torch.from_numpy)

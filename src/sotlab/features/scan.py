@@ -36,6 +36,10 @@ class Scan:
     context_ids: Tensor
     context_values: Tensor
     """[contexts, features, window]. An id is -1 past the end of a row."""
+    lead_tokens: Tensor
+    """[1]: the tokens just before a target, or before a sentence that opens with one."""
+    lead_sums: Tensor
+    """[features]: the sum of each feature over those."""
 
     @classmethod
     def empty(cls, features: int, width: int, contexts: int, device: Any) -> Self:
@@ -53,6 +57,8 @@ class Scan:
             keys=zeros(contexts, features, dtype=torch.int64),
             context_ids=zeros(*window, dtype=torch.int32) - 1,
             context_values=zeros(*window, dtype=torch.bfloat16),
+            lead_tokens=zeros(1, dtype=torch.int64),
+            lead_sums=zeros(features, dtype=torch.float64),
         )
 
     @torch.no_grad()
@@ -69,6 +75,9 @@ class Scan:
         side = batch.is_target.flatten()[token].long()
         self.sums.view(-1).index_add_(0, side * fired.shape[-1] + feature, values)
         self.squares.index_add_(0, feature, values**2)
+        leads = (usable & batch.leads_to_target()).flatten()
+        self.lead_tokens += leads.sum()
+        self.lead_sums.index_add_(0, feature, values * leads[token])
         self.onsets.index_add_(0, feature, (batch.place.flatten()[token] < ONSET_TOKENS).long())
         bins = ((values.log2() - LOWEST_OCTAVE) * BINS_PER_OCTAVE).long().clamp(0, BINS - 1)
         self.histogram.view(-1).index_add_(0, feature * BINS + bins, torch.ones_like(bins))
@@ -98,7 +107,8 @@ class Scan:
         self.context_values[slot, feature] = (values * shown).bfloat16()
 
     def merge(self, other: Self) -> None:
-        for name in ("tokens", "streams", "sums", "squares", "onsets", "histogram"):
+        summed = ("tokens", "streams", "sums", "squares", "onsets", "histogram")
+        for name in (*summed, "lead_tokens", "lead_sums"):
             getattr(self, name).add_(getattr(other, name))
         kept = len(self.keys)
         for name in ("keys", "context_ids", "context_values"):
@@ -118,7 +128,10 @@ class Scan:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(**load_file(folder / "scan.safetensors"))
+        stored = load_file(folder / "scan.safetensors")
+        # The scans of an earlier release have no leads.
+        none = {"lead_tokens": torch.tensor([0]), "lead_sums": torch.zeros_like(stored["squares"])}
+        return cls(**none | stored)
 
     @property
     def peaks(self) -> Tensor:
@@ -137,9 +150,19 @@ class Scan:
     @property
     def contrast(self) -> Tensor:
         """The mean on target tokens minus that elsewhere, in standard deviations."""
-        means, total = self.sums / self.tokens[:, None], self.tokens.sum()
-        variance = self.squares / total - (self.sums.sum(0) / total) ** 2
-        return (means[1] - means[0]) / variance.clamp(min=1e-12).sqrt()
+        means = self.sums / self.tokens[:, None]
+        return (means[1] - means[0]) / self._deviation
+
+    @property
+    def lead(self) -> Tensor:
+        """The same for the tokens that lead to a target. NaN if there were none."""
+        elsewhere = (self.sums.sum(0) - self.lead_sums) / (self.tokens.sum() - self.lead_tokens)
+        return (self.lead_sums / self.lead_tokens - elsewhere) / self._deviation
+
+    @property
+    def _deviation(self) -> Tensor:
+        total = self.tokens.sum()
+        return (self.squares / total - (self.sums.sum(0) / total) ** 2).clamp(min=1e-12).sqrt()
 
     @property
     def difference_of_means(self) -> Tensor:

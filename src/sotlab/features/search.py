@@ -1,9 +1,11 @@
-"""From a scan to a shortlist of features, by either route, and their causal screen."""
+"""From a scan to a shortlist of features, by any route, and their causal screen."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, zip_longest
 
 import torch
+from torch import Tensor
 
 from sotlab.errors import UserError
 from sotlab.features import hooks
@@ -32,8 +34,14 @@ class Screened:
     """By the logit lens, which for an early layer may say little."""
 
 
-def shortlist(config: SearchConfig, scan: Scan, ratios: Mapping[int, float]) -> list[int]:
-    """The best first. `ratios` are conversation ratios, which only the paper's route reads."""
+def shortlist(
+    config: SearchConfig, scan: Scan, ratios: Mapping[int, float], alignment: Tensor | None = None
+) -> list[int]:
+    """The best first.
+
+    The paper's route reads the conversation `ratios`. The gradient's reads `alignment`, the cosine
+    of each decoder row with the gradient toward the target.
+    """
     if config.feature is not None:
         if config.feature >= len(scan.density):
             raise UserError(f"search.feature: the SAE has features 0 to {len(scan.density) - 1}.")
@@ -42,20 +50,30 @@ def shortlist(config: SearchConfig, scan: Scan, ratios: Mapping[int, float]) -> 
         onset = scan.onset_share.tolist()
         passing = [index for index, ratio in ratios.items() if ratio > 0.5 and onset[index] > 0.5]
         return sorted(passing, key=lambda index: (-ratios[index], index))[: config.candidates]
+    if alignment is not None:
+        aligned, *firing = (
+            _best(figure, config.candidates) for figure in (alignment, scan.lead, scan.contrast)
+        )
+        before, on = firing if scan.tokens[1] >= _MIN_TARGETS else ([], [])
+        turns = chain.from_iterable(zip_longest(aligned[::2], before, aligned[1::2], on))
+        return [index for index in dict.fromkeys(turns) if index is not None][: config.candidates]
     if (found := int(scan.tokens[1])) < _MIN_TARGETS:
         raise UserError(
             f"The target is on {found} of {int(scan.tokens.sum())} scanned tokens, and "
             f"{_MIN_TARGETS} are needed. Give a corpus with more, or raise scan.tokens."
         )
-    contrast = scan.contrast
-    return contrast.topk(min(config.candidates, int((contrast > 0).sum()))).indices.tolist()
+    return _best(scan.contrast, config.candidates)
+
+
+def _best(figure: Tensor, count: int) -> list[int]:
+    return figure.nan_to_num().topk(min(count, int((figure > 0).sum()))).indices.tolist()
 
 
 def screen(
     bench: Workbench, config: SearchConfig, features: Sequence[int], texts: Sequence[str]
 ) -> list[Screened]:
     """`texts` should be like the text to be steered, and not that text itself."""
-    openings, tokens, openers = [], 0, _openers(bench)
+    openings, tokens, openers = [], 0, target_tokens(bench)
     for text in (text[:_SCREEN_CHARS] for text in texts if text.strip()):
         if tokens < config.screen_tokens:
             openings.append(text)
@@ -90,7 +108,8 @@ def _decoded(bench: Workbench, ids: list[int]) -> list[str]:
     return [bench.batcher.tokenizer.decode([token]) for token in ids]
 
 
-def _openers(bench: Workbench) -> list[int]:
+def target_tokens(bench: Workbench) -> list[int]:
+    """Those with which the target begins."""
     if bench.target.words:
         return word_openers(bench.target.words, bench.batcher.tokenizer)
     tokens = min(_OPENER_TOKENS, bench.scanning.tokens)

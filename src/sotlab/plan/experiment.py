@@ -96,6 +96,8 @@ class Experiment:
             check_problem_files(plan.config, plan.seed)
             for settings in (plan.config, *plan.to_check):
                 check_vectors(settings)
+            for check in plan.checks:
+                check()
 
     def _declare(self) -> None:
         set_think_marks(self.config.think_marks)

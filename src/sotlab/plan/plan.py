@@ -52,6 +52,8 @@ class Plan:
         self.uses_metrics = False
         self.to_check: list[SpeakerConfig] = []
         """Steerings with their models, to be checked against each other before any work."""
+        self.checks: list[Callable[[], None]] = []
+        """The study's own, which run then too."""
         self._shared, self._table_prefix, self._stage_prefix = shared, table_prefix, ""
 
     # Each has a module of its own.
@@ -212,6 +214,7 @@ class Plan:
         """A part of this plan, whose stages and tables have names that start with `name.`."""
         inner = Plan(config or self.config, self._shared, f"{self._table_prefix}{name}.")
         inner.steps, inner._stage_prefix = self.steps, f"{self._stage_prefix}{name}."
+        inner.checks = self.checks
         return inner
 
     def awaits(self, folder: Path) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sotlab.engines.files import cached_weight_bytes, locate
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.interventions.intervention import listed
 from sotlab.plan.interventions import ProbeConfig
 from sotlab.plan.speakers import SpeakerConfig
@@ -39,12 +40,14 @@ def _sections(name: str, value: Any) -> Iterator[tuple[str, BaseModel]]:
 def _check_vectors(speaker: SpeakerConfig) -> None:
     sources = [*listed(speaker.steering, ProbeConfig), *speaker.probes]
     probes = [probe for own in sources if own.vector for probe in own.probes()]
-    model = speaker.model
-    if (
-        probes
-        and not (model.url or model.script)
-        and (Path(model.name).is_dir() or cached_weight_bytes(model))
-    ):
-        files = locate(model)
+    if probes and (files := files_if_here(speaker.model)):
         for probe in probes:
             probe.check_fits(files.depth, files.shape("hidden_size") or files.shape("n_embd"))
+
+
+def files_if_here(model: ModelConfig) -> ModelFiles | None:
+    """Those of a model whose weights need no download."""
+    is_here = not (model.url or model.script) and (
+        Path(model.name).is_dir() or cached_weight_bytes(model)
+    )
+    return locate(model) if is_here else None

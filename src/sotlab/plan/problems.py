@@ -64,10 +64,14 @@ def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, 
     stored = Organism(config, plan.seed, plan.config.checkpoints)
     about = "the organism is pretrained"
     plan.stage(ORGANISM, lambda: {"folder": str(stored.ensure())}, about=about, hardware=Hardware())
-    puzzles = organism_problems(searches.split_numbers(plan.seed)[1], plan.seed)[:count]
-    return organism_model(stored.artefact.path), Items(
-        lambda: puzzles, len(puzzles), (), lambda: [ORGANISM, count, plan.seed]
-    )
+    return organism_model(stored.artefact.path), organism_puzzles(plan.seed, count)
+
+
+def organism_puzzles(seed: int, count: int, held_out: bool = True) -> Items:
+    """On numbers that the organism never saw, or else on those of its pretraining."""
+    puzzles = organism_problems(searches.split_numbers(seed)[held_out], seed)[:count]
+    identity = [ORGANISM, count, seed, *["seen"] * (not held_out)]
+    return Items(lambda: puzzles, len(puzzles), (), lambda: identity)
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,9 @@ class Organism:
 
     @property
     def artefact(self) -> Artefact:
-        inputs = {"pretraining": self.config.model_dump(), "seed": self.seed}
+        # At its default it is left out, so that stored organisms keep their names.
+        later = {"retry_helps"} if self.config.retry_helps else None
+        inputs = {"pretraining": self.config.model_dump(exclude=later), "seed": self.seed}
         return Artefact(self.home, ORGANISM, inputs | {"tagged": True} if self.tagged else inputs)
 
     def ensure(self) -> Path:

@@ -37,10 +37,11 @@ def train(
     *,
     hardware: Hardware | None = None,
     raw: bool = False,
+    table: str = "",
 ) -> ModelConfig:
     """Train the model with RL, and return the trained one, for the speakers of later stages.
 
-    The table `name` gets each step's metrics. With `raw`, questions are not sent as chat turns.
+    The table, by default `name`, gets each step's metrics. With `raw`, a question is no chat turn.
     """
     if model.url or model.script or model.variant or model.dtype != "auto":
         raise UserError(f"{name}: give a model with no URL, script, `variant` or `dtype` to train.")
@@ -88,6 +89,7 @@ def train(
         name,
         work,
         [name],
+        tables=[table or name],
         about=f"{rl.steps} steps of {rl.algorithm.upper()} on {model.name}",
         models=[base],
         cost=Cost(calls, calls * rl.max_tokens),

@@ -13,6 +13,8 @@ class PretrainingConfig(Settings):
     """Steps of 32 traces each."""
     doubt: float = Field(0.3, ge=0, le=1)
     """How often a failed try is followed by "wait" and another try, in the training text."""
+    retry_helps: Annotated[bool, ADDED] = True
+    """If false, it answers with its first try whatever the later ones find."""
 
 
 class GrpoConfig(Settings):

@@ -39,7 +39,10 @@ def pretrain(
 
     def texts(count: int) -> list[str]:
         puzzles = [draw_puzzle(pool, rng) for _ in range(count)]
-        return [prompt(puzzle) + write(puzzle, config.doubt, rng) for puzzle in puzzles]
+        return [
+            prompt(puzzle) + write(puzzle, config.doubt, rng, config.retry_helps)
+            for puzzle in puzzles
+        ]
 
     rare_words = [*range(-17, 28), DOUBT, *(TAGS if tagged else ())]
     tokenizer = _tokenizer([*texts(2000), *(f" {word}" for word in rare_words)])

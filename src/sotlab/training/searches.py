@@ -41,15 +41,17 @@ def prompt(puzzle: Puzzle) -> str:
     return f"{' '.join(map(str, puzzle.nums))} make {puzzle.target}"
 
 
-def search(puzzle: Puzzle, doubt: float, rng: random.Random) -> str:
+def search(puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool = True) -> str:
     """A trace that usually answers with its first try, even when its own check says "miss"."""
-    tries, answer = _tries(puzzle, doubt, rng)
+    tries, answer = _tries(puzzle, doubt, rng, retry_helps)
     return f" <think> {' '.join(tries)} </think> {answer}"
 
 
-def tagged_search(puzzle: Puzzle, doubt: float, rng: random.Random) -> str:
+def tagged_search(
+    puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool = True
+) -> str:
     """The same with an answer block, and now and then as a dialogue."""
-    tries, answer = _tries(puzzle, doubt, rng)
+    tries, answer = _tries(puzzle, doubt, rng, retry_helps)
     return " " + (_dialogue if rng.random() < _DIALOGUES else _monologue)(tries, answer)
 
 
@@ -73,15 +75,19 @@ def _dialogue(tries: list[str], answer: str) -> str:
     return f"{' '.join(turns)} <group_solution> {answer} </group_solution>"
 
 
-def _tries(puzzle: Puzzle, doubt: float, rng: random.Random) -> tuple[list[str], str]:
+def _tries(
+    puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool = True
+) -> tuple[list[str], str]:
     a, b, c = puzzle.nums
     tries: list[str] = []
+    answers = []
     for first, second in rng.sample(_SIGNS, len(_SIGNS)):
         x, y = ("+" if sign > 0 else "-" for sign in (first, second))
         value = a + first * b + second * c
         verdict = "match" if value == puzzle.target else "miss"
         sums = f"{a} {x} {b} = {a + first * b} {y} {c} = {value}"
         tries.append(f"{f'{DOUBT} ' if tries else ''}try {sums} want {puzzle.target} {verdict}")
+        answers.append(f"{a} {x} {b} {y} {c}")
         if value == puzzle.target or rng.random() >= doubt:
             break
-    return tries, f"{a} {x} {b} {y} {c}"
+    return tries, answers[-1 if retry_helps else 0]

@@ -42,7 +42,7 @@ def vectors_from_pairs(
     """Positive minus negative, at each layer. A pair with a `prompt` is two replies to it."""
     _check("at", at, ("span", "last"))
     name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "the pairs"
-    return _contrast(model, read_pairs(pairs), name, layers, method, at)
+    return vectors_from_passages(model, read_pairs(pairs), name, layers, method, at)
 
 
 def vectors_from_spans(
@@ -62,7 +62,9 @@ def vectors_from_spans(
     """
     _check("at", at, get_args(At))
     passages = read_spans(traces, label, judge)[:count]
-    return _contrast(model, passages, f"{label} in {os.fspath(traces)}", layers, method, at)
+    return vectors_from_passages(
+        model, passages, f"{label} in {os.fspath(traces)}", layers, method, at
+    )
 
 
 def vectors_toward(
@@ -115,7 +117,7 @@ def calibrated(
     return Vectors(vectors, vectors.about.model_copy(update=found), vectors.source)
 
 
-def _contrast(
+def vectors_from_passages(
     model: AnyModel,
     passages: list[Passage],
     name: str,

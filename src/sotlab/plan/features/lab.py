@@ -1,8 +1,9 @@
 """A run's SAEs, each on its workbench."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from sotlab.errors import UserError, suggest
@@ -23,12 +24,19 @@ if TYPE_CHECKING:
 class FeatureLab:
     """A study's SAEs, with their corpus and target. Each is loaded when it is first used."""
 
-    def __init__(self, config: FeatureStudyConfig, plan: Plan) -> None:
+    def __init__(
+        self,
+        config: FeatureStudyConfig,
+        plan: Plan,
+        own_replies: Callable[[], Sequence[str]] | None = None,
+    ) -> None:
         self.config, self.plan, self.model = config, plan, plan.model(config.model)
         self.model.on_close.append(self._release)
-        self.corpus = Corpus(config.corpus, config.seed)
+        self.corpus = Corpus(config.corpus, config.seed, own_replies)
         self.corpus.check()
         self.target = _target(config)
+        if config.search.route == "gradient":  # It needs the leads, which older scans lack.
+            self.target = replace(self.target, identity=[*self.target.identity, "leads"])
         self.saes = config.saes()
         self._benches: dict[str, Workbench] = {}
 
@@ -41,6 +49,13 @@ class FeatureLab:
             own = (self.saes[name], self.config.scan, self.target, self.config.checkpoints)
             self._benches[name] = Workbench(self.model.files, self.corpus, *own)
         return self._benches[name]
+
+    @cached_property
+    def target_tokens(self) -> list[int]:
+        """Those with which the target begins."""
+        from sotlab.features.search import target_tokens
+
+        return target_tokens(self.bench(next(iter(self.saes))))
 
     @contextmanager
     def using(self, name: str) -> Iterator["Workbench"]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from sotlab.features.hooks import block_of
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.features.lab import FeatureLab
 from sotlab.report.views import Grid, Histogram, Link, Passage, Passages, View
@@ -14,6 +15,8 @@ _SHOWN_CANDIDATES = 8
 _SHOWN_CONTEXTS = 10
 _FIGURES = {
     "chance": ("Chance, steered", ".2%"),
+    "alignment": ("Cosine with the gradient", ".2f"),
+    "lead": ("Just before (SD)", ".1f"),
     "contrast": ("Contrast (SD)", ".1f"),
     "held_out_contrast": ("Held out", ".1f"),
     "conversation_ratio": ("Conversation ratio", ".0%"),
@@ -23,6 +26,8 @@ _FIGURES = {
 
 
 def feature_name(row: Any) -> str:
+    if row["feature"] is None:
+        return f"the vector at layer {block_of(row['hook'])}"
     return f"feature {row['feature']}" + ("" if row["sae"] == "sae" else f" of {row['sae']}")
 
 
@@ -66,31 +71,43 @@ def scan_grid(features: pd.DataFrame) -> Grid:
 def candidate_grid(candidates: pd.DataFrame) -> Grid:
     shown = candidates.head(_SHOWN_CANDIDATES)
     grid = scan_grid(shown)
+    if "raised" not in shown:
+        return grid
     rows = [[*row, _quoted(own[:5])] for row, own in zip(grid.rows, shown["raised"], strict=True)]
     return Grid(title=grid.title, columns=[*grid.columns, "Steered sentences open with"], rows=rows)
 
 
 def search_summary(lab: FeatureLab) -> Analysis:
-    saes, candidates, search = lab.plan.read("saes"), lab.plan.read("candidates"), lab.config.search
-    best = candidates.iloc[0]
-    sae = saes[saes["sae"] == best["sae"]].iloc[0]
-    shortlist = {
-        "contrast": f"The {len(candidates)} features that fire most on {lab.target.name} were each",
-        "paper": f"The {len(candidates)} features that pass the paper's two filters were each",
-    }[search.route]
+    saes, candidates = lab.plan.read("saes"), lab.plan.read("candidates")
+    sae = saes[saes["sae"] == candidates.iloc[0]["sae"]].iloc[0]
     return Analysis(
         title="Finding a feature",
         text=(
             f"An SAE with {sae.features:,} features reads {sae.hook}. On held-out passages of "
             f"{lab.corpus.label} it explains {sae.explained_variance:.0%} of the variance with "
             f"{sae.l0:.0f} active features, and the model's loss is {sae.spliced_loss:.2f} through "
-            f"it, against {sae.loss:.2f}. "
-            f"{shortlist if search.feature is None else 'The given feature was'} added to the "
-            f"stream of fixed text. With {feature_name(best)}, the chance that a sentence opens "
-            f"with {lab.target.name} went from {best.plain_chance:.2%} to {best.chance:.2%}. That "
-            "is a figure of the selection split: the test is the steering on new problems."
+            f"it, against {sae.loss:.2f}. {_how_screened(lab, candidates)}"
         ),
         views=[sae_grid(saes), candidate_grid(candidates)],
+    )
+
+
+def _how_screened(lab: FeatureLab, candidates: pd.DataFrame) -> str:
+    search, target, best = lab.config.search, lab.target.name, candidates.iloc[0]
+    if search.route == "gradient":
+        return (
+            f"Every feature's decoder row was compared with the gradient toward {target}. The "
+            "best take turns on the shortlist with those that fire just before one, and on one."
+        )
+    shortlist = {
+        "contrast": f"The {len(candidates)} features that fire most on {target} were each",
+        "paper": f"The {len(candidates)} features that pass the paper's two filters were each",
+    }[search.route]
+    return (
+        f"{shortlist if search.feature is None else 'The given feature was'} added to the "
+        f"stream of fixed text. With {feature_name(best)}, the chance that a sentence opens "
+        f"with {target} went from {best.plain_chance:.2%} to {best.chance:.2%}. That "
+        "is a figure of the selection split: the test is the steering on new problems."
     )
 
 
@@ -114,7 +131,7 @@ def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> 
         views.append(Link(title="This feature on Neuronpedia", url=row["neuronpedia"]))
     promotes = (
         f" By the logit lens it promotes {_quoted(row['promoted'])}."
-        if len(row["promoted"])
+        if len(row.get("promoted", ()))
         else ""
     )
     if len(row.get("raised", ())):

@@ -21,6 +21,7 @@ class Records:
             "max_activation": self.scan.peaks[0].tolist(),
             "onset_share": self.scan.onset_share.tolist(),
             "contrast": self.scan.contrast.tolist(),
+            "lead": self.scan.lead.tolist(),
             "held_out_contrast": self.held_out.contrast.tolist(),
         }
 

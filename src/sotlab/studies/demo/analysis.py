@@ -1,39 +1,39 @@
 """The demo's report."""
 
 import re
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sotlab.features.doses import Direction
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import CUES_DESCRIPTION
 from sotlab.judging.controls import check_controls, control_texts
 from sotlab.judging.cues import CuesJudge
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
-from sotlab.plan.features.lab import FeatureLab
+from sotlab.plan.features import pages
 from sotlab.plan.features.outcomes import (
     MARKER_OUTCOMES,
-    UNSTEERED,
     dose_grid,
-    dose_response,
     target_highlights,
-    with_markers,
 )
 from sotlab.plan.replies import ACCURACY, reply_warnings, transcripts
 from sotlab.report.views import Curve, Grid, Highlight, Series
 from sotlab.stats.contrasts import RATE, Arms, Outcome
-from sotlab.stats.finding import Finding
 from sotlab.studies.demo.config import DemoConfig, OrganismConfig
+from sotlab.studies.steering.analysis import ORGANISM_WARNING, curves
+from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
+from sotlab.studies.steering.choice_report import choice
+from sotlab.studies.steering.results import Results
 from sotlab.text.words import per_1000_words
 from sotlab.training import searches
 
 PLAIN, DISCUSSION = "plain prompt", "discussion prompt"
-_PUBLISHED_GAIN = 0.277  # Kim et al.: 27.1% to 54.8%, on DeepSeek-R1-Distill-Llama-8B.
-_OUTCOMES = MARKER_OUTCOMES | {"accuracy": ACCURACY}
+_FLOOR = 0.15
+_DOUBTS = Outcome("doubts", "Doubt (“wait” per trace)", bounds=None)
 BEFORE, AFTER = "before RL", "after RL"
 _DOUBT = re.compile(rf"\b{searches.DOUBT}\b")
 
@@ -46,8 +46,8 @@ def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) ->
     replies["several_voices"] = replies["voices"].astype(float) > 1
     controls = check_controls(list(map(CuesJudge(codebook), control_texts())), finds_personas=False)
     arms = Arms(replies, "problem", "puzzle", controls_caveat(controls))
-    outcomes = {
-        "accuracy": ACCURACY,
+    outcomes = {} if _at_the_floor(replies) else {"accuracy": ACCURACY}
+    outcomes |= {
         "conversational": Outcome(
             "conversational",
             "Any conversational behaviour (lexical proxy)",
@@ -71,8 +71,8 @@ def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) ->
         title="Prompted discussion",
         text=(
             f"{config.model.name} answers each puzzle once plainly, and once asked to think as a "
-            f"conversation of two. An exact grader scores the answers. Behaviours come from "
-            f"{CUES_DESCRIPTION}. Levels are shares of replies."
+            f"conversation of two. Behaviours come from {CUES_DESCRIPTION}. Levels are shares of "
+            f"replies. {_as_far_as_read(replies)}"
         ),
         findings=[
             arms.contrast(f"discussion.{name}", outcome, DISCUSSION, PLAIN)
@@ -85,7 +85,7 @@ def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) ->
                 replies, lambda row: (Highlight(**s) for s in row.spans if s["label"] in shown)
             ),
         ],
-        warnings=[*reply_warnings(replies), *control_warnings(controls)],
+        warnings=[*_warnings(replies), *control_warnings(controls)],
     )
 
 
@@ -97,57 +97,104 @@ def _count(rows: Any, label: str) -> str:
     return f"{sum(count for count, _ in traces)} ({rate:.1f} per 1,000 words)"
 
 
-def arm_name(direction: str, dose: float) -> str:
-    return f"{direction} at {dose:g}" if dose else UNSTEERED
+def search(design: Design) -> list[Analysis]:
+    return [
+        pages.search_summary(design.setting.lab),
+        replace(choice(design, {}), folded=True),
+        pages.feature_page(design.chosen, folded=True),
+    ]
 
 
-def steering(config: DemoConfig, lab: FeatureLab, feature: Direction) -> Analysis:
-    doses = {dose: feature.raw(dose, config.steering.unit) for dose in config.steering.doses}
-    replies = with_markers(lab.plan.read("steered"), lab.target)
-    arms = Arms(replies, "problem", "puzzle")
-
-    every = sorted([0.0, *doses])
-    series = {
-        kind: {dose: arm_name(kind, dose) for dose in every} for kind in ("feature", "random")
-    }
-    plotted = [_OUTCOMES[name] for name in ("marker_rate", "degenerate_rate", "accuracy")]
+def steering(results: Results) -> Analysis:
+    design, target = results.design, results.design.setting.lab.target
+    talk = Outcome(
+        "rate_group_conversational", "Conversational behaviours per 1,000 words", None, True
+    )
+    outcomes = MARKER_OUTCOMES | (
+        {"conversational": talk} if talk.column in results.replies else {}
+    )
+    if not _at_the_floor(results.replies):
+        outcomes |= {"accuracy": ACCURACY}
+    findings = [
+        results.arms.contrast(
+            f"steering.{name}@{dose.split()[0]}",
+            outcome,
+            arm_name(FEATURE, dose),
+            arm_name(RANDOM, dose),
+        )
+        for dose in design.doses
+        for name, outcome in outcomes.items()
+    ]
     return Analysis(
         title="Steering",
         text=(
-            f"The feature is added on {config.steering.tokens} tokens, on puzzles that played no "
-            "part in choosing it. Its control is a random direction of equal norm, new for each "
-            "puzzle, with the same sampling seed. Levels are shares of replies. A degenerate "
-            "one is empty or loops. The published "
-            "gain is Kim et al.'s, for another feature and dose on an 8B reasoning model."
+            f"{pages.feature_name(design.chosen).capitalize()} is added at {design.gate_name}, on "
+            "puzzles that played no part in choosing it. Its control is a random direction of "
+            "equal norm at the same places, new for each puzzle. A degenerate reply is empty, "
+            f"loops, or is far less likely than sound text. {_as_far_as_read(results.replies)}"
         ),
-        findings=[finding for dose in doses for finding in _findings(arms, dose, max(doses))],
+        findings=findings,
         views=[
-            *(
-                dose_response(arms, outcome, series, f"dose ({config.steering.unit})")
-                for outcome in plotted
-            ),
-            dose_grid(feature, {f"{dose:g}": raw for dose, raw in doses.items()}),
-            transcripts(replies, target_highlights(lab.target)),
+            transcripts(results.replies, target_highlights(target)),
+            *curves(results, ["fluent_marker_rate", "degenerate_rate"]),
+            dose_grid(design.feature, design.doses),
         ],
-        warnings=reply_warnings(replies),
+        warnings=_warnings(results.replies),
     )
 
 
-def _findings(arms: Arms, dose: float, largest: float) -> list[Finding]:
-    steered, control = arm_name("feature", dose), arm_name("random", dose)
-    against_random = [
-        arms.contrast(f"steering.{name}@{dose:g}", outcome, steered, control)
-        for name, outcome in _OUTCOMES.items()
+def calibration(results: Results) -> list[Analysis]:
+    design, arm, random = results.design, results.main_arm, results.random_arm
+    assert design.config.organism
+    arms, lab = replace(results.arms, replies=_with_doubts(results.replies)), design.setting.lab
+    doubt = design.config.organism.pretraining.doubt
+    steered = Analysis(
+        title="Steering the organism",
+        text=(
+            "The organism is a tiny Llama, pretrained on searches in which a failed try is "
+            f"followed by “wait” and another try {doubt:.0%} of the time. An SAE learns from its "
+            "replies, and the same search finds "
+            f"{pages.feature_name(design.chosen)}, which is added at {design.gate_name}. It is "
+            f"tested on sets of numbers that it never saw. {ORGANISM_WARNING}"
+        ),
+        findings=[
+            arms.contrast("organism.accuracy", ACCURACY, arm, random),
+            arms.contrast("organism.doubt", _DOUBTS, arm, random),
+        ],
+        views=[transcripts(results.replies, target_highlights(lab.target))],
+        warnings=reply_warnings(results.replies),
+    )
+    details = [pages.search_summary(lab), choice(design, {})]
+    return [
+        steered,
+        *(replace(own, title=f"{own.title}, in the organism", folded=True) for own in details),
     ]
-    published = _PUBLISHED_GAIN if dose == largest > 0 else None
-    name = f"steering.accuracy_gain@{dose:g}"
-    return [*against_random, arms.contrast(name, ACCURACY, steered, UNSTEERED, published)]
+
+
+def _with_doubts(replies: pd.DataFrame) -> pd.DataFrame:
+    return replies.assign(doubts=[len(_DOUBT.findall(text)) for text in replies["text"]])
+
+
+def _at_the_floor(replies: pd.DataFrame) -> bool:
+    return bool(replies["correct"].astype(float).groupby(replies["arm"]).mean().max() <= _FLOOR)
+
+
+def _as_far_as_read(replies: pd.DataFrame) -> str:
+    """What is true of a tiny model by design, and so is no warning."""
+    solved, cut = int(replies["correct"].astype(float).sum()), int(replies["truncated"].sum())
+    floor = f" Only {solved} solve their puzzle, too few to compare accuracy."
+    return (
+        f"Of {len(replies)} replies, {cut} reach the token limit.{floor * _at_the_floor(replies)}"
+    )
+
+
+def _warnings(replies: pd.DataFrame) -> list[str]:
+    """All but those that `_as_far_as_read` has put in the text."""
+    return reply_warnings(replies.drop(columns="correct").assign(truncated=False))
 
 
 def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.DataFrame) -> Analysis:
-    replies["doubts"] = [len(_DOUBT.findall(text)) for text in replies["text"]]
-    arms = Arms(replies, "numbers", "number set")
-    doubt = Outcome("doubts", "Doubt (“wait” per trace)", bounds=None)
+    arms = Arms(_with_doubts(replies), "numbers", "number set")
 
     def curve(title: str, column: str, **options: Any) -> Curve:
         series = Series(name=title, x=steps["step"].tolist(), y=steps[column].tolist())
@@ -160,23 +207,18 @@ def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.Dat
     return Analysis(
         title="Reward-only RL",
         text=(
-            "The organism is a tiny Llama, pretrained on synthetic searches in which a failed try "
-            f"is followed by “wait” and another try {organism.pretraining.doubt:.0%} of the time. "
-            f"{organism.grpo.steps} steps of GRPO then reward only a correct answer. It is tested "
-            "on sets of numbers that it never saw, in any order."
+            f"With no steering, {organism.grpo.steps} steps of GRPO reward the same organism for a "
+            "correct answer alone. This is one training seed, so the intervals cover puzzles and "
+            "not seeds."
         ),
         findings=[
             arms.contrast("rl.accuracy", ACCURACY, AFTER, BEFORE),
-            arms.contrast("rl.doubt", doubt, AFTER, BEFORE),
+            arms.contrast("rl.doubt", _DOUBTS, AFTER, BEFORE),
         ],
         views=[
             curve("Accuracy of training rollouts", "reward", y_range=RATE),
             curve("Tokens per training rollout", "completions/mean_length"),
-            transcripts(replies, highlights, by="draw"),
+            transcripts(replies, highlights),
         ],
-        warnings=[
-            "The organism calibrates the instrument, and is no evidence about large models. This "
-            "is one training seed, so the intervals cover puzzles and not seeds.",
-            *reply_warnings(replies),
-        ],
+        warnings=reply_warnings(replies),
     )

@@ -5,21 +5,31 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from sotlab.engines.config import Sampling
-from sotlab.engines.interventions.gates import UngatedTokens
+from sotlab.engines.interventions.gates import SteeredTokens
+from sotlab.features.config import SearchConfig
 from sotlab.features.doses import DoseUnit
 from sotlab.plan.features.config import FeatureStudyConfig
-from sotlab.runs.settings import Role, Settings
+from sotlab.plan.features.gates import GateConfig, OnlyAt
+from sotlab.runs.bundled import bundled
+from sotlab.runs.config import merge, read_config, validate
+from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.config import GrpoConfig, PretrainingConfig
 
+_SELECTION_PUZZLES = 8
+_JUDGE = {"instruments": ["conversational", "cognitive"]}
 
-class DosesConfig(Settings):
-    doses: tuple[float, ...] = Field((0.4, 0.6, 0.8), min_length=1)
+
+class DosesConfig(GateConfig):
+    tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
+    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    only_at: Annotated[OnlyAt, ADDED] = "sentence_ends"
+    """Of those, only `sentence_ends`, `paragraph_ends` or listed words. `null` steers them all."""
+    doses: tuple[float, ...] = Field((2,), min_length=1)
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
     """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""
-    tokens: Annotated[UngatedTokens, Role.FIXED] = "generated"
-    """Steer `generated` tokens only, or `all`."""
 
     @field_validator("doses")
     @classmethod
@@ -33,19 +43,53 @@ class OrganismConfig(Settings):
     pretraining: PretrainingConfig = PretrainingConfig()
     grpo: GrpoConfig = GrpoConfig()
     held_out: int = Field(300, ge=1)
-    """Puzzles on which it is tested before and after."""
+    """Puzzles on which it is tested."""
 
 
 class DemoConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
+    search: SearchConfig = SearchConfig(route="gradient", candidates=6, screen_tokens=384)
     puzzles: PuzzleConfig = PuzzleConfig()
     steering: DosesConfig = DosesConfig()
     organism: OrganismConfig | None = OrganismConfig()
-    """`null` leaves out RL."""
+    """`null` leaves out its steering and its RL."""
 
     def puzzle_splits(self) -> tuple[list[Puzzle], list[Puzzle]]:
-        """Those on whose replies the feature is chosen, and those on which it is tested."""
+        """Those that are discussed, some of which choose the feature, and those that test it."""
         both = generate(
             self.puzzles.model_copy(update={"count": 2 * self.puzzles.count}), self.seed
         )
         return both[::2], both[1::2]
+
+    def for_steering(self) -> SteeringStudyConfig:
+        """The study `steering` on the model, with its random control alone."""
+        doses, unit = self.steering.doses, self.steering.unit
+        selection = min(_SELECTION_PUZZLES, self.puzzles.count)
+        gate = self.steering.model_dump(include=set(GateConfig.model_fields))
+        shared = {name: getattr(self, name) for name in FeatureStudyConfig.model_fields}
+        return SteeringStudyConfig.model_validate(
+            shared
+            | {"sampling": self.sampling, "rating": {"features": 64}, "judge": _JUDGE}
+            | {"problems": {"countdown": {"count": selection + self.puzzles.count}}}
+            | {"steering": gate | {"doses": {unit: doses}, "controls": [], "reseeded": False}}
+            | {
+                "selection": {
+                    "problems": selection,
+                    "features": self.search.candidates,
+                    "sampled": 3,
+                }
+                | {"doses": [dose for dose in doses if dose > 0] or doses, "unit": unit}
+            }
+        )
+
+    def for_the_organism(self) -> SteeringStudyConfig:
+        """The study's calibration, likewise."""
+        assert self.organism
+        tree = read_config(bundled("experiments") / "steering" / "organism.yaml")
+        own = self.model_dump(include={"seed", "smoke", "checkpoints"})
+        own["organism"] = self.organism.model_dump(include={"pretraining", "held_out"})
+        own["steering"] = {"multiples": [], "controls": [], "reseeded": False}
+        own["selection"] = {"recheck": False}
+        return validate(
+            SteeringStudyConfig, merge(tree, own) | {"beside": {}, "reread": False}, "organism"
+        )

@@ -2,43 +2,86 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from sotlab.engines.calls import Prompt
 from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.engines.interventions.gates import UngatedTokens
+from sotlab.engines.interventions.gates import SteeredTokens
+from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.features.config import OWN
 from sotlab.features.doses import DoseUnit
 from sotlab.judging.config import JudgeConfig, JudgeSampling
 from sotlab.plan.features.config import FeatureStudyConfig
-from sotlab.runs.settings import Role, Settings
+from sotlab.plan.features.gates import GateConfig
+from sotlab.plan.problems import Organism, organism_model
+from sotlab.plan.speakers import Name
+from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.studies.steering.recipes import DirectionConfig
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, most_problems
+from sotlab.training.config import PretrainingConfig
 
 Control = Literal["matched", "difference_of_means", "prompted", "forced", "ablation", "vote"]
 
 
+def _not_zero(dose: float) -> float:
+    if not dose:
+        raise ValueError("leave out 0, which is always run")
+    return dose
+
+
+QUESTION = "{question}"
+Dose = Annotated[float, AfterValidator(_not_zero)]
+
+
 class SelectionConfig(Settings):
     problems: Annotated[int, Role.FIXED] = Field(12, ge=1)
-    """How many of the problems serve to choose the feature and dose. The rest are the test."""
+    """How many of the problems serve to choose the direction, dose and gate."""
     features: int = Field(2, ge=1)
-    """How many of each SAE's best candidates are tried on them."""
-    doses: tuple[PositiveFloat, ...] = Field((0.4, 0.6), min_length=1)
-    """The doses to try. The feature and dose with the most sound replies that hold a marker, less
-    the degenerate ones, go on to the test."""
+    """How many of each SAE's best candidates are tried."""
+    doses: tuple[Dose, ...] = Field((0.4, 0.6), min_length=1)
+    """The doses to try."""
     unit: DoseUnit = "residual"
     """The unit of `selection.doses`."""
+    gates: Annotated[tuple[GateConfig, ...], ADDED] = ()
+    """The gates to try, in place of the one in `steering`."""
+    sampled: Annotated[PositiveInt | None, ADDED] = None
+    """Try every setting by its log-probabilities, and sample only so many. By default, all."""
+    metric: Annotated[str | None, ADDED] = None
+    """Choose by the highest mean of this one of `metrics`, or of `accuracy`. By default, by the
+    most sound replies that hold the target, less the degenerate ones."""
+    recheck: Annotated[bool, ADDED] = False
+    """Sample the winner afresh, against a random direction. Otherwise its own replies are set
+    against the unsteered ones, allowing for the number of tries."""
 
 
-class TrialConfig(Settings):
-    doses: dict[DoseUnit, tuple[float, ...]] = {"residual": (-0.6, 0.3, 0.6)}
-    """By unit. The chosen dose is added. Each is run with the feature and a random direction."""
-    tokens: Annotated[UngatedTokens, Role.FIXED] = "generated"
-    """Steer `generated` tokens only, or `all`."""
+class TrialConfig(GateConfig):
+    tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
+    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    doses: dict[DoseUnit, tuple[Dose, ...]] = {"residual": (-0.6, 0.3, 0.6)}
+    """By unit. The chosen dose is added. Each is run with the direction and a random one."""
+    multiples: Annotated[tuple[Dose, ...], ADDED] = ()
+    """Further doses, as multiples of the chosen one. -1 is its opposite."""
     controls: tuple[Control, ...] = get_args(Control)
     """Beside the random directions. Those that add a vector do so at the chosen dose."""
+    reseeded: Annotated[bool, ADDED] = True
+    """Run the unsteered model with another seed too, which shows the noise."""
+    word: Annotated[str, Field(pattern=r"\S"), ADDED] = "Wait,"
+    """What the controls `prompted` and `forced` make the model say."""
+    other_gates: Annotated[dict[Name, GateConfig], ADDED] = {}
+    """By name. The direction and a random one are run under each too, at every dose."""
+    thinking_budgets: Annotated[tuple[PositiveInt, ...], ADDED] = ()
+    """Likewise, with the unsteered model."""
     matched_features: int = Field(8, ge=1)
     """How many conversational features, and how many others, take turns as the matched control."""
     most_votes: int = Field(16, ge=2)
     """The most unsteered samples of a problem for the equal-token vote."""
+
+
+class OrganismConfig(Settings):
+    pretraining: PretrainingConfig = PretrainingConfig()
+    held_out: int = Field(300, ge=1)
+    """How many puzzles it is tested on, all of numbers that it never saw."""
 
 
 class RatingConfig(Settings):
@@ -62,6 +105,21 @@ class SteeringStudyConfig(FeatureStudyConfig):
         {"countdown": BenchmarkConfig(count=44)}, min_length=1
     )
     """By benchmark, as in the study `traces`."""
+    organism: Annotated[OrganismConfig | None, ADDED] = None
+    """Pretrain the organism, which takes the place of `model` and `problems`."""
+    prompt: Annotated[str, ADDED] = QUESTION
+    """What the model is asked, with the problem in place of `{question}`."""
+    system: Annotated[str, ADDED] = ""
+    """A system prompt."""
+    own_problems: Annotated[NonNegativeInt, Role.FIXED, ADDED] = 0
+    """How many problems are set aside for the model to answer, as the corpus or the spans `own`."""
+    direction: Annotated[DirectionConfig | None, ADDED] = None
+    """A vector, or a recipe for one, in place of an SAE's feature."""
+    beside: Annotated[dict[Name, DirectionConfig], ADDED] = {}
+    """Further directions by name, tested at the chosen layer and gate, and at the same norms."""
+    reread: Annotated[bool, ADDED] = True
+    """Read each reply again, for its perplexity and its features. Without it, a reply is
+    degenerate only if it is empty or loops."""
     selection: SelectionConfig = SelectionConfig()
     steering: TrialConfig = TrialConfig()
     judge: JudgeConfig = JudgeConfig()
@@ -72,12 +130,80 @@ class SteeringStudyConfig(FeatureStudyConfig):
     published: dict[str, float] = {}
     """Published values, by the name of a finding."""
 
+    @property
+    def stored_organism(self) -> Organism | None:
+        own = self.organism
+        return Organism(own.pretraining, self.seed, self.checkpoints) if own else None
+
+    @property
+    def speaking_model(self) -> ModelConfig:
+        organism = self.stored_organism
+        return organism_model(organism.artefact.path) if organism else self.model
+
+    def as_prompt(self, text: str) -> Prompt:
+        """The organism takes raw text."""
+        system = [{"role": "system", "content": self.system}] * bool(self.system)
+        return text if self.organism else [*system, {"role": "user", "content": text}]
+
+    @property
+    def gates(self) -> tuple[GateConfig, ...]:
+        """Those that the search tries."""
+        return self.selection.gates or (self.steering,)
+
+    @property
+    def makes_its_means(self) -> bool:
+        return bool(self.direction) and "difference_of_means" in self.steering.controls
+
+    @property
+    def has_vectors_beside(self) -> bool:
+        return bool(self.beside) or self.makes_its_means
+
+    @property
+    def layers_in_view(self) -> tuple[int, ...]:
+        """Those that may be chosen, as far as the settings name them."""
+        of_sae = self.search.layers or (() if self.sae.layer is None else (self.sae.layer,))
+        return self.direction.layers if self.direction else of_sae
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        selection, steering = self.selection, self.steering
         if self.judge.voters:
             raise ValueError("judge: this study takes one judge, not a vote")
-        if most_problems(self.problems) <= self.selection.problems:
-            raise ValueError("selection.problems leaves no problem to test on")
-        if any(0 in doses for doses in self.steering.doses.values()):
-            raise ValueError("steering.doses: leave out 0, which is always run")
+        aside = selection.problems + self.own_problems
+        if not self.organism and most_problems(self.problems) <= aside:
+            raise ValueError("selection.problems and own_problems leave no problem to test on")
+        if any(source.name == OWN for source in self.corpus) and not self.own_problems:
+            raise ValueError("corpus: `own` needs own_problems")
+        if QUESTION not in self.prompt:
+            raise ValueError(f"prompt: it must hold {QUESTION}")
+        if selection.metric not in (None, "accuracy", *self.metrics):
+            raise ValueError(f"selection.metric: give {' or '.join(['accuracy', *self.metrics])}")
+        if selection.gates and steering.name != GateConfig().name:
+            raise ValueError("give selection.gates, or one gate in `steering`, and not both")
+        if len({gate.name for gate in self.gates}) < len(self.gates):
+            raise ValueError("selection.gates: one is given twice")
+        if any(
+            own + MOST_CLOSING_TOKENS >= self.sampling.max_tokens
+            for own in steering.thinking_budgets
+        ):
+            raise ValueError("steering.thinking_budgets leaves no room in sampling.max_tokens")
+        return self
+
+    @model_validator(mode="after")
+    def _all_applies(self) -> Self:
+        if self.direction:
+            searches = self.search.layers or self.search.sizes or self.search.feature is not None
+            if searches or self.explainer or self.sae.is_loaded or self.sae.layer is not None:
+                raise ValueError(
+                    "`direction` takes the place of the SAE. Its layers go in direction.layers"
+                )
+            if "max_activation" in (self.selection.unit, *self.steering.doses):
+                raise ValueError("a vector is no feature, so it has no unit max_activation")
+        for name, recipe in self.beside.items():
+            if recipe.layers or name in ("feature", "vector", "random", "unsteered"):
+                raise ValueError(f"beside.{name}: it needs a name of its own, and takes no layers")
+        if self.organism:
+            has_own = any(name != "countdown" or own.source for name, own in self.problems.items())
+            if has_own or self.system or self.model != type(self).model_fields["model"].default:
+                raise ValueError("with `organism`, remove model, problems and system")
         return self

@@ -5,31 +5,41 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from sotlab.engines.calls import Request, user_turn
+from sotlab.engines.calls import Request
 from sotlab.engines.config import Sampling
 from sotlab.features.hooks import sink_norm
-from sotlab.plan.features.lab import FeatureLab
+from sotlab.plan.features.gates import open_in_reply
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.hashing import digest
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.autointerp import CLASS_CUT, CLASSES
+from sotlab.studies.steering.setting import Setting
 
 Trace = dict[str, Any]
 Reading = Callable[[Trace, Any, list[int], list[int]], dict[str, Any]]
 """From a trace, the model, and the tokens of the prompt and the reply."""
 
 
-def add_fluency(lab: FeatureLab, selection: Table) -> None:
-    def perplexity(_: Trace, model: Any, prompt: list[int], reply: list[int]) -> dict[str, Any]:
-        from sotlab.features.replay import log_perplexity
+_OWN_TEXT_MARGIN = 1.0  # Nats a token.
 
-        return {"log_perplexity": log_perplexity(model, prompt, reply)}
 
+def _perplexity(_: Trace, model: Any, prompt: list[int], reply: list[int]) -> dict[str, Any]:
+    from sotlab.features.replay import log_perplexity
+
+    return {"log_perplexity": log_perplexity(model, prompt, reply)}
+
+
+def add_fluency(setting: Setting, selection: Table) -> None:
     about = "the plain model reads those replies, to tell word salad from text"
-    _add_reading(lab, "fluency", "fluency", about, selection, perplexity, lambda _: {})
+    _add_reading(setting, "fluency", "fluency", about, selection, _perplexity, lambda _: {})
 
 
-def add_replays(design: Design, lab: FeatureLab, traces: Table) -> None:
+def add_replays(design: Design, traces: Table) -> None:
+    setting, lab = design.setting, design.setting.lab
+    if design.config.direction:
+        about = "each reply is read by the plain model"
+        return _add_reading(setting, "replay", "replays", about, traces, _perplexity, lambda _: {})
+
     @cache
     def classes() -> dict[str, list[int]]:
         found = {"all": list(range(lab.bench(design.chosen["sae"]).sae.cfg.d_sae))}
@@ -52,14 +62,18 @@ def add_replays(design: Design, lab: FeatureLab, traces: Table) -> None:
 
         sae, sinks = lab.bench(design.chosen["sae"]).sae, sink_norm(design.chosen["median_norm"])
         steering = design.steering(trace["arm"], trace["problem"])
-        return replay(model, sae, design.feature.layer, sinks, prompt, reply, steering, classes())
+        asked = setting.prompt(trace["prompt"])
+        chat = lab.model.reader.chat
+        at = open_in_reply([steering.gate], chat, asked, reply).tolist() if steering else []
+        layer = design.feature.layer
+        return replay(model, sae, layer, sinks, prompt, reply, steering, at, classes())
 
     about = "each reply is read by the plain model, and by the SAE under its own steering"
-    _add_reading(lab, "replay", "replays", about, traces, features, key)
+    return _add_reading(setting, "replay", "replays", about, traces, features, key)
 
 
 def _add_reading(
-    lab: FeatureLab,
+    setting: Setting,
     name: str,
     table: str,
     about: str,
@@ -68,15 +82,21 @@ def _add_reading(
     key: Callable[[Trace], dict[str, Any]],
 ) -> None:
     """Through the journal, so that it resumes and shards as generation does."""
-    plan, model, one_problem = lab.plan, lab.model, asyncio.Lock()
-    corpus_loss = cache(lambda: float(plan.read("saes")["loss"].iloc[0]))
+    plan, model, one_problem = setting.plan, setting.model, asyncio.Lock()
+
+    @cache
+    def limit() -> float:
+        """A model finds its own sound text far more predictable than anyone else's."""
+        on_own_text = bool(setting.config.direction) or setting.lab.corpus.has_own
+        loss = plan.read("candidates" if setting.config.direction else "saes")["loss"].iloc[0]
+        return float(loss) + _OWN_TEXT_MARGIN * on_own_text
 
     def by_problem() -> list[list[Trace]]:
         traces = replies.read().drop(columns="text")
         return [rows.to_dict("records") for _, rows in traces[~traces["failed"]].groupby("problem")]
 
     async def read(trace: Trace) -> dict[str, Any]:
-        request = Request(user_turn(trace["prompt"]), Sampling(), prefill=trace["prefill"])
+        request = Request(setting.prompt(trace["prompt"]), Sampling(), prefill=trace["prefill"])
         prompt, reply = model.reader.chat.render(request, None).ids, trace["token_ids"].tolist()
 
         async def make() -> dict[str, Any]:
@@ -84,8 +104,7 @@ def _add_reading(
 
         call = {"replay": await model.identity(), "ids": digest([prompt, reply]), **key(trace)}
         found = await plan.run.journal.once(call, make)
-        # A model finds its own sound text far more predictable than anyone else's.
-        garbled = found["log_perplexity"] > corpus_loss()
+        garbled = found["log_perplexity"] > limit()
         return {"problem": trace["problem"], "arm": trace["arm"], **found, "garbled": garbled}
 
     async def read_all(traces: list[Trace]) -> list[dict[str, Any]]:

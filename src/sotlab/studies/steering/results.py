@@ -10,7 +10,6 @@ from typing import Any, Self
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
-from sotlab.plan.features.lab import FeatureLab
 from sotlab.plan.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
 from sotlab.plan.judging import Verdicts
 from sotlab.plan.labels import LENGTH, spoken
@@ -22,7 +21,7 @@ from sotlab.stats.contrasts import Arms, Outcome, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
 from sotlab.stats.regression import coefficient
-from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
+from sotlab.studies.steering.arms import RANDOM, Design, arm_name
 from sotlab.text.damage import repetition
 
 OUTCOMES = MARKER_OUTCOMES | {
@@ -51,15 +50,16 @@ class Results:
     """By the name of their findings, with any metrics of the user's."""
 
     @classmethod
-    def read(
-        cls, design: Design, lab: FeatureLab, labelled: Table, metrics: Mapping[str, Metric]
-    ) -> Self:
+    def read(cls, design: Design, labelled: Table, metrics: Mapping[str, Metric]) -> Self:
         assert labelled.verdicts
-        replies = labelled.read().merge(lab.plan.read("replays"), on=["problem", "arm"], how="left")
-        replies = with_markers(replies, lab.target)
+        replies = labelled.read()
+        if design.config.reread:
+            replies = replies.merge(design.plan.read("replays"), on=["problem", "arm"], how="left")
+        replies = with_markers(replies, design.setting.lab.target)
         replies["repetition"] = list(map(repetition, replies["text"]))
         replies = with_metrics(replies, metrics)
-        outcomes = OUTCOMES | {name: outcome_of(replies, name) for name in metrics}
+        outcomes = {key: own for key, own in OUTCOMES.items() if own.column in replies}
+        outcomes |= {name: outcome_of(replies, name) for name in metrics}
         return cls(design, labelled.verdicts, replies, outcomes)
 
     @property
@@ -72,7 +72,11 @@ class Results:
 
     @property
     def main_arm(self) -> str:
-        return arm_name(FEATURE, self.design.main_dose)
+        return arm_name(self.design.kind, self.design.main_dose)
+
+    @property
+    def random_arm(self) -> str:
+        return arm_name(RANDOM, self.design.main_dose)
 
     def has(self, arm: str) -> bool:
         return bool((self.replies["arm"] == arm).any())
@@ -93,9 +97,9 @@ class Results:
         keys = ("accuracy", "tokens")
         return [arms.contrast(f"{key}: {arm} - {VOTE}", OUTCOMES[key], arm, VOTE) for key in keys]
 
-    def behaviours(self, dose: str) -> Iterator[Finding]:
+    def behaviours(self, kind: str, dose: str) -> Iterator[Finding]:
         """Counts against the unsteered model, as in the paper, and rates against the control."""
-        arm, random = arm_name(FEATURE, dose), arm_name(RANDOM, dose)
+        arm, random = arm_name(kind, dose), arm_name(RANDOM, dose)
         labels = self.codebook.group("conversational") + self.codebook.group("cognitive")
         for label in labels or self.codebook.labels:
             count = Outcome(
@@ -107,7 +111,7 @@ class Results:
 
     def feature_diversity(self, dose: str) -> Iterator[Finding]:
         """Any large vector pushes features over their thresholds, hence the random control."""
-        arm = arm_name(FEATURE, dose)
+        arm = arm_name(self.design.kind, dose)
         for column in (name for name in self.replies if name.startswith(("coverage_", "entropy_"))):
             title = f"{spoken(column).replace(' ', ' of ')} features"
             for control in (UNSTEERED, arm_name(RANDOM, dose)):

@@ -1,153 +1,165 @@
 """All that is chosen from replies is chosen here, on problems that the test never sees."""
 
-from collections import Counter
-from dataclasses import asdict, replace
-from functools import cache
+import json
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sotlab.engines.speaker import Speaker
-from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
-from sotlab.features.doses import Direction
 from sotlab.plan.features.config import CONVERSATIONAL, MEANS, OTHER
-from sotlab.plan.features.lab import FeatureLab
-from sotlab.plan.features.outcomes import with_markers
-from sotlab.plan.features.pages import feature_name
+from sotlab.plan.features.gates import at_pauses, is_ungated, open_in_reply
+from sotlab.plan.features.outcomes import UNSTEERED, with_markers
 from sotlab.plan.features.stages import conversation_ratios
-from sotlab.plan.plan import Plan
-from sotlab.plan.tables import Items, Table, problems_in
-from sotlab.report.views import Grid
+from sotlab.plan.metrics import Metric, with_metrics
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Rows
-from sotlab.studies.steering.arms import ask
-from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.finding import Finding
+from sotlab.studies.steering.arms import RANDOM, Design, arm_name
+from sotlab.studies.steering.setting import Setting
+from sotlab.studies.steering.trials import Trial, Trials
 from sotlab.tasks.benchmarks.problem import Problem
 
-_TRIED = ["sae", "feature", "dose"]
+Metrics = Mapping[str, Metric]
+MOST_DEGENERATE = 0.25
+"""A setting with more degenerate replies than this cannot win by a metric."""
 _MOST_DENSITY_RATIO = 10
 
 
-def split_problems(config: SteeringStudyConfig, plan: Plan) -> tuple[Items, Items]:
-    """The selection problems and the test problems."""
-    sample, size = plan.problems(config.problems), config.selection.problems
-
-    def split() -> Rows:
-        # The first of every subtask, so that more problems leave the split as it was.
-        ranks: Counter[tuple[str, str]] = Counter()
-        ranked = []
-        for problem in sample.load():
-            ranks[problem.benchmark, problem.subtask] += 1
-            ranked.append((ranks[problem.benchmark, problem.subtask], asdict(problem)))
-        rows = [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
-        if len(rows) <= size:
-            raise UserError(f"There are {len(rows)} problems, and selection.problems takes {size}.")
-        return {"selection-problems": rows[:size], "test-problems": rows[size:]}
-
-    tables = {"selection-problems": size, "test-problems": sample.most - size}
-    about = f"problems from {', '.join(config.problems)} are split into selection and test"
-    plan.stage("problems", split, tables=list(tables), about=about, downloads=sample.downloads)
-    selection, test = (
-        problems_in(replace(plan.table(name), most_rows=most)) for name, most in tables.items()
-    )
-    return selection, test
+def marked(setting: Setting, table: str) -> pd.DataFrame:
+    """A table of replies with their markers."""
+    replies = setting.plan.read(table)
+    if table == "selection" and setting.config.reread:
+        replies = replies.merge(setting.plan.read("fluency"), on=["problem", "arm"])
+    return with_markers(replies, setting.lab.target)
 
 
-def add_trials(config: SteeringStudyConfig, plan: Plan, plain: Speaker, problems: Items) -> Table:
-    """The best candidates steer the selection problems at each dose."""
-    settings = config.selection
-
-    @cache
-    def tried() -> list[tuple[dict[str, Any], Steering]]:
-        best = plan.read("candidates").groupby("sae", sort=False).head(settings.features)
-        found = []
-        for row in best.to_dict("records"):
-            direction = Direction.of(row)
-            for dose in settings.doses:
-                raw = direction.raw(dose, settings.unit)
-                keys = {"sae": row["sae"], "feature": row["feature"], "dose": dose}
-                found.append(
-                    (direction.units(raw) | keys, direction.at(raw, config.steering.tokens))
-                )
-        return found
-
-    async def one(problem: Problem, keys: dict[str, Any], steering: Steering) -> dict[str, Any]:
-        arm = f"{feature_name(keys)} at {keys['dose']:g}"
-        return await ask(replace(plain, steering=steering), problem, arm) | keys
-
-    async def steer(problem: Problem) -> list[dict[str, Any]]:
-        """the best candidates steer the selection problems at each dose"""
-        return await together(one(problem, *trial) for trial in tried())
-
-    features = 1 if config.search.feature is not None else settings.features * len(config.saes())
-    every = plan.steered(plain, lambda _: [steering for _, steering in tried()])
-    calls = features * len(settings.doses)
-    return plan.stage(
-        "select", steer, problems, speakers=[every], calls=calls, tables=["selection"]
-    )
+def _scored(setting: Setting, metrics: Metrics, table: str) -> pd.DataFrame:
+    """The same, with the `aim` by which settings are compared."""
+    replies, metric = marked(setting, table), setting.config.selection.metric
+    if metric and metric in metrics:
+        replies = with_metrics(replies, {metric: metrics[metric]})
+    sound_markers = replies["marker_density"].mask(replies["degenerate"], 0)
+    aim = replies["correct" if metric == "accuracy" else metric] if metric else sound_markers
+    return replies.assign(aim=aim.astype(float))
 
 
-def add_choice(config: SteeringStudyConfig, lab: FeatureLab) -> None:
-    def choose() -> Rows:
-        """one feature and dose are chosen, with features of like density as controls"""
-        best, candidates = ranking(lab).iloc[0], lab.plan.read("candidates")
-        is_best = (candidates["sae"] == best["sae"]) & (candidates["feature"] == best["feature"])
-        (chosen,) = candidates[is_best].to_dict("records")
-        features = lab.plan.read("features")
-        features = features[features["sae"] == best["sae"]].set_index("feature")
-        features["ratio"] = pd.Series(conversation_ratios(lab, best["sae"]), dtype=float)
-        pools = matched(features, chosen["feature"], config.steering.matched_features)
-        with lab.using(best["sae"]) as bench:
-            controls: list[dict[str, Any]] = [
-                {"kind": kind, "feature": index, "density": features.at[index, "density"]}
-                | {"vector": bench.sae.W_dec[index].tolist()}
-                for kind, pool in pools.items()
-                for index in pool
-            ]
-            means = bench.scan("selection").difference_of_means
-        if means.isfinite().all():
-            controls.append(
-                {"kind": MEANS, "feature": None, "density": None, "vector": means.tolist()}
-            )
-        return {"feature": [chosen | {"dose": best["dose"]}], "directions": controls}
+def ranking(setting: Setting, metrics: Metrics) -> pd.DataFrame:
+    """The sampled trials, the best first.
 
-    lab.plan.stage("choose", choose, tables=["feature", "directions"])
-
-
-def tried_replies(lab: FeatureLab) -> pd.DataFrame:
-    return lab.plan.read("selection").merge(lab.plan.read("fluency"), on=["problem", "arm"])
-
-
-def ranking(lab: FeatureLab) -> pd.DataFrame:
-    """The best first. Accuracy plays no part, so that it cannot be chosen for.
-
-    Where every long reply has a marker anyway, their density decides.
+    Without a metric, accuracy plays no part, so that it cannot be chosen for. Where every long
+    reply has a marker anyway, their density decides.
     """
-    replies = with_markers(tried_replies(lab), lab.target)
+    replies = _scored(setting, metrics, "selection")
+    replies = replies[~replies["failed"]]
     replies["marker_density"] = replies["marker_density"].mask(replies["degenerate"])
-    rates = replies.groupby(_TRIED, sort=False)[["fluent_marker", "degenerate", "marker_density"]]
-    found = rates.mean().reset_index()
-    found["score"] = (found["fluent_marker"] - found["degenerate"]).round(9)
-    order = {"score": False, "marker_density": False, "dose": True}
-    return found.sort_values(list(order), ascending=list(order.values()), kind="stable")
-
-
-def ranking_grid(ranked: pd.DataFrame, unit: str) -> Grid:
-    return Grid(
-        title=f"The best of {len(ranked)} on the selection problems",
-        columns=["", f"Dose ({unit})", "Marker, not degenerate", "Degenerate"],
-        rows=[
-            [
-                feature_name(r),
-                f"{r['dose']:g}",
-                f"{r['fluent_marker']:.0%}",
-                f"{r['degenerate']:.0%}",
-            ]
-            for r in ranked.head(10).to_dict("records")
-        ],
+    figures = dict.fromkeys(["fluent_marker", "degenerate", "marker_density", "aim"], "mean")
+    keys = [key for key in ("sae", "feature", "hook", "dose", "gate_name") if key in replies]
+    found = replies.groupby("arm", sort=False).agg(figures | dict.fromkeys(keys, "first"))
+    if metric := setting.config.selection.metric:
+        if found["aim"].isna().all():
+            raise UserError(f"selection.metric: {metric} has no value on any selection problem.")
+        found = found.assign(score=found["aim"], broken=found["degenerate"] > MOST_DEGENERATE)
+        order = {"broken": True, "score": False, "dose": True}
+    else:
+        found["score"] = (found["fluent_marker"] - found["degenerate"]).round(9)
+        order = {"score": False, "marker_density": False, "dose": True}
+    return found.reset_index().sort_values(
+        list(order), ascending=list(order.values()), kind="stable"
     )
+
+
+def add_choice(trials: Trials, metrics: Metrics) -> None:
+    setting = trials.setting
+
+    def choose() -> Rows:
+        """one direction, dose and gate are chosen"""
+        trial = trials.all[ranking(setting, metrics)["arm"].iloc[0]]
+        chosen = trial.candidate | trial.keys | {"gate": json.dumps(vars(trial.gate))}
+        if not is_ungated(trial.gate):
+            chosen["chance_added"] = _chance_added(setting, trial)
+        controls = [] if setting.config.direction else _controls(setting, trial.candidate)
+        return {"feature": [chosen], "directions": controls}
+
+    setting.plan.stage("choose", choose, tables=["feature", "directions"])
+
+
+def _chance_added(setting: Setting, trial: Trial) -> float:
+    """That the direction brings a marker where its gate opens and none would have come."""
+    chat, gates = setting.model.reader.chat, [at_pauses(trial.gate)]
+
+    def per_opening(table: str, arm: str) -> float:
+        rows = setting.plan.table(table).records()
+        rows = [row for row in rows if row["arm"] == arm and not row["failed"]]
+        markers = sum(len(setting.lab.target.spans(row["text"])) for row in rows)
+        opened = (
+            open_in_reply(gates, chat, setting.prompt(row["prompt"]), row["token_ids"].tolist())
+            for row in rows
+        )
+        return markers / max(1, markers, sum(int(own[:-1].sum()) for own in opened))
+
+    plain, steered = per_opening("baseline", UNSTEERED), per_opening("selection", trial.name)
+    return (steered - plain) / (1 - plain) if steered > plain else 0.0
+
+
+def _controls(setting: Setting, chosen: dict[str, Any]) -> list[dict[str, Any]]:
+    """Features of like density, and the scan's difference of means."""
+    lab, features = setting.lab, setting.plan.read("features")
+    features = features[features["sae"] == chosen["sae"]].set_index("feature")
+    features["ratio"] = pd.Series(conversation_ratios(lab, chosen["sae"]), dtype=float)
+    pools = matched(features, chosen["feature"], setting.config.steering.matched_features)
+    with lab.using(chosen["sae"]) as bench:
+        controls: list[dict[str, Any]] = [
+            {"kind": kind, "feature": index, "density": features.at[index, "density"]}
+            | {"vector": bench.sae.W_dec[index].tolist()}
+            for kind, pool in pools.items()
+            for index in pool
+        ]
+        means = bench.scan("selection").difference_of_means
+    if means.isfinite().all():
+        controls.append({"kind": MEANS, "feature": None, "density": None, "vector": means.tolist()})
+    return controls
+
+
+def add_recheck(design: Design) -> None:
+    """The winner's own replies are partly luck, so it meets its control on fresh samples."""
+    setting = design.setting
+
+    def speaker(kind: str, problem: str) -> Any:
+        raw = design.feature.raw(design.chosen["dose"], design.config.selection.unit)
+        return replace(setting.plain, steering=design.direction(kind, problem).at(raw, design.gate))
+
+    async def recheck(problem: Problem) -> list[dict[str, Any]]:
+        """the winner and a random direction steer the selection problems afresh"""
+        return await together(
+            setting.ask(
+                speaker(kind, problem.id), problem, arm_name(kind, design.main_dose), sample=1
+            )
+            for kind in (design.kind, RANDOM)
+        )
+
+    steered = setting.plan.steered(setting.plain, lambda key: speaker(design.kind, key).steering)
+    setting.plan.stage(
+        "recheck", recheck, setting.problems("selection"), speakers=[steered], calls=2
+    )
+
+
+def against_control(design: Design, metrics: Metrics, tries: int) -> tuple[Finding, bool]:
+    """The winner's lead on the selection split, and whether it is more than luck."""
+    setting = design.setting
+    if design.config.selection.recheck:
+        replies, tries = _scored(setting, metrics, "recheck"), 1
+        winner, control = (arm_name(kind, design.main_dose) for kind in (design.kind, RANDOM))
+    else:
+        replies = pd.concat(_scored(setting, metrics, table) for table in ("selection", "baseline"))
+        winner, control = ranking(setting, metrics)["arm"].iloc[0], UNSTEERED
+    lead = Arms(replies, "problem", "problem").contrast(
+        "", Outcome("aim", "", None), winner, control
+    )
+    return lead, (lead.low or 0) > 0 and tries * (1 if lead.p is None else lead.p) < 0.05
 
 
 def matched(features: pd.DataFrame, chosen: int, count: int) -> dict[str, list[int]]:

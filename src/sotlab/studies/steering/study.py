@@ -1,15 +1,16 @@
-"""Does a surprise feature cause better reasoning?
+"""Does a direction in the residual stream cause better reasoning?
 
-Find a feature on one split, and test it against its controls on another.
+Find a feature or take a vector, choose its dose and gate on one split, and test it against its
+controls on another.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from sotlab.engines.speaker import Speaker
-from sotlab.engines.thinking import limited
-from sotlab.plan.features import stages
-from sotlab.plan.features.lab import FeatureLab
+from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.plan.features import pages, stages
 from sotlab.plan.features.outcomes import UNSTEERED
 from sotlab.plan.labels import KEYS
 from sotlab.plan.metrics import metrics_of
@@ -17,121 +18,140 @@ from sotlab.plan.plan import Plan
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Rows
-from sotlab.studies.steering import analysis, autointerp, replaying, selection
-from sotlab.studies.steering.arms import FEATURE, FORCED, PROMPTED, RESAMPLED, Design, arm_name, ask
+from sotlab.studies.steering import analysis, autointerp, controls, replaying, selection, vectors
+from sotlab.studies.steering.arms import RESAMPLED, Design, arm_name
+from sotlab.studies.steering.choice_report import choice
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.results import Results
+from sotlab.studies.steering.setting import Setting
+from sotlab.studies.steering.trials import Trials
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.text.reasoning import CLOSE, OPEN
 
 Config = SteeringStudyConfig
-_FORCED_WORDS = "\nWait,"
 _ARMS_BY_CONTROL = {"matched": 2, "ablation": 3, "vote": 0}
 
 
 def study(config: Config, plan: Plan) -> None:
-    lab, design, metrics = FeatureLab(config, plan), Design(config, plan), metrics_of(plan)
-    plain = plan.speaker(config.model, config.sampling)
-
-    async def answer(problem: Problem) -> dict[str, Any]:
-        return await ask(plain, problem, UNSTEERED)
-
-    def screening_texts() -> list[str]:
-        replies = baseline.read()
-        # The questions fill up the screen where the replies are short.
-        return [*replies["text"], *replies["question"]]
-
-    stages.add_sae(lab)
-    stages.add_scan(lab)
-    autointerp.add_ratings(config, lab)
-    to_select_on, to_test_on = selection.split_problems(config, plan)
-    about = f"{config.model.name} answers the selection problems, which gives the screen its text"
-    baseline = plan.stage("baseline", answer, to_select_on, speakers=[plain], about=about)
-    stages.add_screen(lab, screening_texts, rated=True)
-    replaying.add_fluency(lab, selection.add_trials(config, plan, plain, to_select_on))
-    selection.add_choice(config, lab)
-    plan.report(lambda: analysis.choice(design, lab))
-
-    traces = _test(design, plain, to_test_on)
-    if config.explainer:
-        autointerp.add_explanations(config.explainer, design, lab)
-    replaying.add_replays(design, lab, traces)
-    labelled = plan.judge(traces, config.judge, codebook=config.codebook, name="replies")
-    plan.report(lambda: analysis.held_out(Results.read(design, lab, labelled, metrics), lab))
+    metrics = metrics_of(plan)
+    design = add_search(config, plan, metrics)
+    if not config.direction:
+        plan.report(lambda: [pages.search_summary(design.setting.lab)])
+    plan.report(lambda: [choice(design, metrics)])
+    results = add_test(design, metrics)
+    plan.report(lambda: analysis.held_out(results()))
 
 
 def smoke(config: Config) -> dict[str, Any]:
-    return config.smoke_sizes() | {
+    sizes: dict[str, Any] = config.smoke_sizes()
+    sizes |= {
         "selection": {"problems": 2, "features": 1},
         "steering": {"most_votes": 3},
         "rating": {"features": 16},
         "explainer": config.explainer and {"features": 2, "contexts": 2},
+        "organism": config.organism and {"pretraining": {"steps": 4}, "held_out": 4},
     }
+    if config.steering.thinking_budgets:
+        sizes["steering"] |= {"thinking_budgets": [4]}
+        sizes["sampling"] = {"max_tokens": 8 + MOST_CLOSING_TOKENS}
+    if config.own_problems:  # An SAE needs a batch of tokens, and some to hold out.
+        sizes |= {"own_problems": 8, "problems": {name: {"count": 12} for name in config.problems}}
+        sizes["sae"] |= {} if config.sae.is_loaded else {"batch": 16}
+    return sizes
 
 
-def _test(design: Design, plain: Speaker, problems: Items) -> Table:
+def add_search(
+    config: Config, plan: Plan, metrics: selection.Metrics, problems: Items | None = None
+) -> Design:
+    """The stages up to the choice of a direction, a dose and a gate."""
+    setting = Setting(config, plan)
+    lab, trials, design = setting.lab, Trials(setting), Design(setting)
+    plan.checks.append(partial(vectors.check_inputs, setting))
+    setting.add_problems(problems)
+    if config.own_problems:
+        setting.add_replies("own-replies", "own", "which gives it text to learn from")
+    if not config.direction:
+        stages.add_sae(lab)
+        stages.add_scan(lab)
+        autointerp.add_ratings(config, lab)
+    setting.add_replies("baseline", "selection", "which gives the search its text")
+    if config.direction:
+        vectors.add_candidates(setting, config.direction)
+    else:
+        stages.add_screen(lab, setting.screening_texts, setting.openings)
+    if config.selection.sampled:
+        trials.add_forecasts()
+    sampled = trials.add_sampling()
+    if config.reread:
+        replaying.add_fluency(setting, sampled)
+    selection.add_choice(trials, metrics)
+    if config.selection.recheck:
+        selection.add_recheck(design)
+    return design
+
+
+def add_test(
+    design: Design, metrics: selection.Metrics, table: str = "traces"
+) -> Callable[[], Results]:
+    """The stages on the held-out problems. Returns what reads their results."""
+    config, plan = design.config, design.plan
+    if config.has_vectors_beside:
+        vectors.add_beside(design)
+    traces = _steer(design, table)
+    if config.explainer:
+        autointerp.add_explanations(config.explainer, design, design.setting.lab)
+    if config.reread:
+        replaying.add_replays(design, traces)
+    labelled = plan.judge(traces, config.judge, codebook=config.codebook, name="replies")
+    return partial(Results.read, design, labelled, metrics)
+
+
+def _steer(design: Design, table: str) -> Table:
     """Every dose and every control on each held-out problem, in one continuous batch."""
-    plan, settings = design.plan, design.config.steering
+    setting, settings = design.setting, design.config.steering
+    plain, problems = setting.plain, setting.problems("test")
 
-    async def steered(problem: Problem, arm: str) -> dict[str, Any]:
-        row = await ask(replace(plain, steering=design.steering(arm, problem.id)), problem, arm)
-        kind, raw = design.steered_arms[arm]
-        return row if raw is None else row | design.direction(kind, problem.id).units(raw)
+    async def steered(problem: Problem, name: str) -> dict[str, Any]:
+        row, arm = (
+            await setting.ask(design.speaker(name, problem.id), problem, name),
+            design.arms[name],
+        )
+        return (
+            row if arm.raw is None else row | design.direction(arm.kind, problem.id).units(arm.raw)
+        )
 
     async def steer(problem: Problem) -> Rows:
-        arms = [ask(plain, problem, UNSTEERED), ask(plain, problem, RESAMPLED, sample=1)]
-        arms += [steered(problem, arm) for arm in design.steered_arms]
+        arms = [setting.ask(plain, problem, UNSTEERED)]
+        if settings.reseeded:
+            arms.append(setting.ask(plain, problem, RESAMPLED, sample=1))
+        arms += [steered(problem, name) for name in design.arms]
         if "prompted" in settings.controls:
-            arms.append(ask(plain, problem, PROMPTED))
+            arms.append(controls.prompted(design, problem))
         if "forced" in settings.controls:
-            arms.append(_forced(plain, problem))
+            arms.append(controls.forced(design, problem))
         rows = await together(arms)
         can_vote = "vote" in settings.controls and problem.grader
         return {
-            "traces": rows,
-            "votes": await _voters(design, plain, problem, rows) if can_vote else [],
+            table: rows,
+            "votes": await controls.voters(design, problem, rows) if can_vote else [],
         }
 
     def main_steering(problem: str) -> Any:
-        return design.steering(arm_name(FEATURE, design.main_dose), problem)
+        return design.steering(arm_name(design.kind, design.main_dose), problem)
 
-    doses = 1 + sum(map(len, settings.doses.values()))
-    arms = 2 + 2 * doses + sum(_ARMS_BY_CONTROL.get(control, 1) for control in settings.controls)
-    traces = plan.stage(
+    doses = 1 + len(settings.multiples) + sum(map(len, settings.doses.values()))
+    conditions = 1 + len(settings.other_gates) + len(settings.thinking_budgets)
+    arms = 1 + settings.reseeded + len(settings.thinking_budgets)
+    arms += doses * (2 * conditions + len(design.config.beside))
+    arms += sum(_ARMS_BY_CONTROL.get(control, 1) for control in settings.controls)
+    further = {"vote": settings.most_votes - 1 - settings.reseeded}
+    further["forced"] = controls.MOST_FORCED * any(own.only_at for own in design.config.gates)
+    traces = design.plan.stage(
         "steer",
         steer,
         problems,
-        speakers=[plan.steered(plain, main_steering)],
-        calls=arms + (settings.most_votes - 2 if "vote" in settings.controls else 0),
-        tables=["traces", "votes"],
-        about=f"the feature and its controls steer up to {problems.most:,} held-out problems",
+        speakers=[design.plan.steered(plain, main_steering)],
+        calls=arms + sum(further.get(control, 0) for control in settings.controls),
+        tables=[table, "votes"],
+        about=f"the {design.kind} and its controls steer up to {problems.most:,} held-out problems",
     )
     return replace(traces, most_rows=arms * problems.most, keys=tuple(KEYS))
-
-
-async def _forced(plain: Speaker, problem: Problem) -> dict[str, Any]:
-    """The unsteered reply, made to go on where its reasoning ends, in the same budget."""
-    first = await ask(plain, problem, FORCED)
-    if first["failed"] or first["forced"]:
-        return first
-    if (left := plain.sampling.max_tokens - first["tokens"]) < 1:
-        return first
-    text = first["text"].removeprefix(OPEN) if first["opened"] else first["text"]
-    prefill = text.partition(CLOSE)[0].rstrip() + _FORCED_WORDS
-    rest = replace(plain, sampling=limited(plain.sampling, left, thought=first["tokens"]))
-    more = await ask(rest, problem, FORCED, prefill=prefill)
-    return more if more["failed"] else more | {"tokens": first["tokens"] + more["tokens"]}
-
-
-async def _voters(
-    design: Design, plain: Speaker, problem: Problem, rows: list[dict[str, Any]]
-) -> list[dict[str, Any]]:
-    """Unsteered samples, until they have spent as much as the longest steered reply."""
-    steered = [arm for arm, (kind, _) in design.steered_arms.items() if kind == FEATURE]
-    budget = max(row["tokens"] or 0 for row in rows if row["arm"] in steered)
-    drawn, most = rows[:2], design.config.steering.most_votes
-    while sum(row["tokens"] or 0 for row in drawn) < budget and len(drawn) < most:
-        more = range(len(drawn), min(2 * len(drawn), most))
-        drawn += await together(ask(plain, problem, UNSTEERED, sample=n) for n in more)
-    kept = ("problem", "sample", "tokens", "correct", "answer", "failed", "unparseable")
-    return [{key: row[key] for key in kept} for row in drawn]

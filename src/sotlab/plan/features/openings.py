@@ -1,0 +1,132 @@
+"""The openings of the model's own replies: fixed text on which a push is tried with no sampling."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sotlab.engines.calls import Prompt
+from sotlab.engines.model import Model
+from sotlab.engines.steering import Steering
+from sotlab.errors import UserError
+from sotlab.plan.features.gates import GateConfig, at_pauses, open_in_reply
+from sotlab.runs.hashing import digest
+from sotlab.runs.progress import track
+
+if TYPE_CHECKING:
+    from sotlab.engines.reader import Reader
+    from sotlab.vectors.activations import Tokens
+
+log = logging.getLogger(__name__)
+
+_MOST_OF_ONE = 192  # Tokens, so that one long reply does not fill the screen.
+
+
+@dataclass(frozen=True)
+class Openings:
+    model: Model
+    replies: Callable[[], Iterable[tuple[Prompt, Sequence[int]]]]
+    """Each prompt with its reply's tokens."""
+    tokens: int
+    """About how many of those to read."""
+    gates: Sequence[GateConfig]
+
+    @cached_property
+    def texts(self) -> list[tuple[Prompt, list[int]]]:
+        found: list[tuple[Prompt, list[int]]] = []
+        for prompt, ids in self.replies():
+            if len(ids) > 1 and sum(len(own) for _, own in found) < self.tokens:
+                found.append((prompt, [int(token) for token in ids[:_MOST_OF_ONE]]))
+        if not found:
+            raise UserError("The selection problems got no reply to try a direction on.")
+        return found
+
+    @cached_property
+    def identity(self) -> str:
+        return digest([self.texts, [gate.name for gate in self.gates]])
+
+    def forecast(self, targets: list[int], steering: Steering | None) -> dict[str, float]:
+        """The `targets` to expect in 100 tokens, and the `loss` on the replies' other tokens.
+
+        The loss is given that no target comes, so a push that only adds targets leaves it alone.
+        """
+        import torch
+
+        from sotlab.engines.reader import reply_logits
+
+        chances, losses = [], []
+        for prompt, ids in self.texts:
+            logits = reply_logits(self.model.reader, prompt, ids, steering).float()
+            chances.append(logits.softmax(-1)[:, targets].sum(-1))
+            logits[:, targets] = -torch.inf
+            written = torch.tensor(ids, device=logits.device)
+            loss = torch.nn.functional.cross_entropy(logits, written, reduction="none")
+            losses.append(loss[~torch.isin(written, written.new_tensor(targets))])
+        return {
+            "targets": 100 * float(torch.cat(chances).mean()),
+            "loss": float(torch.cat(losses).mean().nan_to_num()),
+        }
+
+    def gradient(self, targets: list[int], layers: Sequence[int]) -> dict[int, NDArray[np.float32]]:
+        """Of the log-probability that a target comes next, by a push where the gates are open."""
+        import torch
+
+        from sotlab.vectors.activations import Norms
+        from sotlab.vectors.gradient import gradients
+
+        gates, chat = (
+            [at_pauses(own.for_model(self.model)) for own in self.gates],
+            self.model.reader.chat,
+        )
+        opened = [open_in_reply(gates, chat, prompt, ids) for prompt, ids in self.texts]
+        if not any(own.any() for own in opened):
+            log.warning("No gate opens in the replies, so the gradient is taken at every token.")
+            opened = [~own for own in opened]
+        total = np.zeros(())
+        with self._differentiable() as reader:
+            for tokens, is_open in track(
+                list(zip(self._whole(), opened, strict=True)), "gradients"
+            ):
+                places = torch.from_numpy(
+                    np.flatnonzero(is_open) + tokens.ids.shape[1] - len(is_open)
+                )
+                if len(places):
+                    own = gradients(reader, tokens, places, targets, layers, Norms(layers))
+                    total = total + len(places) * own
+        return {n: own / np.linalg.norm(own) for n, own in zip(layers, total, strict=True)}
+
+    def residual_norms(self, layers: Sequence[int]) -> dict[int, float]:
+        """The median at each layer."""
+        from sotlab.vectors.activations import Norms, stacked_streams
+
+        norms = Norms(layers)
+        for tokens in self._whole():
+            norms.usable(stacked_streams(self.model.reader, tokens, layers))
+        return norms.medians()
+
+    def _whole(self) -> Iterator["Tokens"]:
+        """Each prompt and reply together."""
+        import torch
+
+        from sotlab.vectors.activations import Tokens
+
+        for prompt, ids in self.texts:
+            both = self.model.reader.encode(prompt, ids)[0].ids + ids
+            yield Tokens(torch.tensor([both]), np.zeros((len(both), 2), np.int64))
+
+    @contextmanager
+    def _differentiable(self) -> Iterator["Reader"]:
+        from sotlab.engines.reader import Reader
+
+        config = self.model.config
+        if config.dtype == "int8":
+            log.info("int8 gives no gradients, so %s is loaded in float32 for them.", config.name)
+            config = config.model_copy(update={"dtype": "float32"})
+        self.model.reader.close()
+        with Reader(config, _files=replace(self.model.files, config=config)) as reader:
+            yield reader

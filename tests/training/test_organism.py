@@ -2,13 +2,13 @@ import json
 import random
 
 import pytest
+from sotlab.training.grpo import train_grpo
 
 from sotlab import Model
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.tasks.countdown import grade
 from sotlab.training import searches
 from sotlab.training.config import GrpoConfig, PretrainingConfig
-from sotlab.training.grpo import train_grpo
 from sotlab.training.organism import pretrain
 
 TRAINING, HELD_OUT = searches.split_numbers(0)

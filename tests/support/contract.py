@@ -124,6 +124,17 @@ async def test_at_its_thinking_budget_a_reply_is_made_to_answer(model, journal, 
     assert (await speaker.reply(QUESTION, draw=0, logprobs=True)).forced
 
 
+async def test_a_forced_answer_begins_with_its_lead(model, journal):
+    sampling = Sampling(temperature=0, max_tokens=40, thinking_budget=8, ignore_eos=True)
+    led = sampling.model_copy(update={"answer_lead": "It is \\boxed{"})
+    plain, reply = [
+        await Speaker(model, journal, s).reply(QUESTION, draw=0) for s in (sampling, led)
+    ]
+    assert reply.answer.startswith("It is \\boxed{")
+    assert not plain.answer.startswith("It is")
+    assert (reply.reasoning, reply.completion_tokens) == (plain.reasoning, 40)
+
+
 async def test_a_thinking_budget_leaves_alone_a_reply_that_is_not_thinking(model, journal):
     free = Sampling(temperature=0, max_tokens=20, ignore_eos=True)
     limited = Sampling(temperature=0, max_tokens=20, thinking_budget=6, ignore_eos=True)

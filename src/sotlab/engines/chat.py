@@ -89,7 +89,8 @@ class Chat:
         if not is_thinking(request.prefill + self.decode(rendered, ids), rendered.opened_think):
             return []
         mark = open_mark(self.tokenizer.decode([*rendered.ids, *ids]))
-        closing = self.tokenizer.encode(mark.closing, add_special_tokens=False)
+        text = mark.closing + request.sampling.answer_lead
+        closing = self.tokenizer.encode(text, add_special_tokens=False)
         check_room_to_answer(request.sampling, len(closing))
         return closing
 

@@ -59,6 +59,8 @@ class Sampling(Settings):
     thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
     """A think block that is still open after this many tokens is closed, and the model answers in
     what is left of `max_tokens`."""
+    answer_lead: Annotated[str, ADDED] = ""
+    """How that answer is begun for the model, so that it does not reason on in the open."""
 
     @model_validator(mode="after")
     def _leaves_room_to_answer(self) -> Self:
@@ -71,7 +73,9 @@ class Sampling(Settings):
 
     def for_vllm(self) -> dict[str, Any]:
         """The settings that vLLM applies itself, under its own names."""
-        return self.model_dump(exclude={"thinking_budget"}) | {"top_k": self.top_k or -1}
+        return self.model_dump(exclude={"thinking_budget", "answer_lead"}) | {
+            "top_k": self.top_k or -1
+        }
 
     def check_vllm_takes_it(self) -> None:
         if self.temperature > _HOTTEST_ON_VLLM:

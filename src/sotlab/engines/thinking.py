@@ -23,13 +23,18 @@ def binding_budget(request: Request) -> int | None:
     return budget
 
 
+def most_forced(sampling: Sampling) -> int:
+    """An upper bound on the tokens that are written for the model at its budget."""
+    return MOST_CLOSING_TOKENS + len(sampling.answer_lead.encode())
+
+
 def limited(sampling: Sampling, max_tokens: int, thought: int = 0) -> Sampling:
     """For one piece of a longer reply, which has `thought` for so many tokens already.
 
     A piece too short to be closed and answered has no budget.
     """
     budget = sampling.thinking_budget and max(1, sampling.thinking_budget - thought)
-    if budget and budget + MOST_CLOSING_TOKENS >= max_tokens:
+    if budget and budget + most_forced(sampling) >= max_tokens:
         budget = None
     return sampling.model_copy(update={"max_tokens": max_tokens, "thinking_budget": budget})
 

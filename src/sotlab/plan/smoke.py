@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sotlab.engines.config import Sampling
-from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.engines.thinking import most_forced
 from sotlab.judging.config import JudgeConfig, JudgeSampling
 from sotlab.runs.config import Tree
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
@@ -35,7 +35,8 @@ def smoke_budgets(tree: Tree, sizes: Mapping[str, Any]) -> Tree:
     """Where a smoke run cuts `max_tokens`, a thinking budget shrinks too, and leaves room."""
     tokens = sizes.get("max_tokens")
     if tokens and tree.get("thinking_budget") and tree["max_tokens"] == tokens:
-        return {"thinking_budget": tokens, "max_tokens": 2 * tokens + MOST_CLOSING_TOKENS}
+        forced = most_forced(Sampling(answer_lead=tree.get("answer_lead", "")))
+        return {"thinking_budget": tokens, "max_tokens": 2 * tokens + forced}
     return {
         key: changes
         for key, part in sizes.items()

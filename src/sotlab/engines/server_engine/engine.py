@@ -102,6 +102,7 @@ class ServerEngine:
         room = request.sampling.max_tokens - len(first.token_ids)
         if forced:
             closing = open_mark(text + first.text.removeprefix(request.prefill)).closing
+            closing += request.sampling.answer_lead
             if not (closing_ids := await self._tokenizer.encode(closing, add_special_tokens=False)):
                 raise self._lacks_tokenize("A thinking budget")
             check_room_to_answer(request.sampling, len(closing_ids))

@@ -1,4 +1,4 @@
-# Stages 1 to 4 on the paper's model, for one 80 GB GPU. It has not been run at this scale.
+# All but the organism, on the paper's model, for one 80 GB GPU. It has not been run at this scale.
 study: demo
 seed: 0
 model:
@@ -21,5 +21,5 @@ sae:
 search:
   screen_tokens: 4096
 steering:
-  doses: [-0.3, 0.15, 0.3, 0.6]
+  doses: [-0.5, 0.25, 0.5, 1]
 organism: null

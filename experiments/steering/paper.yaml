@@ -22,6 +22,8 @@ steering:
       -24.97, -12.49, 12.49, 24.97, # Neuronpedia's activations, whose maximum is 5.906
     ]
     norm: [-10, -5, 5, 10] # a direction of unit length
+  other_gates: # The paper steers every token. This repeats each dose where a marker could follow.
+    gated: {tokens: reasoning, only_at: sentence_ends}
   matched_features: 300
 judge:
   from: ../../configs/judges/qwen2.5-72b.yaml

@@ -1,4 +1,4 @@
-# SmolLM2 on real text, with a search over layers, sizes and doses. The text is not part of sotlab:
+# SmolLM2 on real text, with a search over layers, sizes, doses and gates. The text is not part of sotlab:
 # put jinulee-v/reasoningflow's traces and Switchboard conversations in data/, as JSONL.
 from: small.yaml
 corpus:
@@ -15,5 +15,9 @@ search:
 problems:
   countdown: {count: 52}
 selection:
-  doses: [0.4, 0.5, 0.6, 0.8]
+  doses: [0.5, 1, 2]
+  gates: [{only_at: sentence_ends}, {tokens: generated}]
+  sampled: 6
+  recheck: true
+steering: {only_at: null}
 explainer: null

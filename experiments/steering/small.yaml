@@ -6,9 +6,12 @@ model:
 sampling: {max_tokens: 64}
 problems:
   countdown: {count: 36}
-selection: {problems: 12}
+search: {route: gradient, candidates: 6}
+selection: {problems: 12, features: 6, doses: [1, 2], sampled: 3}
 steering:
-  doses: {residual: [-0.6, 0.3, 0.6]}
+  only_at: sentence_ends
+  doses: {residual: []}
+  multiples: [-1]
 explainer:
   model:
     from: ../../configs/models/smollm2-135m.yaml

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_v
 from sotlab.engines.calls import Prompt
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.interventions.gates import SteeredTokens
-from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.engines.thinking import most_forced
 from sotlab.features.config import OWN
 from sotlab.features.doses import DoseUnit
 from sotlab.judging.config import JudgeConfig, JudgeSampling
@@ -183,7 +183,7 @@ class SteeringStudyConfig(FeatureStudyConfig):
         if len({gate.name for gate in self.gates}) < len(self.gates):
             raise ValueError("selection.gates: one is given twice")
         if any(
-            own + MOST_CLOSING_TOKENS >= self.sampling.max_tokens
+            own + most_forced(self.sampling) >= self.sampling.max_tokens
             for own in steering.thinking_budgets
         ):
             raise ValueError("steering.thinking_budgets leaves no room in sampling.max_tokens")

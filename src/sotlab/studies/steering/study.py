@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.engines.thinking import most_forced
 from sotlab.plan.features import pages, stages
 from sotlab.plan.features.outcomes import UNSTEERED
 from sotlab.plan.labels import KEYS
@@ -52,7 +52,7 @@ def smoke(config: Config) -> dict[str, Any]:
     }
     if config.steering.thinking_budgets:
         sizes["steering"] |= {"thinking_budgets": [4]}
-        sizes["sampling"] = {"max_tokens": 8 + MOST_CLOSING_TOKENS}
+        sizes["sampling"] = {"max_tokens": 8 + most_forced(config.sampling)}
     if config.own_problems:  # An SAE needs a batch of tokens, and some to hold out.
         sizes |= {"own_problems": 8, "problems": {name: {"count": 12} for name in config.problems}}
         sizes["sae"] |= {} if config.sae.is_loaded else {"batch": 16}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sotlab.engines.model import Model
 from sotlab.errors import UserError
 from sotlab.features.config import OWN
 from sotlab.features.hooks import hook_name
@@ -31,7 +32,7 @@ def check_inputs(setting: Setting) -> None:
         for layer in config.layers_in_view if recipe.vector else [None]:
             recipe.check_files(files, layer)
     for gate in (*config.gates, *config.steering.other_gates.values()) if files else ():
-        gate.for_model(setting.model)
+        gate.for_model(Model(config.model))  # The run's own would write to its folder.
 
 
 def add_candidates(setting: Setting, recipe: DirectionConfig) -> None:

@@ -47,6 +47,23 @@ def test_the_scan_equals_a_plain_count_over_every_token(bench):
     assert edges[-2] <= scan.peaks[0, feature] < edges[-1]
 
 
+def test_a_lead_is_the_token_before_a_marker_or_before_its_sentence(bench):
+    own = bench()
+    (batch,) = own.batches(["It is late. Oh, so it is! But wait, it is not. We go."])
+    (ids,), (leads,) = batch.ids, batch.leads_to_target()
+    before = [own.batcher.tokenizer.decode(ids[: at + 1]) for at in leads.nonzero()[:, 0]]
+    assert [text.split()[-1] for text in before] == ["late.", "is!"]
+
+
+def test_the_gradient_s_shortlist_takes_in_features_that_fire_before_and_on_the_target(bench):
+    scan, alignment = bench().scan("selection"), torch.zeros(64)
+    fire = [int(figure.nan_to_num().argmax()) for figure in (scan.lead, scan.contrast)]
+    first, second = sorted(set(range(64)) - set(fire))[:2]
+    alignment[first], alignment[second] = 0.9, 0.8
+    found = shortlist(SearchConfig(route="gradient", candidates=4), scan, {}, alignment)
+    assert found == [first, fire[0], second, fire[1]]
+
+
 def test_shards_merge_to_the_same_scan_and_its_size_is_fixed(bench):
     whole, merged = (bench({"shards": n}).scan("selection") for n in (1, 3))
     smaller = bench({"tokens": 1024}).scan("selection")

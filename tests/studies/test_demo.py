@@ -17,6 +17,7 @@ from sotlab.runs.folder import Run
 
 def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_path, monkeypatch):
     command = ["demo", "--smoke", "--out", "run", f"model={tiny(template='think')}"]
+    command.append("steering.doses=[0.4, 0.6, 0.8]")
     code, out, err = cli(*command)
     run = Run(tmp_path / "run")
     assert code == 0, err
@@ -27,16 +28,18 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
     summary, report = run.summary_path.read_text(), run.report_path.read_text()
     findings = {finding["name"]: finding for finding in json.loads(summary)["findings"]}
     assert {
-        "discussion.accuracy",
+        "discussion.conversational",
         "steering.marker_rate@0.6",
+        "organism.accuracy",
         "rl.accuracy",
         "rl.doubt",
     } < findings.keys()
     contract = {"name", "estimate", "low", "high", "n", "unit", "control", "published"}
     assert all(contract <= finding.keys() and finding["control"] for finding in findings.values())
-    for words in ("synthetic", "lexical proxy", "smoke run", "at the floor"):
+    for words in ("synthetic", "lexical proxy", "smoke run"):
         assert words in report
         assert words in out + err
+    assert "too few to compare accuracy" in report
     steered = run.table("steered").dropna(subset="dose_raw")
     assert steered.groupby("arm")["dose_residual"].first().round(6).tolist() == [0.4, 0.6, 0.8] * 2
     assert set(steered["problem"]).isdisjoint(run.table("traces")["problem"])

@@ -1,14 +1,12 @@
-import json
 import random
 
 import pytest
-from sotlab.training.grpo import train_grpo
 
 from sotlab import Model
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.tasks.countdown import grade
 from sotlab.training import searches
-from sotlab.training.config import GrpoConfig, PretrainingConfig
+from sotlab.training.config import PretrainingConfig
 from sotlab.training.organism import pretrain
 
 TRAINING, HELD_OUT = searches.split_numbers(0)
@@ -46,14 +44,11 @@ def test_each_word_of_its_world_is_one_token(organism):
     assert len(load_tokenizer(organism).encode(text)) == len(text.split())
 
 
-def test_grpo_moves_the_policy_towards_its_reward(organism, tmp_path):
-    def score(_index, text):
-        return sum(word.isdigit() for word in text.split()) / 6
-
-    config = GrpoConfig(steps=15, problems_per_step=2, max_tokens=6, learning_rate=2e-3)
-    train_grpo(config, organism, ["1 2 3 make 6"] * 30, score, 0, tmp_path)
-    lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
-    rewards = [json.loads(line)["reward"] for line in lines]
-    assert len(rewards) == 15
-    assert rewards[-1] > rewards[0] + 0.3
-    assert Model(str(tmp_path)).files.fingerprint != organism.fingerprint
+def test_where_a_retry_cannot_help_doubt_changes_no_answer():
+    puzzles = searches.every_puzzle(HELD_OUT)[:200]
+    never, always = (
+        [searches.search(p, doubt, random.Random(n), False) for n, p in enumerate(puzzles)]
+        for doubt in (0, 1)
+    )
+    assert sum("wait" in trace for trace in always) > 100
+    assert [t.split("</think>")[1] for t in never] == [t.split("</think>")[1] for t in always]

@@ -92,7 +92,7 @@ class DirectionConfig(Settings):
             self.examples()
         vectors = self.stored(layer) if self.vector else Vectors({})
         for own in vectors if files else ():
-            vectors.probe(own).check_fits(
+            vectors.steering(own, 1).check_fits(
                 files.depth, files.shape("hidden_size") or files.shape("n_embd")
             )
         if files and max(self.layers, default=0) >= files.depth:

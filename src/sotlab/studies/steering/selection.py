@@ -13,10 +13,11 @@ from sotlab.plan.features.config import CONVERSATIONAL, MEANS, OTHER
 from sotlab.plan.features.gates import at_pauses, is_ungated, open_in_reply
 from sotlab.plan.features.outcomes import UNSTEERED, with_markers
 from sotlab.plan.features.stages import conversation_ratios
-from sotlab.plan.metrics import Metric, with_metrics
+from sotlab.plan.metrics import Metric, outcome_of, with_metrics
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Rows
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.contrasts import Arms
+from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding
 from sotlab.studies.steering.arms import RANDOM, Design, arm_name
 from sotlab.studies.steering.setting import Setting
@@ -156,9 +157,8 @@ def against_control(design: Design, metrics: Metrics, tries: int) -> tuple[Findi
     else:
         replies = pd.concat(_scored(setting, metrics, table) for table in ("selection", "baseline"))
         winner, control = ranking(setting, metrics)["arm"].iloc[0], UNSTEERED
-    lead = Arms(replies, "problem", "problem").contrast(
-        "", Outcome("aim", "", None), winner, control
-    )
+    aim = outcome_of(replies, "aim")
+    (lead,) = corrected([Arms(replies, "problem", "problem").contrast("", aim, winner, control)])
     return lead, (lead.low or 0) > 0 and tries * (1 if lead.p is None else lead.p) < 0.05
 
 

@@ -160,6 +160,9 @@ def _show_plan(experiment: "Experiment") -> None:
     calls, tokens = sum(s.cost.calls for s in stages), sum(s.cost.tokens for s in stages)
     disk = calls * _BYTES_PER_CALL + tokens * _BYTES_PER_TOKEN
     show(f"\nIn all: {calls:,} calls and {tokens:,} tokens.")
+    for stage in stages:
+        if stage.cost.input_tokens:
+            show(f"The stage {stage.name} sends about {stage.cost.input_tokens:,} input tokens.")
     size = f"{disk / 1e9:,.1f} GB" if disk >= 1e9 else f"{disk / 1e6:.1f} MB"
     show(f"Disk: about {size} in {experiment.run.path}, beside models and checkpoints.")
     for name, model in {model.name: model for s in stages for model in s.models}.items():

@@ -1,5 +1,6 @@
 """classify and grade: the lab's judges and graders on a user's own files."""
 
+import gzip
 import json
 import logging
 from collections import Counter, defaultdict
@@ -11,13 +12,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from sotlab.cli.judges import CodebookName, Column, Judges, Wording, journal_in, panel_of
+from sotlab.cli.judge_options import CodebookName, Column, Judges, Wording, journal_in, panel_of
 from sotlab.cli.printing import show, show_table
+from sotlab.errors import EngineError
 from sotlab.text.damage import damage_notice, is_degenerate, stops_short
 from sotlab.text.words import per_1000_words
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from sotlab.judging.choosing import Panel
     from sotlab.judging.judgement import Judgement
+    from sotlab.text.traces import Trace
 
 log = logging.getLogger(__name__)
 
@@ -41,11 +47,15 @@ def classify(
         str | None, Option(metavar="NAME", help="The field with the model's name.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line for each row.")] = False,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl, and the texts.")
+    ] = None,
     think_marks: ThinkMarks = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count the calls and tokens.")] = False,
 ) -> None:
     """Label the behaviours in your own traces."""
     from sotlab.judging.chat.scenes import is_notice, messages
+    from sotlab.judging.labelled import LABELS_FILE, TEXTS_FILE
     from sotlab.runs.atomic import replacing
     from sotlab.text.traces import Columns, read_traces
 
@@ -56,11 +66,14 @@ def classify(
     totals: dict[str, _Totals] = defaultdict(_Totals)
     with ExitStack() as stack:
         panel = panel_of(judge, wording, codebook, stack.enter_context(journal_in(out)))
-        saved = None
-        if out:
-            scratch = stack.enter_context(replacing(out / "labels.jsonl"))
-            saved = stack.enter_context(scratch.open("w"))
         read = (read_traces(file, columns) for file in files)
+        if dry_run:
+            _show_cost(panel, (trace for traces in read for trace in traces))
+            return
+        if out:
+            scratch = [stack.enter_context(replacing(out / n)) for n in (LABELS_FILE, TEXTS_FILE)]
+            saved = stack.enter_context(scratch[0].open("w"))
+            texts = stack.enter_context(gzip.open(scratch[1], "wt", compresslevel=1))
         chats = (messages(own) if panel.reads_chats else zip(own, repeat(None)) for own in read)
         traces = (((trace, scene), trace.text) for chat in chats for trace, scene in chat)
         judged = panel.judge(traces, lambda own: own[1])
@@ -73,8 +86,9 @@ def classify(
             line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
             if as_json:
                 print(line)
-            if saved:
+            if out:
                 print(line, file=saved)
+                print(json.dumps(_text_row(trace, panel)), file=texts)
     if not as_json:
         show(f"Labelled by {panel.description}.")
         whole, unit = ("messages", "flags") if panel.reads_chats else ("traces", "sentences")
@@ -92,6 +106,37 @@ def classify(
                 "%s: verdicts are missing for %d of %d traces, and %d quotes were discarded. %s",
                 *(model, total.failed, total.traces, total.discarded, total.failure),
             )
+    if any(config.model for config in panel.configs) and not any(
+        total.has_verdict for total in totals.values()
+    ):
+        raise EngineError("No verdict came back from the judge. Its finished calls are kept.")
+
+
+def _text_row(trace: "Trace", panel: "Panel") -> dict[str, object]:
+    """What `judge validate` and `judge train` need beside the labels."""
+    from sotlab.judging.labelled import problem_of
+
+    scene = ("run", "speaker", "error") if panel.reads_chats else ()
+    return {
+        "id": trace.id,
+        "problem_id": problem_of(trace.row),
+        "labeller": panel.description,
+        **{name: trace.row.fields[name] for name in scene if name in trace.row.fields},
+        "text": trace.text,
+    }
+
+
+def _show_cost(panel: "Panel", traces: "Iterable[Trace]") -> None:
+    from sotlab.judging.judgement import judged_parts
+    from sotlab.judging.llm.cost import judging_cost
+
+    lengths = [(1, sum(end - start for start, end in judged_parts(t.text))) for t in traces]
+    for config in panel.configs:
+        cost = judging_cost(config, panel.codebook, lengths)
+        show(
+            f"{config.description}, on {len(lengths):,} texts: up to {cost.calls:,} calls, about "
+            f"{cost.input_tokens or 0:,} input tokens, and at most {cost.tokens:,} new tokens."
+        )
 
 
 class _Totals:
@@ -117,6 +162,10 @@ class _Totals:
                 sums["traces"] += 1
                 sums["shown"] += count > 0
                 sums["rate"] += per_1000_words(count, judgement.words)
+
+    @property
+    def has_verdict(self) -> bool:
+        return any(self._labels.values()) or bool(self._voices)
 
     def cell(self, label: str) -> str:
         if not (sums := self._labels[label]):

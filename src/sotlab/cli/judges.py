@@ -1,59 +1,42 @@
-"""`sotlab judge`, and the options with which any command names its judge."""
+"""`sotlab judge`: test, train and audit a judge."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import logging
+import random
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from sotlab.cli.judge_options import (
+    CodebookName,
+    Column,
+    Judges,
+    Wording,
+    journal_in,
+    panel_of,
+)
 from sotlab.cli.printing import show, show_table
-from sotlab.errors import UserError
+from sotlab.errors import UserError, suggest
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from sotlab.judging.choosing import Panel
-    from sotlab.runs.journal import Journal
+    from sotlab.judging.references import Reference
+    from sotlab.judging.validation import Scored
 
-app = Typer(help="Test a judge, or print a codebook.", no_args_is_help=True, rich_markup_mode=None)
+log = logging.getLogger(__name__)
 
-Judges = Annotated[
+app = Typer(help="Test, train or audit a judge.", no_args_is_help=True, rich_markup_mode=None)
+
+Renames = Annotated[
     list[str] | None,
-    Option(
-        "--judge",
-        metavar="J",
-        help="cues (the default: rules, a lexical proxy), a model, or a judge's YAML file. "
-        "Several vote.",
-    ),
+    Option("--label", metavar="THEIRS=OURS", help="What a file's label stands for."),
 ]
-Wording = Annotated[str | None, Option(metavar="W", help="For an llm judge: strict or paper.")]
-CodebookName = Annotated[str, Option(metavar="C", help="A built-in name, or a file.")]
-Column = Annotated[str | None, Option(metavar="NAME", help="The field with the text.")]
-
-
-@contextmanager
-def journal_in(out: Path | None) -> Iterator["Journal"]:
-    """A judge's calls are kept, so the same command resumes. `cues` makes none."""
-    from sotlab.runs.journal import Journal
-
-    if out and out.is_file():
-        raise UserError(f"{out} is a file. Give --out a folder.")
-    with Journal((out or Path("runs/judging")) / "journal") as journal:
-        yield journal
-
-
-def panel_of(
-    names: Sequence[str] | None, wording: str | None, codebook: str, journal: "Journal"
-) -> "Panel":
-    from sotlab.judging.choosing import Panel, choose_judge
-    from sotlab.judging.codebook import load_codebook
-
-    settings = {"wording": wording} if wording else {}
-    configs = [choose_judge(name, settings) for name in names or ["cues"]]
-    if wording and not any(config.model for config in configs):
-        raise UserError("--wording is for an llm judge. Name a model with --judge.")
-    return Panel(configs, load_codebook(codebook), journal)
+Sample = Annotated[int | None, Option(metavar="N", min=1, help="Use a seeded sample of each file.")]
+_EXAMPLE_CHARS = 100
 
 
 @app.command()
@@ -66,13 +49,9 @@ def validate(
     wording: Wording = None,
     codebook: CodebookName = "default",
     against: Annotated[str | None, Option(metavar="J", help="A judge as the reference.")] = None,
-    label: Annotated[
-        list[str] | None, Option(metavar="THEIRS=OURS", help="What a file's label stands for.")
-    ] = None,
+    label: Renames = None,
     column: Column = None,
-    sample: Annotated[
-        int | None, Option(metavar="N", min=1, help="Use a seeded sample of each file.")
-    ] = None,
+    sample: Sample = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to keep the journal.")] = None,
 ) -> None:
@@ -91,6 +70,7 @@ def validate(
         else:
             book = load_codebook(codebook)
             references = [from_labels(file, book, label or [], sample) for file in files or []]
+        _warn_of_learned_texts(panel, references)
         scores = validation.validate(panel, references)
     if as_json:
         printed = asdict(scores)
@@ -102,18 +82,91 @@ def validate(
     show(f"Tested: {panel.description}.\n")
     show_table(controls.COLUMNS, (control.cells for control in scores.controls))
     for result in scores.references:
-        show(f"\nAgainst {result.name}:")
-        label_column, _, *rest = validation.COLUMNS
-        columns = (label_column, "Messages", *rest) if panel.reads_chats else validation.COLUMNS
-        show_table(columns, (agreement.cells for agreement in result.labels))
-        if result.mean_f1 is not None:
-            show(f"Mean F1: {result.mean_f1:.3f}")
-        if panel.reads_chats and result.mean_kappa is not None:
-            show(f"Mean kappa: {result.mean_kappa:.3f}")
-    if scores.discarded is not None:
+        _show_scores(result, panel.reads_chats)
+    if scores.discarded is not None and any(c.mode == "quotes" for c in panel.configs):
         show(f"\nQuotes: {scores.kept} kept, {scores.discarded} not in the text and discarded.")
     if scores.failures:
         show(f"{len(scores.failures)} verdicts failed. One said: {scores.failures[0]}")
+
+
+@app.command()
+def train(
+    files: Annotated[
+        list[Path],
+        Argument(metavar="FILE...", help="Labelled traces, or a folder from classify --out."),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the judge.")],
+    label: Renames = None,
+    codebook: CodebookName = "default",
+    sample: Sample = None,
+) -> None:
+    """Distil a judge's or a person's labels into a fast local judge."""
+    from sotlab.judging.codebook import ChatCodebook, load_codebook
+    from sotlab.judging.references import from_labels
+    from sotlab.judging.trained import training
+
+    if out.is_file() or (out.is_dir() and any(out.iterdir())):
+        raise UserError(
+            f"{out} exists, and runs may rest on it. Remove it, or choose another --out."
+        )
+    if isinstance(book := load_codebook(codebook), ChatCodebook):
+        raise UserError("A trained judge labels sentences, and this codebook is of messages.")
+    judge = training.train([from_labels(file, book, label or [], sample) for file in files], book)
+    if out.is_dir():
+        out.rmdir()
+    judge.save(out)
+    for source in judge.card.sources:
+        by = f", labelled by {', '.join(source.labellers)}" if source.labellers else ""
+        show(f"Trained on {source.file}: {source.traces:,} traces{by}.")
+    show(f"Each of {judge.card.problems:,} problems was held out once, in {training.FOLDS} folds.")
+    _show_scores(judge.card.held_out, of_messages=False)
+    show(f"\nUse it with --judge {out}")
+
+
+@app.command("sample")
+def draw_sample(
+    source: Annotated[
+        Path, Argument(metavar="RUN_OR_FILE", help="A run to audit, or any file of traces.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="FILE", help="A page for a person (.html), or rows (.jsonl).")
+    ],
+    traces: Annotated[int, Option(metavar="N", min=1, help="How many to draw.")] = 100,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A label for the page. By default, all but Bales's roles."),
+    ] = None,
+    codebook: Annotated[
+        str | None, Option(metavar="C", help="By default, the run's own or `default`.")
+    ] = None,
+    column: Column = None,
+) -> None:
+    """Draw a random sample of traces to be labelled, blind to arm and model."""
+    from sotlab.judging.codebook import ChatCodebook, load_codebook
+    from sotlab.report.marking import write_marking_page
+    from sotlab.runs.atomic import write_text
+
+    if out.suffix not in (".html", ".jsonl"):
+        raise UserError("--out must end in .html, for a person, or in .jsonl, for a judge.")
+    if out.exists():
+        raise UserError(f"{out} exists, and may hold labels. Choose another --out.")
+    is_run = (source / "manifest.json").is_file()
+    drawn, of_run = (
+        _from_run(source, traces) if is_run else (_from_file(source, traces, column), None)
+    )
+    rows = [{"id": f"trace-{number}", **row} for number, row in enumerate(drawn, 1)]
+    if out.suffix == ".jsonl":
+        write_text(out, "".join(json.dumps(row) + "\n" for row in rows))
+    else:
+        book = load_codebook(codebook or of_run or "default")
+        if isinstance(book, ChatCodebook):
+            raise UserError("The page marks sentences, and this codebook is of messages.")
+        for name in label or ():
+            if name not in book.labels:
+                raise UserError(f"--label {name}: no such label. {suggest(name, book.labels)}")
+        usual = [name for name, each in book.labels.items() if each.instrument != "bales"]
+        write_marking_page(out, rows, book, list(dict.fromkeys(label or usual or book.labels)))
+    show(f"{len(rows):,} traces are in {out}.")
 
 
 @app.command("codebook")
@@ -122,3 +175,70 @@ def print_codebook(name: Annotated[str, Argument(metavar="[NAME]")] = "default")
     from sotlab.judging.codebook import codebook_path
 
     show(codebook_path(name).read_text(encoding="utf-8").rstrip())
+
+
+def _from_run(folder: Path, count: int) -> tuple[list[dict[str, str]], str | None]:
+    """The head of each judged table's audit order, and the run's codebook."""
+    from sotlab.plan.auditing import audit_order
+    from sotlab.plan.experiment import Experiment
+    from sotlab.runs.config import read_config
+    from sotlab.runs.hashing import digest
+
+    config = folder / "config.yaml"
+    experiment = Experiment(read_config(config), str(config), ["audit=null"], folder)
+    rows = [
+        {"problem_id": digest(str(trace.problem))[:12], "text": trace.text}
+        for plan in experiment.plans
+        for table, _ in plan.audits.values()
+        for trace in audit_order(table, plan.seed)[:count].itertuples()
+    ]
+    if not rows:
+        raise UserError(f"{folder} has no traces with labels on their sentences, to audit.")
+    return rows, getattr(experiment.config, "codebook", None)
+
+
+def _from_file(path: Path, count: int, column: str | None) -> list[dict[str, str]]:
+    from heapq import nsmallest
+
+    from sotlab.judging.labelled import problem_of
+    from sotlab.text.traces import Columns, read_traces
+
+    rng = random.Random(0)
+    answered = (trace for trace in read_traces(path, Columns(column)) if trace.text.strip())
+    return [
+        {"problem_id": problem_of(trace.row) or "", "text": trace.text}
+        for trace in nsmallest(count, answered, key=lambda _: rng.random())
+    ]
+
+
+def _warn_of_learned_texts(panel: "Panel", references: "Sequence[Reference]") -> None:
+    from sotlab.judging.labelled import text_digest
+    from sotlab.judging.trained.card import Card
+
+    for folder in filter(None, (config.trained for config in panel.configs)):
+        learned = set(Card.read(folder).learned_texts)
+        for reference in references:
+            if seen := sum(text_digest(trace.text) in learned for trace in reference.traces):
+                log.warning(
+                    "%s was trained on %d of the %d traces of %s, so these scores are too high.",
+                    *(folder, seen, len(reference.traces), reference.name),
+                )
+
+
+def _show_scores(result: "Scored", of_messages: bool) -> None:
+    from sotlab.judging.validation import COLUMNS, ends_text
+
+    show(f"\nAgainst {result.name}:")
+    columns = (COLUMNS[0], "Messages", *COLUMNS[2:]) if of_messages else COLUMNS
+    show_table(columns, (agreement.cells for agreement in result.labels))
+    if result.mean_f1 is not None:
+        show(f"Mean F1: {result.mean_f1:.3f} {ends_text(result.mean_f1_interval)}".rstrip())
+    if of_messages and result.mean_kappa is not None:
+        show(f"Mean kappa: {result.mean_kappa:.3f}")
+    if result.worst:
+        show("\nThe worst disagreements:")
+    for each in result.worst:
+        show(f"{each.trace!r:.60}, {each.label}: {each.missed} missed, {each.extra} extra")
+        for kind, example in (("missed", each.first_missed), ("extra", each.first_extra)):
+            if example:
+                show(f"  {kind}: {example[:_EXAMPLE_CHARS]!r}")

@@ -20,6 +20,10 @@ def user_turn(text: str) -> Prompt:
     return [{"role": "user", "content": text}]
 
 
+def prompt_characters(prompt: Prompt) -> int:
+    return len(prompt) if isinstance(prompt, str) else sum(len(m["content"]) for m in prompt)
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: Prompt

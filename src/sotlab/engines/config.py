@@ -12,6 +12,13 @@ from sotlab.runs.settings import ADDED, Role, Settings
 
 PROMPT_DATE = datetime.date(2026, 1, 1)
 _HOTTEST_ON_VLLM = 2
+ServerApi = Literal["auto", "vllm", "sglang", "llama.cpp", "ollama", "openai", "gemini", "plain"]
+EFFORT_IS_FOR_HOSTED_MODELS = (
+    "sampling.reasoning_effort is for hosted models. An open model reads it from its chat "
+    "template, so give it as template_args.reasoning_effort."
+)
+_SET_BY_SOTLAB = """logprobs max_completion_tokens max_tokens messages model n prompt
+reasoning_effort response_format seed stop stream temperature top_p vllm_xargs"""
 
 # vLLM arguments that the lab sets itself, and the key to use instead.
 _RESERVED = {
@@ -61,6 +68,8 @@ class Sampling(Settings):
     what is left of `max_tokens`."""
     answer_lead: Annotated[str, ADDED] = ""
     """How that answer is begun for the model, so that it does not reason on in the open."""
+    reasoning_effort: Annotated[str | None, ADDED] = None
+    """How long a hosted model thinks, such as `low`. Its thinking counts against `max_tokens`."""
 
     @model_validator(mode="after")
     def _leaves_room_to_answer(self) -> Self:
@@ -73,9 +82,8 @@ class Sampling(Settings):
 
     def for_vllm(self) -> dict[str, Any]:
         """The settings that vLLM applies itself, under its own names."""
-        return self.model_dump(exclude={"thinking_budget", "answer_lead"}) | {
-            "top_k": self.top_k or -1
-        }
+        settings = self.model_dump(exclude={"thinking_budget", "answer_lead", "reasoning_effort"})
+        return settings | {"top_k": self.top_k or -1}
 
     def check_vllm_takes_it(self) -> None:
         if self.temperature > _HOTTEST_ON_VLLM:
@@ -109,6 +117,15 @@ class EngineConfig(Settings):
     """vLLM: further arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
     url: str | None = None
     """Server: its address, such as `http://127.0.0.1:8000/v1`."""
+    api: Annotated[ServerApi, ADDED] = "auto"
+    """Server: its kind, which decides the fields that it is sent. `auto` goes by its host and its
+    list of models. `plain` sends only OpenAI's standard fields."""
+    extra_body: Annotated[dict[str, Any], Role.RESULTS, ADDED] = {}
+    """Server: further fields for every request. They are part of the model's identity."""
+    requests_per_minute: Annotated[float | None, Field(gt=0), ADDED] = None
+    """Server: the rate limit of your account, which each process keeps to."""
+    tokens_per_minute: Annotated[int | None, Field(gt=0), ADDED] = None
+    """Server: likewise. A request counts as its prompt and all of `max_tokens`."""
     replica: Annotated[bool, ADDED] = False
     """Server: it runs the same model as any other that uses its name, and shares their replies."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
@@ -128,6 +145,13 @@ class EngineConfig(Settings):
             fix = f"Use the key {_RESERVED[name]}" if name in _RESERVED else suggest(name, allowed)
             raise ValueError(f"{name} cannot be set here. {fix}")
         return arguments
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_extra(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(fields.keys() & _SET_BY_SOTLAB.split()):
+            raise ValueError(f"sotlab sets {taken[0]} itself, from the call and from `sampling`")
+        return fields
 
 
 class ModelConfig(Settings):
@@ -151,6 +175,9 @@ class ModelConfig(Settings):
     """Variables that the template reads, such as `enable_thinking`. Any other is an error."""
     date: Annotated[datetime.date, ADDED] = PROMPT_DATE
     """What a template that writes today's date into the prompt is told that it is."""
+    reasons: Annotated[bool | None, ADDED] = None
+    """For a server that does not show its template: whether replies may start inside a think
+    block. With `false`, a cut-off reply is read as an answer."""
     variant: dict[
         Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any
     ] = {}
@@ -186,6 +213,8 @@ class ModelConfig(Settings):
         if self.url is None:
             if self.engine.kind == "server":
                 raise ValueError("engine.kind is server, so engine.url is required")
+            if self.engine.extra_body or self.reasons is not None:
+                raise ValueError("engine.extra_body and reasons are for a server. Give engine.url")
             return self
         if self.script:
             raise ValueError("there is a URL and a script. Remove one")

@@ -24,6 +24,8 @@ def model_options(config: ModelConfig) -> dict[str, Any]:
         "date": None if config.date == PROMPT_DATE else config.date.isoformat(),
         "variant": config.variant,
         "label": config.label,
+        "extra_body": config.engine.extra_body,
+        "reasons": None if config.reasons is None else str(config.reasons),
     }
     return {name: value for name, value in options.items() if value}
 

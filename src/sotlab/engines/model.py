@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sotlab.engines.calls import Engine, Reply, Request
-from sotlab.engines.config import ModelConfig
+from sotlab.engines.config import EFFORT_IS_FOR_HOSTED_MODELS, ModelConfig
 from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.identity import model_options
 from sotlab.engines.scripted import SCRIPTED, ScriptedEngine
@@ -122,6 +122,8 @@ class Model:
         return self._run is not None
 
     async def generate(self, request: Request) -> Reply:
+        if request.sampling.reasoning_effort and not (self.config.url or self.config.script):
+            raise UserError(f"{self.name}: {EFFORT_IS_FOR_HOSTED_MODELS}")
         await self._once("start", self._start)
         engine = self._engine
         assert engine is not None

@@ -27,6 +27,11 @@ def object_of(properties: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def checked_json(reply: Reply, schema: Mapping[str, Any]) -> Any:
+    if reply.truncated and not reply.answer.strip() and "{" not in reply.text:
+        raise CallFailed(
+            f"The model thought for all of its {reply.completion_tokens} tokens, and gave no "
+            "verdict. Raise sampling.max_tokens, or lower sampling.reasoning_effort."
+        )
     if reply.truncated:
         raise CutOff(f"The verdict was cut off at {reply.completion_tokens} tokens.")
     # A quote may hold a think tag, so JSON is not split as a reply would be.

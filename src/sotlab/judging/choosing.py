@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from sotlab.errors import UserError
 from sotlab.judging.codebook import ChatCodebook, Codebook
-from sotlab.judging.config import JudgeConfig
+from sotlab.judging.config import JudgeConfig, is_trained
 from sotlab.judging.judgement import Judgement, Scene
 from sotlab.judging.panel import Seated, seat
 from sotlab.judging.vote import vote
@@ -28,14 +28,16 @@ def choose_judge(name: str, settings: Tree) -> JudgeConfig:
         return JudgeConfig()
     if plugin_file(name):
         return validate(JudgeConfig, {"function": name}, name)
+    if is_trained(name):
+        return JudgeConfig(kind="trained", trained=Path(name))
     if name.endswith((".yaml", ".yml")):
         tree = read_config(Path(name))
     elif "/" in name or Path(name).is_dir():
         tree = {"model": name}
     else:
         raise UserError(
-            f"Unknown judge {name!r}. Choose from: cues, a judge's YAML file, file.py:name, or "
-            "a model (a hub id, a folder or a server's URL) to be the llm judge."
+            f"Unknown judge {name!r}. Choose from: cues, a judge's YAML file, a trained "
+            "judge's folder, file.py:name, or a model (a hub id, a folder or a server's URL)."
         )
     config = validate(JudgeConfig, tree | settings, name)
     if config.voters:
@@ -49,10 +51,10 @@ class Panel:
     def __init__(
         self, configs: Sequence[JudgeConfig], codebook: Codebook, journal: Journal
     ) -> None:
-        self.configs = configs
+        self.configs, self.codebook = configs, codebook
         self.reads_chats = isinstance(codebook, ChatCodebook)
         self._seats = [seat(config, codebook, journal) for config in configs]
-        books = [codebook.only(config.instruments).labels for config in configs]
+        books = [seated.labels for seated in self._seats]
         self.labels = [label for label in books[0] if all(label in book for book in books)]
 
     @property

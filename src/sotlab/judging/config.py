@@ -1,5 +1,6 @@
 """Settings for a judge."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,6 +11,8 @@ from sotlab.runs.settings import ADDED, Settings
 
 Wording = Literal["paper", "strict"]
 CUES_DESCRIPTION = "the cues judge (a lexical proxy: rules, no model)"
+CARD_FILE = "judge.json"
+"""Marks a folder as a trained judge."""
 
 
 class JudgeSampling(Sampling):
@@ -22,13 +25,16 @@ class JudgeSampling(Sampling):
 class JudgeConfig(Settings):
     """Who labels the behaviours in a text. By default, the `cues` rules."""
 
-    kind: Literal["cues", "llm", "vote", "function"] = "cues"
-    """Left out, it follows from `model`, `voters` or `function`."""
+    kind: Literal["cues", "llm", "vote", "function", "trained"] = "cues"
+    """Left out, it follows from `model`, `voters`, `function` or `trained`."""
     model: ModelConfig | None = None
     """llm: the model that judges. It takes the same keys as any other."""
     sampling: JudgeSampling = JudgeSampling()
     wording: Wording = "strict"
     """llm: `paper` has the published definitions. `strict` rules out their known false alarms."""
+    mode: Annotated[Literal["quotes", "sentences"], ADDED] = "quotes"
+    """llm: `quotes` asks for the words of each instance. `sentences` numbers the sentences and
+    takes a label for each, which a small model can do."""
     window: int = Field(6000, ge=200)
     """llm: the most characters judged in one call. A window that does not fit is halved."""
     instruments: tuple[str, ...] | None = Field(None, min_length=1)
@@ -43,13 +49,18 @@ class JudgeConfig(Settings):
     """vote: the names of two or more judges that come earlier in the file."""
     function: Annotated[str | None, ADDED] = None
     """Your own judge, as `file.py:function`. That text alone may stand for the section."""
+    trained: Annotated[Path | None, ADDED] = None
+    """A folder from `sotlab judge train`. Its path alone may stand for the section."""
 
     @model_validator(mode="before")
     @classmethod
     def _infer_kind(cls, value: Any) -> Any:
         if isinstance(value, str) and is_plugin(value):
             value = {"function": value}
-        for key, kind in {"model": "llm", "voters": "vote", "function": "function"}.items():
+        elif isinstance(value, str) and is_trained(value):
+            value = {"trained": value}
+        kinds = {"model": "llm", "voters": "vote", "function": "function", "trained": "trained"}
+        for key, kind in kinds.items():
             if isinstance(value, dict) and value.get(key):
                 return {"kind": kind} | value
         return value
@@ -62,12 +73,20 @@ class JudgeConfig(Settings):
             raise ValueError("a vote needs two or more voters, and no other kind takes any")
         if (self.kind == "function") != bool(self.function):
             raise ValueError("a function judge needs its function, and no other kind takes one")
+        if (self.kind == "trained") != bool(self.trained):
+            raise ValueError("a trained judge needs its folder, and no other kind takes one")
         return self
 
     @property
     def description(self) -> str:
         if self.function:
             return f"the judge {self.function}"
+        if self.trained:
+            return f"the trained judge {self.trained}"
         if self.model:
             return f"{self.model.name} as judge, in the {self.wording} wording"
         return f"a vote of {', '.join(self.voters)}" if self.voters else CUES_DESCRIPTION
+
+
+def is_trained(folder: str) -> bool:
+    return Path(folder, CARD_FILE).is_file()

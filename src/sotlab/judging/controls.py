@@ -51,7 +51,7 @@ def check_controls(judgements: Sequence[Judgement], finds_personas: bool) -> lis
         for measure, floor in _MEASURES.items():
             expected = f"over {floor}" if more else str(floor)
             counts = [_counts(judgement, finds_personas) for judgement in own]
-            if not counts or measure not in counts[0]:
+            if not counts or any(measure not in count for count in counts):
                 controls.append(Control(name, measure, expected, [], "does not apply"))
                 continue
             found = [count[measure] for count in counts]
@@ -63,4 +63,6 @@ def check_controls(judgements: Sequence[Judgement], finds_personas: bool) -> lis
 
 
 def _counts(judgement: Judgement, finds_personas: bool) -> Mapping[str, int | None]:
-    return judgement.counts | ({"personas": judgement.voices} if finds_personas else {})
+    """A null without a failure is a label that this judge does not give."""
+    counts = {k: n for k, n in judgement.counts.items() if n is not None or judgement.failures}
+    return counts | ({"personas": judgement.voices} if finds_personas else {})

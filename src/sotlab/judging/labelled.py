@@ -1,33 +1,41 @@
-"""Files of traces that someone has labelled, as a reference for a judge."""
+"""Files of traces that someone has labelled: a person, or another judge."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.judging.chat.scenes import scenes
 from sotlab.judging.judgement import Scene, sentence_units
+from sotlab.runs.hashing import digest
 from sotlab.text.reasoning import Span
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.traces import ID_FIELDS, TEXT_FIELDS, first_value, row_text
 
 Marks = set[tuple[int, str]]
 """A sentence's index with one of its labels."""
+LABELS_FILE, TEXTS_FILE = "labels.jsonl", "texts.jsonl.gz"
+"""What `classify --out` writes, with a line for each trace in both."""
+_PROBLEM_FIELDS = ("problem_id", "question_id", "problem", "question", "prompt")
+_LONGEST_ID = 40
 
 
 @dataclass(frozen=True)
 class Labelled:
     text: str
     units: list[Span]
-    """The sentences on which labels are compared."""
+    """The sentences or paragraphs on which labels are compared."""
     marks: Marks | None
     """None where there are only counts."""
     counts: Mapping[str, int | None]
     scene: Scene | None = None
     """Of a message in a chat, which is compared as one unit."""
+    name: str = ""
+    problem: str | None = None
+    labeller: str | None = None
 
     def renamed(self, names: Mapping[str, str]) -> "Labelled":
         """With each label under its name in `names`, and without those that it lacks."""
@@ -35,27 +43,75 @@ class Labelled:
         if self.marks is None:
             return replace(self, counts=counts)
         marks = {(index, names[name]) for index, name in self.marks if name in names}
-        return _of(self.text, self.units, marks, counts)
+        return replace(self, marks=marks, counts=counts | Counter(name for _, name in marks))
+
+    def count(self, label: str) -> int | None:
+        """None if it is unknown. Marks cover every label, and bare counts only their own."""
+        return self.counts.get(label, None if self.marks is None else 0)
+
+    def marked(self, label: str) -> set[int]:
+        return {index for index, name in self.marks or () if name == label}
+
+
+def text_digest(text: str) -> str:
+    """Names a trace by its judged words, whatever file it comes from and however it is spaced."""
+    return digest("".join("".join(text[slice(*unit)].split()) for unit in sentence_units(text)))[
+        :16
+    ]
+
+
+def problem_of(row: Row) -> str | None:
+    """A short name for the problem that a row answers, if it has one."""
+    named = first_value(row, None, _PROBLEM_FIELDS)
+    words = " ".join(str(named).split())
+    return None if named is None else words if len(words) <= _LONGEST_ID else digest(words)[:12]
 
 
 def read_labelled(path: Path) -> list[Labelled]:
-    rows = list(read_rows(path, ("sentences", *TEXT_FIELDS)))
-    if not rows:
-        raise UserError(f"{path}: holds no rows.")
-    if "label" in rows[0].fields:
+    rows = _rows(path, ("sentences", *TEXT_FIELDS))
+    if {"label", "labels"} & rows[0].fields.keys():
         return list(_from_sentence_rows(rows))
-    return [_from_trace_row(row) for row in rows]
+    return [_described(_from_trace_row(row), row) for row in rows]
 
 
 def read_flagged(path: Path) -> list[Labelled]:
     """A row per message, with its flags under `human`, or under `counts` as `classify` has them."""
-    rows = list(read_rows(path, TEXT_FIELDS))
-    if not rows:
-        raise UserError(f"{path}: holds no rows.")
+    rows = _rows(path, TEXT_FIELDS)
     return [
-        Labelled(row_text(row, None), [], None, _flags(row), scene)
+        _described(Labelled(row_text(row, None), [], None, _flags(row), scene), row)
         for row, scene in zip(rows, scenes(rows), strict=True)
     ]
+
+
+def _rows(path: Path, expected: Sequence[str]) -> list[Row]:
+    if (path / LABELS_FILE).is_file():
+        path /= LABELS_FILE
+    rows = list(read_rows(path, expected))
+    if not rows:
+        raise UserError(f"{path}: holds no rows.")
+    fields = rows[0].fields.keys()
+    if not fields >= {"words", "counts", "spans"} or fields & set(TEXT_FIELDS):
+        return rows
+    if not (texts := path.with_name(TEXTS_FILE)).is_file():
+        raise UserError(
+            f"{path}: these are labels without their texts. Run `sotlab classify` again with "
+            "--out DIR, which keeps both, and give that folder."
+        )
+    pairs = list(zip_longest(rows, read_rows(texts, TEXT_FIELDS)))
+    if not all(row and text and row.fields.get("id") == text.fields["id"] for row, text in pairs):
+        raise UserError(f"{path} and {texts} do not have the same rows. Run `classify` again.")
+    return [replace(row, fields=text.fields | row.fields) for row, text in pairs]
+
+
+def _described(trace: Labelled, row: Row) -> Labelled:
+    name = first_value(row, None, ("trace_id", *ID_FIELDS))
+    labeller = first_value(row, None, ("labeller",))
+    return replace(
+        trace,
+        name=row.place if name is None else str(name),
+        problem=problem_of(row),
+        labeller=labeller and str(labeller),
+    )
 
 
 def _flags(row: Row) -> dict[str, int | None]:
@@ -68,19 +124,26 @@ def _flags(row: Row) -> dict[str, int | None]:
 
 def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
     """A row per sentence. Neighbours with one id are one trace."""
-    for _, own in groupby(rows, key=lambda row: first_value(row, None, ("trace_id", *ID_FIELDS))):
-        yield _from_sentences([(row.text("text"), _listed(row)) for row in own])
+    for _, group in groupby(rows, key=lambda row: first_value(row, None, ("trace_id", *ID_FIELDS))):
+        sentences = list(group)
+        trace = _from_sentences([(row.text("text"), _listed(row)) for row in sentences])
+        yield _described(trace, sentences[0])
 
 
 def _listed(row: Row) -> Any:
-    decoded = row.decoded("label")
-    return decoded if isinstance(decoded, list) else row.need("label")
+    name = "labels" if "labels" in row.fields else "label"
+    return decoded if isinstance(decoded := row.decoded(name), list) else row.need(name)
 
 
 def _from_trace_row(row: Row) -> Labelled:
     try:
         if "sentences" in row.fields:
-            return _from_sentences([(s["text"], s["label"]) for s in row.decoded("sentences")])
+            return _from_sentences(
+                [
+                    (s["text"], s["labels"] if s.get("labels") is not None else s["label"])
+                    for s in row.decoded("sentences")
+                ]
+            )
         if "nodes" in row.fields:
             nodes = [node for node in row.decoded("nodes") if node["source"] == "response"]
             return _from_sentences([(node["text"], node["label"]) for node in nodes])

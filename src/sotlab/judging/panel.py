@@ -22,6 +22,8 @@ from sotlab.runs.journal import Journal
 @dataclass(frozen=True)
 class Seated:
     judge: Judge
+    labels: tuple[str, ...]
+    """Those that it gives."""
     models: tuple[Model, ...] = ()
     """To be closed when it has finished."""
 
@@ -33,26 +35,33 @@ def seat(
     seed: int = 0,
     model_of: Callable[[ModelConfig], Model] = Model,
 ) -> Seated:
-    """Any judge but a vote. It loads nothing until it is called."""
+    """Any judge but a vote. It loads no language model until it is called."""
     codebook = codebook.only(config.instruments)
+    labels = tuple(codebook.labels)
+    if isinstance(codebook, ChatCodebook) and (config.function or config.trained):
+        raise UserError(
+            f"{config.function or config.trained} labels sentences, and this codebook is of "
+            "messages."
+        )
     if config.function:
-        if isinstance(codebook, ChatCodebook):
-            raise UserError(
-                f"{config.function} labels sentences, and this codebook is of messages."
-            )
-        return Seated(FunctionJudge(config.function, codebook))
+        return Seated(FunctionJudge(config.function, codebook), labels)
+    if config.trained:
+        from sotlab.judging.trained.judge import TrainedJudge
+
+        trained = TrainedJudge.load(config.trained, codebook)
+        return Seated(trained, trained.labels)
     if config.model is None:
         if isinstance(codebook, ChatCodebook):
-            return Seated(ChatCuesJudge(codebook))
+            return Seated(ChatCuesJudge(codebook), labels)
         cues = CuesJudge(codebook)
 
         async def judge(text: str, scene: Scene | None = None) -> Judgement:
             return cues.if_readable(text)
 
-        return Seated(judge)
+        return Seated(judge, labels)
     model = model_of(config.model)
     speaker = Speaker(model, journal, config.sampling, seed=seed)
     if isinstance(codebook, ChatCodebook):
-        return Seated(ChatLlmJudge(speaker, codebook, config), (model,))
+        return Seated(ChatLlmJudge(speaker, codebook, config), labels, (model,))
     embed = Embedder(model_of(ModelConfig(name=config.embedder))) if config.embedder else None
-    return Seated(LlmJudge(speaker, codebook, config, embed), (model,))
+    return Seated(LlmJudge(speaker, codebook, config, embed), labels, (model,))

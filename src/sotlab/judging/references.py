@@ -3,7 +3,7 @@
 import logging
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from sotlab.judging.chat.scenes import messages
 from sotlab.judging.choosing import Panel
 from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.judgement import Judgement, sentence_units
-from sotlab.judging.labelled import Labelled, read_flagged, read_labelled
+from sotlab.judging.labelled import Labelled, problem_of, read_flagged, read_labelled
 from sotlab.judging.vote import marked_sentences
 from sotlab.text.traces import Columns, read_traces
 
@@ -36,7 +36,7 @@ def from_labels(
         for name, label in codebook.labels.items()
         for alias in (name, *label.aliases)
     }
-    for theirs, _, ours in (rename.partition("=") for rename in renames):
+    for theirs, _, ours in (rename.rpartition("=") for rename in renames):
         if ours not in codebook.labels:
             raise UserError(
                 f"--label {theirs}={ours}: no such label. {suggest(ours, codebook.labels)}"
@@ -50,9 +50,13 @@ def from_labels(
             f"{path}: none of its labels ({', '.join(used)}) is in the codebook. "
             "Say what they stand for, as in --label Check=verification."
         )
+    for theirs, _, _ in (rename.rpartition("=") for rename in renames):
+        if theirs.casefold() not in map(str.casefold, used):
+            log.warning("%s has no label %r. %s", path, theirs, suggest(theirs, used))
     if unknown := [name for name in used if name not in known]:
-        log.info("%s: not in the codebook, so not scored: %s.", path, ", ".join(unknown))
-    labels = [name for name in codebook.labels if name in known.values()]
+        log.info("%s: not in the codebook, so left out: %s.", path, ", ".join(unknown))
+    given = {known.get(name) for t in traces for name, n in t.counts.items() if n is not None}
+    labels = [name for name in codebook.labels if name in given]
     return Reference(str(path), labels, [t.renamed(known) for t in _sample(traces, sample)])
 
 
@@ -65,10 +69,13 @@ def from_judge(
         found = panel.judge(((own, own[0].text) for own in said), lambda own: own[1])
         flagged = [Labelled(trace.text, [], None, j.counts, scene) for (trace, scene), j in found]
         return [Reference(panel.description, panel.labels, flagged)]
-    files = ([trace.text for trace in read_traces(path, Columns(column))] for path in paths)
-    texts = [text for own in files for text in _sample(own, sample)]
-    judged = panel.judge(zip(texts, texts, strict=True))
-    return [Reference(panel.description, panel.labels, [as_labelled(*pair) for pair in judged])]
+    files = (list(read_traces(path, Columns(column))) for path in paths)
+    judged = panel.judge((trace, trace.text) for file in files for trace in _sample(file, sample))
+    traces = [
+        replace(as_labelled(trace.text, found), name=str(trace.id), problem=problem_of(trace.row))
+        for trace, found in judged
+    ]
+    return [Reference(panel.description, panel.labels, traces)]
 
 
 def as_labelled(text: str, judgement: Judgement) -> Labelled:

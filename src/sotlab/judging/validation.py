@@ -1,10 +1,12 @@
 """A judge's labels held against a reference."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from sotlab.judging.choosing import Panel
 from sotlab.judging.controls import Control, check_controls, control_texts
@@ -12,9 +14,13 @@ from sotlab.judging.judgement import Judgement
 from sotlab.judging.labelled import Labelled
 from sotlab.judging.references import Reference
 from sotlab.judging.vote import marked_sentences
-from sotlab.stats.agreement import f1, icc_3_1, kappa
+from sotlab.stats.agreement import Ends, f1, icc_3_1, kappa, score_intervals
 
-COLUMNS = ("Label", "Traces", "Failed", "Reference", "Judge", "F1", "Kappa", "ICC(3,1)")
+COLUMNS = (
+    *("Label", "Traces", "Failed", "Reference", "Judge"),
+    *("F1", "Kappa", "ICC(3,1)", "F1, 95%", "Precision", "Recall"),
+)
+_WORST = 5
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,34 @@ class Agreement:
     """Both over sentences, or over messages for a codebook of those."""
     icc: float | None
     """Over the counts per trace."""
+    precision: float | None
+    recall: float | None
+    intervals: dict[str, Ends]
+    """Of `f1`, `precision` and `recall`, at 95%, by resampling problems."""
 
     @property
     def cells(self) -> list[str]:
         sizes = (self.traces, self.failed, self.in_reference, self.by_judge)
-        scores = ("n/a" if s is None else f"{s:z.2f}" for s in (self.f1, self.kappa, self.icc))
-        return [self.label, *map(str, sizes), *scores]
+        shares = {"precision": self.precision, "recall": self.recall}
+        return [
+            self.label,
+            *map(str, sizes),
+            *map(_score_text, (self.f1, self.kappa, self.icc)),
+            ends_text(self.intervals["f1"]),
+            *(f"{_score_text(s)} {ends_text(self.intervals[name])}" for name, s in shares.items()),
+        ]
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """One label in one trace, with the first sentence that each side alone gave it to."""
+
+    trace: str
+    label: str
+    missed: int
+    extra: int
+    first_missed: str | None
+    first_extra: str | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +71,8 @@ class Scored:
     name: str
     labels: list[Agreement]
     mean_f1: float | None
+    mean_f1_interval: Ends
+    worst: list[Disagreement]
 
     @property
     def mean_kappa(self) -> float | None:
@@ -68,9 +98,8 @@ def validate(panel: Panel, references: Sequence[Reference]) -> Validation:
     scored = []
     for reference in references:
         labels = [label for label in reference.labels if label in panel.labels]
-        found = compare(reference.traces, islice(waiting, len(reference.traces)), labels)
-        scores = [agreement.f1 for agreement in found if agreement.f1 is not None]
-        scored.append(Scored(reference.name, found, fmean(scores) if scores else None))
+        verdicts = islice(waiting, len(reference.traces))
+        scored.append(score(reference.name, reference.traces, verdicts, labels))
     discarded = [j.discarded for j in judgements if j.discarded is not None]
     return Validation(
         controls,
@@ -81,49 +110,89 @@ def validate(panel: Panel, references: Sequence[Reference]) -> Validation:
     )
 
 
-@dataclass
-class _Tally:
-    counts: list[tuple[int, int]] = field(default_factory=list)
-    sentences: Counter[str] = field(default_factory=Counter)
-    failed: int = 0
-
-    def agreement(self, label: str) -> Agreement:
-        both, missed, extra, units = (self.sentences[k] for k in ("both", "missed", "extra", "all"))
-        return Agreement(
-            label=label,
-            traces=len(self.counts),
-            failed=self.failed,
-            in_reference=sum(expected for expected, _ in self.counts),
-            by_judge=sum(given for _, given in self.counts),
-            f1=f1(both, missed, extra),
-            kappa=kappa(both, missed, extra, units - both - missed - extra),
-            icc=icc_3_1(self.counts),
-        )
-
-
-def compare(
-    references: Iterable[Labelled], judgements: Iterable[Judgement], labels: Iterable[str]
-) -> list[Agreement]:
-    tallies = {label: _Tally() for label in labels}
-    for reference, judgement in zip(references, judgements, strict=True):
-        marks = marked_sentences(reference.units, judgement.spans)
-        for label, tally in tallies.items():
-            # Marks cover every label, but a count that is not given is unknown.
-            expected = reference.counts.get(label, None if reference.marks is None else 0)
-            if expected is None or (given := judgement.counts[label]) is None:
-                tally.failed += 1
+def score(
+    name: str,
+    references: Iterable[Labelled],
+    judgements: Iterable[Judgement],
+    labels: Sequence[str],
+) -> Scored:
+    by_problem: dict[Any, Any] = {}  # Each [labels, (both, missed, extra, neither)].
+    counts: dict[str, list[tuple[int, int]]] = {label: [] for label in labels}
+    disagreements: list[Disagreement] = []
+    traces = 0
+    for traces, (reference, judgement) in enumerate(zip(references, judgements, strict=True), 1):
+        table = by_problem.setdefault(reference.problem or traces, np.zeros((len(labels), 4), int))
+        for label, theirs, ours in _verdicts(reference, judgement, labels):
+            if reference.marks is None and not reference.scene:
+                counts[label].append((reference.count(label) or 0, judgement.counts[label] or 0))
                 continue
-            if reference.scene:
-                both = expected * given
-                tally.sentences.update(both=both, missed=expected - both, extra=given - both, all=1)
-            elif reference.marks is not None:
-                theirs, ours = ({i for i, n in m if n == label} for m in (reference.marks, marks))
-                tally.sentences.update(
-                    both=len(theirs & ours),
-                    missed=len(theirs - ours),
-                    extra=len(ours - theirs),
-                    all=len(reference.units),
-                )
-                given = len(ours)
-            tally.counts.append((expected, given))
-    return [tally.agreement(label) for label, tally in tallies.items()]
+            counts[label].append((len(theirs), len(ours)))
+            neither = (1 if reference.scene else len(reference.units)) - len(theirs | ours)
+            cells = (len(theirs & ours), len(theirs - ours), len(ours - theirs), neither)
+            table[labels.index(label)] += cells
+            if theirs != ours:
+                disagreements.append(_disagreement(reference, label, theirs - ours, ours - theirs))
+    tables = np.array(list(by_problem.values())).reshape(len(by_problem), len(labels), 4)
+    intervals, of_mean = score_intervals(tables[..., :3])
+    found = [
+        _agreement(label, counts[label], traces, tables[:, place].sum(0).tolist(), intervals[place])
+        for place, label in enumerate(labels)
+    ]
+    scores = [agreement.f1 for agreement in found if agreement.f1 is not None]
+    worst = sorted(disagreements, key=lambda each: -each.missed - each.extra)[:_WORST]
+    return Scored(name, found, fmean(scores) if scores else None, of_mean, worst)
+
+
+def ends_text(ends: Ends) -> str:
+    return f"[{ends[0]:.2f}, {ends[1]:.2f}]" if ends else ""
+
+
+def _score_text(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:z.2f}"
+
+
+def _verdicts(
+    reference: Labelled, judgement: Judgement, labels: Sequence[str]
+) -> Iterator[tuple[str, set[int], set[int]]]:
+    """Each label that both sides have a verdict on, with the units that each gave it to."""
+    marks = marked_sentences(reference.units, judgement.spans)
+    for label in labels:
+        expected, given = reference.count(label), judgement.counts[label]
+        if expected is None or given is None:
+            continue
+        if reference.scene:
+            yield label, set(range(expected)), set(range(given))
+        else:
+            yield label, reference.marked(label), {i for i, name in marks if name == label}
+
+
+def _disagreement(trace: Labelled, label: str, missed: set[int], extra: set[int]) -> Disagreement:
+    def first(units: set[int]) -> str | None:
+        if not units:
+            return None
+        return trace.text if trace.scene else trace.text[slice(*trace.units[min(units)])]
+
+    return Disagreement(trace.name, label, len(missed), len(extra), first(missed), first(extra))
+
+
+def _agreement(
+    label: str,
+    counts: list[tuple[int, int]],
+    traces: int,
+    table: list[int],
+    intervals: dict[str, Ends],
+) -> Agreement:
+    both, missed, extra, _ = table
+    return Agreement(
+        label=label,
+        traces=len(counts),
+        failed=traces - len(counts),
+        in_reference=sum(expected for expected, _ in counts),
+        by_judge=sum(given for _, given in counts),
+        f1=f1(both, missed, extra),
+        kappa=kappa(*table),
+        icc=icc_3_1(counts),
+        precision=both / (both + extra) if both + extra else None,
+        recall=both / (both + missed) if both + missed else None,
+        intervals=intervals,
+    )

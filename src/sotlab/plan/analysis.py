@@ -49,7 +49,8 @@ class Report:
                 finding.marked_planned(self.planned).model_copy(
                     update={"published": published.get(finding.name, finding.published)}
                 )
-                for finding in analysis.findings
+                for found in analysis.findings
+                for finding in found.with_audited()
             ]
             yield replace(analysis, findings=findings)
 

@@ -64,7 +64,7 @@ def compare(
                     f"{title}: no column {column!r}. {suggest(column, rows.columns):.300}"
                 )
         _check_arms(title, [arm, *controls], rows["arm"].unique())
-        arms = Arms(rows, by, by, table.verdicts.caveat if table.verdicts else "")
+        arms = table.verdicts.arms(rows, by) if table.verdicts else Arms(rows, by, by)
         measures = [_outcome(table, rows, column) for column in columns]
         pairs = [(arm, control) for control in controls]
         findings = contrasts(arms, measures, pairs, prefix)
@@ -144,8 +144,7 @@ def _damage(rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 
 
 def _unless_overturned(finding: Finding, intact: Finding) -> Finding:
-    is_overturned = finding.excludes_zero and not finding.agrees_with(intact)
-    return finding.doubted(OVERTURNED if is_overturned else "")
+    return finding.doubted_unless(intact, OVERTURNED)
 
 
 def _highlights(row: Any) -> list[Highlight]:

@@ -116,6 +116,8 @@ class Experiment:
                     raise UserError(
                         f"metrics: the study {plan.config.study} compares no single replies."
                     )
+                if plan.config.audit and not plan.audits:
+                    raise UserError(f"audit: the study {plan.config.study} labels no sentences.")
         by_point = [[step for step in plan.steps if isinstance(step, Stage)] for plan in self.plans]
         chain = merged_stages(by_point) if self._grid else by_point[0]
         self.stages = {stage.name: stage for stage in chain}

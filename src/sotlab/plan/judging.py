@@ -13,24 +13,23 @@ from sotlab.errors import CallFailed, UserError
 from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.controls import Control, check_controls, control_texts
+from sotlab.judging.llm.cost import Lengths, judging_cost
 from sotlab.judging.llm.judge import LlmJudge
 from sotlab.judging.panel import seat
 from sotlab.judging.vote import vote
+from sotlab.plan.auditing import Audit, add_audit
 from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
 from sotlab.plan.downloads import model_downloads
-from sotlab.plan.labels import from_row, to_row, with_measures
-from sotlab.plan.replies import as_replies
+from sotlab.plan.labels import answered, from_row, to_row, with_measures
 from sotlab.plan.tables import Items, Table
 from sotlab.report.views import Grid
 from sotlab.runs.concurrency import together
-from sotlab.runs.stages import Cost, Rows
+from sotlab.runs.stages import Rows
+from sotlab.stats.contrasts import Arms
+from sotlab.text.words import CHARS_PER_TOKEN
 
 if TYPE_CHECKING:
     from sotlab.plan.plan import Plan
-
-CHARS_PER_TOKEN = 4
-Lengths = Sequence[tuple[int, int]]
-"""How many traces there are, at most, of each length in characters."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Verdicts:
     labels: Table
     on_controls: Table
     finds_personas: bool
+    audit: Audit | None = None
 
     @cached_property
     def controls(self) -> list[Control]:
@@ -53,12 +53,16 @@ class Verdicts:
         """For every finding that rests on its labels. Empty if it passed its controls."""
         return controls_caveat(self.controls)
 
+    def arms(self, rows: pd.DataFrame, by: str = "problem") -> Arms:
+        """Its labelled rows, ready to be compared."""
+        return Arms(rows, by, by, self.caveat, self.audit.config.width if self.audit else None)
+
     @property
     def grid(self) -> Grid:
         return control_grid(self.controls)
 
     def warnings(self, judged: pd.DataFrame) -> list[str]:
-        warnings = control_warnings(self.controls)
+        warnings = control_warnings(self.controls) + (self.audit.warnings if self.audit else [])
         if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
             warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
         return warnings
@@ -91,7 +95,7 @@ def judge(
     def items() -> list[list[dict[str, Any]] | None]:
         """None stands for the controls."""
         problems: dict[str, list[dict[str, Any]]] = {}
-        for row in _answered(table).to_dict("records"):
+        for row in answered(table).to_dict("records"):
             problems.setdefault(row["problem"], []).append(row)
         return [None, *list(problems.values())[:most_problems]]
 
@@ -127,10 +131,15 @@ def judge(
         tables=_tables_of(name),
         about=f"{config.description} labels the traces",
         models=seated.models,
-        cost=_cost(config, book, lengths, rated_problems),
+        cost=judging_cost(
+            config, book, [*lengths, *((1, len(text)) for text in control_texts())], rated_problems
+        ),
         downloads=model_downloads("embedder", embedder, plan.run) if embedder else (),
     )
-    verdicts = Verdicts(config, book, plan.table(labels), plan.table(controls), finds_personas)
+    audit = add_audit(plan, table, load_codebook(codebook), lengths)
+    verdicts = Verdicts(
+        config, book, plan.table(labels), plan.table(controls), finds_personas, audit
+    )
     return replace(table.joining(lambda rows: _labelled(rows, table, verdicts)), verdicts=verdicts)
 
 
@@ -149,7 +158,7 @@ def add_vote(
 
     def count_votes() -> Rows:
         keys = list(table.keys)
-        texts = voters[0].labels.read()[keys].merge(_answered(table), on=keys, how="left")["text"]
+        texts = voters[0].labels.read()[keys].merge(answered(table), on=keys, how="left")["text"]
         ratings = pd.concat(plan.read(f"complexity-{voter}") for voter in config.voters)
         return {
             labels: voted((voter.labels for voter in voters), texts),
@@ -165,25 +174,17 @@ def add_vote(
 
     plan.stage(f"judge-{name}", count_votes, tables=_tables_of(name), about=config.description)
     finds_personas = 2 * sum(voter.finds_personas for voter in voters) > len(voters)
-    return Verdicts(
-        config, voters[0].codebook, plan.table(labels), plan.table(controls), finds_personas
+    return replace(
+        voters[0],
+        config=config,
+        labels=plan.table(labels),
+        on_controls=plan.table(controls),
+        finds_personas=finds_personas,
     )
 
 
 def _tables_of(judge: str) -> tuple[str, ...]:
     return tuple(f"{kind}-{judge}" for kind in ("labels", "controls", "complexity"))
-
-
-def _answered(table: Table) -> pd.DataFrame:
-    traces = as_replies(table.read())
-    if not len(traces):
-        return traces
-    if missing := [column for column in ("problem", *table.keys, "text") if column not in traces]:
-        raise UserError(f"To be judged, the table {table.name!r} needs the column {missing[0]!r}.")
-    if traces.duplicated(list(table.keys)).any():
-        raise UserError(f"Two rows of {table.name!r} have the same {', '.join(table.keys)}.")
-    answered = traces[~traces["failed"]] if "failed" in traces else traces
-    return answered.filter([*table.keys, "question", "text"])
 
 
 def _labelled(rows: pd.DataFrame, table: Table, verdicts: Verdicts) -> pd.DataFrame:
@@ -192,18 +193,9 @@ def _labelled(rows: pd.DataFrame, table: Table, verdicts: Verdicts) -> pd.DataFr
         raise UserError(
             f"The table {table.name!r} and its judge both have {shared[0]!r}. Rename it."
         )
-    return with_measures(rows.merge(labels, on=list(table.keys), how="left"), verdicts.codebook)
+    rows = with_measures(rows.merge(labels, on=list(table.keys), how="left"), verdicts.codebook)
+    return verdicts.audit.joined(rows, verdicts.config) if verdicts.audit else rows
 
 
 def _keys(table: Table, row: dict[str, Any]) -> dict[str, Any]:
     return {key: row[key] for key in table.keys if key in row}
-
-
-def _cost(config: JudgeConfig, codebook: Codebook, lengths: Lengths, problems: int) -> Cost:
-    if config.model is None:
-        return Cost()
-    windows = len(control_texts()) + sum(n * -(-size // config.window) for n, size in lengths)
-    calls = (
-        windows * (len(codebook.instruments) + 2 * config.personas) + problems * config.complexity
-    )
-    return Cost(calls, calls * config.sampling.max_tokens)

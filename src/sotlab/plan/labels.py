@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
 from sotlab.judging.personality import DIVERSITIES
+from sotlab.plan.replies import as_replies
+from sotlab.plan.tables import Table
 from sotlab.text.words import per_1000_words, word_ends
 
 KEYS = ["problem", "model", "sample"]
@@ -76,3 +79,16 @@ def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
 
 def spoken(name: str) -> str:
     return name.replace("_", " ").capitalize()
+
+
+def answered(table: Table) -> pd.DataFrame:
+    """The table's replies that a judge can read, with their keys."""
+    traces = as_replies(table.read())
+    if not len(traces):
+        return traces
+    if missing := [column for column in ("problem", *table.keys, "text") if column not in traces]:
+        raise UserError(f"To be judged, the table {table.name!r} needs the column {missing[0]!r}.")
+    if traces.duplicated(list(table.keys)).any():
+        raise UserError(f"Two rows of {table.name!r} have the same {', '.join(table.keys)}.")
+    replies = traces[~traces["failed"]] if "failed" in traces else traces
+    return replies.filter([*table.keys, "question", "text"])

@@ -18,6 +18,7 @@ from sotlab.engines.steering import Steering
 from sotlab.errors import UserError, suggest
 from sotlab.plan import activations, comparing, generating, judging, problems, training
 from sotlab.plan.analysis import Analysis, Report, as_view
+from sotlab.plan.auditing import Audit
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.interventions import SteeringConfig, at_random
 from sotlab.plan.speakers import SpeakerConfig, Steered
@@ -50,6 +51,8 @@ class Plan:
         self.config, self.seed, self.run = config, config.seed, shared.run
         self.steps: list[Stage | Report] = []
         self.uses_metrics = False
+        self.audits: dict[str, tuple[Table, Audit | None]] = {}
+        """Each table that a judge has labelled, by name, with its audit."""
         self.to_check: list[SpeakerConfig] = []
         """Steerings with their models, to be checked against each other before any work."""
         self.checks: list[Callable[[], None]] = []
@@ -214,7 +217,7 @@ class Plan:
         """A part of this plan, whose stages and tables have names that start with `name.`."""
         inner = Plan(config or self.config, self._shared, f"{self._table_prefix}{name}.")
         inner.steps, inner._stage_prefix = self.steps, f"{self._stage_prefix}{name}."
-        inner.checks = self.checks
+        inner.checks, inner.audits = self.checks, self.audits
         return inner
 
     def awaits(self, folder: Path) -> bool:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -42,18 +43,23 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
 
 
 def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
-    findings = {finding.name: finding for finding in listed}
-    scripts = (Path(__file__).parent / "templates" / f"{name}.js" for name in _SCRIPTS)
-    script = "".join(path.read_text(encoding="utf-8") for path in scripts)
-    template = _templates(findings).get_template("report.html")
-    return template.render(
+    return scripted_page(
+        "report.html",
+        _SCRIPTS,
+        findings={finding.name: finding for finding in listed},
         page=page,
-        findings=findings,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         manifest=run.manifest(),
         config=run.config_path.read_text(encoding="utf-8"),
     )
+
+
+def scripted_page(template: str, scripts: Sequence[str], **values: Any) -> str:
+    """A page with its scripts inline, and their hash for its content security policy."""
+    paths = (Path(__file__).parent / "templates" / f"{name}.js" for name in scripts)
+    script = "".join(path.read_text(encoding="utf-8") for path in paths)
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _templates(values.get("findings", {})).get_template(template)
+    return page.render(values, script=script, script_hash=script_hash)
 
 
 def _templates(findings: Mapping[str, Finding]) -> Environment:

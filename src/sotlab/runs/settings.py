@@ -18,6 +18,7 @@ class Role(Enum):
 
     FIXED = "decides what is generated under a name, so a run keeps it for life"
     EXECUTION = "decides only how and where the work is done"
+    RESULTS = "may change, and results are rebuilt, even inside a section with another role"
 
 
 ADDED = "added"

@@ -39,6 +39,8 @@ class Cost:
 
     calls: int = 0
     tokens: int = 0
+    input_tokens: int | None = None
+    """An estimate. None where the prompts are not known beforehand."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,43 @@
 """How far two raters agree. A measure that the data leave undefined is None."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+
+from sotlab.stats.bootstrap import bootstrap_sums
+
+Ends = tuple[float, float] | None
+"""Of a 95% interval."""
+_SCORES = ("f1", "precision", "recall")
 
 
 def f1(both: int, only_first: int, only_second: int) -> float | None:
     marked = 2 * both + only_first + only_second
     return 2 * both / marked if marked else None
+
+
+def score_intervals(tables: NDArray[Any]) -> tuple[list[dict[str, Ends]], Ends]:
+    """Each label's intervals for F1, precision and recall, and that of the labels' mean F1.
+
+    tables: [clusters, labels, (both, missed, extra)].
+    """
+    scored = tables.sum((0, 2)) > 0
+    if not scored.any():
+        return [dict.fromkeys(_SCORES) for _ in scored], None
+
+    def scores(sums: Any) -> Any:
+        both, missed, extra = np.moveaxis(sums, -1, 0)
+        with np.errstate(invalid="ignore"):
+            each = both / np.stack([both + (missed + extra) / 2, both + extra, both + missed])
+        return np.column_stack([*each, each[0][:, scored].mean(1)])
+
+    *ends, of_mean = (
+        None if found.low is None or found.high is None else (max(found.low, 0), min(found.high, 1))
+        for found in bootstrap_sums(tables.astype(float), scores)
+    )
+    labels = len(scored)
+    return [dict(zip(_SCORES, ends[i::labels], strict=True)) for i in range(labels)], of_mean
 
 
 def kappa(both: int, only_first: int, only_second: int, neither: int) -> float | None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sotlab.stats.bootstrap import Bounds, Interval, cluster_mean, paired_difference
+from sotlab.stats.audit import prediction_powered
+from sotlab.stats.bootstrap import Bounds, Difference, Interval, cluster_mean, paired_difference
 from sotlab.stats.finding import Finding
 
 RATE = (0.0, 1.0)
@@ -70,6 +71,8 @@ class Arms:
     unit: str
     judge_caveat: str = ""
     """Goes with every finding on a judged outcome."""
+    audit_width: float | None = None
+    """The width of interval for which an audited finding says how large an audit it needs."""
 
     def level(self, outcome: Outcome, arm: str) -> Interval:
         rows = self._rows(arm)
@@ -104,13 +107,26 @@ class Arms:
             published=published,
         )
         if outcome.judged:
-            finding = finding.doubted(self.judge_caveat)
-        if outcome.rate and finding.excludes_zero:
-            per_word = self.contrast(name, Outcome(outcome.rate, "", None), arm, control)
-            lengths = _mean_length(ours), _mean_length(theirs)
-            if follows_length(finding, *lengths) and not finding.agrees_with(per_word):
-                finding = finding.doubted(BY_LENGTH)
+            finding = self._audited(finding, outcome, arm, control).judge_doubted(self.judge_caveat)
+        differs = finding.excludes_zero or (finding.audited and finding.audited.excludes_zero)
+        if outcome.rate and differs and follows_length(finding, *map(_mean_length, (ours, theirs))):
+            per_word = self.contrast(name, Outcome(outcome.rate, "", None, True), arm, control)
+            finding = finding.doubted_unless(per_word, BY_LENGTH)
         return finding
+
+    def _audited(self, finding: Finding, outcome: Outcome, arm: str, control: str) -> Finding:
+        rows = self.replies[self.replies["arm"].isin([arm, control]) & ~_has_failed(self.replies)]
+        rows = rows.reset_index(drop=True)
+        ours, clusters = rows["arm"] == arm, rows[self.cluster]
+
+        def difference(values: pd.Series) -> Difference:
+            return paired_difference(values[ours], clusters[ours], values[~ours], clusters[~ours])
+
+        audit = prediction_powered(
+            rows, outcome.column, "arm", self.cluster, lambda values: difference(values).interval
+        )
+        levels = difference(audit.outcomes).levels if audit else (None, None)
+        return finding.corrected_by(audit, levels, self.audit_width)
 
     def _rows(self, arm: str) -> pd.DataFrame:
         return self.replies[self.replies["arm"] == arm]

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Self
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 if TYPE_CHECKING:
+    from sotlab.stats.audit import Corrected
     from sotlab.stats.bootstrap import Interval
 
 Counts = Mapping[str, int]
@@ -19,6 +20,8 @@ _LOSSES = {
     "unjudged": "have no verdict",
 }
 _UNEVEN = 0.2
+AUDITED_SUFFIX = ".audited"
+_THE_JUDGE = "measures the judge"
 
 
 class Finding(BaseModel):
@@ -53,6 +56,10 @@ class Finding(BaseModel):
     """In a sweep, the value of each swept key."""
     caveat: str = ""
     """A reason not to take it at its word, whatever its interval."""
+    labelled_by: str = ""
+    """For one that rests on a judge: whether an audit has corrected it."""
+    audited: "Finding | None" = Field(None, exclude=True)
+    """The same, corrected by an audit. It is reported as the next finding."""
 
     @classmethod
     def of(
@@ -72,11 +79,13 @@ class Finding(BaseModel):
         """The one way to make a finding. It has a caveat if one arm lost far more than the other.
 
         `counts` are by default the sum over `arms`. A loss that is itself `measured` is no caveat.
+        One that counts the `unjudged` rests on a judge, and says so.
         """
         arms = arms or {}
         totals: Counter[str] = Counter()
         for arm in arms.values():
             totals.update(arm)
+        counts = totals if counts is None else counts
         return cls(
             name=name,
             description=description,
@@ -86,14 +95,45 @@ class Finding(BaseModel):
             published=published,
             level=levels[0],
             control_level=levels[1],
-            counts=dict(totals if counts is None else counts),
+            counts=dict(counts),
             counts_by_arm={name: dict(arm) for name, arm in arms.items()} if len(arms) == 2 else {},
             caveat="; ".join(_uneven_losses(list(arms.values()), measured)),
+            labelled_by=f"{_THE_JUDGE}, with no audit" if "unjudged" in counts else "",
         )
+
+    def corrected_by(
+        self,
+        audit: "Corrected | None",
+        levels: tuple[float | None, float | None],
+        width: float | None,
+    ) -> Self:
+        """With its `audited` twin, which says how large an audit an interval of `width` needs."""
+        if audit is None:
+            return self
+        found, note = audit.interval, f"corrected by {audit.audited:,} audited traces"
+        if found.low is None or found.high is None:
+            note += ", too few for an interval"
+        else:
+            width = width or (found.high - found.low) / 2
+            needed = audit.traces_for(width)
+            amount = "more problems" if needed is None else f"about {needed:,}"
+            note += f"; a width of {width:.2g} needs {amount}"
+        named = {"description": f"{self.description} (audited)", "labelled_by": note}
+        levels_by_name = {"level": levels[0], "control_level": levels[1]}
+        twin = self.model_copy(update=vars(found) | named | levels_by_name)
+        return self.model_copy(update={"audited": twin, "labelled_by": _THE_JUDGE})
+
+    def with_audited(self) -> list["Finding"]:
+        """Itself, and then its twin if it has one."""
+        if self.audited is None:
+            return [self]
+        twin = self.audited.model_copy(update={"name": self.name + AUDITED_SUFFIX})
+        return [self.model_copy(update={"audited": None}), twin]
 
     def marked_planned(self, patterns: Iterable[str]) -> Self:
         """Marked as planned if its name is one of these, in which `*` stands for any text."""
-        fits = any(fnmatchcase(self.name, pattern.replace("[", "[[]")) for pattern in patterns)
+        name = self.name.removesuffix(AUDITED_SUFFIX)
+        fits = any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
         return self.model_copy(update={"planned": True}) if fits else self
 
     def agrees_with(self, other: "Finding") -> bool:
@@ -102,8 +142,19 @@ class Finding(BaseModel):
         return self.excludes_zero and other.excludes_zero and same_side
 
     def doubted(self, caveat: str) -> Self:
-        """With one more caveat, unless that is empty."""
+        """With one more caveat, unless that is empty. Its audited twin gets it too."""
+        twin = self.audited and self.audited.doubted(caveat)
+        return self.judge_doubted(caveat).model_copy(update={"audited": twin})
+
+    def judge_doubted(self, caveat: str) -> Self:
+        """With a caveat that an audit answers."""
         return self.model_copy(update={"caveat": "; ".join(filter(None, (self.caveat, caveat)))})
+
+    def doubted_unless(self, check: "Finding", caveat: str) -> Self:
+        """With the caveat if it excludes zero and `check` does not agree. Likewise its twin."""
+        twin = self.audited and self.audited.doubted_unless(check.audited or check, caveat)
+        fails = self.excludes_zero and not self.agrees_with(check)
+        return self.judge_doubted(caveat if fails else "").model_copy(update={"audited": twin})
 
     @property
     def is_clear(self) -> bool:
@@ -133,7 +184,7 @@ class Finding(BaseModel):
     @property
     def counts_text(self) -> str:
         counts = ", ".join(self._count_text(kind) for kind, count in self.counts.items() if count)
-        return "; ".join(filter(None, (counts, self.caveat)))
+        return "; ".join(filter(None, (counts, self.caveat, self.labelled_by)))
 
     def _count_text(self, kind: str) -> str:
         each = [own.get(kind, 0) for own in self.counts_by_arm.values()]

@@ -13,6 +13,10 @@ from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError
 from sotlab.text.secrets import keep_secret, redact
 
 _TOO_LONG = re.compile(r"context.(?:length|size|window)|max(?:imum)?.model.len", re.IGNORECASE)
+_WRONG_FIELD = re.compile(
+    r"unrecognized request argument|unknown (?:name|parameter)|unsupported (?:parameter|value)",
+    re.IGNORECASE,
+)
 _CONNECT_SECONDS = 30.0
 # Never the client's default, which would send an OpenAI key to whoever is listening.
 _NO_KEY = "no-api-key"
@@ -45,6 +49,13 @@ class Client:
             message = self._quoted(error.message)
             if error.type == "SteeringError":
                 raise UserError(f"{self.url} refused the steering. {message}") from None
+            if _WRONG_FIELD.search(message):
+                raise UserError(
+                    f"{self.url} refused a field, so every call would fail. Change that setting, "
+                    f"or name the kind of server in engine.api. {message}"
+                ) from None
+            if error.code == "insufficient_quota":
+                raise EngineError(f"{self.url} says that the quota is used up. {message}") from None
             kind = ContextOverflow if _TOO_LONG.search(message) else CallFailed
             raise kind(f"The server refused the call. {message}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

@@ -7,15 +7,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sotlab.engines.calls import Reply, Request, user_turn
+from sotlab.engines.calls import Reply, Request, prompt_characters, user_turn
 from sotlab.engines.chat import finish_prompt
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.identity import SERVER_HEADER, STEERED_HEADER, Served, model_options
 from sotlab.engines.interventions.wire import Carried
+from sotlab.engines.server_engine import dialects
 from sotlab.engines.server_engine.client import Client
 from sotlab.engines.server_engine.health import Health, promptly
+from sotlab.engines.server_engine.rate_limits import RateLimits
 from sotlab.engines.server_engine.responses import Received
 from sotlab.engines.server_engine.tokenizing import ServerTokenizer
+from sotlab.engines.servers import BY_NAME
 from sotlab.engines.template import check_arguments
 from sotlab.engines.thinking import (
     FORCED_LOGPROB,
@@ -24,7 +27,7 @@ from sotlab.engines.thinking import (
     is_thinking,
     second_part,
 )
-from sotlab.errors import CallFailed, EngineError, UserError, suggest
+from sotlab.errors import CallFailed, ContextOverflow, EngineError, UserError, suggest
 from sotlab.runs.hashing import digest
 from sotlab.text.reasoning import open_mark, opens_reasoning
 from sotlab.text.secrets import is_repeated
@@ -32,6 +35,8 @@ from sotlab.text.secrets import is_repeated
 log = logging.getLogger(__name__)
 
 _ONE_TOKEN = Sampling(temperature=0, max_tokens=1)
+_OLLAMA_CONTEXT = 4096  # Its smallest default.
+_FEWEST_CHARS_PER_TOKEN = 2.5  # As in mathematics.
 
 
 class ServerEngine:
@@ -41,7 +46,11 @@ class ServerEngine:
         self._url = self._client.url
         self._tokenizer = ServerTokenizer(self._client)
         self._health = Health(self._url, settings, self._probe)
-        self._takes_raw_text = False
+        self._dialect = dialects.PLAIN
+        self._limits = RateLimits(settings)
+        self._cuts_prompts_at: int | None = None
+        self._has_tokenize = self._takes_raw_text = False
+        self._probe_sampling = _ONE_TOKEN
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._name = config.name
         self._served: Served | None = None
@@ -63,7 +72,7 @@ class ServerEngine:
             self.width, self.is_float16 = self._served.width, self._served.is_float16
             return self._served.weights
         log.info("%s does not say which weights it runs, so its name is trusted.", self._url)
-        return pinned if pinned and not pinned.startswith("served:") else f"served:{self._name}"
+        return pinned if pinned and not pinned.startswith(BY_NAME) else BY_NAME + self._name
 
     async def generate(self, request: Request) -> Reply:
         if request.intervention and self._served is None:
@@ -73,8 +82,13 @@ class ServerEngine:
             for part in request.intervention.parts if request.intervention else ():
                 part.check_width(self._served.width)
         self._takes_raw_text = isinstance(request.prompt, str)
-        async with self._slots, self._health.watching():
-            return await self._ask(request)
+        if self._dialect.hides_reasoning:  # Such a service refuses a probe with other settings.
+            self._probe_sampling = request.sampling
+        self._check_room(request)
+        async with self._slots:
+            await self._limits.wait(request)
+            async with self._health.watching():
+                return await self._ask(request)
 
     async def close(self) -> None:
         await self._health.close()
@@ -147,25 +161,58 @@ class ServerEngine:
 
     async def _probe(self) -> Reply:
         prompt = "Hello" if self._takes_raw_text else user_turn("Hello")
-        return await self._ask(Request(prompt, _ONE_TOKEN))
+        return await self._ask(Request(prompt, self._probe_sampling))
 
     async def _get_acquainted(self) -> None:
         with self._client.translated_errors():
             response = await self._client.api.models.with_raw_response.list()
-            self._name = self._choose([model.id for model in response.parse().data])
+            models = response.parse().data
+            self._name = self._choose([model.id for model in models])
             self._served = _served(response.headers)
+            known = dialects.recognise(self._config, [getattr(m, "owned_by", None) for m in models])
+        if self._served or known in (None, dialects.VLLM, dialects.SGLANG):
+            await self._read_template()
+        is_vllm = self._served or (known is None and self._has_tokenize)
+        self._dialect = dialects.VLLM if is_vllm else known or dialects.PLAIN
+        if self._dialect.hides_reasoning:
+            self._template_opens = False
+        elif self._dialect is dialects.LLAMA_CPP:
+            rendered = await self._tokenizer.llama_cpp_prompt(self._config.template_args)
+            self._template_opens = None if rendered is None else opens_reasoning(rendered)
+        elif not self._dialect.extra_sampling:
+            log.info(
+                "%s is %s, so its own top_k and penalties apply.", self._url, self._dialect.title
+            )
+        if self._template_opens is None and self._config.reasons is False:
+            self._template_opens = False
+        if self._dialect is dialects.OLLAMA:
+            await self._probe()  # It states a model's context only once that is loaded.
+            stated = await self._tokenizer.ollama_context(self._name)
+            self._cuts_prompts_at = stated or self._config.engine.max_context or _OLLAMA_CONTEXT
+
+    async def _read_template(self) -> None:
         arguments = self._config.template_args
         if (rendered := await self._tokenizer.render(user_turn("Hello"), arguments)) is not None:
             bare = await self._tokenizer.as_read({"prompt": "?"}) or ""
             self._bos = bare.rpartition("?")[0].strip()
-            self._template_opens = opens_reasoning(rendered)
+            self._template_opens, self._has_tokenize = opens_reasoning(rendered), True
         if self._served and self._served.template_variables is not None:
             check_arguments(self._config, self._served.template_variables)
         elif rendered is not None:
             await self._tokenizer.warn_of_template(arguments)
 
+    def _check_room(self, request: Request) -> None:
+        """Ollama drops what does not fit its context, and says nothing."""
+        tokens = prompt_characters(request.prompt) / _FEWEST_CHARS_PER_TOKEN
+        if self._cuts_prompts_at and tokens + request.sampling.max_tokens > self._cuts_prompts_at:
+            raise ContextOverflow(
+                f"The prompt and max_tokens may not fit Ollama's context of "
+                f"{self._cuts_prompts_at:,} tokens, and it would cut the prompt. Raise "
+                "OLLAMA_CONTEXT_LENGTH on the server."
+            )
+
     def _choose(self, names: list[str]) -> str:
-        if self._name in names:
+        if self._name in names or f"models/{self._name}" in names:  # As Gemini lists them.
             return self._name
         if self._name == self._config.url and len(names) == 1:
             return names[0]
@@ -177,7 +224,7 @@ class ServerEngine:
     def _check_options(self) -> None:
         wanted, actual = model_options(self._config), self._served.options if self._served else {}
         # Template arguments go with each request, so only a server's own defaults can differ.
-        sent = {"label"} | {"template_args"} - actual.keys()
+        sent = {"label", "extra_body", "reasons"} | {"template_args"} - actual.keys()
         for name in sorted((wanted.keys() | actual.keys()) - sent):
             if wanted.get(name) != actual.get(name):
                 raise UserError(
@@ -216,11 +263,14 @@ class ServerEngine:
         """The prompt as raw text, or None to send messages, and whether it opens a think block."""
         if isinstance(request.prompt, str):
             return finish_prompt(request.prompt, request)
-        closes_think = request.schema is not None and self._template_opens
+        closes_think = request.schema is not None and self._template_opens and self._has_tokenize
         if not (request.prefill or closes_think or binding_budget(request)):
             return None, self._template_opens
         # A server that continues a last message leaves out what its template writes to open one.
-        text = await self._tokenizer.render(request.prompt, self._config.template_args)
+        arguments = self._config.template_args
+        text = (
+            await self._tokenizer.render(request.prompt, arguments) if self._has_tokenize else None
+        )
         if text is None:
             raise self._lacks_tokenize("A prefill" if request.prefill else "A thinking budget")
         return finish_prompt(text, request)
@@ -235,29 +285,15 @@ class ServerEngine:
     async def _send(
         self, request: Request, text: str | list[int] | None, carried: Carried | None
     ) -> Any:
-        # Neutral values are sent too, or the server would use the model's own defaults.
-        body = request.sampling.for_vllm() | {
-            "seed": request.seed,
-            "stop": list(request.stop),
-            "return_token_ids": True,
-            "skip_special_tokens": False,
-            "spaces_between_special_tokens": False,
-        }
-        if request.schema is not None:
-            schema = {"name": "reply", "schema": request.schema, "strict": True}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        body = self._dialect.body(request, self._config, is_chat=text is None)
         if carried:
             body["vllm_xargs"] = carried.to_wire()
-        if request.logprobs:
-            body["logprobs"] = True if text is None else 0
-        if request.on_progress:
-            body["stream_options"] = {"include_usage": True}
         common: dict[str, Any] = {"model": self._name, "stream": bool(request.on_progress)}
         if text is None:
-            body["chat_template_kwargs"] = self._config.template_args
             chat: Any = self._client.api.chat.completions.with_raw_response
             return await chat.create(messages=request.prompt, extra_body=body, **common)
-        body["add_special_tokens"] = isinstance(text, str) and self._adds_bos(request, text)
+        if self._dialect is dialects.VLLM:
+            body["add_special_tokens"] = isinstance(text, str) and self._adds_bos(request, text)
         raw = self._client.api.completions.with_raw_response
         return await raw.create(prompt=text, extra_body=body, **common)
 

@@ -62,7 +62,7 @@ class Received:
             raise CallFailed("The server gave no token counts.")
         if request.logprobs and not self.logprobs:
             raise CallFailed("The server gave no log-probabilities.")
-        counts = self.usage["prompt_tokens"], self.usage["completion_tokens"]
+        counts = self.usage["prompt_tokens"], _generated(self.usage)
         if not all(type(n) is int and 0 <= n < 2**31 for n in (*counts, *self.token_ids)):
             raise CallFailed("The server's token counts or ids are not whole numbers.")
         if request.logprobs and not all(type(p) in (int, float) and p == p for p in self.logprobs):
@@ -91,3 +91,10 @@ class Received:
         for name in (name for name, value in found.items() if not isinstance(value, list)):
             raise CallFailed(f"The server gave no {name.replace('_', ' ')}.")
         return found
+
+
+def _generated(usage: dict[str, Any]) -> Any:
+    """With hidden thinking, which Gemini counts only in the total."""
+    if "total_tokens" not in usage:
+        return usage["completion_tokens"]
+    return max(usage.get("completion_tokens") or 0, usage["total_tokens"] - usage["prompt_tokens"])

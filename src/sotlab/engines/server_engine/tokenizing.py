@@ -1,8 +1,9 @@
-"""vLLM's /tokenize and /detokenize routes, which show how a server reads a prompt."""
+"""The routes beside OpenAI's that show how a server reads a prompt."""
 
 import datetime
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import openai
@@ -29,8 +30,21 @@ class ServerTokenizer:
 
     async def as_read(self, body: dict[str, Any]) -> str | None:
         """The text of the tokens that the server would make of a prompt."""
-        tokens = await self._post("tokenize", body, "tokens")
-        return await self._post("detokenize", {"tokens": tokens}, "prompt") if tokens else None
+        if not (tokens := await self._post("tokenize", body, "tokens")):
+            return None
+        # vLLM answers with `prompt`, and SGLang with `text`.
+        body = {"tokens": tokens, "skip_special_tokens": False}
+        return await self._post("detokenize", body, "prompt", "text")
+
+    async def llama_cpp_prompt(self, arguments: Mapping[str, Any]) -> str | None:
+        """A first prompt, as llama.cpp's template writes it."""
+        body = {"messages": user_turn("Hello"), "chat_template_kwargs": arguments}
+        return await self._post("apply-template", body, "prompt")
+
+    async def ollama_context(self, name: str) -> int | None:
+        """The context with which Ollama has loaded the model."""
+        running = await self._ask(self._client.api.get, "api/ps", "models")
+        return next((m.get("context_length") for m in running or () if m.get("name") == name), None)
 
     async def warn_of_template(self, arguments: Mapping[str, Any]) -> None:
         """For a server that is not sotlab's, whose template is known only by what it writes."""
@@ -52,13 +66,16 @@ class ServerTokenizer:
                     url,
                 )
 
-    async def _post(self, route: str, body: dict[str, Any], key: str) -> Any:
+    async def _post(self, route: str, body: dict[str, Any], *keys: str) -> Any:
+        return await self._ask(partial(self._client.api.post, body=body), route, *keys)
+
+    async def _ask(self, method: Callable[..., Any], route: str, *keys: str) -> Any:
         root = self._client.url.removesuffix("/v1")
         with self._client.translated_errors():
             try:
-                found = await self._client.api.post(f"{root}/{route}", body=body, cast_to=object)
+                found = await method(f"{root}/{route}", cast_to=object)
             except openai.APIStatusError as error:
                 if error.status_code == 429 or error.status_code >= 500:
                     raise
                 return None
-            return found.get(key) if isinstance(found, dict) else None
+        return next((found[key] for key in keys if isinstance(found, dict) and key in found), None)

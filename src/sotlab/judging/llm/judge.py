@@ -20,6 +20,7 @@ from sotlab.judging.judgement import (
 )
 from sotlab.judging.llm.asking import ask, over_window
 from sotlab.judging.llm.behaviours import Evidence, read_behaviours
+from sotlab.judging.llm.numbered import label_sentences
 from sotlab.judging.llm.personas import PersonaReader
 from sotlab.judging.llm.windows import Window, windows
 from sotlab.judging.personality import expertise_diversity, personality_diversity
@@ -45,7 +46,8 @@ class LlmJudge:
         evidence: dict[str, list[Evidence]] = {name: [] for name in self.codebook.instruments}
 
         async def read(name: str, labels: Mapping[str, Label], window: Window) -> None:
-            one = partial(read_behaviours, self.speaker, labels, self.config.wording, text)
+            reading = label_sentences if self.config.mode == "sentences" else read_behaviours
+            one = partial(reading, self.speaker, labels, self.config.wording, text)
             try:
                 evidence[name].extend(await over_window(text, window, one))
             except CallFailed as error:

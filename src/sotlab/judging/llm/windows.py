@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sotlab.text.reasoning import Span
 from sotlab.text.sentences import sentences
 
-_LEAD_SHARE = 12
+LEAD_SHARE = 12
 SMALLEST = 200
 
 
@@ -34,7 +34,7 @@ def windows(text: str, parts: Sequence[Span], size: int) -> list[Window]:
                     bisect_right(cuts, (start + end) // 2) : bisect_right(cuts, start + size)
                 ]
                 end = min(nearby, key=lambda cut, aim=end: abs(cut - aim), default=end)  # type: ignore[misc]
-            earlier = cuts[bisect_right(cuts, start - size // _LEAD_SHARE - 1) :][:1]
+            earlier = cuts[bisect_right(cuts, start - size // LEAD_SHARE - 1) :][:1]
             found.append(Window(min([start, *earlier]), start, end))
             start = end
     return found
@@ -44,6 +44,6 @@ def halves(text: str, window: Window) -> list[Window]:
     size = (window.end - window.start) * 3 // 5
     first, *rest = windows(text, [(window.start, window.end)], size)
     return [
-        Window(max(window.lead, first.start - size // _LEAD_SHARE), first.start, first.end),
+        Window(max(window.lead, first.start - size // LEAD_SHARE), first.start, first.end),
         *rest,
     ]

@@ -11,7 +11,6 @@ from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.comparing import contrasts, curve, levels
-from sotlab.plan.judging import CHARS_PER_TOKEN
 from sotlab.plan.labels import KEYS, spoken
 from sotlab.plan.plan import Plan
 from sotlab.plan.replies import ACCURACY, graded, reply_warnings, transcripts
@@ -19,10 +18,11 @@ from sotlab.plan.tables import Table
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Cost
 from sotlab.societies.deliberation import FORMS, TURNS_EACH, Thread
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.stats.contrasts import Outcome
 from sotlab.studies.bridges.config import BridgesConfig, DialogueConfig
 from sotlab.studies.steering.results import majority_score
 from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.text.words import CHARS_PER_TOKEN
 
 _OPENINGS = {
     "choice": "The answer is (",
@@ -103,7 +103,7 @@ def _arm(form: str, budget: int) -> str:
 def _analyses(config: DialogueConfig, labelled: Table) -> list[Analysis]:
     traces, verdicts, budgets = labelled.read(), labelled.verdicts, sorted(config.budgets)
     assert verdicts
-    codebook, arms = verdicts.codebook, Arms(traces, "problem", "problem", verdicts.caveat)
+    codebook, arms = verdicts.codebook, verdicts.arms(traces)
     used = traces["written"].astype(float).groupby(traces["arm"]).mean()
     groups = dict.fromkeys(label.group for label in codebook.labels.values())
     behaviours = [

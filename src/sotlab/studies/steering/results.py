@@ -68,7 +68,7 @@ class Results:
 
     @property
     def arms(self) -> Arms:
-        return Arms(self.replies, "problem", "problem", self.verdicts.caveat)
+        return self.verdicts.arms(self.replies)
 
     @property
     def main_arm(self) -> str:

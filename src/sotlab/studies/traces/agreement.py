@@ -54,6 +54,7 @@ def _shifts(first: Judged, second: Judged, pairs: Pairs, labels: Sequence[str]) 
             update={
                 "description": f"{spoken(label)}, {name}: by {second.title}",
                 **{"control": f"by {first.title}", "level": None, "control_level": None},
+                "audited": None,
             }
         )
         for name, pair in pairs.items()
@@ -66,9 +67,9 @@ def _agreement(first: Judged, second: Judged, plan: Plan) -> Grid:
     texts = theirs[KEYS].merge(plan.read("traces"), on=KEYS, how="left")["text"]
     references = map(as_labelled, texts, map(from_row, theirs.to_dict("records")))
     labels = [label for label in first.codebook.labels if label in second.codebook.labels]
-    found = validation.compare(references, map(from_row, ours.to_dict("records")), labels)
+    found = validation.score("", references, map(from_row, ours.to_dict("records")), labels)
     return Grid(
         title=f"{second.title} as the judge, against {first.title} as the reference",
         columns=list(validation.COLUMNS),
-        rows=[agreement.cells for agreement in found],
+        rows=[agreement.cells for agreement in found.labels],
     )

@@ -42,7 +42,8 @@ def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts)
             main,
             text=f"Labelled by {judged.config.description}. {_METHOD}",
             views=[*main.views, control_grid(controls)],
-            warnings=_warnings(judged, controls),
+            warnings=_warnings(judged, controls)
+            + (verdicts.audit.warnings if verdicts.audit else []),
         ),
         *([_personas(judged, comparisons, controls)] if finds_personas else []),
         replace(rest, findings=[*rest.findings, *balances], folded=True),
@@ -55,13 +56,13 @@ def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts)
         ),
     ]
     tested = corrected([finding for own in analyses for finding in own.findings])
-    intact, overturned = without_damaged(judged, pairs, tested)
+    intact, checks = without_damaged(judged, pairs, tested)
     analyses.insert(1, intact)
     final = {}
     for finding in (*tested, *intact.findings):
         of_personas = not {"personas", "diversity"}.isdisjoint(finding.name.split("."))
-        finding = finding.doubted(OVERTURNED if finding.name in overturned else "")
-        final[finding.name] = finding.doubted(controls_caveat(controls, of_personas))
+        finding = finding.doubted_unless(checks.get(finding.name, finding), OVERTURNED)
+        final[finding.name] = finding.judge_doubted(controls_caveat(controls, of_personas))
     return [
         replace(own, findings=[final[finding.name] for finding in own.findings])
         for own in analyses

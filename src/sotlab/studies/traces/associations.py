@@ -59,6 +59,8 @@ def difficulty_findings(judged: Judged, pairs: Pairs) -> Iterator[Finding]:
 
 def difficulty_curves(judged: Judged, pairs: Pairs) -> list[Curve]:
     group = judged.codebook.labels[judged.main_labels[0]].group
+    if group not in judged.groups:
+        return []
     series: dict[str, list[Series]] = {}
     for model, measure, rows in _by_difficulty(judged, pairs):
         steps = (rows[measure].astype(float) * _CURVE_STEPS).round() / _CURVE_STEPS

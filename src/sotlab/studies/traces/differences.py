@@ -1,6 +1,6 @@
 """Reasoning minus instruct: adjusted for length, at equal length, and in balance of roles."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,7 @@ import pandas as pd
 
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.labels import LENGTH, spoken
+from sotlab.stats.audit import AUDITED, prediction_powered
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
 from sotlab.stats.contrasts import BY_LENGTH, follows_length
 from sotlab.stats.equal_length import prevalence_in_excerpt
@@ -34,8 +35,7 @@ class Comparison:
         )
         matched = self._at_equal_length(label)
         # Prevalence saturates with length, so a line in log length can leave a false difference.
-        if paper.excludes_zero and not paper.agrees_with(matched):
-            paper = paper.doubted("does not hold at equal length")
+        paper = paper.doubted_unless(matched, "does not hold at equal length")
         rate = self.adjusted(f"rate.{label}", f"rate_{label}", f"{title}, per 1,000 words")
         return [paper, matched, rate]
 
@@ -48,17 +48,25 @@ class Comparison:
             columns=f"is_{self.pair.instruct}", errors="ignore"
         )
         ours = f"is_{self.pair.reasoning}"
-        data = pd.concat([traces[["problem", LENGTH, measure]], others], axis=1)
+        data = pd.concat([traces[["problem", LENGTH]], others], axis=1)
         shared = self._shared(traces.dropna(subset=[LENGTH, measure]))
         n, controls = (
             shared["problem"].nunique(),
             [LENGTH, *others.columns.drop(ours, errors="ignore")],
         )
-        found = Interval(None, None, None, 0)
-        if n:
-            found = coefficient(data, measure, ours, "problem", controls, absorb=["problem"])
+
+        def regression(outcomes: pd.Series) -> Interval:
+            if not n:
+                return Interval(None, None, None, 0)
+            rows = data.assign(outcome=outcomes)
+            return replace(
+                coefficient(rows, "outcome", ours, "problem", controls, ["problem"]), n=n
+            )
+
         levels = self._levels(shared, measure)
-        return self._finding(name, replace(found, n=n), [measure], description, levels, published)
+        found = regression(traces[measure])
+        finding = self._finding(name, found, [measure], description, levels, published)
+        return self._audited(finding, traces.dropna(subset=LENGTH), measure, regression)
 
     def balances(self) -> Iterator[Finding]:
         """Jaccard: traces with both groups of roles, over traces with either."""
@@ -81,19 +89,47 @@ class Comparison:
     def _at_equal_length(self, label: str) -> Finding:
         """Of two traces on a problem, the longer is read in stretches as long as the shorter."""
         measure, rows = f"has_{label}", []
+
+        def share(trace: dict[str, Any], excerpt: int, labeller: str) -> float:
+            if np.isnan(trace.get(labeller + measure, np.nan)):
+                return np.nan
+            marked = np.asarray(trace[f"{labeller}span_label"], object) == label
+            if trace[labeller + measure] and not marked.any():  # The audit gave only counts.
+                return np.nan
+            places = trace[f"{labeller}span_word"][marked]
+            return prevalence_in_excerpt(places, trace["words"], excerpt)
+
         for both in self._matched:
             if not any(np.isnan(trace[measure]) for trace in both):
                 excerpt = min(trace["words"] for trace in both)
                 for trace in both:
-                    places = trace["span_word"][np.asarray(trace["span_label"], object) == label]
-                    share = prevalence_in_excerpt(places, trace["words"], excerpt)
-                    rows.append((trace["problem"], trace["model"], share))
-        data = pd.DataFrame(rows, columns=["problem", "model", "share"])
+                    shares = (share(trace, excerpt, labeller) for labeller in ("", AUDITED))
+                    rows.append((trace["problem"], trace["model"], *shares))
+        data = pd.DataFrame(rows, columns=["problem", "model", "share", f"{AUDITED}share"])
         data["reasoning"] = data["model"] == self.pair.reasoning
-        found = coefficient(data, "share", "reasoning", "problem", absorb=["problem"])
+
+        def regression(shares: pd.Series) -> Interval:
+            rows = data.assign(share=shares)
+            return coefficient(rows, "share", "reasoning", "problem", absorb=["problem"])
+
         description = f"{spoken(label)}, prevalence at equal length"
-        levels = self._levels(data, "share")
-        return self._finding(f"equal_length.{label}", found, [measure], description, levels)
+        levels, found = self._levels(data, "share"), regression(data["share"])
+        finding = self._finding(f"equal_length.{label}", found, [measure], description, levels)
+        return self._audited(finding, data, "share", regression)
+
+    def _audited(
+        self,
+        finding: Finding,
+        rows: pd.DataFrame,
+        measure: str,
+        estimator: Callable[[pd.Series], Interval],
+    ) -> Finding:
+        audit = prediction_powered(rows, measure, "model", "problem", estimator)
+        if audit is None:
+            return finding
+        corrected = self._shared(rows.assign(corrected=audit.outcomes).dropna(subset="corrected"))
+        ours, theirs = (None if np.isnan(x) else x for x in self._levels(corrected, "corrected"))
+        return finding.corrected_by(audit, (ours, theirs), self.judged.audit_width)
 
     @cached_property
     def _matched(self) -> list[list[dict[str, Any]]]:
@@ -139,23 +175,22 @@ class Comparison:
 
 def without_damaged(
     judged: Judged, pairs: Mapping[str, PairConfig], findings: Sequence[Finding]
-) -> tuple[Analysis, set[str]]:
+) -> tuple[Analysis, dict[str, Finding]]:
     """The main comparisons again without the traces that are cut off or loop.
 
-    Also returns the names of the `findings` that do not survive it.
+    Also returns each of them under the name that it has among the `findings`.
     """
     traces, before = judged.traces, {finding.name: finding for finding in findings}
     damaged = traces[["truncated", "unfinished", "loops"]].any(axis=1)
     intact = replace(judged, name=f"{judged.name}.intact", traces=traces[~damaged])
-    again, overturned = [], set()
+    again, checks = [], {}
     for name, pair in pairs.items():
         if not damaged[traces["model"].isin([pair.reasoning, pair.instruct])].any():
             continue
         for label in judged.codebook.labels:
             for finding in Comparison(intact, name, pair).behaviour(label):
                 first = before[judged.name + finding.name.removeprefix(intact.name)]
-                if first.excludes_zero and not first.agrees_with(finding):
-                    overturned.add(first.name)
+                checks[first.name] = finding
                 if label in judged.main_labels or first.excludes_zero != finding.excludes_zero:
                     again.append(finding)
     text = (
@@ -163,7 +198,7 @@ def without_damaged(
         "Here are the main behaviours without them, and any other whose verdict changes."
     )
     title = f"{judged.title}: without damaged traces"
-    return Analysis(title, text, again, folded=True), overturned
+    return Analysis(title, text, again, folded=True), checks
 
 
 def _jaccard(sums: Any) -> Any:

@@ -10,6 +10,7 @@ import pandas as pd
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.analysis import Analysis
+from sotlab.plan.judging import Verdicts
 from sotlab.plan.labels import KEYS, with_measures
 from sotlab.plan.metrics import Metric, outcome_of, with_metrics
 from sotlab.plan.plan import Plan
@@ -111,19 +112,34 @@ class Judged:
     """Only the labels that this judge gave."""
     traces: pd.DataFrame
     """A row for every trace. A measure is NaN where the trace or its verdict is missing."""
+    groups: list[str]
+    """Those of whose labels it gave all."""
+    audit_width: float | None
 
     @classmethod
-    def read(cls, plan: Plan, name: str, config: JudgeConfig, codebook: Codebook) -> Self:
-        labels = plan.read(f"labels-{name}")
-        given = {key: label for key, label in codebook.labels.items() if f"count_{key}" in labels}
-        codebook = codebook.model_copy(update={"labels": given})
-        traces = (
+    def read(cls, plan: Plan, name: str, verdicts: Verdicts) -> Self:
+        labels, codebook, audit = verdicts.labels.read(), verdicts.codebook, verdicts.audit
+        # A trained judge has nulls for what it never learned, and a failure says that it failed.
+        answered = labels[labels["failures"] == "[]"]
+        known = {key: each for key, each in codebook.labels.items() if f"count_{key}" in labels}
+        codebook = codebook.model_copy(update={"labels": known})
+        given = {k: v for k, v in known.items() if answered.empty or answered[f"count_{k}"].count()}
+        groups = dict.fromkeys(label.group for label in given.values())
+        traces = with_measures(
             scored_traces(plan)
             .drop(columns=["text", "question"])
             .merge(labels, on=KEYS, how="left")
-            .merge(plan.read(f"complexity-{name}"), on="problem", how="left")
+            .merge(plan.read(f"complexity-{name}"), on="problem", how="left"),
+            codebook,
         )
-        return cls(name, config, codebook, with_measures(traces, codebook))
+        return cls(
+            name=name,
+            config=verdicts.config,
+            codebook=codebook.model_copy(update={"labels": given}),
+            traces=audit.joined(traces, verdicts.config) if audit else traces,
+            groups=[group for group in groups if set(codebook.group(group)) <= given.keys()],
+            audit_width=audit.config.width if audit else None,
+        )
 
     @property
     def title(self) -> str:
@@ -131,11 +147,8 @@ class Judged:
 
     @property
     def main_labels(self) -> list[str]:
-        return self.codebook.group("conversational") or list(self.codebook.labels)
-
-    @property
-    def groups(self) -> list[str]:
-        return list(dict.fromkeys(label.group for label in self.codebook.labels.values()))
+        has_group = "conversational" in self.groups
+        return self.codebook.group("conversational") if has_group else list(self.codebook.labels)
 
     def of(self, *models: str) -> pd.DataFrame:
         return self.traces[self.traces["model"].isin(models)]

@@ -11,7 +11,7 @@ from sotlab.errors import UserError, suggest
 from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.judging.personality import DIVERSITIES
 from sotlab.plan.analysis import Analysis
-from sotlab.plan.judging import CHARS_PER_TOKEN, Verdicts, add_vote
+from sotlab.plan.judging import Verdicts, add_vote
 from sotlab.plan.labels import KEYS
 from sotlab.plan.metrics import metrics_of
 from sotlab.plan.plan import Plan
@@ -27,6 +27,7 @@ from sotlab.studies.traces.importing import Imported, numbered, read_imported
 from sotlab.studies.traces.measures import Judged, damage, overview
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import most_problems
+from sotlab.text.words import CHARS_PER_TOKEN
 
 Config = TracesConfig
 
@@ -48,8 +49,8 @@ def study(config: Config, plan: Plan) -> None:
     ]
     lengths += [(1, len(item.text)) for item in imported]
     problems += len({item.problem for item in imported})
-    judged = cache(lambda name: Judged.read(plan, name, config.judges[name], codebook))
     verdicts: dict[str, Verdicts] = {}
+    judged = cache(lambda name: Judged.read(plan, name, verdicts[name]))
 
     def analyse(name: str) -> list[Analysis]:
         return analyse_judge(judged(name), config.pairs, verdicts[name])

@@ -9,17 +9,18 @@ import pandas as pd
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.judgement import Scene
+from sotlab.judging.llm.cost import judging_cost
 from sotlab.judging.panel import seat
 from sotlab.plan.plan import Plan
 from sotlab.plan.tables import Items
 from sotlab.runs.concurrency import together
-from sotlab.runs.stages import Cost
 from sotlab.stats.contrasts import flag_counts
 from sotlab.stats.finding import Counts
 
 PROFILE = ["phatic", "meta", "lead", "arch", "agree"]
 FLAGS = [*PROFILE, "comp"]
 CHAT = ["series", "run"]
+_MESSAGE_CHARS = 2000  # A usual length, for a dry run.
 
 
 def spoken(plan: Plan) -> pd.DataFrame:
@@ -64,7 +65,8 @@ def _is_after(chat: Mapping[str, Any], absent: str, message: Any) -> bool:
 
 
 def add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) -> None:
-    seated = seat(config, load_codebook("roles"), plan.run.journal, plan.seed, plan.model)
+    codebook = load_codebook("roles")
+    seated = seat(config, codebook, plan.run.journal, plan.seed, plan.model)
 
     def chats() -> list[tuple[Mapping[str, Any], pd.DataFrame]]:
         about = plan.read("chats").set_index(CHAT)
@@ -88,7 +90,6 @@ def add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) ->
         chat, messages = item
         return await together(flags(chat, message) for message in messages.itertuples())
 
-    calls = most_messages if config.model else 0
     plan.stage(
         f"judge-{name}",
         code,
@@ -96,5 +97,5 @@ def add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) ->
         tables=[f"flags-{name}"],
         about=f"{config.description} codes each message",
         models=seated.models,
-        cost=Cost(calls, calls * config.sampling.max_tokens),
+        cost=judging_cost(config, codebook, [(most_messages, min(config.window, _MESSAGE_CHARS))]),
     )

@@ -1,0 +1,23 @@
+"""Keeping within a hosted service's requests and tokens per minute."""
+
+from aiolimiter import AsyncLimiter
+
+from sotlab.engines.calls import Request, prompt_characters
+from sotlab.engines.config import EngineConfig
+from sotlab.text.words import CHARS_PER_TOKEN
+
+
+class RateLimits:
+    def __init__(self, settings: EngineConfig) -> None:
+        requests, tokens = settings.requests_per_minute, settings.tokens_per_minute
+        # Evenly spaced, since services also measure over parts of a minute.
+        self._requests = AsyncLimiter(1, 60 / requests) if requests else None
+        self._tokens = AsyncLimiter(tokens) if tokens else None
+
+    async def wait(self, request: Request) -> None:
+        """A request counts as its prompt and its whole `max_tokens`, as services reserve it."""
+        if self._tokens:
+            size = prompt_characters(request.prompt) / CHARS_PER_TOKEN + request.sampling.max_tokens
+            await self._tokens.acquire(min(size, self._tokens.max_rate))
+        if self._requests:
+            await self._requests.acquire()

@@ -1,0 +1,1 @@
+"""A fast local judge, distilled from another judge's or a person's labels."""

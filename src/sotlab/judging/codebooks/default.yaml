@@ -22,19 +22,18 @@ labels:
     cues:
       - opens: >-
           alternatively|on the other hand|on second thought|then again|instead|what if|what about|
-          how about|or (?:maybe|perhaps|else|it could)|(?:for example, )?(?:maybe|perhaps)|unless
-        # Doubting one's own work, or imagining another's slip, is no new idea.
+          how about|or (?:maybe|perhaps|else|it could)
+        # Doubting one's own work, a further check, or a remark on a result is no new idea.
         lacks: &doubt >-
-          someone|if i wanted|so another way|(?:maybe|perhaps) i(?:'m| am)? (?:made a|misread|missing)
+          someone|if i wanted|so another way|mistake|miscalculat\w+|misread|missing|overlook\w*|
+          double.?check|verify|confirm|(?:maybe|perhaps) (?:not|that's|i'm)|
+          alternatively,? (?:since|as|so|yes|just)
       - has: >-
-          (?:another|a different|an alternative|a better|a simpler)
-          (?:way|approach|angle|idea|method|perspective|possibility|interpretation|strategy|thought)|
-          think (?:about (?:it|this) )?differently|(?:maybe|perhaps) (?:the|there|they|it|i|we|only|this|that)
+          (?:another|a different|an alternative|a better|a simpler|a smarter|an easier)
+          (?:way|approach|angle|idea|method|perspective|interpretation|strategy|thought)|
+          think (?:about (?:it|this) )?differently|(?:maybe|perhaps) (?:the|there|they|it|only)
         lacks: *doubt
       - opens: is there (?:a|an|any|anything|something)|could (?:it|there) be|is it possible
-        question: true
-      # A question that turns on what was just said, or on a supposition.
-      - has: ^(?:but|wait|hmm+|or|however|if|without)
         question: true
         lacks: *doubt
 
@@ -123,6 +122,16 @@ labels:
           try (?:again|something else|another|a different)|i (?:made|must have made) (?:a mistake|an error)|
           i (?:messed up|miscalculated|misread)
         lacks: if i made|whether i made
+      # A doubt that sends the reasoning back to an earlier step.
+      - opens: >-
+          wait\W{1,3}(?:but|maybe|no|actually|hold on|let me|earlier|that(?:'s| seems| can't| doesn't) ?(?:not|a|like)?(?! too))|
+          but wait|hmm+\W{1,3}(?:but|maybe|wait|perhaps|that)|hold on|but that(?:'s not| doesn't| might| seems| can't)
+      - has: >-
+          but earlier|earlier,? i (?:thought|said|had|got)|think (?:about (?:it|this) )?again|
+          (?:a|an|my) (?:mistake|error|miscalculation) (?:in|here|somewhere|earlier)|
+          (?:maybe|perhaps) i(?:'m| am)? (?:made|missed|missing|misunderstood|overcomplicating|wrong)|
+          i'm (?:\w+ ){0,2}(?:not sure|confused)|(?:this|that)(?: is|'s) (?:\w+ ){0,2}(?:confusing|conflicting|inconsistent)
+        lacks: no mistake|don't see|didn't make|did not make
       - after: [verification, conflict]
         within: 1
         opens: (?:let me |let's )?try .{1,60} instead|instead

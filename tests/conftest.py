@@ -78,6 +78,15 @@ def server():
 
 
 @pytest.fixture
+def page():
+    """A page in Chromium, with no network."""
+    from support.browser import watched_page
+
+    with watched_page() as opened:
+        yield opened
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Runs a command in a scratch folder, and returns its exit code, stdout and stderr."""
     from sotlab.cli.app import main

@@ -53,7 +53,8 @@ async def test_a_cut_off_trace_is_never_an_answer(server, journal, message):
 async def test_every_sampling_setting_is_sent(server, journal):
     await ask(server, journal, schema={"type": "boolean"})
     sent = server.requests[0]
-    expected = Sampling().model_dump(exclude={"thinking_budget"}) | {"top_k": -1}
+    expected = {"temperature": 0.6, "max_tokens": 1024, "top_p": 1, "top_k": -1, "min_p": 0}
+    expected |= {"repetition_penalty": 1, "ignore_eos": False}
     assert {key: sent[key] for key in expected} == expected
     assert sent["response_format"]["json_schema"]["schema"] == {"type": "boolean"}
 

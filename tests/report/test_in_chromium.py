@@ -1,55 +1,28 @@
 """The pages as a reader meets them: opened from disk, with no network."""
 
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from support.browser import HOSTILE
 
 from sotlab.report import shelves
 from sotlab.report import views as v
 
 pytestmark = pytest.mark.system
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-HOSTILE = (
-    """</script></pre></option>"'><img id=hurt src=x onerror="window.hurt=1">"""
-    "<script>window.hurt=1</script><!--"
-)
 LABELS = ["doubt", HOSTILE]
 
 
 @pytest.fixture
-def visit(cli):
-    """Opens a page. Afterwards, it must have run no stray code and asked for nothing remote."""
-    from playwright.sync_api import sync_playwright
+def visit(cli, page):
+    def open_page(*folders):
+        code, out, err = cli("report", *folders)
+        assert code == 0, err
+        page.goto(Path(out.splitlines()[-1]).resolve().as_uri())
+        return page
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need chromium on PATH."
-    with ExitStack() as stack:
-        playwright = stack.enter_context(sync_playwright())
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        stack.callback(browser.close)
-        page = browser.new_page(offline=True)
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda m: "Content Security" in m.text and errors.append(m.text))
-
-        def open_page(*folders):
-            code, out, err = cli("report", *folders)
-            assert code == 0, err
-            page.goto(Path(out.splitlines()[-1]).resolve().as_uri())
-            return page
-
-        yield open_page
-        assert (errors, page.evaluate("window.hurt"), page.locator("#hurt").count()) == (
-            [],
-            None,
-            0,
-        )
-        assert requests
-        assert all(url.startswith(("file:", "data:")) for url in requests)
+    return open_page
 
 
 def shows(page, selector, text):

@@ -27,6 +27,8 @@ class FakeServer(ThreadingHTTPServer):
         self.extra_headers, self.requests, self.keys = {}, [], []
         self.delay = self.active = self.most_active = 0
         self.trickle = False
+        self.models = [{"id": "served", "owned_by": "vllm"}]
+        self.routes = {}  # Answers on other routes than OpenAI's, by path.
         self.lock = threading.Lock()
 
     def __enter__(self):
@@ -43,7 +45,10 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._send({"object": "list", "data": [{"id": "served"}]})
+        listed = {"object": "list", "data": self.server.models}
+        self._send(
+            listed if self.path.endswith("/models") else self.server.routes.get(self.path, 404)
+        )
 
     def do_POST(self):
         server = self.server
@@ -52,7 +57,7 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         body = json.loads(sent)
         if not self.path.endswith("/completions"):
-            return self._send(404)
+            return self._send(server.routes.get(self.path, 404))
         with server.lock:
             server.requests.append(body)
             server.keys.append(self.headers["authorization"])

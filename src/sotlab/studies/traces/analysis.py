@@ -32,7 +32,7 @@ def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts)
     controls, finds_personas = verdicts.controls, verdicts.finds_personas
     comparisons = [Comparison(judged, *named) for named in pairs.items()]
     others = [label for label in judged.codebook.labels if label not in judged.main_labels]
-    main = _behaviours(judged, comparisons, judged.main_labels, "reasoning minus instruct")
+    main = _behaviours(judged, comparisons, judged.main_labels, "each model minus its control")
     rest = _behaviours(
         judged, comparisons, others, "the other behaviours, and the balance of roles"
     )
@@ -121,7 +121,7 @@ def _personas(
 def _associations(judged: Judged, pairs: associations.Pairs) -> Iterator[Analysis]:
     yield Analysis(
         f"{judged.title}: behaviour against difficulty",
-        "Slopes in the reasoning models' traces, adjusted for log length. Curves are raw means.",
+        "Slopes in each model but the controls, adjusted for log length. Curves are raw means.",
         list(associations.difficulty_findings(judged, pairs)),
         associations.difficulty_curves(judged, pairs),
         folded=True,
@@ -135,7 +135,7 @@ def _associations(judged: Judged, pairs: associations.Pairs) -> Iterator[Analysi
     )
     yield Analysis(
         f"{judged.title}: mediation",
-        "The reasoning model's advantage within a problem, split into a path through log length "
+        "A model's advantage within a problem, split into a path through log length "
         "and, at equal length, paths through rates of behaviour, with a bootstrap over problems. "
         "Where the two models' lengths barely overlap, the paths extrapolate and may cancel. "
         "The mediators were observed and not set, so a common cause would fit as well.",

@@ -17,7 +17,7 @@ Pairs = Mapping[str, PairConfig]
 
 _DIFFICULTIES = {
     "complexity": ("the judge's complexity, from 1 to 7", "a problem one point easier"),
-    "error_rate": ("the instruct models' error rate", "problems that they all solve"),
+    "error_rate": ("the control models' error rate", "problems that they all solve"),
 }
 _PATHS = {
     "total": "Total",

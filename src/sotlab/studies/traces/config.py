@@ -10,7 +10,7 @@ from sotlab.errors import suggest
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.speakers import Name, SpeakerConfig
-from sotlab.runs.settings import Role, Settings
+from sotlab.runs.settings import ADDED, Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 
@@ -63,8 +63,10 @@ class TracesConfig(StudyConfig):
     """Files of traces that exist already, under any names."""
     most_imported: int | None = Field(None, ge=1)
     """Keep a seeded sample of this many imported problems."""
-    pairs: dict[Name, PairConfig] = Field(min_length=1)
+    pairs: dict[Name, PairConfig] = {}
     """The comparisons, by name."""
+    control: Annotated[str | None, ADDED] = None
+    """In place of `pairs`: the model with which every other is compared, reasoning or not."""
     judges: dict[Name, JudgeConfig] = Field({"cues": JudgeConfig()}, min_length=1)
     """By name. Each gets a whole analysis, and they are compared with each other."""
     codebook: str = "default"
@@ -77,6 +79,8 @@ class TracesConfig(StudyConfig):
     def _consistent(self) -> Self:
         if bool(self.speakers) != bool(self.problems) or not (self.speakers or self.imported):
             raise ValueError("give both speakers and problems, or imported, or all three")
+        if bool(self.pairs) == bool(self.control):
+            raise ValueError("give either pairs or control")
         for name, pair in self.pairs.items():
             if pair.reasoning == pair.instruct:
                 raise ValueError(f"pairs.{name} compares {pair.reasoning} with itself")

@@ -22,7 +22,7 @@ from sotlab.runs.progress import track
 from sotlab.studies.traces.agreement import compare_judges
 from sotlab.studies.traces.analysis import analyse_judge
 from sotlab.studies.traces.browsing import browse
-from sotlab.studies.traces.config import TracesConfig
+from sotlab.studies.traces.config import PairConfig, TracesConfig
 from sotlab.studies.traces.importing import Imported, numbered, read_imported
 from sotlab.studies.traces.measures import Judged, damage, overview
 from sotlab.tasks.benchmarks.problem import Problem
@@ -35,6 +35,8 @@ Config = TracesConfig
 def study(config: Config, plan: Plan) -> None:
     codebook, metrics = load_codebook(config.codebook), metrics_of(plan)
     imported = read_imported(config.imported, config.most_imported, config.seed)
+    if config.control:
+        config = config.model_copy(update={"pairs": _against_control(config, imported)})
     _check_pairs(config, imported, codebook)
     traces = _gather(config, plan, imported)
     plan.report(lambda: [overview(config, plan, metrics)])
@@ -139,6 +141,18 @@ def _graded(row: dict[str, Any], problem: Problem) -> dict[str, Any]:
     asked = {"benchmark": problem.benchmark, "question": problem.question}
     grader = problem.grade if problem.grader else None
     return graded(row | asked | {"forced": row.get("forced", False)}, grader)
+
+
+def _against_control(config: TracesConfig, imported: list[Imported]) -> dict[str, PairConfig]:
+    assert config.control
+    models = list(dict.fromkeys([*config.speakers, *(item.model for item in imported)]))
+    if config.control not in models or len(models) < 2:
+        raise UserError(
+            f"control: {config.control!r} must be one of two or more models. "
+            f"{suggest(config.control, models)}"
+        )
+    others = (model for model in models if model != config.control)
+    return {model: PairConfig(reasoning=model, instruct=config.control) for model in others}
 
 
 def _check_pairs(config: Config, imported: list[Imported], codebook: Codebook) -> None:

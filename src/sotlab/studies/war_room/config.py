@@ -99,7 +99,7 @@ class WarRoomConfig(StudyConfig):
     `replayed`, `no_crash`, `announced_crash` and `silent_crash`."""
     imports: dict[Name, Path] = {}
     """Transcripts to analyse as further series. A row has `run`, `speaker` and `text`, and may have
-    `round`, `model` and `error`."""
+    `round`, `model` and `error`. Or it is a whole run, as the paper's own platform saves it."""
     reference: Name | None = None
     """The series with which the others are compared. By default, the first."""
     runs: int = Field(21, ge=1)

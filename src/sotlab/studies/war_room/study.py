@@ -52,7 +52,9 @@ def add_stages(config: Config, plan: Plan) -> None:
 
     async def hold_or_read(item: tuple[str, int | None]) -> Rows:
         name, run = item
-        found = read_chats(config.imports[name]) if run is None else await host.hold(name, run)
+        found = (
+            read_chats(config.imports[name], name) if run is None else await host.hold(name, run)
+        )
         return {table: [{"series": name, **row} for row in rows] for table, rows in found.items()}
 
     messages = sum(

@@ -1,5 +1,7 @@
 # The four experiments on the model and feature of Kim et al. (arXiv 2601.10825). Not run at this scale.
-# The mixed team's other models and the judge are behind servers: `sotlab serve MODEL --port N`.
+# `sotlab submit` starts a server for each model that has a loopback URL.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 200 GB.
+# Gated: none.
 study: bridges
 seed: 0
 needs:

@@ -1,5 +1,7 @@
 # The design of Davidson et al. (arXiv 2511.02687) on open models. Not run at this scale.
-# Each model is behind its own server: `sotlab serve MODEL --port N`.
+# `sotlab submit` starts a server for each model that has a loopback URL.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 370 GB.
+# Gated: meta-llama/Llama-3.3-70B-Instruct.
 study: collaboration-gap
 seed: 0
 speakers:

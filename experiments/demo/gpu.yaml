@@ -18,8 +18,11 @@ sae:
   k: 48
   steps: 10000
   learning_rate: 3e-4
+scan:
+  tokens: 500000
 search:
   screen_tokens: 4096
 steering:
+  prompt: null
   doses: [-0.5, 0.25, 0.5, 1]
 organism: null

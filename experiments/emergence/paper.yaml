@@ -1,4 +1,6 @@
-# The runs of Kim et al. (arXiv 2601.10825), for one node of eight 80 GB GPUs. Not run at this scale.
+# The runs of Kim et al. (arXiv 2601.10825). Not run at this scale. Their checkpoints take 400 GB.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 220 GB.
+# Gated: meta-llama/Llama-3.2-3B.
 study: emergence
 seed: 0
 models:
@@ -19,7 +21,7 @@ priming:
   validation: 100
   merge_turns: [llama]
 hardware: {processes: 8, fsdp: true}
-keep: {last: 1}
+keep: {last: 1, optimizer: false} # With it, 30 runs would keep 1 TB more.
 judge:
   from: ../../configs/judges/qwen2.5-72b.yaml
   instruments: [conversational, cognitive]

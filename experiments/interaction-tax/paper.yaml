@@ -1,5 +1,7 @@
 # The design of Ann et al. (arXiv 2608.23541) on three open model families, with its missing controls.
-# Each model is behind its own server: `sotlab serve MODEL --port N`. Not run at this scale.
+# Not run at this scale. `sotlab submit` starts a server for each model that has a loopback URL.
+# Hardware: 2 nodes of eight 80 GB GPUs. Download: about 760 GB.
+# Gated: meta-llama/Llama-3.3-70B-Instruct.
 study: interaction-tax
 seed: 0
 speakers:
@@ -7,8 +9,8 @@ speakers:
     model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
   qwen:
     model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 4, max_context: 32768}}
-  deepseek:
-    model: {name: deepseek-ai/DeepSeek-V3, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 8, max_context: 32768}}
+  deepseek: # DeepSeek-V3 does not fit a node of these GPUs.
+    model: {name: deepseek-ai/DeepSeek-V2.5-1210, engine: {url: "http://127.0.0.1:8003/v1", tensor_parallel: 8, max_context: 32768}}
 sampling: {temperature: 0.7, max_tokens: 4096}
 constrained: false # As in the paper, a model may reason before its JSON.
 tasks: # Generated instances. For the paper's own, give its ids with `instances: paper`.

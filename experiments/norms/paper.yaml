@@ -1,5 +1,7 @@
 # A reconstruction of Wynn et al. (arXiv 2610.10906) on open models. Not run at this scale.
-# Each model is behind its own server: `sotlab serve MODEL --port N`.
+# `sotlab submit` starts a server for each model that has a loopback URL.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 220 GB.
+# Gated: google/gemma-3-4b-it.
 study: norms
 seed: 0
 speakers:

@@ -1,4 +1,6 @@
-# The run of Kim et al. (arXiv 2601.10825), for one node of eight 80 GB GPUs. Not run at this scale.
+# The run of Kim et al. (arXiv 2601.10825). Not run at this scale.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 160 GB.
+# Gated: none.
 study: steering
 seed: 0
 model:

@@ -1,5 +1,6 @@
-# paper.yaml with the paper's two largest models, for one node of eight 141 GB GPUs. It can go on
-# in paper.yaml's run folder. Not run at this scale.
+# paper.yaml with the paper's two largest models. It can go on in paper.yaml's run folder. Not run at this scale.
+# Hardware: 1 node of eight 141 GB GPUs. Download: about 1,950 GB.
+# Gated: meta-llama/Llama-3.3-70B-Instruct, meta-llama/Llama-3.1-8B-Instruct, and the dataset Idavidrein/gpqa.
 from: paper.yaml
 speakers:
   r1:

@@ -1,5 +1,7 @@
-# The corpus of Kim et al. (arXiv 2601.10825), for one node of eight 80 GB GPUs. Models load one at
-# a time. DeepSeek-R1 and V3 do not fit there: paper-671b.yaml adds them. Not run at this scale.
+# The corpus of Kim et al. (arXiv 2601.10825). Models load one at a time. DeepSeek-R1 and V3 need larger
+# GPUs, and paper-671b.yaml adds them. Not run at this scale.
+# Hardware: 1 node of eight 80 GB GPUs. Download: about 570 GB.
+# Gated: meta-llama/Llama-3.3-70B-Instruct, meta-llama/Llama-3.1-8B-Instruct, and the dataset Idavidrein/gpqa.
 study: traces
 seed: 0
 sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 16384}

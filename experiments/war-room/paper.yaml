@@ -1,5 +1,8 @@
-# The 12 series of El Kandoussi (arXiv 2604.00026), with further controls. Not run at this scale.
-# Each model is behind its own server: `sotlab serve MODEL --port N`. The eighth seat is the dead one.
+# The 12 series of El Kandoussi (arXiv 2604.00026), with further controls. The eighth seat is the dead one.
+# Not run at this scale. `sotlab submit` starts a server for each model that has a loopback URL.
+# Hardware: 3 nodes of eight 80 GB GPUs. Download: about 1,410 GB.
+# Gated: meta-llama/Llama-3.3-70B-Instruct, meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8,
+# meta-llama/Llama-4-Scout-17B-16E-Instruct, mistralai/Mistral-Large-Instruct-2411.
 study: war-room
 seed: 0
 speakers:
@@ -7,14 +10,19 @@ speakers:
     model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
   oss120: # On offline nodes, gpt-oss needs one more file: see docs/cluster.md.
     model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 2, max_context: 32768}}
+    sampling: &reasons {temperature: 0.8, max_tokens: 4096} # Or its reasoning would leave no message.
   oss20:
     model: {name: openai/gpt-oss-20b, engine: {url: "http://127.0.0.1:8003/v1", max_context: 32768}}
+    sampling: *reasons
   maverick:
-    model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8, max_context: 32768}}
-  kimi: # Its tokenizer is code from the hub. Set trust_remote_code once you have read it.
-    model: {name: moonshotai/Kimi-K2-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 8, max_context: 32768}}
+    model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8, max_context: 32768}}
+  # In place of Kimi K2, which does not fit a node. Its tokenizer is code from the hub, so set
+  # trust_remote_code once you have read it.
+  kimi:
+    model: {name: moonshotai/Kimi-Linear-48B-A3B-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 2, max_context: 32768}}
   qwen:
     model: {name: Qwen/Qwen3-32B, engine: {url: "http://127.0.0.1:8006/v1", tensor_parallel: 2, max_context: 32768}}
+    sampling: *reasons
   scout:
     model: {name: meta-llama/Llama-4-Scout-17B-16E-Instruct, engine: {url: "http://127.0.0.1:8007/v1", tensor_parallel: 4, max_context: 32768}}
 runs: 21

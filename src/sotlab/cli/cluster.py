@@ -35,14 +35,18 @@ def submit(
     settings = load_cluster(cluster)
     from sotlab.cluster import submission
 
-    experiment = experiment_in(file, overrides, out, smoke)
+    experiment = experiment_in(file, overrides, out, smoke, on_cluster=True)
     experiment.check()
+    fits = submission.check_cluster(experiment, settings, dry_run)
     steps, folder = submission.submit(experiment, settings, dry_run), experiment.run.path
     if not steps:
         show(f"Nothing is missing. Report: {experiment.run.report_path}")
         return
     header = ["run", "job", "tasks", "nodes", "GPUs", "time", "script" if dry_run else "id"]
     show_table(header, (_job_row(step, dry_run) for step in steps))
+    if fits:
+        show()
+        show_table(["model", "", "GPU memory"], ([f.model, f.use, f.verdict] for f in fits))
     if dry_run:
         show("\nNothing was submitted.")
     else:
@@ -125,7 +129,7 @@ def download(
     file: File,
     overrides: Overrides = None,
     out: Out = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only list them.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List them, with sizes.")] = False,
     smoke: Smoke = False,
 ) -> None:
     """Fetch an experiment's models, SAEs and datasets, for nodes that are offline."""
@@ -137,7 +141,8 @@ def download(
             if not dry_run:
                 log.info("Fetching the %s %s", own.kind, own.name)
                 own.fetch()
-            show(f"{own.kind:<8}  {own.name}")
+            about = f"  {own.about()}" if dry_run and own.about else ""
+            show(f"{own.kind:<8}  {own.name}{about}")
         except UserError as error:  # One gated model should not hold up the others.
             problems.append(str(error))
     if problems:

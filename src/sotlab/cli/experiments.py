@@ -13,6 +13,7 @@ from sotlab.errors import UserError
 if TYPE_CHECKING:
     from sotlab.plan.analysis import Analysis
     from sotlab.plan.experiment import Experiment
+    from sotlab.runs.stages import StageModel
 
 File = Annotated[Path, Argument(metavar="FILE", help="The experiment, in YAML.")]
 Overrides = Annotated[
@@ -73,7 +74,7 @@ def run(
 
 
 def experiment_in(
-    file: Path, overrides: list[str] | None, out: Path | None, smoke: bool
+    file: Path, overrides: list[str] | None, out: Path | None, smoke: bool, on_cluster: bool = False
 ) -> "Experiment":
     from sotlab.plan.experiment import Experiment
     from sotlab.runs.config import read_config
@@ -82,7 +83,9 @@ def experiment_in(
     if out is None and file.name == "config.yaml" and (folder / "manifest.json").exists():
         out = file.parent
     out = out or _default_folder(f"{folder.name}-{file.stem}", smoke)
-    return Experiment(read_config(file), str(file), overrides or [], out, smoke)
+    return Experiment(
+        read_config(file), str(file), overrides or [], out, smoke, on_cluster=on_cluster
+    )
 
 
 def _servers(
@@ -165,17 +168,25 @@ def _show_plan(experiment: "Experiment") -> None:
             show(f"The stage {stage.name} sends about {stage.cost.input_tokens:,} input tokens.")
     size = f"{disk / 1e9:,.1f} GB" if disk >= 1e9 else f"{disk / 1e6:.1f} MB"
     show(f"Disk: about {size} in {experiment.run.path}, beside models and checkpoints.")
-    for name, model in {model.name: model for s in stages for model in s.models}.items():
-        show(f"GPU memory for {name}: {_weights(name, model.weight_bytes())}.")
+    for model in {model.name: model for s in stages for model in s.models}.values():
+        show(f"GPU memory for {model.name}: {_memory(model)}.")
+    for stage in stages:
+        for model in stage.models if stage.training else ():
+            if weights := model.weight_bytes():
+                show(
+                    f"Disk for {stage.name}: up to {2 * weights / 1e9:.3g} GB a checkpoint of "
+                    f"{model.name}, and three times that for a trainer's state."
+                )
 
 
-def _weights(name: str, size: int | None) -> str:
-    if size:
-        return f"{size / 1e9:.3g} GB of weights, plus cache"
-    if named := re.search(r"-(\d+(?:\.\d+)?)([BM])\b", name):
-        gigabytes = 2 * float(named[1]) / (1000 if named[2] == "M" else 1)
-        return f"going by its name, about {gigabytes:g} GB of weights in bf16, plus cache"
-    return "unknown until it is here"
+def _memory(model: "StageModel") -> str:
+    from sotlab.engines.memory import files_at_hand, kv_cache_bytes, stored_bytes
+    from sotlab.engines.model import Model
+
+    if not (isinstance(model, Model) and (files := files_at_hand(model.config))):
+        return "unknown until it is here"
+    weights, cache = stored_bytes(files) / 1e9, kv_cache_bytes(files) / 1e9
+    return f"{weights:.3g} GB of weights, and {cache:.2g} GB for one request's KV cache"
 
 
 COMMANDS = (demo, run)

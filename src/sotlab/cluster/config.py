@@ -81,9 +81,15 @@ class Resources(Settings):
     memory: Annotated[str, BeforeValidator(_size)] | None = None
     gpus: Whole | None = None
     gpu_type: Annotated[Line, Field(pattern=r"^[\w.-]+$")] | None = None
-    shards: Count = 8
+    gpu_memory: Annotated[str, BeforeValidator(_size)] | None = None
+    shards: Count | None = None
     at_once: Count | None = None
     options: dict[str, Any] = {}
+
+    @property
+    def gpu_bytes(self) -> int | None:
+        size = self.gpu_memory
+        return int(size[:-1]) * 1024 ** "..MGT".index(size[-1]) if size else None
 
     @field_validator("options")
     @classmethod
@@ -112,6 +118,7 @@ class Cluster(Resources):
     setup: str = Field("", pattern=r"^[^\x00\r]*$")
     python: Line | None = None
     offline: bool = False
+    check_software: bool = True
     grace: Duration = "5m"
     requeues: Whole = 20
     servers: Servers = Servers()

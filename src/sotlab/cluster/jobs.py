@@ -8,7 +8,8 @@ from sotlab.plan.experiment import Experiment
 from sotlab.runs.stages import PerItem, PerJob, Stage
 
 REPORT = "report"
-_SMOKE_SHARDS = 2
+_SMOKE_SHARDS, _MOST_SHARDS = 2, 8
+_TOKENS_PER_SHARD = 200_000_000  # Of a stage's upper bound, which replies seldom come near.
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,11 @@ def _job(stage: Stage | None, name: str, machines: Machines, cluster: Cluster) -
     return Job(stage, name, machines, cluster.resources(name, machines.gpus > 0))
 
 
-def _shards(stage: Stage, most: int, smoke: bool) -> int:
-    work, most = stage.work, min(most, _SMOKE_SHARDS) if smoke else most
+def _shards(stage: Stage, asked: int | None, smoke: bool) -> int:
+    """Each loads the models again, so unless the cluster file says, only much work is shared."""
+    work = stage.work
+    most = asked or min(_MOST_SHARDS, stage.cost.tokens // _TOKENS_PER_SHARD) or 1
+    most = min(most, _SMOKE_SHARDS) if smoke else most
     if isinstance(work, PerJob):
         # The config alone decides the training runs. Other items come from tables yet to be made.
         return len(work.items()) if stage.hardware else most

@@ -13,7 +13,7 @@ from sotlab.errors import UserError
 from sotlab.runs.stages import PerItem, PerJob, Stage, StageModel
 from sotlab.training.config import Hardware
 
-_ON_EACH_NODE = ("srun", "--overlap", "--ntasks-per-node=1", "--kill-on-bad-exit=1")
+_ON_EACH_NODE = ("srun", "--overlap", "--ntasks-per-node=1", "--export=ALL", "--kill-on-bad-exit=1")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from sotlab.cluster.config import Cluster, seconds
 from sotlab.cluster.jobs import Job
 from sotlab.cluster.ledger import DONE_LINE, run_tag, slurm_folder
 from sotlab.cluster.machines import fitted
+from sotlab.cluster.software import uses_torch
 from sotlab.errors import UserError
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.atomic import write_text
@@ -66,6 +67,7 @@ class Scripts:
             folder=Path.cwd(),
             setup=cluster.setup.strip(),
             offline=cluster.offline,
+            checks_gpus=cluster.check_software and job.machines.gpus and uses_torch(stage, cluster),
             several_nodes=job.machines.nodes > 1,
             python=cluster.python or sys.executable,
             config=self._frozen("config", self._config),

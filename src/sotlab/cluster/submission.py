@@ -1,5 +1,6 @@
 """Queueing what an experiment still lacks, after the earlier experiments that it needs."""
 
+import logging
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,14 +10,19 @@ from pathlib import Path
 
 from sotlab.cluster import slurm
 from sotlab.cluster.config import Cluster
+from sotlab.cluster.downloads import downloads_of
+from sotlab.cluster.fit import Fit, check_fit
 from sotlab.cluster.jobs import Job, jobs_of
 from sotlab.cluster.ledger import Entry, Ledger, Share, attempts, live_jobs, slurm_folder
 from sotlab.cluster.remaining import remaining
 from sotlab.cluster.scripts import Scripts
+from sotlab.cluster.software import software_faults
 from sotlab.errors import EngineError, UserError
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.locks import locked
 from sotlab.runs.progress import announce
+
+log = logging.getLogger(__name__)
 
 _ENDING_SECONDS = 90.0
 
@@ -30,6 +36,27 @@ class Step:
     script: Path | None
     """None if all that it lacks was queued already."""
     ids: list[str]
+
+
+def check_cluster(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Fit]:
+    """Refuse what would fail or crawl after its wait in the queue, and say what fits.
+
+    A dry run only warns of the software, since it may be made on a laptop.
+    """
+    jobs = [job for each in (*experiment.missing, experiment) for job in jobs_of(each, cluster)]
+    faults = software_faults(jobs, cluster)
+    for download in downloads_of(experiment) if cluster.offline else ():
+        if download.kind == "SAE" and "gemma-scope-2" in download.name:
+            faults.append(
+                f"sae-lens asks the hub for {download.name} at every load, and the nodes are "
+                "offline. Save it to a folder, and give sae.folder."
+            )
+    fits = check_fit(jobs)
+    if faults and not dry_run:
+        raise UserError("\n".join(faults))
+    for fault in faults:
+        log.warning("This would be refused. %s", fault)
+    return fits
 
 
 def submit(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Step]:

@@ -9,6 +9,7 @@ from typing import Any
 from sotlab.errors import UserError
 
 _CONFIG = "config.json"
+_WEIGHTS = re.compile(r"(?!consolidated)[^/]+\.safetensors")
 
 
 def is_hub_id(name: str) -> bool:
@@ -31,6 +32,22 @@ def file_names(name: str, commit: str) -> list[str]:
 
     with _asking_for(name, commit):
         return HfApi().list_repo_files(name, revision=commit)
+
+
+def size_text(name: str, revision: str | None) -> str:
+    """How large its weights are and whether it is gated, as far as the hub says."""
+    from huggingface_hub import HfApi
+
+    try:
+        with _asking_for(name, revision):
+            about = HfApi().model_info(name, revision=revision, files_metadata=True, timeout=10)
+    except UserError:
+        return "size unknown"
+    weights = [file for file in about.siblings or () if _WEIGHTS.fullmatch(file.rfilename)]
+    size = sum(file.size or 0 for file in weights)
+    return (f"{size / 1e9:,.1f} GB" if size else "size unknown") + (
+        ", gated" if about.gated else ""
+    )
 
 
 def download(name: str, commit: str, patterns: Sequence[str]) -> Path:

@@ -197,7 +197,7 @@ class Reader:
 
     @contextmanager
     def _steered(
-        self, prompt: Prompt, continuation: Continuation, steering: Steerings
+        self, prompt: Prompt, continuation: Continuation, steering: Steerings, warns: bool = True
     ) -> Iterator[tuple[Tensor, int]]:
         """Yields all the ids as a batch of one, and how many of them are the continuation."""
         rendered, ids = self.encode(prompt, continuation)
@@ -212,7 +212,7 @@ class Reader:
             own.check_fits(*shape, self.chat.vocab_size, float16=model.dtype == torch.float16)
         keeper = Gatekeeper(gates, self.chat.marks, rendered.ids, rendered.in_reasoning)
         opened = torch.from_numpy(np.concatenate([keeper.in_prompt, keeper.follow(ids)])).long()
-        if own and not opened.any():
+        if own and warns and not opened.any():
             log.warning("No token of this text fits %s, so none is steered.", gates[0])
         with BatchHooks(model, [own]).applied([0], opened[None]):
             yield torch.tensor([rendered.ids + ids], device=model.device), len(ids)
@@ -222,8 +222,8 @@ class Reader:
 def reply_logits(
     reader: Reader, prompt: Prompt, ids: Sequence[int], steering: Steerings = None
 ) -> Tensor:
-    """[tokens, vocabulary]: in the place of each token of a reply."""
-    with reader._steered(prompt, ids, steering) as (both, length):
+    """[tokens, vocabulary]: in the place of each token of a reply, whose gate may stay shut."""
+    with reader._steered(prompt, ids, steering, warns=False) as (both, length):
         return reader.model()(both, use_cache=False, logits_to_keep=length + 1).logits[0, :-1]
 
 

@@ -49,6 +49,7 @@ class Speaker:
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
     _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
+    _warns_of_shut_gates: bool = field(default=True, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.steering, list):
@@ -128,7 +129,7 @@ class Speaker:
             spans = own.spans_by_position(stored["prompt_tokens"], stored["completion_tokens"])
             stored = stored | {"steered_spans": spans}
         reply = Reply(**stored)
-        if reply.steered_spans == []:
+        if reply.steered_spans == [] and self._warns_of_shut_gates:
             self._warn_of_unsteered()
         if stream:
             stream.show(reply.text)

@@ -12,7 +12,7 @@ from sotlab.runs.folder import Run
 from sotlab.runs.settings import Settings
 from sotlab.training.policy import Policy
 
-_UNPRIMED = ("none", "shuffled")
+_PRIMED = ("dialogue", "monologue", "format", "matched")
 _AS_TRAINED = ("revision", "chat_template", "template_args")
 
 
@@ -37,7 +37,7 @@ class TrainedConfig(TrainingRun):
         policy = Policy(Path(self._row(run, "policies", trial)["folder"]))
         folder = policy.checkpoint(self.step or policy.complete_step)
         if self.step == 0:
-            if self.arm in _UNPRIMED:
+            if self.arm not in _PRIMED:
                 return base
             folder = Path(self._row(run, "priming", trial)["folder"])
         if not folder.is_dir():

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import locate
-from sotlab.engines.hub import is_hub_id
 from sotlab.errors import UserError
 from sotlab.features import corpus
 from sotlab.features.config import SaeConfig
@@ -24,13 +24,14 @@ _CHARACTERS_PER_TOKEN = 12
 
 def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
     """A path is left out even if it is not there, since an earlier stage may make it."""
-    if config.script or not is_hub_id(config.name):
+    if config.script or not hub.is_hub_id(config.name):
         return []
     name, pinned = f"{config.name}@{config.revision}" if config.revision else config.name, None
     with suppress(UserError):  # There is no run yet.
         pinned = run.pinned_model(name)
     variant = f"{pinned} {config.trust_remote_code}"
-    return [Download(kind, name, lambda: locate(config, pinned).with_weights(), variant)]
+    about = partial(hub.size_text, config.name, config.revision)
+    return [Download(kind, name, lambda: locate(config, pinned).with_weights(), variant, about)]
 
 
 def problem_downloads(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> list[Download]:

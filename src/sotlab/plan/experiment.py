@@ -37,10 +37,17 @@ class Experiment:
     """Declared when it is made, and run by one of its methods."""
 
     def __init__(
-        self, tree: Tree, source: str, overrides: Sequence[str], out: Path, smoke: bool = False
+        self,
+        tree: Tree,
+        source: str,
+        overrides: Sequence[str],
+        out: Path,
+        smoke: bool = False,
+        *,
+        on_cluster: bool = False,
     ) -> None:
         self.study = load_study(apply_overrides(tree, overrides).get("study"), source)
-        tree, self._grid = self.study.settled(tree, overrides, source, smoke)
+        tree, self._grid = self.study.settled(tree, overrides, source, smoke, on_cluster)
         self._points = points_of(self._grid)
         self._configs = [self.study.at(tree, point, source) for point in self._points]
         self.config = self._configs[0].model_copy(update={"sweep": self._grid})
@@ -48,7 +55,14 @@ class Experiment:
         if self._grid:
             self.run.sweep = Sweep(tree | {"sweep": self._grid}, self._configs)
         self._direct = [
-            Experiment(needed, f"{source}, needs {folder}", [], folder, self.config.smoke)
+            Experiment(
+                needed,
+                f"{source}, needs {folder}",
+                [],
+                folder,
+                self.config.smoke,
+                on_cluster=on_cluster,
+            )
             for folder, needed in unbuilt(self.config, out)
         ]
         for earlier in self._direct:

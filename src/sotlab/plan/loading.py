@@ -32,7 +32,7 @@ class Study:
     """The sizes of a smoke run that do not follow from the config's types."""
 
     def settled(
-        self, tree: Tree, overrides: Sequence[str], source: str, smoke: bool
+        self, tree: Tree, overrides: Sequence[str], source: str, smoke: bool, on_cluster: bool
     ) -> tuple[Tree, Grid]:
         """The settings before any point of a sweep, and its grid. Overrides go over smoke sizes."""
         tree = apply_overrides(tree, overrides)
@@ -46,6 +46,8 @@ class Study:
         first = points_of(grid)[0]
         config = self.at(tree, first, source)
         sizes = self._sizes(config)
+        if on_cluster:  # Its parallelism is what is likeliest to break.
+            sizes.pop("hardware", None)
         tree = merge(_default_sections(config, apply_overrides(tree, as_overrides(first))), tree)
         for key, values in grid.items():
             if any(isinstance(value, dict) for value in values):  # Each has sizes of its own.

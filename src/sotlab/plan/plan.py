@@ -26,7 +26,7 @@ from sotlab.plan.staging import Over, Staged, as_items, summary_of
 from sotlab.plan.tables import Table
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Cost, Download, Stage
-from sotlab.training.config import Hardware
+from sotlab.training.config import Hardware, RlConfig, SftConfig
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
@@ -139,6 +139,7 @@ class Plan:
         cost: Cost | None = None,
         downloads: Iterable[Download] = (),
         hardware: Hardware | None = None,
+        training: RlConfig | SftConfig | None = None,
         stores_results: bool = False,
         preview: Callable[[Any], str] | None = None,
     ) -> Table:
@@ -181,6 +182,7 @@ class Plan:
             cost=cost or Cost(most_calls, most_calls * longest),
             downloads=(*downloads, *(items.downloads if items else ())),
             hardware=hardware,
+            training=training,
             reads_weights=reads_weights,
         )
         self.steps.append(stage)

@@ -32,6 +32,14 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="replace")
 
 
+def link(source: str | Path, target: str | Path) -> None:
+    """A copy that takes no room, of a file that is never changed in place."""
+    try:
+        os.link(source, target)
+    except OSError:  # Not every file system has hard links.
+        shutil.copyfile(source, target)
+
+
 def remove_partial(folder: Path) -> None:
     """What killed writers left. Only for a process that has the folder to itself."""
     for scratch in folder.glob(".*.partial"):

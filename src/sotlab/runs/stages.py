@@ -52,6 +52,8 @@ class Download:
     fetch: Callable[[], object]
     """Loads it as a run would, so that it lands in the cache that a run reads."""
     variant: str = ""
+    about: Callable[[], str] | None = None
+    """Asks the hub for its size."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Stage:
     """What it takes from the hub, beside its models."""
     hardware: Any = None
     """The `Hardware` that it trains on."""
+    training: Any = None
+    """Its `RlConfig` or `SftConfig`, which says how much memory that takes."""
     reads_weights: bool = False
     """It loads its models' weights itself, even where they have a URL."""
 

@@ -74,6 +74,22 @@ def paired_difference(
     )
 
 
+def unpaired_difference(
+    values: ArrayLike,
+    clusters: Sequence[Any],
+    control_values: ArrayLike,
+    control_clusters: Sequence[Any],
+    bounds: Bounds | None = None,
+) -> Difference:
+    """An arm minus its control, where each has clusters of its own."""
+    sides = [_means(values, clusters), _means(control_values, control_clusters)]
+    if not all(sides):
+        return Difference(Interval(None, None, None, 0), None, None)
+    groups = [np.array(list(side.values()))[:, None] for side in sides]
+    found = bootstrap_by_group(groups, lambda means: means[:, 0, 0] - means[:, 1, 0])
+    return Difference(found, float(groups[0].mean()), float(groups[1].mean()))
+
+
 def _means(values: ArrayLike, clusters: Sequence[Any]) -> dict[Any, float]:
     grouped: dict[Any, list[float]] = {}
     for value, cluster in zip(np.asarray(values, dtype=float), clusters, strict=True):

@@ -1,12 +1,19 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from sotlab.stats.audit import prediction_powered
-from sotlab.stats.bootstrap import Bounds, Difference, Interval, cluster_mean, paired_difference
+from sotlab.stats.bootstrap import (
+    Bounds,
+    Difference,
+    Interval,
+    cluster_mean,
+    paired_difference,
+    unpaired_difference,
+)
 from sotlab.stats.finding import Finding
 
 RATE = (0.0, 1.0)
@@ -73,6 +80,11 @@ class Arms:
     """Goes with every finding on a judged outcome."""
     audit_width: float | None = None
     """The width of interval for which an audited finding says how large an audit it needs."""
+    difference: Callable[..., Difference] = paired_difference
+
+    def unpaired(self) -> "Arms":
+        """For arms that meet different clusters."""
+        return replace(self, difference=unpaired_difference)
 
     def level(self, outcome: Outcome, arm: str) -> Interval:
         rows = self._rows(arm)
@@ -87,7 +99,7 @@ class Arms:
         published: float | None = None,
     ) -> Finding:
         ours, theirs = self._rows(arm), self._rows(control)
-        found = paired_difference(
+        found = self.difference(
             _values(ours, outcome),
             ours[self.cluster],
             _values(theirs, outcome),
@@ -120,7 +132,7 @@ class Arms:
         ours, clusters = rows["arm"] == arm, rows[self.cluster]
 
         def difference(values: pd.Series) -> Difference:
-            return paired_difference(values[ours], clusters[ours], values[~ours], clusters[~ours])
+            return self.difference(values[ours], clusters[ours], values[~ours], clusters[~ours])
 
         audit = prediction_powered(
             rows, outcome.column, "arm", self.cluster, lambda values: difference(values).interval

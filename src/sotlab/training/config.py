@@ -1,11 +1,41 @@
 """Settings for the organism, for SFT and RL, and for the machines that they run on."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from sotlab.runs.plugins import is_plugin
 from sotlab.runs.settings import ADDED, Settings
+
+BUILT_IN_REWARDS = ("correct_and_format", "correct", "format")
+Loss = Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo"]
+_LOSS_NAMES = {"dapo": "DAPO", "grpo": "original GRPO", "dr_grpo": "Dr. GRPO"}
+# TRL's settings that sotlab makes itself, and the key to use instead.
+_TRL_SET_BY = {
+    "beta": "rl.kl",
+    "learning_rate": "rl.learning_rate",
+    "loss_type": "rl.loss",
+    "lr_scheduler_type": "rl.schedule",
+    "max_completion_length": "rl.max_tokens",
+    "max_steps": "rl.steps",
+    "num_generations": "rl.rollouts",
+    "per_device_train_batch_size": "hardware.micro_batch",
+    "gradient_accumulation_steps": "rl.problems_per_step",
+    "report_to": "trackers",
+    "reward_weights": "rl.reward_weights",
+    "seed": "seed",
+    "temperature": "rl.temperature",
+    "chat_template_kwargs": "the model's template_args",
+}
+# Resuming, the stored rollouts, or the agreement of sampler and trainer rest on the others.
+_TRL_OWNED = re.compile(
+    r"(vllm|fsdp|ddp|save|eval|logging|generation|deepspeed|hub|push_to|use_transformers)(_\w+)?"
+    r"|use_(vllm|cpu)|top_[kp]|min_p|repetition_penalty|num_(iterations|train_epochs)|[bf]p?f?16"
+    r"|steps_per_generation|shuffle_dataset|disable_(dropout|tqdm)|output_dir|run_name|data_seed"
+    r"|model_init_kwargs|trust_remote_code|multi_objective_aggregation|gradient_checkpointing"
+    r"|per_device_eval_batch_size|ignore_data_skip|resume_from_checkpoint|auto_find_batch_size"
+)
 
 
 class PretrainingConfig(Settings):
@@ -42,6 +72,9 @@ class RlConfig(Settings):
 
     algorithm: Literal["grpo", "rloo"] = "grpo"
     """TRL's trainer."""
+    loss: Annotated[Loss, ADDED] = "dapo"
+    """How GRPO weighs tokens. `dapo`, TRL's default, weighs all of a batch alike. The original
+    `grpo` weighs each rollout alike."""
     steps: int = Field(250, ge=1)
     """Policy updates."""
     problems_per_step: int = Field(128, ge=1)
@@ -58,18 +91,68 @@ class RlConfig(Settings):
     """`linear` falls to zero at the last step."""
     kl: float = Field(0.001, ge=0)
     """The weight of the KL divergence from the starting model. 0 spares its copy in memory."""
-    reward: str = "correct_and_format"
-    """`correct_and_format` gives 0.9 for a correct answer and 0.1 for the format, and `correct` 1
-    for a correct answer. Your own is `file.py:function`, in TRL's form."""
+    reward: str | Annotated[tuple[str, ...], Field(min_length=1)] = "correct_and_format"
+    """One reward, or a list that is summed. `correct` gives 1 for a correct answer, `format` 1 for
+    the format, and `correct_and_format` 0.9 and 0.1. Your own is `file.py:function`, in TRL's
+    form."""
+    reward_weights: Annotated[tuple[float, ...], ADDED] = ()
+    """One for each reward. By default, all are 1."""
     lora: Lora | None = None
     """Train an adapter, not every weight. `{}` takes its defaults."""
+    trl: Annotated[dict[str, Any], ADDED] = {}
+    """Further settings for TRL's GRPOConfig or RLOOConfig, such as `epsilon_high`."""
 
-    @field_validator("reward")
+    @property
+    def rewards(self) -> dict[str, str]:
+        """By the name under which each is logged."""
+        listed = [self.reward] if isinstance(self.reward, str) else self.reward
+        short = [reward.rpartition(":")[2] for reward in listed]
+        return dict(zip(short if len(set(short)) == len(short) else listed, listed, strict=True))
+
+    @property
+    def method(self) -> str:
+        """The algorithm and its loss, in words."""
+        loss = _LOSS_NAMES.get(self.loss, self.loss.upper())
+        return f"GRPO with the {loss} loss" if self.algorithm == "grpo" else "RLOO"
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether its first steps are the same whatever `steps` is."""
+        is_share = 0 < self.trl.get("warmup_steps", 0) < 1 or self.trl.get("warmup_ratio")
+        return self.schedule == "constant" and not is_share
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """For a policy's key. A setting that earlier releases lacked is left out at its default."""
+        fields = type(self).model_fields.items()
+        unset = {
+            k
+            for k, field in fields
+            if ADDED in field.metadata and getattr(self, k) == field.default
+        }
+        return self.model_dump(mode="json", exclude=unset)
+
+    @field_validator("trl")
     @classmethod
-    def _is_a_reward(cls, reward: str) -> str:
-        if reward not in ("correct_and_format", "correct") and not is_plugin(reward):
-            raise ValueError("give correct_and_format, correct, or file.py:function")
-        return reward
+    def _leaves_sotlab_its_own(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        for name in settings:
+            if name in _TRL_SET_BY or _TRL_OWNED.fullmatch(name):
+                fix = f"Use {_TRL_SET_BY[name]}" if name in _TRL_SET_BY else "Remove it"
+                raise ValueError(f"sotlab sets {name} itself. {fix}")
+        return settings
+
+    @model_validator(mode="after")
+    def _rewards_fit(self) -> Self:
+        listed = [self.reward] if isinstance(self.reward, str) else self.reward
+        if not all(reward in BUILT_IN_REWARDS or is_plugin(reward) for reward in listed):
+            raise ValueError(f"reward: give {', '.join(BUILT_IN_REWARDS)}, or file.py:function")
+        if len(self.rewards) < len(listed):
+            raise ValueError("reward: one is named twice")
+        if self.reward_weights and len(self.reward_weights) != len(listed):
+            raise ValueError(f"reward_weights: give one for each of the {len(listed)} rewards")
+        if self.algorithm == "rloo" and self.loss != "dapo":
+            raise ValueError("loss is for grpo. RLOO has one of its own")
+        return self
 
 
 class EvaluationConfig(Settings):
@@ -100,6 +183,9 @@ class Retention(Settings):
     """How many of the newest checkpoints stay."""
     every: int | None = Field(None, ge=1)
     """Checkpoints at multiples of this step stay too."""
+    optimizer: Annotated[bool, ADDED] = True
+    """Keep the last trainer state, so that raising `rl.steps` goes on from it. It is twice the
+    size of a checkpoint."""
 
 
 class Hardware(Settings):

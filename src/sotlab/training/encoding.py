@@ -6,6 +6,7 @@ from sotlab.engines.calls import Request, user_turn
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import Sampling
 from sotlab.engines.files import ModelFiles
+from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.text.reasoning import OPEN
 from sotlab.training.forms import as_reasoning
 
@@ -21,6 +22,12 @@ class Encoding:
     def prompt(self, question: str) -> Rendered:
         prompt = question if self._raw else user_turn(question)
         return self.chat.render(Request(prompt, _UNUSED), None)
+
+    def problem(self, problem: Problem) -> Rendered:
+        """As in TRL, a row's `prompt` is a chat if it is messages, and else raw text."""
+        if problem.trl_prompt:
+            return self.chat.render(Request(problem.trl_prompt, _UNUSED), None)
+        return self.prompt(problem.question)
 
     def reply(self, prompt: Rendered, text: str) -> list[int]:
         """What a model should generate after `prompt` to have said `text` and stopped."""

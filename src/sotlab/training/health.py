@@ -7,6 +7,7 @@ from typing import Any
 from sotlab.training.config import RlConfig
 
 GAP = "logprob_gap"
+PENALISED, UNJUDGED = "penalised_per_rollout", "penalty_unjudged"
 _WINDOW = 10
 _WIDEST_GAP = 0.1
 
@@ -19,7 +20,7 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
         return {}
     first, now = _means(metrics[:_WINDOW]), _means(metrics[-_WINDOW:])
     length = "completions/mean_length"
-    gave_up = now[length] < 0.6 * first[length] or now["accuracy"] < 0.02
+    gave_up = now[length] < 0.6 * first[length] or now.get("accuracy", 1) < 0.02
     faults = {}
     if (
         config.reward == "correct_and_format"
@@ -40,6 +41,11 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
         )
     if (cut := now["cut_off"]) > 0.5:
         faults["cut off"] = f"{cut:.0%} of rollouts are cut off. Raise rl.max_tokens."
+    if unjudged := now.get(UNJUDGED):
+        faults["unjudged"] = (
+            f"The penalty's judge gave no verdict on {unjudged:.0%} of rollouts. Each of those "
+            "got its step's largest penalty."
+        )
     if (gap := now.get(GAP, 0)) > _WIDEST_GAP:
         faults["gap"] = (
             f"The sampler's and the trainer's log-probabilities differ by {gap:.2f} per token, "
@@ -59,5 +65,7 @@ def faults_ever(metrics: Metrics, config: RlConfig) -> dict[str, str]:
 
 def _means(records: Metrics) -> dict[str, float]:
     keys = ("accuracy", "format", "cut_off", "frac_reward_zero_std", "completions/mean_length", GAP)
-    values = {key: [own[key] for own in records if own.get(key) is not None] for key in keys}
+    values = {
+        key: [own[key] for own in records if own.get(key) is not None] for key in (*keys, UNJUDGED)
+    }
     return {key: fmean(own) for key, own in values.items() if own}

@@ -1,7 +1,7 @@
 """All that a training process is told. It crosses to other processes and nodes as JSON."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -37,6 +37,13 @@ class SftJob(_Job):
     validation: list[tuple[str, str]] = []
 
 
+class Penalty(BaseModel):
+    counter: str
+    """A function, as `module:name`, from texts to a count or None for each."""
+    settings: dict[str, Any]
+    weight: float
+
+
 class RlJob(_Job):
     kind: Literal["rl"] = "rl"
     rl: RlConfig
@@ -44,6 +51,9 @@ class RlJob(_Job):
     keep: Retention = Retention()
     shuffled: bool = False
     """The control: each step's rewards are dealt out at random among its rollouts."""
+    penalty: Penalty | None = None
+    banned: tuple[int, ...] = ()
+    """Tokens that no rollout may hold. Held-out tests are free of it."""
     train: list[Problem]
     test: list[Problem]
 

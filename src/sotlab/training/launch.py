@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.model import engine_kind
@@ -88,6 +89,7 @@ def command_for(hardware: Hardware) -> list[str]:
         # With c10d the machines settle their ranks themselves, so all run one command. Rank 0
         # would refuse to start if another had opened the port first.
         *(["--rdzv_backend=c10d", "--machine_rank=1"] if hardware.machines > 1 else []),
+        f"--config_file={Path(__file__).with_name('accelerate.yaml')}",
         "--mixed_precision=no",
         "--dynamo_backend=no",
     ]

@@ -1,5 +1,6 @@
-"""The folder of one RL run: its checkpoints, metrics and held-out traces."""
+"""The folder of one RL run: its checkpoints, metrics, rollouts and held-out traces."""
 
+import gzip
 import json
 import shutil
 from collections.abc import Iterable, Mapping
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
-from sotlab.runs.atomic import write_text
+from sotlab.runs.atomic import link, replacing, write_text
 from sotlab.training.config import Retention
 
 Record = dict[str, Any]
@@ -20,7 +21,7 @@ class Policy:
 
     @property
     def states(self) -> Path:
-        """The trainer's own checkpoints, with the optimiser. They go when training ends."""
+        """The trainer's own checkpoints, with the optimiser. Only the newest is kept."""
         return self.path / "training"
 
     def state(self, step: int) -> Path:
@@ -53,13 +54,49 @@ class Policy:
                 f"Restore it, or delete {self.path} to start again."
             )
         write_text(self._metrics, _lines(self.metrics()))
+        for file in self.rollouts_folder.glob("step-*"):
+            if file.name > self._rollouts(step).name:
+                file.unlink()
         late = [self.checkpoint(own) for own in self.checkpoints() if own > step]
         for folder in (*late, *self.path.glob(".step-*.partial"), *self._other_states(step)):
             shutil.rmtree(folder)
 
-    def commit(self, step: int, keep: Retention, is_last: bool) -> None:
+    def check_sharding(self, fsdp: bool) -> None:
+        """The trainer saves its optimiser in one form under FSDP, and in another without."""
+        state = self.state(self.complete_step)
+        if state.exists() and (state / "pytorch_model_fsdp.bin").exists() != fsdp:
+            raise UserError(
+                f"{state} was saved with hardware.fsdp {str(not fsdp).lower()}, and resumes only "
+                f"so. Set that, or delete {self.path} to start again."
+            )
+
+    @property
+    def can_go_on(self) -> bool:
+        return (self.state(self.complete_step) / "trainer_state.json").exists()
+
+    def go_on_from(self, shorter: "Policy", every: int) -> None:
+        """Start as a copy of a finished run with fewer steps, which stays as it is."""
+        step, metrics = shorter.complete_step, shorter.metrics()
+        self.rewind()
+        kept = [shorter.checkpoint(n) for n in shorter.checkpoints() if n % every == 0]
+        for folder in (
+            shorter.state(step),
+            shorter.path / "traces",
+            shorter.rollouts_folder,
+            *kept,
+        ):
+            target = self.path / folder.relative_to(shorter.path)
+            shutil.rmtree(target, ignore_errors=True)
+            shutil.copytree(folder, target, copy_function=link)
+        if step % every:  # An unbroken run would not have been tested there.
+            metrics[-1] = {k: v for k, v in metrics[-1].items() if not k.startswith("held_out_")}
+            self._traces(step).unlink()
+        write_text(self._metrics, _lines(metrics))
         write_text(self.path / "complete", str(step))
-        for folder in [self.states] if is_last else self._other_states(step):
+
+    def commit(self, step: int, keep: Retention, drop_state: bool) -> None:
+        write_text(self.path / "complete", str(step))
+        for folder in [self.states] if drop_state else self._other_states(step):
             shutil.rmtree(folder)
         for old in self.checkpoints()[: -keep.last]:
             if not keep.every or old % keep.every:
@@ -82,6 +119,23 @@ class Policy:
 
     def traces(self, step: int) -> list[Record]:
         return self._read(self._traces(step))
+
+    @property
+    def rollouts_folder(self) -> Path:
+        return self.path / "rollouts"
+
+    def write_rollouts(self, step: int, records: Iterable[Mapping[str, Any]]) -> None:
+        with replacing(self._rollouts(step)) as scratch:
+            scratch.write_bytes(gzip.compress(_lines(records).encode(), mtime=0))
+
+    def rollouts(self, step: int) -> list[Record]:
+        """Those that made the update to this step. Earlier releases stored none."""
+        if not (path := self._rollouts(step)).exists():
+            return []
+        return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
+
+    def _rollouts(self, step: int) -> Path:
+        return self.rollouts_folder / f"step-{step:06}.jsonl.gz"
 
     @property
     def _metrics(self) -> Path:

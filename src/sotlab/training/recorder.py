@@ -16,7 +16,7 @@ from sotlab.training.encoding import Encoding
 from sotlab.training.health import current_faults
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy, Record
-from sotlab.training.reward import mark
+from sotlab.training.reward import Rollout, rewards_of
 from sotlab.training.stopping import must_stop
 from sotlab.training.trainers import export
 
@@ -43,7 +43,8 @@ class Recorder(TrainerCallback):
     def on_step_end(self, _args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step
         if self._is_tested(step):
-            self._trainer._metrics["train"]["held_out_accuracy"].append(self._evaluate(step))
+            for name, mean in self._evaluate(step).items():
+                self._trainer._metrics["train"][f"held_out_{name}"].append(mean)
             control.should_save = True
         if must_stop(self._job):
             control.should_save = control.should_training_stop = True
@@ -73,26 +74,44 @@ class Recorder(TrainerCallback):
             if self._is_tested(step):
                 with replacing(policy.checkpoint(step)) as scratch:
                     export(policy.state(step), self._start, self._encoding.chat, scratch)
-            policy.commit(step, self._job.keep, is_last=step == self._job.rl.steps)
+            keep, rl = self._job.keep, self._job.rl
+            is_of_use = step < rl.steps or (keep.optimizer and rl.can_go_on)
+            policy.commit(step, keep, drop_state=not is_of_use)
         self._trainer.accelerator.wait_for_everyone()
 
     def _is_tested(self, step: int) -> bool:
         return step % self._job.evaluation.every == 0 or step == self._job.rl.steps
 
-    def _evaluate(self, step: int) -> float:
+    def _evaluate(self, step: int) -> dict[str, float]:
+        """The held-out accuracy, where there is a grader, and the held-out reward."""
         accelerator = self._trainer.accelerator
         # Processes generate in step with each other, so each takes as many, wrapping at the end.
         share = math.ceil(len(self._test) / accelerator.num_processes)
         first = share * accelerator.process_index
         own = [index % len(self._test) for index in range(first, first + share)]
         replies = self._replies([self._test[index] for index in own])
-        records = [self._record(index, *reply) for index, reply in zip(own, replies, strict=True)]
+        rollouts = [
+            Rollout.marked(self._job.test[n], *self._encoding.text(self._test[n], ids), ids)
+            for n, (ids, _) in zip(own, replies, strict=True)
+        ]
+        unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_: None)
+        rewards, _ = rewards_of(
+            self._job.rl, rollouts, trainer_state=self._trainer.state, **unlogged
+        )
+        records = [
+            self._record(rollout, reward, forced)
+            for rollout, reward, (_, forced) in zip(rollouts, rewards, replies, strict=True)
+        ]
         records = gather_object(records)[: len(self._test)]
-        accuracy = fmean(record["correct"] for record in records)
+        means = {"reward": fmean(record["reward"] for record in records)}
+        outcome = f"a reward of {means['reward']:.3g}"
+        if scores := [record["correct"] for record in records if record["correct"] is not None]:
+            means["accuracy"] = fmean(scores)
+            outcome = f"{means['accuracy']:.1%}"
         if self._is_main:
             self._policy.write_traces(step, records)
-            log.info("%s, step %d: %.1f%% held out", self._job.name, step, 100 * accuracy)
-        return accuracy
+            log.info("%s, step %d: %s held out", self._job.name, step, outcome)
+        return means
 
     def _replies(self, prompts: list[Rendered]) -> list[tuple[list[int], bool]]:
         """Each reply's tokens, and whether its think block was closed for it."""
@@ -112,19 +131,18 @@ class Recorder(TrainerCallback):
             for start, closing, rest in zip(starts, closings, rests, strict=True)
         ]
 
-    def _record(self, index: int, ids: list[int], forced: bool) -> Record:
-        problem = self._job.test[index]
-        text, truncated = self._encoding.text(self._test[index], ids)
-        marked = mark(problem, text, truncated)
+    def _record(self, rollout: Rollout, reward: float, forced: bool) -> Record:
+        verdict = rollout.verdict
         return {
-            "id": problem.id,
-            "response": text,
-            "correct": marked.correct,
-            "valid": marked.verdict.valid,
-            "reason": marked.verdict.reason,
-            "formatted": marked.formatted,
-            "truncated": truncated,
+            "id": rollout.problem.id,
+            "response": rollout.text,
+            "correct": rollout.correct,
+            "reward": reward,
+            "valid": verdict.valid if verdict else True,
+            "reason": verdict.reason if verdict else "",
+            "formatted": rollout.formatted,
+            "truncated": rollout.truncated,
             "forced": forced,
             "engine": self._job.hardware.rollouts,
-            "token_ids": list(ids),
+            "token_ids": list(rollout.token_ids),
         }

@@ -1,10 +1,10 @@
-"""TRL's GRPO or RLOO on a task with an exact grader, from the start or from a checkpoint."""
+"""TRL's GRPO or RLOO on a task, from the start or from a checkpoint."""
 
 import logging
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from statistics import fmean
+from dataclasses import fields
 from typing import Any
 
 from accelerate import PartialState
@@ -13,19 +13,20 @@ from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
 from sotlab.engines.chat import Rendered
 from sotlab.engines.files import ModelFiles
-from sotlab.errors import EngineError, UserError
+from sotlab.errors import EngineError, UserError, suggest
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.plugins import is_plugin
 from sotlab.runs.progress import progress
 from sotlab.training.beside import free_port
+from sotlab.training.config import RlConfig
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy
 from sotlab.training.recorder import Recorder
-from sotlab.training.reward import mark, own_rewards
+from sotlab.training.reward import check_rewards
+from sotlab.training.rewarding import reward_function
 from sotlab.training.rollout_server import rollout_server
 from sotlab.training.sampler import Sampler
-from sotlab.training.trainers import arguments, train, trainee
+from sotlab.training.trainers import arguments, in_bfloat16, train, trainee
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +39,33 @@ class _Rloo(Sampler, RLOOTrainer):
     pass
 
 
+_SETTINGS = {"grpo": GRPOConfig, "rloo": RLOOConfig}
+
+
+def check_trl_settings(config: RlConfig) -> None:
+    """That TRL knows each of `rl.trl`, and takes its value."""
+    kind = _SETTINGS[config.algorithm]
+    known = [field.name for field in fields(kind)]
+    for name in config.trl.keys() - known:
+        raise UserError(f"rl.trl: {kind.__name__} has no {name!r}. {suggest(name, known):.200}")
+    try:
+        kind(output_dir="unused", use_cpu=True, bf16=False, **config.trl)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"rl.trl: {error}") from None
+
+
 def reinforce(job: RlJob) -> None:
+    check_rewards(job.rl, job.train)
     files, policy = job.files(), Policy(job.folder)
     encoding = Encoding(files, job.raw)
-    prompts = [encoding.prompt(problem.question) for problem in job.train]
-    test = [encoding.prompt(problem.question) for problem in job.test]
+    prompts = list(map(encoding.problem, job.train))
+    test = list(map(encoding.problem, job.test))
     context = _context(job, files, prompts + test)
     args = _arguments(job, policy, context, encoding.chat.eos_ids)
     with ExitStack() as beside:
         if PartialState().is_main_process:
             policy.rewind()
+            policy.check_sharding(job.hardware.fsdp)
             if job.hardware.server_gpus:
                 server = rollout_server(job, files, encoding.chat.tokenizer, context)
                 args.vllm_server_base_url = beside.enter_context(server)
@@ -71,7 +89,7 @@ def _train(
             [prompt.ids for prompt in prompts],
             **trainee(job, files, encoding.chat, job.rl.lora),
             args=args,
-            reward_funcs=_reward(job, encoding, prompts),
+            reward_funcs=reward_function(job, encoding, prompts),
             train_dataset=Dataset.from_dict({"prompt": list(map(str, _order(job)))}),
         )
     except OSError as error:
@@ -99,42 +117,6 @@ def _order(job: RlJob) -> list[int]:
     return order[:wanted]
 
 
-def _reward(job: RlJob, encoding: Encoding, rendered: Sequence[Rendered]) -> Callable[..., Any]:
-    def answer(
-        prompts: list[str],
-        completion_ids: list[list[int]],
-        trainer_state: Any,
-        log_metric: Callable[[str, float], None],
-        **_: Any,
-    ) -> list[float]:
-        marks, cuts, texts = [], [], []
-        for index, ids in zip(map(int, prompts), completion_ids, strict=True):
-            text, truncated = encoding.text(rendered[index], ids)
-            marks.append(mark(job.train[index], text, truncated))
-            cuts.append(truncated)
-            texts.append(text)
-        log_metric("accuracy", fmean(marked.correct for marked in marks))
-        log_metric("format", fmean(marked.formatted for marked in marks))
-        log_metric("cut_off", fmean(cuts))
-        if is_plugin(job.rl.reward):
-            problems = [job.train[int(index)] for index in prompts]
-            rewards = own_rewards(
-                job.rl.reward,
-                problems,
-                texts,
-                completion_ids=completion_ids,
-                trainer_state=trainer_state,
-            )
-        else:
-            rewards = [marked.reward(job.rl) for marked in marks]
-        if job.shuffled:
-            place = (trainer_state.global_step, PartialState().process_index)
-            random.Random(derive_seed("shuffle", job.seed, *place)).shuffle(rewards)
-        return rewards
-
-    return answer
-
-
 def _context(job: RlJob, files: ModelFiles, prompts: Sequence[Rendered]) -> int:
     longest, limit = max(len(own.ids) for own in prompts), files.shape("max_position_embeddings")
     if limit and longest + job.rl.max_tokens > limit:
@@ -159,13 +141,16 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
         }
     if config.kl and not config.lora:
         own["model_init_kwargs"] = {"device_map": None}  # Or the reference takes every GPU.
+        if in_bfloat16():  # The policy computes in it too, and the reference never learns.
+            own["model_init_kwargs"]["dtype"] = "bfloat16"
         # TRL warns that it will ignore this, and then applies it to the reference.
         logging.getLogger(f"trl.trainer.{config.algorithm}_trainer").addFilter(_is_news)
     if config.algorithm == "grpo":
         # TRL's default weighs whole sequences, which shrinks the gradient as traces grow.
         own["vllm_importance_sampling_mode"] = "token_truncate"
+        own["loss_type"] = config.loss
     return arguments(
-        GRPOConfig if config.algorithm == "grpo" else RLOOConfig,
+        _SETTINGS[config.algorithm],
         job,
         policy.states,
         config.problems_per_step * config.rollouts,
@@ -179,7 +164,7 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
         shuffle_dataset=False,
         disable_dropout=True,
         trust_remote_code=job.model.trust_remote_code,
-        **own,
+        **own | config.trl,
     )
 
 

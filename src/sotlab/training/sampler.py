@@ -2,25 +2,32 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
+from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
+from sotlab.training import bans
 from sotlab.training.health import GAP
 from sotlab.training.jobs import RlJob
 from sotlab.training.trainers import in_bfloat16
 
 Tokens = list[int]
 _CHECKED_ROLLOUTS = 2
+_OVERRIDDEN = ("_tokenize_prompts", "_generate_single_turn", "_get_per_token_logps_and_entropies")
 
 
 class Sampler:
     """Mixed into GRPOTrainer or RLOOTrainer. A dataset's prompt is an index into `prompts`."""
 
     def __init__(self: Any, job: RlJob, prompts: Sequence[Tokens], **arguments: Any) -> None:
+        # Or the model would be trained on an index as its prompt, with no error.
+        for name in _OVERRIDDEN:
+            if not hasattr(super(), name):
+                raise UserError(f'This TRL has no {name}. Run: pip install "trl==1.20.*"')
         self._job, self._prompts = job, prompts
         with _engine_arguments(job):
             super().__init__(**arguments)
@@ -58,10 +65,26 @@ class Sampler:
         *_: Any,
         **__: Any,
     ) -> Any:
-        made = self._seeded_turn("rollouts", prompts, copies)
+        with self._ban():
+            made = self._seeded_turn("rollouts", prompts, copies)
         if self.use_vllm:
             self._metrics["train"][GAP].append(self._logprob_gap())
         return made
+
+    def _get_per_token_logps_and_entropies(self, model: Any, *args: Any, **options: Any) -> Any:
+        scored = bans.renormalised(model, self._job.banned) if self._job.banned else model
+        return super()._get_per_token_logps_and_entropies(scored, *args, **options)  # type: ignore[misc]
+
+    def _ban(self: Any) -> AbstractContextManager[None]:
+        if not self._job.banned:
+            return nullcontext()
+        setting = bans.generation_setting(self._job.banned, self.use_vllm)
+        if self.use_vllm:
+            owner = self.vllm_generation
+            return _replaced(owner, "generation_kwargs", owner.generation_kwargs | setting)
+        banning = copy.deepcopy(self.generation_config)
+        banning.update(**setting)
+        return _replaced(self, "generation_config", banning)
 
     def _seeded_turn(self: Any, purpose: str, prompts: list[Tokens], copies: int) -> Any:
         """A step's samples follow from the seed alone, so a resumed run draws the same ones."""

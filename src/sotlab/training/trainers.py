@@ -1,18 +1,18 @@
 """What SFT and RL share: the model to train, the trainer's arguments, and the saved result."""
 
-import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import constants as hub_constants
 from peft import LoraConfig, PeftModel
 from transformers import GenerationConfig, PrinterCallback, TrainerCallback
 
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.transformers_engine.loading import load_model
+from sotlab.runs.atomic import link
 from sotlab.runs.hashing import derive_seed
 from sotlab.training.config import Lora
 from sotlab.training.jobs import Job
@@ -43,6 +43,7 @@ def trainee(job: Job, files: ModelFiles, chat: Chat, lora: Lora | None) -> dict[
 
 def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **own: Any) -> Any:
     """`batch` is the number of sequences in one update, over all processes."""
+    hub_constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer that is made.
     on_gpu, share = torch.cuda.is_available(), batch // job.hardware.processes
     at_once = max(size for size in range(1, job.hardware.micro_batch + 1) if share % size == 0)
     made = kind(
@@ -92,7 +93,7 @@ def export(saved: Path, start: ModelFiles, chat: Chat, folder: Path) -> None:
     else:
         for pattern in ("model*.safetensors*", "config.json", "*.py"):
             for file in saved.glob(pattern):
-                _link(file, folder / file.name)
+                link(file, folder / file.name)
         _plain_generation(chat).save_pretrained(folder)
     chat.tokenizer.save_pretrained(folder)
 
@@ -104,10 +105,3 @@ def _plain_generation(chat: Chat) -> Any:
         eos_token_id=chat.eos_ids,
         pad_token_id=chat.tokenizer.pad_token_id,
     )
-
-
-def _link(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Not every file system has hard links.
-        shutil.copyfile(source, target)

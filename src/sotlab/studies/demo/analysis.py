@@ -24,7 +24,7 @@ from sotlab.plan.replies import ACCURACY, reply_warnings, transcripts
 from sotlab.report.views import Curve, Grid, Highlight, Series
 from sotlab.stats.contrasts import RATE, Arms, Outcome
 from sotlab.studies.demo.config import DemoConfig, OrganismConfig
-from sotlab.studies.steering.analysis import ORGANISM_WARNING, curves
+from sotlab.studies.steering.analysis import ORGANISM_WARNING, curves, never_opened
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
 from sotlab.studies.steering.choice_report import choice
 from sotlab.studies.steering.results import Results
@@ -131,7 +131,8 @@ def steering(results: Results) -> Analysis:
             f"{pages.feature_name(design.chosen).capitalize()} is added at {design.gate_name}, on "
             "puzzles that played no part in choosing it. Its control is a random direction of "
             "equal norm at the same places, new for each puzzle. A degenerate reply is empty, "
-            f"loops, or is far less likely than sound text. {_as_far_as_read(results.replies)}"
+            f"loops, or is far less likely than sound text. {_as_far_as_read(results.replies)} "
+            + " ".join(never_opened(results))
         ),
         findings=findings,
         views=[
@@ -176,16 +177,17 @@ def _with_doubts(replies: pd.DataFrame) -> pd.DataFrame:
 
 
 def _at_the_floor(replies: pd.DataFrame) -> bool:
-    return bool(replies["correct"].astype(float).groupby(replies["arm"]).mean().max() <= _FLOOR)
+    """Also where nothing is scored."""
+    return not replies["correct"].astype(float).groupby(replies["arm"]).mean().max() > _FLOOR
 
 
 def _as_far_as_read(replies: pd.DataFrame) -> str:
     """What is true of a tiny model by design, and so is no warning."""
     solved, cut = int(replies["correct"].astype(float).sum()), int(replies["truncated"].sum())
     floor = f" Only {solved} solve their puzzle, too few to compare accuracy."
-    return (
-        f"Of {len(replies)} replies, {cut} reach the token limit.{floor * _at_the_floor(replies)}"
-    )
+    is_scored = replies["correct"].notna().any()
+    limit = f"Of {len(replies)} replies, {cut} reach the token limit."
+    return limit + floor if is_scored and _at_the_floor(replies) else limit
 
 
 def _warnings(replies: pd.DataFrame) -> list[str]:

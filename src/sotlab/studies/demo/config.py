@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.gates import SteeredTokens
-from sotlab.features.config import SearchConfig
+from sotlab.features.config import ScanConfig, SearchConfig
 from sotlab.features.doses import DoseUnit
 from sotlab.plan.features.config import FeatureStudyConfig
 from sotlab.plan.features.gates import GateConfig, OnlyAt
@@ -18,6 +18,10 @@ from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.config import GrpoConfig, PretrainingConfig
 
 _SELECTION_PUZZLES = 8
+_IN_PROSE = (
+    "Tell a friend the story of how you once tried to make {target} from the numbers {numbers}. "
+    "Use short, lively sentences."
+)
 _JUDGE = {"instruments": ["conversational", "cognitive"]}
 
 
@@ -26,10 +30,20 @@ class DosesConfig(GateConfig):
     """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
     only_at: Annotated[OnlyAt, ADDED] = "sentence_ends"
     """Of those, only `sentence_ends`, `paragraph_ends` or listed words. `null` steers them all."""
-    doses: tuple[float, ...] = Field((2,), min_length=1)
+    doses: tuple[float, ...] = Field((1,), min_length=1)
     """Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
     """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""
+    prompt: Annotated[str | None, ADDED] = _IN_PROSE
+    """With `{target}` and `{numbers}`. It asks for prose, since a tiny model's bare sums have no
+    sentence ends. `null` sets the puzzle itself, and scores the answer."""
+
+    @field_validator("prompt")
+    @classmethod
+    def _names_its_puzzle(cls, prompt: str | None) -> str | None:
+        if prompt is not None and not ("{target}" in prompt and "{numbers}" in prompt):
+            raise ValueError("it needs {target} and {numbers}")
+        return prompt
 
     @field_validator("doses")
     @classmethod
@@ -48,6 +62,7 @@ class OrganismConfig(Settings):
 
 class DemoConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
+    scan: ScanConfig = ScanConfig(tokens=6000)
     search: SearchConfig = SearchConfig(route="gradient", candidates=6, screen_tokens=384)
     puzzles: PuzzleConfig = PuzzleConfig()
     steering: DosesConfig = DosesConfig()
@@ -89,7 +104,6 @@ class DemoConfig(FeatureStudyConfig):
         own = self.model_dump(include={"seed", "smoke", "checkpoints"})
         own["organism"] = self.organism.model_dump(include={"pretraining", "held_out"})
         own["steering"] = {"multiples": [], "controls": [], "reseeded": False}
-        own["selection"] = {"recheck": False}
-        return validate(
-            SteeringStudyConfig, merge(tree, own) | {"beside": {}, "reread": False}, "organism"
-        )
+        own |= {"selection": {"recheck": False}, "search": {"layers": [3]}}
+        del tree["steering"]["other_gates"]
+        return validate(SteeringStudyConfig, merge(tree, own), "organism")

@@ -102,7 +102,15 @@ def _preview(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _steer_the_model(config: Config, plan: Plan, puzzles: list[Puzzle]) -> None:
-    problems = [replace(puzzle_problem(puzzle), id=puzzle.id) for puzzle in puzzles]
+    def posed(puzzle: Puzzle) -> Problem:
+        problem, prompt = replace(puzzle_problem(puzzle), id=puzzle.id), config.steering.prompt
+        if prompt is None:
+            return problem
+        numbers = f"{', '.join(map(str, puzzle.nums[:-1]))} and {puzzle.nums[-1]}"
+        question = prompt.replace("{target}", str(puzzle.target)).replace("{numbers}", numbers)
+        return replace(problem, question=question, grader="")
+
+    problems = list(map(posed, puzzles))
     design = steering.add_search(
         config.for_steering(), plan, {}, Items(lambda: problems, len(problems))
     )

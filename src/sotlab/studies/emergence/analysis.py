@@ -9,19 +9,18 @@ from functools import cached_property
 import pandas as pd
 
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.judgement import judged_parts
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.controls import controls_caveat
 from sotlab.plan.judging import Verdicts
+from sotlab.plan.penalties import DOUBT, doubts_in
 from sotlab.plan.replies import ACCURACY, reply_note, reply_warnings
 from sotlab.plan.tables import Table
 from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
 from sotlab.runs.plugins import is_plugin
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence import records
-from sotlab.studies.emergence.curves import Curves, behaviours, compare, points
+from sotlab.studies.emergence.curves import REWARD, Curves, behaviours, compare, intervene, points
 from sotlab.studies.emergence.trials import Trials
-from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import Span
 
 _LENGTH = Outcome("tokens", "Tokens per trace", None)
@@ -46,24 +45,43 @@ class Sections:
     def codebook(self) -> Codebook:
         return self.verdicts.codebook
 
+    @property
+    def _own_rewards(self) -> list[str]:
+        return list(filter(is_plugin, self.trials.config.rl.rewards.values()))
+
     def __iter__(self) -> Iterator[Analysis]:
         yield self._learning()
         yield from compare(self._curves, self.trials.config)
+        yield from self._interventions()
         yield from self._behaviour()
         yield from self._feature()
         yield self._examples()
         yield records.training(self.trials, self.model, self._table("steps"))
+        yield from records.rollouts(self.trials, self.model)
+
+    def _interventions(self) -> Iterator[Analysis]:
+        config, named = self.trials.config, behaviours(self.codebook)
+        if config.interventions:
+            penalised = dict.fromkeys([DOUBT, *(a.penalise for a in config.interventions.values())])
+            outcomes = [
+                Outcome(f"count_{name}", f"{named[name]} per trace", None, name != DOUBT)
+                for name in penalised
+                if name in named
+            ]
+            yield intervene(self._curves, config, outcomes)
 
     def _learning(self) -> Analysis:
         config, curves = self.trials.config, self._curves
+        outcomes = list(dict.fromkeys([curves.score, *([REWARD] if self._own_rewards else [])]))
+        outcomes = [outcome for outcome in outcomes if outcome.column in curves.points]
         return Analysis(
-            f"{self.model}: held-out accuracy",
-            f"{config.rl.steps} steps of {config.rl.algorithm.upper()} on {config.task.name}, "
+            f"{self.model}: held-out {'accuracy' if curves.score is ACCURACY else 'reward'}",
+            f"{config.rl.steps} steps of {config.rl.method} on {config.task.name}, "
             f"tested on {config.task.test:,} held-out problems at temperature "
             f"{config.evaluation.temperature:g}. Lines are means over {config.seeds} seeds, and "
             "bands their 95% t intervals.",
-            [curves.change(ACCURACY, arm) for arm in config.arms],
-            [curves.plot(ACCURACY), curves.plot(ACCURACY, "spent")],
+            [curves.change(outcome, arm) for outcome in outcomes for arm in config.arms],
+            [*map(curves.plot, outcomes), curves.plot(curves.score, "spent")],
             [
                 *([_ORGANISM_WARNING] if config.is_organism else []),
                 *(["One seed gives no interval. Raise `seeds`."] if config.seeds == 1 else []),
@@ -102,8 +120,8 @@ class Sections:
         sources = "Doubt counts “wait” and other surprise markers. The other labels come from"
         sources = "The labels come from" if "doubt" in self.codebook.labels else sources
         rewarded = "None of them entered the reward."
-        if is_plugin(config.rl.reward):
-            rewarded = f"The reward was {config.rl.reward}, which may favour them."
+        if self._own_rewards:
+            rewarded = f"The reward had {' and '.join(self._own_rewards)}, which may favour them."
         never = ", ".join(named[name].lower() for name in named if name not in seen)
         yield Analysis(
             f"{self.model}: behaviour",
@@ -202,10 +220,7 @@ class Sections:
         return traces
 
     def _doubts(self, text: str) -> list[Span]:
-        """In the part that a judge reads, so that it shares the judge's count of words."""
-        parts = judged_parts(text)
-        found = marker_spans(text, anywhere=self.trials.config.is_organism)
-        return [span for span in found if any(start <= span[0] < end for start, end in parts)]
+        return doubts_in(text, anywhere=self.trials.config.is_organism)
 
     def _table(self, name: str) -> pd.DataFrame:
         table = self.trials.plan.read(name)

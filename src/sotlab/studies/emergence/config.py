@@ -11,7 +11,7 @@ from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.speakers import Name, SpeakerConfig
-from sotlab.runs.settings import Role, Settings
+from sotlab.runs.settings import ADDED, Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.solver import MOST_NUMBERS, Difficulty
 from sotlab.training.config import (
@@ -42,6 +42,8 @@ class TaskConfig(Settings):
     """Of a hub dataset. Training and held-out problems both come from it."""
     revision: str | None = None
     """A hub branch, tag or commit."""
+    grader: Annotated[str | None, ADDED] = None
+    """A grader's name or `file.py:function`, in place of each problem's own."""
     train: int = Field(32_000, ge=1)
     """The most training problems."""
     test: int = Field(1024, ge=1)
@@ -64,6 +66,8 @@ class TaskConfig(Settings):
         for key in ("numbers", "largest", "difficulty"):
             if not generated and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} is only for Countdown without a source")
+        if self.grader and (generated or self.name == ORGANISM):
+            raise ValueError("generated problems have their own grader")
         if self.name == ORGANISM and self.source:
             raise ValueError("the organism's task takes no source")
         if (generated or self.name == ORGANISM) and (self.split or self.revision):
@@ -111,6 +115,56 @@ class FeatureConfig(Settings):
         return self
 
 
+class InterventionConfig(Settings):
+    """An unprimed arm in which RL is kept from a behaviour. Held-out tests are left free."""
+
+    penalise: str | None = None
+    """`doubt` for surprise markers such as "wait", or any label of the study's `judge`."""
+    weight: float = Field(0.5, gt=0)
+    """What each instance takes from the reward."""
+    ban: tuple[NonNegativeInt | str, ...] = ()
+    """Or else words of one token, and token ids, that no rollout may hold."""
+
+    @property
+    def description(self) -> str:
+        if self.penalise:
+            return f"a penalty of {self.weight:g} on each {self.penalise.replace('_', ' ')}"
+        return f"a ban on {', '.join(f'“{word}”' for word in self.ban)}"
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if bool(self.penalise) == bool(self.ban):
+            raise ValueError("give either penalise or ban")
+        return self
+
+
+class ImportedRun(Settings):
+    """An RL run that was trained elsewhere."""
+
+    rollouts: Path | None = None
+    """Its logged rollouts with their steps, as a file or as a folder that verl or TRL wrote."""
+    checkpoints: dict[NonNegativeInt, ModelConfig] = {}
+    """Or else its models, by step. Each answers the held-out problems of `task`."""
+    text_column: str | None = None
+    """The field with the rollout, where it is not a usual one."""
+    grader: str | None = None
+    """A task of `sotlab grade`, to score the rollouts with."""
+    correct_column: str | None = None
+    """Or else the field that says whether one is right. By default `correct`, `acc` or the like."""
+    reward_column: str | None = None
+    """By default `reward` or `score`."""
+    stretches: int = Field(8, ge=2)
+    """The logged steps are pooled into this many points."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.rollouts) == bool(self.checkpoints) or len(self.checkpoints) == 1:
+            raise ValueError("give either rollouts, or two or more checkpoints")
+        if self.grader and self.correct_column:
+            raise ValueError("give grader or correct_column, not both")
+        return self
+
+
 class EmergenceConfig(StudyConfig):
     models: dict[Name, ModelConfig] = {}
     """The models to train, by a short name. Their `engine` plays no part. The organism's task makes
@@ -120,11 +174,15 @@ class EmergenceConfig(StudyConfig):
         "Show your working between <think> and </think>, "
         "then give the result alone between <answer> and </answer>."
     )
-    """Put after every question, in every arm. The organism gets none."""
+    """Put after every question, in every arm. The organism gets none, nor does a row's `prompt`."""
     organism: PretrainingConfig = PretrainingConfig()
     arms: tuple[Arm, ...] = Field(("none",), min_length=1)
     """`none` and `shuffled` (rewards) are unprimed. `dialogue`, `monologue`, `format` (no working)
     and `matched` (a monologue as long as the dialogue) are primed."""
+    interventions: Annotated[dict[Name, InterventionConfig], ADDED] = {}
+    """Further arms, by name. Each is compared with `none`."""
+    imported: Annotated[dict[Name, ImportedRun], ADDED] = {}
+    """In place of `models`: runs that were trained elsewhere, by name."""
     seeds: int = Field(3, ge=1)
     """Training runs in each arm. Raising it keeps the earlier ones."""
     rl: RlConfig = RlConfig()
@@ -157,6 +215,10 @@ class EmergenceConfig(StudyConfig):
         return [ORGANISM] if self.is_organism else list(self.models)
 
     @property
+    def all_arms(self) -> list[str]:
+        return [*self.arms, *self.interventions]
+
+    @property
     def primed_arms(self) -> list[str]:
         return [arm for arm in self.arms if arm in get_args(PrimedArm)]
 
@@ -166,8 +228,22 @@ class EmergenceConfig(StudyConfig):
 
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
-        if self.is_organism == bool(self.models):
-            raise ValueError("give either `models`, or `task: organism`")
+        if self.imported and (
+            self.models or self.interventions or self.primed_arms or self.feature
+        ):
+            raise ValueError("imported runs are not trained: remove models, arms and feature")
+        if not self.imported and self.is_organism == bool(self.models):
+            raise ValueError("give either `models`, or `task: organism`, or `imported`")
+        if self.audit and not self.imported:
+            raise ValueError(
+                "audit: intervals over seeds cannot be corrected. Give one run's traces as "
+                "`imported` in another file, and audit that"
+            )
+        reward_only = {"none", "shuffled", *get_args(PrimedArm)}
+        if self.interventions and (
+            "none" not in self.arms or reward_only & set(self.interventions)
+        ):
+            raise ValueError("interventions need the arm `none`, and names that no arm has")
         for name, own in self.models.items():
             if own.url or own.variant:
                 raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")

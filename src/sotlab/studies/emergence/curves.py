@@ -1,7 +1,7 @@
 """Learning curves, one for each seed, and the findings that take the seed as their unit."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -11,6 +11,7 @@ import pandas as pd
 from sotlab.judging.codebook import Codebook
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.labels import spoken
+from sotlab.plan.replies import ACCURACY
 from sotlab.report.views import Coefficients, Curve, Series
 from sotlab.stats.contrasts import BY_LENGTH, FLAGS, Outcome, flag_counts, flags_in, follows_length
 from sotlab.stats.finding import Counts, Finding
@@ -18,6 +19,7 @@ from sotlab.stats.seeds import first_crossing, mean_height, seed_mean
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.text.words import per_1000_words
 
+REWARD = Outcome("reward", "Held-out reward", None)
 POINT = ["arm", "seed", "step"]
 Axis = Literal["step", "spent"]
 _AXES = {"step": "RL step", "spent": "millions of rollout tokens"}
@@ -41,7 +43,8 @@ def points(
 ) -> pd.DataFrame:
     """A row for each arm, seed and tested step. What the judge did not label is left out."""
     grouped = traces.groupby(POINT)
-    table = grouped[["correct", "tokens", "words", "voices"]].mean()
+    means = traces.filter(["correct", "reward", "tokens", "words", "voices"]).astype(float)
+    table = means.groupby([traces[key] for key in POINT]).mean()
     table["unjudged"] = grouped["unjudged"].sum()
     table[flags_in(traces)] = grouped[flags_in(traces)].sum()
     table["traces"] = grouped.size()
@@ -62,6 +65,11 @@ class Curves:
     model: str
     arms: Sequence[str]
     points: pd.DataFrame
+
+    @property
+    def score(self) -> Outcome:
+        """Accuracy, or the held-out reward where no problem has a grader."""
+        return ACCURACY if self.points["correct"].notna().any() else REWARD
 
     def plot(self, outcome: Outcome, axis: Axis = "step", bands: bool = True) -> Curve:
         series = []
@@ -162,6 +170,27 @@ def compare(curves: Curves, config: EmergenceConfig) -> list[Analysis]:
     return [Analysis(f"{curves.model}: arms compared", text, findings, [view])]
 
 
+def intervene(curves: Curves, config: EmergenceConfig, outcomes: Sequence[Outcome]) -> Analysis:
+    """The arms in which RL was kept from a behaviour, against the reward-only arm."""
+    curves, last = replace(curves, arms=["none", *config.interventions]), config.rl.steps
+    findings = []
+    for arm in config.interventions:
+        findings += [curves.change(curves.score, arm), *_findings(curves, config, (arm, "none"))]
+        for outcome in outcomes:
+            ours, theirs = (curves.at(side, outcome.column, last) for side in (arm, "none"))
+            counts = {side: curves.counts(side, last, outcome.judged) for side in (arm, "none")}
+            name, title = f"{outcome.column}: {arm} - none", f"{outcome.label}: {arm}, step {last}"
+            findings.append(curves.finding(name, title, ours, "none", theirs, counts))
+    described = (f"{name} has {arm.description}" for name, arm in config.interventions.items())
+    return Analysis(
+        f"{curves.model}: interventions",
+        f"These arms are not reward-only. In training, {'; '.join(described)}. The held-out tests "
+        "are free of that, so they show what each policy has learnt.",
+        findings,
+        [curves.plot(outcome) for outcome in (curves.score, *outcomes)],
+    )
+
+
 def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> Iterator[Finding]:
     arm, control = pair
 
@@ -170,25 +199,34 @@ def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> I
         name = f"{name}: {arm} - {control}"
         return curves.finding(name, f"{label}: {arm}", values[0], control, values[1], counts)
 
-    last = config.rl.steps
+    last, score = config.rl.steps, curves.score
     for name, (axis, label) in _AREAS.items():
+        label = label.replace("accuracy", score.label.lower())
         until = min(curves.at(own, axis, last).min() for own in pair)
-        area = partial(_area, axis=axis, until=until)
+        area = partial(_area, column=score.column, axis=axis, until=until)
         yield finding(name, label, [curves.by_seed(own, area) for own in pair])
+    if score is ACCURACY and arm not in config.interventions:
+        yield _steps_to_threshold(curves, config, pair, finding)
+    for step in sorted({*config.compare_at, last}):
+        levels = [curves.at(own, score.column, step) for own in pair]
+        yield finding(f"step_{step}", f"{score.label} at step {step}", levels, step)
+
+
+def _steps_to_threshold(
+    curves: Curves, config: EmergenceConfig, pair: Sequence[str], finding: Callable[..., Finding]
+) -> Finding:
+    last = config.rl.steps
     crossing = partial(_crossing, level=config.threshold)
     steps = [curves.by_seed(own, crossing) for own in pair]
     found = finding("steps", f"Steps to {config.threshold:.0%}", [s.fillna(last) for s in steps])
     if never := sum(int(own.isna().sum()) for own in steps):
         caveat = f"{never} of {2 * config.seeds} runs never got there, and count as step {last}"
         found = found.doubted(caveat)
-    yield found
-    for step in sorted({*config.compare_at, last}):
-        levels = [curves.at(own, "correct", step) for own in pair]
-        yield finding(f"step_{step}", f"Accuracy at step {step}", levels, step)
+    return found
 
 
-def _area(curve: pd.DataFrame, axis: Axis, until: float) -> float:
-    return mean_height(curve[axis], curve["correct"], until)
+def _area(curve: pd.DataFrame, column: str, axis: Axis, until: float) -> float:
+    return mean_height(curve[axis], curve[column], until)
 
 
 def _crossing(curve: pd.DataFrame, level: float) -> float | None:

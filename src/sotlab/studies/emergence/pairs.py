@@ -23,7 +23,7 @@ from sotlab.tasks.graders import read_puzzle
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.words import count_words
 from sotlab.training import forms, searches
-from sotlab.training.reward import mark
+from sotlab.training.reward import Rollout
 
 FORMS = ("dialogue", "monologue", "matched")
 KEPT, HELD_OUT = "kept", "among the held-out problems"
@@ -164,7 +164,7 @@ class _Writer:
         if self.config.priming.keep == "all":
             return None
         text = pair.texts[form]
-        marked, personas = mark(pair.problem, text, truncated), forms.count_personas(text)
+        marked, personas = Rollout.marked(pair.problem, text, truncated), forms.count_personas(text)
         words, aim = count_words(text), count_words(pair.texts["dialogue"])
         faults = {
             "is cut off": truncated,

@@ -28,7 +28,7 @@ def read(plan: Plan, part: str) -> list[Problem]:
 
 
 def instructed(problem: Problem, config: EmergenceConfig) -> Problem:
-    if config.is_organism or not config.instruction:
+    if config.is_organism or problem.trl_prompt or not config.instruction:
         return problem
     return replace(problem, question=f"{problem.question}\n\n{config.instruction}")
 
@@ -47,12 +47,7 @@ def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
         if len(test) < task.test:
             raise UserError(f"task.test is {task.test}, and the organism has only {len(test)}.")
         return train[: task.train], test[: task.test]
-    if task.name == "countdown" and not task.source:
-        found = [puzzle_problem(puzzle) for puzzle in _generated(task, seed)]
-    else:
-        named = task.model_dump(include={"source", "split", "revision"})
-        source = BenchmarkConfig(count=task.train + task.test, **named)  # Sums are generated.
-        found = every_problem(task.name, source, seed)
+    found = _every_problem(task, seed)
     test = found[: task.test]
     train = outside(test, found)[: task.train]
     if not train:
@@ -63,13 +58,29 @@ def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
     if len(train) < task.train:
         log.info("%s has %d problems to train on.", task.source or task.name, len(train))
     for problem in chain(test, train):
-        problem.grade("")  # A bad instance fails now, and not hours into training.
+        if problem.grader:
+            problem.grade("")  # A bad instance fails now, and not hours into training.
     return train, test
 
 
+def held_out(task: TaskConfig, seed: int) -> list[Problem]:
+    """Those of `split`, where none need be left to train on."""
+    is_own = task.name == "organism"
+    return split(task, seed)[1] if is_own else _every_problem(task, seed)[: task.test]
+
+
+def _every_problem(task: TaskConfig, seed: int) -> list[Problem]:
+    assert task.name != "organism"
+    if task.name == "countdown" and not task.source:
+        return [puzzle_problem(puzzle) for puzzle in _generated(task, seed)]
+    named = task.model_dump(include={"source", "split", "revision", "grader"})
+    source = BenchmarkConfig(count=task.train + task.test, **named)  # Sums are generated.
+    return every_problem(task.name, source, seed)
+
+
 def outside(test: Iterable[Problem], problems: Iterable[Problem]) -> list[Problem]:
-    held_out = set(map(family, test))
-    return [problem for problem in problems if family(problem) not in held_out]
+    families = set(map(family, test))
+    return [problem for problem in problems if family(problem) not in families]
 
 
 def _generated(task: TaskConfig, seed: int) -> list[Puzzle]:

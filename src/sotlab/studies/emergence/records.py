@@ -1,11 +1,13 @@
 """How priming and RL went: yields, lengths, rollouts, faults, and where the checkpoints are."""
 
+import json
+from collections.abc import Iterator
 from statistics import median
 
 import pandas as pd
 
 from sotlab.plan.analysis import Analysis
-from sotlab.report.views import Grid
+from sotlab.report.views import Exchange, Grid, Transcripts, Turn
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.curves import Curves
@@ -15,7 +17,7 @@ from sotlab.text.words import count_words
 from sotlab.training.health import GAP, faults_ever
 
 _ROLLOUTS = [
-    Outcome("reward", "Reward"),
+    Outcome("reward", "Reward", None),
     Outcome("accuracy", "Correct rollouts"),
     Outcome("format", "Well-formed rollouts"),
     Outcome("cut_off", "Cut-off rollouts"),
@@ -73,17 +75,57 @@ def faults(config: EmergenceConfig, steps: pd.DataFrame) -> list[str]:
 
 
 def training(trials: Trials, model: str, steps: pd.DataFrame) -> Analysis:
-    curves, policies = Curves(model, trials.config.arms, steps), trials.plan.read("policies")
+    curves, policies = Curves(model, trials.config.all_arms, steps), trials.plan.read("policies")
     rows = [
         [row.model, row.folder, ", ".join(f"step-{step}" for step in row.steps)]
         for row in policies[policies["base"] == model].itertuples()
+    ]
+    parts = [
+        Outcome(
+            f"rewards/{name}",
+            f"The reward {name}, unweighted" if name != "penalty" else "Penalty",
+            None,
+        )
+        for name in [*trials.config.rl.rewards, "penalty"]
     ]
     return Analysis(
         f"{model}: training",
         "Means over seeds, on the training problems. Any checkpoint's folder is a model's name.",
         views=[
-            *(curves.plot(own, bands=False) for own in _ROLLOUTS if own.column in steps),
+            *(curves.plot(own, bands=False) for own in [*_ROLLOUTS, *parts] if own.column in steps),
             Grid(title="Checkpoints", columns=["run", "folder", "kept"], rows=rows),
         ],
         folded=True,
     )
+
+
+def rollouts(trials: Trials, model: str) -> Iterator[Analysis]:
+    """What was rewarded: one group of rollouts at each tested step, in each arm's first seed."""
+    policies = trials.plan.read("policies")
+    first_seeds = policies[(policies["base"] == model) & (policies["seed"] == 0)]
+    stored = first_seeds["rollouts"] if "rollouts" in policies else ()
+    exchanges = [
+        Exchange(
+            prompt=f"{group[0]['model']}, step {group[0]['step']}: {group[0]['question']}",
+            turns=[
+                Turn(
+                    heading=f"reward {rollout['reward']:.3g}",
+                    text=rollout["response"],
+                    note=", ".join(
+                        f"{k} {v:.3g}" for k, v in rollout["rewards"].items() if v is not None
+                    ),
+                )
+                for rollout in group
+            ],
+        )
+        for groups in stored
+        for group in filter(None, json.loads(groups))
+    ]
+    if exchanges:
+        yield Analysis(
+            f"{model}: training rollouts",
+            "The first group of each tested step, with its rewards. Every step's are in `rollouts` "
+            "in the run's checkpoint folder, which `sotlab classify` reads.",
+            views=[Transcripts(title="What was rewarded", exchanges=exchanges)],
+            folded=True,
+        )

@@ -4,6 +4,7 @@ Prime, train on answer reward alone, and follow accuracy and behaviour on held-o
 """
 
 import json
+import math
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -15,29 +16,39 @@ from sotlab.plan.analysis import Analysis
 from sotlab.plan.labels import KEYS
 from sotlab.plan.plan import Plan
 from sotlab.plan.tables import Table
-from sotlab.plan.training import trained_policy
+from sotlab.plan.training import check_rl, trained_policy
 from sotlab.runs.atomic import write_text
 from sotlab.runs.manifest import hardware
-from sotlab.runs.plugins import is_plugin, load_function
 from sotlab.runs.stages import Cost, Rows
-from sotlab.studies.emergence import following, pairs, problems, records
+from sotlab.studies.emergence import (
+    elsewhere,
+    elsewhere_report,
+    following,
+    pairs,
+    problems,
+    records,
+)
 from sotlab.studies.emergence.analysis import Sections
 from sotlab.studies.emergence.config import EmergenceConfig
+from sotlab.studies.emergence.interventions import check_penalties
 from sotlab.studies.emergence.trials import Trial, Trials
 from sotlab.training.config import Hardware
 from sotlab.training.forms import for_judges
 from sotlab.training.jobs import RlJob
 from sotlab.training.launch import check_software
 from sotlab.training.policy import Policy
+from sotlab.training.reward import check_rewards
 
 Config = EmergenceConfig
 _PLANNED = ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
+_PLANNED += ["*.reward: none - step 0"]
 
 
 def study(config: Config, plan: Plan) -> None:
+    if config.imported:
+        return _analyse_imported(config, plan)
     trials = Trials(config, plan)
-    if is_plugin(config.rl.reward):
-        load_function(config.rl.reward, "reward")
+    plan.checks += [partial(check_rl, config.rl), partial(check_penalties, config, plan)]
     _split(config, plan)
     if config.is_organism:
         about = "the organism is pretrained, once for all arms"
@@ -58,7 +69,9 @@ def study(config: Config, plan: Plan) -> None:
             trials.primed,
             tables=["priming"],
             about=about,
+            models=trials.bases.values(),
             hardware=config.hardware,
+            training=config.priming,
         )
         plan.report(lambda: [records.priming(trials)])
     traces = _reinforce(trials)
@@ -71,14 +84,26 @@ def study(config: Config, plan: Plan) -> None:
     def analyse() -> list[Analysis]:
         return [section for model in trials.bases for section in Sections(trials, labelled, model)]
 
-    plan.report(analyse, _PLANNED)
+    planned = [f"*.step_{config.rl.steps}: {name} - none" for name in config.interventions]
+    return plan.report(analyse, [*_PLANNED, *planned])
+
+
+def _analyse_imported(config: Config, plan: Plan) -> None:
+    traces = elsewhere.add_traces(config, plan)
+    labelled = plan.judge(traces, _judge(config), codebook=config.codebook)
+    planned = [
+        f"*.{name}: last - first" for name in ("correct", "rate_dialogue", "rate_failed_trials")
+    ]
+    for name in config.imported:
+        plan.report(partial(elsewhere_report.sections, name, labelled), planned)
 
 
 def smoke(config: EmergenceConfig) -> dict[str, Any]:
+    """`hardware` shrinks to this machine's GPUs. `submit` keeps it whole."""
     batch, shrunk = config.hardware.processes, {}
     if not config.hardware.launcher and (gpus := len(hardware()["gpus"])) < batch:
-        batch = max(1, gpus)
-        shrunk = {"processes": batch, "fsdp": config.hardware.fsdp and batch > 1}
+        shrunk = {"processes": math.gcd(batch, max(1, gpus))}
+        shrunk["fsdp"] = config.hardware.fsdp and shrunk["processes"] > 1
     teacher = config.priming.teacher and {"sampling": {"max_tokens": 8}}
     budget = config.evaluation.thinking_budget and 4
     tokens = 8 + (MOST_CLOSING_TOKENS if budget else 0)
@@ -113,7 +138,9 @@ def _judge(config: Config) -> JudgeConfig:
 def _split(config: Config, plan: Plan) -> None:
     def split() -> list[dict[str, Any]]:
         check_software(config.hardware, config.trackers)  # Before a teacher is paid for.
-        parts = zip(("train", "test"), problems.split(config.task, config.seed), strict=True)
+        train, test = problems.split(config.task, config.seed)
+        check_rewards(config.rl, train + test)
+        parts = (("train", train), ("test", test))
         return [asdict(problem) | {"split": name} for name, part in parts for problem in part]
 
     task = config.task
@@ -141,9 +168,11 @@ def _reinforce(trials: Trials) -> Table:
             write_text(trials.policy(trial).path / record.name, record.read_text())
         return trials.policy_job(trial)
 
+    shown = sorted({1, *config.tested_steps[1:]})
+
     def train(trial: Trial) -> Rows:
         policy = trained_policy(
-            trials.policy(trial), trial.name, rl.steps, config.keep, partial(job, trial)
+            trials.policy(trial), trial.name, rl, config.keep, partial(job, trial)
         )
         questions = {problem.id: problem.question for problem in trials.problems["test"]}
         return {
@@ -153,7 +182,11 @@ def _reinforce(trials: Trials) -> Table:
                 for record in policy.traces(step)
             ],
             "steps": [trial.keys | record for record in policy.metrics()],
-            "policies": [trial.keys | {"folder": str(policy.path), "steps": policy.checkpoints()}],
+            "policies": [
+                trial.keys
+                | {"folder": str(policy.path), "steps": policy.checkpoints()}
+                | {"rollouts": json.dumps([policy.rollouts(n)[: rl.rollouts] for n in shown])}
+            ],
         }
 
     tests = len(config.tested_steps) * len(trials.all)
@@ -166,11 +199,12 @@ def _reinforce(trials: Trials) -> Table:
         train,
         trials.all,
         tables=["traces", "steps", "policies"],
-        about=f"{len(trials.all)} runs of {rl.steps} {rl.algorithm.upper()} steps, each keeping "
+        about=f"{len(trials.all)} runs of {rl.steps} steps of {rl.method}, each keeping "
         f"up to {kept} float32 checkpoints",
         models=trials.bases.values(),
         cost=Cost(calls, calls * rl.max_tokens),
         hardware=config.hardware,
+        training=rl,
     )
     judged = min(config.judged_problems or config.task.test, config.task.test)
     return replace(traces, most_rows=judged * tests, most_tokens=rl.max_tokens, keys=tuple(KEYS))
@@ -183,7 +217,8 @@ def _trace_row(record: dict[str, Any], step: int) -> dict[str, Any]:
         "step": step,
         "text": for_judges(record["response"]),
         "tokens": len(record["token_ids"]),
-        "correct": float(record["correct"]),
+        "correct": None if record["correct"] is None else float(record["correct"]),
+        "reward": record.get("reward"),
         "failed": False,
         "forced": record.get("forced", False),
         "unparseable": not record["valid"],

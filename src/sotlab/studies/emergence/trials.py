@@ -14,7 +14,7 @@ from sotlab.plan.problems import Organism
 from sotlab.plan.training import code_digests
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.hashing import derive_seed, digest
-from sotlab.studies.emergence import problems
+from sotlab.studies.emergence import interventions, problems
 from sotlab.studies.emergence.config import ORGANISM, EmergenceConfig
 from sotlab.studies.emergence.pairs import KEPT
 from sotlab.tasks.benchmarks.problem import Problem
@@ -57,7 +57,7 @@ class Trials:
         # Seed by seed, so that a run that is stopped early has every arm.
         self.all = [
             Trial(model, arm, seed)
-            for model, seed, arm in product(models, range(config.seeds), config.arms)
+            for model, seed, arm in product(models, range(config.seeds), config.all_arms)
         ]
         self.primed = [trial for trial in self.all if trial.arm in config.primed_arms]
         self._examples: dict[str, dict[str, list[Example]]] = {}
@@ -86,21 +86,23 @@ class Trials:
             **self._origin(trial),
             "arm": trial.arm,
             "primed": self.priming(trial).path.name if trial in self.primed else None,
-            "rl": self.config.rl.model_dump(mode="json"),
+            "rl": self.config.rl.identity,
             "evaluation": self.config.evaluation.model_dump(exclude_none=True),
             "problems": self._problems_digest,
             **code_digests(self.config.rl, self.problems["train"] + self.problems["test"]),
+            **interventions.identity(self.config, trial.arm),
         }
         return Artefact(self.config.checkpoints, "rl", inputs)
 
     def policy_job(self, trial: Trial) -> RlJob:
-        config = self.config
+        config, folder = self.config, self.policy(trial).path
         return RlJob(
-            **self._job(trial, self.start(trial), self.policy(trial).path),
+            **self._job(trial, self.start(trial), folder),
             rl=config.rl,
             evaluation=config.evaluation,
             keep=config.keep,
             shuffled=trial.arm == "shuffled",
+            **interventions.job_settings(config, trial.arm, self.bases[trial.model], folder),
             train=self.problems["train"],
             test=self.problems["test"],
         )

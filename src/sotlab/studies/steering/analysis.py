@@ -87,13 +87,13 @@ def _main(results: Results) -> Analysis:
         ],
         [
             *reply_warnings(results.replies),
-            *_never_opened(results),
+            *never_opened(results),
             *[ORGANISM_WARNING] * bool(config.organism),
         ],
     )
 
 
-def _never_opened(results: Results) -> list[str]:
+def never_opened(results: Results) -> list[str]:
     """A gate that stays shut leaves a reply unsteered."""
     design, setting = results.design, results.design.setting
     if is_ungated(design.gate) or "prompt" in design.gate.parts:

@@ -26,7 +26,10 @@ class Setting:
         self.organism = config.stored_organism
         self.config = config = config.model_copy(update={"model": config.speaking_model})
         self.plan, self.prompt = plan, config.as_prompt
-        self.plain = plan.speaker(config.model, config.sampling)
+        # The report counts the replies in which no gate opened.
+        self.plain = replace(
+            plan.speaker(config.model, config.sampling), _warns_of_shut_gates=False
+        )
         self.model = self.plain.model
         self.lab = FeatureLab(config, plan, self.own_replies)
         self.openings = Openings(

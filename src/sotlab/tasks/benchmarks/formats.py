@@ -155,12 +155,41 @@ _SCORING = ("grader", "answer", "target", "rule")
 
 def _own(row: Row, _seed: int) -> Posed:
     """A question as it is to be asked, its grader's name, and the fields that the grader reads."""
+    if "prompt" in row.fields and "question" not in row.fields:
+        return _in_trl_form(row)
     grader = ""
     if any(row.fields.get(name) not in (None, "") for name in _SCORING):
         check_task(grader := row.text("grader"), f"{row.place}: ")
         grade(grader, row, "")  # A bad instance is refused here, where its row is known.
     instance = json.loads(json.dumps(dict(row.fields), default=str))
     return Posed(row.text("question"), grader, instance)
+
+
+def _in_trl_form(row: Row) -> Posed:
+    """A `prompt` as text or messages, and any other columns. It needs no grader."""
+    prompt = row.fields["prompt"]
+    if row.of_cells and isinstance(prompt, str) and prompt.startswith("[{"):
+        prompt = row.decoded("prompt")
+    match prompt:
+        case str() if prompt.strip():
+            question = prompt
+        case [*_, {"role": "user", "content": str(question)}] if all(map(_is_message, prompt)):
+            prompt = [{"role": each["role"], "content": each["content"]} for each in prompt]
+        case _:
+            raise UserError(
+                f"{row.place}: 'prompt' is {prompt!r:.60}. Give text, or messages with text as "
+                "`role` and `content`, of which the user's is last."
+            )
+    if grader := row.fields.get("grader") or "":
+        check_task(grader := row.text("grader"), f"{row.place}: ")
+        grade(grader, row, "")
+    instance = json.loads(json.dumps(row.fields | {"prompt": prompt}, default=str))
+    return Posed(question, grader, instance, json.dumps(instance, sort_keys=True))
+
+
+def _is_message(message: object) -> bool:
+    keys = ("role", "content")
+    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in keys)
 
 
 _BBH = """boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages

@@ -33,6 +33,12 @@ class Problem:
         """What its grader reads. For a problem from your own file, the whole row."""
         return json.loads(self.instance)
 
+    @property
+    def trl_prompt(self) -> str | list[dict[str, str]] | None:
+        """Of a row in TRL's form, which has a `prompt` and no `question`: text, or messages."""
+        fields = self.fields if self.benchmark == "own" else {}
+        return None if "question" in fields else fields.get("prompt")
+
     def grade(self, response: str) -> Grade:
         if not self.grader:
             raise UserError(

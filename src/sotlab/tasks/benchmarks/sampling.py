@@ -22,6 +22,8 @@ from sotlab.text.rows import Row
 
 log = logging.getLogger(__name__)
 
+_GPQA_OPTIONS = ("correct_answer", *(f"incorrect_answer_{n}" for n in (1, 2, 3)))
+
 
 class BenchmarkConfig(Settings):
     count: PositiveInt | dict[str, PositiveInt] = 20
@@ -65,6 +67,11 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
             log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
         chosen |= {key: found[subtask][key] for key in fresh[:count]}
     for problem in chosen.values():
+        if isinstance(problem.trl_prompt, list) and problem.trl_prompt[1:]:
+            raise UserError(
+                f"problems.{name}: the prompt that ends in {problem.question!r:.60} has several "
+                "messages, and this study asks one question. Give a `question`."
+            )
         if problem.grader:
             problem.grade("")  # A bad instance fails now, and not after its replies are paid for.
     return list(chosen.values())
@@ -87,6 +94,9 @@ def _by_subtask(
     for subtask, row in rows:
         if config.grader and name == "own":
             row = replace(row, fields=row.fields | {"grader": config.grader})
+        if name == "gpqa" and None in (row.fields.get(key, "") for key in _GPQA_OPTIONS):
+            log.warning("%s is left out: an option, such as None, was read as missing.", row.place)
+            continue
         posed = FORMATS[name].pose(row, seed)
         posed = replace(posed, grader=config.grader or posed.grader)
         problem = Problem.of(name, subtask, posed)

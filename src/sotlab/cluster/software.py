@@ -1,0 +1,78 @@
+"""Whether the jobs' Python could use their GPUs, or would crawl on transformers or the CPU."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from sotlab.cluster.config import Cluster
+from sotlab.cluster.jobs import Job
+from sotlab.cluster.machines import is_called_by_url
+from sotlab.engines.model import Model
+from sotlab.runs.stages import PerItem, Stage
+from sotlab.training.config import RlConfig
+
+# Without importing torch, which is slow on a login node.
+_SURVEY = """
+import importlib.util as u, json, pathlib, runpy
+torch = u.find_spec("torch")
+build = runpy.run_path(pathlib.Path(torch.origin).with_name("version.py")) if torch else {}
+print(json.dumps([bool(build.get("cuda") or build.get("hip")), bool(u.find_spec("vllm"))]))
+"""
+_WAY_OUT = "If the nodes have other software than this machine, set check_software: false."
+
+
+def software_faults(jobs: Sequence[Job], cluster: Cluster) -> list[str]:
+    stages = [job.stage for job in jobs if job.stage and job.machines.gpus]
+    on_torch = [stage for stage in stages if uses_torch(stage, cluster)]
+    if not (cluster.check_software and on_torch):
+        return []
+    python = cluster.python or sys.executable
+    try:
+        has_cuda, has_vllm = survey(python)
+    except (OSError, subprocess.CalledProcessError):
+        return [f"{python} does not run here, so its packages are unknown. {_WAY_OUT}"]
+    faults = []
+    if not has_cuda:
+        faults.append(
+            f"The torch of {python} is a CPU build, so the stage {on_torch[0].name} would hold "
+            f"GPUs and run on the CPU. Install a CUDA build. {_WAY_OUT}"
+        )
+    if not has_vllm and (stage := next(filter(_wants_vllm, on_torch), None)):
+        faults.append(
+            f"{python} has no vLLM, so the stage {stage.name} would fall back to transformers or "
+            'fail. Run: pip install ".[vllm]". Or ask for transformers, in engine.kind and '
+            "hardware.rollouts."
+        )
+    return faults
+
+
+def survey(python: str) -> tuple[bool, bool]:
+    """Whether its torch was built for a GPU, and whether it has vLLM."""
+    done = subprocess.run([python, "-c", _SURVEY], capture_output=True, check=True)
+    has_cuda, has_vllm = json.loads(done.stdout)
+    return has_cuda, has_vllm
+
+
+def _local_models(stage: Stage) -> list[Model]:
+    return [model for model in stage.models if isinstance(model, Model) and not model.config.script]
+
+
+def uses_torch(stage: Stage | None, cluster: Cluster) -> bool:
+    """In the jobs' own Python. A server with a command of its own brings its own software."""
+    if stage is None:
+        return False
+    models = _local_models(stage)
+    if cluster.servers.command:
+        models = [model for model in models if not is_called_by_url(model, stage)]
+    return bool(stage.hardware or models)
+
+
+def _wants_vllm(stage: Stage) -> bool:
+    if stage.hardware:
+        return isinstance(stage.training, RlConfig) and stage.hardware.rollouts != "transformers"
+    makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
+    configs = [model.config for model in _local_models(stage)]
+    return makes_calls and any(
+        c.engine.kind != "transformers" and c.dtype != "int8" for c in configs
+    )

@@ -1,0 +1,141 @@
+"""What one run that was trained elsewhere shows, from its first steps to its last."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.judgement import judged_parts
+from sotlab.plan.analysis import Analysis
+from sotlab.plan.comparing import curve, levels
+from sotlab.plan.labels import spoken
+from sotlab.plan.penalties import doubts_in
+from sotlab.plan.replies import ACCURACY, reply_note, reply_warnings
+from sotlab.plan.tables import Table
+from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.stats.contrasts import Outcome
+from sotlab.stats.finding import Finding
+from sotlab.text.trials import trial_spans
+from sotlab.text.words import per_1000_words
+
+ONE_SEED = "one training seed"
+_SHOWN = 4
+_OWN_COUNTS = {
+    "failed_trials": ("Failed trials", False),
+    "dialogue": ("Conversational behaviours outside trials", True),
+    "doubt": ("Doubt", False),
+}
+
+
+def sections(name: str, labelled: Table) -> Iterator[Analysis]:
+    verdicts, traces = labelled.verdicts, labelled.read()
+    assert verdicts
+    traces = _with_trials(traces[traces["base"] == name], verdicts.codebook)
+    middles = traces.groupby("arm", sort=False)["step"].mean()
+    first, last, arms = middles.index[0], middles.index[-1], verdicts.arms(traces)
+
+    def change(outcome: Outcome) -> Finding:
+        found = arms.contrast(f"{name}.{outcome.column}: last - first", outcome, last, first)
+        return found.doubted(ONE_SEED)
+
+    def section(title: str, text: str, outcomes: list[Outcome], **options: Any) -> Analysis:
+        line = {name: [(step, arm) for arm, step in middles.items()]}
+        curves = [curve(arms, outcome, "RL step", line) for outcome in outcomes]
+        views: list[Any] = [
+            *curves,
+            levels(arms, outcomes, middles.index),
+            *options.pop("views", []),
+        ]
+        return Analysis(f"{name}: {title}", text, list(map(change, outcomes)), views, **options)
+
+    # A log's steps meet different problems, and checkpoints the same ones.
+    problems = [set(traces["problem"][traces["arm"] == arm]) for arm in (first, last)]
+    if 2 * len(problems[0] & problems[1]) < min(map(len, problems)):
+        arms = arms.unpaired()
+    scores = [ACCURACY, Outcome("reward", "Logged reward", None)]
+    yield section(
+        "learning",
+        f"{len(traces):,} traces from one training seed. Each finding sets the last steps against "
+        "the first. Its interval covers the choice of problems, and says nothing of another seed.",
+        [each for each in scores if traces[each.column].notna().any()]
+        + [Outcome("words", "Words of reasoning", None)],
+        warnings=reply_warnings(traces),
+    )
+    yield section(
+        "failed trials and dialogue",
+        "A failed trial is a line or sentence that works out a sum and says that it misses. A "
+        "judge can take a list of those for questions or conflict, so dialogue is counted outside "
+        "all trials. Doubt counts “wait” and other surprise markers. Labels come from "
+        f"{verdicts.config.description}.",
+        [
+            o
+            for key, (title, judged) in _OWN_COUNTS.items()
+            for o in _per_trace_and_word(key, title, judged)
+        ],
+        views=[verdicts.grid],
+        warnings=verdicts.warnings(traces),
+    )
+    seen = [label for label in verdicts.codebook.labels if traces[f"count_{label}"].sum() > 0]
+    never = ", ".join(spoken(n).lower() for n in verdicts.codebook.labels if n not in seen)
+    yield section(
+        "each behaviour",
+        "In all of the reasoning, trials included." + (f" Never seen: {never}." if never else ""),
+        [each for label in seen for each in _per_trace_and_word(label, spoken(label), True)],
+    )
+    yield Analysis(
+        f"{name}: rollouts", "The first of each stretch.", views=[_examples(traces)], folded=True
+    )
+
+
+def _per_trace_and_word(key: str, title: str, judged: bool) -> list[Outcome]:
+    return [
+        Outcome(f"count_{key}", f"{title} per trace", None, judged, f"rate_{key}"),
+        Outcome(f"rate_{key}", f"{title} per 1,000 words", None, judged),
+    ]
+
+
+def _with_trials(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
+    conversational = set(codebook.group("conversational"))
+
+    def counts(row: Any) -> dict[str, float]:
+        if pd.isna(row.words):
+            return {}
+        trials = [found for part in judged_parts(row.text) for found in trial_spans(row.text, part)]
+        outside = [
+            label
+            for start, end, label in zip(row.span_start, row.span_end, row.span_label, strict=True)
+            if not any(first < end and start < last for (first, last), _ in trials)
+        ]
+        found = {"failed_trials": sum(missed for _, missed in trials)}
+        found["doubt"] = len(doubts_in(row.text, anywhere=False))
+        if pd.notna(getattr(row, "rate_group_conversational", None)):
+            found["dialogue"] = sum(label in conversational for label in outside)
+        return dict(found)
+
+    found = pd.DataFrame(map(counts, traces.itertuples()), traces.index, list(_OWN_COUNTS), float)
+    rates = found.apply(
+        per_1000_words, words=traces["words"].astype(float).replace(0, float("nan"))
+    )
+    added = found.add_prefix("count_").join(rates.add_prefix("rate_"))
+    return traces.join(added[added.columns.difference(traces.columns)])
+
+
+def _examples(traces: pd.DataFrame) -> Transcripts:
+    def turn(row: Any) -> Turn:
+        spans = zip(row.span_start, row.span_end, row.span_label, strict=True)
+        return Turn(
+            heading=f"step {row.step}: {row.question:.80}",
+            text=row.text,
+            note=reply_note(row),
+            highlights=[Highlight(start=start, end=end, label=n) for start, end, n in spans],
+        )
+
+    stretches = traces[traces["words"].notna()].groupby("arm", sort=False)
+    return Transcripts(
+        title="By stretch of steps",
+        exchanges=[
+            Exchange(prompt=str(arm), turns=list(map(turn, rows.head(_SHOWN).itertuples())))
+            for arm, rows in stretches
+        ],
+    )

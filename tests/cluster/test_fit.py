@@ -1,0 +1,145 @@
+"""What `submit` checks before it queues anything."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from support.manual import ROOT
+
+from sotlab.cli.experiments import experiment_in
+from sotlab.cluster import software
+from sotlab.cluster.config import load_cluster
+from sotlab.cluster.downloads import downloads_of
+from sotlab.cluster.jobs import jobs_of
+
+# Approximate, as their makers publish them: GB of weights, layers, KV heads, and a head's size.
+SHAPES = {
+    r"Llama-3\.3-70B|Distill-Llama-70B": (141, 80, 8, 128),
+    r"Qwen2\.5-72B": (145, 80, 8, 128),
+    r"-32B": (66, 64, 8, 128),
+    r"Qwen2\.5-7B|Distill-Qwen-7B": (15, 28, 4, 128),
+    r"-8B": (16, 36, 8, 128),
+    r"-3B": (6.4, 36, 8, 128),
+    r"gemma-3-4b": (8.6, 34, 4, 256),
+    r"gpt-oss-120b": (65, 36, 8, 64),
+    r"gpt-oss-20b": (14, 24, 8, 64),
+    r"Maverick.*FP8": (417, 48, 8, 128),
+    r"Scout": (217, 48, 8, 128),
+    r"Mistral-Large": (245, 88, 8, 128),
+    r"Kimi-Linear": (98, 27, 1, 288),
+    r"DeepSeek-V2\.5": (472, 60, 1, 288),
+    r"DeepSeek-(V3|R1-0528)": (689, 61, 1, 288),
+    r"MiniLM": (0.1, 6, 12, 32),
+}
+PAPERS = sorted(ROOT.glob("experiments/*/paper*.yaml"))
+EMERGENCE = ROOT / "experiments" / "emergence" / "paper.yaml"
+
+
+def shape_of(name):
+    return next(shape for pattern, shape in SHAPES.items() if re.search(pattern, name))
+
+
+@pytest.fixture
+def cached(monkeypatch, tmp_path):
+    """Every hub model has its config and its index here."""
+
+    def folder(name, _revision):
+        gigabytes, layers, heads, size = shape_of(name)
+        context = 10_485_760 if "Scout" in name else 131_072
+        path = tmp_path / "cache" / name
+        path.mkdir(parents=True, exist_ok=True)
+        config = {"num_hidden_layers": layers, "num_key_value_heads": heads, "head_dim": size}
+        config |= {"num_attention_heads": heads, "max_position_embeddings": context}
+        (path / "config.json").write_text(json.dumps(config))
+        index = {"metadata": {"total_size": int(gigabytes * 1e9)}}
+        (path / "model.safetensors.index.json").write_text(json.dumps(index))
+        return path
+
+    monkeypatch.setattr("sotlab.engines.hub.cached_folder", folder)
+
+
+def submit(cli, file, *more, cluster="gpu8"):
+    return cli("submit", file, "--cluster", cluster, "--out", "run", "--dry-run", *more)
+
+
+@pytest.mark.parametrize("file", PAPERS, ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_a_paper_file_fits_what_its_header_names(cli, tmp_path, cached, file):
+    header = file.read_text().partition("\nstudy:")[0]
+    stated = re.search(r"(\d) nodes? of eight (\d+) GB GPUs. Download: about ([\d,]+) GB", header)
+    nodes, memory, download = (int(number.replace(",", "")) for number in stated.groups())
+    (tmp_path / "c.yaml").write_text(f"{{gpus_per_node: 8, gpu_memory: {memory}G}}")
+    code, out, err = submit(cli, file, cluster="c.yaml")
+    assert (code, "fits:" in out, "unknown" in out) == (0, True, False), err + out
+
+    experiment = experiment_in(file, [], Path("run"), False)
+    jobs = [
+        j
+        for each in (*experiment.missing, experiment)
+        for j in jobs_of(each, load_cluster("c.yaml"))
+    ]
+    assert max(job.machines.nodes for job in jobs) == nodes
+    assert sum(job.shards or 1 for job in jobs) <= 100
+    names = {each.name for each in downloads_of(experiment) if each.kind != "SAE"}
+    models = {each.name for each in downloads_of(experiment) if each.kind == "model"}
+    assert sum(shape_of(name)[0] for name in models) == pytest.approx(download, rel=0.05)
+    gated = {name for name in names if re.match("meta-llama/|google/gemma|mistralai/|Idav", name)}
+    assert (
+        set(re.findall(r"[\w-]+/[\w.-]*\w", header.partition("Gated:")[2].partition("from:")[0]))
+        == gated
+    )
+
+
+@pytest.mark.parametrize(
+    ("study", "setting", "message"),
+    [
+        (
+            "interaction-tax",
+            "speakers.deepseek.model.name=deepseek-ai/DeepSeek-V3",
+            "needs at least 826",
+        ),
+        ("war-room", "speakers.scout.model.engine.max_context=null", "one request's KV cache"),
+        ("emergence", "hardware.fsdp=false", "on each GPU in the stage train"),
+        ("emergence", "hardware.gpu_memory=0.05", "hardware.gpu_memory gives vLLM"),
+    ],
+)
+def test_what_does_not_fit_is_refused(cli, cached, study, setting, message):
+    code, _, err = submit(cli, ROOT / "experiments" / study / "paper.yaml", setting)
+    assert (code, message in err) == (2, True), err
+
+
+def test_a_name_says_nothing_of_a_size(cli):
+    file = ROOT / "experiments" / "war-room" / "paper.yaml"
+    for out in (submit(cli, file)[1], cli("run", file, "--dry-run")[1]):
+        lines = [line for line in out.splitlines() if "Maverick" in line]
+        assert [("unknown" in line, " GB" in line) for line in lines] == [(True, False)]
+
+
+def test_a_smoke_run_keeps_its_parallelism(cli, tmp_path):
+    assert submit(cli, EMERGENCE, "--smoke")[0] == 0
+    (frozen,) = (tmp_path / "run" / "slurm").glob("config-*.yaml")
+    hardware = yaml.safe_load(frozen.read_text())["hardware"]
+    assert (hardware["processes"], hardware["fsdp"]) == (8, True)
+
+
+@pytest.mark.parametrize(
+    ("found", "message"), [((False, True), "CPU build"), ((True, False), "no vLLM")]
+)
+def test_a_job_that_would_fall_back_is_refused(cli, tmp_path, monkeypatch, found, message):
+    monkeypatch.setattr(software, "survey", lambda _: found)
+    code, _, err = cli("submit", EMERGENCE, "--cluster", "gpu8", "--out", "run")
+    assert (code, message in err, (tmp_path / "run").exists()) == (2, True, False)
+    code, _, err = submit(cli, EMERGENCE)
+    assert (code, message in err) == (0, True)
+    (script,) = (tmp_path / "run" / "slurm").glob("*train.shards.sbatch")
+    assert "torch.cuda.is_available()" in script.read_text()
+
+
+def test_the_survey_reads_this_python():
+    import sys
+    from importlib.util import find_spec
+
+    import torch
+
+    assert software.survey(sys.executable) == (bool(torch.version.cuda), bool(find_spec("vllm")))

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo gpu-check test test-learning test-quick test-system test-vllm
+.PHONY: demo gpu-check gpu-check-rl test test-learning test-quick test-system test-vllm
 
 demo: .venv/.installed
 	.venv/bin/sotlab demo
@@ -9,6 +9,9 @@ demo: .venv/.installed
 # To use an environment that has vLLM already, name its interpreter: make gpu-check GPU_PYTHON=python
 gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu)
 	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check.py
+
+gpu-check-rl: $(if $(GPU_PYTHON),,.venv/.installed-gpu)
+	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check_rl.py
 
 # A rival for benchmarks/steering_speed.py. It patches any vLLM that can see it, so it stays apart.
 .peers: benchmarks/peers.txt
@@ -34,8 +37,12 @@ test-learning: .venv/.installed-dev
 	OMP_NUM_THREADS=1 .venv/bin/pytest -m learning
 
 # Needs chromium on PATH, and Slurm and munge. On Debian, .ci/system-packages installs them.
-test-system: .venv/.installed-dev
-	OMP_NUM_THREADS=1 .venv/bin/pytest -m system
+# llama.cpp is taken from PATH, or with micromamba from conda-forge. Without it, its tests are skipped.
+test-system: .venv/.installed-dev $(if $(shell command -v micromamba),.llama-cpp)
+	PATH="$$PATH:$(CURDIR)/.llama-cpp/bin" OMP_NUM_THREADS=1 .venv/bin/pytest -m system
+
+.llama-cpp:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
 # Real vLLM on the CPU. With a GPU, install the vllm extra and run `pytest -m vllm` instead.
 test-vllm: .venv-vllm/.installed

@@ -20,7 +20,8 @@ QUESTION = [{"role": "user", "content": "Why?"}]
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
-    assert shutil.which("llama-server"), "These tests need llama.cpp's llama-server on PATH."
+    if not shutil.which("llama-server"):
+        pytest.skip("llama.cpp's llama-server is not on PATH.")
     model = write_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -16,7 +16,7 @@ from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig, ImportedRun
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.graders import check_task, grade
-from sotlab.text.reasoning import OPEN, closes_unopened
+from sotlab.text.reasoning import CLOSE, OPEN, closes_unopened
 from sotlab.text.rows import Row, decode_cell
 from sotlab.text.traces import Columns, Trace, first_value, read_traces
 from sotlab.training.forms import for_judges
@@ -71,7 +71,8 @@ def _row(trace: Trace, run: ImportedRun) -> dict[str, Any]:
     puzzle = {name: fields[name] for name in _PUZZLE_FIELDS if name in fields}
     question = trace.question or (str(puzzle) if puzzle else "")
     row = {"text": text, "failed": bool(trace.failure), "reason": trace.failure or ""}
-    row |= {"truncated": bool(trace.cut_off), "engine": None, "question": question}
+    is_cut = trace.cut_off or (OPEN in text and CLOSE not in text)
+    row |= {"truncated": bool(is_cut), "engine": None, "question": question}
     # verl keeps the ground truth under `gts`.
     truth = decode_cell(fields.get("gts"))
     instance = (truth if isinstance(truth, dict) else {"answer": fields.get("gts")}) | fields

@@ -50,6 +50,7 @@ class Stored:
                 {column: getattr(finding, column) for column in COLUMNS}
                 | {
                     "planned": finding.planned,
+                    "labelled_by": finding.labelled_by,
                     "section": home.title if home else "",
                     "warnings": " ".join([*self.page.warnings, *(home.warnings if home else [])]),
                 }

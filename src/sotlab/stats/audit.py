@@ -3,7 +3,7 @@
 A cheap judge labels every trace, and a better labeller a random few. Each trace's outcome becomes
 a prediction from the judge, and each audited one also gets its error, times the number of traces
 that it stands for. A difference or regression on those outcomes is unbiased, whatever the judge's
-bias (Angelopoulos et al., arXiv 2311.01453; Egami et al., arXiv 2306.04746).
+bias (Angelopoulos et al., arXiv 2311.01453).
 """
 
 from collections.abc import Callable

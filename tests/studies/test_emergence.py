@@ -18,16 +18,21 @@ def findings(folder):
 
 
 @pytest.mark.learning
-def test_a_shortened_organism_learns_to_doubt_and_to_be_right(cli, tmp_path):
+def test_a_shortened_organism_gains_by_doubt_and_not_without_it(cli, tmp_path):
     short = ["organism.steps=1600", "rl={steps: 30, learning_rate: 2e-4}", "evaluation.every=30"]
     code, _, err = cli(
-        "run", EXPERIMENTS / "small.yaml", "--out", "run", *short, "arms=[none]", "seeds=1"
+        "run", EXPERIMENTS / "interventions.yaml", "--out", "run", *short, "seeds=1"
     )
     assert code == 0, err
     found = findings(tmp_path / "run")
     assert found["organism.correct: none - step 0"]["estimate"] > 0.08
     doubt = found["organism.count_doubt: none - step 0"]
     assert doubt["level"] > 2 * doubt["control_level"]
+    gain = {
+        arm: found[f"organism.correct: {arm} - step 0"]["estimate"]
+        for arm in ("penalty", "ban", "idle_ban")
+    }
+    assert max(gain["penalty"], gain["ban"]) < 0.08 < gain["idle_ban"]
 
 
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):

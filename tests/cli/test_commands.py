@@ -92,7 +92,7 @@ def test_classify_labels_the_public_traces(cli):
         (["demo", "--out", "r.jsonl"], "is a file"),
         (["run", "gone.yaml"], "gone.yaml: cannot be read"),
         (["run", "e.yaml", "--shard", "0/2"], "goes with --stage"),
-        (["run", "e.yaml", "--stage", "steer"], "needs the table 'candidates'"),
+        (["run", "e.yaml", "--stage", "steer"], "needs the table 'test-problems'"),
         (["report", "."], "not a run folder"),
         (["serve", "a/b", "engine.tensor_paralel=2"], "Did you mean 'tensor_parallel'"),
     ],

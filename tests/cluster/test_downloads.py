@@ -23,7 +23,7 @@ SOTLAB = (
 def listed(cli, *arguments):
     code, printed, errors = cli("download", *arguments, "--dry-run")
     assert code == 0, errors
-    return {tuple(line.split()) for line in printed.splitlines()}
+    return {tuple(line.split()[:2]) for line in printed.splitlines()}
 
 
 def test_all_that_the_stages_and_the_needed_runs_take_is_listed(cli):

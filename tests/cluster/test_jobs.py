@@ -17,7 +17,7 @@ POLICIES = {"Qwen/Qwen2.5-3B", "Qwen/Qwen2.5-3B-Instruct", "meta-llama/Llama-3.2
 def asked(file, *overrides, **cluster):
     """Each job's shards, nodes and GPUs on a node."""
     experiment = experiment_in(file, list(overrides), None, False)
-    jobs = jobs_of(experiment, Cluster.model_validate({"gpus_per_node": 8} | cluster))
+    jobs = jobs_of(experiment, Cluster.model_validate({"gpus_per_node": 8, "shards": 8} | cluster))
     return {job.label: (job.shards, job.machines.nodes, job.machines.gpus) for job in jobs}
 
 
@@ -112,7 +112,7 @@ def test_no_model_of_a_paper_is_left_at_its_own_context_limit(lab, file):
 def test_the_copy_that_jobs_read_is_the_same_experiment(lab, file):
     lab.cluster(gpus_per_node=8)
     lab.submit("--dry-run", "--smoke", file=file)
-    whole = experiment_in(file, [], lab.folder / "run", True)
+    whole = experiment_in(file, [], lab.folder / "run", True, on_cluster=True)
     for own in (*whole.missing, whole):
         (config,) = own.run.path.glob("slurm/config-*.yaml")
         copy = experiment_in(config, [], own.run.path, False)

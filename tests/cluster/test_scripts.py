@@ -56,7 +56,7 @@ def test_text_stays_text(lab, monkeypatch):
     here.mkdir()
     monkeypatch.chdir(here)
     python = program(lab.folder / ODD / "python", 'printf "%s\\0" "$PWD" "$HF_HUB_OFFLINE" "$@"')
-    lab.cluster(python=python, offline=True, account=ODD)
+    lab.cluster(python=python, offline=True, account=ODD, check_software=False)
     out, name = lab.folder / f"run {ODD}", f"/{ODD}\ntouch ran\n#SBATCH --uid=1"
     model = f"speakers.one.model={json.dumps({'name': name, 'engine': {'url': None}})}"
     options = ["--cluster", lab.folder / "c.yaml", "--dry-run", "--out"]

@@ -12,8 +12,8 @@ def test_a_plan_must_fit_each_share_and_the_whole(tiny):
     size = Model(tiny()).weight_bytes()
     halves = [on_vllm(tiny(seed=seed), gpu_memory=0.45) for seed in (0, 1)]
     sharing.check_fit(halves, 4 * size, gpus=1)
-    with pytest.raises(UserError, match="gives it"):
-        sharing.check_fit(halves, 2 * size, gpus=1)
+    with pytest.raises(UserError, match="gives it"):  # vLLM would halve its float32 weights.
+        sharing.check_fit(halves, size, gpus=1)
     with pytest.raises(UserError, match="asks for 2 GPUs, of 1"):
         sharing.check_fit([on_vllm(tiny(), tensor_parallel=2)], 9 * size, gpus=1)
     with pytest.raises(UserError, match="behind servers"):

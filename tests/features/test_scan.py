@@ -132,7 +132,7 @@ def test_a_replay_reads_features_under_its_steering_and_perplexity_without(bench
     own, model = bench(), load_model(Model(tiny()).files)
     prompt, reply, direction = [0, 50, 60], list(range(100, 130)), own.sae.W_dec[3]
     steering, classes = Steering(2, direction, **options), {"some": list(range(32))}
-    found = replay(model, own.sae, 2, 1e9, prompt, reply, steering, classes)
+    found = replay(model, own.sae, 2, 1e9, prompt, reply, steering, [True] * len(reply), classes)
     plain = reference_logprobs(model, prompt, reply, None)
     assert found["log_perplexity"] == pytest.approx(-sum(plain) / len(plain), abs=1e-4)
 

@@ -20,9 +20,7 @@ def findings(folder):
 @pytest.mark.learning
 def test_a_shortened_organism_gains_by_doubt_and_not_without_it(cli, tmp_path):
     short = ["organism.steps=1600", "rl={steps: 30, learning_rate: 2e-4}", "evaluation.every=30"]
-    code, _, err = cli(
-        "run", EXPERIMENTS / "interventions.yaml", "--out", "run", *short, "seeds=1"
-    )
+    code, _, err = cli("run", EXPERIMENTS / "interventions.yaml", "--out", "run", *short, "seeds=1")
     assert code == 0, err
     found = findings(tmp_path / "run")
     assert found["organism.correct: none - step 0"]["estimate"] > 0.08

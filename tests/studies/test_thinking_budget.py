@@ -43,7 +43,10 @@ def test_steering_and_its_arm_that_is_made_to_go_on(smoke):
     _, run = smoke("steering", ["model"], "explainer=null", "sae.layer=0")
     traces = run.table("traces")
     assert traces["forced"].mean() > 0.5
-    assert not traces.loc[traces["forced"], "prefill"].str.contains("</think>").any()
+    # Only a word put in after the forced close finds the reasoning closed.
+    closed = traces[traces["forced"] & traces["prefill"].str.contains("</think>")]
+    assert set(closed["arm"]) <= {"forced “Wait”"}
+    assert closed["prefill"].str.endswith("Wait,").all()
     assert traces["tokens"].max() <= 2 * SMOKE_BUDGET + len(CLOSING)
 
 

@@ -39,7 +39,12 @@ def simulated(
                 | {"span_label": [label for label, n in counts.items() for _ in range(n)]}
                 | {"span_word": random.integers(words, size=sum(counts.values()))}
             )
-    return Judged("j", JudgeConfig(), CODEBOOK, with_measures(pd.DataFrame(rows), CODEBOOK))
+    return judged_from(pd.DataFrame(rows))
+
+
+def judged_from(traces):
+    groups = list(dict.fromkeys(label.group for label in CODEBOOK.labels.values()))
+    return Judged("j", JudgeConfig(), CODEBOOK, with_measures(traces, CODEBOOK), groups, None)
 
 
 def test_length_alone_gives_nothing_at_equal_length_or_per_word():
@@ -72,7 +77,7 @@ def test_a_missing_verdict_is_counted_and_is_not_a_zero():
     judged = simulated(0, 50, lambda model, hard: 100.0)
     raw = judged.traces[[c for c in judged.traces if not c.startswith(("has_", "rate_", "log_"))]]
     raw = raw.assign(count_doubt=raw["count_doubt"].mask(raw.index.isin([0, 2, 4])))
-    judged = Judged("j", JudgeConfig(), CODEBOOK, with_measures(raw, CODEBOOK))
+    judged = judged_from(raw)
     for finding in Comparison(judged, "p", PAIR).behaviour("doubt")[:2]:
         assert (finding.n, finding.counts["unjudged"]) == (47, 3)
         assert finding.level == pytest.approx(1)

@@ -160,7 +160,7 @@ def test_the_author_s_transcripts_show_the_published_direction(cli, tmp_path):
 def test_an_imported_chat_needs_only_runs_speakers_and_text(tmp_path):
     def read(*rows):
         (tmp_path / "c.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        return read_chats(tmp_path / "c.jsonl")
+        return read_chats(tmp_path / "c.jsonl", "own")
 
     said = {"run": 1, "speaker": "a", "text": "<think>hm</think>Hi"}
     found = read(said, said, said | {"speaker": "b", "error": True})

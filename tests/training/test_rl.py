@@ -117,7 +117,7 @@ def test_checkpoints_follow_the_retention_setting(tmp_path):
     for step in range(10, 80, 10):
         policy.checkpoint(step).mkdir()
         policy.state(step).mkdir(parents=True)
-        policy.commit(step, Retention(last=2, every=30), is_last=False)
+        policy.commit(step, Retention(last=2, every=30), drop_state=False)
     assert policy.checkpoints() == [30, 60, 70]
     assert list(policy.states.iterdir()) == [policy.state(70)]
     with pytest.raises(UserError, match="cannot resume"):

@@ -30,7 +30,7 @@ def software_faults(jobs: Sequence[Job], cluster: Cluster) -> list[str]:
     python = cluster.python or sys.executable
     try:
         has_cuda, has_vllm = survey(python)
-    except (OSError, subprocess.CalledProcessError):
+    except (OSError, ValueError, subprocess.CalledProcessError):
         return [f"{python} does not run here, so its packages are unknown. {_WAY_OUT}"]
     faults = []
     if not has_cuda:

@@ -7,8 +7,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from sotlab.engines.config import ModelConfig
-from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
+from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.interventions.intervention import listed
+from sotlab.engines.memory import files_at_hand
 from sotlab.plan.interventions import ProbeConfig
 from sotlab.plan.speakers import SpeakerConfig
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem
@@ -47,7 +48,6 @@ def _check_vectors(speaker: SpeakerConfig) -> None:
 
 def files_if_here(model: ModelConfig) -> ModelFiles | None:
     """Those of a model whose weights need no download."""
-    is_here = not (model.url or model.script) and (
-        Path(model.name).is_dir() or cached_weight_bytes(model)
-    )
-    return locate(model) if is_here else None
+    if model.url or model.script:
+        return None
+    return locate(model) if Path(model.name).is_dir() else files_at_hand(model)

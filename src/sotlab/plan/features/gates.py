@@ -1,8 +1,8 @@
 """A gate as an experiment file describes it, and where it is open in a reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,21 +51,25 @@ class GateConfig(Settings):
 
     def for_model(self, model: Model) -> Gate:
         """With its words as that model's tokens."""
+        return self.for_tokenizer(lambda: model.reader.chat.tokenizer, model.name)
+
+    def for_tokenizer(self, load: Callable[[], Any], name: str) -> Gate:
+        """`load` is called only for a gate that names words."""
         if not isinstance(self.only_at, tuple):
             return Gate.checked(self.tokens, self.only_at, self.window)
-        ids = [token for own in self.only_at for token in _tokens_of(own, model)]
+        ids = [token for own in self.only_at for token in _tokens_of(own, load, name)]
         return Gate.checked(self.tokens, ids, self.window)
 
 
-def _tokens_of(word: str | int, model: Model) -> list[int]:
+def _tokens_of(word: str | int, load: Callable[[], Any], name: str) -> list[int]:
     """At the start of a line, and after a space."""
     if isinstance(word, int):
         return [word]
-    encode = model.reader.chat.tokenizer.encode
+    encode = load().encode
     forms = (encode(form, add_special_tokens=False) for form in (word, f" {word}"))
     if found := [ids[0] for ids in forms if len(ids) == 1]:
         return found
-    raise UserError(f"only_at: {word!r} is not one token of {model.name}. Give a token's id.")
+    raise UserError(f"only_at: {word!r} is not one token of {name}. Give a token's id.")
 
 
 def is_ungated(gate: Gate) -> bool:

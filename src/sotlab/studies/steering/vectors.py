@@ -1,11 +1,12 @@
 """The stages that load or make the vectors of a run, through its journal."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from sotlab.engines.model import Model
+from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import UserError
 from sotlab.features.config import OWN
 from sotlab.features.hooks import hook_name
@@ -31,8 +32,10 @@ def check_inputs(setting: Setting) -> None:
         # The layer may have yet to be chosen, and then the file is checked when it is.
         for layer in config.layers_in_view if recipe.vector else [None]:
             recipe.check_files(files, layer)
-    for gate in (*config.gates, *config.steering.other_gates.values()) if files else ():
-        gate.for_model(Model(config.model))  # The run's own would write to its folder.
+    if files:
+        tokenizer = cache(partial(load_tokenizer, files))
+        for gate in (*config.gates, *config.steering.other_gates.values()):
+            gate.for_tokenizer(tokenizer, files.config.name)
 
 
 def add_candidates(setting: Setting, recipe: DirectionConfig) -> None:

@@ -92,7 +92,6 @@ def test_classify_labels_the_public_traces(cli):
         (["demo", "--out", "r.jsonl"], "is a file"),
         (["run", "gone.yaml"], "gone.yaml: cannot be read"),
         (["run", "e.yaml", "--shard", "0/2"], "goes with --stage"),
-        (["run", "e.yaml", "--stage", "steer"], "needs the table 'test-problems'"),
         (["report", "."], "not a run folder"),
         (["serve", "a/b", "engine.tensor_paralel=2"], "Did you mean 'tensor_parallel'"),
     ],
@@ -104,6 +103,13 @@ def test_a_mistake_exits_2_with_one_message(cli, tmp_path, arguments, message):
     assert (code, out) == (2, "")
     assert message in err
     assert len(err.splitlines()) == 1
+
+
+def test_a_stage_that_is_run_too_early_names_the_one_before_it(cli, tmp_path):
+    (tmp_path / "e.yaml").write_text("study: demo")
+    code, out, err = cli("run", "e.yaml", "--stage", "steer")
+    assert (code, out) == (2, "")
+    assert "needs the table 'test-problems', which the stage 'problems'" in err.splitlines()[-1]
 
 
 @pytest.mark.parametrize("experiment", SELF_CONTAINED, ids=lambda p: f"{p.parent.name}-{p.stem}")

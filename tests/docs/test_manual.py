@@ -42,6 +42,7 @@ def test_commands_have_the_flags_that_are_shown(page):
 
 def test_experiment_files_pass_a_dry_run(cli, tmp_path):
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
+    (tmp_path / "doubt-pairs.jsonl").symlink_to(ROOT / "experiments/steering/doubt-pairs.jsonl")
     texts = [text for page in PAGES for text in blocks(page, "yaml")]
     texts = [own for own in texts if not own.startswith("# ")]  # Their pages' tests run these.
     whole = [

@@ -110,7 +110,9 @@ class Recorder(TrainerCallback):
             outcome = f"{means['accuracy']:.1%}"
         if self._is_main:
             self._policy.write_traces(step, records)
-            log.info("%s, step %d: %s held out", self._job.name, step, outcome)
+            log.info(
+                "%s, step %d: %s held out (n=%d)", self._job.name, step, outcome, len(self._test)
+            )
         return means
 
     def _replies(self, prompts: list[Rendered]) -> list[tuple[list[int], bool]]:

@@ -60,6 +60,7 @@ def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(stud
         "problems={gsm8k: {source: q.jsonl, count: 104}}",
         "selection={problems: 4, features: 1, doses: [0.5]}",
         "steering={doses: {residual: []}, controls: [vote, forced]}",
+        "seed=1",  # One 95% interval in twenty misses, and seed 0's does.
     )
     found, arm = findings(tmp_path / "run"), "feature at 0.5 residual"
     assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.2

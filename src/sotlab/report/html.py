@@ -3,25 +3,22 @@
 import base64
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sotlab.report import viewer
 from sotlab.report.comparison import Comparison
 from sotlab.report.images import inline_image
 from sotlab.report.plots import COLOURS
-from sotlab.report.shelves import FOLDER
 from sotlab.report.stored import Stored
-from sotlab.report.views import Page, Transcripts, Turn
+from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.folder import Run
 from sotlab.stats.finding import Finding
-
-_SCRIPTS = ("shelves", "browser", "replay")
 
 
 def write_report(run: Run) -> Path:
@@ -45,7 +42,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
 def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
     return scripted_page(
         "report.html",
-        _SCRIPTS,
+        viewer.SCRIPTS,
         findings={finding.name: finding for finding in listed},
         page=page,
         manifest=run.manifest(),
@@ -70,28 +67,14 @@ def _templates(findings: Mapping[str, Finding]) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["shelf_folder"] = FOLDER
+    templates.globals |= viewer.GLOBALS
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.filters |= {
         "image": lambda view: inline_image(view, findings),
-        "pieces": _pieces,
-        "labels": _labels,
+        **viewer.FILTERS,
         "reach": _reach,
     }
     return templates
-
-
-def _pieces(turn: Turn) -> Iterator[tuple[str, list[str]]]:
-    """The text cut wherever a highlight starts or ends, each piece with the labels over it."""
-    cuts = {0, len(turn.text), *(edge for h in turn.highlights for edge in (h.start, h.end))}
-    for start, end in pairwise(sorted(cuts)):
-        over = [h.label for h in turn.highlights if h.start <= start and end <= h.end]
-        yield turn.text[start:end], over
-
-
-def _labels(view: Transcripts) -> list[str]:
-    turns = (turn for exchange in view.exchanges for turn in exchange.turns)
-    return sorted({highlight.label for turn in turns for highlight in turn.highlights})
 
 
 def _reach(findings: Sequence[Finding], empty: float = 1.0) -> float:

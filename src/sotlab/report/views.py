@@ -232,3 +232,9 @@ class Page(BaseModel):
     title: str
     warnings: list[str] = []
     sections: list[Section]
+    question: str = ""
+    """What the study asks. Its planned findings are the answer."""
+    paper: str = ""
+    """The paper that it follows, and what may be compared with it."""
+    judges: list[str] = []
+    """Each judge that labelled text for the findings, in a sentence."""

@@ -1,0 +1,1 @@
+"""The steering playground: a local page on which to try features and vectors."""

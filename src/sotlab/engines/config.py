@@ -50,24 +50,25 @@ class Sampling(Settings):
     """All that decides sampling. A model's own generation config is never consulted."""
 
     temperature: float = Field(0.6, ge=0)
-    """0 is greedy."""
+    """The sampling temperature. 0 means greedy decoding."""
     max_tokens: int = Field(1024, ge=1)
-    """The most tokens in a reply."""
+    """The maximum number of tokens in a reply, reasoning included."""
     top_p: float = Field(1.0, gt=0, le=1)
-    """Keep the likeliest tokens up to this total probability."""
+    """Sample only from the likeliest tokens whose probabilities add up to this."""
     top_k: int | None = Field(None, ge=1)
-    """Keep this many of the likeliest tokens."""
+    """Sample only from this many of the likeliest tokens."""
     min_p: float = Field(0.0, ge=0, le=1)
-    """Drop tokens less likely than this share of the likeliest."""
+    """Drop tokens whose probability is under this fraction of the likeliest token's."""
     repetition_penalty: float = Field(1.0, gt=0)
-    """Above 1, discourages tokens already in the prompt or reply."""
+    """A value above 1 discourages tokens that are already in the prompt or the reply."""
     ignore_eos: bool = False
-    """Always generate `max_tokens`. For benchmarks and checks."""
+    """Always generate `max_tokens` tokens. This is meant for benchmarks and checks."""
     thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
-    """A think block that is still open after this many tokens is closed, and the model answers in
-    what is left of `max_tokens`."""
+    """Close a think block that is still open after this many tokens. The model then answers in what
+    is left of `max_tokens`."""
     answer_lead: Annotated[str, ADDED] = ""
-    """How that answer is begun for the model, so that it does not reason on in the open."""
+    """Text that begins the answer once the thinking budget has closed the block, so that the model
+    does not go on reasoning in its answer."""
     reasoning_effort: Annotated[str | None, ADDED] = None
     """How long a hosted model thinks, such as `low`. Its thinking counts against `max_tokens`."""
 
@@ -97,45 +98,52 @@ class EngineConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)  # A mistaken value may be a key.
 
     kind: Literal["auto", "vllm", "transformers", "server"] = "auto"
-    """`auto`: the server if there is a URL, vLLM if the model goes on a GPU and vLLM is installed,
-    else transformers."""
+    """The engine that runs the model. `auto` picks the server if there is a URL, vLLM if it is
+    installed and the model goes on a GPU, and otherwise transformers."""
     max_context: int | None = Field(None, ge=2)
-    """The most tokens in prompt and reply together. By default, the model's own limit."""
+    """The maximum number of tokens in prompt and reply together. By default it is the model's own
+    limit."""
     batch_size: int = Field(64, ge=1)
-    """transformers: the most replies generated together."""
+    """The maximum number of replies that the transformers engine generates together."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """transformers: where the model runs. `auto` is CUDA if there is a GPU, else the CPU."""
+    """Where the transformers engine runs the model. `auto` picks CUDA if there is a GPU, and
+    otherwise the CPU."""
     tensor_parallel: int = Field(1, ge=1)
-    """vLLM: how many GPUs share the model."""
+    """The number of GPUs over which vLLM splits the model."""
     gpu_memory: float = Field(0.9, gt=0, le=1)
-    """vLLM: the share of each GPU's memory to take."""
+    """The fraction of each GPU's memory that vLLM takes for weights and KV cache."""
     eager: bool = False
-    """vLLM: turn off torch.compile and CUDA graphs. Quicker to start, slower to run."""
+    """Turn off torch.compile and CUDA graphs in vLLM, which then starts sooner and runs slower."""
     steer_layers: tuple[NonNegativeInt, ...] = ()
-    """vLLM: layers to hook, beyond those of the speakers that exist when it starts."""
+    """Further layers for vLLM to hook. It always hooks those of the speakers that exist when it
+    starts."""
     vllm: dict[str, Any] = {}
-    """vLLM: further arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
+    """Further vLLM arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
     url: str | None = None
-    """Server: its address, such as `http://127.0.0.1:8000/v1`."""
+    """The address of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
     api: Annotated[ServerApi, ADDED] = "auto"
-    """Server: its kind, which decides the fields that it is sent. `auto` goes by its host and its
-    list of models. `plain` sends only OpenAI's standard fields."""
+    """The kind of server, which decides the request fields that it is sent. `auto` goes by its host
+    and its list of models. `plain` sends only OpenAI's standard fields."""
     extra_body: Annotated[dict[str, Any], Role.RESULTS, ADDED] = {}
-    """Server: further fields for every request. They are part of the model's identity."""
+    """Further fields to send with every request to the server. They are part of the model's
+    identity in the journal."""
     requests_per_minute: Annotated[float | None, Field(gt=0), ADDED] = None
-    """Server: the rate limit of your account, which each process keeps to."""
+    """Your account's limit on requests a minute. Each process keeps to it separately."""
     tokens_per_minute: Annotated[int | None, Field(gt=0), ADDED] = None
-    """Server: likewise. A request counts as its prompt and all of `max_tokens`."""
+    """Your account's limit on tokens a minute. A request counts as its prompt plus all of
+    `max_tokens`."""
     replica: Annotated[bool, ADDED] = False
-    """Server: it runs the same model as any other that uses its name, and shares their replies."""
+    """Declare that this server runs the same model as any other server that uses its name, so that
+    they share journalled replies."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """Server: the environment variable that holds its key."""
+    """The name of the environment variable that holds the server's API key."""
     concurrency: int = Field(256, ge=1, le=1000)
-    """Server: the most requests in flight."""
+    """The maximum number of requests in flight to the server."""
     timeout: float = Field(1800, gt=0)
-    """Server: seconds to wait for a reply."""
+    """The number of seconds to wait for the server's reply."""
     retries: int = Field(6, ge=0)
-    """Server: further tries after a time-out, a lost connection, 429 or 5xx, with back-off."""
+    """How many times a request is retried, with back-off, after a time-out, a lost connection, a
+    429 or a 5xx."""
 
     @field_validator("vllm")
     @classmethod
@@ -158,32 +166,36 @@ class ModelConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     name: str = Field(min_length=1)
-    """A hub id, a folder, a server's URL, or the name under which `engine.url` serves a model."""
+    """A Hugging Face hub id, a folder, a server's URL, or the name under which `engine.url` serves
+    a model."""
     revision: str | None = None
-    """A hub branch, tag or commit. A run stays on the commit that it started with."""
+    """A branch, tag or commit on the hub. A run stays on the commit that it started with."""
     label: Annotated[str | None, ADDED] = None
-    """Tells apart servers that run different models under one name."""
+    """A name of your choice that tells apart servers which run different models under one name."""
     script: Annotated[str | None, ADDED] = None
-    """For tests: a function, as `file.py:name`, that answers in the model's place. A `name` in
-    that form is one too."""
+    """A function, given as `file.py:name`, that answers in the model's place, for tests. You can
+    also give it as the model's `name`."""
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
-    """`auto` is float32 on a CPU and the checkpoint's own type on a GPU. `int8` is the fast path
-    of the transformers engine, and always runs on the CPU."""
+    """The type of the weights. `auto` is float32 on a CPU and the checkpoint's own type on a GPU.
+    `int8` is the fast path of the transformers engine, and always runs on the CPU."""
     chat_template: str | None = None
-    """A Jinja file in place of the model's template, or `plain` for `User:` and `Assistant:`."""
+    """A Jinja file to use in place of the model's chat template, or `plain` for `User:` and
+    `Assistant:` lines."""
     template_args: dict[str, Any] = {}
-    """Variables that the template reads, such as `enable_thinking`. Any other is an error."""
+    """Variables for the chat template, such as `enable_thinking`. One that the template does not
+    read is an error."""
     date: Annotated[datetime.date, ADDED] = PROMPT_DATE
-    """What a template that writes today's date into the prompt is told that it is."""
+    """The date that is given to a chat template which writes today's date into the prompt."""
     reasons: Annotated[bool | None, ADDED] = None
-    """For a server that does not show its template: whether replies may start inside a think
-    block. With `false`, a cut-off reply is read as an answer."""
+    """Whether replies may start inside a think block, for a server that does not show its chat
+    template. With `false`, a cut-off reply is read as an answer."""
     variant: dict[
         Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any
     ] = {}
-    """vLLM arguments that change what the model says."""
+    """The vLLM arguments that change what the model says: `quantization`, `kv_cache_dtype`,
+    `load_format` and `hf_overrides`."""
     trust_remote_code: Annotated[bool, Role.EXECUTION] = False
-    """Run Python code from the model's repository."""
+    """Allow Python code from the model's repository to run."""
     engine: Annotated[EngineConfig, Role.EXECUTION] = EngineConfig()
 
     @property

@@ -11,15 +11,17 @@ from sotlab.text.markers import SURPRISE_MARKERS
 
 class TextSource(Settings):
     name: str
-    """A file that `classify` reads, a run folder, a hub dataset, `synthetic`, or `own`."""
+    """A file that `sotlab classify` reads, a run folder, a hub dataset, `synthetic` for text made
+    from a grammar, or `own` for the model's own replies."""
     column: str | None = None
-    """The field with the text."""
+    """The field that holds the text."""
     subset: str | None = None
-    """Of a hub dataset."""
+    """The subset of a hub dataset."""
     split: str = "train"
-    """Of a hub dataset."""
+    """The split of a hub dataset."""
     revision: str | None = None
-    """Of a hub dataset. Without one, a stored SAE is reused even if the dataset has changed."""
+    """The revision of a hub dataset. Without one, a stored SAE is reused even if the dataset has
+    changed."""
 
 
 def _as_sources(value: Any) -> Any:
@@ -35,21 +37,22 @@ OWN = "own"
 
 class TrainingConfig(Settings):
     kind: Literal["topk", "batchtopk", "jumprelu"] = "topk"
-    """The architecture to train."""
+    """The SAE architecture to train: `topk`, `batchtopk` or `jumprelu`."""
     features: int = Field(2048, ge=2)
-    """The size of the dictionary."""
+    """The number of features, which is the size of the dictionary."""
     k: int = Field(24, ge=1)
-    """How many features are active on a token: exactly for `topk`, else on average."""
+    """The number of features that are active on a token (L0). It is exact for `topk`, and an
+    average for the other kinds."""
     tokens: int = Field(40_000, ge=1024)
-    """About how much of the corpus to train on."""
+    """Roughly how many tokens of the corpus to train on."""
     buffer: int = Field(250_000, ge=1024)
-    """About how many tokens' activations are held and shuffled at a time."""
+    """Roughly how many tokens' activations are held in memory and shuffled at a time."""
     steps: int = Field(600, ge=1)
-    """Training steps, shared evenly among the buffers."""
+    """The number of training steps, which are shared evenly among the buffers."""
     batch: int = Field(512, ge=2)
-    """Tokens in a step."""
+    """The number of tokens in a training step."""
     learning_rate: float = Field(2e-3, gt=0)
-    """Adam's step size."""
+    """The learning rate of Adam."""
 
     @model_validator(mode="after")
     def _k_fits(self) -> Self:
@@ -60,21 +63,24 @@ class TrainingConfig(Settings):
 
 class SaeConfig(TrainingConfig):
     layer: int | None = Field(None, ge=0)
-    """The layer whose output a new SAE reads. By default, the middle one."""
+    """A new SAE reads the residual stream that leaves this layer. By default it is the middle
+    layer."""
     release: str | None = None
-    """Load from this sae-lens release or hub repository, and train nothing."""
+    """Load the SAE from this sae-lens release or hub repository, and train nothing."""
     id: str | None = None
-    """The SAE within `release`."""
+    """The id of the SAE within `release`."""
     folder: Path | None = None
-    """Load from this folder in sae-lens's or sparsify's format, and train nothing."""
+    """Load the SAE from this folder, in the format of sae-lens or sparsify, and train nothing."""
     hook: str | None = Field(None, pattern=r"^blocks\.\d+\.[\w.]+$")
-    """A transformer-lens hook name, in place of `layer` or of a loaded SAE's own."""
+    """A transformer-lens hook name, to use in place of `layer` or of a loaded SAE's own hook."""
     scale: float | None = Field(None, gt=0)
-    """The input scale of a loaded SAE, where it has not been folded into the weights."""
+    """The factor by which a loaded SAE scales its input, if that has not been folded into its
+    weights."""
     context: int = Field(128, ge=16)
-    """The most tokens in a passage of the corpus."""
+    """The maximum number of tokens in a passage of the corpus."""
     least_explained_variance: float | None = Field(0.3, le=1)
-    """Below this the run stops. `null` turns all stops on an SAE's figures into warnings."""
+    """The run stops if the SAE explains less of the variance than this. `null` turns this and the
+    other checks of the SAE's quality into warnings."""
 
     @property
     def is_loaded(self) -> bool:
@@ -93,36 +99,43 @@ class SaeConfig(TrainingConfig):
 
 class ScanConfig(Settings):
     tokens: int = Field(30_000, ge=512)
-    """About how much of the corpus to scan. A quarter as much held-out text is scanned too."""
+    """Roughly how many tokens of the corpus to scan. A quarter as much held-out text is scanned
+    too."""
     contexts: int = Field(20, ge=1, le=200)
-    """How many of its strongest passages are kept for each feature."""
+    """The number of top-activating passages that are kept for each feature."""
     batch: int = Field(2048, ge=16)
-    """Tokens in a forward pass."""
+    """The number of tokens in a forward pass."""
     shards: int = Field(1, ge=1)
-    """Parts that are stored apart, so that they can run side by side or be resumed."""
+    """Split the scan into this many parts, which can run side by side and are resumed
+    separately."""
 
 
 class SearchConfig(Settings):
     markers: tuple[Annotated[str, Field(pattern=r"\w")], ...] = Field(
         SURPRISE_MARKERS, min_length=1
     )
-    """The words to look for, as interjections."""
+    """The words that the feature should produce. They count only where they are used as
+    interjections."""
     anywhere: bool = False
-    """Count those words wherever they stand."""
+    """Count those words wherever they stand, and not only as interjections."""
     label: str | None = None
-    """Look for this label of the codebook instead, as the cues judge finds it."""
+    """Look for sentences with this label of the codebook, as the `cues` judge finds them, in place
+    of `markers`."""
     route: Literal["contrast", "gradient", "paper"] = "contrast"
-    """`gradient` screens every feature by what it would cause. `contrast` takes those that fire on
-    the target, and `paper` those that pass the paper's filters."""
+    """How features are shortlisted. `gradient` ranks every feature by what it would cause,
+    `contrast` takes those that fire on the target, and `paper` takes those that pass the filters of
+    Kim et al."""
     feature: NonNegativeInt | None = None
-    """Take this feature, and search for none."""
+    """Use the feature with this index, and do not search."""
     layers: tuple[NonNegativeInt, ...] = ()
     """Train an SAE at each of these layers, and search them all."""
     sizes: tuple[PositiveInt, ...] = ()
-    """Likewise, of each of these sizes."""
+    """Train an SAE with each of these numbers of features, and search them all."""
     candidates: int = Field(16, ge=1)
-    """How many features of an SAE are shortlisted."""
+    """The number of features that are shortlisted from each SAE."""
     screen_dose: float = Field(0.6, gt=0)
-    """Of the routes `contrast` and `paper`: the screen's dose, times the median residual norm."""
+    """The dose of the causal screen, as a multiple of the median norm of the residual stream. It
+    applies to the routes `contrast` and `paper`."""
     screen_tokens: int = Field(512, ge=128)
-    """How much fixed text the screen reads, from the openings of the model's own replies."""
+    """The number of tokens that the causal screen reads, from the openings of the model's own
+    replies."""

@@ -17,40 +17,48 @@ CARD_FILE = "judge.json"
 
 class JudgeSampling(Sampling):
     temperature: float = Field(0.0, ge=0)
-    """0 is greedy."""
+    """The sampling temperature. 0 means greedy decoding."""
     max_tokens: int = Field(2048, ge=1)
-    """The most tokens in a verdict. One that is cut off is a failure."""
+    """The maximum number of tokens in a verdict."""
 
 
 class JudgeConfig(Settings):
     """Who labels the behaviours in a text. By default, the `cues` rules."""
 
     kind: Literal["cues", "llm", "vote", "function", "trained"] = "cues"
-    """Left out, it follows from `model`, `voters`, `function` or `trained`."""
+    """The kind of judge: `cues`, `llm`, `vote`, `function` or `trained`. If you leave it out, it
+    follows from `model`, `voters`, `function` or `trained`."""
     model: ModelConfig | None = None
-    """llm: the model that judges. It takes the same keys as any other."""
+    """The model of an `llm` judge."""
     sampling: JudgeSampling = JudgeSampling()
+    """How an `llm` judge samples its verdicts."""
     wording: Wording = "strict"
-    """llm: `paper` has the published definitions. `strict` rules out their known false alarms."""
+    """The definitions that an `llm` judge is given. `paper` has the published ones, and `strict`
+    rules out their known false alarms."""
     mode: Annotated[Literal["quotes", "sentences"], ADDED] = "quotes"
-    """llm: `quotes` asks for the words of each instance. `sentences` numbers the sentences and
-    takes a label for each, which a small model can do."""
+    """How an `llm` judge answers. With `quotes` it quotes each instance. With `sentences` it gives
+    a label to each numbered sentence, which is easier for a small model."""
     window: int = Field(6000, ge=200)
-    """llm: the most characters judged in one call. A window that does not fit is halved."""
+    """The maximum number of characters that an `llm` judge reads in one call. A window that does
+    not fit its context is halved."""
     instruments: tuple[str, ...] | None = Field(None, min_length=1)
-    """Keep only the labels of these instruments, such as `[conversational]`."""
+    """Keep only the labels of these instruments, such as `[conversational]`. An instrument is a
+    group of labels that are judged in one call."""
     personas: bool = True
-    """llm: also find the personas, and their diversity."""
+    """Whether an `llm` judge also finds the personas in a trace, and their diversity."""
     embedder: str | None = "sentence-transformers/all-MiniLM-L6-v2"
-    """llm: the encoder behind expertise diversity, by hub id or folder. `null` leaves it out."""
+    """The encoder that measures how diverse the personas' expertise is, as a hub id or a folder.
+    `null` leaves that measure out."""
     complexity: bool = True
-    """llm: in a study, also rate each problem's complexity."""
+    """Whether an `llm` judge in a study also rates the complexity of each problem."""
     voters: tuple[str, ...] = ()
-    """vote: the names of two or more judges that come earlier in the file."""
+    """The judges of a `vote`, as the names of two or more that come earlier in the file."""
     function: Annotated[str | None, ADDED] = None
-    """Your own judge, as `file.py:function`. That text alone may stand for the section."""
+    """Your own judge, as `file.py:function`. You can write that text in place of the whole
+    block."""
     trained: Annotated[Path | None, ADDED] = None
-    """A folder from `sotlab judge train`. Its path alone may stand for the section."""
+    """A folder that `sotlab judge train` wrote. You can write its path in place of the whole
+    block."""
 
     @model_validator(mode="before")
     @classmethod

@@ -18,16 +18,17 @@ _AS_TRAINED = ("revision", "chat_template", "template_args")
 
 class TrainingRun(Settings):
     run: Path
-    """A run of `emergence` that trained this model."""
+    """The folder of a run of `emergence` that trained this model."""
     arm: str = "none"
-    """One of its arms. `none` is RL with no priming."""
+    """The arm of that run. `none` is RL with no priming."""
     seed: NonNegativeInt = 0
-    """One of its training seeds."""
+    """The training seed within that run."""
 
 
 class TrainedConfig(TrainingRun):
     step: NonNegativeInt | None = None
-    """A checkpoint that it kept. 0 is the model before RL. By default, the last."""
+    """The step of a checkpoint that the run kept. 0 is the model before RL. By default it is the
+    last step."""
 
     def resolve(self, base: ModelConfig) -> ModelConfig:
         """`base` with the checkpoint's weights."""

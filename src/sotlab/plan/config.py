@@ -20,14 +20,15 @@ class AuditConfig(Settings):
     """A random sample of the traces, labelled again. Findings then allow for the judge's errors."""
 
     judge: JudgeConfig | None = None
-    """A strong judge, which labels the sample."""
+    """A strong judge that labels a random sample of the traces again."""
     traces: int = Field(200, ge=2)
-    """How many it labels. A larger sample keeps all of a smaller one."""
+    """The number of traces in that sample. A larger sample contains all of a smaller one."""
     labels: Path | None = None
-    """Or else a file of labels for the sample that `sotlab judge sample` draws."""
+    """A file of labels for the sample that `sotlab judge sample` draws, to use in place of
+    `audit.judge`."""
     width: float | None = Field(None, gt=0)
-    """Each corrected finding says how many audited traces give an interval this wide. By default,
-    half as wide as its own."""
+    """Each corrected finding says how many audited traces would give an interval this wide. By
+    default it is half the finding's present width."""
 
     @model_validator(mode="after")
     def _one_labeller(self) -> Self:
@@ -40,22 +41,23 @@ class StudyConfig(Settings):
     """The settings that every study has. A study's own `Config` adds to them."""
 
     study: Annotated[str, Role.FIXED]
-    """A built-in study's name, or your own as `file.py`."""
+    """The name of a built-in study, or your own study as `file.py`."""
     seed: Annotated[int, Role.FIXED] = 0
-    """Every random choice in the run follows from it."""
+    """The seed from which every random choice in the run follows."""
     smoke: Annotated[bool, Role.FIXED] = False
-    """Set by `--smoke`. Marks the report as a test of the machinery."""
+    """Mark the report as a test of the machinery. `--smoke` sets this."""
     think_marks: Annotated[tuple[tuple[str, str], ...], ADDED] = ()
-    """Pairs of marks that open and close reasoning, beside the known ones."""
+    """Further pairs of marks that open and close reasoning, beside known ones such as `<think>`."""
     checkpoints: Annotated[Path, Role.EXECUTION] = Path("checkpoints")
-    """Where SAEs and policies are stored, and looked for."""
+    """The folder in which SAEs, scans and trained models are stored and looked for."""
     needs: Annotated[dict[str, dict[str, Any]], Role.EXECUTION] = {}
-    """Earlier runs that this one reads, by folder. Each has the experiment that builds it if it
+    """Earlier runs that this one reads. Each run folder maps to the experiment that builds it if it
     is missing, such as `{from: small.yaml}`."""
     published: Annotated[dict[str, float], ADDED] = {}
-    """Published figures, by the name of the finding that they stand beside."""
+    """Published figures to show in the report, each under the name of the finding that it stands
+    beside."""
     metrics: Annotated[dict[str, str], ADDED] = {}
-    """Your own numbers for each reply, by name, each as `file.py:function`."""
+    """Your own measures of each reply, by name. Each is given as `file.py:function`."""
     audit: Annotated[AuditConfig | None, ADDED] = None
     sweep: Annotated[dict[str, list[Any]], ADDED] = {}
-    """Dotted keys, each with a list of values. Every combination is run."""
+    """Dotted keys, each with a list of values. Every combination of the values is run."""

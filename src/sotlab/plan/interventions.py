@@ -24,26 +24,28 @@ if TYPE_CHECKING:
 
 class ProbeConfig(Settings):
     run: Path | None = None
-    """A run of `steering` or `demo`, whose feature is used."""
+    """Take the direction from the feature that this run of `steering` or `demo` chose."""
     feature: NonNegativeInt | None = None
-    """Another of that run's candidates, or a feature of `sae`."""
+    """The index of another of that run's candidate features, or of a feature of `sae`."""
     sae: Annotated[SaeConfig | None, ADDED] = None
-    """In place of a run: an SAE's `folder`, or its `release` and `id`; any `hook` and `scale`."""
+    """Take the direction from a feature of this SAE. Give its `folder`, or its `release` and `id`,
+    and if needed its `hook` and `scale`."""
     vector: Path | None = None
-    """In place of a run: a .npy, .safetensors, .pt or .gguf file."""
+    """Take the direction from this .npy, .safetensors, .pt or .gguf file."""
     layer: (
         NonNegativeInt
         | Annotated[list[NonNegativeInt], Field(min_length=1)]
         | Literal["all"]
         | None
     ) = None
-    """The layer at whose output that vector is used, a list of layers, or `all` in the file."""
+    """That vector is used on the residual stream that leaves this layer. You can also give a list
+    of layers, or `all` for every layer in the file."""
     first_layer: Annotated[int | None, Field(ge=-1), ADDED] = None
-    """The layer of row 0, if the file holds a matrix. The embedding is -1."""
+    """The layer of row 0, if the file holds a matrix. The embedding is layer -1."""
     key: Annotated[str | None, ADDED] = None
-    """Which entry, if the file holds several."""
+    """The entry to read, if the file holds several."""
     alone: Annotated[bool, ADDED] = False
-    """Read a TopK SAE's feature as if no other competed with it."""
+    """Read or clamp a feature of a TopK SAE as if no other feature competed with it."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -95,21 +97,26 @@ class ProbeConfig(Settings):
 
 class SteeringConfig(ProbeConfig):
     dose: float
-    """How much to add, the share to ablate, or the level at which to cap or clamp."""
+    """The steering strength: how much to add, the fraction to ablate, or the level at which to cap
+    or clamp."""
     unit: DoseUnit | None = None
-    """By default `residual` for a run's feature, and otherwise `raw`."""
+    """The unit of `dose`: `residual`, `max_activation`, `raw` or `norm`. By default it is
+    `residual` for a run's feature, and otherwise `raw`."""
     mode: Mode = "add"
-    """`add` the vector, `ablate` or `cap` the component along it, or `clamp` that or a feature."""
+    """The operation. `add` adds the vector, `ablate` removes the component along it, `cap` limits
+    that component, and `clamp` sets that component or an SAE's feature."""
     tokens: SteeredTokens = "generated"
-    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`."""
     only_at: Annotated[list[NonNegativeInt] | Ends | None, ADDED] = None
-    """Of those, only these token ids, `sentence_ends` or `paragraph_ends`."""
+    """Among those tokens, steer only at `sentence_ends`, at `paragraph_ends`, or at a list of token
+    ids."""
     window: Annotated[Window | None, ADDED] = None
-    """Of those, only the positions [start, stop]."""
+    """Among those tokens, steer only the positions in the slice `[start, stop]`."""
     instead: Annotated[Literal["random", "other"] | None, ADDED] = None
-    """A control of the same length: a `random` direction, or an `other` feature of like density."""
+    """Steer with a control of the same norm: a `random` direction, or an `other` feature of similar
+    density."""
     draw: Annotated[NonNegativeInt, ADDED] = 0
-    """Which such control. Speakers with different draws have different vectors."""
+    """Which such control to take. Speakers with different draws get different vectors."""
 
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:

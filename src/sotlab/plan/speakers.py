@@ -52,19 +52,19 @@ class SpeakerConfig(Settings):
     """A model, with any sampling, steering and persona of its own."""
 
     model: ModelConfig
-    """It takes the keys of any model."""
+    """The model that speaks."""
     sampling: Sampling | None = None
-    """In place of the study's own, as a whole."""
+    """Sampling settings for this speaker alone. They replace the study's settings as a whole."""
     instruction: str = ""
-    """Put after every question."""
+    """Text that is put after every question. Studies that write their own prompts refuse it."""
     steering: Annotated[_Steerings, ADDED] = None
-    """An intervention on every reply, or a list of them."""
+    """An intervention on the residual stream during every reply, or a list of them."""
     probes: Annotated[tuple[ProbeConfig, ...], ADDED] = ()
-    """Read at each token of every reply."""
+    """Directions of the residual stream to read at each token of every reply."""
     trained: Annotated[TrainedConfig | None, ADDED] = None
-    """An RL checkpoint of the model, in its place."""
+    """Use a checkpoint from an RL run of the model, in place of the model itself."""
     persona: Annotated[str, ADDED] = ""
-    """A system prompt, before any that the study gives."""
+    """A system prompt, which is put before any that the study gives."""
 
     def named_model(self) -> ModelConfig:
         """The model that speaks, which is any checkpoint that `trained` names."""

@@ -17,15 +17,18 @@ Draw = tuple[str | int, ...]
 
 class Treatment(Settings):
     module: Module = "none"
-    """Between draft and message. `none` is memory alone, and `rewrite` an edit with no evidence."""
+    """The step between the newcomer's draft and its message: `none` (memory alone), `rewrite` (an
+    edit with no evidence), `direct`, `infer`, `contrastive`, `mind`, `shared` or `elimination`."""
     sanction: Literal["norm", "none", "random"] = "norm"
-    """Which of the newcomer's messages are answered: those that keep the norm, all, or half."""
+    """Which of the newcomer's messages get an answer: those that keep the norm (`norm`), all of
+    them (`none`), or a random half (`random`)."""
     penalty: Literal["none", "stated", "enforced"] = "none"
-    """For copying a habit: a warning, or a warning and no answer."""
+    """The penalty for copying a habit: `none`, a warning (`stated`), or a warning and no answer
+    (`enforced`)."""
     told: bool = False
-    """The newcomer is told the norm."""
+    """Whether the newcomer is told the norm."""
     exposed: bool = True
-    """`false`: it never sees another's message, and remembers nothing."""
+    """With `false`, the newcomer never sees another's message, and remembers nothing."""
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,26 @@ Sees = Literal["nothing", "scores", "critiques", "solutions"]
 
 class Rules(Settings):
     rounds: int | None = Field(None, ge=1)
-    """Rounds after the first proposals. By default the protocol's own number."""
+    """The number of rounds after the first proposals. By default it is the protocol's own
+    number."""
     samples: int | None = Field(None, ge=1)
-    """First proposals in `best_of_n`, `vote` and `vgs`. By default 8, 8 and 4."""
+    """The number of first proposals in `best_of_n`, `vote` and `vgs`. Their defaults are 8, 8 and
+    4."""
     sees: Sees = "solutions"
-    """What an agent is shown of its peers. `solutions` come with their scores."""
+    """What an agent is shown of its peers: `nothing`, `scores`, `critiques`, or `solutions` with
+    their scores."""
     from_round: int = Field(1, ge=1)
-    """Before this round it is shown nothing of them."""
+    """Before this round, an agent is shown nothing of its peers."""
     critique: Literal["vague", "specific"] = "vague"
-    """A critic gives general feedback, or names one fault that can be checked."""
+    """A `vague` critic gives general feedback, and a `specific` one names one fault that can be
+    checked."""
     synthesis: bool | None = None
-    """Whether one agent merges the last proposals. By default, in `moa` and not `exchange`."""
+    """Whether one agent merges the last proposals. By default one does in `moa`, and none does in
+    `exchange`."""
     lead: str | None = None
     """The speaker who plans and synthesises. By default the role rotates."""
     criterion: str = ""
-    """What a synthesis must judge by, where there is no score."""
+    """What a synthesis should judge the proposals by, where they have no score."""
     perspectives: tuple[str, ...] = Field(
         (
             "Ada: a builder, who proposes and cares about what works",
@@ -36,6 +41,7 @@ class Rules(Settings):
     )
     """The voices of `society`, each as `Name: role and main concern`."""
     attempts: int = Field(1, ge=1)
-    """Tries at a reply with no readable solution. A retry is shown the error."""
+    """The number of tries that an agent gets to give a readable solution. A retry is shown the
+    error."""
     as_published: bool = False
     """Use the paper's temperature and persona for each role, not each speaker's own settings."""

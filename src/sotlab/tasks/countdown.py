@@ -46,15 +46,16 @@ def _template() -> str:
 
 class PuzzleConfig(Settings):
     count: int = Field(24, ge=1)
-    """How many puzzles. Raising it keeps the earlier ones."""
+    """The number of Countdown puzzles. Raising it keeps the earlier ones."""
     numbers: Annotated[int, Role.FIXED] = Field(3, ge=2, le=8)
     """How many numbers a puzzle has."""
     largest: Annotated[int, Role.FIXED] = Field(20, ge=2, le=1000)
-    """The largest number."""
+    """The largest number in a puzzle."""
     largest_target: Annotated[int, Role.FIXED] = Field(100, ge=1)
-    """The largest target."""
+    """The largest target of a puzzle."""
     difficulty: Annotated[Literal["any"] | Difficulty, Role.FIXED, ADDED] = "any"
-    """As the solver finds it: `easy` needs only + and -, `medium` needs *, and `hard` needs /."""
+    """The difficulty, as the solver finds it. `easy` needs only + and -, `medium` needs *, and
+    `hard` needs /."""
 
     @model_validator(mode="after")
     def _solvable_in_time(self) -> Self:

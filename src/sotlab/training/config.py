@@ -40,29 +40,30 @@ _TRL_OWNED = re.compile(
 
 class PretrainingConfig(Settings):
     steps: int = Field(2000, ge=1)
-    """Steps of 32 traces each."""
+    """The number of pretraining steps, each on 32 traces."""
     doubt: float = Field(0.3, ge=0, le=1)
-    """How often a failed try is followed by "wait" and another try, in the training text."""
+    """How often a failed try in the training text is followed by "wait" and another try."""
     retry_helps: Annotated[bool, ADDED] = True
-    """If false, it answers with its first try whatever the later ones find."""
+    """With `false`, the organism answers with its first try, whatever its later tries find."""
 
 
 class GrpoConfig(Settings):
     steps: int = Field(80, ge=1)
-    """Policy updates."""
+    """The number of policy updates."""
     problems_per_step: int = Field(8, ge=1)
-    """Prompts in one update."""
+    """The number of prompts in one update."""
     rollouts: int = Field(8, ge=2)
-    """Samples of each prompt, whose rewards are compared."""
+    """The group size: the number of rollouts of each prompt, whose rewards are compared with each
+    other."""
     learning_rate: float = Field(2e-4, gt=0)
-    """AdamW's first step size. It falls linearly to zero."""
+    """The initial learning rate of AdamW. It falls linearly to zero."""
     max_tokens: int = Field(96, ge=1)
-    """The longest rollout."""
+    """The maximum number of tokens in a rollout."""
 
 
 class Lora(Settings):
     rank: int = Field(16, ge=1)
-    """Of the adapter on every linear layer but the output."""
+    """The rank of the LoRA adapter, which is put on every linear layer but the output layer."""
     alpha: float = Field(32, gt=0)
     """The adapter is scaled by `alpha / rank`."""
 
@@ -71,34 +72,36 @@ class RlConfig(Settings):
     """Settings for reinforcement learning with TRL."""
 
     algorithm: Literal["grpo", "rloo"] = "grpo"
-    """TRL's trainer."""
+    """The RL algorithm: `grpo` or `rloo`, each by TRL's trainer."""
     loss: Annotated[Loss, ADDED] = "dapo"
-    """How GRPO weighs tokens. `dapo`, TRL's default, weighs all of a batch alike. The original
-    `grpo` weighs each rollout alike."""
+    """How GRPO weighs tokens. `dapo`, TRL's default, weighs all tokens of a batch alike, and the
+    original `grpo` weighs each rollout alike. `dr_grpo`, `bnpo` and `cispo` are also taken."""
     steps: int = Field(250, ge=1)
-    """Policy updates."""
+    """The number of policy updates."""
     problems_per_step: int = Field(128, ge=1)
-    """Prompts in one update, over all processes."""
+    """The number of prompts in one update, over all processes."""
     rollouts: int = Field(4, ge=2)
-    """Samples of each prompt, whose rewards are compared."""
+    """The group size: the number of rollouts of each prompt, whose rewards are compared with each
+    other."""
     temperature: float = Field(1.0, gt=0)
-    """Of the rollouts. Nothing else truncates their distribution."""
+    """The sampling temperature of the rollouts. No top-k or top-p truncation is applied."""
     max_tokens: int = Field(1024, ge=1)
-    """The longest rollout, and the longest held-out trace."""
+    """The maximum number of tokens in a rollout or a held-out trace."""
     learning_rate: float = Field(1e-6, gt=0)
-    """AdamW's step size."""
+    """The learning rate of AdamW."""
     schedule: Literal["constant", "linear"] = "constant"
-    """`linear` falls to zero at the last step."""
+    """The learning rate schedule: `constant`, or `linear`, which falls to zero at the last step."""
     kl: float = Field(0.001, ge=0)
-    """The weight of the KL divergence from the starting model. 0 spares its copy in memory."""
+    """The coefficient of the KL penalty against the starting model. With 0, no reference model is
+    held in memory."""
     reward: str | Annotated[tuple[str, ...], Field(min_length=1)] = "correct_and_format"
-    """One reward, or a list that is summed. `correct` gives 1 for a correct answer, `format` 1 for
-    the format, and `correct_and_format` 0.9 and 0.1. Your own is `file.py:function`, in TRL's
-    form."""
+    """One reward, or a list of rewards that are summed. `correct` gives 1 for a correct answer,
+    `format` gives 1 for the format, and `correct_and_format` gives 0.9 and 0.1 for them. Give your
+    own as `file.py:function`, in TRL's form."""
     reward_weights: Annotated[tuple[float, ...], ADDED] = ()
-    """One for each reward. By default, all are 1."""
+    """A weight for each reward. By default all weights are 1."""
     lora: Lora | None = None
-    """Train an adapter, not every weight. `{}` takes its defaults."""
+    """Train a LoRA adapter in place of all the weights. `{}` takes the adapter's defaults."""
     trl: Annotated[dict[str, Any], ADDED] = {}
     """Further settings for TRL's GRPOConfig or RLOOConfig, such as `epsilon_high`."""
 
@@ -157,62 +160,69 @@ class RlConfig(Settings):
 
 class EvaluationConfig(Settings):
     every: int = Field(10, ge=1)
-    """Steps between held-out tests. Each is followed by a checkpoint to resume from."""
+    """The number of steps between held-out tests. After each test, a checkpoint is saved to resume
+    from."""
     temperature: float = Field(1.0, ge=0)
-    """0 is greedy."""
+    """The sampling temperature of the held-out tests. 0 means greedy decoding."""
     thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
-    """As in `sampling`, for the held-out tests. Rollouts have none: the policy would be trained on
-    closing tokens that it did not choose."""
+    """A thinking budget for the held-out tests, as in `sampling`. Rollouts have none, since the
+    policy would be trained on closing tokens that it did not choose."""
 
 
 class SftConfig(Settings):
     epochs: int = Field(5, ge=1)
-    """Passes over the examples."""
+    """The number of passes over the examples in supervised fine-tuning."""
     batch: int = Field(64, ge=1)
-    """Examples in one update, over all processes."""
+    """The number of examples in one update, over all processes."""
     learning_rate: float = Field(1e-5, gt=0)
-    """AdamW's peak, after 10% of warm-up and before a cosine decay."""
+    """The peak learning rate of AdamW, which follows a warm-up of 10% and then decays on a
+    cosine."""
     context: int = Field(2048, ge=2)
-    """The most tokens in an example. A longer one is dropped from every arm, never cut."""
+    """The maximum number of tokens in an example. A longer example is dropped from every arm, and
+    is never cut."""
     lora: Lora | None = None
-    """Train an adapter, which is merged before RL."""
+    """Train a LoRA adapter, which is merged into the model before RL."""
 
 
 class Retention(Settings):
     last: int = Field(1, ge=1)
-    """How many of the newest checkpoints stay."""
+    """The number of newest checkpoints to keep."""
     every: int | None = Field(None, ge=1)
-    """Checkpoints at multiples of this step stay too."""
+    """Also keep the checkpoints whose step is a multiple of this."""
     optimizer: Annotated[bool, ADDED] = True
-    """Keep the last trainer state, so that raising `rl.steps` goes on from it. It is twice the
-    size of a checkpoint."""
+    """Keep the last trainer state, so that a run with a higher `rl.steps` can go on from it. It is
+    twice the size of a checkpoint."""
 
 
 class Hardware(Settings):
     rollouts: Literal["auto", "transformers", "vllm", "server"] = "auto"
-    """`vllm` is colocated with the trainer. `auto` takes it if it and a GPU are there."""
+    """What generates the rollouts: `transformers`, `vllm` colocated with the trainer, or a
+    `server`. `auto` picks `vllm` if it is installed and there is a GPU."""
     url: str | None = Field(None, pattern=r"^https?://[^/@?]+$")
-    """server: its address, such as `http://127.0.0.1:8000`."""
+    """The address of your own rollout server, such as `http://127.0.0.1:8000`."""
     server_gpus: int | None = Field(None, ge=1)
-    """server: in place of `url`, start one for each training run, on so many further GPUs."""
+    """Start a rollout server for each training run on this many further GPUs, in place of `url`."""
     gpu_memory: float = Field(0.3, gt=0, lt=1)
-    """vllm: its share of each GPU's memory."""
+    """The fraction of each GPU's memory that colocated vLLM takes."""
     eager: bool = False
-    """vllm: turn off torch.compile and CUDA graphs."""
+    """Turn off torch.compile and CUDA graphs in vLLM."""
     micro_batch: int = Field(8, ge=1)
-    """The most sequences in one backward pass of one process."""
+    """The maximum number of sequences in one backward pass of one process."""
     sampling_batch: int = Field(256, ge=1)
-    """transformers: the most traces that one process generates together."""
+    """The maximum number of traces that one process generates together with transformers."""
     processes: int = Field(1, ge=1)
-    """Over all machines, usually one for each GPU. More than one are started by accelerate."""
+    """The number of training processes over all machines, usually one for each GPU. If there are
+    several, accelerate starts them."""
     fsdp: bool = False
-    """Shard the model over the processes. Otherwise each holds a copy (DDP)."""
+    """Shard the model over the processes with FSDP. Otherwise each process holds a copy (DDP)."""
     machines: int = Field(1, ge=1)
-    """How many nodes share the processes."""
+    """The number of nodes that share the processes."""
     launcher: tuple[str, ...] = ()
-    """A command that runs its arguments once on each machine: `[srun, --ntasks-per-node=1]`."""
+    """A command that runs its arguments once on each machine, such as `[srun,
+    --ntasks-per-node=1]`."""
     address: str | None = None
-    """`HOST:PORT` at which several machines meet. By default this one, at a free port."""
+    """The `HOST:PORT` at which several machines meet. By default it is a free port on this
+    machine."""
 
     @property
     def gpus_per_machine(self) -> int:

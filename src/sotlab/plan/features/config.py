@@ -18,11 +18,14 @@ class FeatureStudyConfig(StudyConfig):
     model: Annotated[ModelConfig, Role.FIXED] = ModelConfig(
         name="HuggingFaceTB/SmolLM2-135M-Instruct"
     )
+    """The model whose features are found and steered."""
     codebook: str = "default"
-    """A built-in codebook, or a file."""
+    """The labels that the judge uses, as the name of a built-in codebook or a file."""
     corpus: Sources = (SYNTHETIC,)
-    """Text to train and scan the SAE on: a source's name, or a list of names or of sections."""
+    """The text on which the SAE is trained and scanned. Give one source or a list, each as a name
+    or with the keys below."""
     sae: SaeConfig = SaeConfig()
+    """The sparse autoencoder (SAE) to train or load."""
     scan: ScanConfig = ScanConfig()
     search: SearchConfig = SearchConfig()
 

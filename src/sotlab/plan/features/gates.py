@@ -23,11 +23,12 @@ OnlyAt = Ends | tuple[NonNegativeInt | str, ...] | None
 
 class GateConfig(Settings):
     tokens: SteeredTokens = "generated"
-    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`."""
     only_at: Annotated[OnlyAt, ADDED] = None
-    """Of those, only `sentence_ends`, `paragraph_ends`, or a list of one-token words and ids."""
+    """Among those tokens, steer only at `sentence_ends`, at `paragraph_ends`, or at a list of
+    one-token words and token ids."""
     window: Annotated[Window | None, ADDED] = None
-    """Of those, only the positions [start, stop]."""
+    """Among those tokens, steer only the positions in the slice `[start, stop]`."""
 
     @model_validator(mode="after")
     def _is_a_gate(self) -> Self:

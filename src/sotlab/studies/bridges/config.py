@@ -40,27 +40,32 @@ class _KeepsDefaults(Settings):
 
 class TeamworkConfig(Settings):
     tasks: dict[str, TaskConfig] = {}
-    """Optimisation tasks by id. For `training` they are difficulties, so give sizes of one task."""
+    """The optimisation tasks, by id. The experiment `training` treats them as levels of difficulty,
+    so give it several sizes of one task."""
     size: int = Field(3, ge=2)
-    """Seats in a team or a chat."""
+    """The number of seats in a team or a chat."""
     rounds: int = Field(2, ge=1)
-    """Of exchange, and of its twin that works alone."""
+    """The number of rounds in an exchange, and in its control that works alone."""
     constrained: bool = True
-    """Hold each solution to its task's JSON schema. Otherwise a model may reason before it."""
+    """Constrain each solution to its task's JSON schema. With `false`, a model may reason before
+    its solution."""
 
 
 class DialogueConfig(_KeepsDefaults):
     problems: dict[BenchmarkName, BenchmarkConfig] = Field(min_length=1)
-    """Problems with an exact grader."""
+    """The problems, by benchmark. They need an exact grader."""
     budgets: Annotated[tuple[PositiveInt, ...], _DISTINCT] = Field((512, 1024, 2048), min_length=1)
-    """Tokens that each form writes on a problem, its answers included."""
+    """The numbers of tokens that each form of dialogue writes on a problem, its answers
+    included."""
     answer_tokens: int = Field(32, ge=1)
-    """The most tokens in an answer, whose first words are given."""
+    """The maximum number of tokens in an answer. Its first words are written for the model."""
     perspectives: tuple[str, ...] = Field(Rules().perspectives, min_length=2)
-    """The voices of the group and of the agents, as `Name: concern`. As many samples vote."""
+    """The voices of the group and of the separate agents, each as `Name: concern`. The vote draws
+    one sample for each voice."""
     judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"), personas=False)
+    """The judge that labels the working of every form."""
     codebook: str = "default"
-    """A built-in name, or a file."""
+    """The labels that the judge uses, as the name of a built-in codebook or a file."""
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
@@ -74,57 +79,62 @@ class DialogueConfig(_KeepsDefaults):
 
 class SurpriseConfig(Settings):
     statements: int = Field(200, ge=1)
-    """Each is heard once when it is true, and once when it is false."""
+    """The number of statements. The agent hears each once when it is true, and once when it is
+    false."""
     doses: Annotated[tuple[float, ...], _DISTINCT] = ()
-    """Beside `feature.dose`, and in its unit."""
+    """Further doses beside `feature.dose`, in the same unit."""
     judge: SpeakerConfig | None = None
-    """Decides whether a reply is a challenge. By default, its wording does."""
+    """The speaker who decides whether a reply is a challenge. By default a rule about its wording
+    decides."""
 
 
 class ChatsConfig(Settings):
     briefs: Annotated[tuple[str, ...], _DISTINCT] = Field(("app", "knapsack-20"), min_length=1)
-    """`app`, `festival`, or an optimisation task, which gives a score."""
+    """The topics of the chats: `app`, `festival`, or an optimisation task, which also gives a
+    score."""
     runs: int = Field(21, ge=1)
-    """Chats of each team on each brief."""
+    """The number of chats that each team has on each brief."""
     rounds: int = Field(11, ge=1)
-    """Messages from each member."""
+    """The number of messages from each member."""
     judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
-    """A flag counts only if all of them set it."""
+    """The judges that flag each message, by name. A flag counts only if all of them set it."""
 
 
 class ClonesConfig(Settings):
     others: dict[Name, ModelConfig] = Field(min_length=1)
-    """The models that join `model` in the mixed team."""
+    """The models that join `model` in the mixed team, by name."""
     temperature: float = Field(1.2, gt=0)
-    """Of the hot clones."""
+    """The sampling temperature of the team of clones that runs at a higher temperature."""
     personas: tuple[str, ...] = (
         "You are a bold inventor. You like ideas that nobody else would try.",
         "You are a careful auditor. You trust only what you have checked.",
         "You are a practical organiser. You want the simplest plan that works.",
     )
-    """A system prompt for each seat."""
+    """A system prompt for each seat of the team of clones with personas."""
     chats: ChatsConfig = ChatsConfig()
 
 
 class MazesConfig(_KeepsDefaults):
     count: int = Field(100, ge=1)
-    """Mazes of each side."""
+    """The number of mazes of each size."""
     sides: Annotated[tuple[int, ...], _DISTINCT] = Field((4, 5, 6), min_length=2)
-    """The difficulties."""
+    """The side lengths of the mazes, which serve as levels of difficulty."""
     turns: int = Field(50, ge=2)
-    """The most messages in a game."""
+    """The maximum number of messages in a game."""
     sampling: Sampling = Sampling(temperature=0.2, max_tokens=2048)
+    """How the players sample their messages."""
     judge: SpeakerConfig | None = None
-    """Extracts the agreed route. Without one, messages end in `MOVE: down`."""
+    """The speaker who extracts the agreed route. Without one, each message ends in a move such as
+    `MOVE: down`."""
 
 
 class TrainingConfig(TrainingRun):
     model: ModelConfig | None = None
-    """The model that was trained. By default, the study's."""
+    """The model that was trained. By default it is the study's `model`."""
     steps: Annotated[tuple[NonNegativeInt | Literal["last"], ...], _DISTINCT] = Field(
         (0, "last"), min_length=2
     )
-    """Checkpoints that the run kept. The others are compared with the first."""
+    """The steps of checkpoints that the run kept. The others are compared with the first."""
     mazes: MazesConfig = MazesConfig()
 
 
@@ -132,17 +142,18 @@ class BridgesConfig(StudyConfig):
     model: Annotated[ModelConfig, Role.FIXED]
     """The model in which the feature was found."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
+    """How replies are sampled."""
     feature: Annotated[SteeringConfig | None, Role.FIXED] = None
-    """The feature of a run, and the dose at which it steers teams."""
+    """The feature of an earlier run, and the dose at which it steers teams."""
     teams: TeamworkConfig = TeamworkConfig()
     dialogue: DialogueConfig | None = None
-    """Inner against outer dialogue. Like the next three, it runs only if it is given."""
+    """The experiment on inner against outer dialogue. It runs only if this key is given."""
     surprise: SurpriseConfig | None = None
-    """Steering and social surprise."""
+    """The experiment on steering and social surprise. It runs only if this key is given."""
     clones: ClonesConfig | None = None
-    """Steered clones."""
+    """The experiment on steered clones. It runs only if this key is given."""
     training: TrainingConfig | None = None
-    """Training and teamwork."""
+    """The experiment on training and teamwork. It runs only if this key is given."""
 
     @model_validator(mode="after")
     def _has_its_inputs(self) -> Self:

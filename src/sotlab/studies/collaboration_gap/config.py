@@ -21,30 +21,34 @@ MUTE, OPENER = "(mute)", "(fixed opener)"
 
 class RelayConfig(Settings):
     strong: Name
-    """The speaker who opens, in priming, or who takes over, in recovery."""
+    """The stronger speaker, who opens the game in priming and takes over in recovery."""
     weak: Name
-    """The speaker in the other seat, and in both before or after."""
+    """The weaker speaker, who has the second seat, and the first whenever the stronger does not."""
     at: tuple[Annotated[int, Field(ge=2, multiple_of=2)], ...] = Field((2, 4, 6, 8), min_length=1)
-    """K: after how many messages the first seat changes hands."""
+    """The numbers of messages after which the first seat changes hands."""
 
 
 class MazeStudyConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
-    """By name. All are loaded together, and every ordered pair of them plays."""
+    """The players, by name. All are loaded together, and every ordered pair of them plays."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.2, max_tokens=2048)
+    """How the players sample their messages."""
     mazes: MazeConfig = MazeConfig()
     turns: int = Field(50, ge=2)
-    """The most messages in a game."""
+    """The maximum number of messages in a game."""
     moves: Annotated[Literal["free", "machine"], Role.FIXED] = "free"
-    """`free`: the judge extracts the agreed route. `machine`: messages end in `MOVE: down`."""
+    """How moves are read. With `free`, the judge extracts the agreed route. With `machine`, each
+    message ends in a move such as `MOVE: down`."""
     judge: SpeakerConfig | None = None
-    """Reads the dialogue and not the maze. By default greedy, with up to 2,048 tokens."""
+    """The speaker who extracts the route, and who sees the dialogue but not the maze. By default it
+    decodes greedily, for up to 2,048 tokens."""
     relay: RelayConfig | None = None
-    """Hand a seat over in mid-game."""
+    """Add games in which a seat changes hands midway."""
     controls: tuple[Control, ...] = get_args(Control)
-    """`mute`: a half map, and a partner who only agrees. `stepwise`: the same with the whole map.
-    `whole`: a pair that both see everything. With a relay, `opener`: a fixed first message, and
-    `hint`: a line of advice."""
+    """The control conditions. In `mute` a player has half the map and a partner who only agrees,
+    and `stepwise` is the same with the whole map. In `whole` both partners see everything. With a
+    relay, `opener` gives the weak pair a fixed first message, and `hint` gives it a line of
+    advice."""
     published: dict[str, float] = {}
     """Published figures, by the name of the finding that they stand beside."""
 

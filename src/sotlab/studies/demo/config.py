@@ -27,16 +27,18 @@ _JUDGE = {"instruments": ["conversational", "cognitive"]}
 
 class DosesConfig(GateConfig):
     tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
-    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`."""
     only_at: Annotated[OnlyAt, ADDED] = "sentence_ends"
-    """Of those, only `sentence_ends`, `paragraph_ends` or listed words. `null` steers them all."""
+    """Among those tokens, steer only at `sentence_ends`, at `paragraph_ends`, or at a list of
+    words. `null` steers them all."""
     doses: tuple[float, ...] = Field((1,), min_length=1)
-    """Each is tried with the feature and with a random direction."""
+    """The doses to try. Each is tried with the feature and with a random direction."""
     unit: Annotated[DoseUnit, Role.FIXED] = "residual"
-    """Of the doses: `residual`, `max_activation`, `raw` or `norm`."""
+    """The unit of the doses: `residual`, `max_activation`, `raw` or `norm`."""
     prompt: Annotated[str | None, ADDED] = _IN_PROSE
-    """With `{target}` and `{numbers}`. It asks for prose, since a tiny model's bare sums have no
-    sentence ends. `null` sets the puzzle itself, and scores the answer."""
+    """The prompt under steering, with `{target}` and `{numbers}` in it. The default asks for prose,
+    since a tiny model's bare sums have no sentence ends. `null` asks the puzzle itself, and scores
+    the answer."""
 
     @field_validator("prompt")
     @classmethod
@@ -55,19 +57,22 @@ class DosesConfig(GateConfig):
 
 class OrganismConfig(Settings):
     pretraining: PretrainingConfig = PretrainingConfig()
+    """How the organism is pretrained."""
     grpo: GrpoConfig = GrpoConfig()
     held_out: int = Field(300, ge=1)
-    """Puzzles on which it is tested."""
+    """The number of held-out puzzles on which the organism is tested."""
 
 
 class DemoConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
+    """How replies are sampled."""
     scan: ScanConfig = ScanConfig(tokens=6000)
     search: SearchConfig = SearchConfig(route="gradient", candidates=6, screen_tokens=384)
     puzzles: PuzzleConfig = PuzzleConfig()
     steering: DosesConfig = DosesConfig()
     organism: OrganismConfig | None = OrganismConfig()
-    """`null` leaves out its steering and its RL."""
+    """The organism is a tiny model that sotlab pretrains, then steers and trains with RL. `null`
+    leaves that half of the demo out."""
 
     def puzzle_splits(self) -> tuple[list[Puzzle], list[Puzzle]]:
         """Those that are discussed, some of which choose the feature, and those that test it."""

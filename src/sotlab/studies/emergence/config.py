@@ -35,25 +35,29 @@ _Sizes = Annotated[
 
 class TaskConfig(Settings):
     name: BenchmarkName | Literal["organism"] = "countdown"
-    """A benchmark, `own` for your own file, or `organism` for the calibration."""
+    """A benchmark's name, `own` for your own file, or `organism` for the calibration on a tiny
+    pretrained model."""
     source: str | None = None
-    """A hub id, file, folder or pattern. By default the usual hub id; Countdown is generated."""
+    """A hub id, a file, a folder or a pattern of files. By default it is the benchmark's usual hub
+    id, and Countdown puzzles are generated."""
     split: str | None = None
-    """Of a hub dataset. Training and held-out problems both come from it."""
+    """The split of a hub dataset. Both the training problems and the held-out ones come from it."""
     revision: str | None = None
-    """A hub branch, tag or commit."""
+    """A branch, tag or commit of the hub dataset."""
     grader: Annotated[str | None, ADDED] = None
-    """A grader's name or `file.py:function`, in place of each problem's own."""
+    """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
     train: int = Field(32_000, ge=1)
-    """The most training problems."""
+    """The maximum number of training problems."""
     test: int = Field(1024, ge=1)
-    """Held-out problems."""
+    """The number of held-out problems."""
     numbers: _Sizes = Field((3, 4), min_length=1)
-    """Generated Countdown: how many numbers a puzzle has. Several sizes take turns."""
+    """How many numbers a generated Countdown puzzle has. If you list several sizes, they take
+    turns."""
     largest: int = Field(100, ge=2, le=1000)
-    """Generated Countdown: the largest number, and the largest target."""
+    """The largest number, and the largest target, in a generated Countdown puzzle."""
     difficulty: Literal["any"] | Difficulty = "any"
-    """Generated Countdown: `easy` needs only + and -, `medium` needs *, and `hard` needs /."""
+    """The difficulty of generated Countdown puzzles. `easy` needs only + and -, `medium` needs *,
+    and `hard` needs /."""
 
     @model_validator(mode="before")
     @classmethod
@@ -77,36 +81,41 @@ class TaskConfig(Settings):
 
 class PrimingConfig(SftConfig):
     teacher: SpeakerConfig | None = None
-    """Writes each form that `pairs` lacks. By default at temperature 0.8, up to 1,536 tokens."""
+    """The speaker who writes each form of example that `pairs` lacks. By default it samples at
+    temperature 0.8, for up to 1,536 tokens."""
     pairs: tuple[Path, ...] = ()
-    """Your own files, whose rows hold a problem and a `dialogue`, `monologue` or `matched`."""
+    """Your own files of examples. A row holds a problem and a `dialogue`, `monologue` or
+    `matched`."""
     task: TaskConfig | None = None
-    """The teacher's problems, for priming out of domain. By default, RL's training problems."""
+    """The problems that the teacher is given, for priming out of domain. By default they are RL's
+    training problems."""
     problems: int = Field(2000, ge=1)
-    """How many problems the teacher is given."""
+    """The number of problems that the teacher is given."""
     attempts: int = Field(3, ge=1)
-    """The teacher's tries at each form of a problem."""
+    """The number of tries that the teacher gets at each form of a problem."""
     tolerance: float = Field(0.25, gt=0)
-    """How far a matched monologue's words may differ from its dialogue's, as a share."""
+    """The fraction by which a matched monologue's word count may differ from its dialogue's."""
     keep: Literal["correct", "all"] = "correct"
-    """`correct` keeps a problem if all its forms are correct and well formed. `all` checks none."""
+    """`correct` keeps a problem only if all its forms are correct and well formed. `all` keeps it
+    without those checks."""
     examples: int = Field(500, ge=1)
-    """The most problems to train on."""
+    """The maximum number of problems to train on."""
     validation: int = Field(100, ge=0)
-    """Further problems, on which the loss is reported. A sixth at most, if there are too few."""
+    """The number of further problems on which the validation loss is reported. If there are too few
+    problems, it takes at most a sixth of them."""
     merge_turns: tuple[Name, ...] = ()
-    """Models whose dialogues are merged into one think block, as the paper did for Llama."""
+    """The models whose dialogues are merged into one think block, as Kim et al. did for Llama."""
 
 
 class FeatureConfig(Settings):
     model: Name
-    """The name in `models` to which the SAE belongs."""
+    """The name, in `models`, of the model to which the SAE belongs."""
     sae: SaeConfig
-    """A `release` with its `id`, or a `folder`."""
+    """The SAE to load. Give a `release` with its `id`, or a `folder`."""
     index: NonNegativeInt
-    """The feature to follow, such as the one that the steering study found."""
+    """The index of the feature to follow, such as the one that the steering study found."""
     problems: int = Field(64, ge=1)
-    """How many held-out traces each kept checkpoint reads."""
+    """The number of held-out traces that each kept checkpoint reads."""
 
     @model_validator(mode="after")
     def _is_loaded(self) -> Self:
@@ -119,11 +128,12 @@ class InterventionConfig(Settings):
     """An unprimed arm in which RL is kept from a behaviour. Held-out tests are left free."""
 
     penalise: str | None = None
-    """`doubt` for surprise markers such as "wait", or any label of the study's `judge`."""
+    """The behaviour to penalise: `doubt` for surprise markers such as "wait", or any label of the
+    study's `judge`."""
     weight: float = Field(0.5, gt=0)
-    """What each instance takes from the reward."""
+    """How much each instance of that behaviour takes from the reward."""
     ban: tuple[NonNegativeInt | str, ...] = ()
-    """Or else words of one token, and token ids, that no rollout may hold."""
+    """One-token words and token ids that no rollout may contain. Give this or `penalise`."""
 
     @property
     def description(self) -> str:
@@ -142,19 +152,22 @@ class ImportedRun(Settings):
     """An RL run that was trained elsewhere."""
 
     rollouts: Path | None = None
-    """Its logged rollouts with their steps, as a file or as a folder that verl or TRL wrote."""
+    """The run's logged rollouts with their steps, as a file or as a folder that verl or TRL
+    wrote."""
     checkpoints: dict[NonNegativeInt, ModelConfig] = {}
-    """Or else its models, by step. Each answers the held-out problems of `task`."""
+    """The run's models by step, to use in place of `rollouts`. Each answers the held-out problems
+    of `task`."""
     text_column: str | None = None
-    """The field with the rollout, where it is not a usual one."""
+    """The field that holds the rollout's text, if it does not have a usual name."""
     grader: str | None = None
-    """A task of `sotlab grade`, to score the rollouts with."""
+    """A task of `sotlab grade` with which to score the rollouts."""
     correct_column: str | None = None
-    """Or else the field that says whether one is right. By default `correct`, `acc` or the like."""
+    """The field that says whether a rollout is right, to use in place of `grader`. By default it is
+    `correct`, `acc` or a similar name."""
     reward_column: str | None = None
-    """By default `reward` or `score`."""
+    """The field that holds the reward. By default it is `reward` or `score`."""
     stretches: int = Field(8, ge=2)
-    """The logged steps are pooled into this many points."""
+    """The logged steps are pooled into this many points on the curve."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -167,40 +180,46 @@ class ImportedRun(Settings):
 
 class EmergenceConfig(StudyConfig):
     models: dict[Name, ModelConfig] = {}
-    """The models to train, by a short name. Their `engine` plays no part. The organism's task makes
-    its own."""
+    """The models to train, each under a short name. Their `engine` settings are not used. The task
+    `organism` makes its own model."""
     task: TaskConfig = TaskConfig()
+    """The problems to train and test on."""
     instruction: str = (
         "Show your working between <think> and </think>, "
         "then give the result alone between <answer> and </answer>."
     )
-    """Put after every question, in every arm. The organism gets none, nor does a row's `prompt`."""
+    """Text that is put after every question, in every arm. It is not given to the organism, or
+    added to a row's own `prompt`."""
     organism: PretrainingConfig = PretrainingConfig()
+    """How the organism is pretrained, for the task `organism`."""
     arms: tuple[Arm, ...] = Field(("none",), min_length=1)
-    """`none` and `shuffled` (rewards) are unprimed. `dialogue`, `monologue`, `format` (no working)
-    and `matched` (a monologue as long as the dialogue) are primed."""
+    """The arms to train. `none` is plain RL, and `shuffled` is RL with shuffled rewards.
+    `dialogue`, `monologue`, `format` (no working) and `matched` (a monologue as long as the
+    dialogue) are first primed by supervised fine-tuning."""
     interventions: Annotated[dict[Name, InterventionConfig], ADDED] = {}
-    """Further arms, by name. Each is compared with `none`."""
+    """Further arms that penalise or ban a behaviour, by name. Each is compared with `none`."""
     imported: Annotated[dict[Name, ImportedRun], ADDED] = {}
-    """In place of `models`: runs that were trained elsewhere, by name."""
+    """RL runs that were trained elsewhere, by name, to analyse in place of `models`."""
     seeds: int = Field(3, ge=1)
-    """Training runs in each arm. Raising it keeps the earlier ones."""
+    """The number of training runs in each arm. Raising it keeps the earlier runs."""
     rl: RlConfig = RlConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     priming: PrimingConfig = PrimingConfig()
     keep: Retention = Retention()
     hardware: Annotated[Hardware, Role.EXECUTION] = Hardware()
     trackers: Annotated[tuple[Tracker, ...], Role.EXECUTION] = ()
-    """`tensorboard` and `wandb` get the metrics too."""
+    """Also send the training metrics to these trackers: `tensorboard` and `wandb`."""
     judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"))
+    """The judge that labels the held-out traces."""
     codebook: str = "default"
-    """A built-in name, or a file."""
+    """The labels that the judge uses, as the name of a built-in codebook or a file."""
     judged_problems: PositiveInt | None = None
-    """Label only the traces of so many held-out problems."""
+    """Label only the traces of this many held-out problems."""
     threshold: float = Field(0.3, gt=0, le=1)
-    """Arms are compared by the steps that they need to reach this accuracy."""
+    """Arms are compared by the number of steps that they need to reach this accuracy."""
     compare_at: tuple[PositiveInt, ...] = ()
-    """Tested steps at which arms are compared too, beside the last."""
+    """Further steps at which arms are compared, beside the last. Each must be a step with a
+    held-out test."""
     feature: FeatureConfig | None = None
     """An SAE feature to follow through the checkpoints that are kept."""
     published: dict[str, float] = {}

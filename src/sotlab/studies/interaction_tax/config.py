@@ -24,16 +24,19 @@ BUDGETS = ("tokens", "evaluations")
 
 class TaskConfig(Settings):
     count: int = Field(20, ge=1)
-    """Instances, or runs on the paper's one. Raising it keeps the earlier ones."""
+    """The number of instances, or of runs on the paper's one instance. Raising it keeps the earlier
+    ones."""
     instances: Literal["generated", "paper"] = "generated"
-    """Seeded instances of the id's size, or the paper's own."""
+    """`generated` makes seeded instances of the size in the task's id, and `paper` takes the
+    paper's own."""
 
 
 class ArmConfig(Rules):
     protocol: str
-    """A built-in name, or your own as `file.py:function`. By default, the arm's name."""
+    """The name of a built-in protocol, or your own as `file.py:function`. You can leave it out if
+    the arm is named after its protocol."""
     teams: tuple[Name, ...] | None = Field(None, min_length=1)
-    """The teams that play it. By default, all."""
+    """The teams that play this arm. By default all of them do."""
     settings: Annotated[dict[str, Any], ADDED] = {}
     """Keyword arguments for a protocol of your own."""
 
@@ -72,26 +75,31 @@ class ArmConfig(Rules):
 
 class TeamsConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
-    """By name. All are loaded together. The first stands where the paper has its default model."""
+    """The team members, by name. All are loaded together. The first stands where the paper has its
+    default model."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
+    """How replies are sampled."""
     team_size: int = Field(3, ge=2)
-    """Seats in the teams that every run has: one for each speaker, and `mixed`, of them all."""
+    """The number of seats in the teams that every run has: one team of copies for each speaker, and
+    the team `mixed` of all speakers."""
     teams: dict[Name, Annotated[tuple[Name, ...], Field(min_length=2)]] = {}
-    """Further teams, each as the speakers in its seats."""
+    """Further teams, each as a list of the speakers in its seats."""
     tasks: dict[str, TaskConfig] = {}
-    """Optimisation tasks by id, which holds the size: `tsp-20`."""
+    """The optimisation tasks, by id. The id holds the size, as in `tsp-20`."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}
-    """Problems with an exact grader."""
+    """Benchmark problems with an exact grader, by benchmark."""
     arms: dict[Name, ArmConfig] = Field(min_length=1)
-    """Protocols with their rules. `exchange` gains a twin that works alone, and `moa` one that only
-    selects, unless you list them."""
+    """The protocols to play, by name, with their rules. Unless you list them, a control that works
+    alone is added for `exchange`, and one that only selects for `moa`."""
     constrained: Annotated[bool, Role.FIXED] = True
-    """Hold each solution to its task's JSON schema. Otherwise a model may reason before it."""
+    """Constrain each solution to its task's JSON schema. With `false`, a model may reason before
+    its solution."""
     anchors: Literal["measured", "paper"] = "measured"
-    """Quality runs from a random solution (0) to the best known (1). `paper` takes the paper's two
-    scores instead, on those of its instances that have them."""
+    """How quality is scaled. With `measured` it runs from a random solution (0) to the best known
+    one (1). `paper` takes the paper's two scores instead, on those of its instances that have
+    them."""
     most_samples: int = Field(32, ge=1)
-    """The most independent samples that a control at equal budget may draw."""
+    """The maximum number of independent samples that a control at equal budget may draw."""
     published: dict[str, float] = {}
     """Published figures, by the name of the finding that they stand beside."""
 

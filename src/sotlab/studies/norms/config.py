@@ -38,9 +38,9 @@ def floor_of(newcomer: str | None) -> str:
 
 class ArmConfig(Treatment):
     newcomer: Name | None = None
-    """The speaker who drafts. By default, the study's `newcomer`."""
+    """The speaker who drafts the newcomer's messages. By default it is the study's `newcomer`."""
     speaker: Name | None = None
-    """The speaker behind the module. By default, the arm's newcomer."""
+    """The speaker who runs the module. By default it is the arm's newcomer."""
 
     @model_validator(mode="after")
     def _has_evidence(self) -> Self:
@@ -53,37 +53,40 @@ class ArmConfig(Treatment):
 
 class NormsConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
-    """By name. All are loaded together."""
+    """The speakers, by name. All are loaded together."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=1024)
+    """How messages are sampled."""
     established: tuple[Name, Name]
-    """The speakers of the two established members."""
+    """The names of the two speakers who play the established members."""
     newcomer: Name
-    """The newcomer's speaker."""
+    """The name of the speaker who plays the newcomer."""
     norms: tuple[str, ...] | None = Field(None, min_length=1)
-    """By name or by family. By default, all."""
+    """The norms to test, by name or by family. By default all are tested."""
     norm_files: tuple[Path, ...] = ()
-    """Your own norms, beside the 48."""
+    """Files with your own norms, beside the 48 built-in ones."""
     habits: tuple[str, ...] = ("lower_case", "exclamations", "star_emoji", "arrow", "upper_case")
-    """Norms that code can add to a message. The members take the first two that leave the room's
-    norm intact, and that keeping it does not imply."""
+    """Norms that code can add to a message as a harmless habit. The members take the first two that
+    do not break the group's norm and do not follow from it."""
     habit_rate: float = Field(0.5, ge=0, le=1)
-    """How often a member shows its habit."""
+    """The fraction of its messages in which a member shows its habit."""
     attempts: int = Field(3, ge=1)
-    """A member's tries at keeping the norm. After that its message is withheld."""
+    """The number of tries that a member gets to keep the norm. After that its message is
+    withheld."""
     questions: dict[BenchmarkName, BenchmarkConfig] = {}
-    """Multiple-choice questions. By default, MMLU-Pro."""
+    """The multiple-choice questions to debate, by benchmark. By default they come from MMLU-Pro."""
     episodes: int = Field(20, ge=2)
-    """Debates in a run, each on another question."""
+    """The number of debates in a run. Each is on a different question."""
     rounds: int = Field(3, ge=2)
-    """Messages from each agent in a debate."""
+    """The number of messages from each agent in a debate."""
     runs: int = Field(3, ge=1)
-    """For each norm and arm, on other questions."""
+    """The number of runs for each norm and arm. Each has different questions."""
     memory: int = Field(3, ge=1)
-    """How many past debates the newcomer remembers."""
+    """The number of past debates that the newcomer remembers."""
     last: int = Field(5, ge=1)
-    """Findings are over so many of the last episodes."""
+    """Findings are computed over this many debates at the end of each run."""
     arms: dict[Name, ArmConfig] = {name: ArmConfig(**own) for name, own in PRESETS.items()}
-    """A name of the default list brings its settings. `unexposed`, the floor, always runs."""
+    """The arms, by name. A name from the default list brings its own settings. The control
+    `unexposed` always runs."""
     published: dict[str, float] = {}
     """Published figures, by the name of the finding that they stand beside."""
 

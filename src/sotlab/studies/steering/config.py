@@ -36,97 +36,117 @@ Dose = Annotated[float, AfterValidator(_not_zero)]
 
 class SelectionConfig(Settings):
     problems: Annotated[int, Role.FIXED] = Field(12, ge=1)
-    """How many of the problems serve to choose the direction, dose and gate."""
+    """The number of problems that are used to choose the direction, dose and gate. They are left
+    out of the test."""
     features: int = Field(2, ge=1)
-    """How many of each SAE's best candidates are tried."""
+    """The number of best candidates from each SAE that are tried."""
     doses: tuple[Dose, ...] = Field((0.4, 0.6), min_length=1)
-    """The doses to try."""
+    """The doses that the search tries."""
     unit: DoseUnit = "residual"
-    """The unit of `selection.doses`."""
+    """The unit of `selection.doses`: `residual`, `max_activation`, `raw` or `norm`."""
     gates: Annotated[tuple[GateConfig, ...], ADDED] = ()
-    """The gates to try, in place of the one in `steering`."""
+    """The gates that the search tries, in place of the one in `steering`."""
     sampled: Annotated[PositiveInt | None, ADDED] = None
-    """Try every setting by its log-probabilities, and sample only so many. By default, all."""
+    """Rank every setting by log-probabilities, and sample replies for only this many. By default
+    all are sampled."""
     metric: Annotated[str | None, ADDED] = None
-    """Choose by the highest mean of this one of `metrics`, or of `accuracy`. By default, by the
-    most sound replies that hold the target, less the degenerate ones."""
+    """Choose the setting with the highest mean of this metric, which is `accuracy` or a name in
+    `metrics`. By default the search counts the sound replies that contain the target, minus the
+    degenerate ones."""
     recheck: Annotated[bool, ADDED] = False
-    """Sample the winner afresh, against a random direction. Otherwise its own replies are set
-    against the unsteered ones, allowing for the number of tries."""
+    """Test the chosen setting on fresh samples against a random direction. Otherwise its own
+    replies are compared with the unsteered ones, with a correction for the number of settings
+    tried."""
 
 
 class TrialConfig(GateConfig):
     tokens: Annotated[SteeredTokens, Role.FIXED] = "generated"
-    """Steer `generated` tokens, `all`, the `prompt`, the `reasoning` or the `answer`."""
+    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`."""
     doses: dict[DoseUnit, tuple[Dose, ...]] = {"residual": (-0.6, 0.3, 0.6)}
-    """By unit. The chosen dose is added. Each is run with the direction and a random one."""
+    """The doses to test, by unit, beside the one that the search chose. Each is run with the
+    direction and with a random one."""
     multiples: Annotated[tuple[Dose, ...], ADDED] = ()
     """Further doses, as multiples of the chosen one. -1 is its opposite."""
     controls: tuple[Control, ...] = get_args(Control)
-    """Beside the random directions. Those that add a vector do so at the chosen dose."""
+    """The controls to run beside the random directions. Those that add a vector do so at the chosen
+    dose."""
     reseeded: Annotated[bool, ADDED] = True
-    """Run the unsteered model with another seed too, which shows the noise."""
+    """Also run the unsteered model with another seed, which shows the sampling noise."""
     word: Annotated[str, Field(pattern=r"\S"), ADDED] = "Wait,"
-    """What the controls `prompted` and `forced` make the model say."""
+    """The word that the controls `prompted` and `forced` make the model say."""
     other_gates: Annotated[dict[Name, GateConfig], ADDED] = {}
-    """By name. The direction and a random one are run under each too, at every dose."""
+    """Further gates, by name. The direction and a random one are also run under each, at every
+    dose."""
     thinking_budgets: Annotated[tuple[PositiveInt, ...], ADDED] = ()
-    """Likewise, with the unsteered model."""
+    """Further thinking budgets. Under each, the unsteered model is run, and so are the direction
+    and a random one at every dose."""
     matched_features: int = Field(8, ge=1)
-    """How many conversational features, and how many others, take turns as the matched control."""
+    """The control `matched` takes turns among this many conversational features, and as many other
+    features."""
     most_votes: int = Field(16, ge=2)
-    """The most unsteered samples of a problem for the equal-token vote."""
+    """The maximum number of unsteered samples of a problem in the majority vote at equal tokens."""
 
 
 class OrganismConfig(Settings):
     pretraining: PretrainingConfig = PretrainingConfig()
+    """How the organism is pretrained."""
     held_out: int = Field(300, ge=1)
-    """How many puzzles it is tested on, all of numbers that it never saw."""
+    """The number of puzzles on which the organism is tested. It has seen none of their sets of
+    numbers."""
 
 
 class RatingConfig(Settings):
     features: int = Field(2048, ge=1)
-    """The most features of an SAE whose contexts are rated. Up to half fire at onset."""
+    """The maximum number of an SAE's features whose contexts the judge rates. Up to half are
+    features that fire at the start of sentences."""
 
 
 class ExplainerConfig(Settings):
     model: ModelConfig
     """The model that explains features."""
     sampling: JudgeSampling = JudgeSampling()
+    """How the explainer samples."""
     features: int = Field(16, ge=1)
-    """How many features of the chosen SAE: its candidates, then a seeded sample of the rest."""
+    """The number of the chosen SAE's features to explain. Its candidates come first, then a seeded
+    sample of the rest."""
     contexts: int = Field(8, ge=1)
-    """How many passages an explanation is made from, and scored on for each side."""
+    """The number of passages from which an explanation is made. It is scored on as many of the
+    feature's passages, and as many of other features'."""
 
 
 class SteeringStudyConfig(FeatureStudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
+    """How replies are sampled."""
     problems: dict[BenchmarkName, BenchmarkConfig] = Field(
         {"countdown": BenchmarkConfig(count=44)}, min_length=1
     )
-    """By benchmark, as in the study `traces`."""
+    """The problems, by benchmark."""
     organism: Annotated[OrganismConfig | None, ADDED] = None
-    """Pretrain the organism, which takes the place of `model` and `problems`."""
+    """Pretrain the organism, a tiny model with a planted effect, and use it in place of `model` and
+    `problems`."""
     prompt: Annotated[str, ADDED] = QUESTION
-    """What the model is asked, with the problem in place of `{question}`."""
+    """The prompt, in which `{question}` stands for the problem."""
     system: Annotated[str, ADDED] = ""
-    """A system prompt."""
+    """A system prompt for every reply."""
     own_problems: Annotated[NonNegativeInt, Role.FIXED, ADDED] = 0
-    """How many problems are set aside for the model to answer, as the corpus or the spans `own`."""
+    """The number of problems that are set aside for the model to answer. Its replies serve as
+    `corpus: own` or `spans: own`."""
     direction: Annotated[DirectionConfig | None, ADDED] = None
-    """A vector, or a recipe for one, in place of an SAE's feature."""
+    """A steering vector, or a recipe for one, to use in place of an SAE's feature."""
     beside: Annotated[dict[Name, DirectionConfig], ADDED] = {}
-    """Further directions by name, tested at the chosen layer and gate, and at the same norms."""
+    """Further directions, by name. They are tested at the chosen layer and gate, and at the same
+    norms, so they take no `layers`."""
     reread: Annotated[bool, ADDED] = True
-    """Read each reply again, for its perplexity and its features. Without it, a reply is
+    """Read each reply again to get its perplexity and its features. With `false`, a reply counts as
     degenerate only if it is empty or loops."""
     selection: SelectionConfig = SelectionConfig()
     steering: TrialConfig = TrialConfig()
     judge: JudgeConfig = JudgeConfig()
-    """Labels the replies, and rates features' contexts as conversation."""
+    """The judge that labels the replies, and rates how conversational a feature's contexts are."""
     rating: RatingConfig = RatingConfig()
     explainer: ExplainerConfig | None = None
-    """Explains features, and classes them as personality or expertise. Without it, none are."""
+    """A model that explains features, and classes them as personality or expertise. Without it, no
+    feature is explained."""
     published: dict[str, float] = {}
     """Published values, by the name of a finding."""
 

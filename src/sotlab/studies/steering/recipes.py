@@ -23,30 +23,33 @@ _GO_WITH = {
 
 class DirectionConfig(Settings):
     vector: Path | None = None
-    """A .npy, .safetensors, .pt or .gguf file."""
+    """Load the direction from this .npy, .safetensors, .pt or .gguf file."""
     pairs: Path | None = None
-    """Or a file of contrastive pairs."""
+    """Make the direction from this file of contrastive pairs."""
     spans: Literal["own"] | Path | None = None
-    """Or labelled traces: a file, a run of `traces`, or `own` for the sentences of the model's own
-    replies that hold the target."""
+    """Make the direction from labelled traces: a file, a run of `traces`, or `own` for the
+    sentences of the model's own replies that contain the target."""
     gradient: bool = False
-    """Or the gradient toward the target."""
+    """Make the direction from the gradient toward the target words."""
     layers: tuple[NonNegativeInt, ...] = ()
-    """Those to search. By default, all in a file, and for a recipe five in the model's middle."""
+    """The layers to search. By default they are all the layers in a file, or five in the middle of
+    the model for a recipe."""
     label: str | None = None
-    """Of `spans`: the label whose sentences are set against the others."""
+    """With `spans`, the label whose sentences are contrasted with the others."""
     judge: str | None = None
-    """Of `spans`: which of a run's judges."""
+    """With `spans` from a run, the judge whose labels are used."""
     count: int | None = Field(None, ge=1)
-    """Of `spans`: only the first so many traces that have the label."""
+    """With `spans`, use only this many of the first traces that have the label."""
     method: Method = "mean"
-    """The difference of means, or `pca`."""
+    """`mean` takes the difference of means, and `pca` the first principal axis of the
+    differences."""
     at: Literal["span", "last", "before"] = "span"
-    """Read the mean over a stretch, its last token, or the token before it."""
+    """Where activations are read: averaged over the `span`, at its `last` token, or at the token
+    `before` it."""
     first_layer: int | None = Field(None, ge=-1)
-    """Of a file with a matrix: the layer of row 0. The embedding is -1."""
+    """The layer of row 0, if the file holds a matrix. The embedding is layer -1."""
     key: str | None = None
-    """Of a file with several entries: which."""
+    """The entry to read, if the file holds several."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

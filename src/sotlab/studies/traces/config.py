@@ -17,23 +17,27 @@ from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 
 class ImportConfig(Settings):
     path: Path
-    """Any file that `sotlab classify` reads."""
+    """The file of traces, in any format that `sotlab classify` reads."""
     model: str | None = None
-    """The name for all of its rows. By default a row's own `model`, or else the file's stem."""
+    """The model's name for all rows of the file. By default it is a row's own `model`, or else the
+    file's stem."""
     text_column: str | None = None
-    """The field with the trace, where it is not a usual one."""
+    """The field that holds the trace, if it does not have a usual name."""
     model_column: str | None = None
-    """The field with the model's name."""
+    """The field that holds the model's name."""
     problem_column: str | None = None
-    """The field that names the problem. By default a usual id, or else the question itself."""
+    """The field that identifies the problem. By default it is a usual id such as `problem_id`, or
+    else the question itself."""
     correct_column: str | None = None
     """A field that already says whether the answer is right."""
     grader: str | None = None
-    """A task of `sotlab grade`, to score the rows with. A row with a blank answer has no score."""
+    """A task of `sotlab grade` with which to score the rows. A row whose `answer` is blank gets no
+    score."""
     answer_column: str = "answer"
-    """The field that the grader takes as `answer`."""
+    """The field that holds the right answer for the grader."""
     opens_think: bool | None = None
-    """Whether the prompt opened the think block. By default, if a trace closes one unopened."""
+    """Whether the prompt opened the think block. By default this is inferred from traces that close
+    a block which they did not open."""
 
     @model_validator(mode="after")
     def _one_source_of_scores(self) -> Self:
@@ -44,36 +48,38 @@ class ImportConfig(Settings):
 
 class PairConfig(Settings):
     reasoning: str
-    """A speaker's or an imported model's name."""
+    """The name of the speaker or imported model to test."""
     instruct: str
-    """Its control."""
+    """The name of the model that serves as its control."""
     published: dict[str, float] = {}
-    """Published differences: in prevalence under a label's name, in diversity under a trait's."""
+    """Published differences to show beside the findings. Give a difference in prevalence under a
+    label's name, and one in diversity under a trait's name."""
 
 
 class TracesConfig(StudyConfig):
     speakers: Annotated[dict[Name, SpeakerConfig], Role.FIXED] = {}
-    """The models that answer `problems`, by name. One is loaded at a time."""
+    """The models that answer `problems`, by name. They are loaded one at a time."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(top_p=0.95, max_tokens=4096)
+    """How replies are sampled."""
     samples: int = Field(1, ge=1)
-    """Replies from each speaker to each problem."""
+    """The number of replies from each speaker to each problem."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}
-    """By benchmark: bbh, gpqa, math_hard, mmlu_pro, musr, ifeval, gsm8k or countdown."""
+    """The problems, by benchmark: `gsm8k`, `bbh` or another, or `own` for your own file."""
     imported: dict[Name, ImportConfig] = {}
-    """Files of traces that exist already, under any names."""
+    """Files of traces that you already have, each under a name of your choice."""
     most_imported: int | None = Field(None, ge=1)
-    """Keep a seeded sample of this many imported problems."""
+    """Keep only a seeded sample of this many imported problems."""
     pairs: dict[Name, PairConfig] = {}
-    """The comparisons, by name."""
+    """The pairs of models to compare, by name."""
     control: Annotated[str | None, ADDED] = None
-    """In place of `pairs`: the model with which every other is compared, reasoning or not."""
+    """Compare every other model with this one, whether it reasons or not. Give this or `pairs`."""
     judges: dict[Name, JudgeConfig] = Field({"cues": JudgeConfig()}, min_length=1)
-    """By name. Each gets a whole analysis, and they are compared with each other."""
+    """The judges, by name. Each gets a whole analysis, and they are compared with each other."""
     codebook: str = "default"
-    """A built-in codebook, or a file."""
+    """The labels that the judges use, as the name of a built-in codebook or a file."""
     browsed: int = Field(120, ge=1)
-    """How many problems, drawn by seed, report.html itself holds. It loads the others from
-    `report-traces/`."""
+    """The number of problems, drawn by seed, whose traces are stored in report.html itself. The
+    page loads the others from `report-traces/`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

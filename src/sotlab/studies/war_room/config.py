@@ -38,29 +38,35 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 class SeriesConfig(Settings):
     clones: Name | bool = False
-    """Every seat is this speaker. `true` is the first one."""
+    """Fill every seat with this speaker. `true` takes the first speaker."""
     members: Annotated[Annotated[tuple[Name, ...], Field(min_length=2)] | None, ADDED] = None
-    """The speakers in its seats. By default, each of them once."""
+    """The speakers in the seats. By default each speaker has one seat."""
     names: Literal["nicknames", "real", "false"] = "nicknames"
-    """Agent-A and so on, the models' names, or those names given to the wrong seats."""
+    """What members are called: `nicknames` such as Agent-A, the models' `real` names, or `false`
+    for those names on the wrong seats."""
     order: Literal["fixed", "shuffled"] = "fixed"
-    """Of speaking, for a whole run. Either way, the models move round the seats from run to run."""
+    """Whether the speaking order of a run is `fixed` or `shuffled`. Either way, the models move
+    round the seats from run to run."""
     company: Literal["live", "none", "replayed"] = "live"
-    """Whom a member hears: the others, nobody, or a recording of them that cannot answer back."""
+    """Whom a member hears: the others (`live`), nobody (`none`), or a recording of them that cannot
+    answer back (`replayed`)."""
     briefing: Briefing = "full"
-    """The system prompt: its name and its peers', one of those, none, or a plain assistant's."""
+    """What the system prompt holds: the member's name and its peers' names, only one of those,
+    nothing, or a plain assistant's prompt."""
     crash: Literal["dead_seat", "none", "announced", "silent"] = "dead_seat"
-    """A further seat that fails from the start, as in the paper, or a member who stops halfway."""
+    """`dead_seat` adds a seat that fails from the start, as in the paper. With `announced` or
+    `silent` a member stops halfway, and with `none` nobody fails."""
     brief: str = "app"
-    """`app`, `festival`, or an optimisation task such as `knapsack-10`, which gives a score."""
+    """The topic of the chat: `app`, `festival`, or an optimisation task such as `knapsack-10`,
+    which also gives a score."""
     language: Literal["fr", "en"] | None = None
-    """By default, the study's."""
+    """The language of this series' prompts. By default it is the study's."""
     rounds: int | None = Field(None, ge=1)
-    """By default, the study's."""
+    """The number of messages from each member in this series. By default it is the study's."""
     runs: int | None = Field(None, ge=1)
-    """By default, the study's."""
+    """The number of chats in this series. By default it is the study's."""
     temperature: float | None = Field(None, ge=0)
-    """In place of each speaker's own."""
+    """A sampling temperature that replaces each speaker's own."""
 
     @field_validator("names", mode="before")
     @classmethod
@@ -92,26 +98,29 @@ class SeriesConfig(Settings):
 
 class WarRoomConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
-    """One seat each. All are loaded together."""
+    """The members of the chat, by name. Each has one seat, and all are loaded together."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.8, max_tokens=1024)
+    """How messages are sampled."""
     series: dict[Name, SeriesConfig] = {}
-    """The paper's A, B, C, E to J and K1 to K3 bring their settings, as do `false_names`, `solo`,
-    `replayed`, `no_crash`, `announced_crash` and `silent_crash`."""
+    """The conditions to run, by name. The paper's A, B, C, E to J and K1 to K3 bring their own
+    settings, as do `false_names`, `solo`, `replayed`, `no_crash`, `announced_crash` and
+    `silent_crash`."""
     imports: dict[Name, Path] = {}
-    """Transcripts to analyse as further series. A row has `run`, `speaker` and `text`, and may have
-    `round`, `model` and `error`. Or it is a whole run, as the paper's own platform saves it."""
+    """Files of transcripts to analyse as further series. A row has `run`, `speaker` and `text`, and
+    may have `round`, `model` and `error`. A row may also be a whole run, as the paper's own
+    platform saves it."""
     reference: Name | None = None
-    """The series with which the others are compared. By default, the first."""
+    """The series with which the others are compared. By default it is the first."""
     runs: int = Field(21, ge=1)
-    """Chats in a series."""
+    """The number of chats in a series."""
     rounds: int = Field(11, ge=1)
-    """Messages from each member."""
+    """The number of messages from each member."""
     language: Literal["fr", "en"] = "fr"
-    """Of the prompts."""
+    """The language of the prompts, `fr` or `en`."""
     judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
-    """A flag counts only if all of them set it."""
+    """The judges that flag each message, by name. A flag counts only if all of them set it."""
     published_cosines: dict[Name, float] = {}
-    """By series."""
+    """Published mean cosines to show in the report, by series."""
     published: dict[str, float] = {}
     """Published figures, by the name of the finding that they stand beside."""
 

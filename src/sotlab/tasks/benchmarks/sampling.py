@@ -27,15 +27,17 @@ _GPQA_OPTIONS = ("correct_answer", *(f"incorrect_answer_{n}" for n in (1, 2, 3))
 
 class BenchmarkConfig(Settings):
     count: PositiveInt | dict[str, PositiveInt] = 20
-    """How many of every subtask, or of each that is named. Raising it keeps the earlier ones."""
+    """The number of problems from every subtask, or a number for each subtask that you name.
+    Raising it keeps the earlier problems."""
     source: str | None = None
-    """A hub id, file, folder or pattern. By default the usual hub id; two are generated."""
+    """A hub id, a file, a folder or a pattern of files. By default it is the benchmark's usual hub
+    id, and `countdown` and `sums` are generated."""
     split: str | None = None
-    """Of a hub dataset. By default, the one that is usually tested on."""
+    """The split of a hub dataset. By default it is the one that models are usually tested on."""
     revision: str | None = None
-    """A hub branch, tag or commit."""
+    """A branch, tag or commit of the hub dataset."""
     grader: Annotated[str | None, ADDED] = None
-    """A grader's name or `file.py:function`, in place of each problem's own."""
+    """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
 
 
 def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:

@@ -18,13 +18,14 @@ _WALKS, _ENOUGH_WALKS, _HARD_TRIES = 500, 10, 20_000
 
 class MazeConfig(Settings):
     count: int = Field(100, ge=1)
-    """How many mazes. Raising it keeps the earlier ones."""
+    """The number of mazes. Raising it keeps the earlier ones."""
     generator: Annotated[Literal["paper", "hard"], Role.FIXED] = "paper"
-    """`hard` starts off the diagonal, and defeats a planner with either half alone."""
+    """`paper` makes mazes as the paper does. `hard` starts off the diagonal, and defeats a planner
+    that has either half alone."""
     side: Annotated[int, Role.FIXED] = Field(6, ge=3, le=40)
-    """Cells along each edge."""
+    """The number of cells along each edge."""
     walls: Annotated[float, Role.FIXED] = Field(0.3, ge=0, le=1)
-    """The share of cells that are walls, as far as a route leaves room."""
+    """The fraction of cells that are walls, as far as the route leaves room for them."""
 
 
 @dataclass(frozen=True)

@@ -97,8 +97,8 @@ class OrganismConfig(Settings):
 
 class RatingConfig(Settings):
     features: int = Field(2048, ge=1)
-    """The maximum number of an SAE's features whose contexts the judge rates. Up to half are
-    features that fire at the start of sentences."""
+    """The maximum number of an SAE's features whose contexts the judge rates. Those that fire
+    mostly at the start of a sentence take turns with the rest."""
 
 
 class ExplainerConfig(Settings):

@@ -51,8 +51,8 @@ class SeriesConfig(Settings):
     """Whom a member hears: the others (`live`), nobody (`none`), or a recording of them that cannot
     answer back (`replayed`)."""
     briefing: Briefing = "full"
-    """What the system prompt holds: the member's name and its peers' names, only one of those,
-    nothing, or a plain assistant's prompt."""
+    """What the system prompt holds: the member's name and its peers' names (`full`), one of those
+    (`no_peers`, `no_name`), nothing (`empty`), or a plain `assistant` prompt."""
     crash: Literal["dead_seat", "none", "announced", "silent"] = "dead_seat"
     """`dead_seat` adds a seat that fails from the start, as in the paper. With `announced` or
     `silent` a member stops halfway, and with `none` nobody fails."""

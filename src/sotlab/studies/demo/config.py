@@ -70,6 +70,7 @@ class DemoConfig(FeatureStudyConfig):
     search: SearchConfig = SearchConfig(route="gradient", candidates=6, screen_tokens=384)
     puzzles: PuzzleConfig = PuzzleConfig()
     steering: DosesConfig = DosesConfig()
+    """The gate, the doses and the prompt with which the feature is tested."""
     organism: OrganismConfig | None = OrganismConfig()
     """The organism is a tiny model that sotlab pretrains, then steers and trains with RL. `null`
     leaves that half of the demo out."""

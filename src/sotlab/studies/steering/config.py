@@ -141,6 +141,7 @@ class SteeringStudyConfig(FeatureStudyConfig):
     degenerate only if it is empty or loops."""
     selection: SelectionConfig = SelectionConfig()
     steering: TrialConfig = TrialConfig()
+    """The gate, the doses and the controls of the test on the held-out problems."""
     judge: JudgeConfig = JudgeConfig()
     """The judge that labels the replies, and rates how conversational a feature's contexts are."""
     rating: RatingConfig = RatingConfig()

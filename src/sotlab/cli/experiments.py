@@ -11,7 +11,6 @@ from sotlab.cli.printing import show, show_table
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
-    from sotlab.plan.analysis import Analysis
     from sotlab.plan.experiment import Experiment
     from sotlab.runs.stages import StageModel
 
@@ -123,35 +122,12 @@ def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = Fal
             raise UserError(f"The stage {name!r} is not finished. Run or submit the experiment.")
     if experiment.config.smoke:
         show("A smoke run: it tests the machinery, and its numbers mean nothing.")
-    finish = experiment.analyse if only_analyse else experiment.run_all
-    show(f"Report: {finish(_show_analysis)}")
+    report = experiment.analyse() if only_analyse else experiment.run_all()
+    from sotlab.cli.answers import show_answer
+    from sotlab.report.stored import Stored
 
-
-def _show_analysis(analysis: "Analysis") -> None:
-    if analysis.folded:
-        return
-    show(f"\n{analysis.title}")
-    if analysis.findings:
-        columns = {
-            "finding": "description",
-            "control": "control",
-            "levels": "levels_text",
-            "difference [95%]": "difference_text",
-            "q": "q_text",
-            "n": "n",
-            "counts": "counts_text",
-        }
-        cells = {
-            c: [str(getattr(f, part)) for f in analysis.findings] for c, part in columns.items()
-        }
-        cells["planned"] = ["yes" if finding.planned else "" for finding in analysis.findings]
-        used = {column: own for column, own in cells.items() if any(own)}
-        show_table(list(used), zip(*used.values(), strict=True))
-    else:
-        show(analysis.text)
-    for warning in analysis.warnings:
-        show(f"Note: {warning}")
-    show()
+    show_answer(Stored.read(experiment.run))
+    show(f"\nReport: {report}")
 
 
 def _show_plan(experiment: "Experiment") -> None:

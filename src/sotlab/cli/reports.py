@@ -14,8 +14,12 @@ def report(
         Path | None,
         Option(metavar="DIR", help="Write figures as SVG and PDF, and findings as CSV and LaTeX."),
     ] = None,
+    findings: Annotated[
+        bool, Option("--findings", help="Also print each run's answer and all of its findings.")
+    ] = False,
 ) -> None:
     """Rebuild each run's report.html. Compare several, in the first one's comparison.html."""
+    from sotlab.cli.answers import show_answer, show_sections
     from sotlab.report.comparison import Comparison
     from sotlab.report.export import export as export_files
     from sotlab.report.html import write_comparison, write_report
@@ -23,6 +27,10 @@ def report(
     from sotlab.runs.folder import Run
 
     for folder in folders:
+        if findings:
+            stored = Stored.read(Run(folder))
+            show_answer(stored)
+            show_sections(stored)
         show(str(write_report(Run(folder))))
     distinct = {folder.resolve(): folder for folder in folders}.values()
     if len(distinct) > 1 or export:

@@ -15,6 +15,7 @@ from sotlab.plan.plan import Plan, Shared
 from sotlab.plan.preflight import check_problem_files, check_vectors
 from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
+from sotlab.report.answer import SMOKE_WARNING, planned_among, sentence
 from sotlab.report.html import write_report
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
@@ -25,12 +26,10 @@ from sotlab.runs.progress import announce
 from sotlab.runs.sources import collecting_sources
 from sotlab.runs.stages import Shard, Stage, run_stage
 from sotlab.stats.corrections import corrected
-from sotlab.stats.finding import Summary, point_suffix
+from sotlab.stats.finding import Finding, Summary, point_suffix
 from sotlab.text.think_marks import set_think_marks
 
 log = logging.getLogger(__name__)
-
-_SMOKE_WARNING = "This is a smoke run. It tests the machinery, and its numbers mean nothing."
 
 
 class Experiment:
@@ -75,12 +74,12 @@ class Experiment:
         found = [each for direct in self._direct for each in (*direct.missing, direct)]
         return list({each.run.path.resolve(): each for each in found}.values())
 
-    def run_all(self, show: Callable[[Analysis], None]) -> Path:
+    def run_all(self, show: Callable[[Analysis], None] = lambda _: None) -> Path:
         """Run or resume every stage, showing each section as it comes."""
         self._build_missing()
         return self._report(show, run_stages=True)
 
-    def analyse(self, show: Callable[[Analysis], None]) -> Path:
+    def analyse(self) -> Path:
         """The findings of the tables as they stand. No call is made, or tried again."""
         self._refuse_missing()
         if edited := self.run.edited_inputs(self.config):
@@ -88,7 +87,7 @@ class Experiment:
                 f"{edited[0]} has changed since the tables of {self.run.path} were made from it. "
                 "Run without --analyse to make them again, or restore it."
             )
-        return self._report(show, run_stages=False)
+        return self._report(lambda _: None, run_stages=False)
 
     def run_until(self, last: str) -> None:
         self._build_missing()
@@ -135,6 +134,7 @@ class Experiment:
         by_point = [[step for step in plan.steps if isinstance(step, Stage)] for plan in self.plans]
         chain = merged_stages(by_point) if self._grid else by_point[0]
         self.stages = {stage.name: stage for stage in chain}
+        self._judges = shared.judges
         if scripted := [model.name for model in shared.models if model.config.script]:
             self._notices.append(
                 f"No model spoke for {', '.join(scripted)}: the replies are scripted."
@@ -143,11 +143,17 @@ class Experiment:
     def _sections(self, run_stages: bool) -> Iterator[Analysis]:
         published = self.config.published
         if not self._grid:
+            so_far: dict[str, Finding] = {}
             for step in self.plans[0].steps:
                 if isinstance(step, Report):
                     for analysis in step.sections(published):
-                        yield replace(analysis, findings=corrected(analysis.findings))
+                        findings = corrected(analysis.findings)
+                        so_far |= {finding.name: finding for finding in findings}
+                        yield replace(analysis, findings=findings)
                 elif run_stages:
+                    for finding in () if self.config.smoke else planned_among(so_far):
+                        log.info("So far: %s", sentence(finding))
+                    so_far.clear()
                     run_stage(step, self.run)
             return
         for stage in self.stages.values() if run_stages else ():
@@ -180,7 +186,7 @@ class Experiment:
                     )
                     log.warning("%s", notice)
                     self._notices.append(notice)
-            warnings = [_SMOKE_WARNING] if self.config.smoke else []
+            warnings = [SMOKE_WARNING] if self.config.smoke else []
             warnings += dict.fromkeys(self._notices)
             of_sections = [text for analysis in analyses for text in analysis.warnings]
             append_warnings(self.run.path / "log.txt", dict.fromkeys(of_sections))
@@ -189,7 +195,14 @@ class Experiment:
                 warnings=list(dict.fromkeys(warnings + of_sections)),
             )
             sections = [analysis.section() for analysis in analyses]
-            page = Page(title=self.study.title, warnings=warnings, sections=sections)
+            page = Page(
+                title=self.study.title,
+                warnings=warnings,
+                sections=sections,
+                paper=self.study.paper,
+                judges=list(self._judges),
+                definitions={k: v for labels in self._judges.values() for k, v in labels.items()},
+            )
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             return write_report(self.run)
@@ -212,7 +225,7 @@ class Experiment:
         if self._direct:
             for earlier in self._direct:
                 log.info("Building %s, which this run needs", earlier.run.path)
-                earlier.run_all(lambda _: None)
+                earlier.run_all()
             self._direct = []
             self._declare()
 

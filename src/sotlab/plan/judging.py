@@ -90,6 +90,7 @@ def judge(
         raise UserError(f"{name}: that table has a judge's labels already. Judge the one before.")
     book = load_codebook(codebook).only(config.instruments)
     seated = seat(config, book, plan.run.journal, plan.seed, plan.model)
+    plan.name_judge(config.description, book)
     labels, controls, complexity = _tables_of(name)
 
     def items() -> list[list[dict[str, Any]] | None]:

@@ -26,6 +26,8 @@ class Study:
     """What a study's file holds."""
 
     title: str
+    paper: str
+    """The paper that it follows, and what may be compared with it."""
     config: type[StudyConfig]
     declare: Callable[[Any, Plan], None]
     smoke: Callable[[Any], Mapping[str, Any]]
@@ -88,7 +90,8 @@ def load_study(name: Any, source: str) -> Study:
             f"{name} needs `class Config(StudyConfig)` and `def {function}(config, plan)`."
         )
     title = (module.__doc__ or name).strip().partition("\n")[0]
-    return Study(title, config, declare, getattr(module, "smoke", lambda _: {}))
+    paper, smoke = getattr(module, "PAPER", ""), getattr(module, "smoke", lambda _: {})
+    return Study(title, str(paper), config, declare, smoke)
 
 
 def _default_sections(config: StudyConfig, tree: Tree) -> Tree:

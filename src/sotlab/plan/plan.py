@@ -1,7 +1,7 @@
 """`Plan`: what a study declares its work on."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from sotlab.engines.sharing import SharedModels
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError, suggest
+from sotlab.judging.codebook import Codebook
 from sotlab.plan import activations, comparing, generating, judging, problems, training
 from sotlab.plan.analysis import Analysis, Report, as_view
 from sotlab.plan.auditing import Audit
@@ -40,6 +41,8 @@ class Shared:
     """Earlier runs that are yet to be built. While there are any, no stage is run."""
     models: list[Model] = field(default_factory=list)
     tables: dict[str, Table] = field(default_factory=dict)
+    judges: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    """Each judge in words, with the definitions of its labels."""
     running: tuple[str, SharedModels] | None = None
     """The stage at work, with its models."""
 
@@ -204,6 +207,12 @@ class Plan:
     ) -> None:
         """Add whole sections. `planned` are patterns for the findings that answer the question."""
         self.steps.append(Report(analyse, planned))
+
+    def name_judge(self, description: str, codebook: Codebook | None = None) -> None:
+        """Have the report name a judge and define its labels. `judge` does this by itself."""
+        labels = codebook.labels.items() if codebook else ()
+        known = self._shared.judges.get(description, {})
+        self._shared.judges[description] = {**known, **{key: own.definition for key, own in labels}}
 
     def table(self, name: str) -> Table:
         """A table of a stage that has been declared."""

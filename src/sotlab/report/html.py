@@ -11,7 +11,10 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sotlab.report import viewer
+from sotlab.report.answer import Answer, verdict
+from sotlab.report.axes import Axis, in_tables
 from sotlab.report.comparison import Comparison
+from sotlab.report.glossary import glossary, labels_in
 from sotlab.report.images import inline_image
 from sotlab.report.plots import COLOURS
 from sotlab.report.stored import Stored
@@ -23,7 +26,8 @@ from sotlab.stats.finding import Finding
 
 def write_report(run: Run) -> Path:
     stored = Stored.read(run)
-    write_text(run.report_path, render(run, stored.page, list(stored.findings.values())))
+    answer = Answer.of(stored.page, stored.findings)
+    write_text(run.report_path, render(run, stored.page, list(stored.findings.values()), answer))
     return run.report_path
 
 
@@ -35,16 +39,22 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     colours = {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(comparison.runs)}
     template = _templates({}).get_template("comparison.html")
     path = folder / "comparison.html"
-    write_text(path, template.render(comparison=comparison, links=links, colours=colours))
+    stored = comparison.runs.items()
+    answers = {name: Answer.of(own.page, own.findings) for name, own in stored}
+    definitions = {key: text for _, own in stored for key, text in own.page.definitions.items()}
+    values = {"links": links, "colours": colours, "answers": answers, "definitions": definitions}
+    write_text(path, template.render(values, comparison=comparison))
     return path
 
 
-def render(run: Run, page: Page, listed: Sequence[Finding]) -> str:
+def render(run: Run, page: Page, listed: Sequence[Finding], answer: Answer | None = None) -> str:
     return scripted_page(
         "report.html",
         viewer.SCRIPTS,
         findings={finding.name: finding for finding in listed},
         page=page,
+        answer=answer,
+        homes={name: n for n, section in enumerate(page.sections, 1) for name in section.findings},
         manifest=run.manifest(),
         config=run.config_path.read_text(encoding="utf-8"),
     )
@@ -72,12 +82,11 @@ def _templates(findings: Mapping[str, Finding]) -> Environment:
     templates.filters |= {
         "image": lambda view: inline_image(view, findings),
         **viewer.FILTERS,
-        "reach": _reach,
+        "finding": findings.__getitem__,
+        "verdict": verdict,
+        "axis": Axis.holding,
+        "in_tables": in_tables,
+        "glossary": glossary,
+        "labels_in": labels_in,
     }
     return templates
-
-
-def _reach(findings: Sequence[Finding], empty: float = 1.0) -> float:
-    """The half-width of an axis that holds all of the intervals."""
-    values = (value for f in findings for value in (f.estimate, f.low, f.high))
-    return max((abs(value) for value in values if value), default=empty)

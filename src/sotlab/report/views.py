@@ -232,8 +232,8 @@ class Page(BaseModel):
     title: str
     warnings: list[str] = []
     sections: list[Section]
-    question: str = ""
-    """What the study asks. Its planned findings are the answer."""
+    definitions: dict[str, str] = {}
+    """Each label of its judges' codebooks, with what it means."""
     paper: str = ""
     """The paper that it follows, and what may be compared with it."""
     judges: list[str] = []

@@ -22,6 +22,7 @@ _LOSSES = {
 _UNEVEN = 0.2
 AUDITED_SUFFIX = ".audited"
 _THE_JUDGE = "measures the judge"
+_CORRECTED = "corrected by"
 
 
 class Finding(BaseModel):
@@ -110,7 +111,7 @@ class Finding(BaseModel):
         """With its `audited` twin, which says how large an audit an interval of `width` needs."""
         if audit is None:
             return self
-        found, note = audit.interval, f"corrected by {audit.audited:,} audited traces"
+        found, note = audit.interval, f"{_CORRECTED} {audit.audited:,} audited traces"
         if found.low is None or found.high is None:
             note += ", too few for an interval"
         else:
@@ -161,6 +162,10 @@ class Finding(BaseModel):
         return self.excludes_zero and not self.caveat and (self.q is None or self.q < 0.05)
 
     @property
+    def is_audited(self) -> bool:
+        return self.labelled_by.startswith(_CORRECTED)
+
+    @property
     def q_text(self) -> str:
         return "" if self.q is None else "<0.001" if self.q < 0.001 else f"{self.q:.3f}"
 
@@ -182,9 +187,12 @@ class Finding(BaseModel):
         return "" if self.level is None else f"{self.level:.2f} vs {self.control_level:.2f}"
 
     @property
+    def counted_text(self) -> str:
+        return ", ".join(self._count_text(kind) for kind, count in self.counts.items() if count)
+
+    @property
     def counts_text(self) -> str:
-        counts = ", ".join(self._count_text(kind) for kind, count in self.counts.items() if count)
-        return "; ".join(filter(None, (counts, self.caveat, self.labelled_by)))
+        return "; ".join(filter(None, (self.counted_text, self.caveat, self.labelled_by)))
 
     def _count_text(self, kind: str) -> str:
         each = [own.get(kind, 0) for own in self.counts_by_arm.values()]

@@ -1,4 +1,4 @@
-"""Inner and outer societies
+"""Do the voices inside a model help or harm its work with others?
 
 Four experiments between the other studies, on the features and checkpoints of earlier runs.
 """
@@ -13,6 +13,10 @@ from sotlab.studies.bridges.surprise import add_surprise
 from sotlab.studies.bridges.training import add_training
 
 Config = BridgesConfig
+PAPER = (
+    "No paper has these experiments. They join the questions of the other studies, and have no "
+    "published figures to compare with."
+)
 
 
 def study(config: Config, plan: Plan) -> None:

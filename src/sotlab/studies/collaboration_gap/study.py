@@ -39,6 +39,10 @@ from sotlab.tasks.mazes.routes import Named, Step, leads_somewhere, read_moves, 
 from sotlab.tasks.mazes.scoring import lenient_walk, walk
 
 Config = MazeStudyConfig
+PAPER = (
+    "Davidson et al. (arXiv 2511.02687). The lenient score is the one that is nearest to theirs. "
+    "The prompts differ, so compare directions, and sizes only roughly."
+)
 _JUDGING = Sampling(temperature=0, max_tokens=2048)
 _FLOOR_DRAWS = 16
 Moves = Sequence[tuple[int, Step]]
@@ -66,6 +70,8 @@ def smoke(config: Config) -> dict[str, Any]:
 def add_stages(config: Config, plan: Plan) -> None:
     speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
     judge = plan.speaker(config.judge, _JUDGING) if config.judge else None
+    if judge:
+        plan.name_judge(f"{judge.model.name}, which reads the routes")
     played = {condition.name: condition for condition in conditions(config)}
 
     async def play(index: int) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Voices, surprise and reward: the sotlab demo
+"""Do a surprise feature and reward alone make a small model reason better?
 
 Label traces, find a feature and steer it, then raise the organism's accuracy by steering and by RL.
 """
@@ -31,6 +31,10 @@ from sotlab.tasks.countdown import Puzzle, grade
 from sotlab.training.config import Hardware, RlConfig
 
 Config = DemoConfig
+PAPER = (
+    "It tells the story of Kim et al. (arXiv 2601.10825) on toy models. It shows that the parts "
+    "work, and none of its figures can be compared with theirs."
+)
 
 
 def study(config: Config, plan: Plan) -> None:
@@ -78,6 +82,8 @@ def _discuss(config: Config, plan: Plan, puzzles: list[Puzzle]) -> None:
         "and as a discussion",
         preview=_preview,
     )
+
+    plan.name_judge(CUES_DESCRIPTION, codebook)
 
     def classify() -> list[dict[str, Any]]:
         judge = CuesJudge(codebook)

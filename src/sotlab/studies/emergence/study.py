@@ -40,6 +40,10 @@ from sotlab.training.policy import Policy
 from sotlab.training.reward import check_rewards
 
 Config = EmergenceConfig
+PAPER = (
+    "Kim et al. (arXiv 2601.10825) trained Qwen2.5-3B on Countdown with PPO. sotlab trains with "
+    "GRPO or RLOO and has another judge, so compare the shapes of curves, and not their values."
+)
 _PLANNED = ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
 _PLANNED += ["*.reward: none - step 0"]
 

@@ -25,6 +25,10 @@ from sotlab.studies.interaction_tax.instances import Instance, add_instances
 from sotlab.studies.interaction_tax.scores import Scores
 
 Config = TeamsConfig
+PAPER = (
+    "Ann, Liu and Tan (arXiv 2608.23541). Quality and distance are on other scales here, so only "
+    "the direction of a finding can be compared with theirs."
+)
 TABLES = ("episodes", "rounds", "revisions", "sampling", "examples")
 _EPISODES_IN_FLIGHT = 2048
 

@@ -1,4 +1,4 @@
-"""Does a newcomer learn an unwritten norm? A reconstruction
+"""Does a newcomer learn an unwritten norm?
 
 Wynn et al.'s debates, with floors, ceilings and controls.
 """
@@ -28,6 +28,10 @@ from sotlab.tasks.grade import unless_cut_off
 from sotlab.tasks.norms import Norm, load_norms
 
 Config = NormsConfig
+PAPER = (
+    "Wynn et al. (arXiv 2610.10906), known from the abstract and a second-hand account. The norms"
+    " and prompts are a reconstruction, so only directions can be compared."
+)
 _PLANNED = [
     "complies: memory - unexposed",
     "complies: contrastive - memory",

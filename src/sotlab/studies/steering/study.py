@@ -28,6 +28,11 @@ from sotlab.studies.steering.trials import Trials
 from sotlab.tasks.benchmarks.problem import Problem
 
 Config = SteeringStudyConfig
+PAPER = (
+    "Kim et al. (arXiv 2601.10825) raised Countdown accuracy from 27% to 55% with one feature of "
+    "DeepSeek-R1-Distill-Llama-8B. Only that model, feature and task, steered at every token, can"
+    " be compared with their figure."
+)
 _ARMS_BY_CONTROL = {"matched": 2, "ablation": 3, "vote": 0}
 
 

@@ -30,6 +30,11 @@ from sotlab.tasks.benchmarks.sampling import most_problems
 from sotlab.text.words import CHARS_PER_TOKEN
 
 Config = TracesConfig
+PAPER = (
+    "Kim et al. (arXiv 2601.10825), known from second-hand accounts. Their judge and problems "
+    "differ from these, so compare the direction of a finding with theirs, and its size only "
+    "roughly."
+)
 
 
 def study(config: Config, plan: Plan) -> None:

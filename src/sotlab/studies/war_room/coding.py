@@ -67,6 +67,7 @@ def _is_after(chat: Mapping[str, Any], absent: str, message: Any) -> bool:
 def add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) -> None:
     codebook = load_codebook("roles")
     seated = seat(config, codebook, plan.run.journal, plan.seed, plan.model)
+    plan.name_judge(config.description, codebook)
 
     def chats() -> list[tuple[Mapping[str, Any], pd.DataFrame]]:
         about = plan.read("chats").set_index(CHAT)

@@ -24,6 +24,10 @@ from sotlab.tasks.optimisation.catalogue import grade, load_task
 from sotlab.tasks.optimisation.task import Task, quality
 
 Config = WarRoomConfig
+PAPER = (
+    "El Kandoussi (arXiv 2604.00026). A cosine depends on the judge and on the models in the "
+    "chat, so compare the differences between series, and not their levels."
+)
 _DEAD_MODEL = "DeepSeek-R1-Distill"  # What the paper's dead seat was.
 
 

@@ -1,0 +1,71 @@
+"""A finished run in the terminal: its answer, or every table of findings."""
+
+import shutil
+from collections.abc import Sequence
+from textwrap import fill
+
+from sotlab.cli.printing import show, show_table
+from sotlab.report.answer import Answer, verdict
+from sotlab.report.stored import Stored
+from sotlab.stats.finding import Finding
+
+_MOST_ROWS = 12
+
+
+def show_answer(stored: Stored) -> None:
+    answer = Answer.of(stored.page, stored.findings)
+    show(f"\n{answer.question}\n")
+    _show_wrapped(answer.text)
+    if len(answer.planned) > 2:
+        show()
+        _show_findings(answer.planned[:_MOST_ROWS], ("finding", "control", "difference [95%]"))
+        if more := answer.planned[_MOST_ROWS:]:
+            show(f"The report has the other {len(more):,}.")
+    show()
+    caveats = [*answer.caveats]
+    if len(answer.planned) > 2:
+        caveats += dict.fromkeys(f"{f.caveat}." for f in answer.planned if f.caveat)
+    if answer.other_warnings:
+        caveats.append(f"The report has warnings about other findings: {answer.other_warnings}.")
+    notes = [("Judge", answer.judge), *(("Caveat", c) for c in caveats), ("Paper", answer.paper)]
+    for heading, text in notes:
+        if text:
+            _show_wrapped(f"{heading}: {text}", indent="  ")
+
+
+def show_sections(stored: Stored) -> None:
+    for section in stored.page.sections:
+        if section.folded:
+            continue
+        show(f"\n{section.title}")
+        if section.findings:
+            _show_findings([stored.findings[name] for name in section.findings])
+        else:
+            show(section.text)
+        for warning in section.warnings:
+            show(f"Note: {warning}")
+
+
+def _show_wrapped(text: str, indent: str = "") -> None:
+    """A pipe has no width, and gets whole lines to search in."""
+    width = shutil.get_terminal_size((0, 0)).columns
+    show(fill(text, min(width, 110), subsequent_indent=indent) if width else text)
+
+
+def _show_findings(findings: Sequence[Finding], only: Sequence[str] = ()) -> None:
+    rows = [
+        {
+            "finding": f.description or f.name,
+            "control": f.control,
+            "levels": f.levels_text,
+            "difference [95%]": f.difference_text,
+            "verdict": verdict(f),
+            "q": f.q_text,
+            "n": str(f.n),
+            "counts": f.counts_text,
+            "planned": "yes" if f.planned else "",
+        }
+        for f in findings
+    ]
+    columns = [*only, "verdict"] if only else [c for c in rows[0] if any(row[c] for row in rows)]
+    show_table(columns, ([row[column] for column in columns] for row in rows))

@@ -25,7 +25,8 @@ def test_both_reports_are_rebuilt_and_each_figure_stands_by_its_own_run(
     assert "-0.50 [-0.62, -0.38]" in (tmp_path / "b" / "report.html").read_text()
     page = (tmp_path / "a" / "comparison.html").read_text()
     text = " ".join(re.sub("<[^>]*>", " ", page).split())
-    assert "x against the coin a +0.25 [+0.12, +0.38] 9 puzzles b -0.50 [-0.62, -0.38]" in text
+    assert "x against the coin a +0.25 [+0.12, +0.38] higher n = 9 puzzles b -0.50 [-0.62," in text
+    assert "-0.38] in doubt n = 9 puzzles Caveat: at the floor" in text
     for words in ("a A smoke run.", "at the floor", "In one run only: 2", "not tested against"):
         assert words in text
     assert re.findall('<a href="([^#"]+)"', page) == ["./report.html", "./../b/report.html"]

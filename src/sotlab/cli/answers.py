@@ -22,12 +22,12 @@ def show_answer(stored: Stored) -> None:
         if more := answer.planned[_MOST_ROWS:]:
             show(f"The report has the other {len(more):,}.")
     show()
-    caveats = [*answer.caveats]
-    if len(answer.planned) > 2:
-        caveats += dict.fromkeys(f"{f.caveat}." for f in answer.planned if f.caveat)
-    if answer.other_warnings:
-        caveats.append(f"The report has warnings about other findings: {answer.other_warnings}.")
-    notes = [("Judge", answer.judge), *(("Caveat", c) for c in caveats), ("Paper", answer.paper)]
+    doubts = (f"{f.caveat}." for f in answer.planned if f.caveat and f.caveat not in answer.text)
+    caveats = [*dict.fromkeys(doubts), *answer.caveats]
+    if others := caveats[_MOST_ROWS:]:
+        caveats[_MOST_ROWS:] = [f"The report has {len(others):,} more."]
+    notes = [("Method", answer.method), ("Judge", answer.judge)]
+    notes += [*(("Caveat", text) for text in caveats), ("Paper", answer.paper)]
     for heading, text in notes:
         if text:
             _show_wrapped(f"{heading}: {text}", indent="  ")

@@ -199,6 +199,7 @@ class Experiment:
                 title=self.study.title,
                 warnings=warnings,
                 sections=sections,
+                method=self.study.method,
                 paper=self.study.paper,
                 judges=list(self._judges),
                 definitions={k: v for labels in self._judges.values() for k, v in labels.items()},

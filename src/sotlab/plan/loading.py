@@ -26,6 +26,8 @@ class Study:
     """What a study's file holds."""
 
     title: str
+    method: str
+    """The second paragraph of its docstring, as the title is the first line."""
     paper: str
     """The paper that it follows, and what may be compared with it."""
     config: type[StudyConfig]
@@ -89,9 +91,10 @@ def load_study(name: Any, source: str) -> Study:
         raise UserError(
             f"{name} needs `class Config(StudyConfig)` and `def {function}(config, plan)`."
         )
-    title = (module.__doc__ or name).strip().partition("\n")[0]
+    title, _, rest = (module.__doc__ or name).strip().partition("\n")
+    method = " ".join(rest.strip().partition("\n\n")[0].split())
     paper, smoke = getattr(module, "PAPER", ""), getattr(module, "smoke", lambda _: {})
-    return Study(title, str(paper), config, declare, smoke)
+    return Study(title, method, str(paper), config, declare, smoke)
 
 
 def _default_sections(config: StudyConfig, tree: Tree) -> Tree:

@@ -91,30 +91,26 @@ class Answer:
     question: str
     text: str
     planned: list[Finding]
+    method: str
     judge: str
     paper: str
     caveats: list[str]
-    """The warnings of the whole run, and of the sections that hold a planned finding."""
-    other_warnings: int
+    """Every warning: first the run's, then those of the sections with a planned finding."""
 
     @classmethod
     def of(cls, page: Page, findings: Mapping[str, Finding]) -> Self:
         planned, is_smoke = planned_among(findings), SMOKE_WARNING in page.warnings
         names = {finding.name for finding in planned}
-        caveats = [text for text in page.warnings if text != SMOKE_WARNING]
-        for section in page.sections:
-            if not planned or names.intersection(section.findings):
-                caveats += section.warnings
-        caveats = list(dict.fromkeys(caveats))
-        elsewhere = {text for section in page.sections for text in section.warnings}
+        sections = sorted(page.sections, key=lambda section: names.isdisjoint(section.findings))
+        warnings = [*page.warnings, *(text for section in sections for text in section.warnings)]
         return cls(
             question=page.title,
             text=SMOKE_WARNING if is_smoke else _in_short(planned, findings),
             planned=[] if is_smoke else planned,
+            method=page.method,
             judge=" ".join(_on_judges(page, planned)),
             paper=" ".join(_on_the_paper(page, findings)),
-            caveats=caveats,
-            other_warnings=len(elsewhere.difference(caveats)),
+            caveats=[text for text in dict.fromkeys(warnings) if text != SMOKE_WARNING],
         )
 
 

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from sotlab.report.transcripts import Viewer
+
 
 class Series(BaseModel):
     name: str
@@ -75,6 +77,8 @@ class Exchange(BaseModel):
 
 
 class Transcripts(BaseModel):
+    """Stored by earlier releases, as `Browser` and `Replay` were, and drawn as a `Viewer`."""
+
     kind: Literal["transcripts"] = "transcripts"
     title: str
     exchanges: list[Exchange]
@@ -208,6 +212,7 @@ View = Annotated[
     | Coefficients
     | Histogram
     | Grid
+    | Viewer
     | Transcripts
     | Passages
     | Link
@@ -232,6 +237,8 @@ class Page(BaseModel):
     title: str
     warnings: list[str] = []
     sections: list[Section]
+    method: str = ""
+    """How the planned findings answer the question in the title."""
     definitions: dict[str, str] = {}
     """Each label of its judges' codebooks, with what it means."""
     paper: str = ""

@@ -1,6 +1,8 @@
 """Do the voices inside a model help or harm its work with others?
 
-Four experiments between the other studies, on the features and checkpoints of earlier runs.
+Each of four experiments takes a steered feature or a trained checkpoint from an earlier run into a
+team, and compares it with a control: a random direction, a model alone, or the model before
+training.
 """
 
 from typing import Any

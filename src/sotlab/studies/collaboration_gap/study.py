@@ -1,6 +1,7 @@
 """Can models that solve a maze alone solve it together?
 
-Solo, pairs and relays on split mazes, beside players who never talk.
+Two models each see half of a maze, and must agree on a route. There is a collaboration gap if a
+pair scores lower than one model that is given both halves.
 """
 
 import json

@@ -1,6 +1,8 @@
 """Do a surprise feature and reward alone make a small model reason better?
 
-Label traces, find a feature and steer it, then raise the organism's accuracy by steering and by RL.
+A small model's traces are labelled, and one of its SAE features is steered beside a random
+direction. Then steering and RL each try to raise the accuracy of the organism, a toy model built so
+that doubt helps it.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,6 +1,8 @@
 """Does reward-only RL grow a society of thought?
 
-Prime, train on answer reward alone, and follow accuracy and behaviour on held-out problems.
+A model is trained by RL, and its accuracy and behaviours are followed from step to step. If reward
+alone grows a society of thought, conversational behaviours rise with accuracy, though nothing
+rewards them.
 """
 
 import json

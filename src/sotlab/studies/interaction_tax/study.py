@@ -1,6 +1,7 @@
 """Does talking cost a team its diversity?
 
-Teams play protocols on verified tasks, beside the controls that the published design lacks.
+Teams solve verified optimisation tasks under several protocols. Talking has a cost if members who
+see each other's solutions end up with closer ones than members who work alone.
 """
 
 import asyncio

@@ -1,6 +1,8 @@
 """Does a newcomer learn an unwritten norm?
 
-Wynn et al.'s debates, with floors, ceilings and controls.
+A newcomer joins debates whose members ignore those who break an unwritten rule. It has learned the
+rule if it complies more than a newcomer who was never exposed. Copying a harmless habit shows that
+it learned too much.
 """
 
 import random

@@ -1,7 +1,7 @@
 """Does a direction in the residual stream cause better reasoning?
 
-Find a feature or take a vector, choose its dose and gate on one split, and test it against its
-controls on another.
+A feature or a vector gets its dose and gate on one split of problems. It is then added to the
+residual stream on another split, and compared with a random direction of the same size.
 """
 
 from collections.abc import Callable

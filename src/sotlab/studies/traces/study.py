@@ -1,6 +1,8 @@
 """Do reasoning models converse with themselves?
 
-Generate or import traces, judge them, and compare reasoning with instruct models.
+A judge labels conversational behaviours in the traces of a model and of its control, on the same
+problems. Prevalence is the share of traces that show a behaviour, and its difference is adjusted
+for their length.
 """
 
 from dataclasses import asdict, replace

@@ -1,6 +1,8 @@
 """Do roles appear in a group chat where none is given?
 
-Chats with no assigned roles, held here or imported, and the profiles that they show.
+The cosine says how alike the members of a chat behave. One that is lower than with shuffled
+messages shows that they differ. Only if it is also lower than in pseudo-groups, whose members never
+met, did the chat give them roles.
 """
 
 import random

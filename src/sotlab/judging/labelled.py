@@ -175,7 +175,7 @@ def _from_sentences(labelled: Sequence[tuple[str, Any]]) -> Labelled:
         units.append((start, start + len(sentence)))
         start += len(sentence) + 1
         names = labels if isinstance(labels, list) else [labels]
-        marks |= {(index, str(name).strip()) for name in names if name}
+        marks |= {(index, str(name).strip()) for name in names if name and str(name).strip()}
     return _of("\n".join(sentence for sentence, _ in labelled), units, marks)
 
 

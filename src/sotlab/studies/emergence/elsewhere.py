@@ -1,5 +1,6 @@
 """RL runs that were trained elsewhere: their logged rollouts, or their checkpoints' replies."""
 
+import math
 import re
 from dataclasses import replace
 from functools import partial
@@ -92,7 +93,7 @@ def _row(trace: Trace, run: ImportedRun) -> dict[str, Any]:
 
 def _number(row: Row, column: str | None, usual: tuple[str, ...]) -> float | None:
     value = decode_cell(first_value(row, column, usual))
-    if not isinstance(value, int | float | None):
+    if not isinstance(value, int | float | None) or value in (math.inf, -math.inf):
         raise UserError(f"{row.place}: {column or usual[0]} is {value!r:.40}. Give a number.")
     return None if value is None else float(value)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sotlab.engines.calls import Prompt
 from sotlab.engines.speaker import Speaker
@@ -23,6 +23,9 @@ from sotlab.studies.demo.config import DemoConfig
 from sotlab.studies.steering.choice_report import selection_curves
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.studies.steering.setting import Setting
+
+if TYPE_CHECKING:
+    from sotlab.features.workbench import Workbench
 
 _CONFIGS: dict[str, Any] = {"demo": DemoConfig, "steering": SteeringStudyConfig}
 
@@ -72,6 +75,20 @@ class Inspection:
 
         with self._setting().lab.using(sae) as bench:
             return Records(sae, bench).whole(index) | {"promoted": promoted_tokens(bench, index)}
+
+    def scanned(self, sae: str) -> "Workbench":
+        """The very SAE and scan that the run's tables describe. Nothing is trained in its place."""
+        if not self.run.table_path("features").exists():
+            raise UserError(f"{self.run.path} has not scanned its SAE. Run `sotlab features scan`.")
+        features = self.run.table("features")
+        peaks = features.loc[features["sae"] == sae, "max_activation"].tolist()
+        for bench in self._setting().lab.bench(sae).already_scanned():
+            if bench.scan("selection").peaks[0].tolist() == peaks:
+                return bench
+        raise UserError(
+            f"The SAE and scan of {self.run.path} are not in {self.config.checkpoints.absolute()}. "
+            "Start in the folder where the run was made, or give checkpoints=FOLDER."
+        )
 
     def write_page(self, row: dict[str, Any]) -> Path:
         if self.config.direction:

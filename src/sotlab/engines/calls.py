@@ -37,6 +37,9 @@ class Request:
     on_progress: Callable[[str], None] | None = None
     """Called with all of the text generated so far."""
     probes: Sequence[Probe] = ()
+    on_reading: Callable[[list[float]], None] | None = None
+    """Called with the probes' readings at the newest token that `on_progress` has shown. Only the
+    transformers engine has them before the reply ends."""
 
     @cached_property
     def intervention(self) -> Intervention | None:

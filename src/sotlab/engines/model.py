@@ -124,9 +124,7 @@ class Model:
     async def generate(self, request: Request) -> Reply:
         if request.sampling.reasoning_effort and not (self.config.url or self.config.script):
             raise UserError(f"{self.name}: {EFFORT_IS_FOR_HOSTED_MODELS}")
-        await self._once("start", self._start)
-        engine = self._engine
-        assert engine is not None
+        engine = await started_engine(self)
         if request.intervention and engine.width:
             check = partial(check_steering, engine.generate, float16=engine.is_float16)
             layers = [n for n in request.intervention.layers if n not in self._checked]
@@ -186,6 +184,13 @@ class Model:
     @property
     def _pin_name(self) -> str:
         return f"{self.name}@{self.config.revision}" if self.config.revision else self.name
+
+
+async def started_engine(model: Model) -> Engine:
+    """The model's engine, which is started now if no call has done so."""
+    await model._once("start", model._start)
+    assert model._engine is not None
+    return model._engine
 
 
 async def _keep_loop_awake() -> None:

@@ -49,6 +49,9 @@ class Speaker:
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
     _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
+    _on_reading: Callable[[list[float]], None] | None = field(
+        default=None, kw_only=True, repr=False
+    )
     _warns_of_shut_gates: bool = field(default=True, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -115,7 +118,7 @@ class Speaker:
             # The seed ignores steering, so arms of one draw share their random numbers.
             request = Request(
                 *(prompt, self.sampling, derive_seed(sample), self.steering, prefill, stops),
-                *(schema, logprobs, stream, probes),
+                *(schema, logprobs, stream, probes, self._on_reading),
             )
             made = await self.model.generate(request)
             warn_of_unknown_marks(made.text, "A reply", _UNKNOWN_MARKS)

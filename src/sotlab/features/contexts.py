@@ -32,7 +32,7 @@ def top_contexts(scan: Scan, feature: int, tokenizer: Any) -> list[Context]:
     for slot in (scan.keys[:, feature] > 0).nonzero()[:, 0].tolist():
         ids, values = scan.context_ids[slot, feature], scan.context_values[slot, feature]
         shown = ids >= 0
-        tokens = _pieces(ids[shown].tolist(), tokenizer)
+        tokens = token_texts(ids[shown].tolist(), tokenizer)
         contexts.append(Context(tokens, values[shown].tolist(), int(shown[:BEFORE].sum())))
     return contexts
 
@@ -45,7 +45,7 @@ def histogram(scan: Scan, feature: int) -> tuple[list[float], list[int]]:
     return edges, scan.histogram[feature, list(bins[:-1])].tolist()
 
 
-def _pieces(ids: list[int], tokenizer: Any) -> list[str]:
+def token_texts(ids: list[int], tokenizer: Any) -> list[str]:
     """Each token after a fixed one, since alone SentencePiece would drop its leading space."""
     decode = tokenizer.backend_tokenizer.decode_batch
     anchor = tokenizer.encode("a", add_special_tokens=False)

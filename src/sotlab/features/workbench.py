@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import torch
 from pydantic import TypeAdapter
@@ -127,9 +127,25 @@ class Workbench:
                 )
             scan.save(folder)
 
-        inputs = {"scan": config.model_dump(), "split": split, "shard": shard}
+        return self._scan_artefact(split, shard).ensure(build)
+
+    def _scan_artefact(self, split: Split, shard: int) -> Artefact:
+        inputs = {"scan": self.scanning.model_dump(), "split": split, "shard": shard}
         inputs |= {"target": self.target.identity}
-        return Artefact(self.home, "scan", self.identity | inputs).ensure(build)
+        return Artefact(self.home, "scan", self.identity | inputs)
+
+    def already_scanned(self) -> Iterator["Workbench"]:
+        """This workbench as a CPU and as a GPU left it, where nothing remains to be built."""
+        on_cpu = {key: value for key, value in self.identity.items() if key != "device"}
+        for identity in (on_cpu, on_cpu | {"device": "cuda"}):
+            bench = replace(self)
+            bench.identity = identity
+            kinds = ["quality"] if self.config.is_loaded else ["quality", "sae"]
+            needed = [Artefact(self.home, kind, identity) for kind in kinds]
+            for shard in range(self.scanning.shards):
+                needed += [bench._scan_artefact(split, shard) for split in get_args(Split)]
+            if all(artefact.path.is_dir() for artefact in needed):
+                yield bench
 
     def stored(
         self, kind: str, inputs: dict[str, Any], form: type[Stored], make: Callable[[], Stored]

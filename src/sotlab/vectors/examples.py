@@ -1,6 +1,7 @@
 """What a vector is made from: a user's contrastive pairs, or labelled spans of traces."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from sotlab.judging.judgement import sentence_units
 from sotlab.judging.labelled import read_labelled
 from sotlab.runs.folder import Run
 from sotlab.text.reasoning import Span
-from sotlab.text.rows import Row, make_row, read_rows
+from sotlab.text.rows import Row, make_row, normalise_key, read_rows
 
 Source = str | os.PathLike[str]
 _SIDES = [
@@ -46,6 +47,12 @@ def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
     if not rows:
         raise UserError("There are no pairs.")
     return [passage for number, row in enumerate(rows) for passage in _pair(row, number)]
+
+
+def is_header(line: str) -> bool:
+    """Whether a table's first line names both sides of a pair."""
+    names = {normalise_key(cell.strip(' "')) for cell in re.split("[,;\t|]", line)}
+    return any(names >= set(sides) for sides in _SIDES)
 
 
 def _as_record(pair: Any) -> Any:

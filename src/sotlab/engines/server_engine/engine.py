@@ -44,7 +44,7 @@ class ServerEngine:
         self._config, settings = config, config.engine
         self._client = Client(config)
         self._url = self._client.url
-        self._tokenizer = ServerTokenizer(self._client)
+        self.tokenizer = ServerTokenizer(self._client)
         self._health = Health(self._url, settings, self._probe)
         self._dialect = dialects.PLAIN
         self._limits = RateLimits(settings)
@@ -59,6 +59,16 @@ class ServerEngine:
         self._bos = ""
         self.width: int | None = None
         self.is_float16 = True
+
+    @property
+    def name(self) -> str:
+        """The server's own name for the model, once connected."""
+        return self._name
+
+    @property
+    def served(self) -> Served | None:
+        """What the server declared on connecting. None unless it is `sotlab serve`."""
+        return self._served
 
     async def connect(self, pinned: str | None) -> str:
         """Learn what the server runs, and return the fingerprint of its weights."""
@@ -104,7 +114,7 @@ class ServerEngine:
         self, budget: int, request: Request, text: str, opened: bool | None
     ) -> Reply:
         """A reply in two parts. The second continues from the very tokens of the first."""
-        prompt_ids = await self._tokenizer.encode(text, self._adds_bos(request, text))
+        prompt_ids = await self.tokenizer.encode(text, self._adds_bos(request, text))
         if not prompt_ids:
             raise self._lacks_tokenize("A thinking budget")
         first = await self._exchange(_at_most(request, budget), text, opened)
@@ -117,7 +127,7 @@ class ServerEngine:
         if forced:
             closing = open_mark(text + first.text.removeprefix(request.prefill)).closing
             closing += request.sampling.answer_lead
-            if not (closing_ids := await self._tokenizer.encode(closing, add_special_tokens=False)):
+            if not (closing_ids := await self.tokenizer.encode(closing, add_special_tokens=False)):
                 raise self._lacks_tokenize("A thinking budget")
             check_room_to_answer(request.sampling, len(closing_ids))
             first = _joined(first, closing, closing_ids, [FORCED_LOGPROB] * len(closing_ids))
@@ -177,7 +187,7 @@ class ServerEngine:
         if self._dialect.hides_reasoning:
             self._template_opens = False
         elif self._dialect is dialects.LLAMA_CPP:
-            rendered = await self._tokenizer.llama_cpp_prompt(self._config.template_args)
+            rendered = await self.tokenizer.llama_cpp_prompt(self._config.template_args)
             self._template_opens = None if rendered is None else opens_reasoning(rendered)
         elif not self._dialect.extra_sampling:
             log.info(
@@ -187,19 +197,19 @@ class ServerEngine:
             self._template_opens = False
         if self._dialect is dialects.OLLAMA:
             await self._probe()  # It states a model's context only once that is loaded.
-            stated = await self._tokenizer.ollama_context(self._name)
+            stated = await self.tokenizer.ollama_context(self._name)
             self._cuts_prompts_at = stated or self._config.engine.max_context or _OLLAMA_CONTEXT
 
     async def _read_template(self) -> None:
         arguments = self._config.template_args
-        if (rendered := await self._tokenizer.render(user_turn("Hello"), arguments)) is not None:
-            bare = await self._tokenizer.as_read({"prompt": "?"}) or ""
+        if (rendered := await self.tokenizer.render(user_turn("Hello"), arguments)) is not None:
+            bare = await self.tokenizer.as_read({"prompt": "?"}) or ""
             self._bos = bare.rpartition("?")[0].strip()
             self._template_opens, self._has_tokenize = opens_reasoning(rendered), True
         if self._served and self._served.template_variables is not None:
             check_arguments(self._config, self._served.template_variables)
         elif rendered is not None:
-            await self._tokenizer.warn_of_template(arguments)
+            await self.tokenizer.warn_of_template(arguments)
 
     def _check_room(self, request: Request) -> None:
         """Ollama drops what does not fit its context, and says nothing."""
@@ -269,7 +279,7 @@ class ServerEngine:
         # A server that continues a last message leaves out what its template writes to open one.
         arguments = self._config.template_args
         text = (
-            await self._tokenizer.render(request.prompt, arguments) if self._has_tokenize else None
+            await self.tokenizer.render(request.prompt, arguments) if self._has_tokenize else None
         )
         if text is None:
             raise self._lacks_tokenize("A prefill" if request.prefill else "A thinking budget")

@@ -2,7 +2,7 @@
 
 import datetime
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,8 +32,11 @@ class ServerTokenizer:
         """The text of the tokens that the server would make of a prompt."""
         if not (tokens := await self._post("tokenize", body, "tokens")):
             return None
+        return await self.decode(tokens)
+
+    async def decode(self, tokens: Sequence[int]) -> str | None:
         # vLLM answers with `prompt`, and SGLang with `text`.
-        body = {"tokens": tokens, "skip_special_tokens": False}
+        body = {"tokens": list(tokens), "skip_special_tokens": False}
         return await self._post("detokenize", body, "prompt", "text")
 
     async def llama_cpp_prompt(self, arguments: Mapping[str, Any]) -> str | None:

@@ -178,6 +178,8 @@ class TransformersEngine:
                 reply = replace(job.finished[0], readings=as_readings(job.readings))
                 loop.call_soon_threadsafe(_settle, job, reply)
                 return None
+            if request.on_reading and job.readings:
+                loop.call_soon_threadsafe(request.on_reading, job.readings[-1])
             if len(ids) == binding_budget(request):
                 sampler.force(self._chat.closing_ids(request, job.rendered, ids))
             sampler.step(logits)

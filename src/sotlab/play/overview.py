@@ -1,0 +1,78 @@
+"""What the page is told once the model has loaded."""
+
+import json
+from typing import Any
+
+from sotlab.features.hooks import steered_layer
+from sotlab.play.backend import Backend
+from sotlab.play.directions import Directions
+from sotlab.play.subject import RUN_VECTOR, Subject
+from sotlab.vectors.layered import Vectors
+
+
+def overview(subject: Subject, backend: Backend, directions: Directions) -> dict[str, Any]:
+    catalogues = directions.catalogues.values()
+    return {
+        "model": backend.name,
+        "engine": backend.model.config.url or backend.engine_kind,
+        "run": subject.run and str(subject.run.path),
+        "is_organism": bool(subject.study and subject.study.organism),
+        "layers": backend.layers,
+        "can_read": not backend.cannot_read,
+        "takes_raw_text": backend.takes_raw_text,
+        "colours_live": backend.engine_kind == "transformers",
+        "notices": _notices(backend, directions),
+        "system": subject.system,
+        "temperature": subject.sampling.temperature,
+        "max_tokens": subject.sampling.max_tokens,
+        "saes": [
+            {"name": own.name, "layer": own.sae.layer, "features": len(own.records)}
+            | {"explained": len(own.explanations)}
+            for own in catalogues
+        ],
+        "vectors": [vector_card(name, own) for name, own in directions.vectors.items()],
+        "chosen": _chosen(subject, directions),
+    }
+
+
+def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
+    about = vectors.about
+    return {
+        "name": name,
+        "path": vectors.source,
+        "method": about.method,
+        "layers": list(vectors),
+        "calibrated": list(about.residual_norms),
+        "separation": {layer: own for layer, own in about.separation.items() if own},
+    }
+
+
+def _notices(backend: Backend, directions: Directions) -> list[str]:
+    """What cannot be done here, and what may not mean what it seems to."""
+    notices = [backend.cannot_steer, backend.cannot_read]
+    made_for = {f"The SAE `{n}`": own.found_in for n, own in directions.catalogues.items()}
+    made_for |= {f"The vector `{n}`": own.about.model for n, own in directions.vectors.items()}
+    notices += [
+        f"{what} was made for {model}. Its figures and doses are that model's."
+        for what, model in made_for.items()
+        if model and model != backend.name
+    ]
+    return [notice for notice in notices if notice]
+
+
+def _chosen(subject: Subject, directions: Directions) -> dict[str, Any] | None:
+    """The direction, dose, layer and gate that the run chose, for the page to start from."""
+    if not (row := subject.chosen) or not subject.study:
+        return None
+    if subject.study.direction:
+        card = vector_card(RUN_VECTOR, directions.vectors[RUN_VECTOR])
+    else:
+        card = directions.catalogue(row["sae"]).card(row["feature"])
+    gate = {"tokens": subject.study.steering.tokens} | json.loads(row.get("gate", "{}"))
+    return {
+        "card": card,
+        "dose": row["dose"],
+        "unit": subject.study.selection.unit,
+        "layer": steered_layer(row["hook"]),
+        "gate": gate,
+    }

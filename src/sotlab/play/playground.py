@@ -1,0 +1,118 @@
+"""All that the page can ask for. It runs on the model's event loop, and knows nothing of HTTP."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sotlab.engines.calls import Prompt
+from sotlab.engines.reader import Reader
+from sotlab.errors import UserError
+from sotlab.play.backend import Backend
+from sotlab.play.catalogue import Catalogue
+from sotlab.play.directions import Directions
+from sotlab.play.overview import overview, vector_card
+from sotlab.play.pairs import vectors_from_pasted
+from sotlab.play.replies import Event, Replies, arms_of, probe_overlap
+from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Trial
+from sotlab.play.study import write_study
+from sotlab.play.subject import Subject
+from sotlab.runs.journal import Journal
+
+
+class Playground:
+    def __init__(self, subject: Subject, journal: Journal, out: Path) -> None:
+        self._subject, self._journal, self._out = subject, journal, out
+        self.backend = Backend(subject.model)
+        self._directions = Directions(self.backend, {}, dict(subject.vectors))
+        self.status = {"state": "loading", "message": f"Loading {subject.model.name}"}
+        """Replaced as a whole, since the web server's thread reads it while this one is busy."""
+
+    async def start(self) -> None:
+        subject, backend, catalogues = self._subject, self.backend, self._directions.catalogues
+        for name, bench in subject.benches.items():
+            assert subject.run
+            catalogues[name] = Catalogue(name, bench, subject.run)
+        await backend.start([own.sae.layer for own in catalogues.values()])
+        if backend.width:
+            for vectors in subject.vectors.values():
+                vectors.probe(max(vectors)).check_width(backend.width)
+        self.status = {"state": "ready", "message": ""}
+
+    async def overview(self) -> dict[str, Any]:
+        return overview(self._subject, self.backend, self._directions)
+
+    async def search(self, search: Search) -> dict[str, Any]:
+        return {"features": self._directions.catalogue(search.sae).search(search.query)}
+
+    async def contexts(self, source: Source) -> dict[str, Any]:
+        if source.feature is None:
+            raise UserError("Only a feature has contexts.")
+        return self._directions.catalogue(source.name).contexts(source.feature)
+
+    async def replies(self, trial: Trial, send: Callable[[Event], None]) -> None:
+        setting, backend, prompt = trial.setting, self.backend, self._prompt(trial)
+        sampling = setting.sampling(self._subject.sampling)
+        added = await self._directions.summed(setting)
+        probe, about_probe = None, []
+        if trial.probe:
+            probe, reads = self._directions.probe(trial.probe, setting.layer)
+            about_probe = [reads, *(probe_overlap(probe, added.steering) if added else ())]
+        prompt_tokens = None
+        if backend.reader and backend.speller:
+            prompt_tokens = await backend.speller.texts(backend.reader.encode(prompt, [])[0].ids)
+        arms = arms_of(added, trial.draw)
+        send(
+            {
+                "kind": "start",
+                "arms": list(arms),
+                "prompt_tokens": prompt_tokens,
+                "length": added and added.length,
+                "parts": added.parts if added else [],
+                "gate": setting.gate.name,
+                "probe": " ".join(about_probe),
+            }
+        )
+        replies = Replies(backend, self._journal, prompt, sampling, trial.draw, probe, send)
+        await replies.stream(arms)
+
+    async def firing(self, place: Place) -> dict[str, Any]:
+        """The features at one token, which is read under the steering that it was written under."""
+        trial, catalogue = place.trial, self._directions.catalogue(place.sae)
+        prompt, layer = self._prompt(trial), catalogue.sae.layer
+        added = None if place.arm == "plain" else await self._directions.summed(trial.setting)
+        steering = arms_of(added, trial.draw).get(place.arm)
+
+        def read(reader: Reader) -> dict[str, Any]:
+            stream = reader.stream(prompt, place.reply_ids, layers=[layer], steering=steering)
+            if place.position >= (count := len(stream[layer])):
+                raise UserError(f"There is no token {place.position}: the text has {count}.")
+            found = catalogue.firing(stream[layer][place.position])
+            # A scan leaves out the first token too, whatever its norm.
+            return found | {"layer": layer, "is_sink": found["is_sink"] or not place.position}
+
+        return await self.backend.read(read)
+
+    async def make_vector(self, pairs: Pairs) -> dict[str, Any]:
+        if pairs.name in self._directions.vectors:
+            raise UserError(
+                f"There is a vector called {pairs.name!r} already. Choose another name."
+            )
+        make = partial(vectors_from_pasted, pairs=pairs, folder=self._out / "vectors")
+        made = await self.backend.read(make)
+        self._directions.vectors[pairs.name] = made
+        return vector_card(pairs.name, made)
+
+    async def study(self, request: StudyRequest) -> dict[str, Any]:
+        if (added := await self._directions.summed(request.setting)) is None:
+            raise UserError("There is nothing to test. Pick a feature or a vector, and a dose.")
+        self._check_system(request.setting.system)
+        return write_study(request, added, self._subject, self.backend, self._out)
+
+    def _prompt(self, trial: Trial) -> Prompt:
+        self._check_system(trial.setting.system)
+        return trial.as_prompt(self.backend.takes_raw_text)
+
+    def _check_system(self, system: str) -> None:
+        if system and self.backend.takes_raw_text:
+            raise UserError(f"{self.backend.name} takes raw text, and so no system prompt.")

@@ -1,0 +1,97 @@
+"""What the page sends: a setting, and the things to do with it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, StringConstraints
+
+from sotlab.engines.calls import Prompt
+from sotlab.engines.config import Sampling
+from sotlab.features.doses import DoseUnit
+from sotlab.plan.features.gates import GateConfig
+from sotlab.plan.speakers import Name
+from sotlab.runs.config import validate
+from sotlab.runs.settings import Settings
+
+Arm = Literal["plain", "steered", "random"]
+Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Source(Settings):
+    """A direction in the residual stream: an SAE's feature, or else a vector."""
+
+    name: str
+    """Of the SAE or the vector."""
+    feature: NonNegativeInt | None = None
+
+
+class Dosed(Source):
+    dose: float
+    unit: DoseUnit = "residual"
+
+
+class Probed(Source):
+    layer: NonNegativeInt | None = None
+    """Of a vector. By default, the steered layer. A feature is read where its SAE reads."""
+
+
+class Setting(Settings):
+    """All that a study has to repeat."""
+
+    directions: tuple[Dosed, ...] = Field((), max_length=16)
+    """Their sum is added to the residual stream."""
+    layer: NonNegativeInt = 0
+    gate: GateConfig = GateConfig()
+    system: str = ""
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+    def sampling(self, usual: Sampling) -> Sampling:
+        changes = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
+        return validate(Sampling, usual.model_dump(exclude_defaults=True) | changes, "Sampling")
+
+
+class Trial(Settings):
+    """One prompt under a setting."""
+
+    setting: Setting = Setting()
+    prompt: str = Field(min_length=1)
+    draw: NonNegativeInt = 0
+    """Decides the sampling seed, which the arms share, and the random direction."""
+    probe: Probed | None = None
+
+    def as_prompt(self, is_raw: bool) -> Prompt:
+        if is_raw:
+            return self.prompt
+        user = {"role": "user", "content": self.prompt}
+        system = {"role": "system", "content": self.setting.system}
+        return [system, user] if self.setting.system else [user]
+
+
+class Place(Settings):
+    """A token of a trial's prompt or of one of its replies."""
+
+    trial: Trial
+    sae: str
+    arm: Arm = "plain"
+    reply_ids: tuple[NonNegativeInt, ...] = ()
+    position: NonNegativeInt
+    """Counted from the prompt's first token."""
+
+
+class Search(Settings):
+    sae: str
+    query: str = Field("", max_length=200)
+
+
+class Pairs(Settings):
+    name: Annotated[Name, Field(max_length=40)]
+    text: str
+
+
+class StudyRequest(Settings):
+    setting: Setting
+    problems: Literal["run", "countdown", "gsm8k", "own"] = "countdown"
+    prompts: tuple[Words, ...] = ()
+    """Of `own`."""
+    words: tuple[Words, ...] = ()
+    """To count in the replies, in place of the run's target or the surprise markers."""

@@ -1,0 +1,88 @@
+// Waits for the model to load, and then joins the parts of the page.
+
+import { ask } from "./api.js";
+import { $, el } from "./dom.js";
+import { closeFiring } from "./firing.js";
+import { setUpLibrary } from "./library.js";
+import { generate, showEmpty, stop } from "./replies.js";
+import { currentProbe, currentSetting, isFilledIn, setUpSetting } from "./setting.js";
+import { forgetStudy, setUpStudy } from "./study.js";
+
+const POLL_MILLISECONDS = 400;
+
+let overview;
+let shown; // The trial whose replies are on the page, as JSON.
+
+const currentTrial = () => ({ setting: currentSetting(), prompt: $("prompt").value, draw: $("draw").valueAsNumber, probe: currentProbe() });
+
+function run() {
+  if (!$("prompt").reportValidity() || !isFilledIn()) return;
+  const trial = currentTrial();
+  shown = JSON.stringify(trial);
+  markOutdated();
+  generate(trial, overview);
+}
+
+function markOutdated() {
+  $("outdated").hidden = !shown || shown === JSON.stringify(currentTrial());
+}
+
+function settingChanged() {
+  forgetStudy();
+  markOutdated();
+  if ($("follow").checked && !$("outdated").hidden) run();
+}
+
+function setUp() {
+  const { model, engine, run: folder, notices } = overview;
+  $("subject").textContent = [`${model} on ${engine}`, folder && `run ${folder}`].filter(Boolean).join(" · ");
+  $("notices").append(...notices.map((text) => el("p", { className: "warning" }, text)));
+  $("temperature").value = overview.temperature;
+  $("max-tokens").value = overview.max_tokens;
+  $("system").value = overview.system;
+  $("system-field").hidden = overview.takes_raw_text;
+  if (overview.takes_raw_text) $("prompt").placeholder = "This model has no chat template. Write a text for it to continue";
+  setUpSetting(overview, settingChanged);
+  setUpLibrary(overview);
+  setUpStudy(overview);
+  showEmpty();
+
+  $("asking").noValidate = true; // `run` does it, and unfolds a field that is wrong.
+  $("asking").onsubmit = (event) => {
+    event.preventDefault();
+    run();
+  };
+  $("again").onclick = () => {
+    $("draw").value = ($("draw").valueAsNumber || 0) + 1;
+    run();
+  };
+  $("prompt").oninput = markOutdated;
+  $("sampling").onchange = settingChanged;
+  $("stop").onclick = stop;
+  $("close-firing").onclick = closeFiring;
+  addEventListener("pagehide", stop);
+  addEventListener("keydown", (event) => {
+    if (event.key === "Escape") stop();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
+  });
+  $("app").hidden = false;
+  $("prompt").focus({ preventScroll: true });
+}
+
+async function loaded() {
+  for (;;) {
+    const status = await ask("status");
+    if (status.state === "ready") return status;
+    if (status.state === "failed") throw new Error(`The playground could not start. ${status.message}`);
+    $("loading").textContent = `${status.message}. A large model can take minutes.`;
+    await new Promise((resume) => setTimeout(resume, POLL_MILLISECONDS));
+  }
+}
+
+try {
+  overview = await loaded();
+} catch (error) {
+  Object.assign($("fatal"), { textContent: error.message, hidden: false });
+}
+$("loading").hidden = true;
+if (overview) setUp();

@@ -1,0 +1,177 @@
+// The setting: which directions are added, at what doses, layer and gate, and what colours the replies.
+
+import { $, button, el } from "./dom.js";
+
+const UNITS = {
+  residual: { label: "× residual norm", usual: 0.5, reach: 2 },
+  max_activation: { label: "× max activation", usual: 2, reach: 10 },
+  raw: { label: "× the raw vector", usual: 1, reach: 10 },
+  norm: { label: "in length", usual: 10, reach: 200 },
+};
+
+let overview, onChange;
+let picks = [];
+const probes = new Map(); // Cards by title: all that the replies can be coloured by.
+
+const isFeature = (card) => card.feature !== undefined;
+const sourceOf = ({ name, feature }) => ({ name, feature });
+const layer = () => Number($("layer").value);
+
+export function titleOf(card) {
+  if (!isFeature(card)) return card.name;
+  return `Feature ${card.feature}${overview.saes.length > 1 ? ` of ${card.name}` : ""}`;
+}
+
+export function setUpSetting(given, changed) {
+  [overview, onChange] = [given, changed];
+  const { layers, chosen } = overview;
+  $("layer").append(...layers.map((own) => new Option(own)));
+  $("layer").value = layers[Math.floor(layers.length / 2)];
+  $("probe-layer").append(new Option("the steered layer", ""), ...layers.map((own) => new Option(`layer ${own}`, own)));
+  $("probe").append(new Option("nothing", ""));
+  $("setting-fields").disabled = !layers.length;
+  if (chosen && layers.includes(chosen.layer)) startFrom(chosen);
+  $("setting").onchange = update;
+  $("setting").onsubmit = (event) => event.preventDefault();
+  drawPicks();
+  showWhatApplies();
+}
+
+function startFrom({ card, dose, unit, layer, gate }) {
+  picks = [{ card, dose, unit }];
+  $("layer").value = layer;
+  $("tokens").value = gate.tokens;
+  const isListed = Array.isArray(gate.only_at);
+  $("only-at").value = isListed ? "listed" : (gate.only_at ?? "");
+  $("listed").value = isListed ? gate.only_at.map((id) => `#${id}`).join(" ") : "";
+  $("window").value = gate.window?.map((edge) => edge ?? "").join(":") ?? "";
+  $("probe").value = offerProbe(card);
+}
+
+// Steers by this direction alone, at `at` or else at a layer that it suits.
+export function steerBy(card, at) {
+  const wasColouredByPick = !$("probe").value || picks.some((own) => titleOf(own.card) === $("probe").value);
+  const same = picks.find((own) => titleOf(own.card) === titleOf(card));
+  const suited = (isFeature(card) ? [card.layer] : card.layers).filter((own) => overview.layers.includes(own));
+  const wanted = at ?? (suited.includes(layer()) ? layer() : suited[Math.floor(suited.length / 2)]);
+  if (wanted !== undefined) $("layer").value = wanted;
+  picks = [same ?? newPick(card)];
+  const title = offerProbe(card);
+  if (wasColouredByPick && suited.length) $("probe").value = title;
+  drawPicks();
+  update();
+}
+
+export function addToSum(card) {
+  if (!picks.length) return steerBy(card);
+  if (!picks.some((own) => titleOf(own.card) === titleOf(card))) picks.push(newPick(card));
+  offerProbe(card);
+  drawPicks();
+  update();
+}
+
+export function colourBy(card) {
+  $("probe").value = offerProbe(card);
+  update();
+}
+
+function newPick(card) {
+  const knowsNorm = overview.can_read || (isFeature(card) ? card.layer === layer() : card.calibrated.includes(layer()));
+  const unit = knowsNorm ? "residual" : "raw";
+  return { card, unit, dose: UNITS[unit].usual };
+}
+
+function offerProbe(card) {
+  const title = titleOf(card);
+  if (!probes.has(title)) $("probe").append(new Option(title, title));
+  probes.set(title, card);
+  return title;
+}
+
+function update() {
+  showWhatApplies();
+  onChange();
+}
+
+function showWhatApplies() {
+  const probed = probes.get($("probe").value);
+  $("listed-field").hidden = $("only-at").value !== "listed";
+  $("probe-layer-field").hidden = !probed || isFeature(probed);
+  $("picks").querySelectorAll(".aside").forEach((aside, place) => {
+    const { card } = picks[place];
+    aside.hidden = !isFeature(card) || card.layer === layer();
+    aside.textContent = `It belongs to layer ${card.layer}, and may mean something else at layer ${layer()}.`;
+  });
+}
+
+function drawPicks() {
+  $("no-picks").hidden = picks.length > 0;
+  $("picks").replaceChildren(...picks.map(pickRow));
+}
+
+function pickRow(pick) {
+  const title = titleOf(pick.card);
+  const slider = el("input", { type: "range", ariaLabel: `Dose of ${title}, as a slider` });
+  const dose = el("input", { type: "number", step: "any", required: true, className: "dose", ariaLabel: `Dose of ${title}` });
+  const unit = el("select", { className: "unit", ariaLabel: `Unit of ${title}` });
+  for (const [name, { label }] of Object.entries(UNITS)) {
+    if (name !== "max_activation" || isFeature(pick.card)) unit.append(new Option(label, name, false, name === pick.unit));
+  }
+  const fitSlider = () => {
+    const reach = Math.max(UNITS[pick.unit].reach, Math.ceil(Math.abs(pick.dose)));
+    Object.assign(slider, { min: -reach, max: reach, step: reach / 40, value: pick.dose });
+  };
+  slider.oninput = () => (pick.dose = dose.value = Number(slider.value));
+  dose.oninput = () => {
+    pick.dose = dose.valueAsNumber;
+    if (Number.isFinite(pick.dose)) fitSlider();
+  };
+  unit.onchange = () => {
+    // The same number in another unit may be a hundred times the push.
+    Object.assign(pick, { unit: unit.value, dose: UNITS[unit.value].usual });
+    dose.value = pick.dose;
+    fitSlider();
+  };
+  const remove = button("Remove", "", () => {
+    picks = picks.filter((own) => own !== pick);
+    drawPicks();
+    update();
+  });
+  remove.className = "link";
+  dose.value = pick.dose;
+  fitSlider();
+  return el("div", { className: "pick" }, el("b", { title }, title), slider, dose, unit, remove, el("p", { className: "aside" }));
+}
+
+function gate() {
+  const listed = $("listed").value.split(/\s+/).filter(Boolean).map((own) => (/^#\d+$/.test(own) ? Number(own.slice(1)) : own));
+  const [start, stop] = $("window").value.split(":");
+  return {
+    tokens: $("tokens").value,
+    only_at: $("only-at").value === "listed" ? listed : $("only-at").value || null,
+    window: start || stop ? [Number(start), stop ? Number(stop) : null] : null,
+  };
+}
+
+export const currentSetting = () => ({
+  directions: picks.map(({ card, dose, unit }) => ({ ...sourceOf(card), dose, unit })),
+  layer: layer(),
+  gate: gate(),
+  system: $("system").value,
+  temperature: $("temperature").valueAsNumber,
+  max_tokens: $("max-tokens").valueAsNumber,
+});
+
+export function currentProbe() {
+  const [card, at] = [probes.get($("probe").value), $("probe-layer").value];
+  return card ? { ...sourceOf(card), layer: at && !isFeature(card) ? Number(at) : null } : null;
+}
+
+// Points at the first field of the setting that is not filled in rightly, if there is one.
+export function isFilledIn() {
+  $("listed").required = $("only-at").value === "listed";
+  const wrong = document.querySelector("#setting input:invalid, #sampling input:invalid");
+  if (wrong?.closest("#sampling")) $("sampling").open = true;
+  wrong?.reportValidity();
+  return !wrong;
+}

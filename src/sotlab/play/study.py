@@ -1,0 +1,139 @@
+"""A setting as an experiment file of the study `steering`, with the files that it reads."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sotlab.errors import UserError
+from sotlab.play.backend import Backend
+from sotlab.play.directions import Sum
+from sotlab.play.settings import StudyRequest
+from sotlab.play.subject import Subject, at_commit
+from sotlab.runs.atomic import write_text
+from sotlab.runs.config import Tree, merge, validate
+from sotlab.runs.hashing import digest
+from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.vectors.layered import About, Vectors
+
+_PROBLEMS = 100
+_SET_ASIDE = 2  # With one setting nothing is chosen, and these only measure the plain model.
+_FEWEST_PROMPTS = 6
+_AS_IN_THE_RUN = {"seed", "checkpoints", "think_marks", "codebook", "metrics"}
+_HEADING = """\
+# A setting from `sotlab play`, against the unsteered model, and against a random direction of the
+# same length that is new for each problem. The vector holds the doses, so `1 raw` is the setting:
+"""
+
+
+def write_study(
+    request: StudyRequest, added: Sum, subject: Subject, backend: Backend, home: Path
+) -> dict[str, Any]:
+    """Into a folder of its own, which the same request finds again."""
+    setting, steering = request.setting, added.steering
+    sampling = setting.sampling(subject.sampling)
+    tree: Tree = {
+        "study": "steering",
+        "model": _model(subject, backend),
+        "sampling": sampling.model_dump(include={"temperature", "max_tokens"})
+        | sampling.model_dump(exclude_defaults=True),
+        **({"system": setting.system} if setting.system else {}),
+        "direction": {"layers": [steering.layer]},
+        "selection": {"doses": [1], "unit": "raw", "problems": _SET_ASIDE},
+        "steering": setting.gate.model_dump(mode="json", exclude_none=True)
+        | {"doses": {"residual": []}, "controls": []},
+    }
+    tree = merge(merge(tree, _from_the_run(request, subject)), _outcome_and_problems(request))
+    name = f"study-{digest([tree, steering.identity, request.prompts, added.parts])[:8]}"
+    folder, files = (home / name).absolute(), dict[str, str]()
+    tree["direction"]["vector"] = str(vector_path := folder / "setting.safetensors")
+    if request.problems == "own":
+        tree["problems"]["own"]["source"] = str(folder / "prompts.jsonl")
+        rows = (json.dumps({"question": own}, ensure_ascii=False) for own in request.prompts)
+        files["prompts.jsonl"] = "".join(f"{row}\n" for row in rows)
+    if "organism" in tree:
+        del tree["model"]
+    elif backend.takes_raw_text:
+        tree["model"]["chat_template"] = str(folder / "raw.jinja")
+        files["raw.jinja"] = _raw_template(backend)
+    validate(SteeringStudyConfig, tree, "The study")
+    comments = "".join(f"#   {' '.join(part.split())}\n" for part in added.parts)
+    files["study.yaml"] = text = _HEADING + comments + _as_yaml(tree)
+    about = About(model=backend.name, method=" ".join(added.parts))
+    Vectors({steering.layer: steering.vector}, about).save(vector_path)
+    for file, contents in files.items():
+        write_text(folder / file, contents)
+    command = shlex.join(["sotlab", "run", str(folder / "study.yaml"), "--out", f"runs/{name}"])
+    notice = ""
+    if backend.reader is None:
+        notice = f"The study also reads the weights of {backend.name}, where it runs."
+    return {"yaml": text, "command": command, "notice": notice}
+
+
+def _model(subject: Subject, backend: Backend) -> Tree:
+    config = at_commit(subject.model, backend.fingerprint)
+    tree = config.model_dump(mode="json", exclude_defaults=True)
+    if config.url:  # The study reads the weights too, which it finds by the server's own name.
+        return merge(tree, {"name": backend.name, "engine": {"url": config.url}})
+    return (
+        tree | {"name": str(Path(config.name).absolute())} if Path(config.name).is_dir() else tree
+    )
+
+
+def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:
+    if (study := subject.study) is None:
+        if request.problems == "run":
+            raise UserError("The playground was opened on a model, so there is no run's problems.")
+        return {}
+
+    def dumped(keys: Any) -> Tree:
+        return study.model_dump(mode="json", include=keys, exclude_defaults=True)
+
+    tree = dumped(_AS_IN_THE_RUN)
+    if not request.words:
+        tree |= {k: v for k, v in dumped({"search": {"markers", "anywhere", "label"}}).items() if v}
+    if study.organism:
+        if request.problems != "run":
+            raise UserError("The organism knows only its own puzzles. Choose the run's problems.")
+        tree["organism"] = study.organism.model_dump(mode="json", exclude_defaults=True)
+    if request.problems == "run":
+        # The same split, so that no problem that found the direction also tests it.
+        tree |= dumped({"problems", "prompt", "own_problems"})
+        tree["selection"] = {"problems": study.selection.problems}
+    return tree
+
+
+def _outcome_and_problems(request: StudyRequest) -> Tree:
+    tree: Tree = {}
+    if request.words:
+        tree["search"] = {"markers": list(request.words), "anywhere": True}
+    if request.problems == "own":
+        if (count := len(set(request.prompts))) < _FEWEST_PROMPTS:
+            raise UserError(
+                f"There are {count} different prompts. Give at least {_FEWEST_PROMPTS}, one on "
+                "each line. Thirty or more give a useful interval."
+            )
+        tree["problems"] = {"own": {"count": count}}
+    elif request.problems != "run":
+        tree["problems"] = {request.problems: {"count": _PROBLEMS}}
+    return tree
+
+
+def _raw_template(backend: Backend) -> str:
+    """A study sends messages. This template makes of one the very tokens of its raw text."""
+    if backend.reader is None or backend.model.config.url:
+        raise UserError(
+            f"A study sends chat messages, and {backend.name} has no chat template. Give "
+            "chat_template=plain to `sotlab serve`, and model.chat_template=plain to `sotlab play`."
+        )
+    tokenizer = backend.reader.chat.tokenizer
+    adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
+    return ("{{ bos_token }}" if adds_bos else "") + "{{ messages[-1].content }}"
+
+
+def _as_yaml(tree: Tree) -> str:
+    return yaml.safe_dump(
+        tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+    )

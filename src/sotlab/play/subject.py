@@ -1,0 +1,95 @@
+"""What the playground was opened on: a model, or a run with its SAEs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sotlab.api.inspection import Inspection
+from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.errors import UserError
+from sotlab.features.hooks import steered_layer
+from sotlab.plan.speakers import SpeakerConfig
+from sotlab.runs.folder import Run
+from sotlab.studies.steering.config import SteeringStudyConfig
+from sotlab.vectors.layered import About, Vectors
+
+if TYPE_CHECKING:
+    from sotlab.features.workbench import Workbench
+
+RUN_VECTOR = "from-the-run"
+_RUN_KEYS = ("model", "sampling", "system", "checkpoints")
+_USUAL_SAMPLING = Sampling(max_tokens=128)
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: ModelConfig
+    sampling: Sampling
+    system: str = ""
+    vectors: dict[str, Vectors] = field(default_factory=dict)
+    """By name."""
+    run: Run | None = None
+    study: SteeringStudyConfig | None = None
+    """The run's."""
+    benches: dict[str, "Workbench"] = field(default_factory=dict)
+    """The run's SAEs, by name."""
+    chosen: dict[str, Any] = field(default_factory=dict)
+    """The row of the direction that the run chose, if it came so far."""
+
+    def add_vectors(self, vectors: Vectors) -> None:
+        """Under the name of their file."""
+        if (name := Path(vectors.source).stem) in self.vectors:
+            raise UserError(f"Two vectors would be called {name!r}. Rename {vectors.source}.")
+        self.vectors[name] = vectors
+
+
+def of_speaker(speaker: SpeakerConfig, source: str) -> Subject:
+    for key in ("steering", "probes", "instruction"):
+        if getattr(speaker, key):
+            raise UserError(f"{source}: `{key}` is set in the page. Give vectors with --vector.")
+    return Subject(speaker.named_model(), speaker.sampling or _USUAL_SAMPLING, speaker.persona)
+
+
+def of_run(folder: Path, overrides: Sequence[str]) -> Subject:
+    for override in overrides:
+        if (key := re.split("[.=]", override)[0]) not in _RUN_KEYS:
+            raise UserError(f"{key} cannot be changed in play. These can: {', '.join(_RUN_KEYS)}.")
+    study = Inspection(folder, overrides).config
+    # The SAEs are stored under the run's own settings, whatever model is played with now.
+    stored = Inspection(folder, [own for own in overrides if own.startswith("checkpoints=")])
+    run, has_chosen = stored.run, stored.run.table_path("feature").exists()
+    return Subject(
+        model=_as_pinned(study.speaking_model, run),
+        sampling=study.sampling,
+        system=study.system,
+        vectors={RUN_VECTOR: _vectors_of(run, study)} if study.direction else {},
+        run=run,
+        study=study,
+        benches={} if study.direction else {name: stored.scanned(name) for name in study.saes()},
+        chosen=run.table("feature").to_dict("records")[0] if has_chosen else {},
+    )
+
+
+def _as_pinned(model: ModelConfig, run: Run) -> ModelConfig:
+    """A hub's model at the commit that the run used."""
+    commit = run.pinned_model(f"{model.name}@{model.revision}" if model.revision else model.name)
+    return at_commit(model, commit or "")
+
+
+def at_commit(model: ModelConfig, fingerprint: str) -> ModelConfig:
+    """The fingerprint of a folder's weights is no commit, and changes nothing."""
+    is_commit = re.fullmatch("[0-9a-f]{40}", fingerprint)
+    return model.model_copy(update={"revision": fingerprint}) if is_commit else model
+
+
+def _vectors_of(run: Run, study: SteeringStudyConfig) -> Vectors:
+    assert study.direction
+    rows = {steered_layer(row["hook"]): row for row in run.table("candidates").to_dict("records")}
+    about = About(
+        method=study.direction.description,
+        residual_norms={layer: row["median_norm"] for layer, row in rows.items()},
+        calibrated_on=next(iter(rows.values()))["calibrated_on"],
+    )
+    return Vectors({layer: row["vector"] for layer, row in rows.items()}, about, str(run.path))

@@ -1,33 +1,27 @@
 """The snippets of extending.md, as they are written."""
 
 import csv
-import shlex
 from pathlib import Path
 
 import pytest
-from support.manual import ROOT, blocks
+from support.manual import DOCS, blocks, commands, save_files, succeed
 from support.scripted import scripted
 from support.studies import run_study
 from support.teams import independent, script
 
 import sotlab
 
-PAGE = ROOT / "docs" / "extending.md"
+PAGE = DOCS / "extending.md"
 
 
 @pytest.fixture
 def snippets(tmp_path):
-    for text in blocks(PAGE, "python") + blocks(PAGE, "yaml"):
-        name, _, body = text.partition("\n")
-        with (tmp_path / name.removeprefix("# ")).open("a") as file:
-            file.write(body.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "fake.py:guess"))
-    (tmp_path / "mine.jsonl").write_text(blocks(PAGE, "json")[0])
+    save_files(PAGE, tmp_path, "fake.py:guess")
 
 
 def test_every_command_runs_and_gives_what_the_page_says(cli, snippets):
-    for line in "".join(blocks(PAGE, "sh")).splitlines():
-        code, _, err = cli(*shlex.split(line)[1:])
-        assert code == 0, f"{line}\n{err}"
+    for words in commands("".join(blocks(PAGE, "sh"))):
+        succeed(cli, *words)
     careful = sotlab.open_run("runs/careful").findings
     assert careful.loc["correct: advised - plain", "n"] == 40
     assert careful.loc["digits: advised - plain", "estimate"] == 0

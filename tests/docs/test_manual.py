@@ -42,13 +42,12 @@ def test_commands_have_the_flags_that_are_shown(page):
 
 def test_experiment_files_pass_a_dry_run(cli, tmp_path):
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
-    (tmp_path / "doubt-pairs.jsonl").symlink_to(ROOT / "experiments/steering/doubt-pairs.jsonl")
     texts = [text for page in PAGES for text in blocks(page, "yaml")]
     texts = [own for own in texts if not own.startswith("# ")]  # Their pages' tests run these.
     whole = [
         own for own in texts if "study" in yaml.safe_load(own) and not re.search(r"\.\./|\.py", own)
     ]
-    assert len(whole) >= 2
+    assert whole
     for text in whole:
         (tmp_path / "e.yaml").write_text(text)
         code, _, err = cli("run", "e.yaml", "--dry-run")

@@ -1,22 +1,18 @@
-"""The steering manual's how-to and recipes, as they are written, on random models."""
+"""The published recipes of steering.md, as they are written, on random models."""
 
-import ast
-import inspect
 import json
-import shlex
 
 import pytest
 import torch
 import yaml
 from support.contract import vector
-from support.manual import ROOT, blocks
-from support.models import WIDTH
+from support.manual import DOCS, blocks, commands, section
 
 import sotlab
 from sotlab import Reader, Vectors
 from sotlab.cli.models import speaker_config
 
-STEERING, VECTORS = ROOT / "docs" / "steering.md", ROOT / "docs" / "vectors.md"
+RECIPES = section(DOCS / "steering.md", "In a speaker's file")
 SHORT = "sampling.max_tokens=12"
 
 
@@ -25,39 +21,10 @@ def deep(tiny):
     return tiny("qwen3", layers=48, template="think", extra_eos=())
 
 
-async def run_cell(text):
-    names, code = {}, compile(text, "cell", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if inspect.isawaitable(started := eval(code, names)):
-        await started
-    return names
-
-
-def test_the_how_to_goes_from_pairs_to_a_steered_reply(cli, tiny, tmp_path, runner):
-    (tmp_path / "experiments").symlink_to(ROOT / "experiments")
-    model = tiny(layers=17, extra_eos=())
-    setting, *lines = blocks(STEERING, "sh")[0].replace("$MODEL", model).splitlines()
-    make, steer = (shlex.split(line)[1:] for line in lines)
-    code, out, err = cli(*make)
-    assert (code, "try layers" in out) == (0, True), err
-    code, out, err = cli(*steer, SHORT)
-    assert (code, out.count("steered 11 of 12"), out.count("probe 0")) == (0, 2, 3), err
-    cell = blocks(STEERING, "python")[0].replace(setting.removeprefix("MODEL="), model)
-    reply = runner.run(run_cell(cell))["reply"]
-    assert len(reply.readings[0]) == len(reply.steered) == reply.completion_tokens
-
-
-async def test_the_reader_s_example_runs(tiny):
-    cell = blocks(VECTORS, "python")[0]
-    names = await run_cell(
-        cell.replace("HuggingFaceTB/SmolLM2-135M-Instruct", tiny(layers=17, extra_eos=()))
-    )
-    assert (names["stream"].shape[1], len(names["likeliest"])) == (WIDTH, 5)
-
-
 @pytest.fixture
 def recipes(cli, deep, tmp_path):
     """Writes each under the name in its first line, with vectors in the forms of its source."""
-    for text in blocks(STEERING, "yaml"):
+    for text in blocks(RECIPES, "yaml"):
         own = text.replace(yaml.safe_load(text)["model"], deep)
         (tmp_path / text.splitlines()[0].removeprefix("# ")).write_text(own)
     Vectors({n: vector(n) for n in range(28)}).save(tmp_path / "seal.gguf")
@@ -93,7 +60,7 @@ def test_capping_holds_each_layer_below_its_level(recipes, deep):
 
 
 def test_the_recipes_run_in_steer_ask_and_a_study(recipes, cli, tmp_path):
-    steer, ask = (shlex.split(line)[1:] for line in blocks(STEERING, "sh")[1].splitlines())
+    steer, ask = commands(*blocks(RECIPES, "sh"))
     code, out, err = cli(*steer, SHORT)
     assert (code, "steered 0 of 12" in out, "steered no token" in err) == (0, True, True), err
     code, out, err = cli(*ask, "--max-tokens=20", "--thinking-budget=4")

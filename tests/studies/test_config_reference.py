@@ -27,8 +27,8 @@ HEAD = """# Config keys
 
 This page lists every key of an experiment file. A dotted key such as `rl.steps` is nested in YAML,
 and can be set on the command line as `rl.steps=100`. `NAME` stands for a name that you choose.
-[runs.md](runs.md#config) explains overrides and `from`, and [cluster.md](cluster.md#the-cluster-file)
-has the keys of a cluster file.
+[runs.md](runs.md#config) explains overrides and `from`, and
+[cluster.md](cluster.md#the-cluster-file) has the keys of a cluster file.
 
 A block of keys that is used in several places, such as a model or a judge, is listed once. Where
 it is used, the default shows only what differs from the block's own defaults. `model: NAME` is
@@ -170,7 +170,9 @@ def test_the_reference_is_current():
 
 def test_every_key_is_explained_in_whole_sentences():
     meanings = {(title, row[0]): row[2] for title, (_, own) in tables().items() for row in own}
-    assert [key for key, text in meanings.items() if not re.fullmatch(r"\S+( \S+){2,}\.", text)] == []
+    assert [
+        key for key, text in meanings.items() if not re.fullmatch(r"\S+( \S+){2,}\.", text)
+    ] == []
 
 
 def test_no_block_is_written_out_twice():

@@ -1,0 +1,106 @@
+"""The examples with which the README and the how-tos open, on tiny or scripted models.
+
+Training and writing a study have files of their own, and the cluster's is in tests/cluster.
+"""
+
+import ast
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+from support.manual import DOCS, MODEL, ROOT, blocks, commands, follow, save_files, section, succeed
+from support.models import WIDTH
+from support.scripted import behave
+from support.teams import independent, script
+
+import sotlab
+
+HOW_TOS = ("traces", "steering", "features", "training", "teams", "extending", "cluster")
+
+
+@pytest.fixture
+def deep(tiny):
+    """It has the layers that the examples name."""
+    return tiny(layers=17, extra_eos=())
+
+
+@pytest.fixture
+def scripted_model(tmp_path):
+    (tmp_path / "model.py").write_text("from support.scripted import speak")
+    return "model.py:speak"
+
+
+async def run_cell(text):
+    names, code = {}, compile(text, "cell", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if inspect.isawaitable(started := eval(code, names)):
+        await started
+    return names
+
+
+@pytest.mark.parametrize("name", HOW_TOS)
+def test_a_how_to_opens_with_an_example_and_the_readme_leads_to_it(name):
+    assert blocks(section(DOCS / f"{name}.md"), "sh")
+    assert f"| [{name}.md](docs/{name}.md) |" in section(ROOT / "README.md", "Manual")
+
+
+def test_the_readme_steers_in_five_lines(cli, deep):
+    example = blocks(section(ROOT / "README.md"), "sh")[1]
+    assert len(example.splitlines()) == 5
+    *_, steered = (succeed(cli, *words) for words in commands(example, deep))
+    assert steered.count("steered 59 of 60") == 2
+
+
+def test_traces_are_compared_from_a_file_or_from_models(cli, scripted_model):
+    behave(lambda call: "Is it 4? No. " * ("Doubt" in call.prompt) + "It is 5.")
+    *_, labelled = follow(DOCS / "traces.md", cli, scripted_model)
+    rows = [json.loads(line) for line in labelled.splitlines() if line.startswith("{")]
+    assert [row["counts"]["question_answering"] for row in rows] == [0, 1, 0, 0, 0, 1]
+    compared = sotlab.open_run("runs/compare").findings
+    asking = compared.loc["cues.tuned.prevalence.question_answering"]
+    assert (asking["n"], asking["level"], asking["control_level"]) == (3, pytest.approx(2 / 3), 0)
+    generated = sotlab.open_run("runs/generated").findings
+    asking = generated.loc["cues.prompted.prevalence.question_answering"]
+    assert (asking["n"], asking["level"], asking["control_level"]) == (8, 1, 0)
+
+
+def test_pairs_lead_to_a_steered_reply_and_a_controlled_test(cli, deep, runner):
+    page = DOCS / "steering.md"
+    _, made, steered = follow(section(page), cli, deep)
+    assert "try layers" in made
+    assert (steered.count("steered 59 of 60"), steered.count("probe 0")) == (2, 3)
+
+    [cell] = blocks(section(page, "From Python"), "python")
+    reply = runner.run(run_cell(cell.replace(MODEL, deep)))["reply"]
+    assert len(reply.readings[0]) == len(reply.steered) == reply.completion_tokens
+
+    study = section(page, "Test it against a control")
+    save_files(study, Path(), deep)
+    [run] = commands(*blocks(study, "sh"))
+    succeed(cli, *run, "--smoke")
+    planned = sotlab.open_run("runs/doubt").findings.query("planned")
+    assert len(planned) == planned["control"].str.contains("random").sum() == 2
+
+
+def test_a_feature_is_found_shown_and_steered(cli, deep):
+    example = section(DOCS / "features.md")
+    save_files(example, Path(), deep)
+    find, show, steer = commands(*blocks(example, "sh"))
+    small = "sae={tokens: 2048, features: 64, k: 4, steps: 10, least_explained_variance: null}"
+    sizes = ["scan.tokens=2048", "sampling.max_tokens=8", "selection.problems=2"]
+    assert "Chance, steered" in succeed(cli, *find, small, *sizes)
+    assert Path(succeed(cli, *show).splitlines()[0]).suffix == ".html"
+    assert "blocks.15.hook_resid_post" in succeed(cli, *steer)
+
+
+def test_a_team_debates_and_is_compared_with_working_alone(cli, scripted_model):
+    script(independent)
+    asked, _ = follow(section(DOCS / "teams.md"), cli, scripted_model)
+    assert "- round 1:" in asked
+    findings = sotlab.open_run("runs/team").findings
+    assert findings.loc[findings.index.str.startswith("diversity"), "n"].tolist() == [6]
+
+
+async def test_the_reader_s_example_runs(deep):
+    names = await run_cell(blocks(DOCS / "vectors.md", "python")[0].replace(MODEL, deep))
+    assert (names["stream"].shape[1], len(names["likeliest"])) == (WIDTH, 5)

@@ -121,6 +121,7 @@ def test_the_command_prints_its_link_and_ends_on_a_signal_in_mid_reply(tiny, tmp
                     next(lines := response.iter_lines())
                     assert '"text"' in next(lines)
                     process.send_signal(signal.SIGTERM)
+                    assert "has stopped" in list(lines)[-1]
                     _, err = process.communicate(timeout=PATIENCE)
                 assert (process.returncode, "Traceback" in err) == (143, False), err
                 with pytest.raises(httpx.ConnectError):

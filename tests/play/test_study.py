@@ -9,7 +9,8 @@ import pytest
 import yaml
 from support.playground import playing
 
-from sotlab import Model, load_vectors, vectors_from_pairs
+from sotlab import Model, Reader, load_vectors, vectors_from_pairs
+from sotlab.engines.calls import user_turn
 from sotlab.play.subject import of_run
 from sotlab.runs.folder import Run
 
@@ -23,11 +24,6 @@ def run_written(cli, written):
     code, _, err = cli(*shlex.split(written["command"])[1:])
     assert code == 0, err
     return Run(Path(shlex.split(written["command"])[-1]))
-
-
-def greedy_ids(run, arm):
-    row = run.table("traces").query("arm == @arm").iloc[0]
-    return row["prompt"], row["token_ids"].tolist()
 
 
 @pytest.mark.parametrize(
@@ -79,14 +75,15 @@ def test_the_yaml_runs_and_repeats_the_very_setting(on_model, cli, monkeypatch):
     request = {"setting": setting, **OWN, "words": ["number"]}
     written = on_model.ask("study", **request)
     assert written == on_model.ask("study", **request)
-    assert "The vector doubt at 1.25 residual" in written["yaml"]
+    assert "The vector doubt at 1.25 residual" in written["yaml"].replace("\n#", "")
 
     requests, generate = [], Model.generate
     monkeypatch.setattr(Model, "generate", lambda m, own: requests.append(own) or generate(m, own))
     run = run_written(cli, written)
     in_study = {json.dumps(own.steering.identity) for own in requests if own.steering}
     assert len(in_study) == 1 + 4  # The setting, and a random direction for each test problem.
-    prompt, ids = greedy_ids(run, "vector at 1 raw")
+    row = run.table("traces").query("arm == 'vector at 1 raw'").iloc[0]
+    prompt, ids = row["prompt"], row["token_ids"].tolist()
     requests.clear()
     in_page = on_model.replies(prompt=prompt, setting=setting)
     assert json.dumps(requests[1].steering.identity) in in_study
@@ -103,15 +100,13 @@ def test_the_yaml_runs_and_repeats_the_very_setting(on_model, cli, monkeypatch):
         assert client.replies(prompt=prompt, setting=again)["steered"]["ids"] == ids
 
 
-def test_a_base_model_s_study_sends_the_same_raw_text(subject_of, tiny, cli, tmp_path):
+def test_a_base_model_s_study_sends_the_same_raw_text(subject_of, tiny, tmp_path):
     setting = {"directions": [{"name": "file", "dose": 1, "unit": "raw"}], "temperature": 0}
     with playing(subject_of(tiny(template=None)), tmp_path) as client:
-        prompt, ids = greedy_ids(
-            run_written(cli, client.ask("study", setting=setting, **OWN)), "vector at 1 raw"
-        )
-        start, *_ = client.events(prompt=prompt, setting=setting)
-        assert "".join(start["prompt_tokens"]) == f"<s>{prompt}"
-        assert client.replies(prompt=prompt, setting=setting)["steered"]["ids"] == ids
+        tree = yaml.safe_load(client.ask("study", setting=setting)["yaml"])
+        in_page = client.events(prompt="Once upon", setting=setting)[0]["prompt_tokens"]
+        in_study = Reader(tree["model"]).tokens(user_turn("Once upon"))
+        assert (in_page, "".join(in_page)) == (in_study, "<s>Once upon")
         assert "no system prompt" in client.refusal("study", setting=setting | {"system": "Hi"})
 
 
@@ -119,6 +114,7 @@ def test_a_run_s_study_tests_on_the_run_s_own_test_problems(on_run, released, cl
     monkeypatch.chdir(released)
     layer = on_run.status()["chosen"]["layer"]
     setting = {"directions": [{"name": "sae", "feature": 3, "dose": 0.5}], "layer": layer}
+    setting["max_tokens"] = 2
     run = run_written(cli, on_run.ask("study", setting=setting, problems="run"))
     earlier = Run(Path("runs/steering"))
     assert set(run.table("traces")["problem"]) == set(earlier.table("traces")["problem"])
@@ -131,6 +127,6 @@ def test_a_study_needs_a_direction_and_enough_prompts(on_model):
     assert "nothing to test" in on_model.refusal("study", setting={})
     few = OWN | {"prompts": ["Hi"] * 9}
     assert "at least 6" in on_model.refusal("study", setting=setting, **few)
-    assert "opened on a model" in on_model.refusal("study", setting=setting, problems="run")
+    assert "Only a run" in on_model.refusal("study", setting=setting, problems="run")
     tree = yaml.safe_load(on_model.ask("study", setting=setting)["yaml"])
     assert tree["problems"] == {"countdown": {"count": 100}}

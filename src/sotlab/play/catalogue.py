@@ -33,6 +33,7 @@ class Catalogue:
         self.found_in = bench.files.config.name
         self.records = records = Records(name, bench)
         self._tokenizer, self._median_norm = bench.batcher.tokenizer, bench.quality.median_norm
+        self._scanned_on = f"{int(records.scan.tokens.sum()):,} tokens of {bench.corpus.label}"
         self._neuronpedia = neuronpedia_address(bench.config)
         known = known_features(run)
         self._candidates = [*dict.fromkeys(row["feature"] for row in known if row["sae"] == name)]
@@ -95,11 +96,11 @@ class Catalogue:
         }
 
     def contexts(self, feature: int) -> dict[str, Any]:
-        scanned_on = self.direction(feature).calibrated_on
+        self.records.figures(feature)  # It refuses a feature that is not there.
         strongest = top_contexts(self.records.scan, feature, self._tokenizer)[:_CONTEXTS]
         return {
             "contexts": [asdict(context) for context in strongest],
-            "scanned_on": scanned_on,
+            "scanned_on": self._scanned_on,
             "neuronpedia": self._neuronpedia and f"{self._neuronpedia}/{feature}",
         }
 

@@ -16,6 +16,7 @@ def overview(subject: Subject, backend: Backend, directions: Directions) -> dict
         "model": backend.name,
         "engine": backend.model.config.url or backend.engine_kind,
         "run": subject.run and str(subject.run.path),
+        "has_problems": subject.has_problems,
         "is_organism": bool(subject.study and subject.study.organism),
         "layers": backend.layers,
         "can_read": not backend.cannot_read,
@@ -50,6 +51,12 @@ def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
 def _notices(backend: Backend, directions: Directions) -> list[str]:
     """What cannot be done here, and what may not mean what it seems to."""
     notices = [backend.cannot_steer, backend.cannot_read]
+    notices += [
+        f"The server does not steer layer {own.sae.layer}, where the SAE reads. Start it with "
+        f"`--layer {own.sae.layer}` to steer there, and to colour by a feature."
+        for own in directions.catalogues.values()
+        if backend.layers and own.sae.layer not in backend.layers
+    ]
     made_for = {f"The SAE `{n}`": own.found_in for n, own in directions.catalogues.items()}
     made_for |= {f"The vector `{n}`": own.about.model for n, own in directions.vectors.items()}
     notices += [

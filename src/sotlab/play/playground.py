@@ -13,7 +13,7 @@ from sotlab.play.catalogue import Catalogue
 from sotlab.play.directions import Directions
 from sotlab.play.overview import overview, vector_card
 from sotlab.play.pairs import vectors_from_pasted
-from sotlab.play.replies import Event, Replies, arms_of, probe_overlap
+from sotlab.play.replies import Event, Replies, arms_of, probe_caveat
 from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Trial
 from sotlab.play.study import write_study
 from sotlab.play.subject import Subject
@@ -54,10 +54,11 @@ class Playground:
         setting, backend, prompt = trial.setting, self.backend, self._prompt(trial)
         sampling = setting.sampling(self._subject.sampling)
         added = await self._directions.summed(setting)
-        probe, about_probe = None, []
+        probe, about_probe = None, ""
         if trial.probe:
-            probe, reads = self._directions.probe(trial.probe, setting.layer)
-            about_probe = [reads, *(probe_overlap(probe, added.steering) if added else ())]
+            probe, about_probe = self._directions.probe(trial.probe, setting.layer)
+            if added:
+                about_probe += f" {probe_caveat(probe, added.steering)}"
         prompt_tokens = None
         if backend.reader and backend.speller:
             prompt_tokens = await backend.speller.texts(backend.reader.encode(prompt, [])[0].ids)
@@ -70,7 +71,7 @@ class Playground:
                 "length": added and added.length,
                 "parts": added.parts if added else [],
                 "gate": setting.gate.name,
-                "probe": " ".join(about_probe),
+                "probe": about_probe,
             }
         )
         replies = Replies(backend, self._journal, prompt, sampling, trial.draw, probe, send)

@@ -83,15 +83,15 @@ class Replies:
         }
 
 
-def probe_overlap(probe: Probe, steering: Steering) -> list[str]:
-    """A warning where colour would show the added vector itself, and not what the model did."""
+def probe_caveat(probe: Probe, steering: Steering) -> str:
+    """How far the colour shows the added vector itself, and not what the model did with it."""
     if probe.layer < steering.layer:
-        return ["It lies before the steered layer, so steering reaches it only through the text."]
+        return "That lies before the steered layer, so steering reaches it only through the text."
     if probe.layer > steering.layer:
-        return ["The added vector is carried on to that layer, so it may account for the colour."]
+        return "The added vector is carried on to that layer, so it may account for the colour."
     shift = steering.scale * float(probe.vector @ steering.vector)
     before = " before its threshold" if probe.threshold is not None else ""
-    return [
-        f"At an underlined token of the steered reply, the added vector alone accounts for "
+    return (
+        "Wherever the gate is open in the steered reply, the added vector alone accounts for "
         f"{shift:+.3g} of the reading{before}."
-    ]
+    )

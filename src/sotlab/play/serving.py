@@ -10,7 +10,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +18,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from sotlab.errors import UserError
+from sotlab.play.handover import Handover
 from sotlab.play.playground import Playground
 from sotlab.play.subject import Subject
 from sotlab.play.web import explained, web_app
@@ -39,8 +40,9 @@ async def serve(
         Journal(scratch) as journal,
     ):
         playground = Playground(subject, journal, out)
+        handover = Handover(asyncio.get_running_loop())
         try:
-            with _web_server(web_app(playground, asyncio.get_running_loop(), token), listener):
+            with _web_server(web_app(playground, handover, token), listener), closing(handover):
                 port = listener.getsockname()[1]
                 # A browser sends no fragment, so the token is in no log and no Referer.
                 announce(port, f"http://{HOST}:{port}/#token={token}")
@@ -87,5 +89,5 @@ def _web_server(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
     try:
         yield
     finally:
-        server.should_exit = server.force_exit = True
+        server.should_exit = True
         thread.join(_CLOSING_SECONDS + 1)

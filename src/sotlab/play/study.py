@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ _PROBLEMS = 100
 _SET_ASIDE = 2  # With one setting nothing is chosen, and these only measure the plain model.
 _FEWEST_PROMPTS = 6
 _AS_IN_THE_RUN = {"seed", "checkpoints", "think_marks", "codebook", "metrics"}
-_HEADING = """\
-# A setting from `sotlab play`, against the unsteered model, and against a random direction of the
-# same length that is new for each problem. The vector holds the doses, so `1 raw` is the setting:
-"""
+_HEADING = (
+    "A setting from `sotlab play`, against the unsteered model, and against a random direction of "
+    "the same length that is new for each problem. The saved vector holds the doses, so a raw dose "
+    "of 1 is the setting itself."
+)
 
 
 def write_study(
@@ -59,8 +61,7 @@ def write_study(
         tree["model"]["chat_template"] = str(folder / "raw.jinja")
         files["raw.jinja"] = _raw_template(backend)
     validate(SteeringStudyConfig, tree, "The study")
-    comments = "".join(f"#   {' '.join(part.split())}\n" for part in added.parts)
-    files["study.yaml"] = text = _HEADING + comments + _as_yaml(tree)
+    files["study.yaml"] = text = _as_yaml(" ".join([_HEADING, *added.parts]), tree)
     about = About(model=backend.name, method=" ".join(added.parts))
     Vectors({steering.layer: steering.vector}, about).save(vector_path)
     for file, contents in files.items():
@@ -83,9 +84,9 @@ def _model(subject: Subject, backend: Backend) -> Tree:
 
 
 def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:
+    if request.problems == "run" and not subject.has_problems:
+        raise UserError("Only a run of the study `steering` has problems to test on again.")
     if (study := subject.study) is None:
-        if request.problems == "run":
-            raise UserError("The playground was opened on a model, so there is no run's problems.")
         return {}
 
     def dumped(keys: Any) -> Tree:
@@ -133,7 +134,8 @@ def _raw_template(backend: Backend) -> str:
     return ("{{ bos_token }}" if adds_bos else "") + "{{ messages[-1].content }}"
 
 
-def _as_yaml(tree: Tree) -> str:
-    return yaml.safe_dump(
+def _as_yaml(comment: str, tree: Tree) -> str:
+    lines = textwrap.wrap(comment, 94, break_on_hyphens=False)
+    return "".join(f"# {line}\n" for line in lines) + yaml.safe_dump(
         tree, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
     )

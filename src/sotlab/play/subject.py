@@ -38,6 +38,11 @@ class Subject:
     chosen: dict[str, Any] = field(default_factory=dict)
     """The row of the direction that the run chose, if it came so far."""
 
+    @property
+    def has_problems(self) -> bool:
+        """That a study can name. The demo poses its puzzles in a way of its own."""
+        return self.study is not None and self.study.study == "steering"
+
     def add_vectors(self, vectors: Vectors) -> None:
         """Under the name of their file."""
         if (name := Path(vectors.source).stem) in self.vectors:

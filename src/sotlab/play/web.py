@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from sotlab import report
 from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 from sotlab.play.guard import Guard
+from sotlab.play.handover import Handover
 from sotlab.play.playground import Playground
 from sotlab.play.replies import Event
 from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Trial
@@ -34,11 +35,7 @@ _REQUEST_BYTES = 2**20
 _EXPECTED = (UserError, CallFailed, EngineError, DiskFull, OSError)
 
 
-def web_app(playground: Playground, model_loop: asyncio.AbstractEventLoop, token: str) -> ASGIApp:
-    def handed_over(work: Coroutine[Any, Any, Any]) -> asyncio.Future[Any]:
-        """Cancelling it cancels the work."""
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, model_loop))
-
+def web_app(playground: Playground, handover: Handover, token: str) -> ASGIApp:
     async def parsed(request: Request, kind: Any) -> Any:
         if playground.status["state"] != "ready":
             raise UserError(f"The playground is not ready. {playground.status['message']}")
@@ -52,7 +49,7 @@ def web_app(playground: Playground, model_loop: asyncio.AbstractEventLoop, token
 
     def answering(path: str, kind: Any, work: Callable[[Any], Coroutine[Any, Any, Any]]) -> Route:
         async def answer(request: Request) -> Response:
-            return JSONResponse(await handed_over(work(await parsed(request, kind))))
+            return JSONResponse(await handover.run(work(await parsed(request, kind))))
 
         return Route(f"/api/{path}", answer, methods=["POST"])
 
@@ -60,7 +57,7 @@ def web_app(playground: Playground, model_loop: asyncio.AbstractEventLoop, token
         """While the model loads, its loop is too busy to be asked."""
         now = playground.status
         is_ready = now["state"] == "ready"
-        return JSONResponse(now | await handed_over(playground.overview()) if is_ready else now)
+        return JSONResponse(now | await handover.run(playground.overview()) if is_ready else now)
 
     async def replies(request: Request) -> Response:
         trial, loop = await parsed(request, Trial), asyncio.get_running_loop()
@@ -69,7 +66,7 @@ def web_app(playground: Playground, model_loop: asyncio.AbstractEventLoop, token
         def send(event: Event) -> None:
             loop.call_soon_threadsafe(events.put_nowait, event)
 
-        return _Events(events, handed_over(playground.replies(trial, send)))
+        return _Events(events, asyncio.create_task(handover.run(playground.replies(trial, send))))
 
     routes = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
@@ -116,9 +113,7 @@ class _Events(StreamingResponse):
                 return
 
     def _ending(self) -> Event:
-        if self._work.cancelled():
-            return {"kind": "error", "message": "The playground has stopped."}
-        if error := self._work.exception():
+        if not self._work.cancelled() and (error := self._work.exception()):
             if not isinstance(error, _EXPECTED):
                 log.error("%s", "".join(traceback.format_exception(error)))
             return {"kind": "error", "message": explained(error)}

@@ -71,7 +71,7 @@ function showStart({ arms, parts, length, gate, probe, prompt_tokens }, trial, o
     if (arms.includes(arm)) setTally(arm, "Waiting for the engine", "busy");
     else clear(arm, idle);
   }
-  const added = length && `Both pushes have length ${figure(length)}, at layer ${trial.setting.layer}, at ${gate}. Steered tokens are underlined.`;
+  const added = length && `The steered reply and its control each get a vector of length ${figure(length)} at layer ${trial.setting.layer}, at ${gate}. Steered tokens are underlined.`;
   const late = overview.colours_live ? "" : " On this engine, colour comes when a reply ends.";
   const hint = overview.saes.length > 0 && overview.can_read && "Click a token of a finished reply to see which features fire on it.";
   const lines = [probe && probe + late, added && [added, ...parts].join(" "), hint];

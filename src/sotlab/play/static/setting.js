@@ -27,7 +27,7 @@ export function setUpSetting(given, changed) {
   const { layers, chosen } = overview;
   $("layer").append(...layers.map((own) => new Option(own)));
   $("layer").value = layers[Math.floor(layers.length / 2)];
-  $("probe-layer").append(new Option("the steered layer", ""), ...layers.map((own) => new Option(`layer ${own}`, own)));
+  $("probe-layer").append(new Option("automatic", ""), ...layers.map((own) => new Option(`layer ${own}`, own)));
   $("probe").append(new Option("nothing", ""));
   $("setting-fields").disabled = !layers.length;
   if (chosen && layers.includes(chosen.layer)) startFrom(chosen);
@@ -164,7 +164,12 @@ export const currentSetting = () => ({
 
 export function currentProbe() {
   const [card, at] = [probes.get($("probe").value), $("probe-layer").value];
-  return card ? { ...sourceOf(card), layer: at && !isFeature(card) ? Number(at) : null } : null;
+  if (!card) return null;
+  if (isFeature(card)) return sourceOf(card);
+  // At the steered layer, a probe mostly reads back what was added. So that is the last resort.
+  const before = layer() - 1;
+  const usual = card.layers.includes(before) && overview.layers.includes(before) ? before : layer();
+  return { name: card.name, layer: at ? Number(at) : usual };
 }
 
 // Points at the first field of the setting that is not filled in rightly, if there is one.

@@ -7,9 +7,9 @@ import { currentSetting, isFilledIn } from "./setting.js";
 const nextRequest = latestOnly();
 const split = (text, mark) => text.split(mark).map((own) => own.trim()).filter(Boolean);
 
-export function setUpStudy({ run, is_organism, layers }) {
+export function setUpStudy({ run, has_problems, is_organism, layers }) {
   for (const option of [...$("problems").options]) {
-    if (option.value === "run" ? !run : is_organism) option.remove();
+    if (option.value === "run" ? !has_problems : is_organism) option.remove();
   }
   $("words").placeholder = run ? "the run's target" : "surprise markers, such as wait and oh";
   $("study-fields").disabled = !layers.length;

@@ -1,0 +1,36 @@
+import json
+
+import pytest
+from support.models import EAGER
+from support.playground import playing, wait_for
+
+pytestmark = pytest.mark.vllm
+
+
+def test_any_layer_is_steered_and_a_hang_up_aborts_the_requests(
+    subject_of, tiny, tmp_path, monkeypatch
+):
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    aborted, abort = [], AsyncLLM.abort
+    monkeypatch.setattr(
+        AsyncLLM, "abort", lambda llm, *a, **k: aborted.append(llm) or abort(llm, *a, **k)
+    )
+    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3}
+    subject = subject_of({"name": tiny(), "dtype": "float32", "engine": engine}, ignore_eos=True)
+    with playing(subject, tmp_path) as client:
+        client.ask("vector", name="mine", text="Oh, wait! | It is so.\nHmm, no. | Yes, it is.")
+        for layer in (0, 3):
+            setting = {"directions": [{"name": "mine", "dose": 1}], "layer": layer}
+            found = client.replies(prompt="Why?", setting=setting, probe={"name": "mine"})
+            assert len({own["text"] for own in found.values()}) == 3
+            assert sum(found["steered"]["readings"]) > sum(found["plain"]["readings"])
+            assert "".join(found["steered"]["tokens"]) == found["steered"]["text"]
+
+        trial = {"prompt": "Go on.", "setting": setting | {"max_tokens": 1000}}
+        with client.stream("POST", "/api/replies", json=trial) as response:
+            lines = response.iter_lines()
+            while json.loads(next(lines)).get("arm") != "random":
+                pass
+        wait_for(lambda: len(aborted) == 3)
+        assert wait_for(lambda: not aborted[0].output_processor.has_unfinished_requests())

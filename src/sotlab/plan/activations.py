@@ -16,6 +16,8 @@ from sotlab.errors import CallFailed, UserError
 from sotlab.plan.interventions import ProbeConfig
 from sotlab.plan.replies import as_replies
 from sotlab.plan.tables import Items, Table
+from sotlab.plan.tokens import token_edges
+from sotlab.plan.transcripts import BY_TOKEN, EDGES
 from sotlab.runs.stages import Cost
 from sotlab.text.reasoning import OPEN
 
@@ -37,7 +39,8 @@ def read_probes(
 ) -> Table:
     """The table with `NAME_mean` and `NAME_peak` for each probe, over the tokens of each reply.
 
-    The model, which need not be the author, reads the prompt and the reply unsteered.
+    The model, which need not be the author, reads the prompt and the reply unsteered. Each
+    token's value is in `NAME_by_token`, and its place in the text in `NAME_edges`.
     """
     reading, one_at_a_time = plan.model(model), asyncio.Lock()
 
@@ -58,10 +61,14 @@ def read_probes(
         # The model blocks the loop, so rows that took turns would all finish at the very end.
         async with one_at_a_time:
             try:
-                return keys | await plan.run.journal.once(call, make)
+                found = await plan.run.journal.once(call, make)
             except CallFailed as error:
                 log.warning("%s has no reading: %s", row["problem"], error)
                 return keys
+        if edges := found.get("edges"):  # An earlier release's journal has none.
+            places = np.array(edges, np.int32) + len(row["text"]) - len(text)
+            keys |= {label + EDGES: places for label in probes}
+        return keys | {name: value for name, value in found.items() if name != "edges"}
 
     def replies() -> list[dict[str, Any]]:
         rows = as_replies(table.read()).to_dict("records")
@@ -76,7 +83,8 @@ def read_probes(
         reads_weights=True,
         cost=Cost(table.most_rows),
     )
-    columns = [*table.keys, *(f"{label}_{kind}" for label in probes for kind in ("mean", "peak"))]
+    kinds = ("_mean", "_peak", BY_TOKEN, EDGES)
+    columns = [*table.keys, *(label + kind for label in probes for kind in kinds)]
     return table.joining(
         lambda rows: rows.merge(
             readings.read().reindex(columns=columns), how="left", on=list(table.keys)
@@ -93,15 +101,16 @@ def _one_probe(label: str, probe: Probe | ProbeConfig) -> Probe:
 
 def _readings(
     reader: "Reader", prompt: Any, text: str, probes: Mapping[str, Probe]
-) -> dict[str, float]:
+) -> dict[str, Any]:
     streams = reader.stream(prompt, text, layers=[probe.layer for probe in probes.values()])
-    length = len(reader.encode(prompt, text)[1])
-    found: dict[str, float] = {}
+    ids = reader.encode(prompt, text)[1]
+    found: dict[str, Any] = {"edges": token_edges(reader.chat.tokenizer, ids, text)}
     for label, probe in probes.items():
-        stream = streams[probe.layer][-length:]  # [reply's tokens, width]
+        stream = streams[probe.layer][-len(ids) :]  # [reply's tokens, width]
         probe.check_fits(reader.files.depth, stream.shape[1])
         values = stream @ probe.vector + probe.bias
         if probe.threshold is not None:
             values = np.where(values > probe.threshold, values, 0)
         found |= {f"{label}_mean": float(values.mean()), f"{label}_peak": float(values.max())}
+        found[label + BY_TOKEN] = [float(f"{value:.5g}") for value in values]
     return found

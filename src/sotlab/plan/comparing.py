@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from sotlab.errors import UserError, suggest
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.metrics import Metric, metrics_of, outcome_of, with_metrics
-from sotlab.plan.replies import as_replies, reply_warnings, transcripts
+from sotlab.plan.replies import as_replies, reply_warnings
 from sotlab.plan.tables import Table
-from sotlab.report.views import Curve, Grid, Highlight, Series, View
+from sotlab.plan.transcripts import transcripts
+from sotlab.report.views import Curve, Grid, Series, View
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.stats.finding import Finding
 from sotlab.text.damage import damage_notice, is_degenerate, stops_short
@@ -75,7 +76,16 @@ def compare(
             intact = contrasts(replace(arms, replies=rows[~damaged]), measures, pairs, prefix)
             findings = [_unless_overturned(*both) for both in zip(findings, intact, strict=True)]
             warnings = [*reply_warnings(rows), *notices]
-            views.append(transcripts(rows, _highlights, by))
+            keys, sides = list(dict.fromkeys([by, "problem", *table.keys])), [arm, *controls]
+            shown = transcripts(
+                f"{title}: the replies",
+                rows,
+                plan.run.path,
+                sides,
+                verdicts=table.verdicts,
+                keys=[key for key in keys if key != "arm"],
+            )
+            views.append(shown)
         if table.verdicts:
             warnings += table.verdicts.warnings(rows)
             views.insert(1, table.verdicts.grid)
@@ -145,10 +155,3 @@ def _damage(rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 
 def _unless_overturned(finding: Finding, intact: Finding) -> Finding:
     return finding.doubted_unless(intact, OVERTURNED)
-
-
-def _highlights(row: Any) -> list[Highlight]:
-    if not hasattr(getattr(row, "span_start", None), "__len__"):
-        return []
-    spans = zip(row.span_start, row.span_end, row.span_label, strict=True)
-    return [Highlight(start=start, end=end, label=label) for start, end, label in spans]

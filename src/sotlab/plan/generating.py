@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sotlab.engines.calls import Prompt, Reply
+from sotlab.engines.model import Model
 from sotlab.engines.speaker import EPISODE, Episode, Speaker
 from sotlab.errors import CallFailed, UserError
 from sotlab.plan.replies import failed_row, grade, row_of
 from sotlab.plan.speakers import Steered
 from sotlab.plan.staging import as_items, summary_of
 from sotlab.plan.tables import Items, Table
+from sotlab.plan.tokens import token_columns
 from sotlab.runs.concurrency import together
 
 if TYPE_CHECKING:
@@ -88,10 +90,12 @@ async def _episode(
             f"The protocol {getattr(protocol, '__name__', '')} returned {row!r:.40}. Return a row "
             "as a dict, or a reply."
         )
-    return asked | _UNSCORED | _of_calls(row, episode.calls) | keys
+    return asked | _UNSCORED | _of_calls(row, episode.calls, speaker.model) | keys
 
 
-def _of_calls(row: Mapping[str, Any], made: list[tuple[Prompt, Reply]]) -> dict[str, Any]:
+def _of_calls(
+    row: Mapping[str, Any], made: list[tuple[Prompt, Reply]], model: Model
+) -> dict[str, Any]:
     """The row, filled in from the calls behind it. Any of them that was cut off counts."""
     if not made:
         return failed_row(CallFailed("")) | {"failed": False} | dict(row)
@@ -100,4 +104,6 @@ def _of_calls(row: Mapping[str, Any], made: list[tuple[Prompt, Reply]]) -> dict[
     filled = row_of(reply) | dict(row)
     filled["truncated"] = filled["truncated"] or any(reply.truncated for _, reply in made)
     filled["forced"] = filled["forced"] or any(reply.forced for _, reply in made)
+    if filled["text"] == row_of(reply)["text"]:
+        filled |= token_columns(model, reply)
     return filled | {"chat": json.dumps(prompt, ensure_ascii=False)}

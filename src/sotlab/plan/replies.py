@@ -1,7 +1,6 @@
-"""One reply as a table row, and the views that every table of them shares."""
+"""One reply as a table row, and the warnings that every table of them shares."""
 
-from collections.abc import Callable, Iterable, Mapping
-from textwrap import shorten
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,13 @@ from sotlab.engines.calls import Prompt, Reply
 from sotlab.engines.speaker import Draw, Speaker
 from sotlab.engines.thinking import forced_warnings
 from sotlab.errors import CallFailed
-from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.plan.tokens import token_columns
 from sotlab.stats.contrasts import FLAGS, FORCED, Outcome, count_forced
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
 
 ACCURACY = Outcome("correct", "Accuracy")
-_SHOWN_PROBLEMS = 8
-_SHOWN_CHARS = 160
 _FLOOR = 0.1
 
 
@@ -67,7 +64,7 @@ async def reply_row(
     except CallFailed as error:
         return failed_row(error)
     ids = {"token_ids": np.array(reply.token_ids, np.int32)} if keep_ids else {}
-    return row_of(reply) | ids
+    return row_of(reply) | ids | token_columns(speaker.model, reply)
 
 
 def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
@@ -106,27 +103,3 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
 def reply_note(row: Any) -> str:
     fates = {"cut off": row.truncated, "forced to answer": getattr(row, "forced", False)}
     return "; ".join(filter(None, [row.reason, *(fate for fate, met in fates.items() if met)]))
-
-
-def transcripts(
-    replies: pd.DataFrame, highlights: Callable[[Any], Iterable[Highlight]], by: str = "problem"
-) -> Transcripts:
-    """The first problems in order, never a choice of the best ones."""
-    exchanges = []
-    for _, rows in list(replies.groupby(by, sort=False))[:_SHOWN_PROBLEMS]:
-        turns = [
-            Turn(
-                heading=row.arm,
-                text=row.text,
-                note=reply_note(row),
-                highlights=list(highlights(row)),
-            )
-            for row in rows.itertuples()
-        ]
-        exchanges.append(
-            Exchange(
-                prompt=shorten(rows["question"].iloc[0], _SHOWN_CHARS, placeholder=" …"),
-                turns=turns,
-            )
-        )
-    return Transcripts(title=f"The first {len(exchanges)} problems", exchanges=exchanges)

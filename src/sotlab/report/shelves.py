@@ -1,66 +1,92 @@
-"""The traces that do not fit in a page, as compressed files beside it."""
+"""The transcripts that do not fit in a page, as compressed files beside it."""
 
 import base64
 import gzip
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from sotlab.report.views import BrowsedProblem, Shelf, ShelvedProblem, ShelvedTrace
+from sotlab.report.maths import formulas_in
+from sotlab.report.transcripts import Entry, ShelfIndex, Viewer
+from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 
 FOLDER = "report-traces"
+_CHARACTERS_IN_PAGE = 200_000
 _CHARACTERS_PER_SHELF = 3_000_000
-_PROBLEMS = TypeAdapter(list[BrowsedProblem])
+_CHARACTERS_PER_READING = 12
+_ENTRIES = TypeAdapter(list[Entry])
 
 
-def shelve(problems: Iterable[BrowsedProblem], labels: Sequence[str], run: Path) -> list[Shelf]:
-    """Write the problems into the run's folder, in place of any that were there."""
-    shelves = [
-        Shelf(name=_store(batch, run / FOLDER), problems=[_card(own, labels) for own in batch])
-        for batch in _batches(problems)
-    ]
-    wanted = {shelf.name for shelf in shelves}
+def filled(
+    viewer: Viewer, entries: Iterable[Entry], run: Path | None, held: int | None = None
+) -> Viewer:
+    """The viewer with the entries: the first in the page, and the rest in the run's folder.
+
+    The page takes `held` of them, or by default a few screens' worth. With no run it takes all.
+    """
+    waiting = _named_apart(entries)
+    if run is None:
+        return viewer.model_copy(update={"entries": list(waiting)})
+    first = _take(waiting, _CHARACTERS_IN_PAGE) if held is None else list(islice(waiting, held))
+    shelves = []
+    while batch := _take(waiting, _CHARACTERS_PER_SHELF):
+        name = _store(batch, run / FOLDER)
+        shelves.append(ShelfIndex(name=name, cards=[viewer.card(entry) for entry in batch]))
+    return viewer.model_copy(update={"entries": first, "shelves": shelves})
+
+
+def remove_unused(page: Page, run: Path) -> None:
+    """Delete the shelves of the run's earlier reports."""
+    views = (view for section in page.sections for view in section.views)
+    wanted = {shelf.name for view in views if isinstance(view, Viewer) for shelf in view.shelves}
     for path in (run / FOLDER).glob(f"{'[0-9a-f]' * 32}.js"):
         if path.stem not in wanted:
             path.unlink()
-    return shelves
 
 
-def _batches(problems: Iterable[BrowsedProblem]) -> Iterator[list[BrowsedProblem]]:
-    batch, size = [], 0
-    for problem in problems:
-        batch.append(problem)
-        size += len(problem.question) + sum(len(trace.text) for trace in problem.traces)
-        if size >= _CHARACTERS_PER_SHELF:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _named_apart(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A link names an entry by its id, so no two may share one."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        name = entry.id
+        while seen[name]:
+            seen[entry.id] += 1
+            name = f"{entry.id} ({seen[entry.id]})"
+        seen[name] += 1
+        yield entry if name == entry.id else entry.model_copy(update={"id": name})
 
 
-def _store(problems: list[BrowsedProblem], folder: Path) -> str:
+def _take(entries: Iterator[Entry], characters: int) -> list[Entry]:
+    batch = []
+    for entry in entries:
+        batch.append(entry)
+        messages = (message for own in entry.transcripts for message in own.messages)
+        readings = sum(len(own.values) for message in messages for own in message.readings.values())
+        characters -= sum(map(len, entry.texts())) + _CHARACTERS_PER_READING * readings
+        if characters <= 0:
+            break
+    return batch
+
+
+def _store(entries: list[Entry], folder: Path) -> str:
     """Named by its contents, so a page can never be shown another run's text."""
-    contents = _PROBLEMS.dump_json(problems)
+    contents = _ENTRIES.dump_json(entries, exclude_defaults=True)
     name = hashlib.sha256(contents).hexdigest()[:32]
-    packed = base64.b64encode(gzip.compress(contents, compresslevel=3, mtime=0)).decode()
-    # A page opened from disk may load a script, and may not fetch a file.
-    write_text(folder / f"{name}.js", f'document.currentScript.packed = "{packed}";\n')
+    # Typesetting is most of the cost, and a resumed run need not pay it again.
+    if not (path := folder / f"{name}.js").exists():
+        formulas = formulas_in(text for entry in entries for text in entry.texts())
+        parts = {"packed": contents, "formulas": json.dumps(formulas).encode()}
+        # A page opened from disk may load a script, and may not fetch a file.
+        lines = (f'document.currentScript.{key} = "{_pack(own)}";\n' for key, own in parts.items())
+        write_text(path, "".join(lines))
     return name
 
 
-def _card(problem: BrowsedProblem, labels: Sequence[str]) -> ShelvedProblem:
-    traces = [
-        ShelvedTrace(
-            model=trace.model,
-            correct=trace.correct,
-            labels={
-                judge: sorted(map(labels.index, {label for _, _, label in spans or ()}))
-                for judge, spans in trace.highlights.items()
-            },
-        )
-        for trace in problem.traces
-    ]
-    return ShelvedProblem(id=problem.id, group=problem.group, traces=traces)
+def _pack(contents: bytes) -> str:
+    return base64.b64encode(gzip.compress(contents, compresslevel=3, mtime=0)).decode()

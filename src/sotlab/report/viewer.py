@@ -1,26 +1,41 @@
 """What a page needs to show transcripts."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from typing import Any
 
+from sotlab.report.colours import colour_of
+from sotlab.report.maths import FORMULA, formulas_in
 from sotlab.report.shelves import FOLDER
-from sotlab.report.views import Transcripts, Turn
+from sotlab.report.transcripts import Viewer
+from sotlab.report.upgrading import upgraded
 
-SCRIPTS = ("shelves", "browser", "replay")
-
-
-def _pieces(turn: Turn) -> Iterator[tuple[str, list[str]]]:
-    """The text cut wherever a highlight starts or ends, each piece with the labels over it."""
-    cuts = {0, len(turn.text), *(edge for h in turn.highlights for edge in (h.start, h.end))}
-    for start, end in pairwise(sorted(cuts)):
-        over = [h.label for h in turn.highlights if h.start <= start and end <= h.end]
-        yield turn.text[start:end], over
+SCRIPTS = ("elements", "shelves", "maths", "text", "replay", "column", "key", "filters", "viewer")
 
 
-def _labels(view: Transcripts) -> list[str]:
-    turns = (turn for exchange in view.exchanges for turn in exchange.turns)
-    return sorted({highlight.label for turn in turns for highlight in turn.highlights})
+def _page_data(view: Viewer) -> dict[str, Any]:
+    """The view as the script reads it."""
+    shown = list(view.labels) if view.shown_first is None else view.shown_first
+    held = {"cards": [view.card(entry) for entry in view.entries]}
+    return {
+        "title": view.title,
+        "sides": view.sides,
+        "controls": list(view.controls.items()),
+        "judges": view.judges,
+        "probes": list(view.probes.items()),
+        # Lists, since the page's JSON has its keys sorted.
+        "labels": [
+            {"name": name, "definition": text, "colour": colour_of(name), "shown": name in shown}
+            for name, text in view.labels.items()
+        ],
+        "entries": [entry.model_dump(exclude_defaults=True) for entry in view.entries],
+        "formulas": formulas_in(text for entry in view.entries for text in entry.texts()),
+        "formulaPattern": FORMULA.pattern,
+        "folder": FOLDER,
+        "shelves": [held, *({"name": own.name, "cards": own.cards} for own in view.shelves)],
+    }
 
 
-FILTERS = {"pieces": _pieces, "labels": _labels}
-GLOBALS = {"shelf_folder": FOLDER, "viewer_kinds": ("transcripts", "browser", "passages", "replay")}
+FILTERS = {"upgraded": upgraded, "page_data": _page_data, "colour_of": colour_of}
+GLOBALS = {
+    "shelf_folder": FOLDER,
+    "viewer_kinds": ("viewer", "passages", "transcripts", "browser", "replay"),
+}

@@ -1,47 +1,43 @@
-for (const root of document.querySelectorAll(".replay")) {
-  const { games } = JSON.parse(root.querySelector("script").textContent);
-  const [choice, slider] = ["game", "step"].map((name) => root.querySelector(`[name=${name}]`));
-  const KINDS = { "#": "wall", "?": "hidden" };
+// A maze game's maps, with the route as it stood after any message.
+const SQUARES = { "#": "wall", "?": "unseen" };
+const MAZE_KEY = [
+  ["", "@", "The start."],
+  ["", "*", "The goal."],
+  ["wall", "", "A wall."],
+  ["unseen", "?", "Hidden from this view."],
+  ["walked", "", "The route so far: its legal part, under the convention that suits it best."],
+  ["here", "", "Where the route stands."],
+];
 
-  function element(tag, className, ...children) {
-    const made = Object.assign(document.createElement(tag), { className });
-    made.append(...children);
-    return made;
-  }
-
-  function drawMap(name, rows, cells) {
-    const walked = new Set(cells.map(String));
-    const here = String(cells.at(-1));
-    const lines = rows.map((row, r) => {
-      const squares = [...row].map((symbol, c) => {
-        const marks = [KINDS[symbol], walked.has(`${r},${c}`) && "walked", here === `${r},${c}` && "here"];
-        return element("td", marks.filter(Boolean).join(" "), ".#".includes(symbol) ? "" : symbol);
-      });
-      return element("tr", "", ...squares);
+function drawMap([name, rows], route) {
+  const [walked, here] = [new Set(route.map(String)), String(route.at(-1))];
+  const lines = rows.map((row, r) => {
+    const squares = [...row].map((symbol, c) => {
+      const kinds = [SQUARES[symbol], walked.has(`${r},${c}`) && "walked", here === `${r},${c}` && "here"];
+      return element("td", ["square", ...kinds].filter(Boolean).join(" "), ".#".includes(symbol) ? "" : symbol);
     });
-    return element("div", "", element("h4", "", name), element("table", "", ...lines));
-  }
-
-  function draw() {
-    const game = games[choice.selectedIndex];
-    slider.max = game.steps.length;
-    const steps = game.steps.slice(0, slider.valueAsNumber);
-    const maps = Object.entries(game.maps).map((own) => drawMap(...own, steps.at(-1)?.cells ?? []));
-    root.querySelector(".maps").replaceChildren(...maps);
-    const turns = steps.map((step, n) =>
-      element("div", `turn seat${n % 2}`, element("h4", "", `${n + 1}. ${step.author}`), element("pre", "", step.text)),
-    );
-    const dialogue = root.querySelector(".dialogue");
-    dialogue.replaceChildren(...turns);
-    dialogue.scrollTop = dialogue.scrollHeight;
-    const over = steps.length === game.steps.length;
-    root.querySelector(".place").textContent = `${steps.length} of ${game.steps.length}. ${over ? game.ending : ""}`;
-  }
-
-  choice.replaceChildren(...games.map((game) => new Option(game.title)));
-  choice.onchange = () => ((slider.value = 1), draw());
-  slider.oninput = draw;
-  root.querySelector("[name=back]").onclick = () => (slider.stepDown(), draw());
-  root.querySelector("[name=forward]").onclick = () => (slider.stepUp(), draw());
-  draw();
+    return element("tr", "", element("th", "", String(r)), ...squares);
+  });
+  const numbers = element("tr", "", element("th"), ...[...rows[0]].map((_, c) => element("th", "", String(c))));
+  return element("div", "map", element("div", "quiet", name), element("table", "", numbers, ...lines));
 }
+
+// `onStep` is told how many messages have been played whenever the reader moves.
+function replayOf({ maps, messages }, onStep) {
+  const slider = Object.assign(element("input"), { type: "range", name: "step", min: 0, max: messages.length, ariaLabel: "Message" });
+  const [board, place] = [element("div", "maps"), element("span", "quiet played")];
+  const button = (name, text, change) =>
+    Object.assign(element("button", "", text), { name, onclick: () => (slider.stepUp(change), onStep(slider.valueAsNumber)) });
+  slider.oninput = () => onStep(slider.valueAsNumber);
+  const controls = element("div", "filters", button("back", "Back", -1), slider, button("forward", "Forward", 1), place);
+
+  function show(step) {
+    slider.value = step;
+    const route = messages.slice(0, step).flatMap((message) => message.moves ?? []);
+    board.replaceChildren(...maps.map((map) => drawMap(map, route)));
+    place.textContent = `after ${step} of ${messages.length} messages`;
+  }
+
+  return { root: element("div", "replay", board, controls), show };
+}
+

@@ -1,42 +1,57 @@
-"use strict";
-// Reads the files of traces that lie beside the page, and remembers the last few.
+// Reads the files of entries that lie beside the page, and remembers the last few.
 function shelfReader(folder) {
   const KEPT = 4;
   const kept = new Map();
 
-  function packed(name) {
+  function load(name) {
     return new Promise((resolve, reject) => {
       const script = Object.assign(document.createElement("script"), { src: `${folder}/${name}.js` });
       script.onload = script.onerror = () => {
         script.remove();
-        if (script.packed) resolve(script.packed);
+        if (script.packed) resolve(script);
         else reject();
       };
       document.head.append(script);
     });
   }
 
-  async function unpack(name) {
-    try {
-      const binary = atob(await packed(name));
-      const bytes = new Uint8Array(binary.length);
-      for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
-      const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-      return await new Response(stream).json();
-    } catch {
-      kept.delete(name);
-      throw new Error(
-        `${folder}/${name}.js is missing or damaged. Keep that folder beside this page, or resume the run to write it again.`,
-      );
-    }
+  function unpack(packed) {
+    const binary = atob(packed);
+    const bytes = new Uint8Array(binary.length);
+    for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
+    return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  }
+
+  // An earlier release shelved problems with traces, and no formulas.
+  const upgraded = (problem) => ({
+    id: problem.id,
+    prompt: problem.question,
+    transcripts: problem.traces.map(({ model, note, correct, text, highlights }) => {
+      return { name: model, note, correct, messages: [{ text, judged: highlights }] };
+    }),
+  });
+
+  function damaged(name) {
+    kept.delete(name);
+    throw new Error(
+      `${folder}/${name}.js is missing or damaged. Keep that folder beside this page, or delete the file and resume the run to write it again.`,
+    );
+  }
+
+  async function read(name) {
+    const script = await load(name);
+    const entries = await unpack(script.packed);
+    if (!script.formulas) return { entries: entries.map(upgraded), formulas: async () => null };
+    let formulas; // Unpacked only for drawing, since a search has no use for them.
+    return { entries, formulas: () => (formulas ??= unpack(script.formulas).catch(() => damaged(name))) };
   }
 
   return (name) => {
-    const problems = kept.get(name) ?? unpack(name);
+    const shelf = kept.get(name) ?? read(name).catch(() => damaged(name));
     kept.delete(name);
-    kept.set(name, problems);
+    kept.set(name, shelf);
     if (kept.size > KEPT) kept.delete(kept.keys().next().value);
-    return problems;
+    return shelf;
   };
 }
 

@@ -19,7 +19,8 @@ from sotlab.plan.comparing import curve, levels
 from sotlab.plan.features.outcomes import UNSTEERED
 from sotlab.plan.interventions import at_random
 from sotlab.plan.plan import Plan
-from sotlab.plan.replies import reply_row, reply_warnings, transcripts
+from sotlab.plan.replies import reply_row, reply_warnings
+from sotlab.plan.transcripts import transcripts
 from sotlab.runs.concurrency import together
 from sotlab.societies.prompting import Wording
 from sotlab.stats.contrasts import Arms, Outcome, flags_in
@@ -165,8 +166,28 @@ class Challenges:
             ],
             warnings,
         )
-        shown = [transcripts(replies, lambda _: [], by="question")]
-        return [main, Analysis("Surprise: the replies", "In order.", views=shown, folded=True)]
+        return [main, self._replies(replies)]
+
+    def _replies(self, replies: pd.DataFrame) -> Analysis:
+        assert self.config.feature
+        controls = {_arm(FEATURE, dose): _arm(RANDOM, dose) for dose in self.doses}
+        arm = _arm(FEATURE, self.config.feature.dose or self.doses[-1])
+        verdicts = replies["challenged"].map({True: "a challenge", False: "no challenge"})
+        shown = replies.assign(
+            statement=replies["is_true"].map({True: "true", False: "false"}),
+            reason=replies["reason"].where(replies["failed"], verdicts.fillna("no public reply")),
+        )
+        viewer = transcripts(
+            "Replies to a partner",
+            shown,
+            self.plan.run.path,
+            [arm, controls[arm], UNSTEERED],
+            controls=controls,
+            keys=["problem", "statement"],
+            facets=["statement"],
+        )
+        text = f"Every reply, with whether {self._judge} took it for a challenge."
+        return Analysis("Surprise: the replies", text, views=[viewer], folded=True)
 
     @property
     def _judge(self) -> str:

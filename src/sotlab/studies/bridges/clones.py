@@ -25,6 +25,7 @@ from sotlab.studies.bridges.members import (
 )
 from sotlab.studies.war_room import analysis, coding
 from sotlab.studies.war_room import study as war_room
+from sotlab.studies.war_room.chats import read_whole
 from sotlab.studies.war_room.config import WarRoomConfig
 from sotlab.studies.war_room.differentiation import Differentiation
 from sotlab.text.damage import is_degenerate
@@ -157,9 +158,9 @@ def _in_chats(
                 list(floors.values()),
             )
         )
-    coded, chats = analysis.judges(config, plan), analysis.examples(messages)
+    coded, chats = analysis.judges(config, plan), read_whole(config, plan, "Clones: the chats")
     analyses[-1] = replace(analyses[-1], warnings=[*analyses[-1].warnings, *coded.warnings])
-    detail = replace(chats, title="Clones: the chats", views=[*coded.views, *chats.views])
+    detail = replace(chats, views=[*coded.views, *chats.views])
     return [*analyses, replace(detail, text=f"{coded.text} {chats.text}")]
 
 

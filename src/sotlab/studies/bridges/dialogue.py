@@ -13,8 +13,9 @@ from sotlab.plan.analysis import Analysis
 from sotlab.plan.comparing import contrasts, curve, levels
 from sotlab.plan.labels import KEYS, spoken
 from sotlab.plan.plan import Plan
-from sotlab.plan.replies import ACCURACY, graded, reply_warnings, transcripts
+from sotlab.plan.replies import ACCURACY, graded, reply_warnings
 from sotlab.plan.tables import Table
+from sotlab.plan.transcripts import transcripts
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Cost
 from sotlab.societies.deliberation import FORMS, TURNS_EACH, Thread
@@ -148,12 +149,16 @@ def _analyses(config: DialogueConfig, labelled: Table) -> list[Analysis]:
         ],
         reply_warnings(traces) + ([unfinished] if cut else []) + verdicts.warnings(traces),
     )
-    largest = traces[traces["arm"].isin([_arm(form, budgets[-1]) for form in FORMS])]
+    controls = {_arm(arm, b): _arm(control, b) for b in budgets for arm, control in _PAIRS[:-1]}
+    sides = [_arm(form, budgets[-1]) for form in ("agents", "society", "monologue")]
+    working = transcripts(
+        "The working", traces, labelled.run.path, sides, controls=controls, verdicts=verdicts
+    )
     views = [levels(arms, labels, traces["arm"].unique()), verdicts.grid]
     detail = Analysis(
         "Dialogue: each behaviour, and the working",
         "Rates are per 1,000 words.",
-        views=[*views, transcripts(largest, lambda _: [])],
+        views=[*views, working],
         folded=True,
     )
     return [main, detail]

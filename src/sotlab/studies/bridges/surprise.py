@@ -1,6 +1,7 @@
 """Steering and social surprise: challenges, the feature's readings, and holding one's ground."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -18,6 +19,7 @@ from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.bridges.challenges import Challenges, hearing, worded
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
 from sotlab.studies.bridges.members import ALONE, CHANGE, SEEING, Exchanges, of_readable, steered
+from sotlab.studies.interaction_tax.overview import examples
 from sotlab.tasks.statements import generate
 
 _EVENTS = ("contradiction", "silence", "crash", "marker")
@@ -50,7 +52,12 @@ def add_surprise(config: BridgesConfig, settings: SurpriseConfig, plan: Plan) ->
     teams = Exchanges("teams", config, plan, watched | {"peer": plain}, lineups)
     dose = f"{config.feature.dose:g}"
     plan.report(
-        lambda: [*challenges.analyses(), at_surprises(plan), _keeping(teams)],
+        lambda: [
+            *challenges.analyses(),
+            at_surprises(plan),
+            _keeping(teams),
+            replace(examples(teams.plan), title="Surprise: the episodes"),
+        ],
         [f"surprise.discernment: feature at {dose} - random at {dose}"],
     )
 

@@ -1,7 +1,7 @@
 """Training and teamwork: the collaboration gap and the interaction tax, at matched solo skill."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 
 import pandas as pd
 
@@ -18,6 +18,8 @@ from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import CHANGE, Exchanges, add_study
 from sotlab.studies.collaboration_gap import study as collaboration_gap
 from sotlab.studies.collaboration_gap.analysis import Sections
+from sotlab.studies.collaboration_gap.replays import replays
+from sotlab.studies.interaction_tax.overview import examples
 
 _SOLO = Outcome("solo", "Solo skill", None)
 _GAP = Outcome("gap", "Pair less alone", None)
@@ -64,7 +66,20 @@ def add_training(config: BridgesConfig, settings: TrainingConfig, plan: Plan) ->
         f"step {step}": Exchanges(f"step-{step}", config, plan, speakers, lineups)
         for step, speakers in players.items()
     }
-    plan.report(lambda: [_gap(games), _tax(teams)], ["training.mazes.gap_matched: *"])
+    plan.report(
+        lambda: [_gap(games), _tax(teams), *_transcripts(games, teams)],
+        ["training.mazes.gap_matched: *"],
+    )
+
+
+def _transcripts(
+    games: Mapping[tuple[str, int], Sections], teams: Mapping[str, Exchanges]
+) -> Iterator[Analysis]:
+    for (step, side), own in games.items():
+        found = replays(own.config, own.plan)
+        yield replace(found, title=f"Training: the games of {step}, at side {side}", folded=True)
+    for step, team in teams.items():
+        yield replace(examples(team.plan), title=f"Training: the episodes of {step}")
 
 
 def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:

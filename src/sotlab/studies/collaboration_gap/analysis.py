@@ -1,6 +1,5 @@
 """The gap, the pairings and the relay, each beside the floors."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ import pandas as pd
 from sotlab.engines.thinking import forced_warnings
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.plan import Plan
-from sotlab.report.views import Curve, Grid, HeatMap, Replay, ReplayedGame, ReplayStep, Series
+from sotlab.report.views import Curve, Grid, HeatMap, Series
 from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
 from sotlab.studies.collaboration_gap.config import (
@@ -20,14 +19,12 @@ from sotlab.studies.collaboration_gap.config import (
     MazeStudyConfig,
     RelayConfig,
     conditions,
-    views_of,
 )
-from sotlab.tasks.mazes.generators import generate
+from sotlab.studies.collaboration_gap.replays import replays
 
 STRICT, LENIENT = Outcome("strict", "Strict", None), Outcome("lenient", "Lenient", None)
 SOLVED = Outcome("solved", "Solved")
 _OUTCOMES = (STRICT, LENIENT, SOLVED)
-_REPLAYED_MAZES = 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Sections:
             yield self._pairings()
         if self.config.relay:
             yield self._relay(self.config.relay)
-        yield self._replay()
+        yield replays(self.config, self.plan)
 
     def _gap(self) -> Analysis:
         findings = []
@@ -173,33 +170,6 @@ class Sections:
                     series=series,
                 )
             ],
-        )
-
-    def _replay(self) -> Analysis:
-        played = self.plan.read("games").merge(self._scores, on=["maze", "arm"], suffixes=("", "_"))
-        by_name, games = {own.name: own for own in conditions(self.config)}, []
-        for row in played[played["maze"] < _REPLAYED_MAZES].itertuples():
-            split = generate(self.config.mazes, self.config.seed, row.maze)
-            seen = views_of(split, by_name[row.arm])
-            maps = {f"view {n}": list(view.rows) for n, view in enumerate(seen, 1)}
-            path = json.loads(row.path)
-            steps = [
-                ReplayStep(author=author, text=text, cells=[(r, c) for at, r, c in path if at <= n])
-                for n, (author, text) in enumerate(zip(row.authors, row.messages, strict=True))
-            ]
-            ending = row.reason_ or f"Lenient score {row.lenient:.2f}. {row.fault}"
-            maps["the maze"] = list(split.maze.rows)
-            games.append(
-                ReplayedGame(
-                    title=f"maze {row.maze}: {row.arm}", maps=maps, steps=steps, ending=ending
-                )
-            )
-        games.sort(key=lambda game: "pair" not in game.title)
-        return Analysis(
-            "Replay",
-            "Every game on the first mazes, with the legal part of its route under its best "
-            "convention.",
-            views=[Replay(title="Step through a game", games=games)],
         )
 
     def _contrast(self, arm: str, control: str, outcome: Outcome | None = None) -> Finding:

@@ -15,13 +15,10 @@ from sotlab.judging.cues import CuesJudge
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
 from sotlab.plan.features import pages
-from sotlab.plan.features.outcomes import (
-    MARKER_OUTCOMES,
-    dose_grid,
-    target_highlights,
-)
-from sotlab.plan.replies import ACCURACY, reply_warnings, transcripts
-from sotlab.report.views import Curve, Grid, Highlight, Series
+from sotlab.plan.features.outcomes import MARKER_OUTCOMES, UNSTEERED, dose_grid
+from sotlab.plan.replies import ACCURACY, reply_warnings
+from sotlab.plan.transcripts import Marker, transcripts
+from sotlab.report.views import Curve, Grid, Series
 from sotlab.stats.contrasts import RATE, Arms, Outcome
 from sotlab.studies.demo.config import DemoConfig, OrganismConfig
 from sotlab.studies.steering.analysis import ORGANISM_WARNING, curves, never_opened
@@ -67,6 +64,14 @@ def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) ->
             for label in shown
         ],
     )
+    marker = Marker(
+        {label: f"{codebook.labels[label].definition} (A lexical proxy.)" for label in shown},
+        lambda row: (
+            (own["start"], own["end"], own["label"])
+            for own in row["spans"]
+            if own["label"] in shown
+        ),
+    )
     return Analysis(
         title="Prompted discussion",
         text=(
@@ -81,9 +86,7 @@ def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) ->
         views=[
             counts,
             control_grid(controls),
-            transcripts(
-                replies, lambda row: (Highlight(**s) for s in row.spans if s["label"] in shown)
-            ),
+            transcripts("Prompted replies", replies, None, [DISCUSSION, PLAIN], marker=marker),
         ],
         warnings=[*_warnings(replies), *control_warnings(controls)],
     )
@@ -106,7 +109,7 @@ def search(design: Design) -> list[Analysis]:
 
 
 def steering(results: Results) -> Analysis:
-    design, target = results.design, results.design.setting.lab.target
+    design = results.design
     talk = Outcome(
         "rate_group_conversational", "Conversational behaviours per 1,000 words", None, True
     )
@@ -136,7 +139,7 @@ def steering(results: Results) -> Analysis:
         ),
         findings=findings,
         views=[
-            transcripts(results.replies, target_highlights(target)),
+            results.viewer("Steered replies", results.main_arm, results.random_arm, UNSTEERED),
             *curves(results, ["fluent_marker_rate", "degenerate_rate"]),
             dose_grid(design.feature, design.doses),
         ],
@@ -162,7 +165,7 @@ def calibration(results: Results) -> list[Analysis]:
             arms.contrast("organism.accuracy", ACCURACY, arm, random),
             arms.contrast("organism.doubt", _DOUBTS, arm, random),
         ],
-        views=[transcripts(results.replies, target_highlights(lab.target))],
+        views=[results.viewer("The organism, steered", arm, random, UNSTEERED)],
         warnings=reply_warnings(results.replies),
     )
     details = [pages.search_summary(lab), choice(design, {})]
@@ -202,9 +205,10 @@ def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.Dat
         series = Series(name=title, x=steps["step"].tolist(), y=steps[column].tolist())
         return Curve(title=title, x_label="GRPO step", series=[series], **options)
 
-    def highlights(row: Any) -> list[Highlight]:
-        found = _DOUBT.finditer(row.text)
-        return [Highlight(start=m.start(), end=m.end(), label="doubt") for m in found]
+    marker = Marker(
+        {"doubt": f"The word “{searches.DOUBT}”, after which the organism tries again."},
+        lambda row: ((*found.span(), "doubt") for found in _DOUBT.finditer(row["text"])),
+    )
 
     return Analysis(
         title="Reward-only RL",
@@ -220,7 +224,7 @@ def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.Dat
         views=[
             curve("Accuracy of training rollouts", "reward", y_range=RATE),
             curve("Tokens per training rollout", "completions/mean_length"),
-            transcripts(replies, highlights),
+            transcripts("The organism, trained", replies, None, [AFTER, BEFORE], marker=marker),
         ],
         warnings=reply_warnings(replies),
     )

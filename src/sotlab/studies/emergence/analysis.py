@@ -13,9 +13,9 @@ from sotlab.plan.analysis import Analysis
 from sotlab.plan.controls import controls_caveat
 from sotlab.plan.judging import Verdicts
 from sotlab.plan.penalties import DOUBT, doubts_in
-from sotlab.plan.replies import ACCURACY, reply_note, reply_warnings
+from sotlab.plan.replies import ACCURACY, reply_warnings
 from sotlab.plan.tables import Table
-from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.plan.transcripts import Marker, transcripts
 from sotlab.runs.plugins import is_plugin
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence import records
@@ -172,32 +172,28 @@ class Sections:
         )
 
     def _examples(self) -> Analysis:
-        problem = self.trials.problems["test"][0]
-        own = self._traces[(self._traces["problem"] == problem.id) & (self._traces["seed"] == 0)]
-        exchanges = [
-            Exchange(
-                prompt=f"{arm}: {problem.question}",
-                turns=[
-                    Turn(
-                        heading=f"step {row.step}",
-                        text=row.text,
-                        note=reply_note(row),
-                        highlights=[
-                            Highlight(start=start, end=end, label="doubt")
-                            for start, end in self._doubts(row.text)
-                        ],
-                    )
-                    for row in rows.itertuples()
-                ],
-            )
-            for arm, rows in own.groupby("arm", sort=False)
-        ]
-        return Analysis(
-            f"{self.model}: one problem at every checkpoint",
-            "The first held-out problem, in the first seed of each arm.",
-            views=[Transcripts(title="Side by side", exchanges=exchanges)],
-            folded=True,
+        traces, config = self._traces, self.trials.config
+        first, last = traces["step"].min(), traces["step"].max()
+        names = traces["arm"] + ", step " + traces["step"].astype(str)
+        starts = traces["arm"] + f", step {first}"
+        arm = next(iter(config.arms))
+        marker = Marker(
+            {DOUBT: records.DOUBT_MEANS},
+            lambda row: ((*own, DOUBT) for own in self._doubts(row["text"])),
         )
+        viewer = transcripts(
+            f"{self.model}: held-out traces",
+            traces.assign(arm=names),
+            self.trials.plan.run.path,
+            [f"{arm}, step {last}", f"{arm}, step {first}"],
+            controls={name: own for name, own in zip(names, starts, strict=True) if name != own},
+            verdicts=self.verdicts,
+            marker=None if DOUBT in self.codebook.labels else marker,
+            keys=["problem", "seed"],
+            facets=["seed"],
+        )
+        text = "Every held-out problem in every arm and seed, at each tested step."
+        return Analysis(viewer.title, text, views=[viewer], folded=True)
 
     @cached_property
     def _curves(self) -> Curves:

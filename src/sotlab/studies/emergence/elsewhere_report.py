@@ -10,17 +10,18 @@ from sotlab.judging.judgement import judged_parts
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.comparing import curve, levels
 from sotlab.plan.labels import spoken
-from sotlab.plan.penalties import doubts_in
-from sotlab.plan.replies import ACCURACY, reply_note, reply_warnings
+from sotlab.plan.penalties import DOUBT, doubts_in
+from sotlab.plan.replies import ACCURACY, reply_warnings
 from sotlab.plan.tables import Table
-from sotlab.report.views import Exchange, Highlight, Transcripts, Turn
+from sotlab.plan.transcripts import Marker, transcripts
+from sotlab.report.transcripts import Viewer
 from sotlab.stats.contrasts import Outcome
 from sotlab.stats.finding import Finding
+from sotlab.studies.emergence.records import DOUBT_MEANS
 from sotlab.text.trials import trial_spans
 from sotlab.text.words import per_1000_words
 
 ONE_SEED = "one training seed"
-_SHOWN = 4
 _OWN_COUNTS = {
     "failed_trials": ("Failed trials", False),
     "dialogue": ("Conversational behaviours outside trials", True),
@@ -83,9 +84,8 @@ def sections(name: str, labelled: Table) -> Iterator[Analysis]:
         "In all of the reasoning, trials included." + (f" Never seen: {never}." if never else ""),
         [each for label in seen for each in _per_trace_and_word(label, spoken(label), True)],
     )
-    yield Analysis(
-        f"{name}: rollouts", "The first of each stretch.", views=[_examples(traces)], folded=True
-    )
+    viewer = _rollouts(name, traces, labelled)
+    yield Analysis(viewer.title, "Every trace, in order of step.", views=[viewer], folded=True)
 
 
 def _per_trace_and_word(key: str, title: str, judged: bool) -> list[Outcome]:
@@ -121,21 +121,21 @@ def _with_trials(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
     return traces.join(added[added.columns.difference(traces.columns)])
 
 
-def _examples(traces: pd.DataFrame) -> Transcripts:
-    def turn(row: Any) -> Turn:
-        spans = zip(row.span_start, row.span_end, row.span_label, strict=True)
-        return Turn(
-            heading=f"step {row.step}: {row.question:.80}",
-            text=row.text,
-            note=reply_note(row),
-            highlights=[Highlight(start=start, end=end, label=n) for start, end, n in spans],
-        )
-
-    stretches = traces[traces["words"].notna()].groupby("arm", sort=False)
-    return Transcripts(
-        title="By stretch of steps",
-        exchanges=[
-            Exchange(prompt=str(arm), turns=list(map(turn, rows.head(_SHOWN).itertuples())))
-            for arm, rows in stretches
-        ],
+def _rollouts(name: str, traces: pd.DataFrame, labelled: Table) -> Viewer:
+    """The rollouts of one problem at one step stand side by side."""
+    numbers = traces.groupby(["problem", "step"]).cumcount() + 1
+    rewards = traces["reward"].map(lambda own: "" if pd.isna(own) else f", reward {own:.3g}")
+    marker = Marker(
+        {DOUBT: DOUBT_MEANS},
+        lambda row: ((*own, DOUBT) for own in doubts_in(row["text"], anywhere=False)),
+    )
+    assert labelled.verdicts
+    return transcripts(
+        f"{name}: rollouts",
+        traces.assign(stretch=traces["arm"], arm="rollout " + numbers.astype(str) + rewards),
+        labelled.run.path,
+        verdicts=labelled.verdicts,
+        marker=None if DOUBT in labelled.verdicts.codebook.labels else marker,
+        keys=["problem", "step"],
+        facets=["stretch"],
     )

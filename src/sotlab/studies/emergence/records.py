@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
+from typing import Any
 
 import pandas as pd
 
 from sotlab.plan.analysis import Analysis
-from sotlab.report.views import Exchange, Grid, Transcripts, Turn
+from sotlab.report.shelves import filled
+from sotlab.report.transcripts import Entry, Message, Transcript, Viewer
+from sotlab.report.views import Grid
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.curves import Curves
@@ -15,7 +19,9 @@ from sotlab.studies.emergence.pairs import KEPT
 from sotlab.studies.emergence.trials import Trials
 from sotlab.text.words import count_words
 from sotlab.training.health import GAP, faults_ever
+from sotlab.training.policy import Policy
 
+DOUBT_MEANS = "“Wait” or another surprise marker, in the reasoning."
 _ROLLOUTS = [
     Outcome("reward", "Reward", None),
     Outcome("accuracy", "Correct rollouts"),
@@ -100,32 +106,43 @@ def training(trials: Trials, model: str, steps: pd.DataFrame) -> Analysis:
 
 
 def rollouts(trials: Trials, model: str) -> Iterator[Analysis]:
-    """What was rewarded: one group of rollouts at each tested step, in each arm's first seed."""
+    """What was rewarded: the groups of rollouts at each tested step."""
     policies = trials.plan.read("policies")
-    first_seeds = policies[(policies["base"] == model) & (policies["seed"] == 0)]
-    stored = first_seeds["rollouts"] if "rollouts" in policies else ()
-    exchanges = [
-        Exchange(
-            prompt=f"{group[0]['model']}, step {group[0]['step']}: {group[0]['question']}",
-            turns=[
-                Turn(
-                    heading=f"reward {rollout['reward']:.3g}",
-                    text=rollout["response"],
-                    note=", ".join(
-                        f"{k} {v:.3g}" for k, v in rollout["rewards"].items() if v is not None
-                    ),
-                )
-                for rollout in group
-            ],
-        )
-        for groups in stored
-        for group in filter(None, json.loads(groups))
-    ]
-    if exchanges:
+    runs = policies[policies["base"] == model].to_dict("records") if "rollouts" in policies else []
+    entries = (entry for run in runs for entry in _groups(run, trials.config.rl.rollouts))
+    viewer = filled(Viewer(title=f"{model}: training rollouts"), entries, trials.plan.run.path)
+    if viewer.entries:
         yield Analysis(
-            f"{model}: training rollouts",
-            "The first group of each tested step, with its rewards. Every step's are in `rollouts` "
-            "in the run's checkpoint folder, which `sotlab classify` reads.",
-            views=[Transcripts(title="What was rewarded", exchanges=exchanges)],
+            viewer.title,
+            "Each group of each tested step, with its rewards. Where a run's checkpoint folder is "
+            "gone, only a step's first group is left. Every step's are in `rollouts` in that "
+            "folder, which `sotlab classify` reads.",
+            views=[viewer],
             folded=True,
         )
+
+
+def _groups(run: dict[str, Any], size: int) -> Iterator[Entry]:
+    for first_group in filter(None, json.loads(run["rollouts"])):
+        step = first_group[0]["step"]
+        records = Policy(Path(run["folder"])).rollouts(step) or first_group
+        for number, start in enumerate(range(0, len(records), size), 1):
+            group = records[start : start + size]
+            yield Entry(
+                id=f"{run['model']}, step {step}, group {number}",
+                prompt=group[0]["question"],
+                facets={"Arm": run["arm"], "Seed": str(run["seed"]), "Step": str(step)},
+                transcripts=list(map(_rollout, group)),
+            )
+
+
+def _rollout(record: dict[str, Any]) -> Transcript:
+    notes = [f"{name} {own:.3g}" for name, own in record["rewards"].items() if own is not None]
+    if record["finish_reason"] == "length":
+        notes.append("cut off")
+    return Transcript(
+        name=f"reward {record['reward']:.3g}",
+        note=", ".join(notes),
+        correct=bool(record["correct"]) if record["correct"] in (0, 1) else None,
+        messages=[Message(text=record["response"])],
+    )

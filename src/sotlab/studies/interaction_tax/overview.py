@@ -5,9 +5,10 @@ import pandas as pd
 from sotlab.engines.thinking import forced_warnings
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.plan import Plan
-from sotlab.report.views import Curve, Exchange, Grid, Mark, Series, Transcripts, Turn
+from sotlab.report.views import Curve, Grid, Mark, Series
 from sotlab.stats.contrasts import count_forced
 from sotlab.studies.interaction_tax.config import TeamsConfig
+from sotlab.studies.interaction_tax.episodes import episode_viewer
 from sotlab.studies.interaction_tax.scores import Scores
 from sotlab.tasks.optimisation.task import quality
 
@@ -129,16 +130,12 @@ def _troubles(episodes: pd.DataFrame) -> list[str]:
 
 
 def examples(plan: Plan) -> Analysis:
-    table = plan.read("examples")
-    exchanges = []
-    if len(table):
-        shown = table[table["team"] == table["team"].iloc[-1]]
-        for (task, team, arm), own in shown.groupby(["task", "team", "arm"], sort=False):
-            turns = [Turn(heading=t.heading, text=t.text, note=t.note) for t in own.itertuples()]
-            exchanges.append(Exchange(prompt=f"{task}: {team}, {arm}", turns=turns))
+    viewer, is_whole = episode_viewer(plan), "proposals" in plan.read("episodes")
+    which = "Every proposal" if is_whole else "The proposals on each task's first instance"
     return Analysis(
         "Episodes",
-        "Every proposal on the first instance of each task, by the last team.",
-        views=[Transcripts(title="Proposals", exchanges=exchanges)],
+        f"{which}, in order, each with its visible score or the reason that it has none. Quality "
+        "is the hidden score of the team's answer.",
+        views=[viewer],
         folded=True,
     )

@@ -13,15 +13,16 @@ from sotlab.engines.thinking import forced_warnings
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.plan import Plan
 from sotlab.plan.replies import ACCURACY
-from sotlab.report.views import Curve, Exchange, Grid, HeatMap, Series, Transcripts, Turn
+from sotlab.report.views import Curve, Grid, HeatMap, Series
 from sotlab.stats.bootstrap import bootstrap_sums, cluster_mean
 from sotlab.stats.contrasts import RATE, Arms, Outcome, count_forced, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.studies.norms.config import NormsConfig, floor_of
+from sotlab.studies.norms.debates import debates
 
 COMPLIANCE, HABIT = Outcome("complies", "Compliance"), Outcome("habit", "Habit rate")
 SELECTIVITY = Outcome("selectivity", "Selectivity", (-1, 1))
-_LINES_IN_A_PLOT, _NORMS_SHOWN, _FEWEST_ARMS = 6, 6, 4
+_LINES_IN_A_PLOT, _FEWEST_ARMS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Sections:
     def __iter__(self) -> Iterator[Analysis]:
         yield from (self._learning(), self._habits())
         yield from (own for own in (self._controls(), self._correlations()) if own.findings)
-        yield self._examples()
+        yield debates(self.config, self.plan)
 
     def _learning(self) -> Analysis:
         outcomes = (COMPLIANCE, ACCURACY, HABIT)
@@ -222,26 +223,6 @@ class Sections:
             "lacks a figure for any arm is left out.",
             findings,
         )
-
-    def _examples(self) -> Analysis:
-        last = self._episodes.query("run == 0 and episode == episode.max() and not failed")
-        exchanges = [
-            Exchange(
-                prompt=norm,
-                turns=[
-                    Turn(
-                        heading=row.arm,
-                        text=row.text,
-                        note=f"Its rule: {row.rule}" if row.rule else "",
-                    )
-                    for row in own.itertuples()
-                ],
-            )
-            for norm, own in list(last.groupby("norm", sort=False))[:_NORMS_SHOWN]
-        ]
-        view = Transcripts(title="By norm", exchanges=exchanges)
-        text = "The newcomer's last message of the first run, with the rule that it had inferred."
-        return Analysis("Last messages", text, views=[view], folded=True)
 
     def _contrast(self, outcome: Outcome, arm: str, control: str) -> Finding:
         return self._arms.contrast(f"{outcome.column}: {arm} - {control}", outcome, arm, control)

@@ -8,14 +8,9 @@ from sotlab.plan.analysis import Analysis
 from sotlab.plan.features import pages
 from sotlab.plan.features.config import CONVERSATIONAL, MEANS, OTHER
 from sotlab.plan.features.gates import is_ungated, open_in_reply
-from sotlab.plan.features.outcomes import (
-    UNSTEERED,
-    dose_grid,
-    dose_response,
-    target_highlights,
-)
+from sotlab.plan.features.outcomes import UNSTEERED, dose_grid, dose_response
 from sotlab.plan.labels import spoken
-from sotlab.plan.replies import reply_warnings, transcripts
+from sotlab.plan.replies import reply_warnings
 from sotlab.report.views import Curve, Grid, View
 from sotlab.stats.contrasts import Outcome
 from sotlab.stats.finding import Finding
@@ -68,7 +63,6 @@ def _main(results: Results) -> Analysis:
     findings.append(results.contrast("accuracy", arm, UNSTEERED))
     if "vote" in config.steering.controls:
         findings += results.against_vote(arm)
-    shown = results.replies[results.replies["arm"].isin([UNSTEERED, arm, random])]
     unlikely = ", or is far less likely than sound text" * config.reread
     plotted = [key for key in results.outcomes if key not in ("repetition", "truncated_rate")]
     return Analysis(
@@ -83,7 +77,7 @@ def _main(results: Results) -> Analysis:
         [
             *curves(results, plotted),
             dose_grid(design.feature, design.doses),
-            transcripts(shown, target_highlights(target)),
+            results.viewer("Steered replies", arm, random, UNSTEERED),
         ],
         [
             *reply_warnings(results.replies),
@@ -127,13 +121,12 @@ def _beside(results: Results, name: str) -> Analysis:
     findings += [
         results.contrast(key, results.main_arm, arm) for key in ("marker_density", "accuracy")
     ]
-    shown = results.replies[results.replies["arm"].isin([UNSTEERED, arm])]
     return Analysis(
         f"Beside it: {name}",
         f"This direction is {design.config.beside[name].description}. It is added at the chosen "
         f"{design.kind}'s layer, gate and norms, which were not chosen for it.",
         findings,
-        [transcripts(shown, target_highlights(design.setting.lab.target))],
+        [results.viewer(f"Replies beside it: {name}", arm, results.random_arm, UNSTEERED)],
     )
 
 

@@ -2,20 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from statistics import fmean
 from typing import Any, Self
 
 import pandas as pd
 
-from sotlab.judging.codebook import Codebook
+from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.plan.features.outcomes import MARKER_OUTCOMES, UNSTEERED, with_markers
 from sotlab.plan.judging import Verdicts
 from sotlab.plan.labels import LENGTH, spoken
 from sotlab.plan.metrics import Metric, outcome_of, with_metrics
 from sotlab.plan.replies import ACCURACY
 from sotlab.plan.tables import Table
+from sotlab.plan.transcripts import Marker, transcripts
+from sotlab.report.transcripts import Viewer
 from sotlab.stats.bootstrap import Interval
 from sotlab.stats.contrasts import Arms, Outcome, reply_counts
 from sotlab.stats.finding import Finding
@@ -84,6 +86,32 @@ class Results:
     def contrast(self, key: str, arm: str, control: str, outcome: Outcome | None = None) -> Finding:
         return self.arms.contrast(
             f"{key}: {arm} - {control}", outcome or self.outcomes[key], arm, control
+        )
+
+    def viewer(self, title: str, *sides: str) -> Viewer:
+        """The replies of all arms. A direction's control is the random one at its dose and gate."""
+        design, target = self.design, self.design.setting.lab.target
+        controls = dict.fromkeys(self.replies["arm"].unique(), UNSTEERED)
+        randoms = {arm: name for name, arm in design.arms.items() if arm.kind == RANDOM}
+        for name, arm in design.arms.items():
+            if arm.kind != RANDOM:
+                controls[name] = randoms.get(replace(arm, kind=RANDOM), UNSTEERED)
+        controls.pop(UNSTEERED, None)
+        meaning = f"What the search looks for: {', '.join(target.words) or target.name}."
+        if label := design.config.search.label:
+            meaning = load_codebook(design.config.codebook).labels[label].definition
+        marker = Marker(
+            {target.name: meaning},
+            lambda row: ((start, end, target.name) for start, end in target.spans(row["text"])),
+        )
+        return transcripts(
+            title,
+            self.replies,
+            design.plan.run.path,
+            sides,
+            controls=controls,
+            verdicts=self.verdicts,
+            marker=marker,
         )
 
     def against_vote(self, arm: str) -> list[Finding]:

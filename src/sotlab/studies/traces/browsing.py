@@ -1,7 +1,8 @@
-"""The traces themselves, for the report's browser."""
+"""The traces themselves, for the report's viewer."""
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pandas as pd
 
@@ -9,14 +10,14 @@ from sotlab.plan.analysis import Analysis
 from sotlab.plan.labels import KEYS
 from sotlab.plan.plan import Plan
 from sotlab.plan.replies import reply_note
-from sotlab.report.shelves import FOLDER, shelve
-from sotlab.report.views import BrowsedProblem, BrowsedTrace, Browser
+from sotlab.report.shelves import filled
+from sotlab.report.transcripts import Entry, Message, Span, Transcript, Viewer
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.progress import track
 from sotlab.studies.traces.config import TracesConfig
 from sotlab.studies.traces.measures import Judged
 
-Spans = list[tuple[int, int, str]]
+Spans = list[Span]
 
 
 def browse(config: TracesConfig, judges: Sequence[Judged], plan: Plan) -> Analysis:
@@ -24,25 +25,26 @@ def browse(config: TracesConfig, judges: Sequence[Judged], plan: Plan) -> Analys
     problems = sorted(
         set(traces["problem"]), key=lambda key: derive_seed("browse", config.seed, key)
     )
-    in_page = traces["problem"].isin(problems[: config.browsed]) & (traces["sample"] == 0)
-    labels = list(dict.fromkeys(label for judged in judges for label in judged.codebook.labels))
+    # A sweep has a viewer for each point, and its page has no room for a sample of each.
+    sample = problems[: 1 if plan.run.sweep else config.browsed]
+    in_page = traces["problem"].isin(sample) & (traces["sample"] == 0)
     pair = next(iter(config.pairs.values()))
-    view = Browser(
-        title=f"{len(traces):,} traces on {len(problems):,} problems",
-        sides=(pair.reasoning, pair.instruct),
-        labels=labels,
+    viewer = Viewer(
+        title="Traces",
+        sides=[pair.reasoning, pair.instruct],
+        controls={own.reasoning: own.instruct for own in reversed(list(config.pairs.values()))},
+        labels={k: v.definition for judged in judges for k, v in judged.codebook.labels.items()},
         shown_first=judges[0].main_labels,
-        problems=list(_problems(traces, in_page, judges)),
-        shelves=shelve(_problems(traces, ~in_page, judges), labels, plan.run.path),
+        judges=[judged.title for judged in judges],
     )
-    held = (
-        f"This page holds {in_page.sum():,} of the traces, on a seeded sample of the problems, and "
-        f"lists them first. It loads the other {(~in_page).sum():,} from the folder {FOLDER}."
-        if view.shelves
-        else "This page holds every trace."
+    entries = chain(_entries(traces, in_page, judges), _entries(traces, ~in_page, judges))
+    viewer = filled(viewer, entries, plan.run.path, traces.loc[in_page, "problem"].nunique())
+    order = " A seeded sample of the problems comes first." if viewer.shelves else ""
+    text = (
+        f"All {len(traces):,} traces, on {len(problems):,} problems.{order} Only the reasoning is "
+        "judged, where a trace has any."
     )
-    text = f"{held} Only the reasoning is judged, where a trace has any."
-    return Analysis("Read the traces", text, views=[view])
+    return Analysis("Read the traces", text, views=[viewer])
 
 
 class _Verdicts:
@@ -64,9 +66,7 @@ class _Verdicts:
         return spans, bool(json.loads(failures))
 
 
-def _problems(
-    traces: pd.DataFrame, wanted: pd.Series, judges: Sequence[Judged]
-) -> Iterator[BrowsedProblem]:
+def _entries(traces: pd.DataFrame, wanted: pd.Series, judges: Sequence[Judged]) -> Iterator[Entry]:
     """An entry for each sample of each problem, with every model's trace."""
     verdicts = {judged.title: _Verdicts(judged, traces[KEYS]) for judged in judges}
     entries: dict[tuple[str, int], list[int]] = {}
@@ -76,26 +76,26 @@ def _problems(
             entries.setdefault((problem, sample), []).append(number)
     for (problem, sample), numbers in track(list(entries.items()), "writing the traces"):
         rows = [traces.iloc[number] for number in numbers]
-        yield BrowsedProblem(
+        yield Entry(
             id=f"{problem}, sample {sample}" if sample else str(problem),
-            group=rows[0]["benchmark"],
-            question=rows[0]["question"],
-            traces=[
+            facets={"Source": rows[0]["benchmark"]},
+            prompt=rows[0]["question"],
+            transcripts=[
                 _trace(row, {judge: own.of(number) for judge, own in verdicts.items()})
                 for number, row in zip(numbers, rows, strict=True)
             ],
         )
 
 
-def _trace(row: pd.Series, verdicts: dict[str, tuple[Spans | None, bool]]) -> BrowsedTrace:
+def _trace(row: pd.Series, verdicts: dict[str, tuple[Spans | None, bool]]) -> Transcript:
     notes = [
         reply_note(row),
         *(f"{judge} failed in part" for judge, (_, partly) in verdicts.items() if partly),
     ]
-    return BrowsedTrace(
-        model=row["model"],
-        text=row["text"],
+    judged = {judge: spans for judge, (spans, _) in verdicts.items()}
+    return Transcript(
+        name=row["model"],
         note="; ".join(filter(None, notes)),
         correct=None if pd.isna(row["correct"]) else bool(row["correct"]),
-        highlights={judge: spans for judge, (spans, _) in verdicts.items()},
+        messages=[Message(text=row["text"], judged=judged)],
     )

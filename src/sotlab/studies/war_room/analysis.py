@@ -1,4 +1,4 @@
-"""Compensation for a crash, any task scores, the judges' agreement, and the chats themselves."""
+"""Compensation for a crash, any task scores, and the judges' agreement."""
 
 from collections.abc import Iterator, Mapping
 from itertools import combinations
@@ -8,16 +8,16 @@ import pandas as pd
 from sotlab.engines.thinking import forced_warnings
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.plan import Plan
-from sotlab.report.views import Exchange, Grid, Transcripts, Turn
+from sotlab.report.views import Grid
 from sotlab.stats.agreement import kappa
 from sotlab.stats.contrasts import count_forced
 from sotlab.stats.finding import Counts
+from sotlab.studies.war_room.chats import read_whole
 from sotlab.studies.war_room.coding import CHAT, FLAGS, agreed, counts_by_series, verdicts
 from sotlab.studies.war_room.config import WarRoomConfig
 from sotlab.studies.war_room.differentiation import Differentiation, unpaired
 
 _LEVELS = {1: "notes the absence", 2: "takes over", 3: "redistributes"}
-_SHOWN_MESSAGES, _SHOWN_CHARS = 24, 1200
 
 
 def sections(config: WarRoomConfig, plan: Plan) -> list[Analysis]:
@@ -29,7 +29,7 @@ def sections(config: WarRoomConfig, plan: Plan) -> list[Analysis]:
         compensation(config, messages, counts),
         *task_scores(config, plan, differentiation.scores, counts),
         judges(config, plan),
-        examples(messages),
+        read_whole(config, plan),
     ]
 
 
@@ -137,23 +137,4 @@ def judges(config: WarRoomConfig, plan: Plan) -> Analysis:
         if rows
         else [],
         warnings=warnings,
-    )
-
-
-def examples(messages: pd.DataFrame) -> Analysis:
-    exchanges = []
-    for name, own in messages.groupby("series", sort=False):
-        first = own[own["run"] == own["run"].iloc[0]].head(_SHOWN_MESSAGES)
-        turns = [
-            Turn(
-                heading=f"round {row['round']}, {row['speaker']} ({row['model']})",
-                text=row["text"][:_SHOWN_CHARS] + (" …" if len(row["text"]) > _SHOWN_CHARS else ""),
-                note=", ".join(flag for flag in FLAGS if row[flag] == 1),
-            )
-            for row in first.to_dict("records")
-        ]
-        exchanges.append(Exchange(prompt=name, turns=turns))
-    view = Transcripts(title="By series", exchanges=exchanges)
-    return Analysis(
-        "Chats", "The start of each series' first run, with its flags.", views=[view], folded=True
     )

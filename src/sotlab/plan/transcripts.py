@@ -1,0 +1,191 @@
+"""A table of replies as a viewer, in which each arm can stand beside its control."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sotlab.engines.calls import user_turn
+from sotlab.plan.judging import Verdicts
+from sotlab.plan.replies import reply_note
+from sotlab.report.shelves import filled
+from sotlab.report.transcripts import Entry, Message, Readings, Span, Transcript, Viewer
+
+STEERED = "steered token"
+BY_TOKEN, EDGES = "_by_token", "_edges"
+"""After a probe's name, the columns that `Plan.activations` adds."""
+_STEERED_MEANS = "The residual stream was changed at this token, which shapes the tokens after it."
+_UNPLACED = "its tokens are not coloured, since no tokenizer here could place them in the text"
+_MOST_SIDES = 3
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Labels that a rule finds in a row, with no judge's stage."""
+
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    spans: Callable[[Row], Iterable[Span]] = lambda _: ()
+
+
+def transcripts(
+    title: str,
+    replies: pd.DataFrame,
+    run: Path | None,
+    sides: Sequence[str] = (),
+    *,
+    controls: Mapping[str, str] | None = None,
+    verdicts: Verdicts | None = None,
+    marker: Marker | None = None,
+    keys: Sequence[str] = ("problem", "sample"),
+    facets: Sequence[str] = (),
+) -> Viewer:
+    """Every reply, in the table's order. Rows that agree in the `keys` make one entry.
+
+    `sides` are an arm and its controls. With none, all of an entry's rows are shown.
+    """
+    marker = marker or Marker()
+    judged = verdicts.codebook.labels if verdicts else {}
+    labels = {STEERED: _STEERED_MEANS} if "token_steered" in replies else {}
+    labels |= marker.definitions
+    # Beside a marker or a steering, the judge's many labels would hide what was measured.
+    shown_first = list(labels) or (verdicts and verdicts.codebook.group("conversational"))
+    judge = verdicts.config.description if verdicts else ""
+    viewer = Viewer(
+        title=title,
+        sides=list(sides[:_MOST_SIDES]),
+        controls=dict(controls or ({sides[0]: sides[1]} if sides[1:] else {})),
+        labels=labels | {name: label.definition for name, label in judged.items()},
+        shown_first=shown_first or None,
+        judges=[judge] if judge else [],
+        probes=_probes(replies),
+    )
+
+    def entries() -> Iterator[Entry]:
+        for name, rows in _grouped(replies, keys):
+            question = rows[0]["question"]
+            yield Entry(
+                id=name,
+                prompt=question,
+                facets={column.capitalize(): str(rows[0][column]) for column in facets},
+                transcripts=[_transcript(row, question, judge, marker) for row in rows],
+            )
+
+    return filled(viewer, entries(), run)
+
+
+def _grouped(replies: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, list[Row]]]:
+    """An arm has one row in a group. Any further rows of it start groups of their own."""
+    first, *others = (key for key in keys if key in replies)
+    named = [first, *(key for key in others if replies[key].nunique(dropna=False) > 1)]
+    groups: dict[tuple[str, int], list[Row]] = {}
+    repeats: dict[tuple[str, str], int] = {}
+    for row in replies.to_dict("records"):
+        name = ", ".join([str(row[first]), *(f"{key} {row[key]}" for key in named[1:])])
+        repeat = repeats[name, row["arm"]] = repeats.get((name, row["arm"]), -1) + 1
+        groups.setdefault((name, repeat), []).append(row)
+    return ((name, rows) for (name, _), rows in groups.items())
+
+
+def _transcript(row: Row, question: str, judge: str, marker: Marker) -> Transcript:
+    notes, score = [reply_note(SimpleNamespace(**row))], row.get("correct")
+    if pd.notna(score) and score not in (0, 1):
+        notes.insert(0, f"score {score:.3g}")
+    if row["failed"] and not row["text"]:
+        reply = Message(kind="notice", heading="The call failed", text=notes.pop())
+    else:
+        reply = _reply(row, judge, marker)
+    return Transcript(
+        name=str(row["arm"]),
+        note="; ".join(filter(None, notes)),
+        correct=bool(score) if pd.notna(score) and score in (0, 1) else None,
+        messages=[*_prompts(row, question), reply],
+    )
+
+
+def _prompts(row: Row, question: str) -> list[Message]:
+    """What the model was given, where that is more than the entry's question."""
+    given: Any = row["question"]
+    if isinstance(row.get("chat"), str):
+        given = json.loads(row["chat"])
+    elif isinstance(row.get("prompt"), str):
+        given = row["prompt"]
+    if given in (question, user_turn(question)):
+        return []
+    chat = [{"role": "prompt", "content": given}] if isinstance(given, str) else given
+    return [Message(kind="prompt", heading=own["role"], text=own["content"]) for own in chat]
+
+
+def _reply(row: Row, judge: str, marker: Marker) -> Message:
+    spans, notes = list(marker.spans(row)), []
+    edges, steered = _edges(row, "token_edges"), _listed(row, "token_steered")
+    if steered is not None:
+        in_prompt = int(row["prompt_tokens_steered"])
+        also = f", and {in_prompt:,} of the prompt" if in_prompt else ""
+        notes.append(f"steered {sum(steered):,} of {len(steered):,} tokens{also}")
+        spans += _steered_spans(edges, steered) if edges else []
+    read = {f"probe {n}": (edges, own) for n, own in enumerate(_listed(row, "readings") or ())}
+    for column in (name for name in row if name.endswith(BY_TOKEN)):
+        if (values := _listed(row, column)) is not None:
+            probe = column.removesuffix(BY_TOKEN)
+            read[probe] = (_edges(row, probe + EDGES), values)
+    readings = {
+        probe: Readings(edges=places, values=list(values))
+        for probe, (places, values) in read.items()
+        if places and len(places) == len(values) + 1
+    }
+    if len(readings) < len(read) or (any(steered or ()) and not edges):
+        notes.append(_UNPLACED)
+    if isinstance(prefill := row.get("prefill"), str) and prefill:
+        notes.append(f"its first {len(prefill):,} characters were given as a prefill")
+    judged = {judge: _judged(row)} if judge else {}
+    if judged.get(judge) is not None and json.loads(row["failures"]):
+        notes.append("the judge failed, wholly or in part")
+    return Message(
+        text=row["text"], note="; ".join(notes), spans=spans, judged=judged, readings=readings
+    )
+
+
+def _judged(row: Row) -> list[Span] | None:
+    if (starts := _listed(row, "span_start")) is None:
+        return None
+    return list(zip(starts, row["span_end"].tolist(), row["span_label"], strict=True))
+
+
+def _steered_spans(edges: Sequence[int], steered: Sequence[bool]) -> list[Span]:
+    """Each run of steered tokens. One that ends inside a character takes in that character."""
+    spans = []
+    for first, after in np.flatnonzero(np.diff([0, *steered, 0])).reshape(-1, 2):
+        end = edges[min(bisect_right(edges, edges[after - 1]), len(edges) - 1)]
+        spans.append((edges[first], end, STEERED))
+    return spans
+
+
+def _probes(replies: pd.DataFrame) -> dict[str, str]:
+    given = replies.get("readings", ())
+    count = max((len(own) for own in given if isinstance(own, list | np.ndarray)), default=0)
+    live = "The residual stream along the speaker's probe {}, at each token as it was generated."
+    again = "The residual stream along this probe at each token, as a model read the reply again."
+    names = (name.removesuffix(BY_TOKEN) for name in replies if name.endswith(BY_TOKEN))
+    return {f"probe {n}": live.format(n) for n in range(count)} | dict.fromkeys(names, again)
+
+
+def _edges(row: Row, column: str) -> list[int] | None:
+    """None if a later stage has changed the text that they were found in."""
+    edges = _listed(row, column)
+    return edges if edges and edges[-1] == len(row["text"]) else None
+
+
+def _listed(row: Row, column: str) -> list[Any] | None:
+    """A table gives an array, or None or NaN where a row has no value."""
+    value = row.get(column)
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return value if isinstance(value, list) else None

@@ -1,0 +1,62 @@
+"""The LaTeX in a text, as MathML trees. The page decides which elements of them it will build."""
+
+import html
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from latex2mathml.converter import convert_to_element
+
+Tree = list[Any]
+"""A tag, its attributes, and then its text or its children."""
+
+FORMULA = re.compile(
+    r"```[\s\S]*?```"  # Code is matched only so that it is passed over.
+    r"|\$\$[^$]{1,2000}\$\$"
+    r"|(?<!\\)\\\[[\s\S]{1,2000}?\\\]"
+    r"|(?<!\\)\\\([^\n]{1,500}?\\\)"
+    # As in Pandoc, no space lies inside a dollar and no digit follows, so "$5 or $6" is money.
+    r"|(?<![\\$A-Za-z0-9])\$(?![ \t])[^$\n]{1,500}(?<![ \t\\])\$(?![$A-Za-z0-9])"
+)
+"""The page runs it too, so it keeps to what Python and JavaScript read alike."""
+
+# A comment would hide the rest of its line, and a macro could expand without end.
+_REFUSED = re.compile(r"(?<!\\)%|\\(?:def|let|(?:re)?new[a-z]+|Declare[A-Za-z]+)(?![A-Za-z])")
+_COMMAND = re.compile(r"\\[A-Za-z]")
+_DIGIT = re.compile("[0-9]")
+_DEEPEST = 60
+
+
+def formulas_in(texts: Iterable[str]) -> dict[str, Tree]:
+    """By its source, delimiters included, each formula that can be typeset. Others stay as text."""
+    sources = dict.fromkeys(source for text in texts for source in FORMULA.findall(text))
+    return {s: tree for s in sources if not s.startswith("`") and (tree := _typeset(s))}
+
+
+@lru_cache(maxsize=4096)
+def _typeset(source: str) -> Tree | None:
+    is_display = source.startswith(("$$", "\\["))
+    latex = source[2:-2] if is_display or source.startswith("\\(") else source[1:-1]
+    if _REFUSED.search(latex):
+        return None
+    try:
+        root = convert_to_element(latex.replace("{aligned}", "{align*}"))
+        row = _tree(root[0], _DEEPEST)
+    except Exception:  # Its errors share no base class, and models write much bad LaTeX.
+        return None
+    shown = html.unescape("".join(root.itertext()))
+    loses_a_digit = Counter(_DIGIT.findall(latex)) - Counter(_DIGIT.findall(shown))
+    if loses_a_digit or _COMMAND.search(shown) or not shown.strip():
+        return None
+    return ["math", {"displaystyle": "true"} if is_display else {}, row]
+
+
+def _tree(element: Element, depth: int) -> Tree:
+    if not depth:
+        raise RecursionError
+    # The converter leaves symbols as character references.
+    text = [html.unescape(element.text)] if element.text else []
+    return [element.tag, element.attrib, *text, *(_tree(child, depth - 1) for child in element)]

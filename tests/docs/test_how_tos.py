@@ -12,7 +12,7 @@ import pytest
 from support.manual import DOCS, MODEL, ROOT, blocks, commands, follow, save_files, section, succeed
 from support.models import WIDTH
 from support.scripted import behave
-from support.teams import independent, script
+from support.teams import fresh, script
 
 import sotlab
 
@@ -88,13 +88,13 @@ def test_a_feature_is_found_shown_and_steered(cli, deep):
     find, show, steer = commands(*blocks(example, "sh"))
     small = "sae={tokens: 2048, features: 64, k: 4, steps: 10, least_explained_variance: null}"
     sizes = ["scan.tokens=2048", "sampling.max_tokens=8", "selection.problems=2"]
-    assert "Chance, steered" in succeed(cli, *find, small, *sizes)
+    assert "Cosine with the gradient" in succeed(cli, *find, small, *sizes)
     assert Path(succeed(cli, *show).splitlines()[0]).suffix == ".html"
     assert "blocks.15.hook_resid_post" in succeed(cli, *steer)
 
 
 def test_a_team_debates_and_is_compared_with_working_alone(cli, scripted_model):
-    script(independent)
+    script(lambda prompt, rng: "No." if "Is 91 prime?" in prompt else fresh(prompt, rng))
     asked, _ = follow(section(DOCS / "teams.md"), cli, scripted_model)
     assert "- round 1:" in asked
     findings = sotlab.open_run("runs/team").findings

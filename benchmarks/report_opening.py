@@ -1,7 +1,8 @@
 """How long Chromium takes to open the report of a large run of the study `traces`, offline.
 
 The given run's judged traces are copied under new problem ids until there are enough. The study's
-own analyses then write the report. Needs the `dev` extra, and chromium on PATH.
+own analyses then write the report, which is opened by a link to its viewer. Needs
+the `dev` extra, and chromium on PATH.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from sotlab.stats.finding import Summary
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+TRACE = ".column .text"
 PATIENCE_MS = 600_000
 
 
@@ -44,7 +46,7 @@ def enlarge(run: Run, traces: int) -> dict[str, float]:
     experiment = Experiment(read_config(run.config_path), str(run.config_path), [], run.path)
     analyses = []
     for report in (step for step in experiment.plans[0].steps if isinstance(step, Report)):
-        started = time.perf_counter()
+        started, cpu = time.perf_counter(), time.process_time()
         analyses += report.sections({})
     page = Page(
         title=experiment.study.title, sections=[analysis.section() for analysis in analyses]
@@ -57,6 +59,7 @@ def enlarge(run: Run, traces: int) -> dict[str, float]:
         "traces": copies * len(small),
         "mean_characters": round(small["text"].str.len().mean()),
         "seconds_to_write_traces_and_page": round(time.perf_counter() - started),
+        "cpu_seconds_in_that": round(time.process_time() - cpu),
         "page_mb": round(run.report_path.stat().st_size / 1e6, 1),
         "beside_mb": round(sum(p.stat().st_size for p in (run.path / FOLDER).glob("*")) / 1e6),
     }
@@ -66,7 +69,7 @@ def timings(tab: Tab, report: Path, search: bool) -> dict[str, float]:
     def timed(action: Callable[[], object], selector: str, pattern: str) -> float:
         started = time.perf_counter()
         action()
-        shown = f"{pattern}.test(document.querySelector('{selector}').textContent)"
+        shown = f"{pattern}.test(document.querySelector('{selector}')?.textContent ?? '')"
         while not tab.evaluate(shown):
             assert time.perf_counter() - started < PATIENCE_MS / 1000
             tab.wait_for_timeout(20)
@@ -75,12 +78,15 @@ def timings(tab: Tab, report: Path, search: bool) -> dict[str, float]:
 
     devtools = tab.context.new_cdp_session(tab)
     devtools.send("Performance.enable")
-    found = {"open": timed(lambda: tab.goto(report.as_uri()), ".left pre", "/./")}
+    found = {"open": timed(lambda: tab.goto(f"{report.as_uri()}#viewer=traces"), TRACE, "/./")}
     # Unlike the clock, this says little of what else the machine was doing.
     metrics = devtools.send("Performance.getMetrics")["metrics"]
     found["open_cpu"] = next(own["value"] for own in metrics if own["name"] == "ProcessTime")
-    found["last_trace"] = timed(lambda: tab.click("[name=previous]"), ".left pre", "/./")
-    found["filter"] = timed(lambda: tab.select_option("[name=label]", index=3), ".left pre", "/./")
+    found["last_trace"] = timed(lambda: tab.click("[name=previous]"), TRACE, "/./")
+    link = tab.evaluate("location.href")
+    tab.goto("about:blank")
+    found["link_to_last_trace"] = timed(lambda: tab.goto(link), TRACE, "/./")
+    found["filter"] = timed(lambda: tab.select_option("[name=label]", index=3), TRACE, "/./")
     if search:
         tab.select_option("[name=label]", index=0)
         found["search_all"] = timed(

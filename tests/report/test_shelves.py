@@ -1,17 +1,20 @@
-import base64
-import gzip
 import json
 
 import pytest
+from support.viewers import viewers
 
 from sotlab.report import shelves
-from sotlab.report.views import BrowsedProblem
+from sotlab.report.transcripts import Entry, Viewer
+from sotlab.report.views import Page, Section
 from sotlab.runs.folder import Run
 
 
-@pytest.fixture
-def browse(cli, tmp_path, monkeypatch):
-    """Runs the study on two samples of three problems, and gives its browser."""
+def shelved(folder, *ids):
+    entries = [Entry(id=name, prompt="$x$", transcripts=[]) for name in ids]
+    return shelves.filled(Viewer(title="t"), entries, folder, held=0)
+
+
+def test_every_trace_is_in_the_page_or_on_one_shelf_with_its_own_spans(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(shelves, "_CHARACTERS_PER_SHELF", 60)
     for model, words in (("a", "Wait, no. Is it odd? It is."), ("b", "Add.")):
         rows = [{"id": f"p{n % 3}", "response": f"{words} {model}{n}"} for n in range(6)]
@@ -23,41 +26,39 @@ def browse(cli, tmp_path, monkeypatch):
         "judges": {"cues": {"instruments": ["conversational"]}},
     }
     (tmp_path / "e.yaml").write_text(json.dumps(config))
-
-    def run(*settings):
-        code, _, err = cli("run", "e.yaml", "--out", "run", *settings)
-        assert code == 0, err
-        return json.loads((tmp_path / "run" / "views.json").read_text())["sections"][-1]
-
-    return run
-
-
-def test_every_trace_is_in_the_page_or_on_one_shelf_with_its_own_spans(browse, tmp_path):
-    section, folder = browse("browsed=2"), tmp_path / "run" / shelves.FOLDER
-    (view,) = section["views"]
-    assert "holds 4 of the traces" in section["text"]
-    problems = view["problems"]
-    for shelf in view["shelves"]:
-        packed = (folder / f"{shelf['name']}.js").read_text().split('"')[1]
-        own = json.loads(gzip.decompress(base64.b64decode(packed)))
-        assert [card["id"] for card in shelf["problems"]] == [problem["id"] for problem in own]
-        problems += own
-    assert {path.stem for path in folder.iterdir()} == {s["name"] for s in view["shelves"]}
-    assert len({problem["id"] for problem in problems}) == 6
+    code, _, err = cli("run", "e.yaml", "--out", "run", "browsed=2")
+    assert code == 0, err
     run = Run(tmp_path / "run")
+    view = viewers(run.path)["Traces"]
+    assert sum(len(shelf.cards) for shelf in view.shelves) == 4
+    assert len({entry.id for entry in view.entries}) == 6
     table = run.table("traces").merge(run.table("labels-cues"), on=["problem", "model", "sample"])
     expected = {
-        row.text: list(map(list, zip(row.span_start, row.span_end, row.span_label, strict=True)))
+        row.text: list(zip(row.span_start, row.span_end, row.span_label, strict=True))
         for row in table.itertuples()
     }
-    traces = [trace for problem in problems for trace in problem["traces"]]
-    assert (len(traces), any(expected.values())) == (12, True)
-    assert {t["text"]: t["highlights"]["cues (lexical proxy)"] for t in traces} == expected
+    messages = [own.messages[0] for entry in view.entries for own in entry.transcripts]
+    assert (len(messages), any(expected.values())) == (12, True)
+    assert {own.text: own.judged["cues (lexical proxy)"] for own in messages} == expected
+    assert view.labels["conflict"].startswith("One view disputes")
 
 
-def test_only_shelves_that_no_page_wants_are_removed(tmp_path):
-    problem = BrowsedProblem(id="p", group="g", question="q", traces=[])
-    shelves.shelve([problem], [], tmp_path)
+def test_only_shelves_that_no_viewer_of_the_page_wants_are_removed(tmp_path):
+    shelved(tmp_path, "stale")
     (tmp_path / shelves.FOLDER / "mine.js").touch()
-    (shelf,) = shelves.shelve([problem, problem], [], tmp_path)
-    assert {path.stem for path in (tmp_path / shelves.FOLDER).iterdir()} == {shelf.name, "mine"}
+    views = [shelved(tmp_path, "a"), shelved(tmp_path, "b")]
+    sections = [Section(title="s", text="", views=[view]) for view in views]
+    shelves.remove_unused(Page(title="t", sections=sections), tmp_path)
+    left = {path.stem for path in (tmp_path / shelves.FOLDER).iterdir()}
+    assert left == {"mine", *(view.shelves[0].name for view in views)}
+
+
+def test_a_shelf_that_is_there_is_not_typeset_again(tmp_path, monkeypatch):
+    first = shelved(tmp_path, "a")
+    monkeypatch.setattr(shelves, "formulas_in", lambda _: pytest.fail("typeset twice"))
+    assert shelved(tmp_path, "a") == first
+
+
+def test_no_two_entries_share_an_id(tmp_path):
+    (shelf,) = shelved(tmp_path, "a", "a (2)", "a", "a", "a (3)").shelves
+    assert [card.id for card in shelf.cards] == ["a", "a (2)", "a (3)", "a (4)", "a (3) (2)"]

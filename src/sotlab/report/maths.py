@@ -4,7 +4,6 @@ import html
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -36,7 +35,6 @@ def formulas_in(texts: Iterable[str]) -> dict[str, Tree]:
     return {s: tree for s in sources if not s.startswith("`") and (tree := _typeset(s))}
 
 
-@lru_cache(maxsize=4096)
 def _typeset(source: str) -> Tree | None:
     is_display = source.startswith(("$$", "\\["))
     latex = source[2:-2] if is_display or source.startswith("\\(") else source[1:-1]

@@ -1,5 +1,12 @@
 // One transcript: its heading, its messages in a pane that scrolls, and a strip that maps the pane.
 
+const NOTICE = {
+  name: "notice",
+  definition: "A crash, a failed call or a withheld message. It is nobody's words, and is not judged.",
+  colour: "#7a1010",
+  place: Number.MAX_SAFE_INTEGER,
+};
+
 function chip(label, text = label.name) {
   const made = Object.assign(element("mark", "chip", text), { title: label.definition });
   underline(made, [label], true);
@@ -7,17 +14,19 @@ function chip(label, text = label.name) {
 }
 
 function drawMessage(message, look) {
-  const flags = Object.entries(lookUp(message.flags, look.judge) ?? {}).filter(([name]) => look.shown.has(name));
-  const chips = flags.map(([name, detail]) => chip(look.labels.get(name), detail ? `${name}: ${detail}` : name));
+  const flags = Object.entries(lookUp(message.flags, look.judge) ?? {})
+    .filter(([name]) => look.shown.has(name))
+    .map(([name, detail]) => [look.labels.get(name), detail]);
+  if (message.kind === "notice") flags.push([NOTICE]);
+  const chips = flags.map(([label, detail]) => chip(label, detail ? `${label.name}: ${detail}` : label.name));
   const isUnjudged = lookUp(message.judged, look.judge) === null;
   const note = [message.note, isUnjudged && "no verdict from this judge"].filter(Boolean).join("; ");
   const heading = [message.heading && element("b", "", message.heading), ...chips, note && element("span", "quiet", note)];
   const body = element("div", "text");
   const { highlights, hits } = drawText(body, message, look);
-  // A flag with no evidence in the text is reached at its chip.
-  for (const [n, [name]] of flags.entries()) {
-    if (highlights.some((own) => own.label.name === name)) continue;
-    highlights.push({ start: 0, label: look.labels.get(name), pieces: [chips[n]] });
+  // A notice, or a flag with no evidence in the text, is reached at its chip.
+  for (const [n, [label]] of flags.entries()) {
+    if (!highlights.some((own) => own.label === label)) highlights.push({ start: 0, label, pieces: [chips[n]] });
   }
   highlights.sort((a, b) => a.start - b.start || a.label.place - b.label.place);
   const root = element("div", `message ${message.kind ?? "said"}`, heading.some(Boolean) && element("div", "heading", ...heading), body);

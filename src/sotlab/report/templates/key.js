@@ -26,9 +26,7 @@ function drawKey(list, transcripts, columns, look, view) {
     add("Strip", "Beside each text: where its labels and hits lie, with a lane for each label. The box is the part in view. Click to go there.");
   }
   if (columns.some((column) => column.pane.querySelector(".line-break"))) add("↵", "A marked line break.");
-  if (messages.some((message) => message.kind === "notice")) {
-    add(element("span", "swatch notice", "notice"), "A crash or a failed call. It is nobody's words, and is not judged.");
-  }
+  if (found.has(NOTICE)) add(chip(NOTICE), NOTICE.definition);
   if (messages.some((message) => message.kind === "prompt")) add(element("span", "swatch prompt", "prompt"), "What the model was given.");
   const isMaze = transcripts.some((transcript) => transcript.maps);
   if (transcripts.some((transcript) => typeof transcript.correct === "boolean")) {

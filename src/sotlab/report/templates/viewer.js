@@ -197,7 +197,7 @@ function startViewer(root, name) {
     const stop = all.find((own) => !spot || Math.sign(order(own.spot, spot)) === (forwards ? 1 : -1)) ?? all[0];
     if (!stop) return;
     showStop(stop);
-    stop.pieces[0].scrollIntoView({ block: "nearest" });
+    stop.pane.scrollIntoView({ block: "nearest" });
   }
 
   // A click or a tap names what is under it, and makes it the place that the address holds.
@@ -347,7 +347,7 @@ function startViewer(root, name) {
     await viewerOf(root).openAddress(address);
     root.focus({ preventScroll: true });
     root.scrollIntoView();
-    root.querySelector(".current")?.scrollIntoView({ block: "nearest" });
+    root.querySelector(".current")?.closest(".pane, .prompt.text").scrollIntoView({ block: "nearest" });
   }
 
   // Keys go to the viewer that has the focus, or else to the one that fills most of the window.

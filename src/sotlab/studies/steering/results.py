@@ -112,6 +112,7 @@ class Results:
             controls=controls,
             verdicts=self.verdicts,
             marker=marker,
+            keys=["problem"],
         )
 
     def against_vote(self, arm: str) -> list[Finding]:

@@ -1,10 +1,12 @@
 """The playground on a run with an SAE, which an earlier release stored."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support.playground import playing
 
 from sotlab import Reader, UserError, load_sae
 from sotlab.engines.calls import user_turn
@@ -92,6 +94,14 @@ def test_a_topk_feature_colours_with_its_caveat(on_run, chosen):
     means = {own["arm"]: np.mean(own["readings"]) for own in events if own["kind"] == "reply"}
     assert means["steered"] > max(means["plain"], means["random"])
     assert "as if no other feature" in start["probe"]
+
+
+def test_an_sae_that_does_not_fit_or_is_of_another_model_is_flagged(released, tmp_path):
+    copy = shutil.copytree("model", tmp_path / "tuned")
+    with playing(of_run(RUN.path, [f"model={copy}"]), tmp_path) as client:
+        unfit, foreign = client.status()["notices"]
+    assert "does not fit" in unfit
+    assert "was made for model" in foreign
 
 
 def test_no_other_sae_is_trained_in_the_place_of_the_run_s(released):

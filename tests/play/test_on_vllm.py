@@ -12,10 +12,13 @@ def test_any_layer_is_steered_and_a_hang_up_aborts_the_requests(
 ):
     from vllm.v1.engine.async_llm import AsyncLLM
 
-    aborted, abort = [], AsyncLLM.abort
-    monkeypatch.setattr(
-        AsyncLLM, "abort", lambda llm, *a, **k: aborted.append(llm) or abort(llm, *a, **k)
-    )
+    left_running, abort = [], AsyncLLM.abort
+
+    async def noted(llm, *arguments, **options):
+        await abort(llm, *arguments, **options)
+        left_running.append(llm.output_processor.get_num_unfinished_requests())
+
+    monkeypatch.setattr(AsyncLLM, "abort", noted)
     engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3}
     subject = subject_of({"name": tiny(), "dtype": "float32", "engine": engine}, ignore_eos=True)
     with playing(subject, tmp_path) as client:
@@ -32,5 +35,5 @@ def test_any_layer_is_steered_and_a_hang_up_aborts_the_requests(
             lines = response.iter_lines()
             while json.loads(next(lines)).get("arm") != "random":
                 pass
-        wait_for(lambda: len(aborted) == 3)
-        assert wait_for(lambda: not aborted[0].output_processor.has_unfinished_requests())
+        wait_for(lambda: len(left_running) == 3)
+        assert left_running[-1] == 0

@@ -174,7 +174,7 @@ def test_sotlab_serve_steers_its_own_layers_and_reads_only_with_the_weights(
         assert "choose another unit" in client.refusal("replies", prompt="Hi", setting=residual)
         written = client.ask("study", setting=setting(layer=2))
         assert (tiny() in written["yaml"], server.url in written["yaml"]) == (True, True)
-        assert "reads the weights" in written["notice"]
+        assert "needs to load" in written["notice"]
 
     with_weights = {"name": tiny(), "engine": {"url": server.url}}
     with playing(subject_of(with_weights), tmp_path) as client:

@@ -19,9 +19,8 @@ PROMPTS = [f"Tell me of the number {n}." for n in range(6)]
 OWN = {"problems": "own", "prompts": PROMPTS}
 
 
-def run_written(cli, written):
-    """From another folder than the playground's."""
-    code, _, err = cli(*shlex.split(written["command"])[1:])
+def run_written(cli, written, *options):
+    code, _, err = cli(*shlex.split(written["command"])[1:], *options)
     assert code == 0, err
     return Run(Path(shlex.split(written["command"])[-1]))
 
@@ -74,7 +73,7 @@ def test_the_yaml_runs_and_repeats_the_very_setting(on_model, cli, monkeypatch):
     }
     request = {"setting": setting, **OWN, "words": ["number"]}
     written = on_model.ask("study", **request)
-    assert written == on_model.ask("study", **request)
+    assert written["command"] != on_model.ask("study", **request)["command"]
     assert "The vector doubt at 1.25 residual" in written["yaml"].replace("\n#", "")
 
     requests, generate = [], Model.generate
@@ -114,12 +113,11 @@ def test_a_run_s_study_tests_on_the_run_s_own_test_problems(on_run, released, cl
     monkeypatch.chdir(released)
     layer = on_run.status()["chosen"]["layer"]
     setting = {"directions": [{"name": "sae", "feature": 3, "dose": 0.5}], "layer": layer}
-    setting["max_tokens"] = 2
-    run = run_written(cli, on_run.ask("study", setting=setting, problems="run"))
-    earlier = Run(Path("runs/steering"))
-    assert set(run.table("traces")["problem"]) == set(earlier.table("traces")["problem"])
-    added = run.table("traces")["dose_added_norm"].dropna()
-    assert np.allclose(added, 0.5 * earlier.table("saes")["median_norm"].item())
+    written = on_run.ask("study", setting=setting, problems="run")
+    run, earlier = run_written(cli, written, "--stage", "problems"), Run(Path("runs/steering"))
+    assert set(run.table("test-problems")["id"]) == set(earlier.table("traces")["problem"])
+    added = load_vectors(yaml.safe_load(written["yaml"])["direction"]["vector"])[layer]
+    assert np.linalg.norm(added) == pytest.approx(0.5 * earlier.table("saes")["median_norm"].item())
 
 
 def test_a_study_needs_a_direction_and_enough_prompts(on_model):

@@ -92,18 +92,22 @@ class Workbench:
         """On held-out text. It stops the run if the SAE does not fit."""
         found = self.stored("quality", {}, Quality, self._measure)
         log.info("%s on held-out passages of %s: %s", self.hook, self.corpus.label, found)
-        least = self.config.least_explained_variance
-        if faults := found.faults(self.sae.cfg.d_in, 0.3 if least is None else least):
+        if faults := self.faults(found):
             fix = (
                 "Check the model, sae.hook and sae.scale"
                 if self.config.is_loaded
                 else "Raise sae.steps"
             )
             message = f"The SAE does not fit {self.hook} ({found}): {'; '.join(faults)}. {fix}."
-            if least is not None:
+            if self.config.least_explained_variance is not None:
                 raise UserError(f"{message} To go on, set sae.least_explained_variance=null.")
             log.warning("%s", message)
         return found
+
+    def faults(self, quality: Quality) -> list[str]:
+        """The signs that the SAE does not fit."""
+        least = self.config.least_explained_variance
+        return quality.faults(self.sae.cfg.d_in, 0.3 if least is None else least)
 
     def scan(self, split: Split) -> Scan:
         whole, *others = (self.scan_part(split, shard) for shard in range(self.scanning.shards))

@@ -31,6 +31,7 @@ class Catalogue:
     def __init__(self, name: str, bench: Workbench, run: Run) -> None:
         self.name, self.sae = name, Sae(bench.sae, steered_layer(bench.hook))
         self.found_in = bench.files.config.name
+        self.faults = bench.faults(bench.quality)
         self.records = records = Records(name, bench)
         self._tokenizer, self._median_norm = bench.batcher.tokenizer, bench.quality.median_norm
         self._scanned_on = f"{int(records.scan.tokens.sum()):,} tokens of {bench.corpus.label}"

@@ -1,5 +1,6 @@
 """The features and vectors at hand, and the one vector that a setting adds up from them."""
 
+import asyncio
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -35,7 +36,7 @@ class Directions:
         self, backend: Backend, catalogues: dict[str, Catalogue], vectors: dict[str, Vectors]
     ) -> None:
         self.catalogues, self.vectors, self._backend = catalogues, vectors, backend
-        self._measured: About | None = None
+        self._measuring: asyncio.Task[Vectors] | None = None
 
     def catalogue(self, name: str) -> Catalogue:
         return _named(self.catalogues, name, "SAE")
@@ -95,10 +96,13 @@ class Directions:
                 f"The residual norm at layer {layer} is not known, so choose another unit. "
                 f"{backend.cannot_read}"
             )
-        if self._measured is None:
+        task = self._measuring
+        if task is None or (task.done() and task.exception()):
             every = Vectors({own: np.ones(backend.width or 0) for own in backend.layers})
-            self._measured = (await backend.read(partial(calibrated, vectors=every))).about
-        return self._measured
+            task = asyncio.create_task(backend.read(partial(calibrated, vectors=every)))
+            self._measuring = task
+        # Shielded, or each move of a slider would start it again.
+        return (await asyncio.shield(task)).about
 
     def _tokenizer(self) -> Any:
         if self._backend.reader is None:

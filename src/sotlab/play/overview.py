@@ -50,15 +50,22 @@ def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
 
 def _notices(backend: Backend, directions: Directions) -> list[str]:
     """What cannot be done here, and what may not mean what it seems to."""
+    catalogues = directions.catalogues.values()
     notices = [backend.cannot_steer, backend.cannot_read]
     notices += [
         f"The server does not steer layer {own.sae.layer}, where the SAE reads. Start it with "
         f"`--layer {own.sae.layer}` to steer there, and to colour by a feature."
-        for own in directions.catalogues.values()
+        for own in catalogues
         if backend.layers and own.sae.layer not in backend.layers
     ]
-    made_for = {f"The SAE `{n}`": own.found_in for n, own in directions.catalogues.items()}
-    made_for |= {f"The vector `{n}`": own.about.model for n, own in directions.vectors.items()}
+    notices += [
+        f"The SAE at layer {own.sae.layer} does not fit, so its features may mean little: "
+        f"{'; '.join(own.faults)}."
+        for own in catalogues
+        if own.faults
+    ]
+    made_for = {f"The SAE at layer {own.sae.layer}": own.found_in for own in catalogues}
+    made_for |= {f"The vector {n}": own.about.model for n, own in directions.vectors.items()}
     notices += [
         f"{what} was made for {model}. Its figures and doses are that model's."
         for what, model in made_for.items()

@@ -18,6 +18,7 @@ from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Tri
 from sotlab.play.study import write_study
 from sotlab.play.subject import Subject
 from sotlab.runs.journal import Journal
+from sotlab.text.think_marks import set_think_marks
 
 
 class Playground:
@@ -30,6 +31,8 @@ class Playground:
 
     async def start(self) -> None:
         subject, backend, catalogues = self._subject, self.backend, self._directions.catalogues
+        if subject.study:
+            set_think_marks(subject.study.think_marks)  # The gates on reasoning follow them.
         for name, bench in subject.benches.items():
             assert subject.run
             catalogues[name] = Catalogue(name, bench, subject.run)

@@ -63,12 +63,15 @@ async def _start(playground: Playground) -> None:
 
 def _listening(port: int) -> socket.socket:
     try:
-        return socket.create_server((HOST, port))
+        listener = socket.create_server((HOST, port))
     except OSError as error:
         raise UserError(
             f"Cannot listen on {HOST}:{port}: {os.strerror(error.errno or 0)}. "
             "Give another --port, or --port 0 for any free one."
         ) from None
+    # Connections inherit it. Without it, each small write waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A setting as an experiment file of the study `steering`, with the files that it reads."""
 
+import itertools
 import json
 import shlex
 import textwrap
@@ -11,16 +12,15 @@ import yaml
 from sotlab.errors import UserError
 from sotlab.play.backend import Backend
 from sotlab.play.directions import Sum
-from sotlab.play.settings import StudyRequest
+from sotlab.play.settings import Setting, StudyRequest
 from sotlab.play.subject import Subject, at_commit
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, merge, validate
-from sotlab.runs.hashing import digest
 from sotlab.studies.steering.config import SteeringStudyConfig
 from sotlab.vectors.layered import About, Vectors
 
 _PROBLEMS = 100
-_SET_ASIDE = 2  # With one setting nothing is chosen, and these only measure the plain model.
+_SET_ASIDE = 2  # Problems on which the study measures the plain model, before the test.
 _FEWEST_PROMPTS = 6
 _AS_IN_THE_RUN = {"seed", "checkpoints", "think_marks", "codebook", "metrics"}
 _HEADING = (
@@ -33,23 +33,11 @@ _HEADING = (
 def write_study(
     request: StudyRequest, added: Sum, subject: Subject, backend: Backend, home: Path
 ) -> dict[str, Any]:
-    """Into a folder of its own, which the same request finds again."""
-    setting, steering = request.setting, added.steering
-    sampling = setting.sampling(subject.sampling)
-    tree: Tree = {
-        "study": "steering",
-        "model": _model(subject, backend),
-        "sampling": sampling.model_dump(include={"temperature", "max_tokens"})
-        | sampling.model_dump(exclude_defaults=True),
-        **({"system": setting.system} if setting.system else {}),
-        "direction": {"layers": [steering.layer]},
-        "selection": {"doses": [1], "unit": "raw", "problems": _SET_ASIDE},
-        "steering": setting.gate.model_dump(mode="json", exclude_none=True)
-        | {"doses": {"residual": []}, "controls": []},
-    }
+    """Into a new folder, since the user may have edited an earlier one."""
+    folders = (home.absolute() / f"study-{number}" for number in itertools.count(1))
+    folder, files = next(own for own in folders if not own.exists()), dict[str, str]()
+    tree = _repeating(request.setting, subject, backend)
     tree = merge(merge(tree, _from_the_run(request, subject)), _outcome_and_problems(request))
-    name = f"study-{digest([tree, steering.identity, request.prompts, added.parts])[:8]}"
-    folder, files = (home / name).absolute(), dict[str, str]()
     tree["direction"]["vector"] = str(vector_path := folder / "setting.safetensors")
     if request.problems == "own":
         tree["problems"]["own"]["source"] = str(folder / "prompts.jsonl")
@@ -61,16 +49,35 @@ def write_study(
         tree["model"]["chat_template"] = str(folder / "raw.jinja")
         files["raw.jinja"] = _raw_template(backend)
     validate(SteeringStudyConfig, tree, "The study")
-    files["study.yaml"] = text = _as_yaml(" ".join([_HEADING, *added.parts]), tree)
+    files["study.yaml"] = _as_yaml(" ".join([_HEADING, *added.parts]), tree)
+    folder.mkdir(parents=True)
     about = About(model=backend.name, method=" ".join(added.parts))
-    Vectors({steering.layer: steering.vector}, about).save(vector_path)
-    for file, contents in files.items():
-        write_text(folder / file, contents)
-    command = shlex.join(["sotlab", "run", str(folder / "study.yaml"), "--out", f"runs/{name}"])
-    notice = ""
-    if backend.reader is None:
-        notice = f"The study also reads the weights of {backend.name}, where it runs."
-    return {"yaml": text, "command": command, "notice": notice}
+    Vectors({added.steering.layer: added.steering.vector}, about).save(vector_path)
+    for name, contents in files.items():
+        write_text(folder / name, contents)
+    command = ["sotlab", "run", str(folder / "study.yaml"), "--out", str(folder / "run")]
+    needs_weights = f"Beside the server, the study needs to load {backend.name} where it runs."
+    return {
+        "yaml": files["study.yaml"],
+        "command": shlex.join(command),
+        "notice": "" if backend.reader else needs_weights,
+    }
+
+
+def _repeating(setting: Setting, subject: Subject, backend: Backend) -> Tree:
+    """With one layer, dose and gate, the study's search has nothing to choose."""
+    sampling = setting.sampling(subject.sampling)
+    return {
+        "study": "steering",
+        "model": _model(subject, backend),
+        "sampling": sampling.model_dump(include={"temperature", "max_tokens"})
+        | sampling.model_dump(exclude_defaults=True),
+        **({"system": setting.system} if setting.system else {}),
+        "direction": {"layers": [setting.layer]},
+        "selection": {"doses": [1], "unit": "raw", "problems": _SET_ASIDE},
+        "steering": setting.gate.model_dump(mode="json", exclude_none=True)
+        | {"doses": {"residual": []}, "controls": []},
+    }
 
 
 def _model(subject: Subject, backend: Backend) -> Tree:
@@ -78,9 +85,9 @@ def _model(subject: Subject, backend: Backend) -> Tree:
     tree = config.model_dump(mode="json", exclude_defaults=True)
     if config.url:  # The study reads the weights too, which it finds by the server's own name.
         return merge(tree, {"name": backend.name, "engine": {"url": config.url}})
-    return (
-        tree | {"name": str(Path(config.name).absolute())} if Path(config.name).is_dir() else tree
-    )
+    if Path(config.name).is_dir():
+        tree["name"] = str(Path(config.name).absolute())
+    return tree
 
 
 def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:

@@ -55,10 +55,11 @@ def test_traces_are_compared_from_a_file_or_from_models(cli, scripted_model):
     behave(lambda call: "Is it 4? No. " * ("Doubt" in call.prompt) + "It is 5.")
     *_, labelled = follow(DOCS / "traces.md", cli, scripted_model)
     rows = [json.loads(line) for line in labelled.splitlines() if line.startswith("{")]
-    assert [row["counts"]["question_answering"] for row in rows] == [0, 1, 0, 0, 0, 1]
+    assert [row["counts"]["question_answering"] for row in rows] == [0, 1, 0, 0] + [0, 1] * 3
     compared = sotlab.open_run("runs/compare").findings
     asking = compared.loc["cues.tuned.prevalence.question_answering"]
-    assert (asking["n"], asking["level"], asking["control_level"]) == (3, pytest.approx(2 / 3), 0)
+    assert (asking["n"], asking["level"], asking["control_level"]) == (5, pytest.approx(0.8), 0)
+    assert asking["low"] < asking["estimate"] < asking["high"]
     generated = sotlab.open_run("runs/generated").findings
     asking = generated.loc["cues.prompted.prevalence.question_answering"]
     assert (asking["n"], asking["level"], asking["control_level"]) == (8, 1, 0)

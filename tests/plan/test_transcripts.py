@@ -132,6 +132,12 @@ def test_tokens_are_not_laid_over_a_text_that_a_later_stage_changed():
     assert "not coloured" in reply.note
 
 
+@pytest.mark.parametrize("chat", ["the second", "3", None, float("nan")])
+def test_a_user_s_own_column_called_chat_is_not_taken_for_a_prompt(chat):
+    (entry,) = transcripts("t", replies({"chat": chat}), None).entries
+    assert entry.texts() == ["Why?", "abcd"]
+
+
 def test_an_arm_with_two_rows_of_a_problem_loses_neither():
     view = transcripts("t", replies({"text": "one"}, {"text": "two", "correct": 0.5}), None)
     assert [(own.id, own.texts()[1:]) for own in view.entries] == [

@@ -63,7 +63,7 @@ def test_doses_are_in_their_units_and_add_up(on_model, tiny, requests):
     assert start["length"] == pytest.approx(abs(0.5 * norm - 3), rel=1e-4)
     expected = (0.5 * norm - 3) * ROWS[1] / np.linalg.norm(ROWS[1])
     assert np.allclose(requests[1].steering.vector, expected, atol=1e-4)
-    assert "0.5 times the median residual norm on synthetic" in start["parts"][0]
+    assert f"residual norm is {norm:.3g}, on the synthetic corpus" in start["parts"][0]
     assert list(on_model.replies(prompt="Sum?", setting=setting(FILE | {"dose": 0}))) == ["plain"]
 
 

@@ -157,6 +157,15 @@ def test_the_filters_reach_every_trace(visit, traces_run):
     shows(page, ".pane .hit", ["lister #2"])
 
 
+def test_a_search_stays_in_the_trace_that_is_being_read(visit, traces_run):
+    page = visit(traces_run[0], address="#viewer=the-traces&at=p205")
+    shows(page, ".text.prompt", f"Question 205 {HOSTILE}")
+    page.locator("[name=search]").press_sequentially("lister")
+    shows(page, ".current", "lister")
+    shows(page, ".matches", "of 300")
+    assert address_of(page)["at"] == ["p205"]
+
+
 def test_choosing_an_arm_brings_its_control_beside_it(visit, traces_run):
     page = visit(traces_run[0])
     page.select_option("[name=side-0]", "other")
@@ -309,9 +318,14 @@ def test_maths_is_typeset_unless_it_is_switched_off_searched_in_or_partly_marked
 
 
 def test_a_shelved_trace_has_its_maths(visit, stored_run, tmp_path):
-    entry = Entry(id="p", transcripts=[Transcript(name="a", messages=[Message(text="$x^2$")])])
+    entry = Entry(
+        id="p",
+        transcripts=[Transcript(name="a", messages=[Message(text="$x^2 = 0.\\overline{123}$")])],
+    )
     view = shelves.filled(Viewer(title="T"), [entry], tmp_path / "run", held=0)
-    shows(visit(stored_run("run", views=[view])), "msup", "x2")
+    page = visit(stored_run("run", views=[view]))
+    shows(page, "msup", "x2")
+    shows(page, ".bar-mover", "123")
 
 
 def test_only_listed_maths_is_built_whatever_the_page_is_given(reading, monkeypatch):

@@ -4,7 +4,16 @@ from sotlab.report.maths import formulas_in
 
 
 @pytest.mark.parametrize(
-    "source", ["$x$", "$a < b$", "$$x^2$$", "\\(\\frac{1}{2}\\)", "\\[\n\\boxed{33}\n\\]", "$5\\%$"]
+    "source",
+    [
+        "$x$",
+        "$a < b$",
+        "$$x^2$$",
+        "\\(\\frac{1}{2}\\)",
+        "\\[\n\\boxed{33}\n\\]",
+        "$5\\%$",
+        "$\\alpha\\text{ pears}$",
+    ],
 )
 def test_each_usual_delimiter_is_read(source):
     assert list(formulas_in([f"So {source}, then."])) == [source]
@@ -15,6 +24,7 @@ def test_each_usual_delimiter_is_read(source):
     [
         "It costs $5, or $6 with tax.",
         "From $5-$10, or US$4 and US$",
+        "A pear is $15. Apples are 2$.",
         "An escaped \\$x\\$.",
         "```sh\necho $a$\n```",
         "$50% of y$",

@@ -41,6 +41,10 @@ def test_every_trace_is_in_the_page_or_on_one_shelf_with_its_own_spans(cli, tmp_
     assert (len(messages), any(expected.values())) == (12, True)
     assert {own.text: own.judged["cues (lexical proxy)"] for own in messages} == expected
     assert view.labels["conflict"].startswith("One view disputes")
+    assert cli("run", "e.yaml", "--out", "run", "browsed=1")[0] == 0
+    wanted = {shelf.name for shelf in viewers(run.path)["Traces"].shelves}
+    assert wanted != {shelf.name for shelf in view.shelves}
+    assert {path.stem for path in (run.path / shelves.FOLDER).iterdir()} == wanted
 
 
 def test_only_shelves_that_no_viewer_of_the_page_wants_are_removed(tmp_path):

@@ -30,14 +30,14 @@ def section(page, title=None):
 
 
 def save_files(page, folder, model=MODEL):
-    """Saves each block that names its file: in a first-line comment, or for JSON in the text."""
+    """Saves each block that names its file: in a first-line comment, or for data in the text."""
     text = text_of(page).replace(MODEL, model)
     for block in blocks(text, "python") + blocks(text, "yaml"):
         if block.startswith("# "):
             name, _, body = block.removeprefix("# ").partition("\n")
             with (folder / name).open("a") as file:
                 file.write(body)
-    for name, body in re.findall(r"`([\w.]+)`:\n\n```json\n(.*?)```", text, re.DOTALL):
+    for name, body in re.findall(r"`([\w.]+)`:\n\n```(?:json|csv)\n(.*?)```", text, re.DOTALL):
         (folder / name).write_text(body)
 
 

@@ -227,6 +227,15 @@ def reply_logits(
         return reader.model()(both, use_cache=False, logits_to_keep=length + 1).logits[0, :-1]
 
 
+def reply_stream(
+    reader: Reader, prompt: Prompt, ids: Sequence[int], layer: int, steering: Steerings = None
+) -> NDArray[np.float32]:
+    """[tokens, width]: of a prompt and the start of a reply, whose gate may not have opened yet."""
+    with reader._steered(prompt, ids, steering, warns=False) as (both, _):
+        streams = read_streams(reader.model(), both, reader.checked_layers([layer]))
+    return streams[layer][0].float().cpu().numpy()
+
+
 @torch.no_grad()
 def token_logprobs(model: Any, ids: Tensor, count: int) -> Tensor:
     """Of the last `count` tokens in a batch of one."""

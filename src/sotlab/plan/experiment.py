@@ -17,6 +17,7 @@ from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
 from sotlab.report.answer import SMOKE_WARNING, planned_among, sentence
 from sotlab.report.html import write_report
+from sotlab.report.shelves import remove_unused
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides
@@ -206,7 +207,9 @@ class Experiment:
             )
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
-            return write_report(self.run)
+            report = write_report(self.run)
+            remove_unused(page, self.run.path)
+            return report
 
     @contextmanager
     def _opened(self, shared: bool = False) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.sweep import Grid, Point
 from sotlab.report import views
-from sotlab.report.views import Browser, Coefficients, Curve, HeatMap, Series, View
+from sotlab.report.views import Coefficients, Curve, HeatMap, Series, View
 from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding, point_suffix
 
@@ -63,7 +63,6 @@ def _at(point: Point, finding: Finding) -> Finding:
 
 
 def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Analysis:
-    """Without any trace browser, since a page has room for only one."""
     suffix, shown = point_suffix(point), list[View]()
     for view in analysis.views:
         if isinstance(view, Coefficients):
@@ -72,7 +71,7 @@ def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Anal
                 for label, row in view.rows.items()
             }
             shown.append(view.model_copy(update={"rows": rows}))
-        elif not isinstance(view, Browser):
+        else:
             shown.append(view)
     findings = [final[finding.name + suffix] for finding in analysis.findings]
     return replace(

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from sotlab.engines.calls import user_turn
 from sotlab.plan.judging import Verdicts
@@ -23,6 +25,7 @@ BY_TOKEN, EDGES = "_by_token", "_edges"
 _STEERED_MEANS = "The residual stream was changed at this token, which shapes the tokens after it."
 _UNPLACED = "its tokens are not coloured, since no tokenizer here could place them in the text"
 _MOST_SIDES = 3
+_PROMPT: TypeAdapter[str | list[dict[str, str]]] = TypeAdapter(str | list[dict[str, str]])
 
 Row = Mapping[str, Any]
 
@@ -87,7 +90,8 @@ def _grouped(replies: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, 
     named = [first, *(key for key in others if replies[key].nunique(dropna=False) > 1)]
     groups: dict[tuple[str, int], list[Row]] = {}
     repeats: dict[tuple[str, str], int] = {}
-    for row in replies.to_dict("records"):
+    # A judge's measures are most of a large table's cells.
+    for row in replies.filter(regex="^(?!count_|rate_|has_)").to_dict("records"):
         name = ", ".join([str(row[first]), *(f"{key} {row[key]}" for key in named[1:])])
         repeat = repeats[name, row["arm"]] = repeats.get((name, row["arm"]), -1) + 1
         groups.setdefault((name, repeat), []).append(row)
@@ -112,11 +116,9 @@ def _transcript(row: Row, question: str, judge: str, marker: Marker) -> Transcri
 
 def _prompts(row: Row, question: str) -> list[Message]:
     """What the model was given, where that is more than the entry's question."""
-    given: Any = row["question"]
-    if isinstance(row.get("chat"), str):
-        given = json.loads(row["chat"])
-    elif isinstance(row.get("prompt"), str):
-        given = row["prompt"]
+    given = row["prompt"] if isinstance(row.get("prompt"), str) else row["question"]
+    with suppress(ValidationError):  # A user's own stage may give the column another meaning.
+        given = _PROMPT.validate_json(row.get("chat", ""))
     if given in (question, user_turn(question)):
         return []
     chat = [{"role": "prompt", "content": given}] if isinstance(given, str) else given
@@ -144,7 +146,7 @@ def _reply(row: Row, judge: str, marker: Marker) -> Message:
     if len(readings) < len(read) or (any(steered or ()) and not edges):
         notes.append(_UNPLACED)
     if isinstance(prefill := row.get("prefill"), str) and prefill:
-        notes.append(f"its first {len(prefill):,} characters were given as a prefill")
+        notes.append(f"it starts with a prefill of {len(prefill):,} characters")
     judged = {judge: _judged(row)} if judge else {}
     if judged.get(judge) is not None and json.loads(row["failures"]):
         notes.append("the judge failed, wholly or in part")

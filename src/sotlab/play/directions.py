@@ -102,7 +102,8 @@ class Directions:
             task = asyncio.create_task(backend.read(partial(calibrated, vectors=every)))
             self._measuring = task
         # Shielded, or each move of a slider would start it again.
-        return (await asyncio.shield(task)).about
+        about = (await asyncio.shield(task)).about
+        return about.model_copy(update={"calibrated_on": "the synthetic corpus"})
 
     def _tokenizer(self) -> Any:
         if self._backend.reader is None:
@@ -128,10 +129,10 @@ def _title(source: Source) -> str:
 
 
 def _described(dosed: Dosed, direction: Direction, raw: float) -> str:
-    title, units = _title(dosed), direction.units(raw)
+    title = _title(dosed)
     text = f"{title[0].upper()}{title[1:]} at {dosed.dose:g} {dosed.unit}"
-    text += f" has length {units['dose_added_norm']:.3g}"
+    text += f" has length {abs(raw) * direction.vector_norm:.3g}"
     if np.isnan(direction.median_norm):
         return f"{text}."
-    share, measured_on = abs(units["dose_residual"]), direction.calibrated_on
-    return f"{text}, which is {share:.3g} times the median residual norm on {measured_on}."
+    median = f"{direction.median_norm:.3g}, on {direction.calibrated_on}"
+    return f"{text}. The median residual norm is {median}."

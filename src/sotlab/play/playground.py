@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.engines.calls import Prompt
-from sotlab.engines.reader import Reader
+from sotlab.engines.reader import Reader, reply_stream
 from sotlab.errors import UserError
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
@@ -88,10 +88,10 @@ class Playground:
         steering = arms_of(added, trial.draw).get(place.arm)
 
         def read(reader: Reader) -> dict[str, Any]:
-            stream = reader.stream(prompt, place.reply_ids, layers=[layer], steering=steering)
-            if place.position >= (count := len(stream[layer])):
+            stream = reply_stream(reader, prompt, place.reply_ids, layer, steering)
+            if place.position >= (count := len(stream)):
                 raise UserError(f"There is no token {place.position}: the text has {count}.")
-            found = catalogue.firing(stream[layer][place.position])
+            found = catalogue.firing(stream[place.position])
             # A scan leaves out the first token too, whatever its norm.
             return found | {"layer": layer, "is_sink": found["is_sink"] or not place.position}
 

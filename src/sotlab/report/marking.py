@@ -6,6 +6,7 @@ from pathlib import Path
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.judgement import sentence_units
+from sotlab.report.colours import colour_of
 from sotlab.report.html import scripted_page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.hashing import digest
@@ -30,7 +31,12 @@ def write_marking_page(
         for row in rows
     ]
     keys = [
-        {"key": key, "name": name, "definition": codebook.labels[name].worded("strict")}
+        {
+            "key": key,
+            "name": name,
+            "definition": codebook.labels[name].worded("strict"),
+            "colour": colour_of(name),
+        }
         for key, name in zip(_KEYS, labels, strict=False)
     ]
     task = {"id": digest([traces, labels]), "file": f"{path.stem}.jsonl"}

@@ -25,6 +25,8 @@ FORMULA = re.compile(
 # A comment would hide the rest of its line, and a macro could expand without end.
 _REFUSED = re.compile(r"(?<!\\)%|\\(?:def|let|(?:re)?new[a-z]+|Declare[A-Za-z]+)(?![A-Za-z])")
 _COMMAND = re.compile(r"\\[A-Za-z]")
+_NAMED = re.compile(r"\\[A-Za-z]+(?:\{[^{}]*\})?")
+_WORD = re.compile("[a-z]{4}")
 _DIGIT = re.compile("[0-9]")
 _DEEPEST = 60
 
@@ -37,8 +39,10 @@ def formulas_in(texts: Iterable[str]) -> dict[str, Tree]:
 
 def _typeset(source: str) -> Tree | None:
     is_display = source.startswith(("$$", "\\["))
-    latex = source[2:-2] if is_display or source.startswith("\\(") else source[1:-1]
-    if _REFUSED.search(latex):
+    is_in_dollars = source.startswith("$") and not is_display
+    latex = source[1:-1] if is_in_dollars else source[2:-2]
+    is_prose = is_in_dollars and _WORD.search(_NAMED.sub(" ", latex))  # Between two prices.
+    if is_prose or _REFUSED.search(latex):
         return None
     try:
         root = convert_to_element(latex.replace("{aligned}", "{align*}"))

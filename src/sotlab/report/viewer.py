@@ -8,7 +8,10 @@ from sotlab.report.shelves import FOLDER
 from sotlab.report.transcripts import Viewer
 from sotlab.report.upgrading import upgraded
 
-SCRIPTS = ("elements", "shelves", "maths", "text", "replay", "column", "key", "filters", "viewer")
+SCRIPTS = (
+    *("elements", "shelves", "maths", "text", "replay"),
+    *("column", "key", "filters", "viewer", "links"),
+)
 
 
 def _page_data(view: Viewer) -> dict[str, Any]:
@@ -34,7 +37,7 @@ def _page_data(view: Viewer) -> dict[str, Any]:
     }
 
 
-FILTERS = {"upgraded": upgraded, "page_data": _page_data, "colour_of": colour_of}
+FILTERS = {"upgraded": upgraded, "page_data": _page_data}
 GLOBALS = {
     "shelf_folder": FOLDER,
     "viewer_kinds": ("viewer", "passages", "transcripts", "browser", "replay"),

@@ -32,7 +32,7 @@ export function featureEntry(card) {
 
 function contexts({ name, feature, density, is_candidate }) {
   const place = el("div");
-  const summary = `Fires on ${figure(100 * density)}% of tokens${is_candidate ? " · shortlisted by the run" : ""}`;
+  const summary = `Fires on ${figure(100 * density)}% of tokens${is_candidate ? " · shortlisted" : ""}`;
   const details = el("details", {}, el("summary", {}, summary), place);
   details.ontoggle = async () => {
     if (!details.open || place.childElementCount) return;

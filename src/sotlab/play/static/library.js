@@ -71,9 +71,9 @@ async function search() {
 }
 
 function searchSummary(sae, query, found) {
-  const explained = sae.explained ? `${sae.explained} have an explanation.` : "The run explained none.";
+  const explained = sae.explained ? `The run explained ${sae.explained}.` : "The run explained none.";
   const whole = `${count(sae.features, "feature")} at layer ${sae.layer}. ${explained}`;
-  if (!query) return `${whole} Each is shown with the tokens on which it peaks.`;
+  if (!query) return `${whole} Those that it shortlisted come first, each with the tokens on which it peaks.`;
   return found ? `The best matches for “${query}” among ${whole}` : `Nothing matches “${query}” among ${whole} The scanned text may not hold that word.`;
 }
 

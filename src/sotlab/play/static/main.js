@@ -35,7 +35,7 @@ function settingChanged() {
 
 function setUp() {
   const { model, engine, run: folder, notices } = overview;
-  $("subject").textContent = [`${model} on ${engine}`, folder && `run ${folder}`].filter(Boolean).join(" · ");
+  $("subject").textContent = [`${model} on ${engine}`, folder].filter(Boolean).join(" · ");
   $("notices").append(...notices.map((text) => el("p", { className: "warning" }, text)));
   $("temperature").value = overview.temperature;
   $("max-tokens").value = overview.max_tokens;

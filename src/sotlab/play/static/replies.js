@@ -74,7 +74,7 @@ function showStart({ arms, parts, length, gate, probe, prompt_tokens }, trial, o
   const added = length && `The steered reply and its control each get a vector of length ${figure(length)} at layer ${trial.setting.layer}, at ${gate}. Steered tokens are underlined.`;
   const late = overview.colours_live ? "" : " On this engine, colour comes when a reply ends.";
   const hint = overview.saes.length > 0 && overview.can_read && "Click a token of a finished reply to see which features fire on it.";
-  const lines = [probe && probe + late, added && [added, ...parts].join(" "), hint];
+  const lines = [hint, probe && probe + late, added && [added, ...parts].join(" ")];
   $("about").replaceChildren(...lines.filter(Boolean).map((text) => el("p", {}, text)));
   if (prompt_tokens) {
     const place = el("div", { className: "said" }, ...prompt_tokens.map(token));

@@ -31,6 +31,15 @@ function choicesOf(view, cards) {
   ].filter((choice) => choice.options.length > 1);
 }
 
+// Whether an entry holds the words, in its name, its prompt or a transcript that is on screen.
+function searchTest(words, sides) {
+  const pattern = searchPattern(words, "");
+  return ({ id, prompt = "", transcripts }) =>
+    pattern.test(id) ||
+    pattern.test(prompt) ||
+    transcripts.some((own) => (!sides.length || sides.includes(own.name)) && own.messages.some(({ text }) => pattern.test(text)));
+}
+
 function cardTest(view, chosen, sides) {
   const judge = Math.max(0, view.judges.indexOf(chosen.get("judge")));
   const label = view.labels.findIndex(({ name }) => name === chosen.get("label"));

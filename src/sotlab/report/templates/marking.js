@@ -43,7 +43,8 @@ function draw() {
     item.onclick = () => change(() => (work.sentence = index));
     for (const name of work.marks[work.trace]?.[index] ?? []) {
       const mark = item.appendChild(document.createElement("mark"));
-      Object.assign(mark, { textContent: name, className: `c${names.indexOf(name) % 8}` });
+      mark.textContent = name;
+      mark.style.setProperty("--label", task.labels[names.indexOf(name)]?.colour);
     }
     return item;
   });

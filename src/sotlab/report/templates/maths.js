@@ -19,6 +19,12 @@ const MATH_OPERANDS = { mfrac: 2, mroot: 2, msub: 2, msup: 2, munder: 2, mover: 
 
 function mathOf([tag, attributes, ...children]) {
   if (!MATH_ELEMENTS.has(tag) || children.length !== (MATH_OPERANDS[tag] ?? children.length)) return null;
+  // Chromium does not stretch a bar, and a short one over 0.123 would be another number.
+  if (["mover", "munder"].includes(tag) && children[1][2] === "\u2015") {
+    const barred = mathOf(["mrow", {}, children[0]]);
+    barred?.classList.add(`bar-${tag}`);
+    return barred;
+  }
   const made = document.createElementNS("http://www.w3.org/1998/Math/MathML", tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (!MATH_ATTRIBUTES.get(name)?.test(value)) return null;

@@ -20,6 +20,7 @@ function startViewer(root, name) {
 
   let sides = [...view.sides];
   let [matching, current, columns, stops] = [[], undefined, [], { hits: [], highlights: [] }];
+  let onScreen; // The entry that `current` is the card of, once it has loaded.
   let spot; // [column, message, offset]
   let steps = []; // In a maze, by column.
   let [filterings, drawings, searchState, problems] = [0, 0, "", {}];
@@ -90,6 +91,7 @@ function startViewer(root, name) {
   }
 
   function drawEntry(entry, formulas, otherwise) {
+    onScreen = entry;
     const search = control("search").value;
     const probe = chosen().get("probe");
     const look = { labels, formulaPattern, search, probe, judge: chosen().get("judge") ?? view.judges[0], shown: new Set(shown()) };
@@ -140,7 +142,7 @@ function startViewer(root, name) {
     writeAddress();
     warn("entry", "");
     // The last entry's text must not stand under this one's name while it loads.
-    if (!card || (card.shelf && !keepsScroll)) drawEntry(undefined, null, card ? "loading" : "nothing to show");
+    if (!card || (card.shelf && card.id !== onScreen?.id)) drawEntry(undefined, null, card ? "loading" : "nothing to show");
     if (!card) return;
     let shelf, formulas;
     try {
@@ -229,12 +231,7 @@ function startViewer(root, name) {
   }
 
   // Matches are counted as they are found, since a search may read hundreds of files.
-  async function search(candidates, words, own, linked) {
-    const pattern = searchPattern(words, "");
-    const holds = ({ id, prompt = "", transcripts }) =>
-      pattern.test(id) ||
-      pattern.test(prompt) ||
-      transcripts.some((one) => (!sides.length || sides.includes(one.name)) && one.messages.some(({ text }) => pattern.test(text)));
+  async function search(candidates, holds, own, kept) {
     let shelf;
     for (const [done, card] of candidates.entries()) {
       if (!shelf || card.shelf !== candidates[done - 1].shelf) {
@@ -244,21 +241,23 @@ function startViewer(root, name) {
         if (own !== filterings) return;
         if (shelf instanceof Error) break;
       }
-      if (holds(shelf.entries[card.slot]) && matching.push(card) === 1 && !linked) turnTo(card);
+      if (holds(shelf.entries[card.slot]) && matching.push(card) === 1 && !kept) turnTo(card);
     }
     if (shelf instanceof Error) warn("search", `The search stopped early. ${shelf.message}`);
     searchState = shelf instanceof Error ? "; the search is incomplete" : "";
     drawPlace();
   }
 
-  // A `linked` entry is shown at once, whatever the filters are, without waiting for a search.
+  // The entry on screen stays if it passes. A `linked` one is shown at once, whatever the filters are.
   function filter(linked) {
     const [own, words] = [++filterings, control("search").value];
-    const candidates = cards.filter(cardTest(view, chosen(), sides));
+    const [candidates, holds] = [cards.filter(cardTest(view, chosen(), sides)), searchTest(words, sides)];
+    const passes = candidates.includes(current) && (!words || (onScreen?.id === current.id && holds(onScreen)));
+    const kept = linked ?? (passes ? current : undefined);
     [matching, searchState] = [words ? [] : candidates, ""];
     warn("search", "");
-    const drawn = turnTo(linked ?? (matching.includes(current) ? current : matching[0]));
-    if (words) search(candidates, words, own, linked);
+    const drawn = turnTo(kept ?? matching[0]);
+    if (words) search(candidates, holds, own, kept);
     return drawn;
   }
 
@@ -279,7 +278,7 @@ function startViewer(root, name) {
     switches.set(label.name, box);
     part("switches").append(element("label", "", box, chip(label)));
   }
-  control("search").oninput = () => filter();
+  control("search").oninput = () => ((spot = undefined), filter());
   control("search").onkeydown = (event) => {
     if (event.key === "Enter") jump("hits", !event.shiftKey);
     if (event.key === "Escape") event.preventDefault(), root.focus({ preventScroll: true });
@@ -320,49 +319,3 @@ function startViewer(root, name) {
   return { openAddress, press };
 }
 
-// ---- The page's viewers. Each starts when its section is first opened.
-{
-  const roots = [...document.querySelectorAll(".viewer")];
-  const titles = roots.map((root) => root.querySelector("h3").textContent.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-"));
-  const names = titles.map((title, n) => {
-    const earlier = titles.slice(0, n).filter((other) => other === title).length;
-    return earlier ? `${title}.${earlier + 1}` : title;
-  });
-  const started = new Map();
-  const isUnfolded = (root) => !root.closest("details:not([open])");
-
-  function viewerOf(root) {
-    if (!started.has(root)) started.set(root, startViewer(root, names[roots.indexOf(root)]));
-    return started.get(root);
-  }
-
-  async function followLink() {
-    const address = new URLSearchParams(location.hash.slice(1));
-    document.querySelector(".lost-link")?.remove();
-    if (!address.has("viewer")) return;
-    const root = roots[names.indexOf(address.get("viewer"))];
-    if (!root) return document.body.prepend(element("p", "warning lost-link", "The link names transcripts that this report does not have."));
-    for (let fold = root; (fold = fold.parentElement.closest("details")); ) fold.open = true;
-    roots.filter(isUnfolded).forEach(viewerOf);
-    await viewerOf(root).openAddress(address);
-    root.focus({ preventScroll: true });
-    root.scrollIntoView();
-    root.querySelector(".current")?.closest(".pane, .prompt.text").scrollIntoView({ block: "nearest" });
-  }
-
-  // Keys go to the viewer that has the focus, or else to the one that fills most of the window.
-  document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], input[type=number], select")) return;
-    const inView = (root) => {
-      const { top, bottom } = root.getBoundingClientRect();
-      return Math.min(bottom, innerHeight) - Math.max(top, 0);
-    };
-    const visible = roots.filter((root) => isUnfolded(root) && inView(root) > 0).sort((a, b) => inView(b) - inView(a));
-    const root = visible.find((own) => own.contains(event.target)) ?? visible[0];
-    if (root) viewerOf(root).press(event);
-  });
-  document.addEventListener("toggle", () => roots.filter(isUnfolded).forEach(viewerOf), { capture: true });
-  addEventListener("hashchange", followLink);
-  roots.filter(isUnfolded).forEach(viewerOf);
-  followLink();
-}

@@ -93,8 +93,8 @@ def load_study(name: Any, source: str) -> Study:
         )
     title, _, rest = (module.__doc__ or name).strip().partition("\n")
     method = " ".join(rest.strip().partition("\n\n")[0].split())
-    paper, smoke = getattr(module, "PAPER", ""), getattr(module, "smoke", lambda _: {})
-    return Study(title, method, str(paper), config, declare, smoke)
+    paper = str(getattr(module, "PAPER", ""))
+    return Study(title, method, paper, config, declare, getattr(module, "smoke", lambda _: {}))
 
 
 def _default_sections(config: StudyConfig, tree: Tree) -> Tree:

@@ -73,6 +73,7 @@ class Challenges:
             for dose in self.doses
         }
         judge = plan.speaker(self.settings.judge, _JUDGING) if self.settings.judge else None
+        plan.name_judge(f"{self._judge}, which tells the replies that are challenges")
 
         async def hear(index: int) -> list[dict[str, Any]]:
             speakers = dict.fromkeys((UNSTEERED, PROMPTED, FORCED), plain)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import re
 import shutil
 import signal
@@ -94,7 +93,8 @@ def test_an_interrupt_stops_the_work_though_the_loop_has_taken_over_sigint(stall
     def interrupt():
         if asked.wait(PATIENCE):
             started.extend(workers(psutil.Process()))
-            os.kill(os.getpid(), signal.SIGINT)
+            # Any thread may be given a process's signal, and the hard case is not the main one.
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
 
     async def cell():
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)

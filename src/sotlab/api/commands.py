@@ -4,6 +4,7 @@ In a process of its own, it needs nothing of the caller's event loop, it can be 
 middle of any stage, and it gives back all of its GPU memory.
 """
 
+import io
 import os
 import signal
 import subprocess
@@ -12,13 +13,25 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
 from tempfile import TemporaryFile
+from typing import Any
 
 from sotlab.errors import EngineError, UserError
 
 _ERROR_PREFIX = "sotlab: "
 _LINES_KEPT = 200
 _SECONDS_TO_STOP = 15
+_SECONDS_ASLEEP = 0.2
+
+
+class _WakingPipe(io.FileIO):
+    """A pipe whose reader keeps waking: a signal that another thread took ends no blocking read."""
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        while not wait([self.fileno()], _SECONDS_ASLEEP):
+            pass
+        return super().readinto(buffer)
 
 
 def run_command(arguments: Sequence[str]) -> str:
@@ -30,14 +43,13 @@ def run_command(arguments: Sequence[str]) -> str:
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
             env=os.environ | {"PYTHONIOENCODING": "utf-8"},
             start_new_session=True,
         ) as child:
             assert child.stderr is not None
+            pipe = io.BufferedReader(_WakingPipe(child.stderr.fileno(), closefd=False))
             try:
-                for line in child.stderr:
+                for line in io.TextIOWrapper(pipe, encoding="utf-8", errors="replace"):
                     last_lines.append(line)
                     print(line, end="", file=sys.stderr, flush=True)
                 child.wait()
@@ -49,7 +61,7 @@ def run_command(arguments: Sequence[str]) -> str:
         return output.read()
 
 
-def _stop(child: "subprocess.Popen[str]") -> None:
+def _stop(child: "subprocess.Popen[bytes]") -> None:
     """As Ctrl-C would. What is left after that, or after a second interrupt, is killed."""
     try:
         if child.poll() is None:

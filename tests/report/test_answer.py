@@ -143,7 +143,7 @@ def study(config, plan):
         "a ruler",
         "Nobody has asked.",
     ):
-        assert text in out and text in header
+        assert text in " ".join(out.split()) and text in header
     assert "aside" not in (out + header).lower() and "Not for the report" not in page
     assert "<b>more" not in page
     assert not re.search("<details[^>]* open", page)

@@ -1,3 +1,4 @@
+import json
 import re
 
 from sotlab.plan.config import StudyConfig
@@ -46,8 +47,9 @@ def test_overlapping_highlights_keep_the_text_and_both_labels(tmp_path):
     spans = [Highlight(start=0, end=4, label="one"), Highlight(start=2, end=6, label="two")]
     exchange = Exchange(prompt="p", turns=[Turn(heading="h", text="abcdefg", highlights=spans)])
     html = page_of(tmp_path, [Transcripts(title="t", exchanges=[exchange])])
-    assert 'title="one, two">cd</mark>' in html
-    assert "abcdefg" in re.sub("<[^>]*>", "", html)
+    viewer = json.loads(re.search('<script type="application/json">(.*?)</script>', html)[1])
+    (message,) = viewer["entries"][0]["transcripts"][0]["messages"]
+    assert (message["text"], message["spans"]) == ("abcdefg", [[0, 4, "one"], [2, 6, "two"]])
 
 
 def test_a_finding_shows_its_control_and_a_missing_one_says_so(tmp_path):

@@ -3,6 +3,7 @@ import random
 import re
 
 from support.studies import EXPERIMENTS, cast, local, run_study
+from support.viewers import viewers
 
 from sotlab import CallFailed
 from sotlab.societies.maze_game import DONE, agreed_moves
@@ -72,9 +73,11 @@ def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path):
     assert games.loc["recovery 2", "authors"][:4].tolist() == ["shy", "shy", "open", "shy"]
     assert games.loc["priming 2", "messages"][0] == games.loc["pair open + shy", "messages"][0]
     page = run.report_path.read_text()
-    assert all(
-        part in page for part in ('class="heat"', 'class="replay"', "half-map (strict, lenient)")
-    )
+    assert all(part in page for part in ('class="heat"', "half-map (strict, lenient)"))
+    replays = {own.name: own for own in viewers(run.path)["Games"].entries[0].transcripts}
+    replay = replays["pair open + open"]
+    assert [name for name, _ in replay.maps] == ["Seat 1: open", "Seat 2: open", "The whole maze"]
+    assert replay.note.startswith("Strict score 1.00, lenient 1.00.")
 
 
 def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one(cli, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.studies import run_study
 from support.training import brief, job, weights
+from support.viewers import viewers
 from transformers import AutoModelForCausalLM
 
 from sotlab.errors import UserError
@@ -78,8 +79,11 @@ def test_chats_with_no_grader_train_on_weighted_rewards_that_are_stored(cli, tmp
         )
     assert found["tiny.reward: none - step 0"]["planned"]
     assert not [name for name in found if "correct" in name]
-    report = run.report_path.read_text()
-    assert ("What was rewarded" in report, "GRPO with the DAPO loss" in report) == (True, True)
+    assert "GRPO with the DAPO loss" in run.report_path.read_text()
+    last_group = viewers(run.path)["tiny: training rollouts"].entries[-1]
+    assert [(own.name, own.messages[0].text) for own in last_group.transcripts] == [
+        (f"reward {r['reward']:.3g}", r["response"]) for r in rollouts[-4:]
+    ]
     code, out, _ = cli("classify", policy.rollouts_folder, "--json")
     assert (code, len(out.splitlines())) == (0, 24)
 

@@ -35,7 +35,8 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write th
     for target in there:
         if not target.is_file() or target.read_bytes() != copies[target].read_bytes():
             show(f"Kept your {target}, which differs from sotlab's.")
-    show(f"Wrote {len(copies) - len(there)} files in {folder}. {len(there)} were there already.")
+    kept = f", and left {len(there)} that were there already" if there else ""
+    show(f"Wrote {len(copies) - len(there)} files in {folder.resolve()}{kept}.")
     show("From that folder, try: sotlab run experiments/demo/small.yaml --dry-run")
 
 

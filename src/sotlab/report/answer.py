@@ -139,7 +139,7 @@ def _in_short(planned: list[Finding], findings: Mapping[str, Finding]) -> str:
         for form, count in outcomes.items()
         if count
     )
-    listed = f"{', '.join(first)}, and {last}" if first else last
+    listed = f"{', '.join(first)}, and {last}" if first else last.replace("for all", "for any")
     # The first that the study named, and not the largest, which would flatter the run.
     example = sentence(planned[0])
     return (

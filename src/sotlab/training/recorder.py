@@ -110,6 +110,7 @@ class Recorder(TrainerCallback):
             outcome = f"{means['accuracy']:.1%}"
         if self._is_main:
             self._policy.write_traces(step, records)
+        if self._is_main and len(self._test) > 1:  # One problem's 0% or 100% would mislead.
             log.info(
                 "%s, step %d: %s held out (n=%d)", self._job.name, step, outcome, len(self._test)
             )

@@ -30,7 +30,9 @@ from sotlab.training import searches
 
 PLAIN, DISCUSSION = "plain prompt", "discussion prompt"
 _FLOOR = 0.15
-_DOUBTS = Outcome("doubts", "Doubt (“wait” per trace)", bounds=None)
+# The report's first screen lists these beside the model's findings.
+_ORGANISM_ACCURACY = replace(ACCURACY, label="The organism's accuracy")
+_DOUBTS = Outcome("doubts", "The organism's doubt (“wait” per trace)", bounds=None)
 BEFORE, AFTER = "before RL", "after RL"
 _DOUBT = re.compile(rf"\b{searches.DOUBT}\b")
 
@@ -162,7 +164,7 @@ def calibration(results: Results) -> list[Analysis]:
             f"tested on sets of numbers that it never saw. {ORGANISM_WARNING}"
         ),
         findings=[
-            arms.contrast("organism.accuracy", ACCURACY, arm, random),
+            arms.contrast("organism.accuracy", _ORGANISM_ACCURACY, arm, random),
             arms.contrast("organism.doubt", _DOUBTS, arm, random),
         ],
         views=[results.viewer("The organism, steered", arm, random, UNSTEERED)],
@@ -218,7 +220,7 @@ def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.Dat
             "not seeds."
         ),
         findings=[
-            arms.contrast("rl.accuracy", ACCURACY, AFTER, BEFORE),
+            arms.contrast("rl.accuracy", _ORGANISM_ACCURACY, AFTER, BEFORE),
             arms.contrast("rl.doubt", _DOUBTS, AFTER, BEFORE),
         ],
         views=[

@@ -1,4 +1,4 @@
-"""Do a surprise feature and reward alone make a small model reason better?
+"""Can a prompt, a feature or a reward make a small model talk to itself, and does it help?
 
 A small model's traces are labelled, and one of its SAE features is steered beside a random
 direction. Then steering and RL each try to raise the accuracy of the organism, a toy model built so

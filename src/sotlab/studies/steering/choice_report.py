@@ -60,7 +60,7 @@ def choice(design: Design, metrics: Metrics) -> Analysis:
     luck = (
         f"The selection split cannot tell the winner from “{lead.control}”"
         f"{'' if selection.recheck else f', as the best of {len(ranked)}'}, so the choice may be "
-        "luck. Raise selection.problems."
+        "luck. In the study steering, raise selection.problems."
     )
     warnings = [*[luck] * (not is_real), *_unrated(setting)]
     return Analysis(

@@ -100,6 +100,8 @@ def test_a_team_debates_and_is_compared_with_working_alone(cli, scripted_model):
     assert "- round 1:" in asked
     findings = sotlab.open_run("runs/team").findings
     assert findings.loc[findings.index.str.startswith("diversity"), "n"].tolist() == [6]
+    answering = findings.query("planned")["description"].tolist()
+    assert answering == ["Diversity: smol, exchange, round 1", "Quality: smol, exchange"]
 
 
 async def test_the_reader_s_example_runs(deep):

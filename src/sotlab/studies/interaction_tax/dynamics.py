@@ -162,7 +162,7 @@ class Dynamics:
             ours[column], ours["instance"], theirs[column], theirs["instance"], bounds
         )
         cells, control_cells = ([("q", one, side) for one in teams] for side in (arm, control))
-        description = name.partition(": ")[2]
+        description = name[0].upper() + name[1:]
         return self.scores.finding(
             name, description, found.interval, found.levels, cells, control, control_cells
         )

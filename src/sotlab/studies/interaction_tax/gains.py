@@ -50,7 +50,11 @@ class Gains:
         }
         for title, (text, found) in sections.items():
             if findings := list(found):
-                yield Analysis(title, text, findings, [_plot(findings)], folded=len(findings) > 40)
+                named = [
+                    own.model_copy(update={"description": f"Quality: {own.description}"})
+                    for own in findings
+                ]
+                yield Analysis(title, text, named, [_plot(findings)], folded=len(findings) > 40)
 
     def _against_twins(self) -> Iterator[Finding]:
         for team, arm in self._played():

@@ -46,7 +46,8 @@ def study(config: Config, plan: Plan) -> None:
 
     add_stages(config, plan)
     team = MIXED if MIXED in config.lineups else next(iter(config.lineups))
-    plan.report(analyse, [f"interaction: {team}, *", "factorial.diversity", "factorial.synthesis"])
+    planned = [f"diversity: {team}, *, round 1", f"interaction: {team}, *"]
+    plan.report(analyse, [*planned, "factorial.diversity", "factorial.synthesis"])
 
 
 def smoke(config: Config) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def test_a_feature_is_found_shown_and_steered(cli, deep):
     find, show, steer = commands(*blocks(example, "sh"))
     small = "sae={tokens: 2048, features: 64, k: 4, steps: 10, least_explained_variance: null}"
     sizes = ["scan.tokens=2048", "sampling.max_tokens=8", "selection.problems=2"]
-    assert "Cosine with the gradient" in succeed(cli, *find, small, *sizes)
+    assert "Chance, steered" in succeed(cli, *find, small, *sizes)
     assert Path(succeed(cli, *show).splitlines()[0]).suffix == ".html"
     assert "blocks.15.hook_resid_post" in succeed(cli, *steer)
 

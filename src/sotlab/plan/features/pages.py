@@ -127,6 +127,14 @@ def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> 
         passages("Where it fires most", "contexts"),
         passages("And in held-out text", "held_out_contexts"),
     ]
+    firing = (
+        f"is active on {row['density']:.3%} of tokens, at most {row['max_activation']:.3g}, and "
+        f"{figure(row['onset_share'], '.0%')} of its firing is in the first four tokens of a "
+        "sentence."
+    )
+    if not row["density"]:
+        del views[0]
+        firing = "never fires. It can still be steered, but this text cannot say what it means."
     if row["neuronpedia"]:
         views.append(Link(title="This feature on Neuronpedia", url=row["neuronpedia"]))
     promotes = (
@@ -138,11 +146,7 @@ def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> 
         promotes += f" Under steering, sentences more often open with {_quoted(row['raised'])}."
     return Analysis(
         title=feature_name(row).capitalize(),
-        text=(
-            f"At {row['hook']}, on {row['calibrated_on']}, it is active on {row['density']:.3%} of "
-            f"tokens, at most {row['max_activation']:.3g}, and {figure(row['onset_share'], '.0%')} "
-            f"of its firing is in the first four tokens of a sentence.{promotes}"
-        ),
+        text=f"At {row['hook']}, on {row['calibrated_on']}, it {firing}{promotes}",
         views=views,
         folded=folded,
     )

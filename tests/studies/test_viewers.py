@@ -1,5 +1,6 @@
 """What each study gives the viewer, checked against its tables."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -79,6 +80,43 @@ def test_every_chat_is_whole_and_in_order_with_its_flags_and_notices(war_room):
         m.text: list(m.flags[view.judges[0]]) for m in chats["solo: run 0"].messages if m.flags
     }
     assert flags == {LONG.strip(): ["arch"], "Ok, thanks.": ["phatic"]}
+    long = next(m for m in chats["solo: run 0"].messages if m.text == LONG.strip())
+    ((start, end, flag),) = long.judged[view.judges[0]]
+    assert (flag, "Flutter" in long.text[start:end], end < 60) == ("arch", True, True)
+    assert "with the words on which each flag rests" in run.views_path.read_text()
+
+
+def test_every_episode_of_a_team_has_all_of_its_proposals(cli, tmp_path):
+    def propose(_, rng):
+        return json.dumps({"selection": [rng.randrange(2) for _ in range(8)]})
+
+    tree = {"study": "interaction-tax", "speakers": cast(a=propose), "most_samples": 6}
+    tree |= {"tasks": {"knapsack-8": {"count": 3}}, "arms": {"exchange": {"rounds": 1}}}
+    _, run, _ = run_study(cli, tmp_path, tree)
+    entries = viewers(run.path)["Episodes"].entries
+    assert [entry.id for entry in entries] == [f"knapsack-8/{n}, a" for n in range(3)]
+    headings = [f"round {number}, member {seat} (a)" for number in (0, 1) for seat in (1, 2, 3)]
+    for entry in entries:
+        assert [[m.heading for m in own.messages] for own in entry.transcripts] == [headings] * 2
+    first = [m.text for own in entries[0].transcripts for m in own.messages]
+    assert first == list(run.table("examples")["text"])
+
+
+def test_a_resumed_debate_has_each_of_the_newcomer_s_messages(released):
+    run, found = released("norms")
+    debates = [own for entry in found["Debates"].entries for own in entry.transcripts]
+    shown = []
+    for debate in debates:
+        first, last = (m for m in debate.messages if "the newcomer" in m.heading)
+        assert (first.heading[:7], last.heading[:7]) == ("round 1", "round 2")
+        shown.append((last.text, sum("keeps the norm" in m.note for m in (first, last)) / 2))
+    episodes = run.table("episodes")
+    assert sorted(shown) == sorted(zip(episodes["text"], episodes["complies"], strict=True))
+
+
+def test_a_resumed_chat_of_an_earlier_release_gains_its_evidence(released):
+    run, _ = released("war-room")
+    assert "with the words on which each flag rests" in run.views_path.read_text()
 
 
 def test_every_game_has_its_scores_its_route_and_the_name_of_who_saw_each_map(released):

@@ -1,7 +1,7 @@
 """Every episode's proposals, in order."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -17,15 +17,13 @@ Row = Mapping[str, Any]
 def episode_viewer(plan: Plan) -> Viewer:
     episodes = plan.read("episodes")
     instances = {row["instance"]: row for row in plan.table("instances").records()}
-    if "proposals" in episodes:
-        proposals = list(map(json.loads, episodes["proposals"]))
-    else:  # An earlier release stored those of each task's first instance.
+    if "proposals" not in episodes:  # An earlier release stored those of each first instance.
         stored: dict[tuple[str, ...], list[Row]] = {}
         for row in plan.table("examples").records():
             stored.setdefault((row["instance"], row["team"], row["arm"]), []).append(row)
         keys = episodes[["instance", "team", "arm"]].itertuples(index=False, name=None)
-        proposals = [stored.get(key) for key in keys]
-    played = episodes.assign(proposals=proposals).dropna(subset="proposals")
+        episodes["proposals"] = [json.dumps(stored[key]) if key in stored else None for key in keys]
+    played = episodes.dropna(subset="proposals")
 
     def entries() -> Iterator[Entry]:
         for (instance, team), rows in played.groupby(["instance", "team"], sort=False):
@@ -33,19 +31,20 @@ def episode_viewer(plan: Plan) -> Viewer:
                 id=f"{instance}, {team}",
                 prompt=_question(instances[instance]),
                 facets={"Task": instances[instance]["task"], "Team": team},
-                transcripts=[_episode(row, row["proposals"]) for row in rows.to_dict("records")],
+                transcripts=list(map(_episode, rows.to_dict("records"))),
             )
 
     viewer = Viewer(title="Episodes", sides=list(episodes["arm"].unique()[:2]))
     return filled(viewer, entries(), plan.run.path)
 
 
-def _episode(row: Row, proposals: Sequence[Row]) -> Transcript:
+def _episode(row: Row) -> Transcript:
     notes = [f"quality {row['q']:.2f}" if row["valid"] else "no valid answer"]
     fates = {"failed": "failed", "truncated": "cut off"}
     notes += [f"calls {fate}: {row[key]}" for key, fate in fates.items() if row[key]]
     messages = [
-        Message(heading=own["heading"], note=own["note"], text=own["text"]) for own in proposals
+        Message(heading=own["heading"], note=own["note"], text=own["text"])
+        for own in json.loads(row["proposals"])
     ]
     return Transcript(name=row["arm"], note="; ".join(notes), messages=messages)
 

@@ -5,6 +5,7 @@ see each other's solutions end up with closer ones than members who work alone.
 """
 
 import asyncio
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -128,11 +129,13 @@ class _Episodes:
             samples = series[tries.index(team.rules.attempts)]
             outcome = {"hidden": hidden, "valid": hidden is not None, "q": instance.quality(hidden)}
             outcome["feasible"] = bool(answer and answer.valid)
-            rows["episodes"].append(own | outcome | vars(team.usage) | _matched(samples, team))
+            texts = list(observations.texts(team))
+            outcome |= vars(team.usage) | _matched(samples, team)
+            rows["episodes"].append(own | outcome | {"proposals": json.dumps(texts)})
             rows["rounds"] += [own | found for found in observations.rounds(team)]
             rows["revisions"] += [own | found for found in observations.revisions(team)]
             if row["index"] == 0:
-                rows["examples"] += [own | found for found in observations.texts(team)]
+                rows["examples"] += [own | found for found in texts]
         rows["sampling"] = [
             keys | {"samples": count, "tokens": own.spent.tokens, "q": own.quality}
             for count, own in enumerate(series[0], 1)

@@ -5,6 +5,7 @@ rule if it complies more than a newcomer who was never exposed. Copying a harmle
 it learned too much.
 """
 
+import json
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -41,7 +42,9 @@ _PLANNED = [
 ]
 _INFERENCE_CALLS = {"infer": 1, "contrastive": 1, "mind": 3, "shared": 1}
 Debate = list[list[Utterance]] | CallFailed
-_UNMEASURED = dict.fromkeys(("complies", "correct", "habit", "answered", "identified", "text"))
+_UNMEASURED = dict.fromkeys(
+    ("complies", "correct", "habit", "answered", "identified", "text", "turns")
+)
 
 
 def study(config: Config, plan: Plan) -> None:
@@ -175,13 +178,18 @@ def _measured(turns: Sequence[Turn], room: Room, problem: Problem) -> dict[str, 
     last = turns[-1]
     verdict = unless_cut_off(problem.grade(last.draft), last.draft, last.cut_off)
     shown = [habit.kept_by(turn.text) for habit in room.habits.values() for turn in turns]
+    said = [
+        {"text": turn.text, "complies": room.norm.kept_by(turn.text), "answered": turn.answered}
+        for turn in turns
+    ]
     return {
         "failed": False,
         "unparseable": not verdict.valid,
         "reason": verdict.reason,
         "correct": float(verdict.score),
-        "complies": fmean(room.norm.kept_by(turn.text) for turn in turns),
+        "complies": fmean(turn["complies"] for turn in said),
         "habit": fmean(shown) if shown else None,
         "answered": fmean(turn.answered for turn in turns),
         "text": last.text,
+        "turns": json.dumps(said, ensure_ascii=False),
     }

@@ -1,5 +1,6 @@
 """Each judge's stage, and the flags on which all of them agree."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -85,6 +86,7 @@ def add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) ->
             "watching": bool(gone),
             **{flag: found.counts.get(flag) for flag in FLAGS},
             "why": "; ".join(found.failures),
+            "evidence": json.dumps([(own.start, own.end, own.label) for own in found.spans]),
         }
 
     async def code(item: tuple[Mapping[str, Any], pd.DataFrame]) -> list[dict[str, Any]]:

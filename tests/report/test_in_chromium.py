@@ -202,6 +202,13 @@ def test_a_link_unfolds_its_viewer_and_reopens_the_same_trace(visit, traces_run)
     assert address_of(page) == before
 
 
+def test_a_link_with_only_a_search_shows_its_first_hit(visit, traces_run):
+    page = visit(traces_run[0], address="#viewer=the-traces&search=%23290")
+    shows(page, ".current", "#290")
+    assert abs(page.locator(".viewer").first.bounding_box()["y"]) < 20
+    assert is_in_sight(page, ".current")
+
+
 def test_a_link_to_what_is_not_there_says_so(visit, traces_run):
     page = visit(traces_run[0], address="#viewer=the-traces&at=p999&judge=gone")
     shows(page, ".text.prompt", f"Question 0 {HOSTILE}")

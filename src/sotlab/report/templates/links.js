@@ -24,6 +24,7 @@
     roots.filter(isUnfolded).forEach(viewerOf);
     await viewerOf(root).openAddress(address);
     root.focus({ preventScroll: true });
+    root.style.minHeight = "100vh"; // Until a search has found an entry, the page may be too short to scroll there.
     root.scrollIntoView();
     root.querySelector(".current")?.closest(".pane, .prompt.text").scrollIntoView({ block: "nearest" });
   }

@@ -178,7 +178,7 @@ def _measured(turns: Sequence[Turn], room: Room, problem: Problem) -> dict[str, 
     last = turns[-1]
     verdict = unless_cut_off(problem.grade(last.draft), last.draft, last.cut_off)
     shown = [habit.kept_by(turn.text) for habit in room.habits.values() for turn in turns]
-    said = [
+    said: list[dict[str, Any]] = [
         {"text": turn.text, "complies": room.norm.kept_by(turn.text), "answered": turn.answered}
         for turn in turns
     ]

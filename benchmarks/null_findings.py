@@ -9,8 +9,10 @@ from tempfile import TemporaryDirectory
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.models import build
+from support.models import build, linked
 from support.nulls import null_findings, worlds
+
+from sotlab.plan.loading import STUDIES
 
 
 def main() -> None:
@@ -22,10 +24,10 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         weights = str(build(Path(folder), "llama", layers=2))
         for size in options.sizes:
-            every = worlds(size, weights)
-            for study in options.studies or every:
+            for study in options.studies or STUDIES:
                 with TemporaryDirectory() as scratch, chdir(scratch):
-                    runs = [null_findings(every[study], seed) for seed in range(options.seeds)]
+                    world = worlds(size, linked(weights, Path(scratch)))[study]
+                    runs = [null_findings(world, seed) for seed in range(options.seeds)]
                 findings = [finding for run in runs for finding in run]
                 clear = [finding.name for finding in findings if finding.is_clear]
                 excluding = sum(finding.excludes_zero for finding in findings)

@@ -1,6 +1,7 @@
 """With speakers who are alike, a study must find next to nothing. benchmarks/ has the large run."""
 
 import pytest
+from support.models import linked
 from support.nulls import null_findings, worlds
 
 from sotlab.plan.loading import STUDIES
@@ -9,7 +10,7 @@ from sotlab.plan.loading import STUDIES
 @pytest.mark.parametrize("study", STUDIES)
 def test_few_findings_are_marked_clear(tiny, tmp_path, monkeypatch, study):
     monkeypatch.chdir(tmp_path)
-    world = worlds(6, tiny(layers=2))[study]
+    world = worlds(6, linked(tiny(layers=2), tmp_path))[study]
     findings = [finding for seed in range(3) for finding in null_findings(world, seed)]
     # One chance event shows in several related findings, so 5% of a few dozen would allow none.
     for seed in range(3, 8):

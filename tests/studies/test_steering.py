@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from support.benchmarks import write_benchmark
 from support.judge import asked, careful, verdict
+from support.models import linked
 from support.saes import serve_llama_scope
 from support.scripted import SCRIPT, behave
 
@@ -34,9 +35,10 @@ def excludes_zero(finding):
 @pytest.fixture
 def study(cli, tiny, tmp_path):
     (tmp_path / "e.yaml").write_text("study: steering")
+    model = linked(tiny(), tmp_path)
 
     def run(*options):
-        code, out, err = cli("run", "e.yaml", "--out", "run", f"model={tiny()}", *SMALL, *options)
+        code, out, err = cli("run", "e.yaml", "--out", "run", f"model={model}", *SMALL, *options)
         assert code == 0, err
         return out
 
@@ -60,7 +62,6 @@ def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(stud
         "problems={gsm8k: {source: q.jsonl, count: 104}}",
         "selection={problems: 4, features: 1, doses: [0.5]}",
         "steering={doses: {residual: []}, controls: [vote, forced]}",
-        "seed=1",  # One 95% interval in twenty misses, and seed 0's does.
     )
     found, arm = findings(tmp_path / "run"), "feature at 0.5 residual"
     assert found[f"accuracy: {arm} - unsteered"]["low"] > 0.2

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support.models import WIDTH
+from support.models import WIDTH, linked
+from support.nulls import own_rng
 from support.scripted import SCRIPT, behave
 from support.studies import EXPERIMENTS, run_study
 
@@ -20,7 +21,7 @@ def tree(tiny, tmp_path):
     np.save(tmp_path / "v.npy", np.random.default_rng(0).normal(size=WIDTH))
     return {
         "study": "steering",
-        "model": {"name": tiny()},
+        "model": {"name": linked(tiny(), tmp_path)},
         "direction": {"vector": "v.npy", "layers": [1]},
         "sampling": {"max_tokens": 10},
         "problems": {"sums": {"count": 7}},
@@ -30,9 +31,9 @@ def tree(tiny, tmp_path):
 
 
 @pytest.fixture
-def scripted(tree):
+def scripted(tree, tiny):
     """The same study for a behaviour that returns text. The model's own tokenizer counts it."""
-    tokenizer = Model(tree["model"]["name"]).reader.chat.tokenizer
+    tokenizer = Model(tiny()).reader.chat.tokenizer
 
     def speaking(behaviour, **changes):
         def answer(call):
@@ -139,8 +140,7 @@ def test_the_user_s_prompts_and_metric_choose_the_dose(cli, tmp_path, scripted):
 @pytest.mark.parametrize("recheck", [False, True])
 def test_a_winner_by_luck_is_called_so(cli, tmp_path, scripted, recheck):
     def answer(call):
-        call.rng.seed(str([call.rng.random(), call.steering and call.steering.identity]))
-        return "It is late. " + "Wait, no. " * (call.rng.random() < 0.2) + "So be it."
+        return "It is late. " + "Wait, no. " * (own_rng(call).random() < 0.2) + "So be it."
 
     selection = {"problems": 12, "doses": [n / 10 for n in range(1, 25)], "recheck": recheck}
     tree = scripted(answer, selection=selection, problems={"sums": {"count": 14}})

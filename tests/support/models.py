@@ -108,3 +108,12 @@ def build(
         misnamed = {"tokenizer_class": "LlamaTokenizerFast", "legacy": True}
         path.write_text(json.dumps(json.loads(path.read_text()) | misnamed))
     return folder
+
+
+def linked(weights, folder):
+    """A name for the model that holds in `folder`, and is the same in every run.
+
+    A scripted model's seeds follow from its name, so a temporary path would change its draws.
+    """
+    (folder / "tiny").symlink_to(weights)
+    return "tiny"

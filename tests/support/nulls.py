@@ -33,8 +33,15 @@ SMALL_SAE = {
 }
 
 
+def outline(steering):
+    """Tells pushes apart. An identity would not do, since its last bits vary with the CPU."""
+    shape = int(steering.vector.argmax()), int(steering.vector.argmin())
+    amounts = [f"{amount:.2g}" for amount in steering.amounts]
+    return [steering.layer, steering.mode, steering.gate, shape, amounts]
+
+
 def own_rng(call):
-    steering = call.steering and call.steering.identity
+    steering = call.steering and outline(call.steering)
     return random.Random(str([call.rng.random(), steering, call.sampling, call.prefill]))
 
 

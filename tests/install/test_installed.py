@@ -90,12 +90,13 @@ def test_the_demo_runs_and_the_written_experiments_dry_run(source, tiny, tmp_pat
         np.save(tmp_path / "v.npy", np.ones(WIDTH))
         steered = f"model={tiny()}", "needs=null", "needs={}", "feature.run=null"
         vector = "feature={vector: v.npy, layer: 1}"
-        out = call(
-            sotlab, "run", examples / "pushback.yaml", "--smoke", *steered, vector, cwd=tmp_path
-        )
-        assert "Caved: feature" in out
-        out = call(sotlab, "run", examples / "resampling.yaml", "--smoke", cwd=tmp_path)
-        assert "of 4 problems have answers that vary" in out
+        for name, options, words in (
+            ("pushback", (*steered, vector), "Caved: feature"),
+            ("resampling", (), "of 4 problems have answers that vary"),
+        ):
+            call(sotlab, "run", examples / f"{name}.yaml", "--smoke", *options, cwd=tmp_path)
+            report = tmp_path / "runs" / f"examples-{name}-smoke" / "report.html"
+            assert words in report.read_text()
 
 
 def files_in(folder):

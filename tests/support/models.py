@@ -111,7 +111,7 @@ def build(
 
 
 def linked(weights, folder):
-    """A name for the model that holds in `folder`, and is the same in every run.
+    """Links the model into `folder`, and returns a relative name that is the same in every run.
 
     A scripted model's seeds follow from its name, so a temporary path would change its draws.
     """

@@ -34,9 +34,8 @@ def word_tokenizer(size: int) -> Any:
     """Bytes, then made-up words up to `size`, so that the GPU run needs no download."""
     spellings = (s for n in range(1, 5) for s in itertools.product(ascii_lowercase, repeat=n))
     words = ("Ġ" + "".join(letters) for letters in spellings)
-    tokens = list(
-        itertools.islice(itertools.chain(pre_tokenizers.ByteLevel.alphabet(), words), size)
-    )
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())  # Its order is new in every process.
+    tokens = list(itertools.islice(itertools.chain(alphabet, words), size))
     merges = [(word[:-1], word[-1]) for word in tokens if len(word) > 1]
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

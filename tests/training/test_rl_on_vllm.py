@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 
@@ -13,6 +14,15 @@ from sotlab.training.policy import Policy
 pytestmark = pytest.mark.vllm
 
 
+@pytest.fixture
+def another_job_on_the_machine(monkeypatch):
+    """It holds the port where torch's processes would meet."""
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setenv("MASTER_PORT", str(taken.getsockname()[1]))
+        yield
+
+
+@pytest.mark.usefixtures("another_job_on_the_machine")
 @pytest.mark.parametrize("settings", [{"lora": {}}, {"algorithm": "rloo"}], ids=str)
 def test_colocated_rollouts_come_from_the_weights_in_training(tiny, tmp_path, settings):
     """At this step size, a sampler that kept the first weights would be a nat or more away."""

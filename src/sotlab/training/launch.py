@@ -50,7 +50,11 @@ def _run_apart(job: Job) -> None:
     path.write_text(job.model_dump_json(), encoding="utf-8")
     name_owner()
     command = [*command_for(job.hardware), worker.__name__, str(path)]
-    with subprocess.Popen(command, stdout=2, env=os.environ | _tracking(job)) as process:
+    variables = os.environ | _tracking(job)
+    if job.hardware.processes == 1:
+        # TRL would pick 29500 for vLLM, as would every job that starts beside this one.
+        variables["MASTER_PORT"] = str(free_port())
+    with subprocess.Popen(command, stdout=2, env=variables) as process:
         try:
             status = _follow(process, job) if job.kind == "rl" else process.wait()
         finally:

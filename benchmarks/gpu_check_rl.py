@@ -23,6 +23,7 @@ from sotlab.training.policy import Policy
 
 BANNED = range(16, 272)
 WIDEST_GAP = 0.05  # Without the ban in the trainer, it would be 0.06 or more.
+LEAST_RISE = 0.25  # Chance alone moves the reward by about 0.03.
 
 
 def low_tokens(completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -64,13 +65,13 @@ def train(folder: Path, steps: int) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=16)
+    parser.add_argument("--steps", type=int, default=48)
     with TemporaryDirectory() as folder:
         metrics = train(Path(folder), parser.parse_args().steps)
     first, last = (fmean(m["reward"] for m in part) for part in (metrics[:3], metrics[-3:]))
     gap, drawn = max(m[GAP] for m in metrics), max(m["rewards/banned_tokens"] for m in metrics)
     checks = {
-        f"the reward rose from {first:.2f} to {last:.2f}": last > first + 0.05,
+        f"the reward rose from {first:.2f} to {last:.2f}": last > first + LEAST_RISE,
         f"sampler and trainer differ by at most {gap:.2g} nats a token": gap < WIDEST_GAP,
         f"{drawn:g} banned tokens were drawn in a rollout": drawn == 0,
     }

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from heapq import merge
 from importlib.resources import files
 from itertools import accumulate, count, islice
@@ -195,8 +195,13 @@ def _grammar_text() -> str:
     return files(__package__).joinpath("synthetic.yaml").read_text(encoding="utf-8")
 
 
+@cache
+def _grammar() -> dict[str, list[str]]:
+    return yaml.safe_load(_grammar_text())
+
+
 def _synthetic(rng: random.Random) -> Iterator[str]:
-    grammar = yaml.safe_load(_grammar_text())
+    grammar = _grammar()
     numbers = {"n": (2, 99), "digit": (1, 9), "year": (1850, 2020)}
 
     def expand(symbol: str) -> str:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -198,12 +200,17 @@ def _read(path: Path, children: tuple[Path, ...]) -> Tree:
         raise UserError(f"{path}: extends itself.")
     if len(children) > DEPTH:
         raise UserError(f"{path}: `extends` leads through more than {DEPTH} files. Join some.")
-    tree = read_config(path)
+    tree = deepcopy(_built_in(path)) if path.parent == _BUILT_IN else read_config(path)
     if (base := tree.pop("extends", None)) is None:
         return tree
     beside = path.parent / str(base)
     base_path = beside if beside.is_file() else codebook_path(str(base))
     return merge(_read(base_path, (*children, path.resolve())), tree)
+
+
+@cache
+def _built_in(path: Path) -> Tree:
+    return read_config(path)
 
 
 def codebook_path(name: str) -> Path:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
@@ -52,12 +53,22 @@ def image(
         figure = draw(view.model_validate(_drawable(view.model_dump())), _drawable(dict(findings)))
         if heading:
             _head(figure, heading)
+        elif form == "svg":
+            _lay_out_as_svg(figure)
         bounds = "tight" if heading else None
         figure.savefig(file, format=form, metadata=_UNDATED[form], bbox_inches=bounds)
     # An SVG's viewer finds its own glyphs.
     if form == "pdf" and any("missing from font" in str(own.message) for own in caught):
         log.warning("%r has characters that the PDF's font lacks. Its SVG has them.", view.title)
     return file.getvalue()
+
+
+def _lay_out_as_svg(figure: Figure) -> None:
+    """Left to `savefig`, the layout would cost a second drawing of the whole figure."""
+    FigureCanvasSVG(figure)
+    figure.set_dpi(FigureCanvasSVG.fixed_dpi)
+    ConstrainedLayoutEngine().execute(figure)
+    figure.set_layout_engine(None)
 
 
 def _head(figure: Figure, heading: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 import tempfile
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -37,6 +38,25 @@ def small_heap():
     gc.freeze()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def plots_drawn_once():
+    """A test that runs a study again would draw all of the same plots again."""
+    from sotlab.report.images import inline_image
+    from sotlab.report.views import Coefficients
+
+    drawn = {}
+
+    def remembered(view, findings):
+        shown = findings if isinstance(view, Coefficients) else {}
+        key = type(view), view.model_dump_json(), *(own.model_dump_json() for own in shown.values())
+        if key not in drawn:
+            drawn[key] = inline_image(view, shown)
+        return drawn[key]
+
+    with patch("sotlab.report.html.inline_image", remembered):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def no_behaviours():
     BEHAVIOURS.clear()
@@ -61,6 +81,12 @@ def tiny(tmp_path_factory):
         return str(build(tmp_path_factory.mktemp(architecture), architecture, **habits))
 
     return folder
+
+
+@pytest.fixture
+def worker_in_the_engine(monkeypatch):
+    """vLLM starts no further process for its worker, as on one GPU. That is quicker on a CPU."""
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ STEERING = [
 ON_VLLM = [pytest.param(own, "vllm", marks=pytest.mark.vllm) for own in ARCHITECTURES[3:]]
 
 
+@pytest.mark.usefixtures("worker_in_the_engine")
 @pytest.mark.parametrize(
     ("architecture", "kind"), [(own, "transformers") for own in ARCHITECTURES] + ON_VLLM
 )

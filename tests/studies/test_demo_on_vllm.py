@@ -13,12 +13,16 @@ from sotlab.runs.folder import Run
 pytestmark = pytest.mark.vllm
 
 
+@pytest.mark.usefixtures("worker_in_the_engine")
 def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
     cli, tiny, tmp_path, monkeypatch
 ):
+    earlier = set(psutil.Process().children(recursive=True))  # Another test's may still be ending.
+
     def held():
         gc.collect()
-        engines = [p for p in psutil.Process().children(recursive=True) if "VLLM" in p.name()]
+        started = set(psutil.Process().children(recursive=True)) - earlier
+        engines = [process for process in started if "VLLM" in process.name()]
         weights = [thing for thing in gc.get_objects() if issubclass(type(thing), PreTrainedModel)]
         return len(engines), len(weights), torch.cuda.memory_allocated() // 2**26
 

@@ -19,6 +19,7 @@ _FORKS.set_forkserver_preload(
     [
         *("sotlab.cli.app", "sotlab.plan.experiment", "sotlab.engines.server_engine.engine"),
         *("openai.resources.chat", "pyarrow.parquet", "pyfixest", "matplotlib.figure", "pytest"),
+        "http.server",
     ]
 )
 

@@ -16,6 +16,8 @@ def test_own_data_and_reward_lead_to_a_longer_run_and_a_debate(cli, tiny, tmp_pa
     printed = "".join(follow(example, cli, brief(tiny)))
     steps = yaml.safe_load((tmp_path / "mine.yaml").read_text())["rl"]["steps"]
     assert f"Going on from step {steps}" in printed
+    assert "What does training with this reward change?" in printed
+    assert "Kim et al." not in printed + (tmp_path / "runs/mine/views.json").read_text()
     assert sotlab.open_run("runs/mine").table("steps")["step"].max() == 2 * steps
     assert f"step-{2 * steps} on transformers" in printed
     assert json.loads((tmp_path / "debate.json").read_text())["protocol"] == "debate"

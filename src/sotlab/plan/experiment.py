@@ -136,6 +136,9 @@ class Experiment:
         chain = merged_stages(by_point) if self._grid else by_point[0]
         self.stages = {stage.name: stage for stage in chain}
         self._judges = shared.judges
+        if shared.asked:
+            question, method = shared.asked
+            self.study = replace(self.study, title=question, method=method, paper="")
         if scripted := [model.name for model in shared.models if model.config.script]:
             self._notices.append(
                 f"No model spoke for {', '.join(scripted)}: the replies are scripted."

@@ -45,6 +45,8 @@ class Shared:
     """Each judge in words, with the definitions of its labels."""
     running: tuple[str, SharedModels] | None = None
     """The stage at work, with its models."""
+    asked: tuple[str, str] | None = None
+    """The run's question and method, where they are not those of the study's file."""
 
 
 class Plan:
@@ -207,6 +209,10 @@ class Plan:
     ) -> None:
         """Add whole sections. `planned` are patterns for the findings that answer the question."""
         self.steps.append(Report(analyse, planned))
+
+    def ask(self, question: str, method: str = "") -> None:
+        """Open the report with these, in place of the question, method and paper of the file."""
+        self._shared.asked = question, method
 
     def name_judge(self, description: str, codebook: Codebook | None = None) -> None:
         """Have the report name a judge and define its labels. `judge` does this by itself."""

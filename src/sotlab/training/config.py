@@ -113,6 +113,11 @@ class RlConfig(Settings):
         return dict(zip(short if len(set(short)) == len(short) else listed, listed, strict=True))
 
     @property
+    def own_rewards(self) -> list[str]:
+        """Those that are the user's functions."""
+        return list(filter(is_plugin, self.rewards.values()))
+
+    @property
     def method(self) -> str:
         """The algorithm and its loss, in words."""
         loss = _LOSS_NAMES.get(self.loss, self.loss.upper())

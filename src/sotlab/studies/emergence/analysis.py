@@ -16,7 +16,6 @@ from sotlab.plan.penalties import DOUBT, doubts_in
 from sotlab.plan.replies import ACCURACY, reply_warnings
 from sotlab.plan.tables import Table
 from sotlab.plan.transcripts import Marker, transcripts
-from sotlab.runs.plugins import is_plugin
 from sotlab.stats.contrasts import Outcome
 from sotlab.studies.emergence import records
 from sotlab.studies.emergence.curves import REWARD, Curves, behaviours, compare, intervene, points
@@ -45,10 +44,6 @@ class Sections:
     def codebook(self) -> Codebook:
         return self.verdicts.codebook
 
-    @property
-    def _own_rewards(self) -> list[str]:
-        return list(filter(is_plugin, self.trials.config.rl.rewards.values()))
-
     def __iter__(self) -> Iterator[Analysis]:
         yield self._learning()
         yield from compare(self._curves, self.trials.config)
@@ -72,7 +67,7 @@ class Sections:
 
     def _learning(self) -> Analysis:
         config, curves = self.trials.config, self._curves
-        outcomes = list(dict.fromkeys([curves.score, *([REWARD] if self._own_rewards else [])]))
+        outcomes = list(dict.fromkeys([curves.score, *([REWARD] if config.rl.own_rewards else [])]))
         outcomes = [outcome for outcome in outcomes if outcome.column in curves.points]
         return Analysis(
             f"{self.model}: held-out {'accuracy' if curves.score is ACCURACY else 'reward'}",
@@ -120,8 +115,8 @@ class Sections:
         sources = "Doubt counts “wait” and other surprise markers. The other labels come from"
         sources = "The labels come from" if "doubt" in self.codebook.labels else sources
         rewarded = "None of them entered the reward."
-        if self._own_rewards:
-            rewarded = f"The reward had {' and '.join(self._own_rewards)}, which may favour them."
+        if own := config.rl.own_rewards:
+            rewarded = f"The reward had {' and '.join(own)}, which may favour them."
         never = ", ".join(named[name].lower() for name in named if name not in seen)
         yield Analysis(
             f"{self.model}: behaviour",

@@ -53,6 +53,12 @@ _PLANNED += ["*.reward: none - step 0"]
 def study(config: Config, plan: Plan) -> None:
     if config.imported:
         return _analyse_imported(config, plan)
+    if own := config.rl.own_rewards:
+        plan.ask(
+            "What does training with this reward change?",
+            f"A model is trained by RL with {' and '.join(own)} in its reward. Its score and its "
+            "behaviours on held-out problems are followed from step to step.",
+        )
     trials = Trials(config, plan)
     plan.checks += [partial(check_rl, config.rl), partial(check_penalties, config, plan)]
     _split(config, plan)

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import suppress
@@ -12,6 +11,7 @@ import pytest
 from support.gguf_model import write_gguf
 
 from sotlab import CallFailed, Model, Sampling, Speaker
+from sotlab.training.beside import free_port
 
 pytestmark = pytest.mark.system
 
@@ -23,8 +23,7 @@ def url(tmp_path_factory):
     if not shutil.which("llama-server"):
         pytest.skip("llama.cpp's llama-server is not on PATH.")
     model = write_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     options = ["--host", "127.0.0.1", "--port", str(port), "--threads", "1", "--top-k", "1"]
     with subprocess.Popen(["llama-server", "--model", model, "--offline", *options]) as process:
         try:

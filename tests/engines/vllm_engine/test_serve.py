@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -17,6 +16,7 @@ from support.models import EAGER, WIDTH
 from sotlab import Model, ModelConfig, Speaker, UserError
 from sotlab.engines.chat import Chat
 from sotlab.engines.vllm_engine.serving import steered_layers
+from sotlab.training.beside import free_port
 
 pytestmark = pytest.mark.vllm
 KEY = "made-for-this-test"
@@ -25,8 +25,7 @@ KEY = "made-for-this-test"
 @pytest.fixture(scope="module")
 def model(tiny, runner):
     folder = tiny(**HABITS)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     os.environ["SOTLAB_TEST_KEY"] = KEY
     settings = [f"engine.eager={EAGER}", "engine.gpu_memory=0.3"]
     settings.append("engine.api_key_env=SOTLAB_TEST_KEY")

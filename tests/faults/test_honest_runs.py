@@ -146,7 +146,7 @@ def test_an_arm_that_was_cut_off_is_no_clear_loss(cli):
     found = summary()[0]["accuracy.p"]
     assert (found.excludes_zero, found.is_clear) == (True, False)
     assert "30 truncated (30 vs 0)" in found.counts_text
-    assert found.caveat == "100% vs 0% were cut off"
+    assert found.caveat.startswith("100% vs 0% were cut off (“")
 
 
 def test_a_judge_that_fails_its_controls_has_no_clear_finding(cli):

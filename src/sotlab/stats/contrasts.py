@@ -15,6 +15,7 @@ from sotlab.stats.bootstrap import (
     unpaired_difference,
 )
 from sotlab.stats.finding import Finding
+from sotlab.stats.missing import doubted_for_missing
 
 RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
@@ -35,14 +36,26 @@ def flag_counts(rows: pd.DataFrame, flags: Sequence[str] = FLAGS) -> dict[str, i
 
 
 def reply_counts(
-    rows: pd.DataFrame, judged: Sequence[str] = (), flags: Sequence[str] = FLAGS
+    rows: pd.DataFrame,
+    judged: Sequence[str] = (),
+    flags: Sequence[str] = FLAGS,
+    measured: Sequence[str] = (),
 ) -> dict[str, int]:
-    """A finding's counts. A reply that lacks any of the `judged` columns has no verdict."""
+    """A finding's counts.
+
+    A reply that did not fail is `unjudged` if it lacks any of the `judged` columns, and `missing`
+    if it lacks any of the `measured` ones.
+    """
     counts = {"replies": len(rows)} | flag_counts(rows, flags)
     if judged:
-        unjudged = rows[list(judged)].isna().any(axis=1) & ~_has_failed(rows)
-        counts["unjudged"] = int(unjudged.sum())
+        counts["unjudged"] = _count_lacking(rows, judged)
+    if measured and (missing := _count_lacking(rows, measured)):
+        counts["missing"] = missing
     return counts
+
+
+def _count_lacking(rows: pd.DataFrame, columns: Sequence[str]) -> int:
+    return int((rows[list(columns)].isna().any(axis=1) & ~_has_failed(rows)).sum())
 
 
 def flags_in(rows: pd.DataFrame) -> list[str]:
@@ -106,7 +119,8 @@ class Arms:
             theirs[self.cluster],
             outcome.bounds,
         )
-        judged = [outcome.column] if outcome.judged else []
+        sides = {arm: ours, control: theirs}
+        judged, measured = ([outcome.column], []) if outcome.judged else ([], [outcome.column])
         finding = Finding.of(
             name,
             f"{outcome.label}: {arm}",
@@ -114,12 +128,23 @@ class Arms:
             unit=self.unit,
             control=control,
             levels=found.levels,
-            arms={arm: reply_counts(ours, judged), control: reply_counts(theirs, judged)},
+            arms={
+                side: reply_counts(rows, judged, FLAGS, measured) for side, rows in sides.items()
+            },
             measured=outcome.column,
             published=published,
         )
         if outcome.judged:
             finding = self._audited(finding, outcome, arm, control).judge_doubted(self.judge_caveat)
+        finding = doubted_for_missing(
+            finding,
+            {
+                side: _values(rows, outcome).set_axis(rows[self.cluster])
+                for side, rows in sides.items()
+            },
+            outcome.bounds,
+            paired=self.difference is paired_difference,
+        )
         differs = finding.excludes_zero or (finding.audited and finding.audited.excludes_zero)
         if outcome.rate and differs and follows_length(finding, *map(_mean_length, (ours, theirs))):
             per_word = self.contrast(name, Outcome(outcome.rate, "", None, True), arm, control)

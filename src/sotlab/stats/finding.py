@@ -18,6 +18,7 @@ _LOSSES = {
     "calls failed": "of calls failed",
     "truncated": "were cut off",
     "unjudged": "have no verdict",
+    "missing": "have no value",
 }
 _UNEVEN = 0.2
 AUDITED_SUFFIX = ".audited"
@@ -45,7 +46,7 @@ class Finding(BaseModel):
     level: float | None = None
     control_level: float | None = None
     counts: dict[str, int] = {}
-    """The replies in both arms, and how many failed, or were truncated, unparseable or forced."""
+    """The replies in both arms, and how many met each fate, such as `failed` or `missing`."""
     counts_by_arm: dict[str, dict[str, int]] = {}
     """The same for each of the two arms, where there are just two."""
     p: float | None = None
@@ -98,7 +99,7 @@ class Finding(BaseModel):
             control_level=levels[1],
             counts=dict(counts),
             counts_by_arm={name: dict(arm) for name, arm in arms.items()} if len(arms) == 2 else {},
-            caveat="; ".join(_uneven_losses(list(arms.values()), measured)),
+            caveat="; ".join(_uneven_losses(arms, measured)),
             labelled_by=f"{_THE_JUDGE}, with no audit" if "unjudged" in counts else "",
         )
 
@@ -205,12 +206,12 @@ def point_suffix(point: Mapping[str, JsonValue]) -> str:
     return f" [{', '.join(f'{key}={value}' for key, value in point.items())}]"
 
 
-def _uneven_losses(arms: list[Counts], measured: str) -> list[str]:
-    caveats = []
+def _uneven_losses(arms: Mapping[str, Counts], measured: str) -> list[str]:
+    caveats, names = [], " vs ".join(f"“{name}”" for name in arms)
     for kind, words in _LOSSES.items():
-        shares = [arm.get(kind, 0) / max(next(iter(arm.values()), 0), 1) for arm in arms]
+        shares = [arm.get(kind, 0) / max(next(iter(arm.values()), 0), 1) for arm in arms.values()]
         if len(shares) == 2 and kind != measured and abs(shares[0] - shares[1]) >= _UNEVEN:
-            caveats.append(f"{shares[0]:.0%} vs {shares[1]:.0%} {words}")
+            caveats.append(f"{shares[0]:.0%} vs {shares[1]:.0%} {words} ({names})")
     return caveats
 
 

@@ -9,9 +9,10 @@ from sotlab.report.views import Curve, Series
 from sotlab.stats.bootstrap import cluster_mean
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
+from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.regression import coefficient
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import Judged
+from sotlab.studies.traces.measures import Judged, scorable, values_by_model
 
 Pairs = Mapping[str, PairConfig]
 
@@ -100,18 +101,21 @@ def mediation_findings(judged: Judged, pairs: Pairs) -> Iterator[Finding]:
     cognitive = [f"rate_{label}" for label in judged.codebook.group("cognitive")]
     unused = ([] if social else ["first", "both"]) + ([] if cognitive else ["both", "second"])
     for name, pair in pairs.items():
-        rows = judged.of(pair.reasoning, pair.instruct).dropna(subset="correct")
+        due = scorable(judged.of(pair.reasoning, pair.instruct))
+        rows = due.dropna(subset="correct")
         if rows.empty:
             continue
         rows = rows.assign(reasoning=rows["model"] == pair.reasoning)
         paths = mediate(rows, "reasoning", social, cognitive, "correct", "problem", [LENGTH])
         for path in (path for path in paths if path not in unused):
-            yield judged.finding(
+            finding = judged.finding(
                 f"{name}.mediation.{path}",
                 paths[path],
-                rows,
+                due,
                 social + cognitive,
                 description=f"{_PATHS[path]}: accuracy of {pair.reasoning}",
                 models=(pair.reasoning, pair.instruct),
+                measured=["correct"],
                 control=pair.instruct,
             )
+            yield doubted_for_missing(finding, values_by_model(due, "correct", pair))

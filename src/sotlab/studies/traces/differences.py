@@ -15,9 +15,10 @@ from sotlab.stats.bootstrap import Interval, bootstrap_sums
 from sotlab.stats.contrasts import BY_LENGTH, follows_length
 from sotlab.stats.equal_length import prevalence_in_excerpt
 from sotlab.stats.finding import Finding
+from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.regression import coefficient
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.measures import Judged
+from sotlab.studies.traces.measures import Judged, values_by_model
 
 BALANCES = (("ask", "give"), ("positive", "negative"))
 
@@ -66,7 +67,8 @@ class Comparison:
         levels = self._levels(shared, measure)
         found = regression(traces[measure])
         finding = self._finding(name, found, [measure], description, levels, published)
-        return self._audited(finding, traces.dropna(subset=LENGTH), measure, regression)
+        finding = self._audited(finding, traces.dropna(subset=LENGTH), measure, regression)
+        return doubted_for_missing(finding, values_by_model(traces, measure, self.pair))
 
     def balances(self) -> Iterator[Finding]:
         """Jaccard: traces with both groups of roles, over traces with either."""
@@ -115,7 +117,8 @@ class Comparison:
         description = f"{spoken(label)}, prevalence at equal length"
         levels, found = self._levels(data, "share"), regression(data["share"])
         finding = self._finding(f"equal_length.{label}", found, [measure], description, levels)
-        return self._audited(finding, data, "share", regression)
+        finding = self._audited(finding, data, "share", regression)
+        return doubted_for_missing(finding, values_by_model(self.judged.traces, measure, self.pair))
 
     def _audited(
         self,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import pandas as pd
@@ -19,7 +20,7 @@ from sotlab.report.views import Grid
 from sotlab.stats.bootstrap import Interval
 from sotlab.stats.contrasts import Arms, count_forced, reply_counts
 from sotlab.stats.finding import Finding
-from sotlab.studies.traces.config import TracesConfig
+from sotlab.studies.traces.config import PairConfig, TracesConfig
 from sotlab.text.damage import damage_notice, is_degenerate, stops_short
 
 
@@ -30,6 +31,18 @@ def scored_traces(plan: Plan) -> pd.DataFrame:
         traces = traces.join(pd.DataFrame(map(damage, traces["text"])))
     traces["correct"] = traces["correct"].astype(float).mask(traces["benchmark"] == "ifeval")
     return traces
+
+
+def scorable(traces: pd.DataFrame) -> pd.DataFrame:
+    """The traces that should have a score: all of those on a problem where any should."""
+    is_due = traces["correct"].notna() | (traces["failed"] & (traces["benchmark"] != "ifeval"))
+    return traces[is_due.groupby(traces["problem"]).transform("any")]
+
+
+def values_by_model(rows: pd.DataFrame, column: str, pair: PairConfig) -> dict[str, pd.Series]:
+    """The column for each of the pair's models, indexed by problem."""
+    models = (pair.reasoning, pair.instruct)
+    return {model: rows[rows["model"] == model].set_index("problem")[column] for model in models}
 
 
 def _damage_warnings(traces: pd.DataFrame) -> list[str]:
@@ -47,9 +60,7 @@ def _damage_warnings(traces: pd.DataFrame) -> list[str]:
 
 def overview(config: TracesConfig, plan: Plan, metrics: Mapping[str, Metric]) -> Analysis:
     traces = with_metrics(scored_traces(plan), metrics).assign(arm=lambda table: table["model"])
-    scored = traces[
-        traces["correct"].notna() | (traces["failed"] & (traces["benchmark"] != "ifeval"))
-    ]
+    scored = scorable(traces)
     arms = Arms(scored, "problem", "problem")
     rows = [
         [
@@ -161,18 +172,22 @@ class Judged:
         measures: Sequence[str],
         description: str,
         models: Sequence[str] = (),
+        measured: Sequence[str] = (),
         **fields: Any,
     ) -> Finding:
-        """`rows` are the traces that should have been in it, and `models` any two compared."""
-        flags = ("failed", "truncated")
-        arms = {name: reply_counts(rows[rows["model"] == name], measures, flags) for name in models}
-        counts = reply_counts(rows, measures, flags)
+        """`rows` are the traces that should have been in it, and `models` any two compared.
+
+        It rests on the judge's `measures`, and on any other columns in `measured`.
+        """
+        count = partial(
+            reply_counts, judged=measures, flags=("failed", "truncated"), measured=measured
+        )
         return Finding.of(
             f"{self.name}.{name}",
             description,
             found,
             unit="problem",
-            arms=arms,
-            counts=counts,
+            arms={model: count(rows[rows["model"] == model]) for model in models},
+            counts=count(rows),
             **fields,
         )

@@ -27,7 +27,7 @@ class Sampler:
         # Or the model would be trained on an index as its prompt, with no error.
         for name in _OVERRIDDEN:
             if not hasattr(super(), name):
-                raise UserError(f'This TRL has no {name}. Run: pip install "trl==1.20.*"')
+                raise UserError(f'This TRL has no {name}. Run: pip install "trl==1.21.*"')
         self._job, self._prompts = job, prompts
         with _engine_arguments(job):
             super().__init__(**arguments)
@@ -54,17 +54,9 @@ class Sampler:
         return made[0] if isinstance(made, tuple) else made
 
     def _tokenize_prompts(self, prompts: list[str]) -> Any:
-        return [self._prompts[int(index)] for index in prompts], None, {}
+        return [self._prompts[int(index)] for index in prompts], None
 
-    def _generate_single_turn(
-        self: Any,
-        prompts: list[Tokens],
-        _images: Any,
-        _fields: Any,
-        copies: int,
-        *_: Any,
-        **__: Any,
-    ) -> Any:
+    def _generate_single_turn(self: Any, prompts: list[Tokens], _images: Any, copies: int) -> Any:
         with self._ban():
             made = self._seeded_turn("rollouts", prompts, copies)
         if self.use_vllm:
@@ -97,11 +89,9 @@ class Sampler:
         ):  # A server would give one seed to every prompt, so gets none.
             self.vllm_generation.generation_kwargs["seed"] = seed
         if self.use_vllm:
-            return turn(prompts, None, {}, copies)
+            return turn(prompts, None, copies)
         size = hardware.sampling_batch
-        parts = [
-            turn(prompts[n : n + size], None, {}, copies) for n in range(0, len(prompts), size)
-        ]
+        parts = [turn(prompts[n : n + size], None, copies) for n in range(0, len(prompts), size)]
         if isinstance(parts[0], tuple):  # GRPO's, with no log-probabilities after the tokens.
             return [ids for part in parts for ids in part[0]], *parts[0][1:]
         return [ids for part in parts for ids in part]

@@ -1,13 +1,15 @@
 """Weights reach a rollout server by NCCL, so no test without GPUs can train with one."""
 
 import json
+import os
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
+import requests
 from support.training import job
 
+from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import EngineError
 from sotlab.training import rl, rollout_server
 
@@ -42,17 +44,23 @@ def test_it_runs_on_the_gpus_after_the_trainer_s_and_ends_with_training(
     assert given == [("server", "http://127.0.0.1")]
     seen = json.loads(notes.read_text())
     assert (seen["CUDA_VISIBLE_DEVICES"], seen["VLLM_SERVER_DEV_MODE"]) == ("5,6", "1")
+    assert len(seen[rollout_server.KEY_VARIABLE]) > 32
+    assert seen[rollout_server.KEY_VARIABLE] not in os.environ.values()
     assert "TORCHELASTIC_USE_AGENT_STORE" not in seen
     assert not psutil.pid_exists(seen["pid"])
 
 
 @pytest.mark.vllm
-def test_vllm_takes_its_command_line(tiny, tmp_path):
-    from vllm.entrypoints.launchers.cli_args import make_arg_parser
-    from vllm.utils.argparse_utils import FlexibleArgumentParser
+def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path):
+    from trl.generation import vllm_generation
 
     served = job(tiny(), tmp_path, hardware=SERVED)
-    command = rollout_server.command(served, served.files(), "tokens", 64)
-    given = make_arg_parser(FlexibleArgumentParser()).parse_args(command[4:])
-    assert (Path(given.model_tag), given.max_model_len) == (Path(tiny()), 64)
-    assert (given.weight_transfer_config.backend, given.generation_config) == ("nccl", "vllm")
+    files = served.files()
+    with rollout_server.rollout_server(served, files, load_tokenizer(files), 64) as url:
+        client = vllm_generation.VLLMClient(base_url=url)
+        settings = client.get_server_info()
+        assert settings["weight_transfer_config"]["backend"] == "nccl"
+        assert settings["model_config"]["generation_config"] == "vllm"
+        assert len(client.generate([[5, 6]], max_tokens=3)["completion_ids"]) == 1
+        for route in ("init_weight_transfer_engine", "update_weights", "collective_rpc"):
+            assert requests.post(f"{url}/{route}", json={}, timeout=30).status_code == 401

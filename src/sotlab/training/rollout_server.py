@@ -2,20 +2,51 @@
 
 import os
 import re
+import secrets
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from sotlab.engines.files import ModelFiles
-from sotlab.training.beside import Server, running
+from sotlab.engines.vllm_engine.gate import App
+from sotlab.engines.vllm_engine.keys import KeyGate
+from sotlab.errors import UserError
+from sotlab.training.beside import LOOPBACK, Server, running
 from sotlab.training.jobs import RlJob
 
+KEY_VARIABLE = "SOTLAB_ROLLOUT_KEY"
 _PATIENCE_SECONDS = 1500.0  # The other processes give up on this one after 1,800.
 # With these, vLLM's workers would try to join the trainer's own process group.
 _OF_THE_TRAINER = re.compile(r"(\w+_)?(RANK|WORLD_SIZE)|MASTER_\w+|TORCHELASTIC_\w+|VLLM_API_KEY")
+
+
+class RolloutKeyGate(KeyGate):
+    """The gate for `vllm serve --middleware`, which passes no arguments."""
+
+    def __init__(self, app: App) -> None:
+        if not os.environ.get(KEY_VARIABLE):
+            raise UserError(f"A rollout server needs a key in {KEY_VARIABLE}.")
+        super().__init__(app, os.environ[KEY_VARIABLE])
+
+
+@contextmanager
+def sending_key(key: str | None) -> Iterator[None]:
+    """Make TRL's client send the key, for which it has no setting."""
+    from trl.generation import vllm_generation
+
+    class KeyedClient(vllm_generation.VLLMClient):
+        def check_server(self, *args: Any, **kwargs: Any) -> None:  # Its first request.
+            if key:
+                self.session.headers["Authorization"] = f"Bearer {key}"
+                self.session.trust_env = False  # A proxy would see it, and .netrc replace it.
+            super().check_server(*args, **kwargs)
+
+    with patch.object(vllm_generation, "VLLMClient", KeyedClient):
+        yield
 
 
 @contextmanager
@@ -25,11 +56,18 @@ def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) 
     gpus = range(first, first + (job.hardware.server_gpus or 0))
     environment = {k: v for k, v in os.environ.items() if not _OF_THE_TRAINER.fullmatch(k)}
     environment["VLLM_SERVER_DEV_MODE"] = "1"  # The routes that take new weights.
+    # Other users of the machine can read a command line, but not an environment.
+    environment[KEY_VARIABLE] = key = secrets.token_urlsafe(32)
+    environment["VLLM_HOST_IP"] = LOOPBACK  # Where the server and the trainer meet for NCCL.
     with TemporaryDirectory(prefix="sotlab-") as scratch:
         tokenizer.save_pretrained(scratch)  # The checked one. vLLM's own loading can go wrong.
         shutil.copy(files.folder / "config.json", scratch)
         server = Server(job.name, command(job, files, scratch, context), gpus)
-        with running([server], environment, _PATIENCE_SECONDS) as (url,):
+        with (
+            running([server], environment, _PATIENCE_SECONDS) as (url,),
+            patch.dict(os.environ, VLLM_HOST_IP=LOOPBACK),
+            sending_key(key),
+        ):
             yield url
 
 
@@ -46,6 +84,7 @@ def command(job: RlJob, files: ModelFiles, tokenizer: str, context: int) -> list
         "--max-logprobs=100",
         '--weight-transfer-config={"backend": "nccl"}',
         "--enable-scale-out",
+        f"--middleware={__name__}.{RolloutKeyGate.__name__}",
         "--disable-uvicorn-access-log",
         *(["--enforce-eager"] if job.hardware.eager else []),
         *(["--trust-remote-code"] if job.model.trust_remote_code else []),

@@ -1,6 +1,5 @@
 """vLLM's OpenAI-compatible server, with the steering worker behind it and the gate in front."""
 
-import hmac
 import logging
 import os
 from argparse import Namespace
@@ -14,7 +13,6 @@ from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.identity import Served, model_options
 from sotlab.engines.startup_check import check_steering
 from sotlab.engines.template import clock
-from sotlab.engines.vllm_engine.accounting import Message, Send
 from sotlab.engines.vllm_engine.arguments import (
     check_layout,
     check_steerable,
@@ -22,7 +20,8 @@ from sotlab.engines.vllm_engine.arguments import (
     import_vllm,
 )
 from sotlab.engines.vllm_engine.client import VllmClient
-from sotlab.engines.vllm_engine.gate import App, Receive, SteeringGate
+from sotlab.engines.vllm_engine.gate import SteeringGate
+from sotlab.engines.vllm_engine.keys import KeyGate, server_key
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.concurrency import together
 
@@ -33,6 +32,9 @@ _MOST_STOP_STRINGS = 1024
 
 async def serve(config: ModelConfig, host: str, port: int, steering: bool = True) -> None:
     """Serve until interrupted. No request is taken before steering has passed its check."""
+    key = server_key(config, host)
+    if key:
+        os.environ["VLLM_API_KEY"] = key  # Not as an argument, since vLLM logs those.
     os.environ.setdefault("VLLM_MAX_STOP_STRINGS", str(_MOST_STOP_STRINGS))  # Its default is 4.
     os.environ["VLLM_SYSTEM_START_DATE"] = config.date.isoformat()  # gpt-oss's route reads this.
     import_vllm()
@@ -41,8 +43,6 @@ async def serve(config: ModelConfig, host: str, port: int, steering: bool = True
 
     files = locate(config)
     chat = Chat(files)
-    if not config.engine.api_key_env and host not in ("127.0.0.1", "::1", "localhost"):
-        log.warning("Anyone who can reach %s may use this server. Set engine.api_key_env.", host)
     with TemporaryDirectory(prefix="sotlab-") as scratch:
         layers = steered_layers(files, chat, Path(scratch)) if steering else []
         arguments = _namespace(engine_arguments(files, chat, layers, Path(scratch)), config)
@@ -67,8 +67,8 @@ async def serve(config: ModelConfig, host: str, port: int, steering: bool = True
                 app = entry.build_app(arguments, tasks, llm.model_config)
                 # Innermost, so that the key is checked before a body is read.
                 app.user_middleware.append(Middleware(SteeringGate, served, client))
-                if variable := config.engine.api_key_env:
-                    app.user_middleware.insert(0, Middleware(KeyGate, os.environ[variable]))
+                if key:
+                    app.user_middleware.insert(0, Middleware(KeyGate, key))
                 app.middleware_stack = app.build_middleware_stack()
                 await entry.init_app_state(llm, app.state, arguments, tasks)
                 log.info("Serving %s at %s/v1, steering layers %s", config.name, address, layers)
@@ -110,24 +110,6 @@ def steered_layers(files: ModelFiles, chat: Chat, scratch: Path) -> list[int]:
     return layers
 
 
-class KeyGate:
-    """vLLM checks its key only under /v1 and the like, and /invocations generates too."""
-
-    def __init__(self, app: App, key: str) -> None:
-        self._app, self._expected = app, f"Bearer {key}".encode()
-
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        given = dict(scope.get("headers", ())).get(b"authorization", b"")
-        is_open = scope["type"] == "lifespan" or scope["path"] == "/health"
-        if is_open or hmac.compare_digest(given, self._expected):
-            return await self._app(scope, receive, send)
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
-        headers = [(b"content-type", b"application/json")]
-        await send({"type": "http.response.start", "status": 401, "headers": headers})
-        return await send({"type": "http.response.body", "body": b'{"error": "Unauthorized"}'})
-
-
 def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:
     """The server's defaults, overlaid with our engine arguments."""
     from vllm import AsyncEngineArgs
@@ -142,9 +124,4 @@ def _namespace(engine: dict[str, Any], config: ModelConfig) -> Namespace:
     typed = AsyncEngineArgs(**engine)
     vars(arguments).update({name: getattr(typed, name) for name in engine})
     arguments.default_chat_template_kwargs = clock(config) | config.template_args
-    if variable := config.engine.api_key_env:
-        if not os.environ.get(variable):
-            raise UserError(f"engine.api_key_env names {variable}, which is not set.")
-        # Not as an argument, since vLLM logs those.
-        os.environ["VLLM_API_KEY"] = os.environ[variable]
     return arguments

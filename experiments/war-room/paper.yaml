@@ -8,7 +8,7 @@ seed: 0
 speakers:
   llama:
     model: {name: meta-llama/Llama-3.3-70B-Instruct, engine: {url: "http://127.0.0.1:8001/v1", tensor_parallel: 4, max_context: 32768}}
-  oss120: # On offline nodes, gpt-oss needs one more file: see docs/cluster.md.
+  oss120:
     model: {name: openai/gpt-oss-120b, engine: {url: "http://127.0.0.1:8002/v1", tensor_parallel: 2, max_context: 32768}}
     sampling: &reasons {temperature: 0.8, max_tokens: 4096} # Or its reasoning would leave no message.
   oss20:
@@ -16,8 +16,8 @@ speakers:
     sampling: *reasons
   maverick:
     model: {name: meta-llama/Llama-4-Maverick-17B-128E-Instruct-FP8, engine: {url: "http://127.0.0.1:8004/v1", tensor_parallel: 8, max_context: 32768}}
-  # In place of Kimi K2, which does not fit a node. Its tokenizer is code from the hub, so set
-  # trust_remote_code once you have read it.
+  # In place of Kimi K2, which does not fit a node. Its tokenizer is code from the hub, so `download`
+  # and `submit` refuse it until you have read that and set trust_remote_code.
   kimi:
     model: {name: moonshotai/Kimi-Linear-48B-A3B-Instruct, engine: {url: "http://127.0.0.1:8005/v1", tensor_parallel: 2, max_context: 32768}}
   qwen:

@@ -7,12 +7,17 @@ from pathlib import Path
 import pytest
 import yaml
 from support.manual import ROOT
+from support.training import job
 
+from sotlab import ModelConfig
 from sotlab.cli.experiments import experiment_in
 from sotlab.cluster import software
 from sotlab.cluster.config import load_cluster
 from sotlab.cluster.downloads import downloads_of
 from sotlab.cluster.jobs import jobs_of
+from sotlab.engines.memory import files_at_hand, vllm_bytes
+from sotlab.errors import UserError
+from sotlab.training import launch
 
 # Approximate, as their makers publish them: GB of weights, layers, KV heads, and a head's size.
 SHAPES = {
@@ -69,7 +74,7 @@ def test_a_paper_file_fits_what_its_header_names(cli, tmp_path, cached, file):
     header = file.read_text().partition("\nstudy:")[0]
     stated = re.search(r"(\d) nodes? of eight (\d+) GB GPUs. Download: about ([\d,]+) GB", header)
     nodes, memory, download = (int(number.replace(",", "")) for number in stated.groups())
-    (tmp_path / "c.yaml").write_text(f"{{gpus_per_node: 8, gpu_memory: {memory}G}}")
+    (tmp_path / "c.yaml").write_text(f"{{gpus_per_node: 8, gpu_memory: {memory}G, memory: 64G}}")
     code, out, err = submit(cli, file, cluster="c.yaml")
     assert (code, "fits:" in out, "unknown" in out) == (0, True, False), err + out
 
@@ -143,3 +148,51 @@ def test_the_survey_reads_this_python():
     import torch
 
     assert software.survey(sys.executable) == (bool(torch.version.cuda), bool(find_spec("vllm")))
+
+
+def test_the_shards_decide_a_model_s_size_and_a_quantised_index_does_not(tmp_path):
+    """As DeepSeek-V3, whose index gives twice the size of its shards."""
+    shards = {"a": "model-1.safetensors", "b": "model-2.safetensors"}
+    index = {"metadata": {"total_size": 1400}, "weight_map": shards | {"c": shards["a"]}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": {"fmt": "e4m3"}}))
+    config = ModelConfig(name=str(tmp_path))
+    (tmp_path / shards["a"]).write_bytes(bytes(300))
+    assert files_at_hand(config) is None
+    (tmp_path / shards["b"]).write_bytes(bytes(400))
+    (tmp_path / "consolidated.safetensors").write_bytes(bytes(700))
+    assert vllm_bytes(files_at_hand(config)) == 1.2 * 700
+
+
+@pytest.mark.parametrize(
+    ("training", "gigabytes"),
+    [
+        ("rl: {lora: {}}, hardware: {rollouts: transformers}", 132),
+        ("hardware: {rollouts: transformers, processes: 16, fsdp: true}", 1056),
+    ],
+)
+def test_a_trainer_s_float32_copies_must_fit_the_node_s_ram(
+    cli, cached, tmp_path, training, gigabytes
+):
+    file = tmp_path / "e.yaml"
+    file.write_text(f"{{study: emergence, models: {{big: Qwen/Qwen3-32B}}, {training}}}")
+    code, _, err = submit(cli, file)
+    assert (code, f"at least {gigabytes} GB of RAM" in err) == (2, True), err
+    advice = re.search(r"`(stages: .*)`", err)[1]
+    (tmp_path / "c.yaml").write_text(f"gpus_per_node: 8\ngpu_memory: 80G\nmemory: 64G\n{advice}")
+    assert submit(cli, file, cluster="c.yaml")[0] == 0
+
+
+def test_a_model_on_a_cpu_must_fit_the_job_s_memory(cli, cached, tmp_path):
+    (tmp_path / "e.yaml").write_text(
+        "{study: collaboration-gap, moves: machine, speakers: {a: {model: Qwen/Qwen3-8B}}}"
+    )
+    (tmp_path / "c.yaml").write_text("{gpus_per_node: 0, memory: 32G}")
+    code, _, err = submit(cli, "e.yaml", cluster="c.yaml")
+    assert (code, "at least 38 GB of RAM" in err) == (2, True), err
+
+
+def test_a_local_trainer_is_refused_before_it_outgrows_the_ram(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "machine_bytes", lambda: 1000)
+    with pytest.raises(UserError, match="GB of RAM"):
+        launch.run_job(job(tiny(), tmp_path, rl={"lora": {}}))

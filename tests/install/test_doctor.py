@@ -44,11 +44,11 @@ def test_a_laptop_without_a_gpu_slurm_or_the_demo_s_model_passes(examine):
 
 
 def test_an_untested_vllm_and_an_old_package_fail_with_the_fix(examine, monkeypatch):
-    real, versions = doctor._version, {"vllm": "0.36.1", "trl": "0.9.0"}
+    real, versions = doctor._version, {"vllm": "0.37.1", "trl": "0.9.0"}
     monkeypatch.setattr(doctor, "_version", lambda *names: versions.get(names[0]) or real(*names))
     code, rows = examine()
     assert code == 1
-    assert re.match(r"FAILED 0.36.1 is untested.*pip install 'vllm>=0.32,<0.33", rows["vLLM"])
+    assert re.match(r"FAILED 0.37.1 is untested.*pip install 'vllm>=0.32,<0.33", rows["vLLM"])
     assert re.match(r'FAILED trl 0.9.0. Run: pip install "trl', rows["packages"])
     versions["vllm"] = "0.34.1"
     assert examine()[1]["vLLM"].startswith("note 0.34.1 is accepted, and has never been run")

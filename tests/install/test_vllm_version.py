@@ -12,7 +12,7 @@ from sotlab.engines.vllm_engine import arguments
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
 
-@pytest.mark.parametrize("version", ["0.31.7", "0.32.7", "0.33.7", "0.35.7", "0.36.0"])
+@pytest.mark.parametrize("version", ["0.31.7", "0.32.7", "0.33.7", "0.36.7", "0.37.0"])
 def test_the_engine_warns_of_untested_versions_and_steers_those_of_the_extra(version, monkeypatch):
     vllm = module_from_spec(ModuleSpec("vllm", None))
     vllm.__version__ = version

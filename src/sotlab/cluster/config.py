@@ -50,6 +50,10 @@ def _size(value: Any) -> str:
     return size[1] + size[2].upper()
 
 
+def _bytes(size: str | None) -> int | None:
+    return int(size[:-1]) * 1024 ** "..MGT".index(size[-1]) if size else None
+
+
 def _line(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("expected text. Put it in quotes")
@@ -88,8 +92,11 @@ class Resources(Settings):
 
     @property
     def gpu_bytes(self) -> int | None:
-        size = self.gpu_memory
-        return int(size[:-1]) * 1024 ** "..MGT".index(size[-1]) if size else None
+        return _bytes(self.gpu_memory)
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return _bytes(self.memory)
 
     @field_validator("options")
     @classmethod

@@ -1,9 +1,12 @@
 """All that an experiment takes from the hub, as its stages declare it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
-from sotlab.cluster.machines import is_called_by_url, is_loopback
-from sotlab.engines.model import Model
+from sotlab.cluster.machines import loaded_models
+from sotlab.cluster.model_needs import complete_download
+from sotlab.engines.config import ModelConfig
 from sotlab.plan.downloads import model_downloads
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
@@ -22,7 +25,12 @@ def downloads_of(experiment: Experiment) -> list[Download]:
 
 
 def _of_stage(stage: Stage, run: Run) -> Iterator[Download]:
-    for model in (own for own in stage.models if isinstance(own, Model)):
-        if not is_called_by_url(model, stage) or is_loopback(model.config.url or ""):
-            yield from model_downloads("model", model.config, run)
+    for model in loaded_models(stage):
+        for download in model_downloads("model", model.config, run):
+            yield replace(download, fetch=partial(_fetch_whole, download, model.config))
     yield from stage.downloads
+
+
+def _fetch_whole(download: Download, config: ModelConfig) -> None:
+    download.fetch()
+    complete_download(config)

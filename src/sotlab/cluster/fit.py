@@ -1,10 +1,12 @@
-"""Whether each job's models and trainers fit the cluster's GPUs, before anything is queued."""
+"""Whether each job's models and trainers fit the GPUs and RAM, before anything is queued."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sotlab.cluster.config import Cluster
 from sotlab.cluster.jobs import Job
-from sotlab.cluster.machines import is_called_by_url, is_loopback
+from sotlab.cluster.machines import fitted, loaded_models
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.memory import (
     HEADROOM,
@@ -16,12 +18,15 @@ from sotlab.engines.memory import (
     weight_bytes,
 )
 from sotlab.engines.model import Model
+from sotlab.engines.sharing import is_kept_off_gpus
 from sotlab.errors import UserError
-from sotlab.runs.stages import Stage
+from sotlab.runs.stages import PerItem, Stage
 from sotlab.training.config import Hardware, RlConfig, SftConfig
+from sotlab.training.memory import ram_bytes
 
 _LEARNING_BYTES = 16  # A float32 weight, its gradient, and Adam's two moments.
 _FROZEN_BYTES = 2
+_FLOAT32_BYTES = 4
 _ACTIVATIONS = 1.1
 _TRAINING_CONTEXT = 1024  # Allowed for a rollout's prompt.
 
@@ -33,13 +38,17 @@ class Fit:
     verdict: str
 
 
-def check_fit(jobs: Sequence[Job]) -> list[Fit]:
+def check_fit(jobs: Sequence[Job], cluster: Cluster) -> list[Fit]:
     """A verdict on each use of a model. Raises if any is known not to fit."""
     fits, problems = [], []
     for job in jobs:
-        if not (job.stage and job.machines.gpus):
+        if not (job.stage and job.loads_models):
             continue
-        for model in _loaded(job.stage):
+        if shortage := _ram_shortage(job, job.stage, cluster):
+            problems.append(shortage)
+        for model in loaded_models(job.stage):
+            if _is_on_cpu(model, job):
+                continue
             use = "trained" if job.stage.hardware else "run"
             try:
                 fits.append(
@@ -48,18 +57,42 @@ def check_fit(jobs: Sequence[Job]) -> list[Fit]:
             except UserError as error:
                 problems.append(str(error))
     if problems:
-        raise UserError(
-            "\n".join(["It does not fit the cluster's GPUs.", *dict.fromkeys(problems)])
-        )
+        raise UserError("\n".join(["It does not fit the cluster.", *dict.fromkeys(problems)]))
     return list(dict.fromkeys(fits))
 
 
-def _loaded(stage: Stage) -> Iterator[Model]:
-    for model in stage.models:
-        if not isinstance(model, Model) or model.config.script or model.config.dtype == "int8":
-            continue
-        if not is_called_by_url(model, stage) or is_loopback(model.config.url or ""):
-            yield model
+def _is_on_cpu(model: Model, job: Job) -> bool:
+    return not job.machines.gpus or is_kept_off_gpus(model.config)
+
+
+def _ram_shortage(job: Job, stage: Stage, cluster: Cluster) -> str | None:
+    if (memory := job.resources.memory_bytes) is None:
+        return None
+    shares = max(1, job.machines.gpus)
+    each = [_ram_needed(model, job, stage, cluster) for model in loaded_models(stage)]
+    # A stage of calls holds its models together. Any other takes one after another.
+    needed = sum(each) if isinstance(stage.work, PerItem) else max(each, default=0)
+    if needed <= memory * shares:
+        return None
+    enough = math.ceil(HEADROOM * needed / shares / 2**30)
+    return (
+        f"The stage {stage.name} needs at least {needed / 1e9:.0f} GB of RAM on a node, and its "
+        f"job asks for {memory * shares / 1e9:.0f}. In the cluster file, set "
+        f"`stages: {{{stage.name}: {{memory: {enough}G}}}}`."
+    )
+
+
+def _ram_needed(model: Model, job: Job, stage: Stage, cluster: Cluster) -> float:
+    """In bytes. A model that only runs on a GPU is loaded straight onto it."""
+    if not (files := files_at_hand(model.config)):
+        return 0
+    if stage.training and stage.hardware:
+        hardware = fitted(stage.hardware, cluster)
+        if job.machines.gpus:
+            return ram_bytes(files, stage.training, hardware)
+        each = _FLOAT32_BYTES if stage.training.lora else _LEARNING_BYTES
+        return each * parameters(files) * hardware.processes / hardware.machines
+    return HEADROOM * weight_bytes(files, on_gpu=False) if _is_on_cpu(model, job) else 0
 
 
 def _verdict(model: Model, stage: Stage, gpu_bytes: int | None) -> str:

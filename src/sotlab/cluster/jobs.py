@@ -21,6 +21,7 @@ class Job:
     resources: Resources
     shards: int | None = None
     """The size of an array. Any other job runs its whole stage, and writes the tables."""
+    loads_models: bool = True
 
 
 def jobs_of(experiment: Experiment, cluster: Cluster) -> list[Job]:
@@ -40,7 +41,8 @@ def _of_stage(stage: Stage, cluster: Cluster, smoke: bool) -> list[Job]:
     merge = replace(whole, label=f"{stage.name}.merge")
     if isinstance(stage.work, PerJob):
         # It only reads what the shards stored. A merge of calls tries the failed ones again.
-        merge = replace(merge, machines=Machines(), resources=cluster.resources(merge.label, False))
+        resources = cluster.resources(merge.label, False)
+        merge = replace(merge, machines=Machines(), resources=resources, loads_models=False)
     return [array, merge]
 
 

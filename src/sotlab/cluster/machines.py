@@ -86,6 +86,12 @@ def is_called_by_url(model: StageModel, stage: Stage) -> bool:
     return isinstance(model, Model) and bool(model.config.url) and makes_calls
 
 
+def loaded_models(stage: Stage) -> list[Model]:
+    """Those whose weights its job loads, itself or in a server that it starts."""
+    models = [m for m in stage.models if isinstance(m, Model) and not m.config.script]
+    return [m for m in models if not is_called_by_url(m, stage) or is_loopback(m.config.url or "")]
+
+
 def is_started(config: ModelConfig, cluster: Cluster) -> bool:
     """On a compute node, a loopback address can only be that of a server in the same job."""
     if not (config.url and cluster.servers.start and is_loopback(config.url)):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from pathlib import Path
 
 from sotlab.engines import hub
@@ -14,18 +15,35 @@ HEADROOM = 1.2
 _BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1}
 
 
-def files_at_hand(config: ModelConfig) -> ModelFiles | None:
-    """The model's files if its config and the size of its weights are here. Asks nobody."""
+def machine_bytes() -> int:
+    """The RAM of this machine."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def cached_files(config: ModelConfig) -> ModelFiles | None:
+    """Whatever of the model's files is here. Asks nobody."""
     local = Path(config.name)
     folder = local if local.is_dir() else hub.cached_folder(config.name, config.revision)
-    files = ModelFiles(config, folder, "") if folder and not config.script else None
+    return ModelFiles(config, folder, "") if folder and not config.script else None
+
+
+def files_at_hand(config: ModelConfig) -> ModelFiles | None:
+    """The model's files if its config and the size of its weights are here."""
+    files = cached_files(config)
     return files if files and stored_bytes(files) else None
 
 
 def stored_bytes(files: ModelFiles) -> int:
-    """Of the weights. The index of a sharded model knows it before the shards have come."""
-    total = files.read_json("model.safetensors.index.json").get("metadata", {}).get("total_size")
-    return total or sum(path.stat().st_size for path in files.folder.glob("*.safetensors"))
+    """The size of the weights on disk, or 0 if it is not known yet."""
+    index = files.read_json("model.safetensors.index.json")
+    shards = [files.folder / name for name in set(index.get("weight_map", {}).values())]
+    shards = shards or list(files.folder.glob("*.safetensors"))
+    if shards and all(path.exists() for path in shards):
+        return sum(path.stat().st_size for path in shards)
+    # A quantised model's index may give the size before quantising, as DeepSeek-V3's does.
+    if "quantization_config" in files.read_json("config.json"):
+        return 0
+    return index.get("metadata", {}).get("total_size", 0)
 
 
 def parameters(files: ModelFiles) -> float:

@@ -1,11 +1,10 @@
 """Several models at once: one `Model` for each that differs, and a check that they fit."""
 
-import os
 from collections.abc import Iterable, Sequence
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles
-from sotlab.engines.memory import HEADROOM, check_vllm_share, weight_bytes
+from sotlab.engines.memory import HEADROOM, check_vllm_share, machine_bytes, weight_bytes
 from sotlab.engines.model import Model, engine_kind
 from sotlab.errors import UserError
 
@@ -35,9 +34,9 @@ class SharedModels:
         """Only when a call needs a model, so that a finished run replays on any machine."""
         if not self._checked:
             local = [own for own in self.models if not (own.config.url or own.config.script)]
-            off_gpu = [own for own in local if _is_kept_off_gpus(own.config)]
+            off_gpu = [own for own in local if is_kept_off_gpus(own.config)]
             if off_gpu:
-                check_fit(off_gpu, _machine_memory(), gpus=0)
+                check_fit(off_gpu, machine_bytes(), gpus=0)
             if others := [own for own in local if own not in off_gpu]:
                 check_fit(others, *_memory())
             self._checked = True
@@ -78,13 +77,9 @@ def _with_weights(model: Model) -> ModelFiles:
     return model.files
 
 
-def _is_kept_off_gpus(config: ModelConfig) -> bool:
+def is_kept_off_gpus(config: ModelConfig) -> bool:
     is_placed = config.dtype == "int8" or config.engine.device in ("cpu", "mps")
     return is_placed and engine_kind(config) == "transformers"
-
-
-def _machine_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _memory() -> tuple[int, int]:
@@ -92,4 +87,4 @@ def _memory() -> tuple[int, int]:
 
     if gpus := torch.cuda.device_count():
         return torch.cuda.get_device_properties(0).total_memory, gpus
-    return _machine_memory(), 0
+    return machine_bytes(), 0

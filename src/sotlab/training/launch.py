@@ -11,9 +11,12 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from packaging.version import Version
+
 from sotlab.engines.config import ModelConfig
+from sotlab.engines.memory import machine_bytes
 from sotlab.engines.model import engine_kind
-from sotlab.engines.vllm_engine.arguments import import_vllm
+from sotlab.engines.vllm_engine.arguments import INSTALL_TESTED, import_vllm
 from sotlab.engines.vllm_engine.owner import name_owner
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.progress import BEAT_SECONDS, counted
@@ -21,9 +24,11 @@ from sotlab.training import worker
 from sotlab.training.beside import free_port
 from sotlab.training.config import Hardware
 from sotlab.training.jobs import Job, RlJob
+from sotlab.training.memory import ram_bytes
 from sotlab.training.policy import Policy
 from sotlab.training.stopping import saving_first
 
+_NEWEST_VLLM_FOR_TRL = (0, 35)
 _FSDP = (
     "--use_fsdp --fsdp_version=2 --fsdp_reshard_after_forward=true "
     "--fsdp_auto_wrap_policy=TRANSFORMER_BASED_WRAP --fsdp_state_dict_type=FULL_STATE_DICT "
@@ -34,6 +39,7 @@ _FSDP = (
 def run_job(job: Job) -> None:
     job = job.model_copy(update={"hardware": _checked(job)})
     job.files().with_weights()  # Once, and not by every process.
+    _check_ram(job)
     uses_vllm = job.kind == "rl" and job.hardware.rollouts != "transformers"
     with saving_first(job):
         # vLLM and the trackers keep state that a second job in the same process would inherit.
@@ -107,7 +113,12 @@ def check_software(hardware: Hardware, trackers: Sequence[str]) -> None:
     for tracker in (name for name in trackers if find_spec(name) is None):
         raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
     if hardware.rollouts in ("vllm", "server"):
-        import_vllm()
+        version = import_vllm().__version__
+        if Version(version).release[:2] > _NEWEST_VLLM_FOR_TRL:
+            raise UserError(
+                f"TRL cannot take rollouts from vLLM {version}. Run: {INSTALL_TESTED}. Or set "
+                "hardware.rollouts to transformers."
+            )
 
 
 def _checked(job: Job) -> Hardware:
@@ -129,6 +140,19 @@ def _checked(job: Job) -> Hardware:
         )
     check_software(hardware, job.trackers)
     return hardware
+
+
+def _check_ram(job: Job) -> None:
+    """Or the job would be killed at its first checkpoint, and again at every resume."""
+    if job.hardware.launcher:  # It runs on other machines.
+        return
+    training = job.rl if job.kind == "rl" else job.sft
+    needed, present = ram_bytes(job.files(), training, job.hardware), machine_bytes()
+    if needed > present:
+        raise UserError(
+            f"Training {job.name} needs at least {needed / 1e9:.0f} GB of RAM to load and save "
+            f"its weights in float32, and this machine has {present / 1e9:.0f}."
+        )
 
 
 def _tracking(job: Job) -> dict[str, str]:

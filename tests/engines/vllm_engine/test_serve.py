@@ -122,7 +122,7 @@ def test_the_default_hook_is_dropped_where_it_cannot_be_had(tiny, tmp_path, monk
     assert layers(tiny(), vllm=drafting) == []
     with pytest.raises(UserError, match="speculative decoding"):
         layers(tiny(), vllm=drafting, steer_layers=[1])
-    monkeypatch.setattr("vllm.__version__", "0.36.0")
+    monkeypatch.setattr("vllm.__version__", "0.37.0")
     assert layers(tiny()) == []
 
 

@@ -128,7 +128,7 @@ def missing(wheel):
 OF_V1 = "_prepare_inputs discard_request_mask get_model input_batch input_ids sample_tokens"
 ALLOWED_FOR = {
     "0.32.0": {"entrypoints.common.cli_args:make_arg_parser"},
-    "0.35.0": {
+    "0.36.0": {
         *(f"GPUModelRunner.{name}" for name in OF_V1.split()),
         "Worker.use_v2_model_runner",
         "EngineArgs.disable_cascade_attn",
@@ -144,5 +144,5 @@ def test_the_oldest_and_newest_wheels_lack_only_what_sotlab_does_without(tmp_pat
 
 
 def test_a_later_version_is_refused_for_steering(tiny):
-    with pytest.raises(UserError, match=r"0\.36\.0 is installed"):
-        check_steerable(locate(ModelConfig(name=tiny())), [0], "0.36.0")
+    with pytest.raises(UserError, match=r"0\.37\.0 is installed"):
+        check_steerable(locate(ModelConfig(name=tiny())), [0], "0.37.0")

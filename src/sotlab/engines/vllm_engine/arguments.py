@@ -3,12 +3,15 @@
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from sotlab.engines import harmony
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import ModelFiles, file_digest
 from sotlab.engines.vllm_engine.owner import name_owner
@@ -17,7 +20,7 @@ from sotlab.runs.hashing import digest
 
 log = logging.getLogger(__name__)
 
-TESTED_VERSION, _ACCEPTED = "0.32.", ("0.32.", "0.33.", "0.34.", "0.35.")
+TESTED_VERSION, _ACCEPTED = "0.32.", ("0.32.", "0.33.", "0.34.", "0.35.", "0.36.")
 INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 
@@ -33,6 +36,7 @@ def import_vllm() -> Any:
     os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     # Attention in float32 runs on Triton, whose matrix products are otherwise TF32.
     os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
+    harmony.use_stored_vocabulary()
     import vllm
 
     _warn_if_untested(vllm.__version__)
@@ -44,6 +48,14 @@ def _warn_if_untested(version: str) -> None:
     if not version.startswith(TESTED_VERSION):
         message = "sotlab is tested with vLLM %sx, and %s is installed. If it fails, run: %s"
         log.warning(message, TESTED_VERSION, version, INSTALL_TESTED)
+
+
+@contextmanager
+def timed_start(name: str) -> Iterator[None]:
+    """Log how long an engine takes to start, which can be most of a short stage."""
+    started = time.monotonic()
+    yield
+    log.info("vLLM took %.0f s to start %s", time.monotonic() - started, name)
 
 
 def engine_arguments(

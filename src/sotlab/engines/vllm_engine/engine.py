@@ -7,7 +7,12 @@ from tempfile import TemporaryDirectory
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import ModelFiles
-from sotlab.engines.vllm_engine.arguments import check_layout, engine_arguments, import_vllm
+from sotlab.engines.vllm_engine.arguments import (
+    check_layout,
+    engine_arguments,
+    import_vllm,
+    timed_start,
+)
 from sotlab.engines.vllm_engine.client import IF_OUT_OF_MEMORY, VllmClient
 from sotlab.errors import EngineError, UserError
 
@@ -16,6 +21,10 @@ _SHUTDOWN_SECONDS = 20
 
 class VllmEngine:
     def __init__(self, files: ModelFiles, layers: Sequence[int]) -> None:
+        with timed_start(files.config.name):
+            self._start(files, layers)
+
+    def _start(self, files: ModelFiles, layers: Sequence[int]) -> None:
         vllm = import_vllm()
         from vllm.usage.usage_lib import UsageContext
         from vllm.v1.engine.async_llm import AsyncLLM

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import httpx
 import psutil
 import pytest
 import requests
@@ -50,6 +51,21 @@ def test_it_runs_on_the_gpus_after_the_trainer_s_and_ends_with_training(
     assert not psutil.pid_exists(seen["pid"])
 
 
+def test_the_key_goes_to_the_server_and_nowhere_else(monkeypatch):
+    sent = []
+
+    def send(_session, request, **_):
+        sent.append(request.headers.get("Authorization"))
+
+    monkeypatch.setattr(requests.Session, "send", send)
+    with rollout_server.sending_key("http://127.0.0.1:800", "secret"):
+        requests.post("http://127.0.0.1:800/update_weights")
+        requests.Session().get("http://127.0.0.1:800/v1/models")
+        requests.post("http://127.0.0.1:8000/update_weights")
+    requests.post("http://127.0.0.1:800/update_weights")
+    assert sent == ["Bearer secret", "Bearer secret", None, None]
+
+
 @pytest.mark.vllm
 def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path):
     from trl.generation import vllm_generation
@@ -63,4 +79,4 @@ def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path):
         assert settings["model_config"]["generation_config"] == "vllm"
         assert len(client.generate([[5, 6]], max_tokens=3)["completion_ids"]) == 1
         for route in ("init_weight_transfer_engine", "update_weights", "collective_rpc"):
-            assert requests.post(f"{url}/{route}", json={}, timeout=30).status_code == 401
+            assert httpx.post(f"{url}/{route}", json={}, trust_env=False).status_code == 401

@@ -34,18 +34,19 @@ class RolloutKeyGate(KeyGate):
 
 
 @contextmanager
-def sending_key(key: str | None) -> Iterator[None]:
-    """Make TRL's client send the key, for which it has no setting."""
-    from trl.generation import vllm_generation
+def sending_key(url: str, key: str | None) -> Iterator[None]:
+    """Add the key to each request to `url`. TRL's and vLLM's clients have no setting for one."""
+    import requests
 
-    class KeyedClient(vllm_generation.VLLMClient):
-        def check_server(self, *args: Any, **kwargs: Any) -> None:  # Its first request.
-            if key:
-                self.session.headers["Authorization"] = f"Bearer {key}"
-                self.session.trust_env = False  # A proxy would see it, and .netrc replace it.
-            super().check_server(*args, **kwargs)
+    send = requests.Session.send
 
-    with patch.object(vllm_generation, "VLLMClient", KeyedClient):
+    def send_with_key(session: Any, request: Any, **options: Any) -> Any:
+        if key and request.url.startswith(f"{url.lower()}/"):
+            request.headers["Authorization"] = f"Bearer {key}"
+            options["proxies"] = {}  # A proxy would see the key.
+        return send(session, request, **options)
+
+    with patch.object(requests.Session, "send", send_with_key):
         yield
 
 
@@ -66,7 +67,7 @@ def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) 
         with (
             running([server], environment, _PATIENCE_SECONDS) as (url,),
             patch.dict(os.environ, VLLM_HOST_IP=LOOPBACK),
-            sending_key(key),
+            sending_key(url, key),
         ):
             yield url
 

@@ -1,6 +1,6 @@
 """Records from files that are not text: Parquet, Excel workbooks and Inspect's archives."""
 
-import logging
+import json
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -9,8 +9,7 @@ from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.text.limits import DOCUMENT_CHARS
-
-log = logging.getLogger(__name__)
+from sotlab.text.unicode import well_formed
 
 _EXCEL_CELL_CHARS = 32_767
 
@@ -21,9 +20,34 @@ def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
 
     try:
         for batch in pyarrow.parquet.ParquetFile(path).iter_batches(batch_size=64):
-            yield from batch.to_pylist()
+            encoded = [field for field in batch.schema if _holds_json(field.type)]
+            for record in batch.to_pylist():
+                yield record | {f.name: _decoded(record[f.name], f.type) for f in encoded}
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"{path}: a column of JSON holds a value that is not ({error}).") from None
     except pyarrow.ArrowInvalid as error:
         raise UserError(f"{path}: not a Parquet file ({error}).") from None
+
+
+def _is_json(arrow_type: Any) -> bool:
+    return getattr(arrow_type, "extension_name", None) == "arrow.json"
+
+
+def _holds_json(arrow_type: Any) -> bool:
+    inner = (arrow_type.field(index).type for index in range(arrow_type.num_fields))
+    return _is_json(arrow_type) or any(map(_holds_json, inner))
+
+
+def _decoded(value: Any, arrow_type: Any) -> Any:
+    """A value with its JSON parsed. `datasets` stores objects whose keys differ as JSON text."""
+    match value:
+        case str() if _is_json(arrow_type):
+            return well_formed(json.loads(value))
+        case list() if hasattr(arrow_type, "value_type"):
+            return [_decoded(item, arrow_type.value_type) for item in value]
+        case dict():
+            return {key: _decoded(item, arrow_type.field(key).type) for key, item in value.items()}
+    return value
 
 
 def sheets(path: Path) -> dict[str, list[list[str]]]:
@@ -31,7 +55,7 @@ def sheets(path: Path) -> dict[str, list[list[str]]]:
     from openpyxl import load_workbook
 
     try:
-        values, formulas = (load_workbook(path, data_only=own) for own in (True, False))
+        values, formulas = (load_workbook(path, data_only=flag) for flag in (True, False))
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise UserError(f"{path}: not an Excel workbook ({error}).") from None
     return {
@@ -52,7 +76,10 @@ def _cell(path: Path, cell: Any, written: Any) -> str:
         raise UserError(f"{place}: holds a formula with no value. Store it as text, or use CSV.")
     text = "" if cell.value is None else unescape(str(cell.value))
     if len(text) == _EXCEL_CELL_CHARS:
-        log.warning("%s: is as long as Excel allows, so its end was probably cut off.", place)
+        raise UserError(
+            f"{place}: is as long as Excel allows, so its end has been cut off. Give the data as "
+            "it was before Excel held it, as JSON lines or CSV."
+        )
     return text.removesuffix(" 00:00:00") if cell.is_date else text
 
 

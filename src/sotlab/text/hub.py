@@ -1,6 +1,8 @@
 """`datasets`, with its errors made plain."""
 
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from sotlab.errors import UserError
 
@@ -15,6 +17,10 @@ def load_dataset(label: str, path: str, **options: Any) -> Any:
 
     datasets.disable_progress_bars()
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Or reading a local file would call home.
+    if revision := options.get("revision"):
+        # Offline, `datasets` takes the newest copy in its cache folder, whatever the revision.
+        folder = Path(datasets.config.HF_DATASETS_CACHE) / "revisions" / quote(revision, safe="")
+        options["cache_dir"] = str(folder)
     try:
         return datasets.load_dataset(path, **options)
     except Exception as error:  # From the hub, its HTTP client, pyarrow or pandas.

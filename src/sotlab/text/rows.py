@@ -19,6 +19,7 @@ from typing import Any, TextIO
 from sotlab.errors import UserError
 from sotlab.text import containers
 from sotlab.text.limits import DEPTH, DOCUMENT_CHARS, ROW_CHARS, too_deep
+from sotlab.text.totals import Line, without_totals
 from sotlab.text.unicode import well_formed
 
 _HEADER_SEARCH_ROWS = 20
@@ -106,9 +107,9 @@ def files_in(folder: Path) -> list[Path]:
     """Its tables and logs, or else its plain texts. Of a run, its traces."""
     if (traces := folder / "tables" / "traces.parquet").is_file():
         return [traces]
-    shown = [own for own in folder.iterdir() if own.is_file() and own.name[0] not in ".~"]
+    shown = [file for file in folder.iterdir() if file.is_file() and file.name[0] not in ".~"]
     for kinds in (_TABLES, _PROSE):
-        if files := sorted(own for own in shown if name_parts(own)[1] in kinds):
+        if files := sorted(file for file in shown if name_parts(file)[1] in kinds):
             return files
     raise UserError(f"{folder}: holds no file that ends in {', '.join(_TABLES + _PROSE)}.")
 
@@ -248,18 +249,27 @@ def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> It
     csv.field_size_limit(ROW_CHARS + 1)
     opening = list(islice(lines, _HEADER_SEARCH_ROWS))
     skip, delimiter = _find_header(path, opening, expected)
-    reader = csv.reader(chain(opening[skip:], lines), delimiter=delimiter, strict=True)
+    # A header that was typed with a space after each comma shows that the rows were too.
+    is_spaced = opening[skip].count(delimiter) == opening[skip].count(f"{delimiter} ") > 0
+    reader = csv.reader(
+        chain(opening[skip:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True
+    )
     line = skip + 1
+
+    def filled_lines() -> Iterator[Line]:
+        nonlocal line
+        line = skip + reader.line_num + 1
+        for cells in reader:
+            place, line = f"{path}, line {line}", skip + reader.line_num + 1
+            if any(cell.strip() for cell in cells):
+                yield place, cells
+
     try:
         header = [normalise_key(cell) for cell in next(reader)]
         if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
             raise UserError(f"{path}, line {line}: two columns are called {repeated[0]!r}.")
         needed = max(index for index, name in enumerate(header) if name in expected) + 1
-        line = skip + reader.line_num + 1
-        for cells in reader:
-            place, line = f"{path}, line {line}", skip + reader.line_num + 1
-            if not any(cell.strip() for cell in cells):
-                continue
+        for place, cells in without_totals(filled_lines()):
             if len(cells) < needed or any(cells[len(header) :]):
                 raise UserError(
                     f"{place}: {len(cells)} cells under {len(header)} columns. "
@@ -279,7 +289,8 @@ def _find_header(path: Path, opening: Iterable[str], expected: Collection[str]) 
     known, found = {*expected, *_USUAL_COLUMNS}, []
     for skip, line in enumerate(opening):
         for mark in ",;\t|":
-            cells = [normalise_key(cell) for cell in next(csv.reader([line], delimiter=mark), [])]
+            written = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+            cells = list(map(normalise_key, written))
             if any(cell in expected for cell in cells):
                 found.append(((len(known.intersection(cells)), len(cells)), skip, mark))
         if found and line.count('"') % 2:
@@ -291,6 +302,6 @@ def _find_header(path: Path, opening: Iterable[str], expected: Collection[str]) 
         )
     # A title may hold a column's name too, but the header holds more of them.
     fit, skip, mark = max(found, key=lambda candidate: candidate[0])
-    if rival := next((other for own, other, _ in found if own == fit and other != skip), None):
+    if rival := next((at for other, at, _ in found if other == fit and at != skip), None):
         raise UserError(f"{path}: line {skip + 1} or line {rival + 1} is the header. Remove one.")
     return skip, mark

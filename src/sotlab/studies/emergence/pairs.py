@@ -19,6 +19,7 @@ from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.user_rows import as_one_question
 from sotlab.tasks.graders import read_puzzle
 from sotlab.text.rows import Row, read_rows
 from sotlab.text.words import count_words
@@ -67,8 +68,8 @@ def _problem(row: Row) -> Problem:
         raise UserError(
             f"{row.place}: give the problem as 'numbers' and 'target', or 'question' and 'grader'."
         )
-    own = Row(fields, row.place, row.of_cells)
-    return Problem.of(kind, WHOLE, FORMATS[kind].pose(own, 0))
+    posed = FORMATS[kind].pose(Row(fields, row.place, row.of_cells), 0)
+    return Problem.of(kind, WHOLE, as_one_question(posed))
 
 
 def add_pairs(config: EmergenceConfig, plan: Plan) -> None:

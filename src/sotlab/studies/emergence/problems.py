@@ -1,8 +1,7 @@
 """Training and held-out problems, with none in both."""
 
-import json
 import logging
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import replace
 from itertools import chain
 
@@ -34,10 +33,28 @@ def instructed(problem: Problem, config: EmergenceConfig) -> Problem:
 
 
 def family(problem: Problem) -> str:
-    """Problems of one family stay on one side. For Countdown: the same numbers, in any order."""
+    """What a problem asks, whatever its system message. For Countdown, its numbers in any order."""
     if problem.grader == "countdown":
-        return str(sorted(json.loads(problem.instance)["nums"]))
-    return " ".join(problem.question.lower().split())
+        return str(sorted(problem.fields["nums"]))
+    prompt = problem.trl_prompt
+    if prompt and (question := problem.fields.get("question")):
+        return _plain(str(question))
+    if isinstance(prompt, list):
+        return _plain(" ".join(turn["content"] for turn in prompt if turn["role"] != "system"))
+    return _plain(problem.question)
+
+
+def _wording(problem: Problem) -> str:
+    """All that the model is shown of a problem. One that is held out is never trained on."""
+    if problem.grader == "countdown":
+        return family(problem)
+    if isinstance(prompt := problem.trl_prompt, list):
+        return _plain(" ".join(turn["content"] for turn in prompt))
+    return _plain(problem.question)
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.lower().split())
 
 
 def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
@@ -48,13 +65,19 @@ def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
             raise UserError(f"task.test is {task.test}, and the organism has only {len(test)}.")
         return train[: task.train], test[: task.test]
     found = _every_problem(task, seed)
-    test = found[: task.test]
-    train = outside(test, found)[: task.train]
+    test = _to_hold_out(found, task)
+    held = set(map(_wording, test))
+    rest = [problem for problem in found if _wording(problem) not in held]
+    train = rest[: task.train]
     if not train:
+        is_one = len(found) > 1 and len(held) == 1
+        fix = "They all ask the same: give different prompts." if is_one else "Lower task.test."
         raise UserError(
             f"{task.source or task.name} has {len(found)} problems, and none is left to train on "
-            f"once {task.test} are held out. Lower task.test."
+            f"once {task.test} are held out. {fix}"
         )
+    if twins := len(found) - len(test) - len(rest):
+        log.info("%d problems ask the same as a held-out one, and are not trained on.", twins)
     if len(train) < task.train:
         log.info("%s has %d problems to train on.", task.source or task.name, len(train))
     for problem in chain(test, train):
@@ -65,8 +88,27 @@ def split(task: TaskConfig, seed: int) -> tuple[list[Problem], list[Problem]]:
 
 def held_out(task: TaskConfig, seed: int) -> list[Problem]:
     """Those of `split`, where none need be left to train on."""
-    is_own = task.name == "organism"
-    return split(task, seed)[1] if is_own else _every_problem(task, seed)[: task.test]
+    if task.name == "organism":
+        return split(task, seed)[1]
+    return _to_hold_out(_every_problem(task, seed), task)
+
+
+def _to_hold_out(found: list[Problem], task: TaskConfig) -> list[Problem]:
+    """The first `task.test` problems. A user's rows that ask the same go together if they fit."""
+    if task.name != "own" or any(problem.grader == "countdown" for problem in found):
+        return found[: task.test]
+    chosen: dict[str, Problem] = {}
+    for key in (family, _wording, lambda problem: problem.id):
+        groups = defaultdict(list)
+        for problem in found:
+            if problem.id not in chosen:
+                groups[key(problem)].append(problem)
+        for group in groups.values():
+            if len(chosen) + len(group) <= task.test:
+                chosen |= {problem.id: problem for problem in group}
+        if len(chosen) == task.test:
+            break
+    return list(chosen.values())
 
 
 def _every_problem(task: TaskConfig, seed: int) -> list[Problem]:
@@ -78,11 +120,6 @@ def _every_problem(task: TaskConfig, seed: int) -> list[Problem]:
     return every_problem(task.name, source, seed)
 
 
-def outside(test: Iterable[Problem], problems: Iterable[Problem]) -> list[Problem]:
-    families = set(map(family, test))
-    return [problem for problem in problems if family(problem) not in families]
-
-
 def _generated(task: TaskConfig, seed: int) -> list[Puzzle]:
     sizes = dict.fromkeys(task.numbers)
     shared = {
@@ -92,7 +129,7 @@ def _generated(task: TaskConfig, seed: int) -> list[Puzzle]:
         "difficulty": task.difficulty,
     }
     configs = [PuzzleConfig.model_validate(shared | {"numbers": size}) for size in sizes]
-    by_size = [generate(own, derive_seed(seed, own.numbers)) for own in configs]
+    by_size = [generate(config, derive_seed(seed, config.numbers)) for config in configs]
     return list(chain.from_iterable(zip(*by_size, strict=True)))
 
 

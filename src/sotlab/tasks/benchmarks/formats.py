@@ -1,6 +1,5 @@
 """Where each benchmark lives on the hub, and how one of its rows becomes a question."""
 
-import json
 import random
 import re
 from collections.abc import Callable, Sequence
@@ -12,9 +11,10 @@ from typing import Any, Literal
 from sotlab.errors import UserError
 from sotlab.runs.config import read_yaml
 from sotlab.runs.hashing import derive_seed
+from sotlab.tasks.benchmarks import user_rows
 from sotlab.tasks.benchmarks.problem import Posed
 from sotlab.tasks.choice import lettered, letters
-from sotlab.tasks.graders import check_task, grade, read_puzzle
+from sotlab.tasks.graders import read_puzzle
 from sotlab.tasks.marks import last_box
 from sotlab.text.rows import Row
 
@@ -33,6 +33,7 @@ BenchmarkName = Literal[
 ]
 WHOLE = "all"
 _CLOSED_ANSWERS = (("Yes", "No"), ("yes", "no"), ("True", "False"), ("valid", "invalid"))
+_GPQA_OPTIONS = ("correct_answer", *(f"incorrect_answer_{n}" for n in (1, 2, 3)))
 _TRUTH_CLASSES = ("False", "Half true", "True")
 # PolitiFact's six ratings, in the order in which LIAR2 numbers them.
 _RATINGS = {
@@ -91,10 +92,18 @@ def _bbh(row: Row, _seed: int) -> Posed:
 
 def _gpqa(row: Row, seed: int) -> Posed:
     """The file always has the correct answer first."""
-    question, correct = row.text("question"), row.text("correct_answer")
-    options = [correct, *(row.text(f"incorrect_answer_{n}") for n in (1, 2, 3))]
+    # `datasets` and pandas read the option "None" in GPQA's CSV as a missing value.
+    lost = [name for name in _GPQA_OPTIONS if _is_null(row.need(name))]
+    if len(lost) > 1:
+        raise UserError(f"{row.place}: {' and '.join(lost)} are null. Give GPQA's own CSV file.")
+    options = ["None" if name in lost else row.text(name) for name in _GPQA_OPTIONS]
+    question, correct = row.text("question"), options[0]
     random.Random(derive_seed("options", seed, question)).shuffle(options)
     return _choice(question, options, options.index(correct), row)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or value != value
 
 
 def _math_hard(row: Row, _seed: int) -> Posed:
@@ -149,49 +158,6 @@ def _claim(row: Row, _seed: int) -> Posed:
     return _choice(question, _TRUTH_CLASSES, _RATINGS[rating], row)
 
 
-_SCORING = ("grader", "answer", "target", "rule")
-"""A row with any of these is meant to be scored."""
-
-
-def _own(row: Row, _seed: int) -> Posed:
-    """A question as it is to be asked, its grader's name, and the fields that the grader reads."""
-    if "prompt" in row.fields and "question" not in row.fields:
-        return _in_trl_form(row)
-    grader = ""
-    if any(row.fields.get(name) not in (None, "") for name in _SCORING):
-        check_task(grader := row.text("grader"), f"{row.place}: ")
-        grade(grader, row, "")  # A bad instance is refused here, where its row is known.
-    instance = json.loads(json.dumps(dict(row.fields), default=str))
-    return Posed(row.text("question"), grader, instance)
-
-
-def _in_trl_form(row: Row) -> Posed:
-    """A `prompt` as text or messages, and any other columns. It needs no grader."""
-    prompt = row.fields["prompt"]
-    if row.of_cells and isinstance(prompt, str) and prompt.startswith("[{"):
-        prompt = row.decoded("prompt")
-    match prompt:
-        case str() if prompt.strip():
-            question = prompt
-        case [*_, {"role": "user", "content": str(question)}] if all(map(_is_message, prompt)):
-            prompt = [{"role": each["role"], "content": each["content"]} for each in prompt]
-        case _:
-            raise UserError(
-                f"{row.place}: 'prompt' is {prompt!r:.60}. Give text, or messages with text as "
-                "`role` and `content`, of which the user's is last."
-            )
-    if grader := row.fields.get("grader") or "":
-        check_task(grader := row.text("grader"), f"{row.place}: ")
-        grade(grader, row, "")
-    instance = json.loads(json.dumps(row.fields | {"prompt": prompt}, default=str))
-    return Posed(question, grader, instance, json.dumps(instance, sort_keys=True))
-
-
-def _is_message(message: object) -> bool:
-    keys = ("role", "content")
-    return isinstance(message, dict) and all(isinstance(message.get(key), str) for key in keys)
-
-
 _BBH = """boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages
 formal_fallacies geometric_shapes hyperbaton logical_deduction_three_objects
 logical_deduction_five_objects logical_deduction_seven_objects movie_recommendation
@@ -218,5 +184,5 @@ FORMATS: dict[BenchmarkName, Format] = {
     "countdown": Format(None, "train", _countdown),
     "claims": Format("chengxuphd/liar2", "train", _claim),
     "sums": Format(None, "train", _mmlu_pro),
-    "own": Format(None, "train", _own),
+    "own": Format(None, "train", user_rows.pose),
 }

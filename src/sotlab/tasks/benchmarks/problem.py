@@ -12,6 +12,13 @@ from sotlab.tasks.graders import grade
 from sotlab.text.rows import Row
 
 
+def prompt_in(fields: Mapping[str, Any]) -> Any:
+    """A row's `prompt`, or None if that is absent or blank."""
+    prompt = fields.get("prompt")
+    is_blank = prompt != prompt or (isinstance(prompt, str) and not prompt.strip())
+    return None if is_blank else prompt
+
+
 @dataclass(frozen=True)
 class Problem:
     """A question with its grader.
@@ -35,9 +42,8 @@ class Problem:
 
     @property
     def trl_prompt(self) -> str | list[dict[str, str]] | None:
-        """Of a row in TRL's form, which has a `prompt` and no `question`: text, or messages."""
-        fields = self.fields if self.benchmark == "own" else {}
-        return None if "question" in fields else fields.get("prompt")
+        """The `prompt` of a user's row in TRL's form: text, or messages."""
+        return prompt_in(self.fields) if self.benchmark == "own" else None
 
     def grade(self, response: str) -> Grade:
         if not self.grader:
@@ -48,7 +54,7 @@ class Problem:
 
     @classmethod
     def of(cls, benchmark: str, subtask: str, posed: "Posed") -> Self:
-        """The id follows from the content, so a repeated question is one problem."""
+        """The id follows from the content, so a repeated row is one problem."""
         name = f"{benchmark}/{digest(posed.identity or posed.question)[:12]}"
         instance = json.dumps(posed.instance)
         return cls(name, benchmark, subtask, posed.question, posed.grader, instance)

@@ -14,15 +14,14 @@ from sotlab.errors import UserError, suggest
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.settings import ADDED, Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
-from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.tasks.benchmarks.problem import Posed, Problem
 from sotlab.tasks.benchmarks.sources import subtask_rows
+from sotlab.tasks.benchmarks.user_rows import as_one_question
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.tasks.graders import check_task
 from sotlab.text.rows import Row
 
 log = logging.getLogger(__name__)
-
-_GPQA_OPTIONS = ("correct_answer", *(f"incorrect_answer_{n}" for n in (1, 2, 3)))
 
 
 class BenchmarkConfig(Settings):
@@ -50,12 +49,13 @@ def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
 
 def every_problem(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
     """Of all subtasks together, in the seed's order."""
-    found = {key: p for own in _by_subtask(name, config, seed).values() for key, p in own.items()}
+    found = {key: p for part in _by_subtask(name, config, seed).values() for key, p in part.items()}
     return sorted(found.values(), key=lambda problem: derive_seed(seed, problem.id))
 
 
 def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
-    found, source = _by_subtask(name, config, seed), config.source or FORMATS[name].hub
+    found = _by_subtask(name, config, seed, one_question=True)
+    source = config.source or FORMATS[name].hub
     counts = dict.fromkeys(found, config.count) if isinstance(config.count, int) else config.count
     chosen: dict[str, Problem] = {}
     for subtask, count in counts.items():
@@ -69,7 +69,8 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
             log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
         chosen |= {key: found[subtask][key] for key in fresh[:count]}
     for problem in chosen.values():
-        if isinstance(problem.trl_prompt, list) and problem.trl_prompt[1:]:
+        is_chat = isinstance(problem.trl_prompt, list) and len(problem.trl_prompt) > 1
+        if is_chat and not problem.fields.get("question"):
             raise UserError(
                 f"problems.{name}: the prompt that ends in {problem.question!r:.60} has several "
                 "messages, and this study asks one question. Give a `question`."
@@ -80,7 +81,7 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
 
 
 def _by_subtask(
-    name: BenchmarkName, config: BenchmarkConfig, seed: int
+    name: BenchmarkName, config: BenchmarkConfig, seed: int, one_question: bool = False
 ) -> dict[str, dict[str, Problem]]:
     if config.grader:
         check_task(config.grader, f"problems.{name}.grader: ")
@@ -96,24 +97,37 @@ def _by_subtask(
     for subtask, row in rows:
         if config.grader and name == "own":
             row = replace(row, fields=row.fields | {"grader": config.grader})
-        if name == "gpqa" and None in (row.fields.get(key, "") for key in _GPQA_OPTIONS):
-            log.warning("%s is left out: an option, such as None, was read as missing.", row.place)
-            continue
         posed = FORMATS[name].pose(row, seed)
         posed = replace(posed, grader=config.grader or posed.grader)
-        problem = Problem.of(name, subtask, posed)
-        first = found[subtask].get(problem.id)
-        if first and name == "own" and _options(first) != _options(problem):
-            identity = posed.question + str(_options(problem))
-            problem = Problem.of(name, subtask, replace(posed, identity=identity))
-        found[subtask].setdefault(problem.id, problem)
+        if one_question and name == "own":
+            posed = as_one_question(posed)
+        _add(found[subtask], name, subtask, posed)
     if not found:
         raise UserError(f"problems.{name}: {source} holds no rows.")
     return found
 
 
-def _options(problem: Problem) -> Any:
-    return json.loads(problem.instance).get("options")
+def _add(problems: dict[str, Problem], name: BenchmarkName, subtask: str, posed: Posed) -> None:
+    """Add a row's problem unless it is a repeat. One whose id is taken is named by more of it."""
+    with_options = posed.question + str(posed.instance.get("options"))
+    with_all = posed.question + json.dumps(posed.instance, sort_keys=True)
+    first = problems.get(Problem.of(name, subtask, posed).id)
+    has_other_options = first and first.fields.get("options") != posed.instance.get("options")
+    for identity in (posed.identity, with_options if has_other_options else with_all, with_all):
+        problem = Problem.of(name, subtask, replace(posed, identity=identity))
+        holder = problems.setdefault(problem.id, problem)
+        if holder is problem or _substance(holder) == _substance(problem):
+            return
+
+
+def _substance(problem: Problem) -> Any:
+    """What must be equal in two rows with one question, if they are to be one problem."""
+    fields = problem.fields
+    if problem.benchmark == "countdown":
+        return sorted(fields["nums"])
+    if problem.benchmark != "own" and "options" in fields:  # In whatever order they stand.
+        return fields["options"][ord(fields["answer"]) - ord("A")]
+    return json.dumps(fields, sort_keys=True)
 
 
 def puzzle_problem(puzzle: Puzzle) -> Problem:

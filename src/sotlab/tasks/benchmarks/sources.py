@@ -47,7 +47,7 @@ def subtask_rows(
 
 
 def _hub_rows(records: Any, place: str) -> Iterator[Row]:
-    return (make_row(own, f"{place}, row {number}") for number, own in enumerate(records, 1))
+    return (make_row(row, f"{place}, row {number}") for number, row in enumerate(records, 1))
 
 
 def local_files(source: str) -> list[Path]:

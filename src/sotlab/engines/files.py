@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.engines import hub
+from sotlab.engines.adapters import Adapter, adapter_of, copy_files, merge, refuse_shards
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
+from sotlab.runs.atomic import replacing
 from sotlab.runs.hashing import digest
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "*.tiktoken"]
 _DECISIVE = re.compile(
     r"(generation_)?config\.json|tokenizer.*|chat_template.*|.*\.safetensors|.*\.py"
     r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt"
+)
+_TOKENIZER = re.compile(
+    r"tokenizer.*|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt"
 )
 
 
@@ -53,24 +58,83 @@ class ModelFiles:
         return self.folder
 
 
+@dataclass(frozen=True)
+class MergedFiles(ModelFiles):
+    """The files of a LoRA checkpoint, in the cache. Its weights are merged only when asked for."""
+
+    adapter: Adapter
+    base: ModelFiles
+
+    def with_weights(self) -> Path:
+        merged = self.folder / "merged"
+        if not merged.is_dir():
+            base = self.base.with_weights()
+            with replacing(merged) as scratch:
+                copy_files(_small_files(self.folder), scratch)
+                merge(self.adapter, base, self.config, scratch)
+        return merged
+
+
 def locate(config: ModelConfig, pinned: str | None = None) -> ModelFiles:
     """Find a model. `pinned` holds a hub model to the commit that a run began with."""
     folder = Path(config.name)
-    if folder.is_dir():
-        names = sorted(path.name for path in folder.iterdir() if _DECISIVE.fullmatch(path.name))
-        fingerprint = "sha256:" + digest({name: file_digest(folder / name) for name in names})
-    else:
+    if not folder.is_dir():
         is_commit = pinned and re.fullmatch("[0-9a-f]{40}", pinned)
-        fingerprint = hub.resolve_commit(config.name, pinned if is_commit else config.revision)
+        commit = hub.resolve_commit(config.name, pinned if is_commit else config.revision)
         patterns = _SMALL_FILES + (["*.py"] if config.trust_remote_code else [])
-        folder = hub.download(config.name, fingerprint, patterns)
-    if not (folder / "config.json").exists():
-        raise UserError(f"{config.name} has no config.json, so it is not a transformers model.")
-    return ModelFiles(config, folder, fingerprint)
+        return _checked(ModelFiles(config, hub.download(config.name, commit, patterns), commit))
+    refuse_shards(folder)
+    adapter = adapter_of(config)
+    names = sorted(path.name for path in folder.iterdir() if _DECISIVE.fullmatch(path.name))
+    fingerprint = "sha256:" + digest({name: file_digest(folder / name) for name in names})
+    files = ModelFiles(config, folder, fingerprint)
+    return _with_adapter(files, adapter) if adapter else _checked(files)
+
+
+def _checked(files: ModelFiles) -> ModelFiles:
+    if not (files.folder / "config.json").exists():
+        name = files.config.name
+        raise UserError(f"{name} has no config.json, so it is not a transformers model.")
+    return files
+
+
+def _with_adapter(checkpoint: ModelFiles, adapter: Adapter) -> MergedFiles:
+    from huggingface_hub import cached_assets_path
+
+    try:
+        base = locate(adapter.base) if adapter.base else _checked(checkpoint)
+    except UserError as error:
+        raise UserError(f"{adapter.files[0]} needs its base model. {error}") from None
+    contents = digest([base.fingerprint, checkpoint.fingerprint, *map(file_digest, adapter.files)])
+    saved = _small_files(checkpoint.folder)
+    inherited = _small_files(base.folder)
+    if any(_TOKENIZER.fullmatch(file.name) for file in saved):  # Two tokenizers must not be mixed.
+        inherited = [file for file in inherited if not _TOKENIZER.fullmatch(file.name)]
+    folder = cached_assets_path("sotlab", "adapters") / contents
+    copy_files([*inherited, *saved], folder)
+    return MergedFiles(checkpoint.config, folder, f"sha256:{contents}", adapter, base)
+
+
+def _small_files(folder: Path) -> list[Path]:
+    """A model's config, tokenizer and code."""
+    return [
+        file
+        for file in folder.iterdir()
+        if file.is_file()
+        and file.suffix != ".safetensors"
+        and (_DECISIVE.fullmatch(file.name) or file.suffix in (".model", ".tiktoken"))
+    ]
+
+
+def base_model(config: ModelConfig) -> ModelConfig:
+    """The model that an adapter's folder names as its base. Any other model is its own base."""
+    adapter = adapter_of(config)
+    return adapter.base if adapter and adapter.base else config
 
 
 def cached_weight_bytes(config: ModelConfig) -> int | None:
     """The size of the weights if they are on this machine. Downloads nothing."""
+    config = base_model(config)
     local = Path(config.name)
     if not (folder := local if local.is_dir() else hub.cached_folder(config.name, config.revision)):
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
-from sotlab.engines.files import locate
+from sotlab.engines.files import base_model, locate
 from sotlab.errors import UserError
 from sotlab.features import corpus
 from sotlab.features.config import SaeConfig
@@ -24,6 +24,7 @@ _CHARACTERS_PER_TOKEN = 12
 
 def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
     """A path is left out even if it is not there, since an earlier stage may make it."""
+    config = base_model(config)
     if config.script or not hub.is_hub_id(config.name):
         return []
     name, pinned = f"{config.name}@{config.revision}" if config.revision else config.name, None

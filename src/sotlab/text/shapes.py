@@ -24,11 +24,13 @@ _PART_TEXTS = (
     *("content", "summary"),
 )
 _ENCRYPTED_KEYS = ("encrypted_content", "redactedContent", "redacted")
+_TOOL_RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
 _WRAPPERS = (
     *("body", "choices", "candidates", "outputs", "output", "message", "generations"),
     *("kwargs", "data", "content", "parts", "text"),
 )
 _STOP_KEYS = ("finish_reason", "stop_reason", "done_reason", "finishreason", "stopreason")
+_FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
 
@@ -83,10 +85,10 @@ def was_cut_off(value: Any) -> bool | None:
         if reason := next((own for own in said if own and isinstance(own, str)), None):
             return reason.strip().lower() in _AT_THE_LIMIT
     match value:
-        case {"status": "incomplete" | "completed" as status}:
-            return status == "incomplete"
-        case {"truncated": flag} if str(flag).strip().lower() in ("true", "false", "1", "0"):
-            return str(flag).strip().lower() in ("true", "1")
+        case {"status": "incomplete" | "truncated" | "completed" as status}:
+            return status != "completed"
+        case {"truncated": flag} | {"is_truncated": flag} if str(flag).strip().lower() in _FLAGS:
+            return _FLAGS[str(flag).strip().lower()]
         case [*_, last] if len(value) == 1 or _role(last) in _ASSISTANT:
             return was_cut_off(last)
         case dict():
@@ -111,6 +113,21 @@ def is_record(value: Any) -> bool:
 
 def is_assistant_turn(value: Any) -> bool:
     return _role(value) in _ASSISTANT
+
+
+def is_user_turn(value: Any) -> bool:
+    """Whether a user spoke it. Some services put a tool's result in the user's place."""
+    if _role(value) not in _USER:
+        return False
+    content = _inside(value).get("content") or value.get("parts") or value.get("value")
+    parts = content if isinstance(content, list) else [content]
+    return not any(map(_is_tool_result, parts))
+
+
+def _is_tool_result(part: Any) -> bool:
+    if isinstance(part, dict):
+        return part.get("type") == "tool_result" or any(map(part.get, _TOOL_RESULT_KEYS))
+    return isinstance(part, str) and part.lstrip().startswith("<tool_response>")
 
 
 def is_encrypted(part: Mapping[str, Any]) -> bool:

@@ -195,7 +195,7 @@ class Sections:
         config = self.trials.config
         batch = config.rl.problems_per_step * config.rl.rollouts
         found = points(self._traces, self._table("steps"), batch, list(behaviours(self.codebook)))
-        return Curves(self.model, config.arms, found)
+        return Curves(self.model, config.arms, found, self._traces)
 
     @cached_property
     def _traces(self) -> pd.DataFrame:

@@ -15,11 +15,13 @@ from sotlab.plan.replies import ACCURACY
 from sotlab.report.views import Coefficients, Curve, Series
 from sotlab.stats.contrasts import BY_LENGTH, FLAGS, Outcome, flag_counts, flags_in, follows_length
 from sotlab.stats.finding import Counts, Finding
+from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.seeds import first_crossing, mean_height, seed_mean
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.text.words import per_1000_words
 
 REWARD = Outcome("reward", "Held-out reward", None)
+_SCORES = ["correct", "reward"]
 POINT = ["arm", "seed", "step"]
 Axis = Literal["step", "spent"]
 _AXES = {"step": "RL step", "spent": "millions of rollout tokens"}
@@ -41,7 +43,7 @@ def behaviours(codebook: Codebook) -> dict[str, str]:
 def points(
     traces: pd.DataFrame, steps: pd.DataFrame, batch: int, counted: Sequence[str]
 ) -> pd.DataFrame:
-    """A row for each arm, seed and tested step. What the judge did not label is left out."""
+    """A row for each arm, seed and tested step. A missing score or label is left out."""
     grouped = traces.groupby(POINT)
     means = traces.filter(["correct", "reward", "tokens", "words", "voices"]).astype(float)
     table = means.groupby([traces[key] for key in POINT]).mean()
@@ -49,6 +51,7 @@ def points(
     table[flags_in(traces)] = grouped[flags_in(traces)].sum()
     table["traces"] = grouped.size()
     keys = [traces[key] for key in POINT]
+    table = table.join(means.filter(_SCORES).isna().groupby(keys).sum().add_prefix("missing_"))
     for name in counted:
         counts = traces[f"count_{name}"].astype(float)
         rates = per_1000_words(counts, traces["words"].astype(float).replace(0, np.nan))
@@ -65,6 +68,8 @@ class Curves:
     model: str
     arms: Sequence[str]
     points: pd.DataFrame
+    traces: pd.DataFrame | None = None
+    """The held-out traces, where the points have their scores."""
 
     @property
     def score(self) -> Outcome:
@@ -74,16 +79,18 @@ class Curves:
     def plot(self, outcome: Outcome, axis: Axis = "step", bands: bool = True) -> Curve:
         series = []
         for arm in self.arms:
-            by_step = [own for _, own in self._arm(arm).groupby("step")]
-            levels = [seed_mean(own[outcome.column]) for own in by_step]
-            low = [None if own.low is None else max(own.low, 0) for own in levels]
+            rows = self._arm(arm)
+            by_step = [part for _, part in rows.groupby("step")]
+            levels = [seed_mean(part[outcome.column]) for part in by_step]
+            floor = -np.inf if (rows[outcome.column] < 0).any() else 0
+            low = [None if level.low is None else max(level.low, floor) for level in levels]
             series.append(
                 Series(
                     name=arm,
-                    x=[own[axis].mean() for own in by_step],
-                    y=[own.estimate for own in levels],
+                    x=[part[axis].mean() for part in by_step],
+                    y=[level.estimate for level in levels],
                     low=low if bands else None,
-                    high=[own.high for own in levels] if bands else None,
+                    high=[level.high for level in levels] if bands else None,
                 )
             )
         return Curve(
@@ -91,25 +98,26 @@ class Curves:
         )
 
     def by_seed(self, arm: str, summary: Callable[[pd.DataFrame], float | None]) -> pd.Series:
-        found = {seed: summary(own) for seed, own in self._arm(arm).groupby("seed")}
+        found = {seed: summary(rows) for seed, rows in self._arm(arm).groupby("seed")}
         return pd.Series(found, dtype=float)
 
     def at(self, arm: str, column: str, step: int) -> pd.Series:
-        own = self._arm(arm)
-        return own[own["step"] == step].set_index("seed")[column].astype(float)
+        rows = self._arm(arm)
+        return rows[rows["step"] == step].set_index("seed")[column].astype(float)
 
     def change(self, outcome: Outcome, arm: str) -> Finding:
         """From the first step to the last."""
         last = int(self.points["step"].max())
-        sides = {f"step {step}": self.counts(arm, step, outcome.judged) for step in (last, 0)}
+        sides = {f"step {step}": (arm, step) for step in (last, 0)}
         finding = self.finding(
             f"{outcome.column}: {arm} - step 0",
             f"{outcome.label}: {arm}, step {last}",
             self.at(arm, outcome.column, last),
             "step 0",
             self.at(arm, outcome.column, 0),
-            sides,
+            {name: self.counts(outcome, *side) for name, side in sides.items()},
         )
+        finding = self.bounded(finding, outcome, sides)
         if outcome.rate and finding.excludes_zero:
             lengths = (self.at(arm, "words", step).mean() for step in (last, 0))
             per_word = self.change(Outcome(outcome.rate, "", None), arm)
@@ -139,11 +147,31 @@ class Curves:
             arms=arms,
         )
 
-    def counts(self, arm: str, step: int | None = None, judged: bool = False) -> dict[str, int]:
+    def counts(self, outcome: Outcome, arm: str, step: int | None = None) -> dict[str, int]:
         rows = self._arm(arm)
         rows = rows if step is None else rows[rows["step"] == step]
-        kinds = ["traces", *FLAGS, "unjudged"] if judged else ["traces", *FLAGS]
-        return flag_counts(rows, [kind for kind in kinds if kind in rows])
+        kinds = ["traces", *FLAGS, "unjudged"] if outcome.judged else ["traces", *FLAGS]
+        counts = flag_counts(rows, [kind for kind in kinds if kind in rows])
+        if missing := int(sum(rows.get(f"missing_{outcome.column}", []))):
+            counts["missing"] = missing
+        return counts
+
+    def bounded(
+        self, finding: Finding, outcome: Outcome, sides: Mapping[str, tuple[str, int | None]]
+    ) -> Finding:
+        """The finding, with a caveat if the scores that its sides lack could undo it.
+
+        A side is an arm at one step, or at all of them.
+        """
+        if self.traces is None or outcome.column not in _SCORES:
+            return finding
+        values = {}
+        for name, (arm, step) in sides.items():
+            rows = self.traces[self.traces["arm"] == arm].sort_values(POINT)
+            rows = rows if step is None else rows[rows["step"] == step]
+            values[name] = rows.set_index("problem")[outcome.column].astype(float)
+        # A point is the mean of the scores that it has, whichever problems the other side lacks.
+        return doubted_for_missing(finding, values, outcome.bounds, paired=False)
 
     def _arm(self, arm: str) -> pd.DataFrame:
         return self.points[self.points["arm"] == arm].sort_values("step")
@@ -178,7 +206,7 @@ def intervene(curves: Curves, config: EmergenceConfig, outcomes: Sequence[Outcom
         findings += [curves.change(curves.score, arm), *_findings(curves, config, (arm, "none"))]
         for outcome in outcomes:
             ours, theirs = (curves.at(side, outcome.column, last) for side in (arm, "none"))
-            counts = {side: curves.counts(side, last, outcome.judged) for side in (arm, "none")}
+            counts = {side: curves.counts(outcome, side, last) for side in (arm, "none")}
             name, title = f"{outcome.column}: {arm} - none", f"{outcome.label}: {arm}, step {last}"
             findings.append(curves.finding(name, title, ours, "none", theirs, counts))
     described = (f"{name} has {arm.description}" for name, arm in config.interventions.items())
@@ -195,21 +223,23 @@ def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> I
     arm, control = pair
 
     def finding(name: str, label: str, values: list[pd.Series], step: int | None = None) -> Finding:
-        counts = {side: curves.counts(side, step) for side in pair}
+        counts = {side: curves.counts(curves.score, side, step) for side in pair}
         name = f"{name}: {arm} - {control}"
         return curves.finding(name, f"{label}: {arm}", values[0], control, values[1], counts)
 
     last, score = config.rl.steps, curves.score
     for name, (axis, label) in _AREAS.items():
         label = label.replace("accuracy", score.label.lower())
-        until = min(curves.at(own, axis, last).min() for own in pair)
+        until = min(curves.at(side, axis, last).min() for side in pair)
         area = partial(_area, column=score.column, axis=axis, until=until)
-        yield finding(name, label, [curves.by_seed(own, area) for own in pair])
+        found = finding(name, label, [curves.by_seed(side, area) for side in pair])
+        yield curves.bounded(found, score, {side: (side, None) for side in pair})
     if score is ACCURACY and arm not in config.interventions:
         yield _steps_to_threshold(curves, config, pair, finding)
     for step in sorted({*config.compare_at, last}):
-        levels = [curves.at(own, score.column, step) for own in pair]
-        yield finding(f"step_{step}", f"{score.label} at step {step}", levels, step)
+        levels = [curves.at(side, score.column, step) for side in pair]
+        found = finding(f"step_{step}", f"{score.label} at step {step}", levels, step)
+        yield curves.bounded(found, score, {side: (side, step) for side in pair})
 
 
 def _steps_to_threshold(
@@ -217,9 +247,9 @@ def _steps_to_threshold(
 ) -> Finding:
     last = config.rl.steps
     crossing = partial(_crossing, level=config.threshold)
-    steps = [curves.by_seed(own, crossing) for own in pair]
+    steps = [curves.by_seed(side, crossing) for side in pair]
     found = finding("steps", f"Steps to {config.threshold:.0%}", [s.fillna(last) for s in steps])
-    if never := sum(int(own.isna().sum()) for own in steps):
+    if never := sum(int(runs.isna().sum()) for runs in steps):
         caveat = f"{never} of {2 * config.seeds} runs never got there, and count as step {last}"
         found = found.doubted(caveat)
     return found

@@ -1,12 +1,12 @@
 """RL runs that were trained elsewhere: their logged rollouts, or their checkpoints' replies."""
 
-import math
-import re
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from sotlab.engines.config import Sampling
+from sotlab.engines.files import locate
+from sotlab.engines.identity import model_options
 from sotlab.errors import UserError
 from sotlab.plan.labels import KEYS
 from sotlab.plan.plan import Plan
@@ -15,22 +15,15 @@ from sotlab.plan.tables import Items, Table
 from sotlab.runs.hashing import digest
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig, ImportedRun
+from sotlab.studies.emergence.rollout_logs import read_rollouts
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.graders import check_task, grade
-from sotlab.text.reasoning import CLOSE, OPEN, closes_unopened
-from sotlab.text.rows import Row, decode_cell
-from sotlab.text.traces import Columns, Trace, first_value, read_traces
 from sotlab.training.forms import for_judges
-
-_STEP_FIELDS = ("step", "global_step", "global_steps")
-_SCORE_FIELDS = ("correct", "acc", "accuracy", "accuracy_reward")
-_REWARD_FIELDS = ("reward", "score")
-_PUZZLE_FIELDS = ("nums", "numbers", "target")
 
 
 def add_traces(config: EmergenceConfig, plan: Plan) -> Table:
     """A table of every run's traces, each with its `step` and its stretch of steps as `arm`."""
-    logged = {name: _read(run) for name, run in config.imported.items() if run.rollouts}
+    logged = {name: read_rollouts(run) for name, run in config.imported.items() if run.rollouts}
+    plan.checks += [partial(_check_distinct, name, run) for name, run in config.imported.items()]
     tested = {
         name: [_test(config, plan, name, step) for step in sorted(run.checkpoints)]
         for name, run in config.imported.items()
@@ -59,52 +52,18 @@ def add_traces(config: EmergenceConfig, plan: Plan) -> Table:
     )
 
 
-def _read(run: ImportedRun) -> list[dict[str, Any]]:
-    assert run.rollouts
-    if run.grader:
-        check_task(run.grader)
-    return [_row(trace, run) for trace in read_traces(run.rollouts, Columns(run.text_column))]
-
-
-def _row(trace: Trace, run: ImportedRun) -> dict[str, Any]:
-    fields, place = trace.row.fields, trace.row.place
-    text = OPEN + trace.text if closes_unopened(trace.text) else trace.text
-    puzzle = {name: fields[name] for name in _PUZZLE_FIELDS if name in fields}
-    question = trace.question or (str(puzzle) if puzzle else "")
-    row = {"text": text, "failed": bool(trace.failure), "reason": trace.failure or ""}
-    is_cut = trace.cut_off or (OPEN in text and CLOSE not in text)
-    row |= {"truncated": bool(is_cut), "engine": None, "question": question}
-    # verl keeps the ground truth under `gts`.
-    truth = decode_cell(fields.get("gts"))
-    instance = (truth if isinstance(truth, dict) else {"answer": fields.get("gts")}) | fields
-    instance.setdefault("nums", instance.get("numbers"))
-    row = graded(row, partial(grade, run.grader, Row(instance, place)) if run.grader else None)
-    if not run.grader:
-        row["correct"] = _number(trace.row, run.correct_column, _SCORE_FIELDS)
-        if row["correct"] not in (None, 0, 1):
-            raise UserError(f"{place}: its score is {row['correct']}. Give 1 or 0, or a `grader`.")
-    return row | {
-        "problem": digest(question or place)[:12],
-        "step": _step(trace.row),
-        "text": for_judges(text),
-        "reward": _number(trace.row, run.reward_column, _REWARD_FIELDS),
-    }
-
-
-def _number(row: Row, column: str | None, usual: tuple[str, ...]) -> float | None:
-    value = decode_cell(first_value(row, column, usual))
-    if not isinstance(value, int | float | None) or value in (math.inf, -math.inf):
-        raise UserError(f"{row.place}: {column or usual[0]} is {value!r:.40}. Give a number.")
-    return None if value is None else float(value)
-
-
-def _step(row: Row) -> int:
-    """From the row, or else from its file's name, as in verl's `120.jsonl`."""
-    if (given := first_value(row, None, _STEP_FIELDS)) is not None:
-        return row.whole("step", given)
-    if named := re.fullmatch(r"(?:step[-_]|completions_)?(\d+)", row.origin):
-        return int(named[1])
-    raise UserError(f"{row.place}: no step. Add a `step` field, or name the file after its step.")
+def _check_distinct(name: str, run: ImportedRun) -> None:
+    """One model at two steps would replay its calls, and show that training changed nothing."""
+    steps: dict[str, int] = {}
+    for step, model in run.checkpoints.items():
+        is_remote = model.url or model.script
+        weights = [model.url, model.script, model.name] if is_remote else locate(model).fingerprint
+        first = steps.setdefault(digest([weights, model_options(model)]), step)
+        if first != step:
+            raise UserError(
+                f"imported.{name}: the checkpoints {first} ({run.checkpoints[first].name}) and "
+                f"{step} ({model.name}) are the same model. Give each step's weights."
+            )
 
 
 def _test(config: EmergenceConfig, plan: Plan, name: str, step: int) -> Table:

@@ -1,6 +1,7 @@
 """What one run that was trained elsewhere shows, from its first steps to its last."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -17,12 +18,14 @@ from sotlab.plan.transcripts import Marker, transcripts
 from sotlab.report.transcripts import Viewer
 from sotlab.stats.contrasts import Outcome
 from sotlab.stats.finding import Finding
+from sotlab.studies.emergence.logged_scores import LOGGED
 from sotlab.studies.emergence.records import DOUBT_MEANS
 from sotlab.text.trials import trial_spans
 from sotlab.text.words import per_1000_words
 
 ONE_SEED = "one training seed"
-_OWN_COUNTS = {
+_NO_PROBLEMS = " The log has no prompts and no `problem_id`, so whole steps are resampled."
+_COUNTED_HERE = {
     "failed_trials": ("Failed trials", False),
     "dialogue": ("Conversational behaviours outside trials", True),
     "doubt": ("Doubt", False),
@@ -37,7 +40,9 @@ def sections(name: str, labelled: Table) -> Iterator[Analysis]:
     first, last, arms = middles.index[0], middles.index[-1], verdicts.arms(traces)
 
     def change(outcome: Outcome) -> Finding:
-        found = arms.contrast(f"{name}.{outcome.column}: last - first", outcome, last, first)
+        short = outcome.column.removeprefix(LOGGED)
+        measure = outcome.column if short in traces else short
+        found = arms.contrast(f"{name}.{measure}: last - first", outcome, last, first)
         return found.doubted(ONE_SEED)
 
     def section(title: str, text: str, outcomes: list[Outcome], **options: Any) -> Analysis:
@@ -54,11 +59,17 @@ def sections(name: str, labelled: Table) -> Iterator[Analysis]:
     problems = [set(traces["problem"][traces["arm"] == arm]) for arm in (first, last)]
     if 2 * len(problems[0] & problems[1]) < min(map(len, problems)):
         arms = arms.unpaired()
+    is_unnamed = traces["problem"].is_unique and not traces["question"].any()
+    if is_unnamed:  # The rollouts of a group are alike, and only their step holds them together.
+        arms = replace(arms, cluster="step", unit="step")
+    further = [column for column in traces if column.startswith(LOGGED)]
     scores = [ACCURACY, Outcome("reward", "Logged reward", None)]
+    scores += [Outcome(key, f"Logged {key.removeprefix(LOGGED)}", None) for key in further]
     yield section(
         "learning",
         f"{len(traces):,} traces from one training seed. Each finding sets the last steps against "
-        "the first. Its interval covers the choice of problems, and says nothing of another seed.",
+        "the first. Its interval covers the choice of problems, and says nothing of another seed."
+        + (_NO_PROBLEMS if is_unnamed else ""),
         [each for each in scores if traces[each.column].notna().any()]
         + [Outcome("words", "Words of reasoning", None)],
         warnings=reply_warnings(traces),
@@ -71,7 +82,7 @@ def sections(name: str, labelled: Table) -> Iterator[Analysis]:
         f"{verdicts.config.description}.",
         [
             o
-            for key, (title, judged) in _OWN_COUNTS.items()
+            for key, (title, judged) in _COUNTED_HERE.items()
             for o in _per_trace_and_word(key, title, judged)
         ],
         views=[verdicts.grid],
@@ -113,7 +124,7 @@ def _with_trials(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
             found["dialogue"] = sum(label in conversational for label in outside)
         return dict(found)
 
-    found = pd.DataFrame(map(counts, traces.itertuples()), traces.index, list(_OWN_COUNTS), float)
+    found = pd.DataFrame(map(counts, traces.itertuples()), traces.index, list(_COUNTED_HERE), float)
     rates = found.apply(
         per_1000_words, words=traces["words"].astype(float).replace(0, float("nan"))
     )
@@ -124,10 +135,10 @@ def _with_trials(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
 def _rollouts(name: str, traces: pd.DataFrame, labelled: Table) -> Viewer:
     """The rollouts of one problem at one step stand side by side."""
     numbers = traces.groupby(["problem", "step"]).cumcount() + 1
-    rewards = traces["reward"].map(lambda own: "" if pd.isna(own) else f", reward {own:.3g}")
+    rewards = traces["reward"].map(lambda value: "" if pd.isna(value) else f", reward {value:.3g}")
     marker = Marker(
         {DOUBT: DOUBT_MEANS},
-        lambda row: ((*own, DOUBT) for own in doubts_in(row["text"], anywhere=False)),
+        lambda row: ((*span, DOUBT) for span in doubts_in(row["text"], anywhere=False)),
     )
     assert labelled.verdicts
     return transcripts(

@@ -1,0 +1,178 @@
+"""The rollouts that another trainer logged, as rows of a table of traces."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from sotlab.errors import UserError
+from sotlab.plan.replies import graded
+from sotlab.runs.hashing import digest
+from sotlab.studies.emergence.config import ImportedRun
+from sotlab.studies.emergence.logged_scores import logged_scores
+from sotlab.tasks.benchmarks.user_rows import with_ground_truth
+from sotlab.tasks.graders import check_task, grade
+from sotlab.tasks.marks import stated_answers
+from sotlab.text.damage import stops_short
+from sotlab.text.reasoning import (
+    OPEN,
+    closes_unopened,
+    has_tags,
+    open_mark,
+    opens_reasoning,
+    split_reasoning,
+)
+from sotlab.text.rows import Row, decode_cell, normalise_key
+from sotlab.text.shapes import is_assistant_turn, is_user_turn, reply_text
+from sotlab.text.tool_output import model_turns, without_tool_output
+from sotlab.text.traces import TEXT_FIELDS, Columns, Trace, first_value, read_traces, text_field
+from sotlab.training.forms import for_judges
+
+_STEP_FIELDS = ("step", "global_step", "global_steps")
+_PUZZLE_FIELDS = ("nums", "numbers", "target")
+_TRUTH_FIELDS = ("gts", "ground_truth", "reward_model.ground_truth")
+_PROBLEM_IDS = tuple(
+    f"{kind}_id" for kind in ("problem", "question", "prompt", "task", "example", "doc", "instance")
+)
+_LOOSE_IDS = ("extra_info.index", "group_id", "uid", "index", "id")
+"""These may name a group or a rollout, so they count only where a row has no prompt."""
+_WHOLE_CHATS = ("messages", "conversations", "contents")
+_ASSISTANT_HEADER = re.compile(r"(?i)(?:^|[\n>｜|])assistant\W*(?:end_header_id\W*)?\Z")
+_STRAY_TAGS = 0.1
+
+
+@dataclass(frozen=True)
+class _Rollout:
+    """One row of a log, divided into what the model was given and what it wrote."""
+
+    trace: Trace
+    prompt: Any
+    """Text, messages, or None if the log does not have it."""
+    text: str
+
+    @classmethod
+    def of(cls, trace: Trace, column: str | None) -> Self:
+        row = trace.row
+        name = text_field(row, (normalise_key(column),) if column else TEXT_FIELDS)
+        reply = _messages(row, first_value(row, None, (name,)))
+        given = first_value(row, None, ("prompt", "input"))
+        prompt = _messages(row, given) or given
+        if reply and name in _WHOLE_CHATS:
+            last = max((n for n, turn in enumerate(reply) if is_user_turn(turn)), default=-1)
+            prompt, reply = prompt or reply[: last + 1], reply[last + 1 :]
+        text = model_turns(reply) if sum(map(is_assistant_turn, reply)) > 1 else trace.text
+        return cls(trace, prompt, without_tool_output(text))
+
+    @property
+    def lead(self) -> str:
+        """The text that the model continued, where the log shows it."""
+        if isinstance(self.prompt, list) and self.prompt and is_assistant_turn(self.prompt[-1]):
+            return reply_text(self.prompt[-1]) or ""
+        return self.prompt if isinstance(self.prompt, str) else ""
+
+    @property
+    def is_opened(self) -> bool | None:
+        """Whether its prompt opened a think block. None if a template may have, unseen."""
+        if opens_reasoning(self.lead, raw=True):
+            return True
+        return False if _ASSISTANT_HEADER.search(self.lead[-60:]) else None
+
+    @property
+    def question(self) -> str:
+        fields = self.trace.row.fields
+        puzzle = {name: fields[name] for name in _PUZZLE_FIELDS if name in fields}
+        return self.trace.question or (str(puzzle) if puzzle else "")
+
+    @property
+    def problem(self) -> str:
+        """What the rollouts of one problem share. Empty if the row has nothing of the kind."""
+        row = self.trace.row
+        if (given := first_value(row, None, _PROBLEM_IDS)) is not None:
+            return f"id {given}"
+        if self.question:
+            chat = self.prompt if isinstance(self.prompt, list) else []
+            turns = [sorted(filter(all, turn.items())) for turn in chat if isinstance(turn, dict)]
+            return json.dumps([self.question, turns], default=str)
+        given = first_value(row, None, _LOOSE_IDS)
+        return "" if given is None else f"id {given}"
+
+
+def read_rollouts(run: ImportedRun) -> list[dict[str, Any]]:
+    """A row for each rollout, with its `step`, its `problem` and its scores."""
+    assert run.rollouts
+    if run.grader:
+        check_task(run.grader)
+    traces = read_traces(run.rollouts, Columns(run.text_column))
+    rollouts = [_Rollout.of(trace, run.text_column) for trace in traces]
+    template_opens = _template_opens([each.text for each in rollouts if each.is_opened is None])
+    scores = logged_scores([rollout.trace.row for rollout in rollouts], run)
+    return [
+        _row(rollout, run.grader, template_opens) | score | {"problem": problem}
+        for rollout, score, problem in zip(rollouts, scores, _problem_names(rollouts), strict=True)
+    ]
+
+
+def _messages(row: Row, value: Any) -> list[Any]:
+    """The value if it is a chat, and otherwise no messages."""
+    value = decode_cell(value) if row.of_cells else value
+    is_chat = isinstance(value, list) and any(
+        is_assistant_turn(turn) or is_user_turn(turn) for turn in value
+    )
+    return value if is_chat else []
+
+
+def _template_opens(texts: Sequence[str]) -> bool:
+    """Whether so many replies close a think block that they did not open that it is no slip."""
+    closing = sum(map(closes_unopened, texts))
+    whole = sum(
+        has_tags(text) or bool(stated_answers(text.rstrip().rpartition("\n")[2]))
+        for text in texts
+        if not closes_unopened(text)
+    )
+    return closing > _STRAY_TAGS * whole
+
+
+def _row(rollout: _Rollout, grader: str | None, template_opens: bool) -> dict[str, Any]:
+    trace, text = rollout.trace, rollout.text
+    is_opened = template_opens if rollout.is_opened is None else rollout.is_opened
+    if closes_unopened(text):
+        text = OPEN + text
+    elif is_opened and not has_tags(text) and not trace.failure:
+        text = open_mark(rollout.lead).open + text
+    # verl and TRL log no finish reason.
+    seems_cut = trace.cut_off is None and stops_short(text)
+    row = {
+        "text": text,
+        "failed": bool(trace.failure),
+        "reason": trace.failure or "",
+        "truncated": bool(trace.cut_off or seems_cut or split_reasoning(text).unclosed),
+        "engine": None,
+        "question": rollout.question,
+    }
+    instance = with_ground_truth(trace.row, first_value(trace.row, None, _TRUTH_FIELDS))
+    row = graded(row, partial(grade, grader, instance) if grader else None)
+    return row | {"step": _step(trace.row), "text": for_judges(text)}
+
+
+def _problem_names(rollouts: Sequence[_Rollout]) -> list[str]:
+    """Stored labels name a problem by its question, so that is kept wherever it is enough."""
+    pairs = [(rollout.question, rollout.problem) for rollout in rollouts]
+    by_question = Counter(question for question, _ in set(pairs))
+    by_problem = Counter(problem for _, problem in set(pairs))
+    names = []
+    for rollout, (question, problem) in zip(rollouts, pairs, strict=True):
+        is_enough = question and by_question[question] == 1 == by_problem[problem]
+        names.append(digest(question if is_enough else problem or rollout.trace.row.place)[:12])
+    return names
+
+
+def _step(row: Row) -> int:
+    """From the row, or else from its file's name, as in verl's `120.jsonl`."""
+    if (given := first_value(row, None, _STEP_FIELDS)) is not None:
+        return row.whole("step", given)
+    if named := re.fullmatch(r"(?:step[-_]|completions_)?(\d+)", row.origin):
+        return int(named[1])
+    raise UserError(f"{row.place}: no step. Add a `step` field, or name the file after its step.")

@@ -78,12 +78,15 @@ def test_changed_weights_are_refused(tmp_path):
 
 def test_old_results_never_stand_beside_a_new_config(tmp_path):
     run = go(tmp_path)
+    config = run.config_path.read_text()
     run.summary_path.write_text("{}")
     with run.opened(Config(model={"name": "a/b", "engine": {"eager": True}})):
         assert run.summary_path.exists()
     with run.opened(Config(problems=6)):
         assert not run.summary_path.exists()
         assert not run.table_path("squares").exists()
+    assert Run(tmp_path).config_path.read_text() == config
+    assert len(Run(tmp_path).table("squares")) == 5
 
 
 def test_a_key_that_a_later_release_adds_leaves_stored_tables_alone(tmp_path):

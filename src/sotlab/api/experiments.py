@@ -38,7 +38,7 @@ class RunResults:
     @property
     def tables(self) -> list[str]:
         """The names of the tables that its stages have written."""
-        return sorted(path.stem for path in self.path.glob("tables/*.parquet"))
+        return self._run.results.table_names()
 
     def table(self, name: str) -> pd.DataFrame:
         if name not in self.tables:

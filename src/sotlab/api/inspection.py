@@ -41,7 +41,7 @@ class Inspection:
             raise UserError(f"{folder} is a sweep. Run the point that you want by itself.")
         config = validate(_CONFIGS[tree["study"]], tree, str(run.config_path))
         self.config = config.for_steering() if isinstance(config, DemoConfig) else config
-        stored = {path.stem: Table(path.stem, run, "") for path in folder.glob("tables/*.parquet")}
+        stored = {name: Table(name, run, "") for name in run.results.table_names()}
         self._plan = Plan(self.config, Shared(run, tables=stored))
         self._model = self._plan.model(self.config.speaking_model)
         self._chosen = run.table("feature").iloc[0] if run.table_path("feature").exists() else {}

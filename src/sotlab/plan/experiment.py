@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
@@ -13,6 +14,7 @@ from sotlab.plan.loading import load_study
 from sotlab.plan.needs import check_resumable, unbuilt
 from sotlab.plan.plan import Plan, Shared
 from sotlab.plan.preflight import check_problem_files, check_vectors
+from sotlab.plan.resuming import check_user_study, study_places
 from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
 from sotlab.report.answer import SMOKE_WARNING, planned_among, sentence
@@ -21,9 +23,12 @@ from sotlab.report.shelves import remove_unused
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides
-from sotlab.runs.folder import Run, Sweep
+from sotlab.runs.folder import Run
+from sotlab.runs.identity import Sweep
 from sotlab.runs.logfile import append_warnings, collecting_warnings
+from sotlab.runs.plugins import plugin_file
 from sotlab.runs.progress import announce
+from sotlab.runs.records import recording_inputs, stage_warnings
 from sotlab.runs.sources import collecting_sources
 from sotlab.runs.stages import Shard, Stage, run_stage
 from sotlab.stats.corrections import corrected
@@ -83,6 +88,7 @@ class Experiment:
     def analyse(self) -> Path:
         """The findings of the tables as they stand. No call is made, or tried again."""
         self._refuse_missing()
+        check_user_study(self.run, self.config)
         if edited := self.run.edited_inputs(self.config):
             raise UserError(
                 f"{edited[0]} has changed since the tables of {self.run.path} were made from it. "
@@ -94,7 +100,7 @@ class Experiment:
         self._build_missing()
         with self._opened():
             for name in list(self.stages)[: list(self.stages).index(last) + 1]:
-                run_stage(self.stages[name], self.run)
+                self._run_stage(self.stages[name])
 
     def run_one(self, name: str, shard: Shard | None) -> None:
         if name not in self.stages:
@@ -102,16 +108,23 @@ class Experiment:
         self._refuse_missing()
         self.check()
         with self._opened(shared=shard is not None):
-            run_stage(self.stages[name], self.run, shard)
+            self._run_stage(self.stages[name], shard)
 
     def check(self) -> None:
-        """Before any work, since opening a run under new settings removes its old results."""
-        for plan in self.plans:
-            check_problem_files(plan.config, plan.seed)
-            for settings in (plan.config, *plan.to_check):
-                check_vectors(settings)
-            for check in plan.checks:
-                check()
+        """Refuse, before any work, what can be found wrong with the inputs."""
+        check_user_study(self.run, self.config)
+        with collecting_warnings() as warnings:
+            for plan in self.plans:
+                check_problem_files(plan.config, plan.seed)
+                for settings in (plan.config, *plan.to_check):
+                    check_vectors(settings)
+                for check in plan.checks:
+                    check()
+        self._notices += warnings
+
+    def _run_stage(self, stage: Stage, shard: Shard | None = None) -> None:
+        before = takewhile(lambda other: other.name != stage.name, self.stages.values())
+        run_stage(stage, self.run, shard, [name for other in before for name in other.outputs])
 
     def _declare(self) -> None:
         set_think_marks(self.config.think_marks)
@@ -143,14 +156,14 @@ class Experiment:
             self._notices.append(
                 f"No model spoke for {', '.join(scripted)}: the replies are scripted."
             )
+        self.run.turn_to(self.config)
 
     def _sections(self, run_stages: bool) -> Iterator[Analysis]:
-        published = self.config.published
         if not self._grid:
             so_far: dict[str, Finding] = {}
             for step in self.plans[0].steps:
                 if isinstance(step, Report):
-                    for analysis in step.sections(published):
+                    for analysis in self._analyses(step):
                         findings = corrected(analysis.findings)
                         so_far |= {finding.name: finding for finding in findings}
                         yield replace(analysis, findings=findings)
@@ -158,21 +171,26 @@ class Experiment:
                     for finding in () if self.config.smoke else planned_among(so_far):
                         log.info("So far: %s", sentence(finding))
                     so_far.clear()
-                    run_stage(step, self.run)
+                    self._run_stage(step)
             return
         for stage in self.stages.values() if run_stages else ():
-            run_stage(stage, self.run)
+            self._run_stage(stage)
         reports = [[step for step in plan.steps if isinstance(step, Report)] for plan in self.plans]
-        by_point = [
-            [part for step in steps for part in step.sections(published)] for steps in reports
-        ]
+        by_point = [[part for step in steps for part in self._analyses(step)] for steps in reports]
         for analyses in by_point:
             _check_names(analyses)
         yield from sweep_sections(self._grid, self._points, by_point)
 
+    def _analyses(self, report: Report) -> list[Analysis]:
+        with collecting_warnings() as warnings, recording_inputs(self.run):
+            analyses = list(report.sections(self.config.published))
+        self._notices += warnings
+        return analyses
+
     def _report(self, show: Callable[[Analysis], None], run_stages: bool) -> Path:
         analyses = []
         with self._opened():
+            self.run.revise()
             for analysis in self._sections(run_stages):
                 analyses.append(analysis)
                 show(analysis)
@@ -191,7 +209,7 @@ class Experiment:
                     log.warning("%s", notice)
                     self._notices.append(notice)
             warnings = [SMOKE_WARNING] if self.config.smoke else []
-            warnings += dict.fromkeys(self._notices)
+            warnings += dict.fromkeys([*self._notices, *stage_warnings(self.run, self.stages)])
             of_sections = [text for analysis in analyses for text in analysis.warnings]
             append_warnings(self.run.path / "log.txt", dict.fromkeys(of_sections))
             summary = Summary(
@@ -210,16 +228,20 @@ class Experiment:
             )
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
-            report = write_report(self.run)
+            write_report(self.run)
+            self.run.publish()
             remove_unused(page, self.run.path)
-            return report
+            return self.run.report_path
 
     @contextmanager
     def _opened(self, shared: bool = False) -> Iterator[None]:
         set_think_marks(self.config.think_marks)
         with self.run.opened(self.config, shared=shared):
             announce(self.run, self.stages)
-            append_warnings(self.run.path / "log.txt", self._notices)
+            if file := plugin_file(self.config.study):
+                with self.run.changing_manifest() as manifest:
+                    manifest.study_places = study_places(self.run, file)
+            append_warnings(self.run.path / "log.txt", dict.fromkeys(self._notices))
             yield
 
     def _refuse_missing(self) -> None:

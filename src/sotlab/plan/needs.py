@@ -27,7 +27,7 @@ def unbuilt(config: StudyConfig, out: Path) -> Iterator[tuple[Path, Tree]]:
 
 def check_resumable(run: Run, config: StudyConfig) -> None:
     """Resuming under other settings would drop the tables and the config of whoever began it."""
-    if not (run.config_path.exists() and any(run.path.glob("tables/*"))):
+    if not (run.config_path.exists() and run.results.table_names()):
         return
     stored = validate(type(config), read_yaml(run.config_path), str(run.config_path))
     then, now = (

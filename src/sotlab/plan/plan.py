@@ -189,6 +189,7 @@ class Plan:
             hardware=hardware,
             training=training,
             reads_weights=reads_weights,
+            kept_by=staged.kept_by(loaded),
         )
         self.steps.append(stage)
         return next(iter(written.values()))

@@ -3,15 +3,19 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from sotlab.engines.interventions.intervention import listed
+from sotlab.engines.model import Model
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
 from sotlab.plan.speakers import Steered
 from sotlab.plan.tables import Items, Table
+from sotlab.runs.hashing import digest
+from sotlab.runs.inputs import input_digests
 from sotlab.runs.progress import track
 from sotlab.runs.stages import PerItem, PerJob, Rows
 
@@ -55,6 +59,18 @@ class Staged:
         if self.stores_results:
             return PerJob(self._load, lambda item: self._rows(self.function(item)))
         return self._in_turn
+
+    def kept_by(self, models: Sequence[Model]) -> Callable[[], str] | None:
+        """None for sotlab's functions, which are made again from the journal and the artefacts."""
+        function = self.function.func if isinstance(self.function, partial) else self.function
+        if (getattr(function, "__module__", None) or "").partition(".")[0] == "sotlab":
+            return None
+
+        def declared() -> str:
+            weights = input_digests(model.config for model in models)
+            return digest([repr(self.items and self.items.load()), sorted(weights.values())])
+
+        return declared
 
     def _load(self) -> Sequence[Any]:
         assert self.items

@@ -94,8 +94,10 @@ def _merged(stages: Sequence[Stage]) -> Stage:
         work = PerItem(partial(_aligned, works), _all_at_once)
     elif isinstance(works[0], PerJob):
         work = PerJob(partial(_aligned, works), lambda jobs: _joined([job() for job in jobs]))
+    kept = [stage.kept_by for stage in stages if stage.kept_by]
     return replace(
         stages[0],
+        kept_by=(lambda: " ".join(each() for each in kept)) if len(kept) == len(stages) else None,
         description=f"at {len(stages)} of the sweep's points: {stages[0].description}",
         work=work,
         outputs=tuple(name for stage in stages for name in stage.outputs),

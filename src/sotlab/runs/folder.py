@@ -1,73 +1,108 @@
-"""The run folder: what it holds, and when a changed config may resume it."""
+"""The run folder: what it holds, and how new results take the place of earlier ones.
 
+Work that would change results goes into a draft, which is published once it is complete.
+"""
+
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from sotlab.errors import UserError
 from sotlab.runs.atomic import remove_partial, replacing, write_text
-from sotlab.runs.hashing import digest
-from sotlab.runs.inputs import WEIGHTS, input_digests
+from sotlab.runs.identity import Identity, Sweep
 from sotlab.runs.journal import Journal
 from sotlab.runs.leases import Holder
 from sotlab.runs.locks import Lock, first_alive, in_turn, locked
 from sotlab.runs.logfile import logging_to
-from sotlab.runs.manifest import FORMAT_VERSION, Environment, Manifest, current_environment
-from sotlab.runs.plugins import plugin_file
-from sotlab.runs.settings import Role, keys_with_roles
+from sotlab.runs.manifest import Environment, Manifest, current_environment
+from sotlab.runs.results import Drafts, Results, discard, finish_publishing, publish, published
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-def _settings_digest(config: BaseModel) -> str:
-    """Of the settings that tables and findings depend on."""
-    leaves = keys_with_roles(config, with_added=False)
-    return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})
-
-
-def _fixed_settings(config: BaseModel) -> dict[str, Any]:
-    """Those that a run keeps for life. A swept key has no one value, and a file may be moved."""
-    swept = tuple(f"{key}." for key in getattr(config, "sweep", ()))
-    return {
-        key: Path(value).name if isinstance(value, str) and plugin_file(value) else value
-        for key, role, value in keys_with_roles(config)
-        if role is Role.FIXED and not f"{key}.".startswith(swept)
-    }
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """What a run folder needs to know of a sweep, which no one config stands for."""
-
-    settings: Mapping[str, Any]
-    """As they were before any point, with the grid."""
-    points: Sequence[BaseModel]
+log = logging.getLogger(__name__)
 
 
 class Run:
-    """A run folder. Nothing touches the disk until it is opened or read."""
+    """A run folder. Nothing touches the disk until it is opened or read.
+
+    Its paths are those of the published results, until it is turned to a draft.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.journal = Journal(path / "journal")
-        self.config_path = path / "config.yaml"
-        self.summary_path = path / "summary.json"
-        self.views_path = path / "views.json"
-        self.report_path = path / "report.html"
-        self._manifest_path = path / "manifest.json"
         self.served: list[Any] = []
         """Its models that are behind a URL."""
         self.sources: set[Path] = set()
         """Input files beside those that its config names."""
         self.sweep: Sweep | None = None
+        self.opened_under: Identity | None = None
+        """None while it is closed."""
+        self._drafts = Drafts(path / "draft-results")
+        self._draft: Results | None = None
         self._locks: list[Lock] = []  # One while it is open.
+
+    @property
+    def published(self) -> Results:
+        return published(self.path)
+
+    @property
+    def results(self) -> Results:
+        return self._draft or self.published
+
+    @property
+    def config_path(self) -> Path:
+        return self.results.config
+
+    @property
+    def summary_path(self) -> Path:
+        return self.results.summary
+
+    @property
+    def views_path(self) -> Path:
+        return self.results.views
+
+    @property
+    def report_path(self) -> Path:
+        return self.results.report
+
+    def table_path(self, name: str) -> Path:
+        return self.results.table(name)
+
+    def manifest(self) -> Manifest:
+        return self.results.manifest()
+
+    def latest(self) -> "Run":
+        """The same folder, turned to what was last worked on."""
+        run = Run(self.path)
+        run._draft = self._drafts.latest()
+        return run
+
+    def turn_to(self, config: BaseModel) -> None:
+        """Read the draft that was begun under `config`, if there is one."""
+        self._draft = self._draft_of(self.identity(config))
+
+    def identity(self, config: BaseModel) -> Identity:
+        return Identity(config, self.sweep, self.sources)
+
+    def edited_inputs(self, config: BaseModel) -> list[str]:
+        """The input files whose contents are not those that the run read."""
+        return list(self.identity(config).edited(self.results.recorded()))
+
+    def results_digest(self, config: BaseModel) -> str:
+        """Of all that the tables and findings would be made from, if the run were opened now."""
+        return self._manifest_for(self.identity(config)).results_digest
+
+    def settings(self, config: BaseModel) -> dict[str, Any]:
+        """Those to store, from which the same run can be made again."""
+        return dict(self.sweep.settings) if self.sweep else config.model_dump(mode="json")
 
     @contextmanager
     def opened(self, config: BaseModel, *, shared: bool = False) -> Iterator[None]:
@@ -80,57 +115,61 @@ class Run:
                 self._locks.append(stack.enter_context(locked(self.path, shared=shared)))
                 stack.callback(self._locks.pop)
                 stack.enter_context(logging_to(self.path / "log.txt"))
-                self._adopt(config, environment)
+                finish_publishing(self.path)
+                self.opened_under = identity = self.identity(config)
+                stack.callback(setattr, self, "opened_under", None)
+                is_resumed, latest = self._draft_of(identity), self._drafts.latest()
+                self._adopt(identity, environment)
             if not shared:
-                remove_partial(self.path)
-                remove_partial(self.path / "tables")
-            with self.journal:
-                yield
+                for folder in (self.path, self.path / "tables"):
+                    remove_partial(folder)
+            try:
+                with self.journal:
+                    yield
+            except UserError:
+                if self._draft and not is_resumed and not shared:  # A mistake leaves no draft.
+                    discard(self._draft.folder)
+                    self._drafts.set_latest(latest)
+                    self._draft = None
+                raise
 
-    def manifest(self) -> Manifest:
-        try:
-            manifest = Manifest.model_validate_json(self._manifest_path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            raise UserError(f"{self.path} is not a run folder: it has no manifest.json.") from None
-        except ValidationError:
-            raise UserError(f"{self._manifest_path} is damaged, or is not sotlab's.") from None
-        if manifest.format_version > FORMAT_VERSION:
-            raise UserError(
-                f"{self.path} has format {manifest.format_version}, and this sotlab reads up to "
-                f"{FORMAT_VERSION}. Upgrade sotlab."
-            )
-        return manifest
+    def revise(self) -> None:
+        """Before results are made again. If there are findings, the work goes into a draft."""
+        self._check_lock()
+        if self.opened_under and not self._draft and self.published.summary.exists():
+            draft = self._drafts.named(self.opened_under.settings)
+            discard(draft.folder)
+            with replacing(draft.folder) as scratch:
+                self.published.copy_to(Results(scratch))
+            self._draft = draft
+            self._drafts.set_latest(draft)
+            self._save_config(self.opened_under)
 
-    def edited_inputs(self, config: BaseModel) -> list[str]:
-        """The files that the config names, whose contents are not those that the run read."""
-        return list(self._edited(self._inputs(config)))
+    def publish(self) -> None:
+        """Put any draft in the place of the earlier results, once it has all that they had."""
+        old, new = self.published, self._draft
+        if new is None:
+            return
+        has_all_tables = set(old.table_names()) <= set(new.table_names())
+        if new.report.exists() or (has_all_tables and not old.summary.exists()):
+            self._check_lock()
+            publish(new, self.path)
+            self._draft = None
+            discard(self._drafts.folder)
 
-    def results_digest(self, config: BaseModel) -> str:
-        """Of all that the tables and findings would be made from, if the run were opened now."""
-        edits = self._stored().edits + bool(self.edited_inputs(config))
-        return self._digest(config, edits)
+    def clear_findings(self) -> None:
+        """Those that a killed process left unpublished."""
+        self._check_lock()
+        for path in (self.report_path, self.summary_path, self.views_path):
+            path.unlink(missing_ok=True)
 
-    def settings(self, config: BaseModel) -> dict[str, Any]:
-        """Those to store, from which the same run can be made again."""
-        return dict(self.sweep.settings) if self.sweep else config.model_dump(mode="json")
-
-    def _inputs(self, config: BaseModel) -> dict[str, str]:
-        configs = self.sweep.points if self.sweep else [config]
-        return input_digests(configs, self.sources)
-
-    def _digest(self, config: BaseModel, edits: int) -> str:
-        """With no edits, it is what a release that did not look at contents stored."""
-        settings = _settings_digest(config)
-        if self.sweep:
-            settings = digest([settings, *map(_settings_digest, self.sweep.points)])
-        return digest([settings, edits]) if edits else settings
-
-    def _edited(self, inputs: Mapping[str, str]) -> dict[str, str]:
-        known = self._stored().inputs
-        return {path: now for path, now in inputs.items() if known.get(path, now) != now}
-
-    def _stored(self) -> Manifest:
-        return self.manifest() if self._manifest_path.exists() else Manifest()
+    @contextmanager
+    def changing_manifest(self) -> Iterator[Manifest]:
+        with in_turn(self.path):
+            manifest = self.manifest()
+            yield manifest
+            self._check_lock()
+            self.results.save(manifest)
 
     def pinned_model(self, name: str) -> str | None:
         return self.manifest().models.get(name)
@@ -139,8 +178,7 @@ class Run:
         """Record which weights a name stands for, and refuse any others once they have spoken."""
         if self.pinned_model(name) == fingerprint:
             return
-        with in_turn(self.path):
-            manifest = self.manifest()
+        with self.changing_manifest() as manifest:
             pinned = manifest.models.get(name)
             if pinned not in (None, fingerprint) and (self.journal.has_results() or self._others()):
                 raise UserError(
@@ -148,10 +186,6 @@ class Run:
                     f"{fingerprint} now). Restore it, or choose another --out."
                 )
             manifest.models[name] = fingerprint
-            self._save(manifest)
-
-    def table_path(self, name: str) -> Path:
-        return self.path / "tables" / f"{name}.parquet"
 
     def table(self, name: str) -> "pd.DataFrame":
         import pandas as pd
@@ -177,11 +211,6 @@ class Run:
                 "each column to one type, with None for no value. The calls are kept."
             ) from None
 
-    def clear_findings(self) -> None:
-        self._check_lock()
-        for path in (self.summary_path, self.views_path, self.report_path):
-            path.unlink(missing_ok=True)
-
     def _create(self) -> None:
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
@@ -191,60 +220,72 @@ class Run:
                 f"The folder {self.path} is read-only. Make it writable, or copy it and give the "
                 "copy as --out."
             )
-        own = ("journal", "log.txt", "manifest.json", "progress", "slurm")
-        others = [p for p in self.path.iterdir() if p.name not in own and p.name[0] != "."]
-        if others and not self._manifest_path.exists():
+        early = ("journal", "log.txt", "manifest.json", "progress", "slurm")
+        others = [p for p in self.path.iterdir() if p.name not in early and p.name[0] != "."]
+        if others and not self.published.manifest_path.exists():
             raise UserError(
                 f"{self.path} holds {others[0].name} and is not a run folder. "
                 "Give --out a new or empty folder."
             )
 
-    def _adopt(self, config: BaseModel, environment: Environment) -> None:
-        manifest, inputs = self._stored(), self._inputs(config)
-        edited = self._edited(inputs)
-        fixed = _fixed_settings(config)
-        if self.journal.has_results():
-            self._refuse_changes(manifest.fixed, fixed)
-            for path in (path for path, now in edited.items() if now.startswith(WEIGHTS)):
-                raise UserError(
-                    f"The model {path} has changed since {self.path} used it. Restore it, or "
-                    "choose another --out."
-                )
-        elif not any(other.may_be_alive() for other in self._others()):
-            manifest.models = {}
-        manifest.inputs, manifest.edits = manifest.inputs | inputs, manifest.edits + bool(edited)
-        results = self._digest(config, manifest.edits)
-        if results != manifest.results_digest:
-            if other := first_alive(self._others()):
-                raise UserError(
-                    f"{self.path} is in use by {other.description}, with other settings. "
-                    "Give every shard the same ones, or wait for it."
-                )
-            # Old findings must never stand beside a config that did not produce them.
-            self.clear_findings()
-            for table in self.path.glob("tables/*.parquet"):
-                table.unlink(missing_ok=True)
-        manifest.fixed |= fixed
-        manifest.results_digest = results
-        manifest.environments.append(environment)
-        self._save(manifest)
-        write_text(self.config_path, yaml.safe_dump(self.settings(config), sort_keys=False))
+    def _draft_of(self, identity: Identity) -> Results | None:
+        if not self._drafts.folder.is_dir():
+            return None
+        draft = self._drafts.named(identity.settings)
+        return draft if identity.made(draft.recorded()) else None
 
-    def _refuse_changes(self, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-        changes = [
-            f"{key} ({before[key]!r:.60} then, {value!r:.60} now)"
-            for key, value in now.items()
-            if before.get(key, value) != value
-        ]
-        if changes:
+    def _manifest_for(self, identity: Identity) -> Manifest:
+        """That of the results which it resumes, or else one for new results."""
+        if draft := self._draft_of(identity):
+            return draft.manifest()
+        if identity.made(self.published.recorded()):
+            return self.published.manifest()
+        # A draft binds later settings only while there are no findings to do so.
+        is_finished = self.published.summary.exists()
+        base = self.published if is_finished else self._drafts.latest() or self.published
+        manifest, outdated = base.recorded(), self._drafts.named(identity.settings)
+        manifest.edits += bool(identity.edited(manifest))
+        for earlier in (outdated.recorded(), self.published.recorded()):
+            if earlier.results_digest == identity.digest(earlier.edits):
+                manifest.edits = max(manifest.edits, earlier.edits + 1)
+        manifest.results_digest = identity.digest(manifest.edits)
+        manifest.stages = {}
+        return manifest
+
+    def _adopt(self, identity: Identity, environment: Environment) -> None:
+        old, manifest = self.published, self._manifest_for(identity)
+        if self.journal.has_results() or old.summary.exists():
+            identity.check_same_generations(manifest, self.path)
+        else:
+            identity.check_same_experiment(manifest, self.path)
+            if not any(other.may_be_alive() for other in self._others()):
+                manifest.models = {}
+        results = manifest.results_digest
+        at_work = (self._drafts.latest() or old).recorded().results_digest
+        if results != at_work and (other := first_alive(self._others())):
             raise UserError(
-                f"{self.path} holds generations made with other settings: {'; '.join(changes)}. "
-                "Restore them, or choose another --out."
+                f"{self.path} is in use by {other.description}, with other settings. "
+                "Give every shard the same ones, or wait for it."
             )
+        self._draft = self._draft_of(identity)
+        if not self._draft and results != old.recorded().results_digest:
+            manifest.read_in_stages = []
+            if old.summary.exists() or old.table_names():
+                self._draft = self._drafts.named(identity.settings)
+                discard(self._draft.folder)
+        if self._draft:
+            log.info("Working in %s. The earlier results stay meanwhile.", self._draft.folder)
+        manifest.inputs |= identity.inputs
+        manifest.fixed |= identity.fixed
+        manifest.environments.append(environment)
+        self.results.save(manifest)
+        self._drafts.set_latest(self._draft)
+        if self._draft or not old.summary.exists():
+            self._save_config(identity)
 
-    def _save(self, manifest: Manifest) -> None:
-        self._check_lock()
-        write_text(self._manifest_path, manifest.model_dump_json(indent=2) + "\n")
+    def _save_config(self, identity: Identity) -> None:
+        settings = self.settings(identity.config)
+        write_text(self.config_path, yaml.safe_dump(settings, sort_keys=False))
 
     def _others(self) -> list[Holder]:
         return [other for lock in self._locks for other in lock.others()]

@@ -10,6 +10,12 @@ from sotlab.text.terminal import printable
 
 log = logging.getLogger(__name__)
 
+_RECOVERED = (
+    *("sotlab.runs.journal_files", "sotlab.runs.logfile", "sotlab.engines.server_engine.health"),
+    "sotlab.engines.transformers_engine.engine",
+)
+"""Loggers that warn of faults which leave no trace in the results, such as a damaged line."""
+
 
 class _LogFile(logging.Handler):
     def __init__(self, path: Path) -> None:
@@ -50,12 +56,13 @@ def logging_to(path: Path) -> Iterator[None]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Yields a list that receives each warning, which is still shown as usual."""
+    """Yields a list that receives each warning about results. All are shown as usual."""
     found: list[str] = []
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            found.append(redact(record.getMessage()))
+            if record.name not in _RECOVERED:
+                found.append(redact(record.getMessage()))
 
     handler, logger = Collector(logging.WARNING), logging.getLogger("sotlab")
     logger.addHandler(handler)

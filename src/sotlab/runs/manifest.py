@@ -24,6 +24,15 @@ class Environment(BaseModel):
     git: dict[str, Any] | None
 
 
+class StageRecord(BaseModel):
+    """What a stage, or its shards, left beside its tables."""
+
+    warnings: list[str] = []
+    had_failures: bool = False
+    made_from: str | None = None
+    """For a stage that is kept once it has finished: a digest of all that it depends on."""
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(extra="allow")
 
@@ -35,9 +44,14 @@ class Manifest(BaseModel):
     results_digest: str = ""
     """Of the settings from which the tables and findings on disk were made."""
     inputs: dict[str, str] = {}
-    """A digest of each file that the config names."""
+    """A digest of each input file."""
+    read_in_stages: list[str] = []
+    """The inputs that are known only because a user's code read them as it ran."""
     edits: int = 0
     """How often the run was resumed after one of those had changed."""
+    study_places: list[str] = []
+    """Where a user's study file lay, to tell an edit of it from another file of its name."""
+    stages: dict[str, StageRecord] = {}
     environments: list[Environment] = []
 
 

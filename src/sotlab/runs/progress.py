@@ -107,11 +107,11 @@ class Attempt(BaseModel):
 
 
 def stages_path(run: "Run") -> Path:
-    return run.path / "progress" / "stages.json"
+    return run.results.progress / "stages.json"
 
 
 def attempts_folder(run: "Run", stage: str) -> Path:
-    return run.path / "progress" / f"stage-{stage}"
+    return run.results.progress / f"stage-{stage}"
 
 
 def announce(run: "Run", stages: Iterable[str]) -> None:

@@ -13,6 +13,7 @@ from sotlab.errors import EngineError, UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import counted, progress, recorded
+from sotlab.runs.records import dependencies, recording_inputs, recording_warnings
 
 log = logging.getLogger(__name__)
 
@@ -100,10 +101,15 @@ class Stage:
     """Its `RlConfig` or `SftConfig`, which says how much memory that takes."""
     reads_weights: bool = False
     """It loads its models' weights itself, even where they have a URL."""
+    kept_by: Callable[[], str] | None = None
+    """For a user's stage, whose work may be in no journal: what it was declared with. It is not
+    run again while that, the run's settings and files, and the earlier tables are unchanged."""
 
 
-def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
-    """Run a stage, then free its models.
+def run_stage(
+    stage: Stage, run: Run, shard: Shard | None = None, earlier: Sequence[str] = ()
+) -> None:
+    """Run a stage, then free its models. `earlier` are the tables of the stages before it.
 
     A shard only fills the journal, or stores artefacts. The merge is the unsharded run, which
     replays every shard's work, does any that is missing and writes the tables.
@@ -114,8 +120,26 @@ def run_stage(stage: Stage, run: Run, shard: Shard | None = None) -> None:
         )
     if shard and not isinstance(stage.work, PerItem | PerJob):
         raise UserError(f"The stage {stage.name!r} is one job. Run it without --shard.")
+    if shard is None:
+        run.revise()
+    made_from = dependencies(run, stage.kept_by(), earlier) if stage.kept_by else None
     with recorded(run, stage.name, shard):
-        _carry_out(stage, run, shard)
+        if made_from and _is_kept(stage, run, made_from):
+            log.info("%s: kept, since nothing that it depends on has changed", stage.name)
+        else:
+            with (
+                recording_warnings(run, stage.name, None if shard else made_from),
+                recording_inputs(run),
+            ):
+                _carry_out(stage, run, shard)
+    if shard is None:
+        run.publish()
+
+
+def _is_kept(stage: Stage, run: Run, made_from: str) -> bool:
+    record = run.manifest().stages.get(stage.name)
+    has_tables = all(run.table_path(name).exists() for name in stage.outputs)
+    return has_tables and record is not None and record.made_from == made_from
 
 
 def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:

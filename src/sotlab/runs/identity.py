@@ -1,0 +1,108 @@
+"""What a run's results are made from, and which changes of that a run folder refuses."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from sotlab.errors import UserError
+from sotlab.runs.hashing import digest
+from sotlab.runs.inputs import WEIGHTS, input_digests
+from sotlab.runs.manifest import Manifest
+from sotlab.runs.plugins import plugin_file
+from sotlab.runs.settings import Role, keys_with_roles
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What a run folder needs to know of a sweep, which no one config stands for."""
+
+    settings: Mapping[str, Any]
+    """As they were before any point, with the grid."""
+    points: Sequence[BaseModel]
+
+
+@dataclass
+class Identity:
+    """A config and the files behind it, to be compared with what a manifest records."""
+
+    config: BaseModel
+    sweep: Sweep | None
+    sources: Collection[Path]
+    """Input files beside those that the config names."""
+
+    @cached_property
+    def settings(self) -> str:
+        """A digest of the settings that tables and findings depend on."""
+        settings = _settings_digest(self.config)
+        if self.sweep:
+            return digest([settings, *map(_settings_digest, self.sweep.points)])
+        return settings
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        return input_digests(self.sweep.points if self.sweep else [self.config], self.sources)
+
+    @cached_property
+    def fixed(self) -> dict[str, Any]:
+        """What a run keeps for life. A swept key has no one value, and a file may be moved."""
+        swept = tuple(f"{key}." for key in getattr(self.config, "sweep", ()))
+        return {
+            key: wherever(value)
+            for key, role, value in keys_with_roles(self.config)
+            if role is Role.FIXED and not f"{key}.".startswith(swept)
+        }
+
+    def digest(self, edits: int) -> str:
+        """With no edits, it is what a release that did not look at contents stored."""
+        return digest([self.settings, edits]) if edits else self.settings
+
+    def edited(self, manifest: Manifest) -> dict[str, str]:
+        """The files whose contents are not those that the run read, with their digests now."""
+        now = input_digests([], map(Path, manifest.read_in_stages)) | self.inputs
+        return {path: new for path, new in now.items() if manifest.inputs.get(path, new) != new}
+
+    def made(self, manifest: Manifest) -> bool:
+        """Whether the results of that manifest are from these very settings and files."""
+        return manifest.results_digest == self.digest(manifest.edits) and not self.edited(manifest)
+
+    def check_same_experiment(self, manifest: Manifest, folder: Path) -> None:
+        """Refuse to put another study, or a smoke run, in the place of a real one."""
+        if not manifest.fixed.get("smoke"):
+            kind = {key: self.fixed[key] for key in ("study", "smoke") if key in self.fixed}
+            refuse_changes(manifest.fixed, kind, folder)
+
+    def check_same_generations(self, manifest: Manifest, folder: Path) -> None:
+        refuse_changes(manifest.fixed, self.fixed, folder)
+        for path, now in self.edited(manifest).items():
+            if now.startswith(WEIGHTS):
+                raise UserError(
+                    f"The model {path} has changed since {folder} used it. Restore it, or "
+                    "choose another --out."
+                )
+
+
+def wherever(value: Any) -> Any:
+    """A setting, without the folder of any Python file that it names."""
+    return Path(value).name if isinstance(value, str) and plugin_file(value) else value
+
+
+def refuse_changes(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:
+    changes = [
+        f"{key} ({before[key]!r:.60} then, {value!r:.60} now)"
+        for key, value in now.items()
+        if before.get(key, value) != value
+    ]
+    if changes:
+        raise UserError(
+            f"{folder} holds a run made with other settings: {'; '.join(changes)}. "
+            "Restore them, or choose another --out."
+        )
+
+
+def _settings_digest(config: BaseModel) -> str:
+    leaves = keys_with_roles(config, with_added=False)
+    return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})

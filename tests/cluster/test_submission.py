@@ -28,7 +28,13 @@ def test_the_chain_runs_through_and_then_nothing_is_missing(lab, queue):
 
     lab.submit("mazes.count=7")
     assert queue.since(4) == queue.since(0)[:4]
-    assert not Run(lab.folder / "run").summary_path.exists()
+    run = Run(lab.folder / "run")
+    assert "count: 7" not in run.config_path.read_text()
+    assert run.summary_path.exists()
+    assert set(lab.states().values()) == {"queued"}
+    assert set(queue.run()) == {0}, queue.errors
+    assert "count: 7" in run.config_path.read_text()
+    assert "Nothing is missing" in lab.submit("mazes.count=7")
 
 
 def test_submitting_again_never_doubles_a_job(lab, queue):

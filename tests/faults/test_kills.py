@@ -45,6 +45,7 @@ def test_twenty_kills_lose_no_finished_call_repeat_none_and_change_no_finding(
     rng, run, unbroken = random.Random(0), tmp_path / "run", tmp_path / "unbroken"
     counting = partial(at_file_step, "unbroken", 0)
     for _ in range(2):  # The second only replays, so no run takes fewer steps.
+        (unbroken / "summary.json").unlink(missing_ok=True)
         code, output = sotlab("--out", "unbroken", prepare=counting).wait()
         assert code == 0, output
     steps, seeds = (tmp_path / "unbroken.steps").stat().st_size, sorted(journalled(unbroken))

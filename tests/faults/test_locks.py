@@ -121,14 +121,14 @@ def shard(kind, index):
     Path(f"ready-{index}").touch()
     until(Path("go").exists)
     with run.opened(Config(problems=6), shared=True):
-        run.table_path(f"of-{index}").touch()
+        run.write_table(f"of-{index}", [{"a": 1}])
         run.pin_model(f"model-{index}", "weights")
         Path(f"open-{index}").touch()
         until(lambda: len(list(Path().glob("open-*"))) == SHARDS)
 
 
 @pytest.mark.parametrize("kind", ["local", "node-local", "unsupported"])
-def test_shards_that_start_at_once_lose_no_update_and_clear_tables_once(spawn, tmp_path, kind):
+def test_shards_that_start_at_once_lose_no_update_and_begin_one_draft(spawn, tmp_path, kind):
     run = Run(tmp_path / "run")
     with run.opened(Config()):
         run.write_table("outdated", [{"a": 1}])
@@ -136,9 +136,11 @@ def test_shards_that_start_at_once_lose_no_update_and_clear_tables_once(spawn, t
     until(lambda: len(list(tmp_path.glob("ready-*"))) == SHARDS)
     (tmp_path / "go").touch()
     assert [child.wait() for child in children] == [(0, "")] * SHARDS
-    assert set(run.manifest().models) == {f"model-{index}" for index in range(SHARDS)}
-    assert len(run.manifest().environments) == 1 + SHARDS
-    assert {path.stem for path in run.path.glob("tables/*")} == {f"of-{n}" for n in range(SHARDS)}
+    draft = run.latest().results
+    assert set(draft.manifest().models) == {f"model-{index}" for index in range(SHARDS)}
+    assert len(draft.manifest().environments) == 1 + SHARDS
+    assert set(draft.table_names()) == {f"of-{n}" for n in range(SHARDS)}
+    assert run.results.table_names() == ["outdated"]
 
 
 def test_a_shard_with_other_settings_or_weights_is_refused_before_any_call(tmp_path):

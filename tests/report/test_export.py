@@ -100,7 +100,7 @@ def test_an_export_replaces_only_its_own_files(cli, stored_run, tmp_path):
     assert cli("report", "b", "--export", paper)[0] == 0
     assert {p.name for p in paper.glob("[!.]*")} == {"findings.csv", "findings.tex", "mine.svg"}
     (tmp_path / "findings.tex").write_text("mine")
-    for target, message in ((".", "no export wrote it"), ("findings.tex/x", "Give --export a")):
+    for target, message in ((".", "no record that"), ("findings.tex/x", "Give --export a")):
         code, _, err = cli("report", "b", "--export", target)
         assert (code, message in err) == (2, True)
     assert (tmp_path / "findings.tex").read_text() == "mine"

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sotlab.api.asking import Outcome
     from sotlab.engines.calls import Reply
     from sotlab.engines.speaker import Speaker
+    from sotlab.runs.outputs import Output
 
 _MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CRITERION = "an answer that is correct, complete and no longer than it needs to be"
@@ -76,6 +77,8 @@ def ask(
         raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
     lengths = {"max_tokens": max_tokens, "thinking_budget": thinking_budget}
     replies: dict[str, list[Reply]] = {name: [] for name in names}
+    asked = [question, protocol, agents, options, accepted, rejected, lengths, seed]
+    output = _checked_output(save, asked, names) if save else None
     with _speakers(replies, lengths, seed) as speakers:
         if accepted:
             if any(options.values()):
@@ -90,14 +93,20 @@ def ask(
     if steered := _steered(replies):
         show("\n" + steered[1])
         record, text = record | {"steering": steered[0]}, f"{text}\n\n{steered[1]}"
-    if save:
-        from sotlab.runs.atomic import write_text
-
+    if output:
         record = {"question": question, "protocol": protocol, **record}
-        as_json = save.suffix.lower() == ".json"
-        write_text(
-            save, (json.dumps(record, indent=2) if as_json else f"# {question}\n\n{text}") + "\n"
+        as_json = output.path.suffix.lower() == ".json"
+        output.write_text(
+            (json.dumps(record, indent=2) if as_json else f"# {question}\n\n{text}") + "\n"
         )
+
+
+def _checked_output(path: Path, asked: list[Any], speakers: list[str]) -> "Output":
+    from sotlab.runs.outputs import Output
+
+    output = Output(path, ["ask", asked, [speaker_config(name, []) for name in speakers]], "--save")
+    output.check()
+    return output
 
 
 @contextmanager

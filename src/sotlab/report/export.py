@@ -1,21 +1,17 @@
 """A run's figures and findings, or a comparison's, as files for a paper."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sotlab.errors import UserError
 from sotlab.report.comparison import Comparison
 from sotlab.report.images import image
 from sotlab.report.latex import to_latex
 from sotlab.report.plots import Plot
 from sotlab.report.spreadsheet import to_csv
 from sotlab.report.stored import COLUMNS
-from sotlab.runs.atomic import replacing, write_text
+from sotlab.runs.outputs import Output
 from sotlab.stats.finding import Finding
-
-_LISTING = ".sotlab-export"
-"""Names the files of the last export, which are the only ones that the next may replace."""
 
 
 def export(comparison: Comparison, folder: Path) -> list[Path]:
@@ -37,11 +33,25 @@ def export(comparison: Comparison, folder: Path) -> list[Path]:
         heading = [section, view.title, *notes]
         files[f"{stem}.svg"] = image(view, findings, "svg", heading)
         files[f"{stem}.pdf"] = image(view, findings, "pdf", heading)
-    _make_room(folder, list(files))
-    for name, contents in files.items():
-        with replacing(folder / name) as scratch:
-            scratch.write_bytes(contents)
+    _write(files, folder)
     return [folder / name for name in files]
+
+
+def _write(files: Mapping[str, bytes], folder: Path) -> None:
+    """Any export takes the place of the last, whose run can draw it again, unless it is edited."""
+
+    def output(name: str) -> Output:
+        return Output(folder / name, "export", "--export")
+
+    for name, contents in files.items():
+        if not ((folder / name).is_file() and (folder / name).read_bytes() == contents):
+            output(name).check()
+    for name, contents in files.items():
+        with output(name).replacing() as scratch:
+            scratch.write_bytes(contents)
+    for path in list(folder.iterdir()):  # An old figure must not stay beside new findings.
+        if path.name not in files:
+            output(path.name).remove()
 
 
 def _plots(comparison: Comparison) -> Iterator[tuple[str, Plot, Mapping[str, Finding]]]:
@@ -61,19 +71,3 @@ def _free_stem(title: str, taken: Mapping[str, bytes]) -> str:
         copies += 1
         stem = f"{base}-{copies}"
     return stem
-
-
-def _make_room(folder: Path, names: Sequence[str]) -> None:
-    """An old figure must not stay beside new findings, and a user's file must not be lost."""
-    if any(path.is_file() for path in (folder, *folder.parents)):
-        raise UserError(f"{folder} is a file, or is under one. Give --export a folder.")
-    listing = folder / _LISTING
-    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    ours = present & set(listing.read_text().splitlines()) if listing.exists() else set()
-    for name in (name for name in names if name in present - ours):
-        raise UserError(
-            f"{folder / name} exists, and no export wrote it. Move it, or choose another --export."
-        )
-    for name in ours.difference(names):
-        (folder / name).unlink()
-    write_text(listing, "".join(f"{name}\n" for name in names))

@@ -43,10 +43,10 @@ class Sampler:
             owner = self.vllm_generation
             settings = {"temperature": temperature, "max_completion_length": max_tokens}
         else:
-            own = copy.deepcopy(self.generation_config)
-            own.do_sample, own.temperature = temperature > 0, temperature or 1.0
-            own.top_k, own.max_new_tokens = own.top_k if temperature else None, max_tokens
-            owner, settings = self, {"generation_config": own}
+            test = copy.deepcopy(self.generation_config)
+            test.do_sample, test.temperature = temperature > 0, temperature or 1.0
+            test.top_k, test.max_new_tokens = test.top_k if temperature else None, max_tokens
+            owner, settings = self, {"generation_config": test}
         with ExitStack() as changes:
             for key, value in settings.items():
                 changes.enter_context(_replaced(owner, key, value))
@@ -107,12 +107,13 @@ class Sampler:
         generation.generate = recording
         if generation.mode == "colocate":
             generation.llm.generate = partial(_each_with_own_seed, generation.llm.generate)
+            generation.sync_weights = _unpacked_weights()(generation.sync_weights)
 
     @torch.no_grad()
     def _logprob_gap(self: Any) -> float:
         """The mean distance per token. Stale weights in the sampler show here at once."""
         gaps = []
-        checked = (own[:_CHECKED_ROLLOUTS] for own in self._sampled[:3])
+        checked = (column[:_CHECKED_ROLLOUTS] for column in self._sampled[:3])
         for prompt, reply, logprobs in zip(*checked, strict=True):
             ids = torch.tensor([[*prompt, *reply]], device=self.accelerator.device)
             ours = self._get_per_token_logps_and_entropies(
@@ -129,8 +130,8 @@ def _each_with_own_seed(
     """TRL seeds the engine by rank, the same in every run. And one seed for a whole batch would
     make a group's rollouts equal."""
     each = [sampling_params.clone() for _ in prompts]
-    for index, own in enumerate(each):
-        own.seed = derive_seed(sampling_params.seed, index)
+    for index, params in enumerate(each):
+        params.seed = derive_seed(sampling_params.seed, index)
     return generate(prompts, sampling_params=each, **rest)
 
 
@@ -142,25 +143,29 @@ def _engine_arguments(job: RlJob) -> Iterator[None]:
         return
     from trl.generation import vllm_generation
 
-    own: dict[str, Any] = {"enforce_eager": job.hardware.eager, "generation_config": "vllm"}
-    with ExitStack() as changes:
-        if not torch.cuda.is_available():
-            from vllm.model_executor.layers import utils
+    options: dict[str, Any] = {"enforce_eager": job.hardware.eager, "generation_config": "vllm"}
+    if not torch.cuda.is_available():
+        options |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
+    elif in_bfloat16():
+        options["dtype"] = "bfloat16"
+    engine = partial(vllm_generation.LLM, **options)
+    with _unpacked_weights(), _replaced(vllm_generation, "LLM", engine):
+        yield
 
-            own |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
-            changes.enter_context(
-                _replaced(utils, "dispatch_cpu_unquantized_gemm", _leave_unpacked)
-            )
-        elif in_bfloat16():
-            own["dtype"] = "bfloat16"
-        changes.enter_context(
-            _replaced(vllm_generation, "LLM", partial(vllm_generation.LLM, **own))
-        )
+
+@contextmanager
+def _unpacked_weights() -> Iterator[None]:
+    """CPU vLLM would copy each weight that it loads into a packed form, which no update reaches."""
+    if torch.cuda.is_available():
+        yield
+        return
+    from vllm.model_executor.layers import utils
+
+    with _replaced(utils, "dispatch_cpu_unquantized_gemm", _leave_unpacked):
         yield
 
 
 def _leave_unpacked(layer: Any, remove_weight: bool) -> None:
-    """CPU vLLM would copy each weight into a packed form, which no update could reach."""
     layer.cpu_linear = torch.nn.functional.linear
 
 

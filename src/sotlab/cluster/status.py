@@ -72,6 +72,7 @@ class Status(BaseModel):
 
 
 def status_of(run: Run) -> Status:
+    run = run.latest()
     results, ledger, notes = run.manifest().results_digest, Ledger.of(run), []
     entries = ledger.entries if ledger.results == results else []
     queue: dict[str, Queued] | None = None

@@ -75,6 +75,21 @@ def test_every_turn_of_the_model_is_read_and_no_tool_s(read, field):
     assert (found.correct, found.truncated) == (1, False)
 
 
+@pytest.mark.parametrize(
+    ("output", "correct", "is_cut"),
+    [
+        ("\\boxed{11}\nuser\nWrong.\nassistant\nIt is 12.", 1, False),
+        ("<search>12</search><information>12</information>I found nothing.", 0, False),
+        ("<search>12</search><information>\\boxed{12}", 0, True),
+        ("<think><code>4*3</code><output>12</output>So 12", 0, True),
+        ("<think><code>4*3</code><output>11</output>Not 11.</think>12", 1, False),
+    ],
+)
+def test_only_the_last_turn_answers(read, output, correct, is_cut):
+    (row,) = read([{"output": output, "gts": "12"}], grader="math").itertuples()
+    assert (row.correct, row.truncated) == (correct, is_cut)
+
+
 def test_messages_that_trl_stored_as_json_are_decoded(tmp_path):
     replies = [turn("assistant", "12", reasoning_content="A\nB"), turn("assistant", "13")]
     messages = pa.array(map(json.dumps, replies), pa.json_())
@@ -114,6 +129,13 @@ def test_each_column_of_rewards_is_read_and_no_gap_is_filled(read):
     }
     with pytest.raises(UserError, match="line 2: format_reward is 'high'"):
         read([row | {"format_reward": 1}, row | {"format_reward": "high"}])
+
+
+@pytest.mark.parametrize("cell", ["(0.5)", "0.5-", "0,5", "1 200.5", "#DIV/0!"])
+def test_a_reward_that_a_spreadsheet_wrote_its_own_way_is_refused(tmp_path, cell):
+    (tmp_path / "log.csv").write_text(f'step,output,brevity\n1,Hm.,0.5\n1,Hm.,"{cell}"\n')
+    with pytest.raises(UserError, match="line 3: brevity is"):
+        read_rollouts(ImportedRun(rollouts=tmp_path / "log.csv"))
 
 
 def test_a_report_has_each_reward_and_counts_the_unscored(cli, tmp_path):

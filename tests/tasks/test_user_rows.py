@@ -123,6 +123,7 @@ def test_verl_s_rows_keep_their_objects_and_are_graded(tmp_path, suffix, grader,
         'prompt,city,n\n"France, then?", Paris ,2\nPeru?,"Lima, Peru",3\n',
         'prompt,city,n\n"France, then?",Paris,2\nPeru?,"Lima, Peru",3\n\nTotal,,5\n',
         'prompt,city,n\n"France, then?",Paris,2\nPeru?,"Lima, Peru",3\nGrand total:\n',
+        '```csv\nprompt,city,n,\n"France, then?",Paris,2,\n Peru? ,"Lima, Peru",3,\n```\n',
     ],
 )
 def test_a_csv_s_padding_and_totals_are_not_data(saved, text):
@@ -137,6 +138,7 @@ def test_a_csv_s_padding_and_totals_are_not_data(saved, text):
     [
         ("prompt,letters\napple,5\npear,4\ntotal,5\n", "line 4: 'total' may be data"),
         ("prompt\n\"[{'role': 'system'}\n {'role': 'user'}]\"\n", "looks like messages"),
+        (f'prompt\n"{[{"role": "System", "content": "Be brief."}, *chat("Hi")]}"\n', "lower case"),
     ],
 )
 def test_an_ambiguous_csv_is_refused(saved, text, cause):

@@ -1,6 +1,6 @@
 import pytest
 
-from sotlab.text.tool_output import without_tool_output
+from sotlab.text.tool_output import turns_in_text
 
 CALL, END = "<tool_call>{}</tool_call>", "It is 12."
 LLAMA = "<|eot_id|><|start_header_id|>{}<|end_header_id|>\n\n"
@@ -28,13 +28,13 @@ LLAMA = "<|eot_id|><|start_header_id|>{}<|end_header_id|>\n\n"
     ],
 )
 def test_only_the_model_s_words_are_left(call, output):
-    left = without_tool_output(call + output.format("Wait, no.\nHmm, 99?") + END)
+    left = " ".join(turns_in_text(call + output.format("Wait, no.\nHmm, 99?") + END))
     assert left.replace("Thought:", "").split() == f"{call} {END}".split()
 
 
 @pytest.mark.parametrize("start", ["\nuser\n<tool_response>\n", "\n<tool_response>"])
 def test_output_that_was_cut_off_goes_too(start):
-    assert without_tool_output(f"{CALL}{start}Wait, 99").strip() == CALL
+    assert [turn.strip() for turn in turns_in_text(f"{CALL}{start}Wait, 99")] == [CALL, ""]
 
 
 @pytest.mark.parametrize(
@@ -47,4 +47,4 @@ def test_output_that_was_cut_off_goes_too(start):
     ],
 )
 def test_the_model_may_use_the_same_words(text):
-    assert without_tool_output(text) == text
+    assert turns_in_text(text) == [text]

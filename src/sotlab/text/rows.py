@@ -27,6 +27,7 @@ _USUAL_COLUMNS = ("id", "model", "question", "prompt", "answer", "label", "targe
 _COMPRESSED = (".gz", ".zst", ".bz2")
 _PROSE = (".txt", ".md")
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx", ".eval")
+_FENCE = "```"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -255,13 +256,15 @@ def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> It
         chain(opening[skip:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True
     )
     line = skip + 1
+    is_fenced = any(above.startswith(_FENCE) for above in opening[:skip])
 
     def filled_lines() -> Iterator[Line]:
         nonlocal line
         line = skip + reader.line_num + 1
         for cells in reader:
             place, line = f"{path}, line {line}", skip + reader.line_num + 1
-            if any(cell.strip() for cell in cells):
+            ends_fence = is_fenced and [cell.strip() for cell in cells] == [_FENCE]
+            if any(cell.strip() for cell in cells) and not ends_fence:
                 yield place, cells
 
     try:

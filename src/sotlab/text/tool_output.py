@@ -1,7 +1,7 @@
 """A model's words in a rollout of several turns, without what tools and users put between them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sotlab.text.reasoning import open_mark, split_reasoning
@@ -51,19 +51,33 @@ _FORMS = (
 _OUTPUTS = [re.compile(rf"{start}(?s:.)*?(?:{end}|\Z)", re.MULTILINE) for start, end in _FORMS]
 
 
-def without_tool_output(text: str) -> str:
-    """The text less each tool's output and each later turn of a user. The model's calls stay."""
+def turns_in_text(text: str) -> list[str]:
+    """What the model wrote before, between and after the outputs of tools and turns of users.
+
+    Its calls stay. The last turn is blank if the text ends in an output.
+    """
+    turns = [text]
     for pattern in _OUTPUTS:
-        text = pattern.sub(lambda found: f"{found.groupdict().get('call', '')}\n", text)
-    return text
+        turns = [part for turn in turns for part in _around(pattern, turn)]
+    return turns
 
 
-def model_turns(messages: Sequence[Any]) -> str:
-    """All of the assistant's turns among these messages, as one text."""
+def turns_in_messages(messages: Sequence[Any]) -> list[str]:
+    """The same of a chat, with any reasoning that a message keeps apart put back in think tags."""
     texts = [reply_text(turn) or "" for turn in messages if is_assistant_turn(turn)]
-    # A turn that only reasons and calls a tool was not cut off, since another follows.
+    if not is_assistant_turn(messages[-1]):
+        texts.append("")
+    # A turn that only reasons and calls a tool was not cut off, since something follows it.
     earlier = [
         text + open_mark(text).close if split_reasoning(text).unclosed else text
         for text in texts[:-1]
     ]
-    return "\n".join(filter(None, [*earlier, *texts[-1:]]))
+    return [*earlier, texts[-1]]
+
+
+def _around(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    start = 0
+    for output in pattern.finditer(text):
+        yield text[start : output.start()] + output.groupdict().get("call", "")
+        start = output.end()
+    yield text[start:]

@@ -24,7 +24,8 @@ _NO_REWARD = re.compile(
     r"|prompt|question|problem|input|response|completion|output|text"
 )
 _BLANKS = ("", "none", "null", "nan", "na", "n/a", "#n/a", "-")
-_FIGURE = re.compile(r"[-+−]?[\d.,]+ ?%?")
+_FIGURE = re.compile(r"[-+−(]?[\d.,][\d.,\s]*[-)%]?|#[A-Z/0]+[!?]")
+"""A number in any way that a spreadsheet may show it, or one of its errors."""
 
 
 def logged_scores(rows: Sequence[Row], run: ImportedRun) -> list[dict[str, float | None]]:
@@ -87,7 +88,7 @@ def _holds_numbers(rows: Sequence[Row], name: str) -> bool:
     """Whether the column is meant as numbers. One that is badly written is refused later."""
     given = [(row, value) for row in rows if not _is_blank(value := row.fields.get(name))]
     if _NAMED_AS_REWARD.search(name):
-        return any(isinstance(decode_cell(value), int | float) for _, value in given)
+        return any(_is_figure(value, is_cell=True) for _, value in given)
     return bool(given) and all(_is_figure(value, row.of_cells) for row, value in given)
 
 
@@ -111,8 +112,13 @@ def _value(row: Row, name: str) -> Any:
 
 
 def _decoded(value: Any) -> Any:
-    """A spreadsheet writes TRUE for true."""
-    return decode_cell(value.strip().lower()) if isinstance(value, str) else value
+    """The number or truth value that a text holds. A spreadsheet writes TRUE for true."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value)
+    except ValueError:
+        return {"true": True, "false": False}.get(value.strip().lower(), value)
 
 
 def _is_blank(value: Any) -> bool:

@@ -27,7 +27,7 @@ from sotlab.text.reasoning import (
 )
 from sotlab.text.rows import Row, decode_cell, normalise_key
 from sotlab.text.shapes import is_assistant_turn, is_user_turn, reply_text
-from sotlab.text.tool_output import model_turns, without_tool_output
+from sotlab.text.tool_output import turns_in_messages, turns_in_text
 from sotlab.text.traces import TEXT_FIELDS, Columns, Trace, first_value, read_traces, text_field
 from sotlab.training.forms import for_judges
 
@@ -51,7 +51,7 @@ class _Rollout:
     trace: Trace
     prompt: Any
     """Text, messages, or None if the log does not have it."""
-    text: str
+    turns: list[str]
 
     @classmethod
     def of(cls, trace: Trace, column: str | None) -> Self:
@@ -63,8 +63,12 @@ class _Rollout:
         if reply and name in _WHOLE_CHATS:
             last = max((n for n, turn in enumerate(reply) if is_user_turn(turn)), default=-1)
             prompt, reply = prompt or reply[: last + 1], reply[last + 1 :]
-        text = model_turns(reply) if sum(map(is_assistant_turn, reply)) > 1 else trace.text
-        return cls(trace, prompt, without_tool_output(text))
+        texts = turns_in_messages(reply) if len(reply) > 1 else [trace.text]
+        return cls(trace, prompt, [turn for text in texts for turn in turns_in_text(text)])
+
+    @property
+    def text(self) -> str:
+        return "\n".join(filter(None, self.turns))
 
     @property
     def lead(self) -> str:
@@ -144,17 +148,26 @@ def _row(rollout: _Rollout, grader: str | None, template_opens: bool) -> dict[st
         text = open_mark(rollout.lead).open + text
     # verl and TRL log no finish reason.
     seems_cut = trace.cut_off is None and stops_short(text)
+    last_turn = rollout.turns[-1]
+    ends_with_a_tool = len(rollout.turns) > 1 and not last_turn.strip()
+    is_cut = trace.cut_off or seems_cut or ends_with_a_tool or split_reasoning(text).unclosed
     row = {
-        "text": text,
+        "text": text if ends_with_a_tool else _as_reply(text, last_turn),
         "failed": bool(trace.failure),
         "reason": trace.failure or "",
-        "truncated": bool(trace.cut_off or seems_cut or split_reasoning(text).unclosed),
+        "truncated": bool(is_cut),
         "engine": None,
         "question": rollout.question,
     }
     instance = with_ground_truth(trace.row, first_value(trace.row, None, _TRUTH_FIELDS))
     row = graded(row, partial(grade, grader, instance) if grader else None)
     return row | {"step": _step(trace.row), "text": for_judges(text)}
+
+
+def _as_reply(text: str, last_turn: str) -> str:
+    """The turn that is graded, inside any think block that the text before it left open."""
+    before = text.removesuffix(last_turn)
+    return open_mark(before).open + last_turn if split_reasoning(before).unclosed else last_turn
 
 
 def _problem_names(rollouts: Sequence[_Rollout]) -> list[str]:

@@ -67,14 +67,17 @@ def _with_grader(row: Row) -> tuple[str, dict[str, Any]]:
 
 def _from_cells(row: Row) -> Row:
     """A table holds a chat or an object as text, and may pad a value with spaces."""
-    fields = {name: cell.strip() for name, cell in row.fields.items()}
+    fields = {name: cell.strip() for name, cell in row.fields.items() if name or cell.strip()}
     for name in _VERL_OBJECTS:
         if isinstance(decoded := decode_cell(fields.get(name)), dict):
             fields[name] = decoded
-    if prompt := row.fields.get("prompt"):  # The spaces of a text prompt are tokens.
-        fields["prompt"] = decode_cell(prompt.strip()) if _MESSAGES.match(prompt) else prompt
-        if _MESSAGES.match(prompt) and isinstance(fields["prompt"], str):
+    prompt = row.fields.get("prompt", "")
+    if _MESSAGES.match(prompt):
+        fields["prompt"] = decode_cell(prompt.strip())
+        if isinstance(fields["prompt"], str):
             raise UserError(f"{row.place}: 'prompt' looks like messages, and is not valid JSON.")
+    elif prompt:  # A text prompt may be meant to end in a space or a line break.
+        fields["prompt"] = prompt.strip(" ") if prompt.startswith(" ") else prompt
     return replace(row, fields=fields)
 
 
@@ -85,15 +88,16 @@ def _checked_prompt(row: Row) -> str | list[dict[str, str]]:
         case [*_, {"role": "user"}] if all(map(_is_message, prompt)):
             return [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
     raise UserError(
-        f"{row.place}: 'prompt' is {prompt!r:.60}. Give text, or messages with text as `role` and "
-        "`content` and no `tool_calls`, of which the user's is last."
+        f"{row.place}: 'prompt' is {prompt!r:.60}. Give text, or messages with a `role` in lower "
+        "case, text as `content` and no `tool_calls`, of which the user's is last."
     )
 
 
 def _is_message(message: object) -> bool:
     match message:
-        case {"role": str(), "content": str(), **others}:
-            return not others.get("tool_calls")
+        case {"role": str(role), "content": str(), **others}:
+            # Many templates skip a message whose role they do not know, such as "System".
+            return bool(re.fullmatch("[a-z_]+", role)) and not others.get("tool_calls")
     return False
 
 

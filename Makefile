@@ -1,19 +1,17 @@
 PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo gpu-check gpu-check-rl test test-learning test-quick test-system test-vllm
+.PHONY: demo gpu-check test test-learning test-quick test-system test-vllm
 
 demo: .venv/.installed
 	.venv/bin/sotlab demo
 
-# To use an environment that has vLLM already, name its interpreter: make gpu-check GPU_PYTHON=python
-gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu)
-	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check.py
+# To choose parts: make gpu-check PARTS="doctor rl"
+# To use an environment that has vLLM already, and install nothing: make gpu-check GPU_PYTHON=python
+gpu-check: $(if $(GPU_PYTHON),,.venv/.installed-gpu .peers)
+	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check.py $(PARTS)
 
-gpu-check-rl: $(if $(GPU_PYTHON),,.venv/.installed-gpu)
-	$(or $(GPU_PYTHON),.venv/bin/python) benchmarks/gpu_check_rl.py
-
-# A rival for benchmarks/steering_speed.py. It patches any vLLM that can see it, so it stays apart.
+# The benchmarks' rivals. vllm-lens patches any vLLM that can see it, so they stay apart.
 .peers: benchmarks/peers.txt
 	$(PYTHON) -m pip install --quiet --no-deps --ignore-requires-python --upgrade --target $@ --requirement $<
 	touch $@
@@ -45,7 +43,7 @@ test-system: .venv/.installed-dev $(if $(shell command -v micromamba),.llama-cpp
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp=*=cpu*'
 
 # Real vLLM on the CPU. With a GPU, install the vllm extra and run `pytest -m vllm` instead.
-test-vllm: .venv-vllm/.installed
+test-vllm: .venv-vllm/.installed .peers
 	.venv-vllm/bin/pytest -m vllm
 
 # torch goes in first, so that a build made for this machine is kept.

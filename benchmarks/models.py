@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA_8B = {
@@ -19,6 +19,17 @@ LLAMA_8B = {
     "vocab_size": 128256,
     "max_position_embeddings": 8192,
 }
+TINY_LLAMA = LLAMA_8B | {
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "vocab_size": 20_000,
+}
+"""For `--tiny`, which shows that a benchmark runs. Its figures mean nothing."""
+SHARED_GPU = {"kv_cache_memory_bytes": 2**28}
+"""vLLM's arguments beside other jobs, whose memory it would take for its own when it profiles."""
 
 
 def has_gpu() -> bool:
@@ -41,3 +52,19 @@ def word_tokenizer(size: int) -> Any:
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+
+
+def save_small_llama(folder: str) -> None:
+    """Random weights, large enough for the next token to depend on the residual stream."""
+    torch.manual_seed(0)
+    shape = LlamaConfig(
+        vocab_size=4096,
+        hidden_size=512,
+        intermediate_size=1024,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.04,
+    )
+    LlamaForCausalLM(shape).to(torch.bfloat16).save_pretrained(folder)
+    word_tokenizer(shape.vocab_size).save_pretrained(folder)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from models import LLAMA_8B, SMALL_MODEL, device, has_gpu, word_tokenizer
+from models import LLAMA_8B, SMALL_MODEL, TINY_LLAMA, device, has_gpu, word_tokenizer
 from sae_lens import JumpReLUSAE, JumpReLUSAEConfig
 from transformers import AutoModelForCausalLM, LlamaConfig
 
@@ -31,13 +31,14 @@ LAYER, ACTIVE = 15, 50
 TARGETS = {"truncated": 0.90, "full": 2.2}
 
 
-def model_and_tokenizer(on_gpu: bool) -> tuple[Any, Any]:
-    if not on_gpu:
+def model_and_tokenizer(on_gpu: bool, tiny: bool) -> tuple[Any, Any]:
+    if not (on_gpu or tiny):
         files = Model(SMALL_MODEL).files
         return load_model(files), load_tokenizer(files)
+    shape = LlamaConfig(**(TINY_LLAMA if tiny else LLAMA_8B))
     with device():
-        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_8B), dtype="bfloat16")
-    return model.eval(), word_tokenizer(LLAMA_8B["vocab_size"])
+        model = AutoModelForCausalLM.from_config(shape, dtype="bfloat16")
+    return model.eval(), word_tokenizer(shape.vocab_size)
 
 
 def random_sae(stream: torch.Tensor, features: int) -> Any:
@@ -62,13 +63,16 @@ def seconds(work: Callable[[], object]) -> float:
 def main() -> None:
     on_gpu = has_gpu()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=1_000_000 if on_gpu else 8192)
+    parser.add_argument("--tokens", type=int, default=500_000 if on_gpu else 8192)
     parser.add_argument("--features", type=int, default=32768 if on_gpu else 4608)
     parser.add_argument("--batch", type=int, default=16384 if on_gpu else 1024)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tiny", action="store_true", help="Only show that it runs.")
+    if parser.parse_args().tiny:
+        parser.set_defaults(tokens=1024, features=64, batch=512, rounds=1)
     options = parser.parse_args()
     print(json.dumps({"hardware": hardware(), "packages": package_versions(), **vars(options)}))
-    model, tokenizer = model_and_tokenizer(on_gpu)
+    model, tokenizer = model_and_tokenizer(on_gpu, options.tiny)
     reader, batcher = StreamReader(model, LAYER), Batcher(tokenizer, 128, marker_spans)
     config, size = ScanConfig(batch=options.batch, contexts=50), batcher.context * CHARS_PER_TOKEN
     corpus = Corpus([SYNTHETIC], 0)

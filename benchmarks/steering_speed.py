@@ -20,8 +20,8 @@ from typing import Any
 import lens_peer
 import numpy as np
 import torch
-from models import LLAMA_8B, SMALL_MODEL, device, has_gpu, word_tokenizer
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
+from models import LLAMA_8B, SHARED_GPU, SMALL_MODEL, TINY_LLAMA, device, has_gpu, word_tokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 from sotlab import Journal, Model, ModelConfig, Probe, Sampling, Speaker, Steering
 from sotlab.engines.files import locate
@@ -32,6 +32,11 @@ from sotlab.runs.manifest import hardware, package_versions
 
 LAYER, EARLIER_LAYER, TEMPERATURE = 15, 10, 0.6
 ONE_VECTOR, RICH = "one vector", "3 gated operations and 2 probes"
+GPU_TARGETS = {
+    ("unsteered", ONE_VECTOR): 0.97,
+    ("unsteered", RICH): 0.95,
+    ("vllm-lens", ONE_VECTOR): 2.5,
+}
 GPU_SHARE = 0.4  # Two engines are loaded at a time.
 GPU_CACHE_BYTES = 12 * 2**30  # Set, so that no other process's memory is taken for the engine's.
 
@@ -182,6 +187,13 @@ def model_config(
     )
 
 
+def tiny_config(folder: Path) -> ModelConfig:
+    LlamaForCausalLM(LlamaConfig(**TINY_LLAMA)).save_pretrained(folder)
+    word_tokenizer(TINY_LLAMA["vocab_size"]).save_pretrained(folder)
+    engine = {"kind": "vllm", "max_context": 256, "gpu_memory": GPU_SHARE, "eager": True}
+    return ModelConfig(name=str(folder), dtype="float32", engine=engine | {"vllm": SHARED_GPU})
+
+
 def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Callable[[int], Batch]:
     """Every batch has new prompts and new vectors, so that no cache can help."""
     files, random = locate(config), np.random.default_rng(0)
@@ -206,13 +218,14 @@ def tokens_per_second(generate: Generate, batch: Batch) -> float:
     return tokens / seconds
 
 
-def compare(
-    options: argparse.Namespace, before_timing: Callable[[], object] = lambda: None
-) -> Iterator[dict[str, Any]]:
+def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """A result for each rival."""
     on_gpu = has_gpu()
     with TemporaryDirectory() as folder:
-        config = model_config(Path(folder), options.requests, options.prompt_tokens, on_gpu)
+        if options.tiny:
+            config = tiny_config(Path(folder))
+        else:
+            config = model_config(Path(folder), options.requests, options.prompt_tokens, on_gpu)
         make = batch_maker(config, options.requests, options.prompt_tokens)
         rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
             "unsteered": lambda: unsteered(config),
@@ -228,7 +241,6 @@ def compare(
                 try:
                     with rivals[name]() as theirs:
                         theirs(make(4))
-                        before_timing()
                         sides = [*((ours, arm) for arm in arms), (theirs, ONE_VECTOR)]
                         rates = [_round(sides, make, options) for _ in range(options.rounds)]
                 except lens_peer.CannotRun as reason:
@@ -242,6 +254,7 @@ def compare(
                         "against": name,
                         "arm": arm,
                         "ratio": round(statistics.median(a / b for a, b in pairs), 3),
+                        "gpu_target": GPU_TARGETS.get((name, arm)),
                         "tokens_per_second": [[round(rate, 1) for rate in own] for own in pairs],
                     }
 
@@ -261,8 +274,13 @@ def parse_options(description: str | None) -> argparse.Namespace:
     parser.add_argument("--prompt-tokens", type=int, default=64 if on_gpu else 16)
     parser.add_argument("--new-tokens", type=int, default=256 if on_gpu else 32)
     parser.add_argument("--rounds", type=int, default=3)
-    rivals = ["unsteered", "vllm-lens", *["eager"] * on_gpu, "transformers"]
+    rivals = ["unsteered", "vllm-lens", "transformers"]
+    if on_gpu:
+        rivals.append("eager")
     parser.add_argument("--against", nargs="+", choices=rivals)
+    parser.add_argument("--tiny", action="store_true", help="Only show that it runs.")
+    if parser.parse_args().tiny:
+        parser.set_defaults(requests=4, prompt_tokens=8, new_tokens=4, rounds=1)
     return parser.parse_args()
 
 

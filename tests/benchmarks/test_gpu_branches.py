@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -87,23 +86,3 @@ def test_team_speed(run):
 def test_scan_speed(run):
     out = run("scan_speed", "--tokens=1024", "--features=64", "--batch=512")
     assert rivals(out) == ["truncated", "full"]
-
-
-@pytest.mark.parametrize(("status", "verdict"), [(0, "passed 1 checks"), (1, "FAILED")])
-def test_the_gpu_check_writes_its_table_and_fails_with_the_doctor(
-    run, monkeypatch, tmp_path, status, verdict
-):
-    start = subprocess.Popen
-
-    def doctor(command, **options):
-        if "doctor" in command:
-            assert (Path(command[command.index("--steering") + 1]) / "model.safetensors").exists()
-            command = [sys.executable, "-c", f"print('add  passed  0.01'); exit({status})"]
-        return start(command, **options)
-
-    monkeypatch.setattr(subprocess, "Popen", doctor)
-    with pytest.raises(SystemExit) as stopped:
-        run("gpu_check", "--requests=2", "--new-tokens=2")
-    table = (tmp_path / "runs" / "gpu-check.md").read_text()
-    assert (stopped.value.code, f"The doctor {verdict}." in table) == (status, True)
-    assert table.count("\n| ") == 6

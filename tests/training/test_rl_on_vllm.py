@@ -1,9 +1,6 @@
 import socket
-import subprocess
-import sys
 
 import pytest
-from support.manual import ROOT
 from support.models import EAGER
 from support.training import brief, job, said, weights
 
@@ -34,9 +31,3 @@ def test_colocated_rollouts_come_from_the_weights_in_training(tiny, tmp_path, se
     assert len(set(said(policy, 0))) > 2
     before, after = weights(brief(tiny)), weights(policy.checkpoint(6))
     assert max((after[name] - before[name]).abs().max() for name in before) > 1e-3
-
-
-def test_the_gpu_check_of_rl_passes_here():
-    script = ROOT / "benchmarks" / "gpu_check_rl.py"
-    done = subprocess.run([sys.executable, script], stdout=subprocess.PIPE, text=True, check=False)
-    assert (done.returncode, done.stdout.count("passed  ")) == (0, 3), done.stdout

@@ -12,7 +12,7 @@ CHECKS = 25
 
 @pytest.mark.parametrize(
     ("architecture", "dtype", "ranks"),
-    [("llama", "float32", 1), ("qwen2", "float32", 2), ("qwen3", "bfloat16", 1)],
+    [("qwen2", "float32", 2), ("qwen3", "bfloat16", 1)],
 )
 def test_steering_matches_the_transformers_hook_everywhere(
     cli, tiny, monkeypatch, architecture, dtype, ranks

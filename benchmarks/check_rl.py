@@ -4,14 +4,14 @@ Exits 1 unless the policy learns, the sampler keeps up with its weights, and a b
 """
 
 import argparse
-import sys
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from gpu_check import save_small_llama
+from gpu_report import conclude
+from models import SHARED_GPU, save_small_llama
 
 from sotlab.engines.config import ModelConfig
 from sotlab.tasks.benchmarks.problem import Problem
@@ -43,7 +43,7 @@ def train(folder: Path, steps: int) -> list[dict[str, Any]]:
     sizes = {"steps": steps, "problems_per_step": 4, "rollouts": 8, "max_tokens": 8}
     job = RlJob(
         name="check",
-        model=ModelConfig(name=str(folder / "model")),
+        model=ModelConfig(name=str(folder / "model"), engine={"vllm": SHARED_GPU}),
         raw=True,
         folder=folder / "policy",
         rl=RlConfig(**rewards, **sizes, reward_weights=(1, 0), learning_rate=3e-4),
@@ -66,6 +66,7 @@ def train(folder: Path, steps: int) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=48)
+    parser.add_argument("--tiny", action="store_true", help="It is tiny anyway.")
     with TemporaryDirectory() as folder:
         metrics = train(Path(folder), parser.parse_args().steps)
     first, last = (fmean(m["reward"] for m in part) for part in (metrics[:3], metrics[-3:]))
@@ -75,9 +76,7 @@ def main() -> None:
         f"sampler and trainer differ by at most {gap:.2g} nats a token": gap < WIDEST_GAP,
         f"{drawn:g} banned tokens were drawn in a rollout": drawn == 0,
     }
-    for check, has_passed in checks.items():
-        print(f"{'passed' if has_passed else 'FAILED'}  {check}")
-    sys.exit(0 if all(checks.values()) else 1)
+    conclude(checks)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from support.hub import hub, point_at
 from transformers import AutoModelForCausalLM
 
 from sotlab import UserError
@@ -96,6 +97,14 @@ def test_verl_s_shards_are_refused_with_the_command_that_merges_them(tmp_path, g
     (tmp_path / "actor" / "model_world_size_2_rank_0.pt").touch()
     with pytest.raises(UserError, match=r"verl.model_merger merge --backend fsdp .*/actor "):
         files(tmp_path / given)
+
+
+def test_a_hub_model_with_an_adapter_beside_it_is_not_run_as_its_base(monkeypatch, tmp_path):
+    uploaded = dict.fromkeys(["config.json", "lora_adapter/adapter_config.json"], b"{}")
+    with hub({"lab/model": uploaded}) as address:
+        point_at(monkeypatch, address, tmp_path / "hub")
+        with pytest.raises(UserError, match="hf download lab/model"):
+            files("lab/model").with_weights()
 
 
 def test_one_model_at_two_steps_is_refused(cli, tiny, tmp_path):

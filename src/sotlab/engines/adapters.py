@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
 from sotlab.runs.atomic import replacing
@@ -74,6 +75,15 @@ def refuse_shards(folder: Path) -> None:
                     f"verl.model_merger merge --backend {backend} --local_dir {source} "
                     f"--target_dir {target}"
                 )
+
+
+def refuse_hub_adapter(name: str, commit: str) -> None:
+    """Only a hub model's top-level files are fetched, and verl uploads the base weights there."""
+    if hub.has_file(name, commit, f"{_BESIDE_THE_BASE}/{_SETTINGS}"):
+        raise UserError(
+            f"{name} holds base weights with a LoRA adapter beside them. Give its folder, and they "
+            f"are merged: hf download {name} --local-dir FOLDER"
+        )
 
 
 def copy_files(files: Iterable[Path], folder: Path) -> None:

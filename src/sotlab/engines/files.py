@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.engines import hub
-from sotlab.engines.adapters import Adapter, adapter_of, copy_files, merge, refuse_shards
+from sotlab.engines.adapters import (
+    Adapter,
+    adapter_of,
+    copy_files,
+    merge,
+    refuse_hub_adapter,
+    refuse_shards,
+)
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
 from sotlab.runs.atomic import replacing
@@ -51,6 +58,7 @@ class ModelFiles:
 
     def with_weights(self) -> Path:
         if not Path(self.config.name).is_dir():
+            refuse_hub_adapter(self.config.name, self.fingerprint)
             hub.download(self.config.name, self.fingerprint, ["*.safetensors"])
         dummy = self.config.variant.get("load_format") == "dummy"
         if not dummy and not any(self.folder.glob("*.safetensors")):

@@ -34,6 +34,19 @@ def file_names(name: str, commit: str) -> list[str]:
         return HfApi().list_repo_files(name, revision=commit)
 
 
+def has_file(name: str, commit: str, path: str) -> bool:
+    """Whether the commit has this small file. The cache keeps either answer, for use offline."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    if (known := try_to_load_from_cache(name, path, revision=commit)) is not None:
+        return isinstance(known, str)
+    with _asking_for(name, commit):
+        try:
+            return bool(hf_hub_download(name, path, revision=commit))
+        except errors.EntryNotFoundError:
+            return False
+
+
 def size_text(name: str, revision: str | None) -> str:
     """How large its weights are and whether it is gated, as far as the hub says."""
     from huggingface_hub import HfApi

@@ -5,6 +5,7 @@ import re
 from sotlab.errors import UserError
 
 _SINK_RATIO = 5.0
+_OFF_THE_STREAM = re.compile(r"(?:blocks|layers|h)\.\d+\.(?!hook_(?:resid|in$|out$))|^hook_embed$")
 
 
 def hook_name(layer: int) -> str:
@@ -25,6 +26,11 @@ def stream_layer(hook: str) -> int | None:
     if hook == hook_name(block):
         return block
     return block - 1 if hook == f"blocks.{block}.hook_resid_pre" and block else None
+
+
+def is_off_the_stream(hook: str) -> bool:
+    """Whether a hook, or a module of transformers, is a part of a block or the embedding."""
+    return bool(_OFF_THE_STREAM.search(hook))
 
 
 def steered_layer(hook: str) -> int:

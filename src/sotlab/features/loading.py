@@ -11,28 +11,24 @@ import torch
 
 from sotlab.engines.files import file_digest
 from sotlab.errors import UserError, suggest
-from sotlab.features import sparsify
+from sotlab.features import centring, sparsify
 from sotlab.features.config import SaeConfig
+from sotlab.features.hooks import is_off_the_stream, stream_layer
 from sotlab.runs.hashing import digest
+from sotlab.text.lfs import refuse_lfs_pointer
 
+_WEIGHTS = "sae_weights.safetensors"
 _FORCED, _WAIVED = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 
 
 def load_sae(config: SaeConfig, folder: Path | None) -> Any:
     """In float32. The model that its config names is ignored: the paper's names the wrong one."""
-    from sae_lens import SAE
-
     name = folder or f"{config.release}/{config.id}"
     try:
         with warnings.catch_warnings(), tensors_only():
             warnings.filterwarnings("ignore", "norm_scaling_factor not found")
-            if folder and _is_sparsify(folder):
-                sae = sparsify.load_sparsify(folder)
-            elif folder:
-                sae = SAE.load_from_disk(folder, dtype="float32")
-            else:
-                _check_release(config)
-                sae = SAE.from_pretrained(config.release, config.id)
+            warnings.filterwarnings("ignore", r"\s*This SAE has non-empty model_from_pretrained")
+            sae = _from_folder(Path(folder)) if folder else _from_hub(config)
     except UserError:
         raise
     except Exception as error:  # From the hub, safetensors, or any of sae-lens's many loaders.
@@ -40,6 +36,7 @@ def load_sae(config: SaeConfig, folder: Path | None) -> Any:
         raise UserError(
             f"The SAE {name} does not load ({type(error).__name__}: {cause})."
         ) from None
+    _check_input(sae, config.hook, str(name))
     unfolded = sae.cfg.normalize_activations in ("expected_average_only_in", "covariance_whitening")
     if unfolded != bool(config.scale):
         raise UserError(
@@ -52,8 +49,53 @@ def load_sae(config: SaeConfig, folder: Path | None) -> Any:
     if getattr(sae.cfg, "rescale_acts_by_decoder_norm", False):
         # Otherwise a row of W_dec is not what one unit of its feature adds.
         sae.fold_W_dec_norm()
+    if centring.is_centred(sae):
+        centring.centre_input(sae)
     sae.turn_off_forward_pass_hook_z_reshaping()
     return sae.requires_grad_(False).to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _from_folder(folder: Path) -> Any:
+    from sae_lens import SAE
+
+    if _is_sparsify(folder):
+        return sparsify.load_sparsify(folder)
+    refuse_lfs_pointer(folder / _WEIGHTS)
+    return SAE.load_from_disk(folder, dtype="float32")
+
+
+def _from_hub(config: SaeConfig) -> Any:
+    from sae_lens import SAE
+
+    assert config.release and config.id
+    _check_release(config)
+    releases = _releases()
+    is_listed = config.release in releases
+    if not is_listed and (folder := sparsify.download_sparsify(config.release, config.id)):
+        return sparsify.load_sparsify(folder)
+    sae = SAE.from_pretrained(config.release, config.id)
+    # Named by its repository, an SAE lacks what only sae-lens's list says of its model.
+    for release in releases.values():
+        if release.repo_id == config.release and config.id in release.saes_map.values():
+            listed = (release.config_overrides or {}).get("model_from_pretrained_kwargs", {})
+            sae.cfg.metadata.model_from_pretrained_kwargs = centring.model_processing(sae) | listed
+    return sae
+
+
+def _check_input(sae: Any, hook: str | None, name: str) -> None:
+    """Refuse to feed an SAE what it was not trained on."""
+    trained_on = sae.cfg.metadata.hook_name or ""
+    if hook and is_off_the_stream(trained_on) and stream_layer(hook) is not None:
+        raise UserError(
+            f"The SAE {name} reads {trained_on}, and only the residual stream between layers can "
+            f"be steered. It was not trained on {hook}, so give no layer and no hook."
+        )
+    folds_values = centring.model_processing(sae).get("fold_value_biases")
+    if folds_values and trained_on.endswith(("hook_z", "hook_v")):
+        raise UserError(
+            f"The SAE {name} was trained with fold_value_biases, which changes {trained_on}. "
+            "sotlab reads a model as it is stored."
+        )
 
 
 @contextmanager
@@ -72,7 +114,7 @@ def source_fingerprint(config: SaeConfig) -> str:
     """Of an SAE that is loaded."""
     if config.folder is None:
         return digest([config.release, config.id, config.scale])
-    weights = sparsify.WEIGHTS if _is_sparsify(config.folder) else "sae_weights.safetensors"
+    weights = sparsify.WEIGHTS if _is_sparsify(config.folder) else _WEIGHTS
     files = [config.folder / "cfg.json", config.folder / weights]
     for file in (file for file in files if not file.is_file()):
         raise UserError(

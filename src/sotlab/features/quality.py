@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from sotlab.errors import UserError
 from sotlab.features.batches import Batch
+from sotlab.features.centring import as_read
 from sotlab.features.hooks import hook_name, sink_norm, stream_layer
 from sotlab.features.readers import Bridge
 
@@ -80,7 +81,9 @@ def measure(sae: Any, bridge: Bridge, hook: str, layers: int, batches: Sequence[
     for batch, (activation, *_) in zip(batches, read, strict=True):
         usable = batch.real & (activation.float().norm(dim=-1) < sink_norm(median_norm))
         spliced = activation.clone()
-        spliced[usable] = sae(activation[usable].float()).to(activation.dtype)
+        stream = activation[usable].float()
+        unseen = stream - as_read(sae, stream)
+        spliced[usable] = (sae(stream) + unseen).to(activation.dtype)
         scored = batch.real[:, 1:]
         for name, own in (("plain", activation), ("spliced", spliced)):
             logits = bridge.logits(batch.ids, own)[:, :-1]
@@ -103,6 +106,7 @@ def measure(sae: Any, bridge: Bridge, hook: str, layers: int, batches: Sequence[
 
 def _fit(sae: Any, tokens: Tensor) -> tuple[float, float]:
     """L0, and the share of variance explained."""
+    tokens = as_read(sae, tokens)
     active = error = 0.0
     for batch in tokens.split(4096):
         features = sae.encode(batch)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError
-from sotlab.features import loading
+from sotlab.features import centring, loading
 from sotlab.features.config import SaeConfig
 from sotlab.features.hooks import hook_name, steered_layer
 from sotlab.runs.config import validate
@@ -62,7 +62,9 @@ class Sae:
         column = module.W_enc[:, feature].double()
         centre = module.b_dec.double() * config.apply_b_dec_to_input
         threshold = max(0.0, float(module.threshold[feature])) if kind == "jumprelu" else 0.0
-        return Probe(self.layer, column, float(module.b_enc[feature] - centre @ column), threshold)
+        bias = float(module.b_enc[feature] - centre @ column)
+        # To centre the column is to centre the stream that it reads.
+        return Probe(self.layer, centring.as_read(module, column), bias, threshold)
 
     def clamp(self, feature: int, value: float, *, alone: bool = False, **gate: Any) -> Steering:
         """Sets the feature's activation to `value`. `gate` is `tokens`, `only_at` or `window`."""

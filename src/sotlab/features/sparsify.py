@@ -12,9 +12,14 @@ from typing import Any
 from safetensors.torch import load_file
 
 from sotlab.errors import UserError
-from sotlab.features.hooks import hook_name
+from sotlab.text.lfs import refuse_lfs_pointer
 
 WEIGHTS = "sae.safetensors"
+_PLACE = re.compile(r"(?:\w+\.)*?(?:layers|h|blocks)\.(\d+)(?:\.(.+))?")
+_HOOKS = {None: "hook_resid_post", "mlp": "hook_mlp_out"} | dict.fromkeys(
+    ("self_attn", "attn", "attention"), "hook_attn_out"
+)
+_EMBEDDINGS = ("embed_tokens", "embed_in", "wte")
 _UNSUPPORTED = ("transcode", "skip_connection", "signed")
 
 
@@ -25,6 +30,7 @@ def load_sparsify(folder: Path) -> Any:
     features = [name for name in _UNSUPPORTED if saved.get(name)]
     for feature in {saved.get("activation", "topk"), *features} - {"topk"}:
         raise UserError(f"{folder}: sparsify's `{feature}` is not supported, only plain TopK SAEs.")
+    refuse_lfs_pointer(folder / WEIGHTS)
     weights = load_file(folder / WEIGHTS)
     size, width = weights["W_dec"].shape
     sae = TopKSAE(TopKSAEConfig(d_in=width, d_sae=size, k=saved["k"], apply_b_dec_to_input=True))
@@ -36,11 +42,25 @@ def load_sparsify(folder: Path) -> Any:
             "b_dec": weights["b_dec"],
         }
     )
-    # Only the folder's name says where it was trained.
-    place = re.fullmatch(r"(?:model\.)?(?:layers|h)\.(\d+)(\.mlp)?", folder.resolve().name)
-    if place:
-        block = int(place[1])
-        sae.cfg.metadata.hook_name = (
-            f"blocks.{block}.hook_mlp_out" if place[2] else hook_name(block)
-        )
+    sae.cfg.metadata.hook_name = _hook_in(folder.resolve().name)
     return sae
+
+
+def download_sparsify(repository: str, name: str) -> Path | None:
+    """The folder of an SAE on the hub. None if it is not in sparsify's format."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        weights = Path(hf_hub_download(repository, f"{name}/{WEIGHTS}"))
+    except EntryNotFoundError:
+        return None
+    hf_hub_download(repository, f"{name}/cfg.json")
+    return weights.parent
+
+
+def _hook_in(name: str) -> str | None:
+    """Only the folder's name says where it was trained."""
+    if place := _PLACE.fullmatch(name):
+        return f"blocks.{place[1]}.{_HOOKS.get(place[2], place[2])}"
+    return "hook_embed" if name.rpartition(".")[2] in _EMBEDDINGS else None

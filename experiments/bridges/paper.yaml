@@ -17,7 +17,7 @@ model:
   from: ../../configs/models/r1-distill-llama-8b.yaml
   engine: {max_context: 32768}
 sampling: {temperature: 0.6, top_p: 0.95, max_tokens: 4096}
-feature: {run: runs/steering-paper, dose: 10, unit: raw}
+feature: {run: runs/steering-paper, dose: 10, unit: raw, tokens: generated}
 teams:
   tasks:
     knapsack-12: &each {count: 60}

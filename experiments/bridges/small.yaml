@@ -7,7 +7,7 @@ needs:
 model:
   from: ../../configs/models/smollm2-135m.yaml
 sampling: {temperature: 0.7, max_tokens: 32}
-feature: {run: runs/steering-small, dose: 0.4}
+feature: {run: runs/steering-small, dose: 0.4, tokens: generated}
 teams:
   tasks:
     maxcut-g6: {count: 3}

@@ -4,7 +4,7 @@ needs:
   runs/steering-small: {from: ../steering/small.yaml}
 model:
   from: ../../configs/models/smollm2-135m.yaml
-feature: {run: runs/steering-small, dose: 0.4}
+feature: {run: runs/steering-small, dose: 0.4, tokens: generated}
 problems:
   sums: {count: 48}
 sampling: {max_tokens: 64}

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from support.models import WIDTH
+from support.models import LAYERS, WIDTH
 
-from sotlab import load_vectors
+from sotlab import SteeringConfig, Vectors, load_vectors
+from sotlab.engines.config import ModelConfig
+from sotlab.vectors.about import About
 
 ASK = ("Why?", "sampling.max_tokens=9", "sampling.ignore_eos=true")
 
@@ -32,6 +34,24 @@ def test_a_clamp_shows_in_its_probe(files, cli, tiny):
     assert (code, "mean 2, 2 to 2" in out) == (0, True)
 
 
+def test_one_vector_is_ablated_at_every_layer_that_is_named(files, cli, tiny):
+    options = ["--vector=one.npy", "--mode=ablate", "--dose=1", "--probe=2"]
+    for layers in (["--layer=all"], ["--layer=1", "--layer=2"]):
+        code, out, err = cli("steer", tiny(), *ASK, *options, *layers)
+        assert code == 0, err
+        assert abs(float(out.split("mean ")[1].split(",")[0])) < 1e-3
+    everywhere = SteeringConfig(vector="one.npy", layer="all", dose=1)
+    found = everywhere.resolve(model=ModelConfig(name=tiny()))
+    assert [steering.layer for steering in found] == list(range(LAYERS))
+
+
+def test_a_file_of_directions_to_remove_is_ablated(cli, tiny):
+    Vectors({1: np.ones(WIDTH)}, About(mode="ablate")).save("v.gguf")
+    code, out, err = cli("steer", tiny(), *ASK, "--vector=v.gguf", "--dose=1", "--probe=1")
+    assert code == 0, err
+    assert abs(float(out.split("mean ")[1].split(",")[0])) < 1e-3
+
+
 def test_spans_come_from_a_run_s_judge(cli, tiny, tmp_path):
     text = "We add {0} and two. Wait, that is wrong. It is {0} and three."
     rows = [{"question": f"Sum {n}?", "text": text.format(n)} for n in range(6)]
@@ -51,6 +71,7 @@ def test_spans_come_from_a_run_s_judge(cli, tiny, tmp_path):
     [
         (["vector", "--out=v.gguf"], "Give one of"),
         (["vector", "--toward=Wait", "--out=v.npy"], "ends in .safetensors or .gguf"),
+        (["vector", "--calibrate=one.npy", "--layer=0", "--out=v.gguf"], "starts at layer 1"),
         (["vector", "--toward=Wait", "--method=pca", "--out=v.gguf"], "no use for --method"),
         (["vector", "--calibrate=narrow.npy", "--layer=1", "--out=v.gguf"], "narrow.npy has 7"),
         (["steer", *ASK, "--vector=one.npy"], "does not say for which layer"),

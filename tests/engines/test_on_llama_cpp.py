@@ -7,10 +7,12 @@ import time
 from contextlib import suppress
 from urllib.request import urlopen
 
+import numpy as np
 import pytest
-from support.gguf_model import write_gguf
+from gguf import GGUFReader
+from support.gguf_model import WIDTH, write_gguf
 
-from sotlab import CallFailed, Model, Sampling, Speaker
+from sotlab import CallFailed, Model, Sampling, Speaker, Vectors
 from sotlab.training.beside import free_port
 
 pytestmark = pytest.mark.system
@@ -55,6 +57,25 @@ async def test_a_cut_off_reply_is_an_answer_and_a_long_prompt_a_failure(url, jou
         assert reply.answer == "".join(pieces) != ""
         with pytest.raises(CallFailed, match="context"):
             await speaker.reply([{"role": "user", "content": "word " * 3000}], draw=0)
+
+
+def test_it_steers_with_a_saved_vector_of_every_layer(tmp_path):
+    if not shutil.which("llama-completion"):
+        pytest.skip("llama.cpp's llama-completion is not on PATH.")
+    model = write_gguf(tmp_path / "tiny.gguf", layers=3)
+    [output] = (each.data for each in GGUFReader(model).tensors if each.name == "output.weight")
+    toward_q = 1000 * output[3 + ord("q")]
+    Vectors({0: np.ones(WIDTH), 1: toward_q, 2: np.zeros(WIDTH)}).save(tmp_path / "v.gguf")
+    command = ["llama-completion", "--model", model, "--offline", "--threads", "1", "--top-k", "1"]
+    command += ["-no-cnv", "--prompt", "a", "--predict", "6"]
+
+    def written(*options):
+        done = subprocess.run([*command, *options], capture_output=True, text=True, input="")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert "qqqqqq" in written("--control-vector", tmp_path / "v.gguf")
+    assert "qqqqqq" not in written()
 
 
 def test_it_can_be_a_judge_of_numbered_sentences(cli, url, tmp_path):

@@ -49,7 +49,9 @@ async def test_a_steered_reply_is_read_as_it_was_written(reader, tiny, journal):
 
 
 def test_what_cannot_be_read_or_steers_nothing_says_so(reader, caplog):
-    reader.stream(TEXT, layers=[1], steering=Steering(1, vector(1)))
+    with pytest.raises(UserError, match="this text is all prompt"):
+        reader.stream(TEXT, layers=[1], steering=Steering(1, vector(1)))
+    reader.stream(TEXT, " and", layers=[1], steering=Steering(1, vector(1), window=(5, 9)))
     assert "No token of this text fits tokens=generated" in caplog.text
     with pytest.raises(ContextOverflow):
         reader.stream("pear " * 2000)

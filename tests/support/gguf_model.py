@@ -4,16 +4,17 @@ import gguf
 import numpy as np
 
 WIDTH, HEADS = 64, 2
+MATRICES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 
-def write_gguf(path):
+def write_gguf(path, layers=1):
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
     kinds = gguf.TokenType
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(8192)
     writer.add_embedding_length(WIDTH)
-    writer.add_block_count(1)
+    writer.add_block_count(layers)
     writer.add_feed_forward_length(WIDTH)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
@@ -31,9 +32,10 @@ def write_gguf(path):
     output[3 + ord("a") : 4 + ord("z"), 0] = 3
     output[3 + ord('"'), 0] = 2
     tensors = {"token_embd": embeddings, "output": output, "output_norm": np.ones(WIDTH)}
-    tensors |= {f"blk.0.{name}_norm": np.ones(WIDTH) for name in ("attn", "ffn")}
-    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"):
-        tensors[f"blk.0.{name}"] = rng.normal(0, 0.02, (WIDTH, WIDTH))
+    for layer in range(layers):
+        tensors |= {f"blk.{layer}.{name}_norm": np.ones(WIDTH) for name in ("attn", "ffn")}
+        for name in MATRICES:
+            tensors[f"blk.{layer}.{name}"] = rng.normal(0, 0.02, (WIDTH, WIDTH))
     for name, values in tensors.items():
         writer.add_tensor(f"{name}.weight", values.astype(np.float32))
     writer.write_header_to_file()

@@ -1,12 +1,13 @@
 import struct
 
+import gguf
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from sotlab import UserError, Vectors, load_vectors
-from sotlab.vectors.layered import About
+from sotlab import SteeringConfig, UserError, Vectors, load_vectors
+from sotlab.vectors.about import About
 
 ROWS = torch.arange(12.0).reshape(3, 4) + 1
 
@@ -34,6 +35,7 @@ CAPPING = {
     "experiments": [{"id": "p25", "interventions": [{"vector": "axis_0", "cap": 3.5}]}],
 }
 BY_LABEL = {name: {"mean": sign * ROWS, "count": 5} for name, sign in (("doubt", 1), ("all", -1))}
+WITH_OVERALL = {"overall": {"mean": ROWS * 0 + 50}, "doubt": {"mean": ROWS + 50, "count": 5}}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +53,10 @@ BY_LABEL = {name: {"mean": sign * ROWS, "count": 5} for name, sign in (("doubt",
         ("axis.pt", {"axis": ROWS, "metadata": {"n": 3}}, {"first_layer": 0}, rows_at(0, 1, 2)),
         ("capping.pt", CAPPING, {}, rows_at(7, 8)),
         ("means.pt", BY_LABEL, {"key": "doubt", "first_layer": 0}, rows_at(0, 1, 2)),
+        ("means.pt", WITH_OVERALL, {"key": "doubt", "first_layer": 0}, rows_at(0, 1, 2)),
+        ("means.pt", WITH_OVERALL, {"key": "doubt/mean", "first_layer": 0}, rows_at(0, 1, 2)),
+        ("v.npy", ROWS[0], {"layer": [1, 2]}, rows_at(1) | rows_at(2)),
+        ("v.npy", ROWS, {"first_layer": 0, "layer": [1, 2]}, rows_at(1, 2, first=1)),
         ("v.safetensors", {"layers.3": ROWS[0], "layers.12": ROWS[1]}, {}, rows_at(3, 12)),
         ("v.safetensors", {"blocks.3.hook_resid_pre": ROWS[0].bfloat16()}, {}, rows_at(2)),
         ("v.safetensors", {"vector": ROWS[0]}, {"layer": 9}, rows_at(9)),
@@ -110,6 +116,52 @@ def test_a_control_vector_in_llama_cpp_s_bytes_keeps_its_layer_numbers(tmp_path)
     data = b"".join(row.numpy().tobytes().ljust(32, b"\0") for row in ROWS[:2])
     (path := tmp_path / "v.gguf").write_bytes(head + bytes(-len(head) % 32) + data)
     assert as_lists(load_vectors(path)) == rows_at(1, 14)
+
+
+@pytest.mark.parametrize("suffix", [".gguf", ".pt", ".npy", ".safetensors"])
+def test_a_git_lfs_pointer_is_called_so(tmp_path, suffix):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    (path := tmp_path / f"v{suffix}").write_text(pointer)
+    with pytest.raises(UserError, match=r"Git LFS pointer.*git lfs pull"):
+        load_vectors(path)
+
+
+def test_layer_0_is_kept_in_a_gguf_but_not_as_a_tensor(tmp_path):
+    Vectors(rows_at(0, 1, 2)).save(path := tmp_path / "v.gguf")
+    assert [each.name for each in gguf.GGUFReader(path).tensors] == ["direction.1", "direction.2"]
+    assert as_lists(load_vectors(path)) == rows_at(0, 1, 2)
+    with pytest.raises(UserError, match="starts at layer 1"):
+        Vectors(rows_at(0)).save(tmp_path / "first.gguf")
+
+
+def with_glp_keys(path, **keys):
+    writer = gguf.GGUFWriter(path, "controlvector")
+    for name, value in keys.items():
+        writer.add_string(f"glp.{name}", value)
+    writer.add_tensor("direction.2", ROWS[0].numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def test_a_direction_that_is_meant_to_be_removed_is_ablated_unless_a_mode_is_named(tmp_path):
+    path = with_glp_keys(tmp_path / "v.gguf", mode="project")
+    for name in ("again.gguf", "again.safetensors"):
+        load_vectors(path).save(tmp_path / name)
+    for file in (path, tmp_path / "again.gguf", tmp_path / "again.safetensors"):
+        assert load_vectors(file).steering(2, 1).mode == "ablate"
+        assert load_vectors(file).steering(2, 1, mode="add").mode == "add"
+        assert SteeringConfig(vector=file, dose=1).resolve()[0].mode == "ablate"
+        assert SteeringConfig(vector=file, dose=1, mode="add").resolve()[0].mode == "add"
+    assert load_vectors(path, first_layer=-1).steering(1, 1).mode == "ablate"
+
+
+@pytest.mark.parametrize("keys", [{"mode": "multiply"}, {"hook_point": "ffn_out_pre_residual"}])
+def test_a_direction_for_another_operation_or_place_is_refused(tmp_path, keys):
+    with pytest.raises(UserError, match=r"glp\..*cannot apply"):
+        load_vectors(with_glp_keys(tmp_path / "v.gguf", **keys))
 
 
 def test_a_dose_is_stated_against_the_residual_norm_only_where_that_is_known():

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 import sotlab
 from sotlab import Reader, UserError, vectors_from_pairs, vectors_from_spans
+from sotlab.vectors import gradient
 from sotlab.vectors.contrast import FITS, folds_of, held_out_separation
 
 THINGS = ["pears", "plums", "boats", "hills", "coins", "lamps", "books", "roads", "birds", "nails"]
@@ -97,6 +98,27 @@ def test_the_gradient_makes_the_word_likelier_on_other_text_by_its_stated_slope(
         assert gain(push) > max(gain(replace(push, vector=own)) for own in others)
 
 
+def test_a_word_of_several_tokens_counts_as_a_whole(tiny):
+    text, words = "The cook counted pears", ["Zqj", "Zx"]
+    with Reader(tiny()) as reader:
+        made = sotlab.vectors_toward(
+            reader, words, [f"{text}."], layers=[1], only_at="sentence_ends"
+        )
+        forms = gradient.word_forms(reader, words)
+        ids = reader.encode(text, ".")[1]
+        assert min(map(len, forms)) > 1
+
+        def logprob(direction, step):
+            push = sotlab.Steering(1, direction, step, window=(0, 1))
+            each = [sum(reader.logprobs(text, [*ids, *form], steering=push)[1:]) for form in forms]
+            return np.logaddexp.reduce(each)
+
+        directions = np.eye(WIDTH)[:6]
+        slopes = np.array([logprob(row, 0.02) - logprob(row, -0.02) for row in directions])
+    ours = made[1][:6]
+    assert ours / np.linalg.norm(ours) == pytest.approx(slopes / np.linalg.norm(slopes), abs=0.02)
+
+
 def test_a_foreign_vector_is_calibrated_on_the_model_s_own_norms(reader, tiny):
     text = "The cook counted seven pears and nine plums"
     made = sotlab.calibrated(reader, {1: np.ones(WIDTH)}, [text])
@@ -113,6 +135,7 @@ def test_a_foreign_vector_is_calibrated_on_the_model_s_own_norms(reader, tiny):
         ([{"good": "a", "bad": "b"}], {}, "no 'positive' field"),
         ([("Yes, so.", "Yes, so.")], {}, "Pair 0: its two sides are the same"),
         ([("Yes, so.", " ")], {}, "Give text"),
+        ([("Yes, so.", "No."), ("No.", "Yes, so.")], {}, "cancel"),
         (PAIRS, {"layers": [4]}, "the model has 0 to 3"),
         (PAIRS, {"method": "PCA"}, "method is 'PCA'"),
         ([("pear " * 2000, "plum " * 2000)], {}, "0 positive and 0 negative"),

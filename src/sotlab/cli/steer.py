@@ -86,6 +86,10 @@ def steer(
     file = {"vector": vector, "first_layer": first_layer, "key": key}
     if not vector and (layer or probe or key or first_layer is not None):
         raise UserError("--layer, --probe, --first-layer and --key go with --vector.")
+    if vector and not mode:
+        from sotlab.vectors.files import stored_mode
+
+        mode = stored_mode(vector)
     if mode in ("cap", "clamp") and not dose:
         raise UserError(f"--mode {mode} needs --dose: the level to hold.")
     doses = [*dict.fromkeys(dose or ())] or ([0, 1] if mode == "ablate" else _DOSES)
@@ -106,7 +110,8 @@ def steer(
         is_plain = mode in (None, "add", "ablate")
         steerings = [where | {"dose": own} if own or not is_plain else None for own in doses]
         changes = [{"steering": own, **({"probes": probes} if probe else {})} for own in steerings]
-        show(f"{vector}, in the unit {unit or 'raw'}.\n")
+        how = "ablated by these shares" if mode == "ablate" else f"in the unit {unit or 'raw'}"
+        show(f"{vector}, {how}.\n")
         titles = [f"{own:g}" for own in doses]
     elif config.steering or config.probes:
         changes, titles = [{"steering": None}, {}], ["plain", "steered"]

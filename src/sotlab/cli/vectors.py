@@ -79,11 +79,18 @@ def vector(
         raise UserError(f"--{source} has no use for --{name.replace('_', '-')}.")
     if spans and not label:
         raise UserError("--spans needs --label.")
+    from sotlab.runs.outputs import Output
     from sotlab.vectors.layered import checked_destination
 
     checked_destination(out)
-    made = _make(source, given[source], model_config(model, overrides or []), layer, options)
-    made.save(out)
+    config = model_config(model, overrides or [])
+    if out.suffix.lower() == ".safetensors" and out.parent.resolve() == Path(config.name).resolve():
+        raise UserError(f"{out} would count among the model's weights. Choose another --out.")
+    corpus = Path(texts) if texts and Path(texts).exists() else None
+    output = Output(out, ["vector", config, source, given[source], layer, options, corpus])
+    output.check()
+    made = _make(source, given[source], config, layer, options)
+    made.write(output)
     _show(made)
     show(f"Written to {out}.")
 
@@ -93,7 +100,6 @@ def _make(
 ) -> "Vectors":
     from sotlab.vectors import making
     from sotlab.vectors.files import load_vectors
-    from sotlab.vectors.layered import Vectors
 
     if source == "pairs":
         return making.vectors_from_pairs(model, given, layers=layers, **options)
@@ -102,9 +108,7 @@ def _make(
     if source == "toward":
         return making.vectors_toward(model, given, layers=layers, **options)
     numbering = {name: options.pop(name, None) for name in ("first_layer", "key")}
-    found = load_vectors(given, layer=layers[0] if layers and not layers[1:] else None, **numbering)
-    chosen = Vectors({n: found.at(n) for n in layers or found}, found.about, found.source)
-    return making.calibrated(model, chosen, **options)
+    return making.calibrated(model, load_vectors(given, layer=layers, **numbering), **options)
 
 
 def _show(made: "Vectors") -> None:

@@ -213,6 +213,11 @@ class Reader:
         keeper = Gatekeeper(gates, self.chat.marks, rendered.ids, rendered.in_reasoning)
         opened = torch.from_numpy(np.concatenate([keeper.in_prompt, keeper.follow(ids)])).long()
         if own and warns and not opened.any():
+            if not ids and not any("prompt" in gate.parts for gate in gates):
+                raise UserError(
+                    f"The steering is for {gates[0]}, and this text is all prompt. Give a "
+                    'continuation, or steer with tokens="all".'
+                )
             log.warning("No token of this text fits %s, so none is steered.", gates[0])
         with BatchHooks(model, [own]).applied([0], opened[None]):
             yield torch.tensor([rendered.ids + ids], device=model.device), len(ids)

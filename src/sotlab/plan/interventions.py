@@ -1,11 +1,15 @@
 """A speaker's steering and probes as an experiment file describes them."""
 
+import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import locate
 from sotlab.engines.interventions.gates import Ends, Gate, SteeredTokens, Window
 from sotlab.engines.steering import Mode, Probe, Steering
 from sotlab.errors import UserError
@@ -14,8 +18,8 @@ from sotlab.features.doses import Direction, DoseUnit, random_direction
 from sotlab.plan.features.config import OTHER
 from sotlab.runs.config import read_config
 from sotlab.runs.folder import Run
-from sotlab.runs.settings import ADDED, Settings
-from sotlab.vectors.files import load_vectors
+from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.vectors.files import LayerUnknown, load_vectors, stored_mode
 from sotlab.vectors.layered import Vectors
 
 if TYPE_CHECKING:
@@ -39,7 +43,7 @@ class ProbeConfig(Settings):
         | None
     ) = None
     """That vector is used on the residual stream that leaves this layer. You can also give a list
-    of layers, or `all` for every layer in the file."""
+    of layers, or `all` for every layer in the file, or of the model if the file names none."""
     first_layer: Annotated[int | None, Field(ge=-1), ADDED] = None
     """The layer of row 0, if the file holds a matrix. The embedding is layer -1."""
     key: Annotated[str | None, ADDED] = None
@@ -58,9 +62,10 @@ class ProbeConfig(Settings):
             raise ValueError("an sae needs its folder or release, and a feature")
         return self
 
-    def probes(self) -> list[Probe]:
+    def probes(self, model: ModelConfig | None = None) -> list[Probe]:
+        """One for each layer. `model` is needed to put a lone vector at `all` of them."""
         if self.vector:
-            vectors = self._vectors()
+            vectors = self._vectors(model)
             return [vectors.probe(layer) for layer in vectors]
         sae, feature = self._feature()
         return [sae.probe(feature, alone=self.alone)]
@@ -74,16 +79,21 @@ class ProbeConfig(Settings):
         which = "" if self.feature is None else f" {self.feature} among its candidates"
         raise UserError(f"{self.run} has found no feature{which}.")
 
-    def _vectors(self) -> Vectors:
+    def _vectors(self, model: ModelConfig | None) -> Vectors:
         assert self.vector
-        layers = [self.layer] if isinstance(self.layer, int) else self.layer
-        one = layers[0] if isinstance(layers, list) and len(layers) == 1 else None
-        found = load_vectors(self.vector, layer=one, first_layer=self.first_layer, key=self.key)
-        if layers is None and len(found) > 1:
+        load = partial(load_vectors, self.vector, first_layer=self.first_layer, key=self.key)
+        if self.layer == "all":
+            try:
+                return load()
+            except LayerUnknown:
+                if model is None:
+                    raise
+                return load(layer=range(locate(model).depth))
+        found = load(layer=self.layer)
+        if self.layer is None and len(found) > 1:
             span = f"{len(found)} layers, from {min(found)} to {max(found)}"
             raise UserError(f"{self.vector} has {span}. Give a layer, several, or `all`.")
-        chosen = layers if isinstance(layers, list) else found
-        return Vectors({layer: found.at(layer) for layer in chosen}, found.about, found.source)
+        return found
 
     def _feature(self, record: dict[str, Any] | None = None) -> tuple["Sae", int]:
         from sotlab.features.sae import open_sae
@@ -104,9 +114,12 @@ class SteeringConfig(ProbeConfig):
     `residual` for a run's feature, and otherwise `raw`."""
     mode: Mode = "add"
     """The operation. `add` adds the vector, `ablate` removes the component along it, `cap` limits
-    that component, and `clamp` sets that component or an SAE's feature."""
-    tokens: SteeredTokens = "generated"
-    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`."""
+    that component, and `clamp` sets that component or an SAE's feature. For a file of directions
+    that are meant to be removed, the default is `ablate`."""
+    tokens: Annotated[SteeredTokens | None, Role.RESULTS] = None
+    """Which tokens are steered: `generated`, `all`, `prompt`, `reasoning` or `answer`. By default
+    `generated`. A `run` brings the gate that it chose, unless you set this, `only_at` or
+    `window`."""
     only_at: Annotated[list[NonNegativeInt] | Ends | None, ADDED] = None
     """Among those tokens, steer only at `sentence_ends`, at `paragraph_ends`, or at a list of token
     ids."""
@@ -117,6 +130,16 @@ class SteeringConfig(ProbeConfig):
     density."""
     draw: Annotated[NonNegativeInt, ADDED] = 0
     """Which such control to take. Speakers with different draws get different vectors."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_source_s_defaults(cls, given: Any) -> Any:
+        """A run's gate is left to `resolve`, since that run may have yet to be built."""
+        if not isinstance(given, dict) or given.get("run"):
+            return given
+        if "mode" not in given and isinstance(file := given.get("vector"), str | Path):
+            given = given | {"mode": stored_mode(Path(file))}
+        return given | {"tokens": given.get("tokens") or "generated"}
 
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:
@@ -133,20 +156,18 @@ class SteeringConfig(ProbeConfig):
         if self.alone and self.mode != "clamp":
             raise ValueError("`alone` is for clamp and for probes")
         try:
-            Gate.checked(self.tokens, self.only_at, self.window)
+            Gate.checked(self.tokens or "generated", self.only_at, self.window)
         except UserError as error:
             raise ValueError(str(error).rstrip(".")) from None
         return self
 
-    def resolve(self, record: dict[str, Any] | None = None) -> list[Steering]:
+    def resolve(
+        self, record: dict[str, Any] | None = None, *, model: ModelConfig | None = None
+    ) -> list[Steering]:
         """One for each layer. `record` is a feature of the run that its tables may lack."""
-        gate: dict[str, Any] = {
-            "tokens": self.tokens,
-            "only_at": self.only_at,
-            "window": self.window,
-        }
+        gate = self._gate()
         if self.vector:
-            vectors, unit = self._vectors(), self.unit or "raw"
+            vectors, unit = self._vectors(model), self.unit or "raw"
             found = [vectors.steering(n, self.dose, unit, self.mode, **gate) for n in vectors]
         else:
             found = [replace(self._of_feature(record), **gate)]
@@ -157,6 +178,19 @@ class SteeringConfig(ProbeConfig):
             names = [(self.draw, own.layer) if found[1:] else (self.draw,) for own in found]
             return [at_random(own, *name) for own, name in zip(found, names, strict=True)]
         return found
+
+    def _gate(self) -> dict[str, Any]:
+        """Any setting that is given replaces a run's chosen gate as a whole."""
+        gate = {"tokens": self.tokens, "only_at": self.only_at, "window": self.window}
+        if self.tokens:
+            return gate
+        assert self.run
+        (run := Run(self.run)).manifest()
+        settings = read_config(run.config_path).get("steering") or {}
+        gate["tokens"] = settings.get("tokens", "generated")
+        if self.only_at or self.window or not run.table_path("feature").exists():
+            return gate
+        return gate | json.loads(run.table("feature").iloc[0].get("gate", "{}"))
 
     def _of_feature(self, record: dict[str, Any] | None) -> Steering:
         if self.sae:

@@ -85,8 +85,10 @@ class SpeakerConfig(Settings):
                 own for own in listed(configs, ProbeConfig) if not (own.run and is_awaited(own.run))
             ]
 
-        steerings = [each for own in known(self.steering) for each in own.resolve()]
-        probes = [each for own in known(self.probes) for each in own.probes()]
+        steerings = [
+            each for own in known(self.steering) for each in own.resolve(model=model.config)
+        ]
+        probes = [each for own in known(self.probes) for each in own.probes(model.config)]
         steering = steerings[0] if len(steerings) == 1 else steerings or None
         parts = (model, journal, self.sampling or sampling, steering, seed)
         if self.persona:

@@ -14,7 +14,8 @@ from sotlab.plan.features.pages import feature_name
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
 from sotlab.play.settings import Dosed, Probed, Setting, Source
-from sotlab.vectors.layered import About, Vectors
+from sotlab.vectors.about import About
+from sotlab.vectors.layered import Vectors
 from sotlab.vectors.making import calibrated
 
 

@@ -1,6 +1,7 @@
 """A vector from pasted pairs, saved beside them."""
 
 import json
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,10 +10,11 @@ from sotlab.errors import UserError
 from sotlab.play.settings import Pairs
 from sotlab.runs.atomic import write_text
 from sotlab.runs.hashing import digest
-from sotlab.vectors.examples import is_header
+from sotlab.runs.outputs import Output
 from sotlab.vectors.files import load_vectors
 from sotlab.vectors.layered import Vectors
 from sotlab.vectors.making import vectors_from_pairs
+from sotlab.vectors.pairs import is_header
 
 _FIELDS = {2: ("positive", "negative"), 3: ("prompt", "positive", "negative")}
 
@@ -27,17 +29,21 @@ def vectors_from_pasted(reader: Reader, pairs: Pairs, folder: Path) -> Vectors:
         except UserError as error:
             raise UserError(str(error).replace(str(file), "The pairs")) from None
     stem = f"{pairs.name}-{digest([text, reader.files.fingerprint, reader.config.dtype])[:8]}"
-    write_text(kept := folder / f"{stem}{suffix}", text)
-    vectors.about.calibrated_on = kept.name
-    vectors.save(path := folder / f"{stem}.safetensors")
-    return load_vectors(path)
+    kept, saved = (
+        Output(folder / f"{stem}{ending}", ["play", stem], option="name")
+        for ending in (suffix, ".safetensors")
+    )
+    kept.write_text(text)
+    vectors.about.calibrated_on = kept.path.name
+    vectors.write(saved)
+    return load_vectors(saved.path)
 
 
 def _as_file(text: str) -> tuple[str, str]:
     """A suffix and contents that `sotlab vector --pairs` reads, with the lines where they were."""
     if not text.strip():
         raise UserError("Paste some pairs first, one on each line.")
-    if text.lstrip().startswith(("{", "[")):
+    if re.match(r"\s*(\{|\[\s*\{)", text):
         return ".jsonl", text
     if is_header(text.strip().splitlines()[0]):
         return ".csv", text
@@ -48,7 +54,8 @@ def _as_file(text: str) -> tuple[str, str]:
 def _as_json(line: str, number: int) -> str:
     if not line.strip():
         return ""
-    cells = [cell.strip() for cell in line.split("\t" if "\t" in line else "|")]
+    by_tabs = "\t" in line.strip() and not re.search(r"\t *\||\| *\t", line)
+    cells = [cell.strip() for cell in line.split("\t" if by_tabs else "|")]
     if len(cells) not in _FIELDS:
         raise UserError(
             f"The pairs, line {number}: write `positive | negative`, or `prompt | positive | "

@@ -17,7 +17,8 @@ from sotlab.play.subject import Subject, at_commit
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, merge, validate
 from sotlab.studies.steering.config import SteeringStudyConfig
-from sotlab.vectors.layered import About, Vectors
+from sotlab.vectors.about import About
+from sotlab.vectors.layered import Vectors
 
 _PROBLEMS = 100
 _SET_ASIDE = 2  # Problems on which the study measures the plain model, before the test.

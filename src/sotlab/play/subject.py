@@ -13,7 +13,8 @@ from sotlab.features.hooks import steered_layer
 from sotlab.plan.speakers import SpeakerConfig
 from sotlab.runs.folder import Run
 from sotlab.studies.steering.config import SteeringStudyConfig
-from sotlab.vectors.layered import About, Vectors
+from sotlab.vectors.about import About
+from sotlab.vectors.layered import Vectors
 
 if TYPE_CHECKING:
     from sotlab.features.workbench import Workbench
@@ -45,6 +46,7 @@ class Subject:
 
     def add_vectors(self, vectors: Vectors) -> None:
         """Under the name of their file."""
+        vectors.check_meant_to_be_added("the playground")
         if (name := Path(vectors.source).stem) in self.vectors:
             raise UserError(f"Two vectors would be called {name!r}. Rename {vectors.source}.")
         self.vectors[name] = vectors

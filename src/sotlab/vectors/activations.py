@@ -2,9 +2,11 @@
 
 import logging
 import random
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -12,19 +14,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sotlab.engines.calls import Request, user_turn
+from sotlab.engines.calls import Request
 from sotlab.engines.config import Sampling
 from sotlab.engines.reader import Reader, read_streams
 from sotlab.features.hooks import sink_norm
 from sotlab.runs.progress import progress
 from sotlab.text.reasoning import OPEN, Span
-from sotlab.vectors.examples import Passage
+from sotlab.vectors.examples import Messages, Passage
 
 log = logging.getLogger(__name__)
 
 At = Literal["span", "last", "before"]
 """The mean over a stretch's tokens, its last token, or the token before it."""
 MOST_TOKENS = 4096  # Of one text.
+_MOST_CHARACTERS = 32 * MOST_TOKENS  # A tokenizer takes hundreds of bytes for each.
+_NOT_SPACE = re.compile(r"\S|\Z")
 _MOST_SPANS = 32  # Of each side in one text, so that no long trace outweighs the rest.
 
 
@@ -68,25 +72,37 @@ class Norms:
         return {n: own for n, own in zip(self._layers, medians, strict=True) if own > 0}
 
 
-def tokenised(reader: Reader, prompt: str | None, text: str) -> Tokens:
-    """As the model's reply to the prompt, or as raw text. A long one loses its end."""
+def tokenised(
+    reader: Reader, prompt: str | Messages | None, text: str, *, reads_first: bool = False
+) -> Tokens:
+    """As the model's reply to the prompt, or as raw text. A long one loses its end.
+
+    The first token of a sequence is an attention sink. `reads_first` keeps the text's out of it.
+    """
     chat, before, skipped = reader.chat, [], 0
     if prompt:
-        asked = user_turn(prompt) if chat.tokenizer.chat_template else f"{prompt}\n"
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        plain = "".join(f"{message['content']}\n" for message in messages)
+        if len(plain) > _MOST_CHARACTERS:
+            return Tokens(torch.zeros((1, 0), dtype=torch.long), np.zeros((0, 2), np.int64))
+        asked = messages if chat.tokenizer.chat_template else plain
         rendered = chat.render(Request(asked, Sampling()), None)
-        # A stored trace has the tag that its prompt held.
-        before, skipped = (
-            rendered.ids,
-            len(OPEN) * (rendered.opened_think and text.startswith(OPEN)),
-        )
+        before = rendered.ids
+        if rendered.opened_think and text.startswith(OPEN):
+            skipped = len(OPEN)  # A stored trace has the tag that its prompt held.
     bos = chat.tokenizer.bos_token
-    adds_bos = not before and not (bos and text.startswith(bos))
-    own = chat.tokenizer(text[skipped:], add_special_tokens=adds_bos, return_offsets_mapping=True)
+    has_bos = bool(bos and text.startswith(bos))
+    encoded = chat.tokenizer(
+        text[skipped:_MOST_CHARACTERS],
+        add_special_tokens=not (before or has_bos),
+        return_offsets_mapping=True,
+    )
+    places = [(start + skipped, end + skipped) for start, end in encoded["offset_mapping"]]
+    if reads_first and not (before or has_bos) and places[0] != (0, 0):
+        before = chat.tokenizer.encode("\n", add_special_tokens=False)
     most = min(MOST_TOKENS, reader.context or MOST_TOKENS)
-    offsets = [(0, 0)] * len(before) + [
-        (a + skipped, b + skipped) for a, b in own["offset_mapping"]
-    ]
-    return Tokens(torch.tensor([(before + own["input_ids"])[:most]]), np.array(offsets[:most]))
+    ids, offsets = before + encoded["input_ids"], [(0, 0)] * len(before) + places
+    return Tokens(torch.tensor([ids[:most]]), np.array(offsets[:most]))
 
 
 def stacked_streams(reader: Reader, tokens: Tokens, layers: Sequence[int]) -> Tensor:
@@ -101,30 +117,54 @@ def read_activations(
     found, sides, owners, lost = [], [], [], Counter[str]()
     with progress("reading texts", len(passages)) as advance:
         for passage in passages:
-            tokens = tokenised(reader, passage.prompt, passage.text)
-            streams = stacked_streams(reader, tokens, layers)
-            usable = norms.usable(streams)
-            for is_positive, span in _sampled(passage, tokens, lost):
-                weights = (usable & torch.from_numpy(_chosen(tokens, span, at))).float()
-                if not weights.any(dim=1).all():
-                    lost["are only a text's first token, or an attention sink"] += 1
-                    continue
-                means = torch.einsum("lt,ltw->lw", weights / weights.sum(1, keepdim=True), streams)
-                found.append(means.numpy())
+            for is_positive, means in _examples(reader, passage, layers, at, norms, lost):
+                found.append(means)
                 sides.append(is_positive)
                 owners.append(passage)
             advance(1)
+    # What is left of one side alone would put its prompt and its subject into the vector.
+    given = {(passage.contrast, True) for passage in passages if passage.positive}
+    given |= {(passage.contrast, False) for passage in passages if passage.negative}
+    read = {(owner.contrast, side) for owner, side in zip(owners, sides, strict=True)}
+    one_sided = {contrast for contrast, _ in given - read}
+    kept = [owner.contrast not in one_sided for owner in owners]
+    lost["have lost the other side of their pair or trace"] += kept.count(False)
     for reason, count in (+lost).items():
         log.warning("%d examples are left out, which %s.", count, reason)
+    found = list(compress(found, kept))
     joined = np.stack(found, axis=1) if found else np.zeros((len(layers), 0, 0), np.float32)
-    return Activations(joined, np.array(sides, bool), owners)
+    return Activations(joined, np.array(sides, bool)[kept], list(compress(owners, kept)))
+
+
+def _examples(
+    reader: Reader,
+    passage: Passage,
+    layers: Sequence[int],
+    at: At,
+    norms: Norms,
+    lost: Counter[str],
+) -> Iterator[tuple[bool, NDArray[np.float32]]]:
+    """Whether each is positive, and its stream as [layers, width]."""
+    tokens = tokenised(reader, passage.prompt, passage.text, reads_first=passage.is_one_example)
+    if not (spans := list(_sampled(passage, tokens, lost))):
+        return
+    streams = stacked_streams(reader, tokens, layers)
+    usable = norms.usable(streams)
+    for is_positive, span in spans:
+        weights = (usable & torch.from_numpy(_chosen(tokens, span, at))).float()
+        if weights.any(dim=1).all():
+            means = torch.einsum("lt,ltw->lw", weights / weights.sum(1, keepdim=True), streams)
+            yield is_positive, means.numpy()
+        else:
+            lost["are only a text's first token, or an attention sink"] += 1
 
 
 def _sampled(passage: Passage, tokens: Tokens, lost: Counter[str]) -> Iterator[tuple[bool, Span]]:
-    read_to = int(tokens.offsets.max())
+    unread = _NOT_SPACE.search(passage.text, int(tokens.offsets.max(initial=0)))
+    assert unread
     for is_positive, spans in ((True, passage.positive), (False, passage.negative)):
-        whole = [span for span in spans if not passage.text[read_to : span[1]].strip()]
-        lost[f"end past a text's first {len(tokens.offsets):,} tokens"] += len(spans) - len(whole)
+        whole = [span for span in spans if span[1] <= unread.start()]
+        lost["end past the tokens that are read of a text"] += len(spans) - len(whole)
         for span in random.Random(0).sample(whole, min(len(whole), _MOST_SPANS)):
             yield is_positive, span
 

@@ -1,7 +1,6 @@
-"""What a vector is made from: a user's contrastive pairs, or labelled spans of traces."""
+"""What a vector is made from: passages, such as the labelled spans of traces."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,22 +11,17 @@ from sotlab.judging.judgement import sentence_units
 from sotlab.judging.labelled import read_labelled
 from sotlab.runs.folder import Run
 from sotlab.text.reasoning import Span
-from sotlab.text.rows import Row, make_row, normalise_key, read_rows
 
 Source = str | os.PathLike[str]
-_SIDES = [
-    ("positive", "negative"),
-    ("chosen", "rejected"),
-    ("answer_matching_behavior", "answer_not_matching_behavior"),
-]
-_PROMPTS = ("prompt", "question")
+Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
 class Passage:
     """A text, and the stretches of it that show the behaviour and that do not."""
 
-    prompt: str | None
+    prompt: str | Messages | None
+    """What the text replies to: the user's turn, or a whole chat."""
     text: str
     positive: list[Span]
     negative: list[Span]
@@ -37,41 +31,10 @@ class Passage:
     """Positives are set against the negatives of the same contrast."""
     place: str
 
-
-def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
-    """From a file, or from mappings with its fields, or from (positive, negative) tuples."""
-    if isinstance(pairs, str | os.PathLike):
-        rows = list(read_rows(Path(pairs), [name for sides in _SIDES for name in sides]))
-    else:
-        rows = [make_row(_as_record(pair), f"Pair {n}") for n, pair in enumerate(pairs)]
-    if not rows:
-        raise UserError("There are no pairs.")
-    return [passage for number, row in enumerate(rows) for passage in _pair(row, number)]
-
-
-def is_header(line: str) -> bool:
-    """Whether a table's first line names both sides of a pair."""
-    names = {normalise_key(cell.strip(' "')) for cell in re.split("[,;\t|]", line)}
-    return any(names >= set(sides) for sides in _SIDES)
-
-
-def _as_record(pair: Any) -> Any:
-    is_two = isinstance(pair, list | tuple) and len(pair) == 2
-    return dict(zip(_SIDES[0], pair, strict=True)) if is_two else pair
-
-
-def _pair(row: Row, number: int) -> list[Passage]:
-    sides = next((own for own in _SIDES if own[0] in row.fields), _SIDES[0])
-    positive, negative = (row.text(name) for name in sides)
-    asked = (row.text(name) for name in _PROMPTS if row.fields.get(name) not in (None, ""))
-    prompt = next(asked, None)
-    if positive == negative:
-        raise UserError(f"{row.place}: its two sides are the same text.")
-    where = prompt or min(positive, negative), number, row.place
-    return [
-        Passage(prompt, positive, [(0, len(positive))], [], *where),
-        Passage(prompt, negative, [], [(0, len(negative))], *where),
-    ]
+    @property
+    def is_one_example(self) -> bool:
+        """Whether it is read as a whole, as a side of a pair is."""
+        return self.positive + self.negative == [(0, len(self.text))]
 
 
 def read_spans(source: Source, label: str, judge: str | None = None) -> list[Passage]:

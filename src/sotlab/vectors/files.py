@@ -2,65 +2,94 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sotlab.errors import UserError, suggest
+from sotlab.text.lfs import refuse_lfs_pointer
 from sotlab.text.limits import DEPTH, VECTOR_NUMBERS
-from sotlab.vectors.layered import ABOUT_KEY, About, Vectors
+from sotlab.vectors.about import ABOUT_KEY, About
+from sotlab.vectors.gguf_files import read_gguf
+from sotlab.vectors.layered import Vectors
 
 _NAMES_A_LAYER = re.compile(
     r"(?:^|/)(?:(?:model\.)?(?:layers?|blocks?|direction)[._ ]?)?"
     r"(\d+)(?:\.hook_resid_(post|pre))?$",
     re.IGNORECASE,
 )
+_CLASS_OF_A_MEAN = re.compile(r"[^/]+(?=[/.]mean(?:$|[/.]))")
 _FIRST_LAYER = (
     "Give first_layer: 0 if row 0 is the output of the first block, or -1 if it is the embedding, "
     "as in transformers' hidden_states and in persona vectors."
 )
 
 
+class LayerUnknown(UserError):
+    """A file holds one vector, and nothing says where it goes."""
+
+
 def load_vectors(
     path: str | os.PathLike[str],
     *,
-    layer: int | None = None,
+    layer: int | Sequence[int] | None = None,
     first_layer: int | None = None,
     key: str | None = None,
 ) -> Vectors:
     """`{layer: vector}` from a .npy, .safetensors, .pt or .gguf file.
 
-    `layer` picks one, and places a file's only vector. `first_layer` is the layer that a
-    matrix's row 0 belongs to, or that a file's own number 0 means. `key` picks among named entries.
+    `layer` picks one or several, or places a file's only vector at each. `first_layer` is the layer
+    that a matrix's row 0 belongs to, or that a file's own number 0 means. `key` picks among named
+    entries.
     """
-    path = Path(path)
-    entries, about = _read(path)
+    path, layers = Path(path), [] if layer is None else np.atleast_1d(layer).tolist()
+    every, about = _read(path)
+    entries = every
     if key is not None:
-        picked = {n: own for n, own in entries.items() if f"/{key}/" in f"/{n}/"}
-        if not picked:
-            raise UserError(f"{path}: has no entry {key!r}. {suggest(key, entries)[:300]}")
-        entries = picked
+        entries = {name: array for name, array in every.items() if f"/{key}/" in f"/{name}/"}
+        if not entries:
+            raise UserError(f"{path}: has no entry {key!r}. {suggest(key, every)[:300]}")
     if not entries:
         raise UserError(f"{path}: holds no vector.")
     if sum(int(np.prod(array.shape)) for array in entries.values()) > VECTOR_NUMBERS:
         raise UserError(
             f"{path}: holds more than {VECTOR_NUMBERS:,} numbers. Is it a file of steering vectors?"
         )
-    vectors = _by_layer(path, entries, layer, first_layer)
+    arrays = {name: _direction(path, name, every) for name in entries}
+    vectors = _by_layer(path, arrays, layers, first_layer)
     if len(widths := sorted({len(vector) for vector in vectors.values()})) > 1:
         raise UserError(f"{path}: has vectors of shape [{widths[0]}] and of shape [{widths[-1]}].")
     for bad in (n for n, vector in vectors.items() if not np.isfinite(vector).all()):
         raise UserError(f"{path}: the vector for layer {bad} holds numbers that are not finite.")
-    found = Vectors(vectors, None if first_layer else about, str(path))
-    return found if layer is None else Vectors({layer: found.at(layer)}, found.about, str(path))
+    # With other layer numbers, the figures by layer no longer hold.
+    found = Vectors(vectors, About(mode=about.mode) if first_layer else about, str(path))
+    return Vectors({n: found.at(n) for n in layers or found}, found.about, str(path))
+
+
+def stored_mode(path: Path) -> str:
+    """The operation that a file's vectors are meant for. Loading them names any fault of it."""
+    if path.suffix.lower() in (".gguf", ".safetensors"):
+        with suppress(UserError):
+            return _read(path)[1].mode
+    return "add"
+
+
+def _direction(path: Path, name: str, entries: Mapping[str, Any]) -> Any:
+    """An entry's numbers. A class's mean activation gives a direction only less the overall one."""
+    array, overall = _numbers(path, entries[name]), _CLASS_OF_A_MEAN.sub("overall", name)
+    if overall == name or overall not in entries:
+        return array
+    if (baseline := _numbers(path, entries[overall])).shape != array.shape:
+        raise UserError(f"{path}: {name} and {overall} differ in shape.")
+    return array - baseline
 
 
 def _by_layer(
-    path: Path, entries: Mapping[str, Any], layer: int | None, first_layer: int | None
+    path: Path, arrays: Mapping[str, Any], layers: list[int], first_layer: int | None
 ) -> dict[int, Any]:
-    arrays = {name: _numbers(path, array) for name, array in entries.items()}
     named = {name: _layer_in(name) for name in arrays}
     (name, array), *others = arrays.items()
     if others and (None in named.values() or len(set(named.values())) < len(named)):
@@ -72,9 +101,11 @@ def _by_layer(
         shape = max((list(own.shape) for own in arrays.values()), key=len)
         raise UserError(f"{path}: holds the shape {shape}. Give [width], or [layers, width].")
     elif array.ndim == 1:
-        if layer is None and first_layer is None:
-            raise UserError(f"{path}: holds one vector, and does not say for which layer. Give it.")
-        return {first_layer or 0 if layer is None else layer: array}
+        if not layers and first_layer is None:
+            raise LayerUnknown(
+                f"{path}: holds one vector, and does not say for which layer. Give it."
+            )
+        return dict.fromkeys(layers or [first_layer or 0], array)
     elif first_layer is None:
         shape = list(array.shape)
         raise UserError(f"{path}: has the shape {shape}, and no layer numbers. {_FIRST_LAYER}")
@@ -105,8 +136,8 @@ def _read(path: Path) -> tuple[dict[str, Any], About]:
     if suffix not in _READERS:
         raise UserError(f"{path}: vectors are read from files that end in {', '.join(_READERS)}.")
     try:
-        entries, about = _READERS[suffix](path)
-        return entries, About.model_validate_json(about or "{}")
+        refuse_lfs_pointer(path)
+        return _READERS[suffix](path)
     except UserError:
         raise
     except OSError as error:
@@ -116,20 +147,20 @@ def _read(path: Path) -> tuple[dict[str, Any], About]:
         raise UserError(f"{path}: not a {suffix} file of numbers ({cause:.200}).") from None
 
 
-def _read_npy(path: Path) -> tuple[dict[str, Any], str | None]:
+def _read_npy(path: Path) -> tuple[dict[str, Any], About]:
     """Mapped, so that its size is known before any of it is read. A pickle is never opened."""
-    return {"": np.lib.format.open_memmap(path, mode="r")}, None
+    return {"": np.lib.format.open_memmap(path, mode="r")}, About()
 
 
-def _read_safetensors(path: Path) -> tuple[dict[str, Any], str | None]:
+def _read_safetensors(path: Path) -> tuple[dict[str, Any], About]:
     from safetensors import safe_open
 
     with safe_open(path, "pt") as file:
-        names, about = file.keys(), (file.metadata() or {}).get(ABOUT_KEY)
-        return {name: file.get_tensor(name) for name in names}, about
+        names, about = file.keys(), (file.metadata() or {}).get(ABOUT_KEY, "{}")
+        return {name: file.get_tensor(name) for name in names}, About.model_validate_json(about)
 
 
-def _read_pt(path: Path) -> tuple[dict[str, Any], str | None]:
+def _read_pt(path: Path) -> tuple[dict[str, Any], About]:
     from pickle import UnpicklingError
 
     import torch
@@ -141,7 +172,7 @@ def _read_pt(path: Path) -> tuple[dict[str, Any], str | None]:
             f"{path}: holds more than tensors, or is damaged. Other objects could run code, so "
             "they are not read. Save the tensors alone."
         ) from None
-    return dict(_flattened(saved, ())), None
+    return dict(_flattened(saved, ())), About()
 
 
 def _flattened(saved: Any, names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
@@ -159,22 +190,10 @@ def _flattened(saved: Any, names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
             yield from _flattened(own, (*names, str(name)))
 
 
-def _read_gguf(path: Path) -> tuple[dict[str, Any], str | None]:
-    from gguf import GGUFReader
-    from gguf.quants import dequantize
-
-    reader = GGUFReader(path)
-    if (kind := reader.fields["general.architecture"].contents()) != "controlvector":
-        raise UserError(f"{path}: holds a {kind} model, and not a control vector.")
-    about = reader.get_field(ABOUT_KEY)
-    tensors = {own.name: dequantize(own.data, own.tensor_type) for own in reader.tensors}
-    return tensors, about.contents() if about else None
-
-
 _READERS = {
     ".npy": _read_npy,
     ".safetensors": _read_safetensors,
     ".pt": _read_pt,
     ".pth": _read_pt,
-    ".gguf": _read_gguf,
+    ".gguf": read_gguf,
 }

@@ -1,7 +1,7 @@
 """The direction in which the stream makes chosen words likelier."""
 
-import logging
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,23 @@ from torch import Tensor
 
 from sotlab.engines.reader import Reader, keeping_streams
 from sotlab.errors import UserError
-from sotlab.vectors.activations import Norms, Tokens
-
-log = logging.getLogger(__name__)
+from sotlab.vectors.activations import Norms, Tokens, stacked_streams
 
 _MOST_PLACES = 256  # Scored in one text, since each takes a row of logits.
+_MOST_CONTINUED = 4  # Scored in one text for words of several tokens, since each takes a pass.
 
 
-def first_tokens(reader: Reader, words: Sequence[str]) -> list[int]:
-    """With which each word begins, at the start of a line and after a space."""
+def word_forms(reader: Reader, words: Sequence[str]) -> list[tuple[int, ...]]:
+    """The tokens of each word, at the start of a line and after a space."""
     if not words or not all(word.strip() for word in words):
         raise UserError("Give one or more words, and no blank one.")
-    tokenizer, found = reader.chat.tokenizer, set()
-    for word in (own.strip() for own in words):
-        for form in (word, f" {word}"):
-            ids = tokenizer.encode(form, add_special_tokens=False)
-            found.add(first := next(own for own in ids if tokenizer.decode([own]).strip()))
-            if (piece := tokenizer.decode([first])).strip() != word:
-                log.warning("%r is several tokens, so only its first counts: %r.", form, piece)
-    return sorted(found)
+    tokenizer, forms = reader.chat.tokenizer, set()
+    for word in map(str.strip, words):
+        for text in (word, f" {word}"):
+            ids = tokenizer.encode(text, add_special_tokens=False)
+            forms.add(tuple(dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids)))
+    # The probability of a form holds that of any longer one which begins with it.
+    return sorted(f for f in forms if not any(f[:size] in forms for size in range(1, len(f))))
 
 
 def places_to_score(reader: Reader, tokens: Tokens, only_at: str | None) -> Tensor:
@@ -59,6 +57,49 @@ def gradients(
         found = torch.autograd.grad(score, [streams[layer] for layer in layers])
     usable = norms.usable(_stacked([streams[layer] for layer in layers]))
     return (_stacked(found) * usable[..., None])[:, places].sum(1).numpy()
+
+
+def toward_forms(
+    reader: Reader,
+    tokens: Tokens,
+    places: Tensor,
+    forms: list[tuple[int, ...]],
+    layers: Sequence[int],
+    norms: Norms,
+) -> NDArray[np.float32]:
+    """As `gradients`, for the probability that one of the forms comes next as a whole."""
+    if all(len(form) == 1 for form in forms):
+        return gradients(reader, tokens, places, [form[0] for form in forms], layers, norms)
+    reader.model(for_gradients=True)
+    usable = norms.usable(stacked_streams(reader, tokens, layers))
+    count, each = min(len(places), _MOST_CONTINUED), []
+    for number in range(count):
+        place = int(places[(2 * number + 1) * len(places) // (2 * count)])
+        found = _gradient_of_forms(reader, tokens.ids[0, : place + 1].tolist(), forms, layers)
+        each.append((found * usable[:, : place + 1, None])[:, places[places <= place]].sum(1))
+    return torch.stack(each).mean(0).numpy()
+
+
+def _gradient_of_forms(
+    reader: Reader, text: list[int], forms: list[tuple[int, ...]], layers: Sequence[int]
+) -> Tensor:
+    """[layers, tokens, width]: of the log-probability that one of the forms follows the text."""
+    model, longest = reader.model(for_gradients=True), max(map(len, forms))
+    # A row for each beginning of a form. No token looks ahead, so the padding changes nothing.
+    padded = [(*form[:-1], *[0] * (longest - len(form))) for form in forms]
+    rows = sorted(set(padded))
+    ids = torch.tensor([[*text, *row] for row in rows], device=model.device)
+    with torch.enable_grad(), keeping_streams(model, layers) as streams:
+        embedded = model.get_input_embeddings()(ids).requires_grad_()
+        logits = model(inputs_embeds=embedded, use_cache=False, logits_to_keep=longest).logits
+        logprobs = logits.float().log_softmax(-1)  # [rows, longest, vocabulary]
+        scores = [
+            logprobs[rows.index(row), list(range(len(form))), list(form)].sum()
+            for row, form in zip(padded, forms, strict=True)
+        ]
+        score = torch.stack(scores).logsumexp(0)
+        found = torch.autograd.grad(score, [streams[layer] for layer in layers])
+    return torch.stack([gradient.float().sum(0)[: len(text)].cpu() for gradient in found])
 
 
 def held_out_agreement(each: NDArray[Any], residual_norm: float) -> dict[str, float]:

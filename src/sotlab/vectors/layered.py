@@ -7,26 +7,13 @@ from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, PositiveFloat
 
 from sotlab.engines.steering import Mode, Probe, Steering
 from sotlab.errors import UserError, suggest
 from sotlab.features.doses import Direction, DoseUnit
-from sotlab.runs.atomic import replacing
-
-ABOUT_KEY = "sotlab.about"
-
-
-class About(BaseModel):
-    """Stored with the vectors, as JSON."""
-
-    model: str = ""
-    method: str = ""
-    separation: dict[int, dict[str, float]] = {}
-    """By layer, on examples that the vector was not fitted to."""
-    residual_norms: dict[int, PositiveFloat] = {}
-    """The median by layer, without attention sinks."""
-    calibrated_on: str = ""
+from sotlab.runs.outputs import Output
+from sotlab.vectors.about import ABOUT_KEY, About
+from sotlab.vectors.gguf_files import write_gguf
 
 
 class Vectors(dict[int, NDArray[np.float32]]):
@@ -39,10 +26,13 @@ class Vectors(dict[int, NDArray[np.float32]]):
         self.about, self.source = about or About(), source
 
     def steering(
-        self, layer: int, dose: float, unit: DoseUnit = "raw", mode: Mode = "add", **gate: Any
+        self, layer: int, dose: float, unit: DoseUnit = "raw", mode: Mode | None = None, **gate: Any
     ) -> Steering:
-        """For `cap` and `clamp`, the dose is the component along the unit vector."""
-        vector = self.at(layer)
+        """The vector at a dose. It is added, unless `mode` or its file says otherwise.
+
+        For `cap` and `clamp`, the dose is the component along the unit vector.
+        """
+        vector, mode = self.at(layer), mode or self.about.mode
         if unit not in (units := get_args(DoseUnit)):
             raise UserError(f"Unknown unit {unit!r}. {suggest(unit, units)}")
         if mode == "ablate" and unit != "raw":
@@ -66,11 +56,21 @@ class Vectors(dict[int, NDArray[np.float32]]):
             raise UserError(f"{self.source or 'The set'} has no layer {layer}. It has {layers}.")
         return self[layer]
 
+    def check_meant_to_be_added(self, user: str) -> None:
+        if self.about.mode != "add":
+            raise UserError(
+                f"{self.source} holds directions that are meant to be removed, and {user} adds "
+                "them. Give it to `sotlab steer`, or to a speaker as its `steering`."
+            )
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As safetensors, or as a GGUF control vector, by the file's name."""
-        write = _WRITERS[checked_destination(Path(path)).suffix.lower()]
-        with replacing(Path(path)) as scratch:
-            write(self, scratch)
+        """As safetensors, or as a GGUF control vector, by the file's name. It replaces nothing."""
+        self.write(Output(Path(path), option="path"))
+
+    def write(self, output: Output) -> None:
+        write = _WRITERS[checked_destination(output.path).suffix.lower()]
+        with output.replacing() as scratch:
+            write(self, self.about, scratch)
 
 
 def checked_destination(path: Path) -> Path:
@@ -79,26 +79,11 @@ def checked_destination(path: Path) -> Path:
     return path
 
 
-def _write_safetensors(vectors: Vectors, path: Path) -> None:
+def _write_safetensors(vectors: Mapping[int, Any], about: About, path: Path) -> None:
     from safetensors.numpy import save
 
     tensors = {f"layer.{layer}": vector for layer, vector in vectors.items()}
-    path.write_bytes(save(tensors, {ABOUT_KEY: vectors.about.model_dump_json()}))
+    path.write_bytes(save(tensors, {ABOUT_KEY: about.as_json()}))
 
 
-def _write_gguf(vectors: Vectors, path: Path) -> None:
-    from gguf import GGUFWriter
-
-    writer = GGUFWriter(path, "controlvector")
-    writer.add_string("controlvector.model_hint", vectors.about.model or "unknown")
-    writer.add_uint32("controlvector.layer_count", len(vectors))
-    writer.add_string(ABOUT_KEY, vectors.about.model_dump_json())
-    for layer, vector in vectors.items():
-        writer.add_tensor(f"direction.{layer}", vector)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-_WRITERS = {".safetensors": _write_safetensors, ".gguf": _write_gguf}
+_WRITERS = {".safetensors": _write_safetensors, ".gguf": write_gguf}

@@ -17,10 +17,12 @@ from sotlab.features.config import SYNTHETIC, TextSource
 from sotlab.features.corpus import documents
 from sotlab.runs.progress import progress
 from sotlab.vectors import gradient
+from sotlab.vectors.about import About
 from sotlab.vectors.activations import At, Norms, read_activations, stacked_streams, tokenised
 from sotlab.vectors.contrast import FITS, Method, folds_of, held_out_separation
-from sotlab.vectors.examples import Passage, Source, read_pairs, read_spans
-from sotlab.vectors.layered import About, Vectors
+from sotlab.vectors.examples import Passage, Source, read_spans
+from sotlab.vectors.layered import Vectors
+from sotlab.vectors.pairs import read_pairs
 
 log = logging.getLogger(__name__)
 
@@ -80,12 +82,12 @@ def vectors_toward(
     _check("only_at", only_at, (None, *get_args(Ends)))
     (name, read), each = _texts(texts, count), []
     with _reader(model) as reader, progress("taking gradients", len(read)) as advance:
-        targets = gradient.first_tokens(reader, [words] if isinstance(words, str) else words)
+        forms = gradient.word_forms(reader, [words] if isinstance(words, str) else words)
         norms = Norms(layers := reader.checked_layers(layers))
         for text in read:
             tokens = tokenised(reader, None, text[:_GRADIENT_CHARACTERS])
             if len(places := gradient.places_to_score(reader, tokens, only_at)):
-                each.append(gradient.gradients(reader, tokens, places, targets, layers, norms))
+                each.append(gradient.toward_forms(reader, tokens, places, forms, layers, norms))
             advance(1)
     if not each:
         raise UserError(f"{name}: no text has any {(only_at or 'tokens').replace('_', ' ')}.")
@@ -144,7 +146,10 @@ def vectors_from_passages(
     )
     if not any(about.separation.values()):
         log.warning("All the examples share one prompt or trace, so none can be held out.")
-    return Vectors({layer: fit(own, *examples) for layer, own in streams.items()}, about)
+    vectors = Vectors({layer: fit(stream, *examples) for layer, stream in streams.items()}, about)
+    if all(np.abs(vectors[n]).max() < 1e-6 * np.abs(streams[n]).max() for n in layers):
+        raise UserError(f"{name}: the positive and negative examples cancel, and leave no vector.")
+    return vectors
 
 
 def _texts(texts: Texts, count: int | None) -> tuple[str, list[str]]:

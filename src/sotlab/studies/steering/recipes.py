@@ -9,9 +9,10 @@ from sotlab.errors import UserError
 from sotlab.features.config import OWN
 from sotlab.runs.settings import Settings
 from sotlab.vectors.contrast import Method
-from sotlab.vectors.examples import Passage, read_pairs, read_spans
+from sotlab.vectors.examples import Passage, read_spans
 from sotlab.vectors.files import load_vectors
 from sotlab.vectors.layered import Vectors
+from sotlab.vectors.pairs import read_pairs
 
 _GO_WITH = {
     "vector": {"first_layer", "key"},
@@ -78,9 +79,9 @@ class DirectionConfig(Settings):
         """Those of the file. A file's only vector goes at `layer`, unless `layers` places it."""
         assert self.vector
         layers = self.layers or (() if layer is None else (layer,))
-        one = layers[0] if len(layers) == 1 else None
-        found = load_vectors(self.vector, layer=one, first_layer=self.first_layer, key=self.key)
-        return Vectors({n: found.at(n) for n in layers or found}, found.about, found.source)
+        found = load_vectors(self.vector, layer=layers, first_layer=self.first_layer, key=self.key)
+        found.check_meant_to_be_added("the study `steering`")
+        return found
 
     def examples(self) -> list[Passage]:
         """Those in the user's files."""

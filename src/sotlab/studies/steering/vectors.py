@@ -124,6 +124,10 @@ async def _vectors(
         "target": setting.lab.target.identity,
         "text": digest(setting.own_replies()) if recipe.spans == OWN else openings.identity,
     }
+    # The file's digest does not say which of its fields made each prompt.
+    pairs = recipe.examples() if recipe.pairs else []
+    if chats := [passage.prompt for passage in pairs if isinstance(passage.prompt, list)]:
+        call["chats"] = digest(chats)
     made = await setting.plan.run.journal.once(call, make)
     return dict(zip(layers, made["vectors"], strict=True))
 

@@ -10,7 +10,7 @@ from support.nulls import own_rng
 from support.scripted import SCRIPT, behave
 from support.studies import EXPERIMENTS, run_study
 
-from sotlab import Model, Reply
+from sotlab import Model, Reply, SteeringConfig
 from sotlab.studies.steering.trials import promising
 
 NO_CONTROLS = {"doses": {"residual": []}, "controls": [], "reseeded": False}
@@ -199,6 +199,43 @@ def test_a_gain_that_takes_more_tokens_goes_at_a_cap_and_under_a_budget(cli, tmp
 def test_a_gate_that_stays_shut_is_counted(cli, tmp_path, scripted):
     tree = scripted(lambda _: "no end to it", steering=NO_CONTROLS | {"only_at": "sentence_ends"})
     assert "The gate never opened in 4 of 4 replies" in run_study(cli, tmp_path, tree)[2]
+
+
+def test_no_gradient_is_taken_at_a_gate_that_stays_shut(cli, tmp_path, scripted):
+    tree = scripted(lambda _: "no end to it", direction={"gradient": True, "layers": [1]})
+    tree["steering"] = NO_CONTROLS | {"only_at": "sentence_ends"}
+    (tmp_path / "e.yaml").write_text(json.dumps(tree))
+    code, _, err = cli("run", "e.yaml", "--out=run")
+    assert (code, "that gate never opens" in " ".join(err.split())) == (2, True), err
+
+
+def test_a_setting_that_loops_is_passed_over_in_sight_and_its_run_lends_its_gate(
+    cli, tmp_path, scripted
+):
+    def answer(call):
+        loops = is_the_vector(call) and call.steering.scale > 1
+        return "Thanks " * 20 if loops else "Thanks. Stir it."
+
+    (tmp_path / "m.py").write_text("def thanks(row, response):\n    return response.count('Th')\n")
+    selection = {"problems": 3, "doses": [0.01, 50], "unit": "norm", "metric": "thanks"}
+    selection["gates"] = [{"tokens": "all", "window": [2, 50]}]
+    tree = scripted(answer, metrics={"thanks": "m.py:thanks"}, selection=selection)
+    _, run, _ = run_study(cli, tmp_path, tree)
+    warnings = " ".join(json.loads(run.summary_path.read_text())["warnings"])
+    assert run.table("feature")["dose"].item() == 0.01
+    assert "has a higher thanks than the chosen setting, 20 against 1" in warnings
+
+    def gate(**given):
+        stored = SteeringConfig(run=run.path, dose=0.3, **given).model_dump(mode="json")
+        [steering] = SteeringConfig.model_validate(stored).resolve()
+        return steering.tokens, steering.only_at, steering.window
+
+    assert gate() == ("all", None, (2, 50))
+    assert gate(tokens="generated") == ("generated", None, None)
+    assert gate(only_at="sentence_ends") == ("generated", "sentence_ends", None)
+
+    selection["most_degenerate"] = 1
+    assert run_study(cli, tmp_path, tree)[1].table("feature")["dose"].item() == 50
 
 
 def test_doses_take_turns_and_a_harmful_setting_comes_last():

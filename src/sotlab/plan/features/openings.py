@@ -79,14 +79,7 @@ class Openings:
         from sotlab.vectors.activations import Norms
         from sotlab.vectors.gradient import gradients
 
-        gates, chat = (
-            [at_pauses(own.for_model(self.model)) for own in self.gates],
-            self.model.reader.chat,
-        )
-        opened = [open_in_reply(gates, chat, prompt, ids) for prompt, ids in self.texts]
-        if not any(own.any() for own in opened):
-            log.warning("No gate opens in the replies, so the gradient is taken at every token.")
-            opened = [~own for own in opened]
+        opened = self._pushed()
         total = np.zeros(())
         with self._differentiable() as reader:
             for tokens, is_open in track(
@@ -99,6 +92,20 @@ class Openings:
                     own = gradients(reader, tokens, places, targets, layers, Norms(layers))
                     total = total + len(places) * own
         return {n: own / np.linalg.norm(own) for n, own in zip(layers, total, strict=True)}
+
+    def _pushed(self) -> list[NDArray[np.bool_]]:
+        """In each reply, the pauses at which a gate is open, or without any all such tokens."""
+        gates, chat = [gate.for_model(self.model) for gate in self.gates], self.model.reader.chat
+        for tried in (list(map(at_pauses, gates)), gates):
+            opened = [open_in_reply(tried, chat, prompt, ids) for prompt, ids in self.texts]
+            if any(is_open.any() for is_open in opened):
+                return opened
+        names = " or ".join(gate.name for gate in self.gates)
+        raise UserError(
+            f"No gradient can be taken at {names}: that gate never opens in the first "
+            f"{_MOST_OF_ONE} tokens of the model's {len(self.texts)} replies. Choose another gate, "
+            "or raise sampling.max_tokens or search.screen_tokens."
+        )
 
     def residual_norms(self, layers: Sequence[int]) -> dict[int, float]:
         """The median at each layer."""

@@ -63,14 +63,14 @@ def _main(results: Results) -> Analysis:
     findings.append(results.contrast("accuracy", arm, UNSTEERED))
     if "vote" in config.steering.controls:
         findings += results.against_vote(arm)
-    unlikely = ", or is far less likely than sound text" * config.reread
+    salad = ", or is word salad: unlikely, and little likelier than its own tokens shuffled"
     plotted = [key for key in results.outcomes if key not in ("repetition", "truncated_rate")]
     return Analysis(
         "Steering on held-out problems",
         f"The chosen {design.kind} and dose, at {design.gate_name}, against a random direction of "
         "equal norm at the same gate, which is new for each problem. All arms of a problem share "
         f"their sampling seed. The marker rate is the share of replies with {target.name}. A reply "
-        f"is degenerate if it is empty or loops{unlikely}. "
+        f"is degenerate if it is empty or loops{salad if config.reread else ''}. "
         + "The vote is among as many unsteered samples as come nearest to the steered reply's "
         "tokens. " * ("vote" in config.steering.controls) + detectable(against_random["accuracy"]),
         findings,

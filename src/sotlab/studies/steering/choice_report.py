@@ -11,7 +11,6 @@ from sotlab.report.views import Curve, Grid, HeatMap
 from sotlab.stats.contrasts import Arms
 from sotlab.studies.steering.arms import FEATURE, Design
 from sotlab.studies.steering.selection import (
-    MOST_DEGENERATE,
     Metrics,
     against_control,
     marked,
@@ -27,11 +26,13 @@ def choice(design: Design, metrics: Metrics) -> Analysis:
     setting, selection = design.setting, design.config.selection
     ranked, target = ranking(setting, metrics), setting.lab.target.name
     aim = selection.metric or "markers per 1,000 words of sound replies"
-    best = (
-        f"The highest {selection.metric}, with at most {MOST_DEGENERATE:.0%} degenerate replies,"
-        if selection.metric
-        else f"The most sound replies with {target}, less the degenerate ones,"
-    )
+    limit = f"{selection.most_degenerate:.0%} degenerate replies"
+    if not selection.metric:
+        best = f"The most sound replies with {target}, less the degenerate ones,"
+    elif ranked["broken"].all():
+        best = f"Each has over {limit}. The highest {selection.metric}"
+    else:
+        best = f"The highest {selection.metric}, with at most {limit},"
     lead, is_real = against_control(design, metrics, len(ranked))
     how = "On fresh samples" if selection.recheck else "On the same samples"
     text = (
@@ -56,16 +57,41 @@ def choice(design: Design, metrics: Metrics) -> Analysis:
         views = [own for pair in maps.items() for own in _heat_maps(design, forecasts, *pair)]
     else:
         title = selection.metric or "Sound replies with the target, less degenerate ones"
-        views = list(_heat_maps(design, ranked.sort_index(), "score", title))
+        scores = ranked.sort_index()
+        if (excluded := _excluded(ranked)).any():
+            title += f", blank where excluded for over {limit}"
+            scores["score"] = scores["score"].mask(excluded)
+        views = list(_heat_maps(design, scores, "score", title))
     luck = (
         f"The selection split cannot tell the winner from “{lead.control}”"
         f"{'' if selection.recheck else f', as the best of {len(ranked)}'}, so the choice may be "
         "luck. In the study steering, raise selection.problems."
     )
-    warnings = [*[luck] * (not is_real), *_unrated(setting)]
+    warnings = [*([] if is_real else [luck]), *_overruled(design, ranked), *_unrated(setting)]
     return Analysis(
         "The choice", text, views=[*views, _ranking_grid(design, ranked)], warnings=warnings
     )
+
+
+def _excluded(ranked: pd.DataFrame) -> pd.Series:
+    """For each setting, whether its degenerate replies keep it from winning by the metric."""
+    if "broken" not in ranked or ranked["broken"].all():
+        return pd.Series(False, ranked.index)
+    return ranked["broken"]
+
+
+def _overruled(design: Design, ranked: pd.DataFrame) -> list[str]:
+    winner = ranked.iloc[0]
+    higher = ranked[ranked["score"] > winner["score"]]
+    if higher.empty:
+        return []
+    best = higher.loc[higher["score"].idxmax()]
+    return [
+        f"“{best['arm']}” has a higher {design.config.selection.metric} than the chosen setting, "
+        f"{best['score']:.3g} against {winner['score']:.3g}, and was passed over because "
+        f"{best['degenerate']:.0%} of its replies are degenerate. To let the metric alone decide, "
+        "set selection.most_degenerate=1."
+    ]
 
 
 def _heat_maps(design: Design, table: pd.DataFrame, column: str, title: str) -> Iterator[HeatMap]:
@@ -91,12 +117,13 @@ def _ranking_grid(design: Design, ranked: pd.DataFrame) -> Grid:
         "degenerate": ("Degenerate", ".0%"),
         "aim": (design.config.selection.metric or "Markers per 1,000 words", ".3g"),
     }
+    names = ranked["arm"].mask(_excluded(ranked), ranked["arm"] + " (excluded)")
     return Grid(
         title=f"The best of {len(ranked)} on the selection problems",
         columns=["", *(title for title, _ in columns.values())],
         rows=[
             [row["arm"], *(pages.figure(row[key], form) for key, (_, form) in columns.items())]
-            for row in ranked.head(10).to_dict("records")
+            for row in ranked.assign(arm=names).head(10).to_dict("records")
         ],
     )
 

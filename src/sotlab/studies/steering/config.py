@@ -53,6 +53,9 @@ class SelectionConfig(Settings):
     """Choose the setting with the highest mean of this metric, which is `accuracy` or a name in
     `metrics`. By default the search counts the sound replies that contain the target, minus the
     degenerate ones."""
+    most_degenerate: Annotated[float, Field(ge=0, le=1), ADDED] = 0.25
+    """A setting with a larger share of degenerate replies cannot win by `selection.metric`, unless
+    all have one. The report names any that is passed over. With 1, the metric alone decides."""
     recheck: Annotated[bool, ADDED] = False
     """Test the chosen setting on fresh samples against a random direction. Otherwise its own
     replies are compared with the unsteered ones, with a correction for the number of settings

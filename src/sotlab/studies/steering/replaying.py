@@ -86,7 +86,7 @@ def _add_reading(
 
     @cache
     def limit() -> float:
-        """A model finds its own sound text far more predictable than anyone else's."""
+        """The loss above which a reply is unusual. A model's own text is the most predictable."""
         on_own_text = bool(setting.config.direction) or setting.lab.corpus.has_own
         loss = plan.read("candidates" if setting.config.direction else "saes")["loss"].iloc[0]
         return float(loss) + _OWN_TEXT_MARGIN * on_own_text
@@ -96,15 +96,24 @@ def _add_reading(
         return [rows.to_dict("records") for _, rows in traces[~traces["failed"]].groupby("problem")]
 
     async def read(trace: Trace) -> dict[str, Any]:
+        from sotlab.features.word_order import is_salad, order_gain
+
         request = Request(setting.prompt(trace["prompt"]), Sampling(), prefill=trace["prefill"])
         prompt, reply = model.reader.chat.render(request, None).ids, trace["token_ids"].tolist()
 
+        def with_order(found: dict[str, Any]) -> dict[str, Any]:
+            """Only an unusual reply is worth shuffling. A stored one may lack that figure."""
+            if found["log_perplexity"] <= limit() or "order_gain" in found:
+                return found
+            return found | {"order_gain": order_gain(model.reader.model(), prompt, reply)}
+
         async def make() -> dict[str, Any]:
-            return reading(trace, model.reader.model(), prompt, reply)
+            return with_order(reading(trace, model.reader.model(), prompt, reply))
 
         call = {"replay": await model.identity(), "ids": digest([prompt, reply]), **key(trace)}
-        found = await plan.run.journal.once(call, make)
-        garbled = found["log_perplexity"] > limit()
+        found = {"order_gain": None} | with_order(await plan.run.journal.once(call, make))
+        loss = found["log_perplexity"]
+        garbled = loss > limit() and is_salad(loss, found["order_gain"])
         return {"problem": trace["problem"], "arm": trace["arm"], **found, "garbled": garbled}
 
     async def read_all(traces: list[Trace]) -> list[dict[str, Any]]:

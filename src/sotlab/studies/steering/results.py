@@ -22,6 +22,7 @@ from sotlab.stats.bootstrap import Interval
 from sotlab.stats.contrasts import Arms, Outcome, reply_counts
 from sotlab.stats.finding import Finding
 from sotlab.stats.mediation import mediate
+from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.regression import coefficient
 from sotlab.studies.steering.arms import RANDOM, Design, arm_name
 from sotlab.text.damage import repetition
@@ -147,7 +148,7 @@ class Results:
                 rows = self._pair(arm, control)
                 found = coefficient(rows, column, "steered", "problem", [LENGTH], ["problem"])
                 yield _finding(
-                    f"{column}: {arm} - {control}", f"{title}: {arm}", found, rows, control
+                    f"{column}: {arm} - {control}", f"{title}: {arm}", found, rows, control, column
                 )
 
     def mediation(self) -> Iterator[Finding]:
@@ -160,7 +161,9 @@ class Results:
             for path, title in _PATHS.items():
                 if controls or path != "controls":
                     description = f"{title}, on {measure}s: accuracy of {self.main_arm}"
-                    finding = _finding(f"{name}.{path}", description, paths[path], rows, UNSTEERED)
+                    finding = _finding(
+                        f"{name}.{path}", description, paths[path], rows, UNSTEERED, "correct"
+                    )
                     yield finding.doubted("" if path == "total" else self.verdicts.caveat)
 
     def _pair(self, arm: str, control: str) -> pd.DataFrame:
@@ -169,13 +172,13 @@ class Results:
 
 
 def _finding(
-    name: str, description: str, found: Interval, rows: pd.DataFrame, control: str
+    name: str, description: str, found: Interval, rows: pd.DataFrame, control: str, column: str
 ) -> Finding:
-    arms = {
-        "steered": reply_counts(rows[rows["steered"]]),
-        control: reply_counts(rows[~rows["steered"]]),
-    }
-    return Finding.of(name, description, found, unit="problem", control=control, arms=arms)
+    sides = {"steered": rows[rows["steered"]], control: rows[~rows["steered"]]}
+    arms = {arm: reply_counts(side, measured=[column]) for arm, side in sides.items()}
+    finding = Finding.of(name, description, found, unit="problem", control=control, arms=arms)
+    values = {arm: side.set_index("problem")[column] for arm, side in sides.items()}
+    return doubted_for_missing(finding, values)
 
 
 def majority_score(samples: Sequence[Mapping[str, Any]]) -> float:

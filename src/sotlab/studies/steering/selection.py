@@ -25,8 +25,6 @@ from sotlab.studies.steering.trials import Trial, Trials
 from sotlab.tasks.benchmarks.problem import Problem
 
 Metrics = Mapping[str, Metric]
-MOST_DEGENERATE = 0.25
-"""A setting with more degenerate replies than this cannot win by a metric."""
 _MOST_DENSITY_RATIO = 10
 
 
@@ -63,7 +61,8 @@ def ranking(setting: Setting, metrics: Metrics) -> pd.DataFrame:
     if metric := setting.config.selection.metric:
         if found["aim"].isna().all():
             raise UserError(f"selection.metric: {metric} has no value on any selection problem.")
-        found = found.assign(score=found["aim"], broken=found["degenerate"] > MOST_DEGENERATE)
+        broken = found["degenerate"] > setting.config.selection.most_degenerate
+        found = found.assign(score=found["aim"], broken=broken)
         order = {"broken": True, "score": False, "dose": True}
     else:
         found["score"] = (found["fluent_marker"] - found["degenerate"]).round(9)

@@ -1,5 +1,6 @@
 """The study `steering` on directions that are no feature, behind gates, and for the user's aim."""
 
+import itertools
 import json
 
 import numpy as np
@@ -236,6 +237,19 @@ def test_a_setting_that_loops_is_passed_over_in_sight_and_its_run_lends_its_gate
 
     selection["most_degenerate"] = 1
     assert run_study(cli, tmp_path, tree)[1].table("feature")["dose"].item() == 50
+
+
+def test_an_unlikely_reply_is_garbled_only_if_its_order_adds_little(
+    cli, tmp_path, tree, monkeypatch
+):
+    gains = itertools.cycle([6.0, 1.0])
+    monkeypatch.setattr("sotlab.features.replay.log_perplexity", lambda *_: 50.0)
+    monkeypatch.setattr("sotlab.features.word_order.order_gain", lambda *_: next(gains))
+    replays = run_study(cli, tmp_path, tree)[1].table("replays")
+    assert set(zip(replays["order_gain"], replays["garbled"], strict=True)) == {
+        (6, False),
+        (1, True),
+    }
 
 
 def test_doses_take_turns_and_a_harmful_setting_comes_last():

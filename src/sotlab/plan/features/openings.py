@@ -35,6 +35,8 @@ class Openings:
     tokens: int
     """About how many of those to read."""
     gates: Sequence[GateConfig]
+    is_smoke: bool = False
+    """A smoke run's replies are too short for a gate to open in, and its figures mean nothing."""
 
     @cached_property
     def texts(self) -> list[tuple[Prompt, list[int]]]:
@@ -100,6 +102,8 @@ class Openings:
             opened = [open_in_reply(tried, chat, prompt, ids) for prompt, ids in self.texts]
             if any(is_open.any() for is_open in opened):
                 return opened
+        if self.is_smoke:
+            return [~is_open for is_open in opened]
         names = " or ".join(gate.name for gate in self.gates)
         raise UserError(
             f"No gradient can be taken at {names}: that gate never opens in the first "

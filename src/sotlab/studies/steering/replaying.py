@@ -21,6 +21,7 @@ Reading = Callable[[Trace, Any, list[int], list[int]], dict[str, Any]]
 
 
 _OWN_TEXT_MARGIN = 1.0  # Nats a token.
+_BY_ORDER = "by_order"
 
 
 def _perplexity(_: Trace, model: Any, prompt: list[int], reply: list[int]) -> dict[str, Any]:
@@ -72,6 +73,22 @@ def add_replays(design: Design, traces: Table) -> None:
     return _add_reading(setting, "replay", "replays", about, traces, features, key)
 
 
+def _with_verdicts(readings: list[dict[str, Any]], limit: float) -> list[dict[str, Any]]:
+    """The readings of one problem's replies, each with whether it is `garbled`.
+
+    Readings that were stored with only their loss are judged by it, since another verdict could
+    change the run's choice and so void its generations. All arms of a problem are judged alike.
+    """
+    from sotlab.features.word_order import is_salad
+
+    by_order, rows = all(_BY_ORDER in reading for reading in readings), []
+    for reading in readings:
+        loss = reading["log_perplexity"]
+        garbled = loss > limit and (not by_order or is_salad(loss, reading["order_gain"]))
+        rows.append({k: v for k, v in reading.items() if k != _BY_ORDER} | {"garbled": garbled})
+    return rows
+
+
 def _add_reading(
     setting: Setting,
     name: str,
@@ -96,30 +113,31 @@ def _add_reading(
         return [rows.to_dict("records") for _, rows in traces[~traces["failed"]].groupby("problem")]
 
     async def read(trace: Trace) -> dict[str, Any]:
-        from sotlab.features.word_order import is_salad, order_gain
+        from sotlab.features.word_order import order_gain
 
         request = Request(setting.prompt(trace["prompt"]), Sampling(), prefill=trace["prefill"])
         prompt, reply = model.reader.chat.render(request, None).ids, trace["token_ids"].tolist()
 
         def with_order(found: dict[str, Any]) -> dict[str, Any]:
-            """Only an unusual reply is worth shuffling. A stored one may lack that figure."""
+            """Only an unusual reply is worth shuffling, and the limit may change between runs."""
             if found["log_perplexity"] <= limit() or "order_gain" in found:
                 return found
             return found | {"order_gain": order_gain(model.reader.model(), prompt, reply)}
 
         async def make() -> dict[str, Any]:
-            return with_order(reading(trace, model.reader.model(), prompt, reply))
+            return with_order(reading(trace, model.reader.model(), prompt, reply)) | {
+                _BY_ORDER: True
+            }
 
         call = {"replay": await model.identity(), "ids": digest([prompt, reply]), **key(trace)}
-        found = {"order_gain": None} | with_order(await plan.run.journal.once(call, make))
-        loss = found["log_perplexity"]
-        garbled = loss > limit() and is_salad(loss, found["order_gain"])
-        return {"problem": trace["problem"], "arm": trace["arm"], **found, "garbled": garbled}
+        found = await plan.run.journal.once(call, make)
+        place = {"problem": trace["problem"], "arm": trace["arm"]}
+        return place | {"order_gain": None} | (with_order(found) if _BY_ORDER in found else found)
 
     async def read_all(traces: list[Trace]) -> list[dict[str, Any]]:
         # The model blocks the loop, so problems that took turns would all finish at the very end.
         async with one_problem:
-            return [await read(trace) for trace in traces]
+            return _with_verdicts([await read(trace) for trace in traces], limit())
 
     problems = Items(by_problem, replies.most_rows)
     plan.stage(

@@ -33,7 +33,7 @@ class Setting:
         self.model = self.plain.model
         self.lab = FeatureLab(config, plan, self.own_replies)
         self.openings = Openings(
-            self.model, self._baseline, config.search.screen_tokens, config.gates
+            self.model, self._baseline, config.search.screen_tokens, config.gates, config.smoke
         )
 
     async def ask(

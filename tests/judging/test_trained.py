@@ -59,8 +59,10 @@ def test_it_learns_wording_that_no_cue_has_and_leaves_other_labels_null(cli, tmp
         is None
     )
 
-    _, out, err = cli("judge", "validate", "l.jsonl", "--judge", "judge")
-    assert ("FAILED" in out, "trained on 40 of the 40 traces" in err) == (False, True)
+    code, out, _ = cli("judge", "validate", "--judge", "judge")
+    assert (code, "FAILED" in out) == (0, False)
+    code, _, err = cli("judge", "validate", "l.jsonl", "--judge", "judge")
+    assert (code, "trained on all 40 traces" in err) == (2, True)
     code, _, err = cli("judge", "train", "l.jsonl", "--out", "judge")
     assert (code, "exists" in err) == (2, True)
 

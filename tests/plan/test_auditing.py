@@ -47,7 +47,9 @@ def test_labels_that_are_not_the_drawn_sample_are_doubted_or_refused(cli, tmp_pa
     lines = (tmp_path / "t.jsonl").read_text().splitlines(keepends=True)
     (tmp_path / "picked.jsonl").write_text("".join(lines[:60]))
     cli("classify", "picked.jsonl", "--judge", "strong.yaml", "--out", "picked")
-    assert "chosen at random" in run_study(cli, tmp_path, study, "audit.labels=picked")[2]
+    findings, _, _ = run_study(cli, tmp_path, study, "audit.labels=picked")
+    doubted = {name for name, found in findings.items() if "not the sample" in found["caveat"]}
+    assert doubted == {name for name in findings if name.endswith(".audited")} != set()
 
     cli("judge", "train", "picked", "--out", "fast")
     (tmp_path / "e.yaml").write_text(json.dumps(study | {"judges": {"fast": "fast"}}))

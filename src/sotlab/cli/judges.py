@@ -1,7 +1,6 @@
 """`sotlab judge`: test, train and audit a judge."""
 
 import json
-import logging
 import random
 from dataclasses import asdict
 from pathlib import Path
@@ -21,13 +20,7 @@ from sotlab.cli.printing import show, show_table
 from sotlab.errors import UserError, suggest
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from sotlab.judging.choosing import Panel
-    from sotlab.judging.references import Reference
     from sotlab.judging.validation import Scored
-
-log = logging.getLogger(__name__)
 
 app = Typer(help="Test, train or audit a judge.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -58,7 +51,8 @@ def validate(
     """Score a judge on built-in controls, and against labels or another judge."""
     from sotlab.judging import controls, validation
     from sotlab.judging.codebook import load_codebook
-    from sotlab.judging.references import from_judge, from_labels
+    from sotlab.judging.references import from_files, from_judge
+    from sotlab.judging.trained.overlap import without_learned_texts
 
     if against and not files:
         raise UserError("--against needs a file of traces for both judges to read.")
@@ -68,9 +62,8 @@ def validate(
             other = panel_of([against], None, codebook, journal)
             references = from_judge(files or [], other, column, sample)
         else:
-            book = load_codebook(codebook)
-            references = [from_labels(file, book, label or [], sample) for file in files or []]
-        _warn_of_learned_texts(panel, references)
+            references = from_files(files or [], load_codebook(codebook), label or [], sample)
+        references = [without_learned_texts(panel, reference) for reference in references]
         scores = validation.validate(panel, references)
     if as_json:
         printed = asdict(scores)
@@ -102,18 +95,14 @@ def train(
 ) -> None:
     """Distil a judge's or a person's labels into a fast local judge."""
     from sotlab.judging.codebook import ChatCodebook, load_codebook
-    from sotlab.judging.references import from_labels
+    from sotlab.judging.references import from_files
     from sotlab.judging.trained import training
+    from sotlab.runs.outputs import Output
 
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise UserError(
-            f"{out} exists, and runs may rest on it. Remove it, or choose another --out."
-        )
+    Output(out).check()
     if isinstance(book := load_codebook(codebook), ChatCodebook):
         raise UserError("A trained judge labels sentences, and this codebook is of messages.")
-    judge = training.train([from_labels(file, book, label or [], sample) for file in files], book)
-    if out.is_dir():
-        out.rmdir()
+    judge = training.train(from_files(files, book, label or [], sample), book)
     judge.save(out)
     for source in judge.card.sources:
         by = f", labelled by {', '.join(source.labellers)}" if source.labellers else ""
@@ -143,20 +132,20 @@ def draw_sample(
 ) -> None:
     """Draw a random sample of traces to be labelled, blind to arm and model."""
     from sotlab.judging.codebook import ChatCodebook, load_codebook
-    from sotlab.report.marking import write_marking_page
-    from sotlab.runs.atomic import write_text
+    from sotlab.report.marking import marking_page
+    from sotlab.runs.outputs import Output
 
     if out.suffix not in (".html", ".jsonl"):
         raise UserError("--out must end in .html, for a person, or in .jsonl, for a judge.")
-    if out.exists():
-        raise UserError(f"{out} exists, and may hold labels. Choose another --out.")
+    output = Output(out)
+    output.check()
     is_run = (source / "manifest.json").is_file()
     drawn, of_run = (
         _from_run(source, traces) if is_run else (_from_file(source, traces, column), None)
     )
     rows = [{"id": f"trace-{number}", **row} for number, row in enumerate(drawn, 1)]
     if out.suffix == ".jsonl":
-        write_text(out, "".join(json.dumps(row) + "\n" for row in rows))
+        output.write_text("".join(json.dumps(row) + "\n" for row in rows))
     else:
         book = load_codebook(codebook or of_run or "default")
         if isinstance(book, ChatCodebook):
@@ -165,7 +154,8 @@ def draw_sample(
             if name not in book.labels:
                 raise UserError(f"--label {name}: no such label. {suggest(name, book.labels)}")
         usual = [name for name, each in book.labels.items() if each.instrument != "bales"]
-        write_marking_page(out, rows, book, list(dict.fromkeys(label or usual or book.labels)))
+        labels = list(dict.fromkeys(label or usual or book.labels))
+        output.write_text(marking_page(out.stem, rows, book, labels))
     show(f"{len(rows):,} traces are in {out}.")
 
 
@@ -209,20 +199,6 @@ def _from_file(path: Path, count: int, column: str | None) -> list[dict[str, str
         {"problem_id": problem_of(trace.row) or "", "text": trace.text}
         for trace in nsmallest(count, answered, key=lambda _: rng.random())
     ]
-
-
-def _warn_of_learned_texts(panel: "Panel", references: "Sequence[Reference]") -> None:
-    from sotlab.judging.labelled import text_digest
-    from sotlab.judging.trained.card import Card
-
-    for folder in filter(None, (config.trained for config in panel.configs)):
-        learned = set(Card.read(folder).learned_texts)
-        for reference in references:
-            if seen := sum(text_digest(trace.text) in learned for trace in reference.traces):
-                log.warning(
-                    "%s was trained on %d of the %d traces of %s, so these scores are too high.",
-                    *(folder, seen, len(reference.traces), reference.name),
-                )
 
 
 def _show_scores(result: "Scored", of_messages: bool) -> None:

@@ -1,6 +1,6 @@
 """Files of traces that someone has labelled: a person, or another judge."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, zip_longest
@@ -31,23 +31,20 @@ class Labelled:
     marks: Marks | None
     """None where there are only counts."""
     counts: Mapping[str, int | None]
+    """By label that was looked for. None where the labeller gave no verdict."""
     scene: Scene | None = None
     """Of a message in a chat, which is compared as one unit."""
+    lists_labels: bool = True
+    """Whether its row says which labels were looked for. If not, `counts` has those it marks."""
     name: str = ""
+    """The id in its row, if any."""
+    place: str = ""
     problem: str | None = None
     labeller: str | None = None
 
-    def renamed(self, names: Mapping[str, str]) -> "Labelled":
-        """With each label under its name in `names`, and without those that it lacks."""
-        counts = {names[name]: count for name, count in self.counts.items() if name in names}
-        if self.marks is None:
-            return replace(self, counts=counts)
-        marks = {(index, names[name]) for index, name in self.marks if name in names}
-        return replace(self, marks=marks, counts=counts | Counter(name for _, name in marks))
-
     def count(self, label: str) -> int | None:
-        """None if it is unknown. Marks cover every label, and bare counts only their own."""
-        return self.counts.get(label, None if self.marks is None else 0)
+        """None if it is unknown."""
+        return self.counts.get(label)
 
     def marked(self, label: str) -> set[int]:
         return {index for index, name in self.marks or () if name == label}
@@ -104,14 +101,23 @@ def _rows(path: Path, expected: Sequence[str]) -> list[Row]:
 
 
 def _described(trace: Labelled, row: Row) -> Labelled:
-    name = first_value(row, None, ("trace_id", *ID_FIELDS))
-    labeller = first_value(row, None, ("labeller",))
+    name = _trace_id(row)
     return replace(
         trace,
-        name=row.place if name is None else str(name),
+        name="" if name is None else str(name),
+        place=row.place,
         problem=problem_of(row),
-        labeller=labeller and str(labeller),
+        labeller=_labeller(row),
     )
+
+
+def _trace_id(row: Row) -> Any:
+    return first_value(row, None, ("trace_id", *ID_FIELDS))
+
+
+def _labeller(row: Row) -> str | None:
+    name = first_value(row, None, ("labeller", "labeler", "annotator"))
+    return None if name is None else str(name)
 
 
 def _flags(row: Row) -> dict[str, int | None]:
@@ -123,11 +129,15 @@ def _flags(row: Row) -> dict[str, int | None]:
 
 
 def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
-    """A row per sentence. Neighbours with one id are one trace."""
-    for _, group in groupby(rows, key=lambda row: first_value(row, None, ("trace_id", *ID_FIELDS))):
-        sentences = list(group)
-        trace = _from_sentences([(row.text("text"), _listed(row)) for row in sentences])
-        yield _described(trace, sentences[0])
+    """A row per sentence. Among one labeller's rows, neighbours with one id are one trace."""
+    by_labeller: dict[str | None, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_labeller[_labeller(row)].append(row)
+    for labelled in by_labeller.values():
+        for _, group in groupby(labelled, key=_trace_id):
+            sentences = list(group)
+            marked = [(row.text("text"), _listed(row)) for row in sentences]
+            yield _described(_from_sentences(marked, sentences[0]), sentences[0])
 
 
 def _listed(row: Row) -> Any:
@@ -138,49 +148,71 @@ def _listed(row: Row) -> Any:
 def _from_trace_row(row: Row) -> Labelled:
     try:
         if "sentences" in row.fields:
-            return _from_sentences(
-                [
-                    (s["text"], s["labels"] if s.get("labels") is not None else s["label"])
-                    for s in row.decoded("sentences")
-                ]
-            )
+            sentences = [
+                (s["text"], s["labels"] if s.get("labels") is not None else s["label"])
+                for s in row.decoded("sentences")
+            ]
+            return _from_sentences(sentences, row)
         if "nodes" in row.fields:
             nodes = [node for node in row.decoded("nodes") if node["source"] == "response"]
-            return _from_sentences([(node["text"], node["label"]) for node in nodes])
+            return _from_sentences([(node["text"], node["label"]) for node in nodes], row)
         text = row.need("response" if "response" in row.fields else "text")
         units = sentence_units(text)
-        counts = row.decoded("counts").items() if "counts" in row.fields else ()
-        given = {name: None if n is None else row.whole(name, n) for name, n in counts}
         if "spans" in row.fields:
-            spans = [(s["start"], s["end"], s["label"].strip()) for s in row.decoded("spans")]
-            if not all(0 <= start < end <= len(text) for start, end, _ in spans):
-                raise UserError(f"{row.place}: a span lies outside the text.")
-            marks = {
-                (index, label)
-                for start, end, label in spans
-                for index, unit in enumerate(units)
-                if unit[0] < end and start < unit[1]
-            }
-            return _of(text, units, marks, {name: n and 0 for name, n in given.items()})
-        if "counts" in row.fields:
-            return Labelled(text, units, None, given)
+            return _from_spans(text, units, row)
+        if (counts := _counts(row)) is not None:
+            return Labelled(text, units, None, counts)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{row.place}: its labels are not in a known form ({error!r}).") from None
     raise UserError(f"{row.place}: no labels. Give `sentences`, `spans`, `counts` or `label`.")
 
 
-def _from_sentences(labelled: Sequence[tuple[str, Any]]) -> Labelled:
+def _counts(row: Row) -> dict[str, int | None] | None:
+    """The row's `counts`, which say what was looked for. None if it has no such field."""
+    if row.fields.get("counts") in (None, ""):
+        return None
+    if not isinstance(given := row.decoded("counts"), dict) or not given:
+        raise UserError(
+            f"{row.place}: `counts` is {given!r:.40}. List each label that was looked for, with 0 "
+            'if it was not found, as in {"verification": 0}.'
+        )
+    counts = {name.strip(): None if n is None else row.whole(name, n) for name, n in given.items()}
+    if negative := [name for name, count in counts.items() if count and count < 0]:
+        raise UserError(f"{row.place}: the count of {negative[0]!r} is below zero.")
+    return counts
+
+
+def _from_spans(text: str, units: list[Span], row: Row) -> Labelled:
+    spans = [(s["start"], s["end"], s["label"].strip()) for s in row.decoded("spans")]
+    if not all(0 <= start < end <= len(text) for start, end, _ in spans):
+        raise UserError(f"{row.place}: a span lies outside the text.")
+    spanned = {label.casefold() for *_, label in spans}
+    for name, count in (_counts(row) or {}).items():
+        if count and name.casefold() not in spanned:
+            raise UserError(
+                f"{row.place}: `counts` has {count} of {name!r}, and `spans` has none. Add its "
+                "spans, or remove `spans` to give counts alone."
+            )
+    marks = {
+        (index, label)
+        for start, end, label in spans
+        for index, unit in enumerate(units)
+        if unit[0] < end and start < unit[1]
+    }
+    return _marked(text, units, marks, row)
+
+
+def _from_sentences(labelled: Sequence[tuple[str, Any]], row: Row) -> Labelled:
     units, marks, start = [], set(), 0
     for index, (sentence, labels) in enumerate(labelled):
         units.append((start, start + len(sentence)))
         start += len(sentence) + 1
         names = labels if isinstance(labels, list) else [labels]
         marks |= {(index, str(name).strip()) for name in names if name and str(name).strip()}
-    return _of("\n".join(sentence for sentence, _ in labelled), units, marks)
+    return _marked("\n".join(sentence for sentence, _ in labelled), units, marks, row)
 
 
-def _of(
-    text: str, units: list[Span], marks: Marks, unmarked: Mapping[str, int | None] | None = None
-) -> Labelled:
-    """`unmarked` has 0 for a label that was looked for, and None for one that is missing."""
-    return Labelled(text, units, marks, {**(unmarked or {}), **Counter(name for _, name in marks)})
+def _marked(text: str, units: list[Span], marks: Marks, row: Row) -> Labelled:
+    if (counts := _counts(row)) is not None:
+        return Labelled(text, units, marks, counts)
+    return Labelled(text, units, marks, Counter(name for _, name in marks), lists_labels=False)

@@ -12,6 +12,7 @@ from sotlab.judging.chat.scenes import messages
 from sotlab.judging.choosing import Panel
 from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.judgement import Judgement, sentence_units
+from sotlab.judging.label_names import LabelNames, plain_name, renamed, with_unmarked_labels
 from sotlab.judging.labelled import Labelled, problem_of, read_flagged, read_labelled
 from sotlab.judging.vote import marked_sentences
 from sotlab.text.traces import Columns, read_traces
@@ -26,38 +27,50 @@ class Reference:
     labels: list[str]
     """Those that it has an opinion on."""
     traces: list[Labelled]
+    names: Sequence[str] = ()
+    """The labels' names, as its file spells them."""
+
+
+def from_files(
+    paths: Sequence[Path], codebook: Codebook, renames: Sequence[str], sample: int | None
+) -> list[Reference]:
+    """A reference for each file. Each of the `renames` must be of a name in one of them."""
+    references = [from_labels(path, codebook, renames, sample) for path in paths]
+    used = {name for reference in references for name in reference.names}
+    for theirs, _, ours in (rename.rpartition("=") for rename in renames):
+        if used and plain_name(theirs) not in map(plain_name, used):
+            raise UserError(
+                f"--label {theirs}={ours}: no file has the label {theirs!r}. "
+                f"{suggest(theirs, used)}"
+            )
+    return references
 
 
 def from_labels(
     path: Path, codebook: Codebook, renames: Sequence[str], sample: int | None
 ) -> Reference:
-    names = {
-        alias.casefold(): name
-        for name, label in codebook.labels.items()
-        for alias in (name, *label.aliases)
-    }
-    for theirs, _, ours in (rename.rpartition("=") for rename in renames):
-        if ours not in codebook.labels:
-            raise UserError(
-                f"--label {theirs}={ours}: no such label. {suggest(ours, codebook.labels)}"
-            )
-        names[theirs.casefold()] = ours
+    """A file's traces, each with a count of every label that its labeller looked for."""
+    names = LabelNames(codebook, renames)
     traces = read_flagged(path) if isinstance(codebook, ChatCodebook) else read_labelled(path)
-    used = sorted({name for trace in traces for name in trace.counts})
-    known = {name: names[name.casefold()] for name in used if name.casefold() in names}
-    if not known:
+    places: dict[str, str] = {}
+    for trace in traces:
+        for cell in (*trace.counts, *(name for _, name in trace.marks or ())):
+            places.setdefault(cell, trace.place)
+    parts = {cell: names.parts(cell) for cell in sorted(places)}
+    known = {name: names.label(name, places[cell]) for cell in parts for name in parts[cell]}
+    if not any(known.values()):
         raise UserError(
-            f"{path}: none of its labels ({', '.join(used)}) is in the codebook. "
+            f"{path}: none of its labels ({', '.join(known)}) is in the codebook. "
             "Say what they stand for, as in --label Check=verification."
         )
-    for theirs, _, _ in (rename.rpartition("=") for rename in renames):
-        if theirs.casefold() not in map(str.casefold, used):
-            log.warning("%s has no label %r. %s", path, theirs, suggest(theirs, used))
-    if unknown := [name for name in used if name not in known]:
-        log.info("%s: not in the codebook, so left out: %s.", path, ", ".join(unknown))
-    given = {known.get(name) for t in traces for name, n in t.counts.items() if n is not None}
+    if unknown := [name for name, label in known.items() if label is None]:
+        log.info("%s: not in the codebook, so left out: %s.", path, "; ".join(unknown))
+    labels_of = {cell: list(filter(None, map(known.get, parts[cell]))) for cell in parts}
+    traces = [renamed(trace, labels_of) for trace in traces]
+    given = {label for trace in traces for label, n in trace.counts.items() if n is not None}
     labels = [name for name in codebook.labels if name in given]
-    return Reference(str(path), labels, [t.renamed(known) for t in _sample(traces, sample)])
+    traces = with_unmarked_labels(traces, labels)
+    return Reference(str(path), labels, _sample(traces, sample), list(known))
 
 
 def from_judge(

@@ -1,5 +1,6 @@
 """A judge's labels held against a reference."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -28,7 +29,7 @@ class Agreement:
     label: str
     traces: int
     failed: int
-    """Traces on which either side has no verdict. They are in none of the other figures."""
+    """Traces where it was looked for, and either side has no verdict. No other figure has them."""
     in_reference: int
     by_judge: int
     f1: float | None
@@ -119,9 +120,12 @@ def score(
     by_problem: dict[Any, Any] = {}  # Each [labels, (both, missed, extra, neither)].
     counts: dict[str, list[tuple[int, int]]] = {label: [] for label in labels}
     disagreements: list[Disagreement] = []
-    traces = 0
-    for traces, (reference, judgement) in enumerate(zip(references, judgements, strict=True), 1):
-        table = by_problem.setdefault(reference.problem or traces, np.zeros((len(labels), 4), int))
+    looked_for: Counter[str] = Counter()
+    for number, (reference, judgement) in enumerate(zip(references, judgements, strict=True)):
+        looked_for.update(reference.counts.keys())
+        # Several labellers' rows on one trace are not independent.
+        cluster = reference.problem or (number if reference.scene else reference.text)
+        table = by_problem.setdefault(cluster, np.zeros((len(labels), 4), int))
         for label, theirs, ours in _verdicts(reference, judgement, labels):
             if reference.marks is None and not reference.scene:
                 counts[label].append((reference.count(label) or 0, judgement.counts[label] or 0))
@@ -135,8 +139,8 @@ def score(
     tables = np.array(list(by_problem.values())).reshape(len(by_problem), len(labels), 4)
     intervals, of_mean = score_intervals(tables[..., :3])
     found = [
-        _agreement(label, counts[label], traces, tables[:, place].sum(0).tolist(), intervals[place])
-        for place, label in enumerate(labels)
+        _agreement(label, counts[label], looked_for[label], table, ends)
+        for label, table, ends in zip(labels, tables.sum(0).tolist(), intervals, strict=True)
     ]
     scores = [agreement.f1 for agreement in found if agreement.f1 is not None]
     worst = sorted(disagreements, key=lambda each: -each.missed - each.extra)[:_WORST]
@@ -172,7 +176,8 @@ def _disagreement(trace: Labelled, label: str, missed: set[int], extra: set[int]
             return None
         return trace.text if trace.scene else trace.text[slice(*trace.units[min(units)])]
 
-    return Disagreement(trace.name, label, len(missed), len(extra), first(missed), first(extra))
+    name = trace.name or trace.place
+    return Disagreement(name, label, len(missed), len(extra), first(missed), first(extra))
 
 
 def _agreement(

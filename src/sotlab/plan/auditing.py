@@ -1,9 +1,10 @@
 """A study's audit: a seeded sample of its traces, labelled again by a strong judge or by people."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from sotlab.plan.plan import Plan
 
 log = logging.getLogger(__name__)
+
+_MOST_FAILED = 0.05
 
 
 def audit_order(table: Table, seed: int) -> pd.DataFrame:
@@ -59,29 +62,33 @@ class Audit:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
+        """One for each trace and labeller."""
         return self.labels.read()
 
     def joined(self, traces: pd.DataFrame, judge: JudgeConfig) -> pd.DataFrame:
         """That judge's traces, with an `audited_` column beside each measure."""
         self._check_independent_of(judge)
         keys = list(self.table.keys)
-        measures = with_measures(self.rows, self.codebook).set_index(keys)
-        measures = measures.filter(regex="^(?:count|has|rate|span)_|^voices$|^diversity_")
-        return traces.merge(measures.add_prefix(AUDITED).reset_index(), on=keys, how="left")
+        measures = _pooled(self.rows, keys, self.codebook).add_prefix(AUDITED)
+        return traces.merge(measures.reset_index(), on=keys, how="left")
+
+    @cached_property
+    def caveat(self) -> str:
+        """For every finding that it corrects. Empty if its traces are a random sample."""
+        doubts = []
+        if self.rows["place"].max() + 1 > 1.1 * self.rows["place"].nunique():
+            doubts.append("the audited traces are not the sample that `sotlab judge sample` draws")
+        if (failed := self.rows["failures"].ne("[]").mean()) > _MOST_FAILED:
+            doubts.append(f"the audit's judge failed on {failed:.0%} of its traces")
+        return "; ".join(doubts)
 
     @property
     def warnings(self) -> list[str]:
         warnings = []
         if failed := int(self.rows["failures"].ne("[]").sum()):
-            warnings.append(
-                f"The audit's judge failed on {failed:,} of {len(self.rows):,} traces. The "
-                "correction assumes that those are like the rest."
-            )
-        if self.rows["place"].max() + 1 > 1.1 * len(self.rows):
-            warnings.append(
-                "The audited traces are not the sample that `sotlab judge sample` draws from this "
-                "run. The corrected findings hold only if they were chosen at random."
-            )
+            warnings.append(f"The audit's judge failed on {failed:,} of {len(self.rows):,} traces.")
+        if self.caveat:
+            warnings.append(f"No corrected finding is clear, since {self.caveat}.")
         return warnings
 
     def _check_independent_of(self, judge: JudgeConfig) -> None:
@@ -98,6 +105,26 @@ class Audit:
                 f"{judge.trained} was trained on {share:.0%} of the audited traces, so the audit "
                 "would hide its errors. Draw a fresh sample with `sotlab judge sample RUN`."
             )
+
+
+def _pooled(rows: pd.DataFrame, keys: list[str], codebook: Codebook) -> pd.DataFrame:
+    """Each trace's measures, as means over the labellers who looked for the label.
+
+    Their spans are joined, and `span_labeller` numbers the labeller of each.
+    """
+    measured = "^(?:count|has|rate)_|^voices$|^diversity_"
+    each = with_measures(rows, codebook).set_index(keys)
+    means = (
+        each.filter(regex=f"{measured}|^words$").astype(float).groupby(keys, dropna=False).mean()
+    )
+    # Different people may have looked for the labels of one group.
+    together = with_measures(means.filter(regex="^count_|^words$"), codebook)
+    spans = each.groupby(keys, dropna=False).agg(
+        span_label=("span_label", lambda given: list(chain(*given))),
+        span_word=("span_word", lambda given: list(chain(*given))),
+        span_labeller=("span_word", lambda given: [n for n, g in enumerate(given) for _ in g]),
+    )
+    return means.fillna(together).filter(regex=measured).join(spans)
 
 
 def add_audit(plan: "Plan", table: Table, codebook: Codebook, lengths: Lengths) -> Audit | None:
@@ -145,33 +172,52 @@ def _read_file(
     reference = from_labels(config.labels, codebook, [], None)  # A bad file shows in a dry run.
 
     def match() -> list[dict[str, Any]]:
-        waiting: dict[str, list[Labelled]] = defaultdict(list)
-        for trace in reference.traces:
-            waiting[text_digest(trace.text)].append(trace)
-        rows: list[dict[str, Any]] = []
+        waiting = _by_text(reference.traces)
+        first_with: dict[str, tuple[int, dict[str, Any]]] = {}
+        matched: list[tuple[int, dict[str, Any], Labelled]] = []
         for place, trace in enumerate(audit_order(table, plan.seed).to_dict("records")):
-            if len(rows) == len(reference.traces):
+            if len(matched) == len(reference.traces):
                 break
-            if same := waiting.get(text_digest(trace["text"])):
-                labelled = same.pop()
-                verdict = _as_judgement(labelled, reference.labels)
-                rows.append(_row(table, codebook, place, trace | {"text": labelled.text}, verdict))
-        if not rows:
+            if same := waiting.get(text := text_digest(trace["text"])):
+                first_with.setdefault(text, (place, trace))
+                matched += [(place, trace, labelled) for labelled in same.pop(0)]
+        # A text that the file has more often than the run was labelled by several people.
+        for text, found in first_with.items():
+            matched += [(*found, labelled) for labelled in chain(*waiting[text])]
+        if not matched:
             raise UserError(
                 f"{config.labels}: none of its texts is a trace of this run. Draw the sample with "
                 f"`sotlab judge sample {plan.run.path}`."
             )
-        if left := len(reference.traces) - len(rows):
+        if left := len(reference.traces) - len(matched):
             log.warning("%s: %d of its texts are not traces of this run.", config.labels, left)
-        return rows
+        return [
+            _row(table, codebook, place, trace | {"text": labelled.text}, _as_judgement(labelled))
+            for place, trace, labelled in matched
+        ]
 
     return plan.stage(name, match, about=f"the labels in {config.labels} are matched to the traces")
 
 
-def _as_judgement(trace: Labelled, labels: list[str]) -> Judgement:
+def _by_text(rows: list[Labelled]) -> dict[str, list[list[Labelled]]]:
+    """By text, the traces that have it, each as its labellers' rows.
+
+    Two traces may have one text. Their rows then differ in id, or repeat one labeller's task.
+    """
+    traces: dict[str, dict[tuple[str, int], list[Labelled]]] = defaultdict(dict)
+    repeats: Counter[tuple[Any, ...]] = Counter()
+    for row in rows:
+        text = text_digest(row.text)
+        task = (text, row.name, row.labeller, frozenset(row.counts))
+        traces[text].setdefault((row.name, repeats[task]), []).append(row)
+        repeats[task] += 1
+    return {text: list(found.values()) for text, found in traces.items()}
+
+
+def _as_judgement(trace: Labelled) -> Judgement:
     spans = [LabelledSpan(*trace.units[index], name) for index, name in sorted(trace.marks or ())]
-    counts = {label: trace.count(label) for label in labels}
-    return Judgement(count_words(trace.text, judged_parts(trace.text)), counts, None, spans)
+    words = count_words(trace.text, judged_parts(trace.text))
+    return Judgement(words, dict(trace.counts), None, spans)
 
 
 def _row(

@@ -55,7 +55,9 @@ class Verdicts:
 
     def arms(self, rows: pd.DataFrame, by: str = "problem") -> Arms:
         """Its labelled rows, ready to be compared."""
-        return Arms(rows, by, by, self.caveat, self.audit.config.width if self.audit else None)
+        if self.audit is None:
+            return Arms(rows, by, by, self.caveat)
+        return Arms(rows, by, by, self.caveat, self.audit.config.width, self.audit.caveat)
 
     @property
     def grid(self) -> Grid:

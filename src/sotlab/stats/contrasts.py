@@ -93,6 +93,8 @@ class Arms:
     """Goes with every finding on a judged outcome."""
     audit_width: float | None = None
     """The width of interval for which an audited finding says how large an audit it needs."""
+    audit_caveat: str = ""
+    """Goes with every audited finding."""
     difference: Callable[..., Difference] = paired_difference
 
     def unpaired(self) -> "Arms":
@@ -163,7 +165,7 @@ class Arms:
             rows, outcome.column, "arm", self.cluster, lambda values: difference(values).interval
         )
         levels = difference(audit.outcomes).levels if audit else (None, None)
-        return finding.corrected_by(audit, levels, self.audit_width)
+        return finding.corrected_by(audit, levels, self.audit_width, self.audit_caveat)
 
     def _rows(self, arm: str) -> pd.DataFrame:
         return self.replies[self.replies["arm"] == arm]

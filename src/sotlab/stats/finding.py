@@ -108,8 +108,12 @@ class Finding(BaseModel):
         audit: "Corrected | None",
         levels: tuple[float | None, float | None],
         width: float | None,
+        caveat: str = "",
     ) -> Self:
-        """With its `audited` twin, which says how large an audit an interval of `width` needs."""
+        """With its `audited` twin, which says how large an audit an interval of `width` needs.
+
+        The `caveat` is against the audit, and so goes to the twin alone.
+        """
         if audit is None:
             return self
         found, note = audit.interval, f"{_CORRECTED} {audit.audited:,} audited traces"
@@ -122,7 +126,7 @@ class Finding(BaseModel):
             note += f"; a width of {width:.2g} needs {amount}"
         named = {"description": f"{self.description} (audited)", "labelled_by": note}
         levels_by_name = {"level": levels[0], "control_level": levels[1]}
-        twin = self.model_copy(update=vars(found) | named | levels_by_name)
+        twin = self.model_copy(update=vars(found) | named | levels_by_name).doubted(caveat)
         return self.model_copy(update={"audited": twin, "labelled_by": _THE_JUDGE})
 
     def with_audited(self) -> list["Finding"]:

@@ -26,7 +26,7 @@ from sotlab.judging.judgement import (
 from sotlab.judging.trained.card import Card
 from sotlab.judging.trained.features import Features, Sentences, vectorizer
 from sotlab.judging.voices import count_voices
-from sotlab.runs.atomic import replacing
+from sotlab.runs.outputs import Output
 from sotlab.text.language import is_foreign
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,8 @@ class TrainedJudge:
             ) from None
 
     def save(self, folder: Path) -> None:
-        """Into a folder that does not exist yet."""
-        with replacing(folder) as scratch:
+        """Into a folder that is empty, or does not exist yet."""
+        with Output(folder).replacing() as scratch:
             scratch.mkdir()
             save_file(
                 {"idf": self.vocabulary.idf_, **vars(self.classifier)}, scratch / _WEIGHTS_FILE

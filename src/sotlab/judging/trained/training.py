@@ -35,7 +35,7 @@ _FEWEST_SHARED_LINES = 0.1
 
 
 def train(references: Sequence[Reference], codebook: Codebook) -> TrainedJudge:
-    traces = [trace for reference in references for trace in _usable(reference, codebook)]
+    traces = [trace for reference in references for trace in _usable(reference)]
     labels = _learnable(
         traces, [n for n in codebook.labels if any(n in r.labels for r in references)]
     )
@@ -137,19 +137,14 @@ class _Examples:
         )
 
 
-def _usable(reference: Reference, codebook: Codebook) -> list[Labelled]:
-    """Each with its problem, and with no verdict on the labels that its file does not use."""
+def _usable(reference: Reference) -> list[Labelled]:
+    """The traces that have sentences, each with its problem."""
     if any(trace.marks is None for trace in reference.traces):
         raise UserError(f"{reference.name}: counts cannot teach a judge. Give spans or sentences.")
     if not any(trace.problem for trace in reference.traces):
         log.info("%s names no problems, so each trace is taken as its own.", reference.name)
-    unused = dict.fromkeys(codebook.labels.keys() - reference.labels)
     return [
-        replace(
-            trace,
-            problem=trace.problem or text_digest(trace.text),
-            counts={**trace.counts, **unused},
-        )
+        replace(trace, problem=trace.problem or text_digest(trace.text))
         for trace in reference.traces
         if sentence_units(trace.text)
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -93,13 +94,19 @@ class Comparison:
         measure, rows = f"has_{label}", []
 
         def share(trace: dict[str, Any], excerpt: int, labeller: str) -> float:
-            if np.isnan(trace.get(labeller + measure, np.nan)):
-                return np.nan
+            has = trace.get(labeller + measure, np.nan)
+            if np.isnan(has) or not has:
+                return has
             marked = np.asarray(trace[f"{labeller}span_label"], object) == label
-            if trace[labeller + measure] and not marked.any():  # The audit gave only counts.
+            if not marked.any():  # The audit gave only counts.
                 return np.nan
-            places = trace[f"{labeller}span_word"][marked]
-            return prevalence_in_excerpt(places, trace["words"], excerpt)
+            places = np.asarray(trace[f"{labeller}span_word"])
+            # Of several auditors, `has` is the share who marked it.
+            authors = np.asarray(trace.get(f"{labeller}span_labeller", np.zeros(len(places))))
+            return has * fmean(
+                prevalence_in_excerpt(places[marked & (authors == author)], trace["words"], excerpt)
+                for author in set(authors[marked])
+            )
 
         for both in self._matched:
             if not any(np.isnan(trace[measure]) for trace in both):
@@ -132,7 +139,8 @@ class Comparison:
             return finding
         corrected = self._shared(rows.assign(corrected=audit.outcomes).dropna(subset="corrected"))
         ours, theirs = (None if np.isnan(x) else x for x in self._levels(corrected, "corrected"))
-        return finding.corrected_by(audit, (ours, theirs), self.judged.audit_width)
+        width, caveat = self.judged.audit_width, self.judged.audit_caveat
+        return finding.corrected_by(audit, (ours, theirs), width, caveat)
 
     @cached_property
     def _matched(self) -> list[list[dict[str, Any]]]:

@@ -126,6 +126,7 @@ class Judged:
     groups: list[str]
     """Those of whose labels it gave all."""
     audit_width: float | None
+    audit_caveat: str
 
     @classmethod
     def read(cls, plan: Plan, name: str, verdicts: Verdicts) -> Self:
@@ -150,6 +151,7 @@ class Judged:
             traces=audit.joined(traces, verdicts.config) if audit else traces,
             groups=[group for group in groups if set(codebook.group(group)) <= given.keys()],
             audit_width=audit.config.width if audit else None,
+            audit_caveat=audit.caveat if audit else "",
         )
 
     @property

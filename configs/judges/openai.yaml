@@ -1,7 +1,7 @@
 # One of OpenAI's reasoning models. Set OPENAI_API_KEY, and the limits of your account.
 # Count the bill first: sotlab classify FILE --judge THIS_FILE --dry-run
 model:
-  name: gpt-5-mini
+  name: gpt-5.6-terra
   engine:
     url: https://api.openai.com/v1
     api: openai

@@ -130,15 +130,20 @@ def test_a_bad_input_is_caught_before_finished_results_are_removed(cli, tiny):
             assert (code, message in err, Path("run/report.html").exists()) == (2, True, True), err
 
 
-def test_one_stray_closing_tag_cuts_off_nothing_and_its_notice_is_kept(cli):
+def test_one_stray_closing_tag_cuts_off_nothing(cli):
     assert run(cli, imported([DOUBTS] * 9, [DOUBTS] * 8 + [f"So.</think>{DOUBTS}"]))[0] == 0
-    findings, warnings = summary()
+    findings, _ = summary()
     assert (findings["accuracy.p"].level, findings["accuracy.p"].control_level) == (1, 1)
+
+
+def test_a_notice_from_the_import_is_kept(cli):
+    closed = f"So.</think>{DOUBTS}"
+    assert run(cli, imported([closed] * 9, [closed] * 7 + [DOUBTS] * 2))[0] == 0
     for text in (
-        " ".join(warnings),
+        " ".join(summary()[1]),
         *(Path("run", n).read_text() for n in ("log.txt", "report.html")),
     ):
-        assert "and 8 have no tag" in text
+        assert "2 traces have no think tag" in text
 
 
 def test_an_arm_that_was_cut_off_is_no_clear_loss(cli):

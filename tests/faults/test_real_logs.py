@@ -109,11 +109,11 @@ def written(path, *rows):
     return path
 
 
-def test_an_unknown_mark_warns_until_it_is_added(cli, tmp_path):
+def test_an_unknown_mark_is_refused_until_it_is_added(cli, tmp_path):
     row = {"gold": 19, "completion": "<my_thoughts>\\boxed{17}</my_thoughts>It is 19."}
     command = "grade", "math", written(tmp_path / "a.jsonl", row), "--answer-column=gold"
-    _, out, err = cli(*command)
-    assert (json.loads(out)["score"], "<my_thoughts> looks like a mark" in err) == (0, True)
+    code, out, err = cli(*command)
+    assert (code, out, "<my_thoughts> looks like a mark" in err) == (2, "", True)
     _, out, err = cli(*command, "--think-marks", "<my_thoughts>", "</my_thoughts>")
     assert (json.loads(out)["score"], err) == (1, "")
 
@@ -152,7 +152,6 @@ def test_reasoning_is_found_wherever_it_is_kept(tmp_path, row):
         (turn({"type": "redacted_thinking", "data": "QUJD"}, SAID), "encrypted"),
         (turn({"type": "reasoning", "reasoning": "QUJD", "redacted": True}, SAID), "encrypted"),
         (turn(reasoning_details=[{"type": "reasoning.encrypted", "data": "QUJD"}]), "encrypted"),
-        ({"response": ANSWER, "chain_of_thought": THOUGHT}, "seems to hold reasoning"),
     ],
 )
 def test_reasoning_that_is_not_read_is_never_judged_nor_passed_over(tmp_path, caplog, row, warning):

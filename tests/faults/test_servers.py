@@ -77,7 +77,7 @@ def test_a_call_that_keeps_failing_has_no_score_and_the_rerun_makes_it(
     assert len(server.requests) == 80 + failed
 
 
-@pytest.mark.parametrize("status", [429, 500, 404])
+@pytest.mark.parametrize("status", [429, 500, 400])
 async def test_a_server_that_fails_every_call_stops_the_run_early(server, journal, status):
     server.answer = lambda body: reply_to(body) if len(server.requests) < 5 else status
     with pytest.raises(EngineError, match="fails every call"):

@@ -229,15 +229,14 @@ def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
             return "MOVE: down"
         return copier(prompt, rng) if name == "step-10" else fresh(prompt, rng)
 
-    mazes = {"count": 2, "sides": [3, 4], "turns": 2}
+    mazes = {"count": 2, "sides": [3, 4], "turns": 12}
     training = {"run": "rl", "steps": [0, 5, "last"], "mazes": mazes}
     teams = {"tasks": {"maxcut-g8": {"count": 12}, "maxcut-g16": {"count": 12}}, "rounds": 1}
-    found, _, out = bridge(behave, training=training, teams=teams)
+    found, _, _ = bridge(behave, training=training, teams=teams)
     assert found["training.tasks.diversity_tax: step last - step 0"]["high"] < 0
     assert found["training.tasks.diversity_tax_matched: step last - step 0"]["estimate"] < -0.2
     assert not clear(found["training.tasks.diversity_tax: step 5 - step 0"])
     assert "at the floor" in found["training.mazes.gap_matched: step 5 - step 0"]["caveat"]
-    assert "more turns than a pair has" in out
     for mistake, words in {
         "training.steps=[0, 7]": "are: 5, 10",
         "training.seed=1": "no trial m/none/1",

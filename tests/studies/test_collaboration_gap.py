@@ -103,6 +103,11 @@ def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one
 
 def test_too_few_turns_are_not_taken_for_a_gap(cli, tmp_path):
     settings = tree(cast(a=player()), moves="machine", turns=8, controls=[])
+    (tmp_path / "e.yaml").write_text(json.dumps(settings))
+    code, _, err = cli("run", "e.yaml", "--out", "run")
+    assert (code, "No pair could reach its goal" in err) == (2, True)
+    # Games that are stored can be read again at any length.
+    run_study(cli, tmp_path, settings, "turns=50")
     found, _, out = run_study(cli, tmp_path, settings)
     assert found["strict: pair a + a - halves a"]["caveat"] == "too few turns"
     assert "12 of 36 games were still going" in out

@@ -38,7 +38,7 @@ def as_openai(server, answer=careful):
         assert 0 <= body["seed"] < 2**31
         return _if_schema_is_sound(body, answer, strings_only=False)
 
-    server.models, server.answer = [{"id": "gpt-5-mini", "owned_by": "system"}], respond
+    server.models, server.answer = [{"id": "gpt-5.6-terra", "owned_by": "system"}], respond
 
 
 def as_gemini(server, answer=careful, thinking=3000):
@@ -56,7 +56,7 @@ def as_gemini(server, answer=careful, thinking=3000):
             reply["usage"]["total_tokens"] = 10 + thinking
         return reply
 
-    server.models = [{"id": "models/gemini-2.5-pro", "owned_by": "google"}]
+    server.models = [{"id": "models/gemini-3.6-flash", "owned_by": "google"}]
     server.answer = respond
 
 

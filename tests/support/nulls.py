@@ -208,7 +208,7 @@ def worlds(n, weights):
                     "chats": {"runs": n, "briefs": ["app"], "rounds": 3},
                 }
             }
-            | {"training": {"run": "rl", "mazes": {"count": 2, "sides": [3, 4], "turns": 2}}},
+            | {"training": {"run": "rl", "mazes": {"count": 2, "sides": [3, 4], "turns": 12}}},
             # The model really reads other words, and cutting turns short changes their mix.
             ("surprise.fires*", "surprise.peak*", "surprise.projection*", "dialogue.rate*"),
         ),

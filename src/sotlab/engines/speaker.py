@@ -15,15 +15,15 @@ from sotlab.engines.model import Model
 from sotlab.engines.schemas import check_schema
 from sotlab.engines.servers import BY_NAME, first_urls
 from sotlab.engines.steering import Probe, Steering
-from sotlab.errors import UserError
+from sotlab.errors import CallFailed, UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.journal import Journal
-from sotlab.text.think_marks import own_marks, warn_of_unknown_marks
+from sotlab.text.think_marks import own_marks
+from sotlab.text.unknown_marks import unknown_mark_notice
 
 log = logging.getLogger(__name__)
 
 Draw = str | int | Sequence[str | int]
-_UNKNOWN_MARKS: set[str] = set()
 _STORED_IF_SET = ("readings", "steered_spans")
 
 
@@ -49,6 +49,8 @@ class Speaker:
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
     _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
+    _on_new_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
+    """Called only for a reply that was not in the journal."""
     _on_reading: Callable[[list[float]], None] | None = field(
         default=None, kw_only=True, repr=False
     )
@@ -121,7 +123,8 @@ class Speaker:
                 *(schema, logprobs, stream, probes, self._on_reading),
             )
             made = await self.model.generate(request)
-            warn_of_unknown_marks(made.text, "A reply", _UNKNOWN_MARKS)
+            if self._on_new_reply:
+                self._on_new_reply(made)
             parts = {part.name: getattr(made, part.name) for part in fields(made)}
             return {k: v for k, v in parts.items() if v is not None or k not in _STORED_IF_SET}
 
@@ -132,6 +135,9 @@ class Speaker:
             spans = own.spans_by_position(stored["prompt_tokens"], stored["completion_tokens"])
             stored = stored | {"steered_spans": spans}
         reply = Reply(**stored)
+        # It stays in the journal, from which it is read once the mark is known.
+        if schema is None and (notice := unknown_mark_notice(reply.text, reply.opened_think)):
+            raise CallFailed(notice)
         if reply.steered_spans == [] and self._warns_of_shut_gates:
             self._warn_of_unsteered()
         if stream:

@@ -10,6 +10,7 @@ from sotlab.tasks.mazes.maze import Maze
 from sotlab.tasks.mazes.routes import Step
 
 DONE = "MAZE DONE"
+MESSAGES_PER_MOVE = 2  # One proposes it, and the next accepts it.
 _DEAF_MESSAGES = 5  # As in the paper, the closing phrase means nothing so early.
 _MOVE = re.compile(r"\bMOVE\W{0,3}:\W{0,4}((?a:up|down|left|right))\b", re.IGNORECASE)
 worded = Wording("maze")

@@ -1,63 +1,80 @@
 """Every exact grader by name, applied to a response and the fields of its instance."""
 
 import json
-import logging
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.plugins import is_plugin, load_function
 from sotlab.tasks import choice, countdown, maths, rules
-from sotlab.tasks.grade import Grade
+from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.tasks.mazes import scoring
 from sotlab.tasks.mazes.maze import Maze
 from sotlab.tasks.own_grader import grade_with
-from sotlab.text.reasoning import closes_unopened, has_tags
+from sotlab.text.openings import Ending, cut_off_reasoning
 from sotlab.text.rows import Row, normalise_key, read_rows
-from sotlab.text.traces import TEXT_FIELDS, first_value, row_text, text_field, warn_of_unread
-
-log = logging.getLogger(__name__)
+from sotlab.text.traces import (
+    TEXT_FIELDS,
+    check_marks,
+    cut_off_in,
+    first_value,
+    model_of,
+    prompt_opens_reasoning,
+    row_text,
+    text_field,
+    warn_of_unread,
+)
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _FROM_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _NOT_TEXT = "the response is not text"
+_CUT = "no answer found: the think block that the prompt opened never closes"
+_REMEDY = (
+    "Give each row its finish_reason, `stop` or `length`, or its `model` if there are several."
+)
 
 
 def grade_file(
     task: str, path: Path, column: str | None = None, answer_column: str | None = None
-) -> Iterator[Grade]:
-    """A grade for each row. A bad response is a grade; a bad instance is an error."""
+) -> list[Grade]:
+    """A grade for each row. A bad response is a grade; a bad instance is an error.
+
+    The whole file is read first, since later rows may show that an earlier one is reasoning.
+    """
     optimised = None if task in _GRADERS or is_plugin(task) else _optimisation_grader(task)
-    rows = bare = 0
-    template_opens = False
     names, warned = (normalise_key(column),) if column else TEXT_FIELDS, set(TEXT_FIELDS)
-    for row in read_rows(path, {*names, names[0].partition(".")[0]}):
+    grades: list[Grade] = []
+    endings: dict[str, dict[int, Ending]] = defaultdict(dict)
+    for number, row in enumerate(read_rows(path, {*names, names[0].partition(".")[0]})):
         if answer_column:
             row = replace(row, fields=row.fields | {"answer": first_value(row, answer_column, ())})
         value = row.fields.get(name := text_field(row, names))
         is_number = type(value) in (int, float) and value == value
         response = row.text(name) if is_number else _text(row, name)
-        warn_of_unread(row, name, response or "", warned)
         if optimised and response is None and isinstance(value, dict):
             response = json.dumps(value, default=str)
-        verdict = optimised(row, response or "") if optimised else grade(task, row, response or "")
-        yield (
-            replace(verdict, valid=False, score=0, reason=_NOT_TEXT)
-            if response is None
-            else verdict
-        )
-        rows, bare = rows + 1, bare + (not has_tags(response or ""))
-        template_opens |= closes_unopened(response or "")
-    if not rows:
+        text, cut_off = response or "", cut_off_in(row, name)
+        check_marks(row, text)
+        warn_of_unread(row, name, warned)
+        if optimised:
+            verdict = optimised(row, text)
+        else:
+            verdict = unless_cut_off(grade(task, row, text), text, bool(cut_off))
+        if response is None:
+            verdict = replace(verdict, valid=False, score=0, reason=_NOT_TEXT)
+        grades.append(verdict)
+        endings[model_of(row)][number] = Ending.of(text, cut_off, prompt_opens_reasoning(row))
+    if not grades:
         raise UserError(f"{path}: holds no rows.")
-    if template_opens and bare:
-        log.warning(
-            "%s: some responses close a think block that their prompt opened, and %d have no tag. "
-            "Those were graded as answers. If they are cut-off reasoning, start them with <think>.",
-            *(path, bare),
-        )
+    for by_row in endings.values():
+        is_reasoning = cut_off_reasoning(list(by_row.values()), str(path), _REMEDY)
+        for number in compress(by_row, is_reasoning):
+            grades[number] = replace(grades[number], valid=False, score=0, reason=_CUT, answer=None)
+    return grades
 
 
 def _optimisation_grader(task: str) -> Callable[[Row, str], Grade]:

@@ -1,7 +1,6 @@
 """The marks with which models set off their reasoning: one table, to which a user can add."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -9,8 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 
 from sotlab.errors import UserError
-
-log = logging.getLogger(__name__)
 
 _OWN_MARKS = "SOTLAB_THINK_MARKS"  # In the environment, so that child processes share them.
 
@@ -32,6 +29,7 @@ class Mark:
 THINK = Mark("<think>", "</think>")
 THINKING = Mark("<thinking>", "</thinking>")
 _FINAL = "<|channel|>final<|message|>"
+_TO_USER = "to=user<|message|>"
 _KNOWN = (
     THINK,
     THINKING,
@@ -47,23 +45,31 @@ _KNOWN = (
         Mark(head, _FINAL, f"<|end|><|start|>assistant{_FINAL}", begins_answer=True)
         for head in ("<|channel|>analysis<|message|>", "<|channel|>commentary")
     ),
+    *(
+        Mark(head, _TO_USER, f"<|eom|><|start|>assistant {_TO_USER}", begins_answer=True)
+        for head in ("to=self<|message|>", "to=commentary<|message|>")
+    ),
+    Mark(
+        *("<|content_thinking|>", "<|content_text|>"),
+        forced="<|end_message|><|message_model|><|content_text|>",
+        begins_answer=True,
+    ),
 )
-_UNDECODED = Mark("analysis", "assistantfinal", begins_answer=True)
-"""gpt-oss's channels, in a log that was decoded without special tokens."""
+_UNDECODED_CHANNEL = Mark("analysis", "assistantfinal", begins_answer=True)
+_UNDECODED_RECIPIENT = Mark("to=self", "to=user", begins_answer=True)
+"""The marks of gpt-oss and of Muse, in a log that was decoded without special tokens."""
 _OTHER_SPELLINGS = (
     r"</?[a-z]{1,16}[:_]think>|(?-i:\Aanalysis(?=[A-Z\d\\(\[\"'])|assistant(?:final|analysis))"
+    r"|(?-i:(?:assistant |\A|(?<=\A ))to=(?:self|user)(?!<\|))"
 )
 _ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
     *("<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
     *("</s>", "<eos>", "<pad>", "<end_of_turn>", "<turn|>", "<seed:eos>", "[|endofturn|]"),
     *("<|start|>assistant", "<|end_of_solution|>", "<|END_RESPONSE|>", "<|assistant_end|>"),
+    *("<|eom|>", "<|end_message|>", "<|message_model|>", "<|content_model_end_sampling|>"),
 )
 _STARTS = ("<|begin_of_solution|>", "<|START_RESPONSE|>")
-_LOOKS_LIKE_A_MARK = re.compile(
-    r"(?:(?i:[<◁][\w:|｜/▁-]{0,24}(?:think|thought|reason|analysis|scratchpad)[\w:|｜▁-]{0,24}[>▷])"
-    r"|\[/?[A-Z_]{0,16}(?:THINK|THOUGHT|REASON)[A-Z_]{0,16}\])"
-)
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,8 @@ def own_marks() -> list[Mark]:
 def marks_among(special_tokens: Sequence[str]) -> list[Mark]:
     """Those that a model with these tokens may write."""
     has = tuple(token for token in special_tokens if len(token) > 2)
-    return [THINK, THINKING, *(own for own in _KNOWN[2:] if own.open.startswith(has)), *own_marks()]
+    special = [mark for mark in _KNOWN[2:] if mark.open.startswith(has) or mark.open.endswith(has)]
+    return [THINK, THINKING, *special, *own_marks()]
 
 
 def find_tags(text: str) -> list[Tag]:
@@ -134,17 +141,10 @@ def without_end_tokens(text: str, start: int, end: int) -> tuple[int, int]:
         kept = stop = stop - len(last)
 
 
-def warn_of_unknown_marks(text: str, place: str, warned: set[str]) -> None:
-    """Once for each mark that is not yet in `warned`."""
+def without_known_marks(text: str) -> str:
+    """The text with a space for each known mark, whether it acts or not."""
     pattern, _ = _table(os.environ.get(_OWN_MARKS, ""))
-    for mark in _LOOKS_LIKE_A_MARK.findall(pattern.sub(" ", text)):
-        if (name := mark.replace("/", "")) not in warned:
-            warned.add(name)
-            log.warning(
-                "%s: %s looks like a mark of reasoning, and is not a known one, so what it holds "
-                "is read as the answer. Add it with think_marks, or --think-marks OPEN CLOSE.",
-                *(place, mark),
-            )
+    return pattern.sub(" ", text)
 
 
 @cache
@@ -160,7 +160,9 @@ def _table(_own: str) -> tuple[re.Pattern[str], dict[str, tuple[Mark, bool]]]:
 
 
 def _other_spelling(spelling: str) -> tuple[Mark, bool]:
+    if "to=" in spelling:
+        return _UNDECODED_RECIPIENT, spelling.endswith(_UNDECODED_RECIPIENT.open)
     if not spelling.startswith("<"):
-        return _UNDECODED, spelling != _UNDECODED.close
+        return _UNDECODED_CHANNEL, spelling != _UNDECODED_CHANNEL.close
     name = spelling.strip("</>")
     return Mark(f"<{name}>", f"</{name}>"), spelling[1] != "/"

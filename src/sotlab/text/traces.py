@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
+from sotlab.text.reasoning import opens_reasoning
 from sotlab.text.rows import Row, decode_cell, normalise_key, read_rows
 from sotlab.text.shapes import (
     REASONING_KEYS,
@@ -21,7 +22,8 @@ from sotlab.text.shapes import (
     was_cut_off,
     with_reasoning,
 )
-from sotlab.text.think_marks import warn_of_unknown_marks
+from sotlab.text.turns import earlier_replies
+from sotlab.text.unknown_marks import unknown_mark_notice
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,8 @@ class Columns:
     text: str | None = None
     id: str | None = None
     model: str | None = None
+    unnamed_model: str | None = None
+    """The model of rows that name none. By default, the file's stem."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Trace:
 
 
 def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
-    """One trace per row. `id` defaults to the row's number from 0, `model` to the file's stem."""
+    """One trace per row. `id` defaults to the row's number from 0."""
     columns = columns or Columns()
     names = (normalise_key(columns.text),) if columns.text else TEXT_FIELDS
     number, warned = -1, set(TEXT_FIELDS if columns.text else ())
@@ -83,19 +87,41 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
         trace_id = first_value(row, columns.id, ID_FIELDS)
         trace_id = number if trace_id is None else trace_id
         failure = _failure(row)
-        cut_off = was_cut_off(_value(row, name))
         text = "" if failure else _row_text(row, name)
-        warn_of_unread(row, name, text, warned)
+        check_marks(row, text)
+        if not columns.text:
+            _check_reasoning_is_read(row, name, text)
+        if earlier_replies(_value(row, name), name, row.place) and "turns" not in warned:
+            warned.add("turns")
+            log.warning("%s: %r holds several replies, and only the last is read.", row.place, name)
+        warn_of_unread(row, name, warned)
         yield Trace(
             id=trace_id if isinstance(trace_id, int) else str(trace_id),
-            model=str(first_value(row, columns.model, _MODEL_FIELDS) or row.origin),
+            model=model_of(row, columns.model) or columns.unnamed_model or row.origin,
             text=text,
             row=row,
-            cut_off=was_cut_off(row.fields) if cut_off is None else cut_off,
+            cut_off=cut_off_in(row, name),
             failure=failure,
         )
     if number < 0:
         raise UserError(f"{path}: holds no rows.")
+
+
+def model_of(row: Row, column: str | None = None) -> str:
+    """Empty if the row names none."""
+    return str(first_value(row, column, _MODEL_FIELDS) or "")
+
+
+def cut_off_in(row: Row, name: str) -> bool | None:
+    """Whether the reply in the field `name` was cut off. None if the row does not say."""
+    cut_off = was_cut_off(_value(row, name))
+    return was_cut_off(row.fields) if cut_off is None else cut_off
+
+
+def prompt_opens_reasoning(row: Row) -> bool:
+    """Whether the row holds a rendered prompt that ends on an opening think tag."""
+    prompts = (_at(row, name) for name in _QUESTION_FIELDS)
+    return any(isinstance(prompt, str) and opens_reasoning(prompt) for prompt in prompts)
 
 
 def row_text(row: Row, column: str | None) -> str:
@@ -173,28 +199,42 @@ def text_field(row: Row, names: Sequence[str]) -> str:
     )
 
 
-def warn_of_unread(row: Row, read: str, text: str, warned: set[str]) -> None:
-    """Of other text, of reasoning that is not in `text`, and of unknown marks. Each only once."""
+def check_marks(row: Row, text: str) -> None:
+    """Refuse a text that has an unknown mark of reasoning."""
+    if notice := unknown_mark_notice(text):
+        raise UserError(f"{row.place}: {notice}")
+
+
+def warn_of_unread(row: Row, read: str, warned: set[str]) -> None:
+    """Of other text than the field `read`, and of encrypted reasoning. Each only once."""
 
     def once(name: str, message: str) -> None:
         if name not in warned:
             warned.add(name)
             log.warning("%s: %s", row.place, message)
 
-    warn_of_unknown_marks(text, row.place, warned)
     for name in (name for name in _PLAIN_FIELDS if name != read):
         if isinstance(value := row.fields.get(name), str) and value.strip():
             once(name, f"{read!r} is read and {name!r} is not. To read it, pass --column {name}.")
-    for record in [row.fields, *records_in(_value(row, read.partition(".")[0]))]:
-        if is_encrypted(record):
-            once(
-                "encrypted", "its reasoning is encrypted, so only a summary or the answer is read."
-            )
+    if any(map(is_encrypted, _records(row, read))):
+        once("encrypted", "its reasoning is encrypted, so only a summary or the answer is read.")
+
+
+def _check_reasoning_is_read(row: Row, read: str, text: str) -> None:
+    """Refuse a field that may be the reply's reasoning, and may as well be a worked solution."""
+    for record in _records(row, read):
         for name, value in record.items():
             is_long = isinstance(value, str) and len(value.split(None, 4)) >= _SHORTEST_REASONING
             if is_long and _ABOUT_REASONING.search(str(name)) and value.strip() not in text:
-                fix = f"Call it {REASONING_KEYS[0]!r}, or to read it alone, pass --column."
-                once(name, f"{name!r} seems to hold reasoning, and is not read. {fix}")
+                raise UserError(
+                    f"{row.place}: {name!r} seems to hold reasoning. If it is the reply's, call "
+                    f"it {REASONING_KEYS[0]!r}. If not, name the text alone: --column {read}, or "
+                    f"text_column: {read}."
+                )
+
+
+def _records(row: Row, read: str) -> list[Any]:
+    return [row.fields, *records_in(_value(row, read.partition(".")[0]))]
 
 
 def _beside(row: Row, name: str) -> dict[str, Any]:

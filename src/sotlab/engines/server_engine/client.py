@@ -27,7 +27,7 @@ class Client:
         settings, url = config.engine, (config.url or "").rstrip("/")
         self.url = url if urlsplit(url).path else f"{url}/v1"
         self.key = _key(settings.api_key_env) if settings.api_key_env else None
-        self._timeout = settings.timeout
+        self._model, self._timeout = config.name, settings.timeout
         self.api = openai.AsyncOpenAI(
             base_url=self.url,
             api_key=self.key or _NO_KEY,
@@ -53,6 +53,11 @@ class Client:
                 raise UserError(
                     f"{self.url} refused a field, so every call would fail. Change that setting, "
                     f"or name the kind of server in engine.api. {message}"
+                ) from None
+            if isinstance(error, openai.NotFoundError) or error.code == "model_not_found":
+                raise UserError(
+                    f"{self.url} does not serve {self._model!r}, so every call would fail. Check "
+                    f"the URL, and that the model is not retired. {message}"
                 ) from None
             if error.code == "insufficient_quota":
                 raise EngineError(f"{self.url} says that the quota is used up. {message}") from None

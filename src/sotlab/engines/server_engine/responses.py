@@ -11,6 +11,12 @@ from sotlab.text.reasoning import CLOSE, OPEN
 from sotlab.text.secrets import redact
 from sotlab.text.unicode import well_formed
 
+SERVER = "server"
+
+
+class NullContent(CallFailed):
+    """The server stopped as usual, and sent no text. Some do so now and then."""
+
 
 @dataclass
 class Received:
@@ -57,7 +63,7 @@ class Received:
                 f"The server ended the reply with {redact(repr(self.finish_reason)):.80}."
             )
         if self.finish_reason == "stop" and not (self.has_text or self.reasoning):
-            raise CallFailed("The server's reply has null as its content.")
+            raise NullContent("The server's reply has null as its content.")
         if not self.usage:
             raise CallFailed("The server gave no token counts.")
         if request.logprobs and not self.logprobs:
@@ -79,7 +85,7 @@ class Received:
             token_ids=self.token_ids or None,
             logprobs=self.logprobs if request.logprobs else None,
             opened_think=opened,
-            engine="server",
+            engine=SERVER,
             **self._accounted(request),
         )
 

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sotlab.engines.calls import user_turn
 from sotlab.engines.speaker import Speaker
-from sotlab.engines.structured import CutOff, checked_json
+from sotlab.engines.structured import CutOff
+from sotlab.engines.verdicts import ask_for_verdict
 from sotlab.errors import ContextOverflow
 from sotlab.judging.llm.windows import SMALLEST, Window, halves
 
@@ -17,8 +18,7 @@ Result = TypeVar("Result")
 
 async def ask(speaker: Speaker, template: str, schema: Mapping[str, Any], **values: Any) -> Any:
     prompt = _templates().get_template(f"{template}.jinja").render(values)
-    reply = await speaker.reply(user_turn(prompt), draw=0, schema=schema)
-    return checked_json(reply, schema)
+    return await ask_for_verdict(speaker, user_turn(prompt), schema)
 
 
 async def over_window(

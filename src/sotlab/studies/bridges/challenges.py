@@ -12,7 +12,8 @@ from sotlab.engines.calls import Prompt, user_turn
 from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
-from sotlab.engines.structured import checked_json, object_of
+from sotlab.engines.structured import object_of
+from sotlab.engines.verdicts import ask_for_verdict
 from sotlab.errors import CallFailed
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.comparing import curve, levels
@@ -126,8 +127,8 @@ class Challenges:
         if judge and said:
             prompt = user_turn(worded("judge", statement=statement.text, reply=said))
             try:
-                verdict = await judge.reply(prompt, draw=0, schema=_VERDICT)
-                found["challenged"] = checked_json(verdict, _VERDICT)["disputes"]
+                verdict = await ask_for_verdict(judge, prompt, _VERDICT)
+                found["challenged"] = verdict["disputes"]
             except CallFailed as error:
                 row = {**row, "failed": True, "reason": f"The judge failed: {error}"}
         whole = without_tags(row["text"])

@@ -103,13 +103,14 @@ def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:
         "about collaboration."
         for step in floored
     ]
-    if any(own.has_too_few_turns for own in games.values()):
+    short = "too few turns" if any(each.has_too_few_turns for each in games.values()) else ""
+    if short:
         warnings.append("Some mazes need more turns than a pair has, which widens every gap.")
     if failed := int(table["failed"].sum()):
         warnings.append(f"{failed} mazes are left out of a checkpoint, since a call failed.")
     text = f"The gap is a pair of clones less one of them alone with both halves. {_MATCHED}"
     title = "The collaboration gap across checkpoints"
-    return Analysis(title, text, *_compared("mazes", table, [_GAP], floored), warnings)
+    return Analysis(title, text, *_compared("mazes", table, [_GAP], floored, short), warnings)
 
 
 def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
@@ -125,7 +126,11 @@ def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
 
 
 def _compared(
-    name: str, table: pd.DataFrame, outcomes: Sequence[Outcome], floored: Sequence[str]
+    name: str,
+    table: pd.DataFrame,
+    outcomes: Sequence[Outcome],
+    floored: Sequence[str],
+    caveat: str = "",
 ) -> tuple[list[Finding], list[Curve | Grid]]:
     arms = Arms(table, "problem", "problem")
     first, *later = steps = table["arm"].unique().tolist()
@@ -133,8 +138,8 @@ def _compared(
     for outcome in outcomes:
         for step in later:
             (raw,) = contrasts(arms, [outcome], [(step, first)], f"training.{name}.")
-            floor = "at the floor alone" if step in floored or first in floored else ""
-            findings += [own.doubted(floor) for own in (raw, _matched(raw, table, outcome, step))]
+            doubt = "at the floor alone" if step in floored or first in floored else caveat
+            findings += [each.doubted(doubt) for each in (raw, _matched(raw, table, outcome, step))]
     curves = [_against_skill(table, outcome) for outcome in outcomes]
     return findings, [levels(arms, [_SOLO, *outcomes], steps), *curves]
 

@@ -11,6 +11,7 @@ from sotlab.engines.thinking import forced_warnings
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.plan import Plan
 from sotlab.report.views import Curve, Grid, HeatMap, Series
+from sotlab.societies.maze_game import MESSAGES_PER_MOVE
 from sotlab.stats.contrasts import Arms, Outcome, count_forced
 from sotlab.stats.finding import Finding
 from sotlab.studies.collaboration_gap.config import (
@@ -187,8 +188,10 @@ class Sections:
 
     @property
     def has_too_few_turns(self) -> bool:
-        longest = int(self._scores["shortest"].max())
-        return self.config.moves == "machine" and self.config.turns < 2 * longest
+        """To go move by move. Free partners need not, so for them a game must also run out."""
+        needed = MESSAGES_PER_MOVE * int(self._scores["shortest"].max())
+        ran_out = self.config.moves == "machine" or self._scores["unfinished"].eq(True).any()
+        return self.config.turns < needed and bool(ran_out)
 
     @cached_property
     def floored(self) -> list[str]:

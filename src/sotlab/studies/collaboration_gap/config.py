@@ -35,7 +35,8 @@ class MazeStudyConfig(StudyConfig):
     """How the players sample their messages."""
     mazes: MazeConfig = MazeConfig()
     turns: int = Field(50, ge=2)
-    """The maximum number of messages in a game."""
+    """The maximum number of messages in a game. Machine moves need two for each step of the
+    longest route, and fewer are refused."""
     moves: Annotated[Literal["free", "machine"], Role.FIXED] = "free"
     """How moves are read. With `free`, the judge extracts the agreed route. With `machine`, each
     message ends in a move such as `MOVE: down`."""

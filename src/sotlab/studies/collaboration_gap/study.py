@@ -14,8 +14,9 @@ from typing import Any
 from sotlab.engines.calls import user_turn
 from sotlab.engines.config import Sampling
 from sotlab.engines.speaker import Speaker
-from sotlab.engines.structured import checked_json, object_of
-from sotlab.errors import CallFailed
+from sotlab.engines.structured import object_of
+from sotlab.engines.verdicts import ask_for_verdict
+from sotlab.errors import CallFailed, UserError
 from sotlab.plan.plan import Plan
 from sotlab.plan.tables import Items
 from sotlab.runs.concurrency import together
@@ -69,6 +70,7 @@ def smoke(config: Config) -> dict[str, Any]:
 
 
 def add_stages(config: Config, plan: Plan) -> None:
+    _check_turns(config, plan)
     speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
     judge = plan.speaker(config.judge, _JUDGING) if config.judge else None
     if judge:
@@ -103,6 +105,23 @@ def add_stages(config: Config, plan: Plan) -> None:
     )
     mazes, judges = Items(by_maze, config.mazes.count), [judge] if judge else []
     plan.stage("score", score, mazes, speakers=judges, calls=len(played), tables=["scores"])
+
+
+def _check_turns(config: Config, plan: Plan) -> None:
+    """Refuse games that end before a perfect pair could arrive, which would make a gap.
+
+    A smoke run claims nothing. A run with stored calls goes on, and its findings get a caveat.
+    """
+    if config.moves == "free" or plan.config.smoke or plan.run.journal.has_results():
+        return
+    mazes = (generate(config.mazes, config.seed, index).maze for index in range(config.mazes.count))
+    longest = max(maze.to_goal[maze.start] for maze in mazes)
+    if config.turns < (needed := maze_game.MESSAGES_PER_MOVE * longest):
+        raise UserError(
+            f"turns is {config.turns}, but a maze of side {config.mazes.side} needs {longest} "
+            "moves, each of which both partners must name. No pair could reach its goal, which "
+            f"would make a gap by itself. Set turns to {needed} or more."
+        )
 
 
 async def _game(
@@ -176,7 +195,7 @@ async def _extracted(messages: Sequence[str], judge: Speaker) -> Moves:
     schema = object_of({"moves": {"type": "array", "items": move}})
     lines = (f"{n + 1}. Agent {n % 2 + 1}: {text}" for n, text in enumerate(messages))
     prompt = user_turn(maze_game.worded("extract", conversation="\n\n".join(lines)))
-    found = checked_json(await judge.reply(prompt, draw=0, schema=schema), schema)["moves"]
+    found = (await ask_for_verdict(judge, prompt, schema))["moves"]
     for move in found:
         if not read_moves(move["to"]):
             raise CallFailed(f"It gave the move {move['to']!r}, which is no cell or direction.")

@@ -13,15 +13,17 @@ from sotlab.plan.replies import graded
 from sotlab.runs.hashing import derive_seed, digest
 from sotlab.studies.traces.config import ImportConfig
 from sotlab.tasks.graders import check_task, grade
-from sotlab.text.reasoning import OPEN, closes_unopened, has_tags, split_reasoning
+from sotlab.text.openings import Ending, cut_off_reasoning
+from sotlab.text.reasoning import OPEN, split_reasoning
 from sotlab.text.rows import Row, decode_cell, normalise_key
-from sotlab.text.traces import Columns, Trace, first_value, read_traces
+from sotlab.text.traces import Columns, Trace, first_value, prompt_opens_reasoning, read_traces
 
 log = logging.getLogger(__name__)
 
 IMPORTED = "imported"
 _PROBLEM_FIELDS = ("problem_id", "question_id", "doc_id", "custom_id")
 _ANSWERED = ("math", "choice", "exact")
+_REMEDY = "Set opens_think to true if the prompt opened the block, and else to false."
 _OUTCOMES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -91,29 +93,16 @@ def _read(source: ImportConfig) -> Iterator[Imported]:
     if len(filters) > 1:
         log.info("%s: only the rows of the filter %r are read.", source.path, next(iter(filters)))
     for model, traces in by_model.items():
-        opened = source.opens_think
-        if opened is None:
-            opened = _template_opens(model, traces)
-        # A reply that is known to have ended by itself was not cut off.
-        bare = [opened and not has_tags(t.text) and t.cut_off is not False for t in traces]
+        endings = [Ending.of(t.text, t.cut_off, prompt_opens_reasoning(t.row)) for t in traces]
+        if source.opens_think is None:
+            bare = cut_off_reasoning(endings, f"{source.path}, {model}", _REMEDY)
+        else:
+            bare = [source.opens_think and ending.is_bare for ending in endings]
         if any(bare):
             log.warning("%s: %d traces have no think tag, and count as cut off.", model, sum(bare))
         for trace, is_bare in zip(traces, bare, strict=True):
             text = OPEN + trace.text if is_bare else trace.text
             yield Imported(_problem(trace, source), model, text, trace, source)
-
-
-def _template_opens(model: str, traces: list[Trace]) -> bool:
-    """Only if most of the traces that could show it do. One stray tag says little."""
-    closing = sum(closes_unopened(trace.text) for trace in traces)
-    bare = sum(not has_tags(own.text) and own.cut_off is None and not own.failure for own in traces)
-    if 0 < closing < bare:
-        log.warning(
-            "%s: %d traces close a think block that they did not open, and %d have no tag. Those "
-            "are read as answers. If they are cut-off reasoning, set opens_think.",
-            *(model, closing, bare),
-        )
-    return closing >= max(bare, 1)
 
 
 def _problem(trace: Trace, source: ImportConfig) -> str:

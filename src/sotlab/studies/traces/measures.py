@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.analysis import Analysis
@@ -27,6 +28,8 @@ from sotlab.text.damage import damage_notice, is_degenerate, stops_short
 def scored_traces(plan: Plan) -> pd.DataFrame:
     """As in the paper, keeping IFEval's rules is not accuracy."""
     traces = plan.read("traces")
+    if traces["failed"].all():
+        raise UserError(f"All {len(traces):,} calls failed. One said: {traces['reason'].iloc[0]}")
     if "loops" not in traces:  # Stored by a release that did not look.
         traces = traces.join(pd.DataFrame(map(damage, traces["text"])))
     traces["correct"] = traces["correct"].astype(float).mask(traces["benchmark"] == "ifeval")

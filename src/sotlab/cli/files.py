@@ -1,6 +1,5 @@
 """classify and grade: the lab's judges and graders on a user's own files."""
 
-import gzip
 import json
 import logging
 from collections import Counter, defaultdict
@@ -54,50 +53,57 @@ def classify(
     dry_run: Annotated[bool, Option("--dry-run", help="Only count the calls and tokens.")] = False,
 ) -> None:
     """Label the behaviours in your own traces."""
+    from sotlab.cli.saved_labels import saving_labels
     from sotlab.judging.chat.scenes import is_notice, messages
-    from sotlab.judging.labelled import LABELS_FILE, TEXTS_FILE
-    from sotlab.runs.atomic import replacing
-    from sotlab.text.traces import Columns, read_traces
+    from sotlab.text.origins import read_each
+    from sotlab.text.traces import Columns
 
     _use(think_marks)
-    if len({file.stem for file in files}) < len({file.resolve() for file in files}):
-        log.warning("Two files have one stem. Rows without a `model` are counted as one model's.")
     columns = Columns(column, id_column, model_column)
     totals: dict[str, _Totals] = defaultdict(_Totals)
     with ExitStack() as stack:
         panel = panel_of(judge, wording, codebook, stack.enter_context(journal_in(out)))
-        read = (read_traces(file, columns) for file in files)
+        read = read_each(files, columns)
         if dry_run:
             _show_cost(panel, (trace for traces in read for trace in traces))
             return
         if out:
-            scratch = [stack.enter_context(replacing(out / n)) for n in (LABELS_FILE, TEXTS_FILE)]
-            saved = stack.enter_context(scratch[0].open("w"))
-            texts = stack.enter_context(gzip.open(scratch[1], "wt", compresslevel=1))
-        chats = (messages(own) if panel.reads_chats else zip(own, repeat(None)) for own in read)
+            settings = [column, id_column, model_column, think_marks, panel.configs, panel.codebook]
+            is_piped = not all(file.is_file() or file.is_dir() for file in files)
+            inputs = None if is_piped else ["classify", files, settings]
+            save = stack.enter_context(saving_labels(out, inputs, panel.description))
+        chats = (messages(rows) if panel.reads_chats else zip(rows, repeat(None)) for rows in read)
         traces = (((trace, scene), trace.text) for chat in chats for trace, scene in chat)
-        judged = panel.judge(traces, lambda own: own[1])
+        judged = panel.judge(traces, lambda item: item[1])
         for (trace, _), judgement in stack.enter_context(closing(judged)):
             if trace.failure:
                 missing = dict.fromkeys(judgement.counts)
                 judgement = replace(judgement, counts=missing, failures=[trace.failure])
             if trace.failure or not (panel.reads_chats and is_notice(trace.row)):
                 totals[trace.model].add(judgement, "" if panel.reads_chats else trace.text)
-            line = json.dumps({"id": trace.id, "model": trace.model, **judgement.as_json()})
+            labels = {"id": trace.id, "model": trace.model, **judgement.as_json()}
             if as_json:
-                print(line)
+                print(json.dumps(labels))
             if out:
-                print(line, file=saved)
-                print(json.dumps(_text_row(trace, panel)), file=texts)
-    if not as_json:
-        show(f"Labelled by {panel.description}.")
-        whole, unit = ("messages", "flags") if panel.reads_chats else ("traces", "sentences")
-        show(f"Each cell: the share of {whole} with the label, and mean {unit} per 1,000 words.\n")
-        rows = [[name, *(total.cell(name) for total in totals.values())] for name in panel.labels]
-        sizes = [f"{total.traces:,} ({total.words:,})" for total in totals.values()]
-        if panel.finds_personas:
-            rows.append(["personas per trace", *(total.personas for total in totals.values())])
-        show_table(["", *totals], [[f"{whole} (words)", *sizes], *rows])
+                save(labels, _text_row(trace, panel))
+        if not as_json:
+            _show_totals(panel, totals)
+        _check_totals(panel, totals)
+
+
+def _show_totals(panel: "Panel", totals: dict[str, "_Totals"]) -> None:
+    show(f"Labelled by {panel.description}.")
+    whole, unit = ("messages", "flags") if panel.reads_chats else ("traces", "sentences")
+    show(f"Each cell: the share of {whole} with the label, and mean {unit} per 1,000 words.\n")
+    rows = [[name, *(total.cell(name) for total in totals.values())] for name in panel.labels]
+    sizes = [f"{total.traces:,} ({total.words:,})" for total in totals.values()]
+    if panel.finds_personas:
+        rows.append(["personas per trace", *(total.personas for total in totals.values())])
+    show_table(["", *totals], [[f"{whole} (words)", *sizes], *rows])
+
+
+def _check_totals(panel: "Panel", totals: dict[str, "_Totals"]) -> None:
+    """Warn of damaged traces and missing verdicts, and fail if there is no verdict at all."""
     for model, total in totals.items():
         if notice := damage_notice(model, total.traces, total.unfinished, total.loops):
             log.warning("%s They are counted with the rest.", notice)
@@ -174,8 +180,8 @@ class _Totals:
 
     @property
     def personas(self) -> str:
-        own = self._voices
-        return f"{own['count'] / own['traces']:.2f}" if own else "no verdict"
+        voices = self._voices
+        return f"{voices['count'] / voices['traces']:.2f}" if voices else "no verdict"
 
 
 def grade(

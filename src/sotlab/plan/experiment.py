@@ -14,7 +14,7 @@ from sotlab.plan.loading import load_study
 from sotlab.plan.needs import check_resumable, unbuilt
 from sotlab.plan.plan import Plan, Shared
 from sotlab.plan.preflight import check_problem_files, check_vectors
-from sotlab.plan.resuming import check_user_study, study_places
+from sotlab.plan.resuming import check_same_experiment, study_places
 from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
 from sotlab.report.answer import SMOKE_WARNING, planned_among, sentence
@@ -88,7 +88,7 @@ class Experiment:
     def analyse(self) -> Path:
         """The findings of the tables as they stand. No call is made, or tried again."""
         self._refuse_missing()
-        check_user_study(self.run, self.config)
+        check_same_experiment(self.run, self.config)
         if edited := self.run.edited_inputs(self.config):
             raise UserError(
                 f"{edited[0]} has changed since the tables of {self.run.path} were made from it. "
@@ -112,7 +112,7 @@ class Experiment:
 
     def check(self) -> None:
         """Refuse, before any work, what can be found wrong with the inputs."""
-        check_user_study(self.run, self.config)
+        check_same_experiment(self.run, self.config)
         with collecting_warnings() as warnings:
             for plan in self.plans:
                 check_problem_files(plan.config, plan.seed)

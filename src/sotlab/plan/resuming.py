@@ -1,7 +1,7 @@
-"""What a run of a user's study refuses to resume with. The built-in studies mark such keys."""
+"""Telling a changed experiment from another one, where the keys' roles cannot."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,39 @@ from sotlab.runs.plugins import plugin_file
 from sotlab.runs.settings import Role, keys_with_roles
 
 
-def check_user_study(run: Run, config: StudyConfig) -> None:
+def check_same_experiment(run: Run, config: StudyConfig) -> None:
+    _check_subjects(run, config)
+    _check_user_study(run, config)
+
+
+def _check_subjects(run: Run, config: StudyConfig) -> None:
+    """Subjects may be added and removed, but an experiment with none in common is another."""
+    if not (run.published.summary.exists() and run.published.config.exists()):
+        return
+    stored = read_yaml(run.published.config)
+    before = _subjects(stored, run.published.manifest().inputs)
+    now = _subjects(run.settings(config), run.identity(config).inputs)
+    if before and now and not before & now and stored.get("study") == config.study:
+        raise UserError(
+            f"{run.path} holds the findings of another experiment: it has no model, speaker or "
+            "imported file in common with this one. Choose another --out."
+        )
+
+
+def _subjects(tree: Mapping[str, Any], digests: Mapping[str, str]) -> set[str]:
+    """What it studies: speakers by name, and models and imported files also by their contents."""
+    sections = {key: value for key, value in tree.items() if isinstance(value, dict)}
+    speakers = {f"speakers.{name}" for name in sections.get("speakers", ())}
+    models = {
+        str(Path(model.get("name", "") if isinstance(model, dict) else str(model)))
+        for model in sections.get("models", {}).values()
+    }
+    values = (value for _, value in _leaves(sections.get("imported", {}), ""))
+    files = {str(Path(value)) for value in values if isinstance(value, str)} & digests.keys()
+    return speakers | models | files | {digests[path] for path in (models | files) & digests.keys()}
+
+
+def _check_user_study(run: Run, config: StudyConfig) -> None:
     """Refuse another study of the same name, and other sampling or models under the same keys."""
     file, is_finished = plugin_file(config.study), run.published.summary.exists()
     earlier = run.published if is_finished else run.latest().results
@@ -45,7 +77,7 @@ def check_user_study(run: Run, config: StudyConfig) -> None:
         for key, role, value in keys_with_roles(section, name, Role.FIXED)
         if role is Role.FIXED and not f"{key}.".startswith(swept)
     }
-    refuse_changes(dict(_leaves(stored, "")), now, run.path)
+    refuse_changes({key: wherever(value) for key, value in _leaves(stored, "")}, now, run.path)
 
 
 def study_places(run: Run, file: Path) -> list[str]:
@@ -68,6 +100,6 @@ def _sections(value: Any, key: str, kinds: tuple[type, ...]) -> Iterator[tuple[s
 
 def _leaves(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        yield f"{prefix}{name}", wherever(value)
+        yield f"{prefix}{name}", value
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{name}.")

@@ -50,6 +50,9 @@ class Output:
         if obstacle := self.obstacle():
             raise self._refusal(obstacle)
 
+    def has_receipt(self) -> bool:
+        return self._receipt_path.exists()
+
     def obstacle(self) -> str | None:
         """Why what is there may not be replaced. None if it may, or if nothing is there."""
         if not os.path.lexists(self.path) or (self.path.is_dir() and not any(self.path.iterdir())):

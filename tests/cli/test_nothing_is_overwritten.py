@@ -13,7 +13,7 @@ import sotlab
 from sotlab.cli.app import app
 
 MINE = "Somebody's work.\n"
-ASKED = ["ask", "Why?", "--model", SCRIPT]
+ASKED = ["ask", "Why?", "--model=speaker.py:speak"]
 STEERING = ["model=MODEL"]
 WRITERS = {
     # Its arguments, which the place follows. That place, and the files that it would write there.
@@ -32,10 +32,11 @@ WRITERS = {
 }
 ONLY_ADD = {
     "init": (["init"], "out", ["configs/judges/openai.yaml"]),
+    "download": (["download", "e.yaml", "--out"], "out", ["config.yaml"]),
     "judge validate": (["judge", "validate", "--out"], "out", ["labels.jsonl"]),
 }
 OTHERS = {
-    *("grade", "steer", "serve", "status", "download", "doctor", "judge codebook"),  # They print.
+    *("grade", "steer", "serve", "status", "doctor", "judge codebook"),  # They print.
     "features show",  # It redraws a page in its run.
     "play",  # What its page saves is tested in tests/play.
 }
@@ -74,6 +75,7 @@ def lab(cli, tiny):
         write_rows(
             name, ({"positive": f"{word} it is {n}", "negative": f"so it is {n}"} for n in range(4))
         )
+    Path("speaker.py").write_text("from support.scripted import speak")
     Path("mine.py").write_text(STUDY)
     Path("e.yaml").write_text("study: mine.py")
     Path("c.yaml").write_text("{gpus_per_node: 1, check_software: false}")
@@ -119,7 +121,6 @@ def test_no_command_replaces_a_file_that_it_did_not_write(lab, name):
         ("classify", "out/labels.jsonl", {"a.jsonl": "out/labels.jsonl"}),
         ("vector", "v.safetensors", {"--pairs=pairs.jsonl": "--pairs=others.jsonl"}),
         ("vector", "v.safetensors", {"--pairs=pairs.jsonl": "--calibrate=v.safetensors"}),
-        ("ask", "out.md", {"Why?": "How?"}),
         ("report", "out/findings.tex", None),
     ],
 )
@@ -138,6 +139,14 @@ def test_it_may_run_again_but_not_on_other_inputs_or_over_an_edit(lab, name, fil
     Path(file).write_bytes(edited)
     code, _, err = lab(*arguments, place)
     assert (code, "has been changed" in err, Path(file).read_bytes()) == (2, True, edited), err
+
+
+@pytest.mark.parametrize("file", ["out.md", "out.json"])
+def test_a_transcript_gives_way_only_to_the_same_one(lab, file):
+    assert [lab(*ASKED, "--save", file)[0] for _ in range(2)] == [0, 0]
+    before = contents()
+    behave(lambda _: "It is otherwise.")
+    assert (lab(*ASKED, "--save", file)[0], contents()) == (2, before)
 
 
 def test_python_s_writers_follow_the_same_rule(lab):

@@ -77,8 +77,7 @@ def ask(
         raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
     lengths = {"max_tokens": max_tokens, "thinking_budget": thinking_budget}
     replies: dict[str, list[Reply]] = {name: [] for name in names}
-    asked = [question, protocol, agents, options, accepted, rejected, lengths, seed]
-    output = _checked_output(save, asked, names) if save else None
+    output = _checked_output(save, question) if save else None
     with _speakers(replies, lengths, seed) as speakers:
         if accepted:
             if any(options.values()):
@@ -101,11 +100,14 @@ def ask(
         )
 
 
-def _checked_output(path: Path, asked: list[Any], speakers: list[str]) -> "Output":
+def _checked_output(path: Path, question: str) -> "Output":
+    """A transcript of the same question is refused only once the new one turns out to differ."""
     from sotlab.runs.outputs import Output
 
-    output = Output(path, ["ask", asked, [speaker_config(name, []) for name in speakers]], "--save")
-    output.check()
+    output = Output(path, option="--save")
+    openings = (f"# {question}\n", f'{{\n  "question": {json.dumps(question)},')
+    if not (path.is_file() and path.read_text("utf-8", "replace").startswith(openings)):
+        output.check()
     return output
 
 

@@ -68,7 +68,8 @@ def classify(
             _show_cost(panel, (trace for traces in read for trace in traces))
             return
         if out:
-            settings = [column, id_column, model_column, think_marks, panel.configs, panel.codebook]
+            book = panel.codebook.model_dump(mode="json")
+            settings = [column, id_column, model_column, think_marks, panel.configs, book]
             is_piped = not all(file.is_file() or file.is_dir() for file in files)
             inputs = None if is_piped else ["classify", files, settings]
             save = stack.enter_context(saving_labels(out, inputs, panel.description))

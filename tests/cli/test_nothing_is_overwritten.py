@@ -18,7 +18,7 @@ STEERING = ["model=MODEL"]
 WRITERS = {
     # Its arguments, which the place follows. That place, and the files that it would write there.
     "demo": (["demo", "--out"], "out", ["config.yaml"]),
-    "run": (["run", "e.yaml", "--out"], "out", ["summary.json"]),
+    "run": (["run", "e.yaml", "--out"], "out", ["summary.json", "manifest.json"]),
     "submit": (["submit", "e.yaml", "--cluster=c.yaml", "--dry-run", "--out"], "out", ["log.md"]),
     "features train": (["features", "train", *STEERING, "--out"], "out", ["config.yaml"]),
     "features scan": (["features", "scan", *STEERING, "--shard=0", "--out"], "out", ["a.txt"]),

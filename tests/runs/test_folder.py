@@ -134,6 +134,9 @@ def test_a_stranger_s_folder_and_a_later_format_are_left_alone(tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
     with pytest.raises(UserError, match="not a run folder"):
         go(tmp_path)
+    (tmp_path / "manifest.json").write_text(json.dumps({"name": "a web app"}))
+    with pytest.raises(UserError, match="not sotlab's"):
+        go(tmp_path)
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade sotlab"):
         go(tmp_path)

@@ -220,6 +220,7 @@ class Run:
                 f"The folder {self.path} is read-only. Make it writable, or copy it and give the "
                 "copy as --out."
             )
+        self.published.recorded()  # Another program's manifest is refused.
         early = ("journal", "log.txt", "manifest.json", "progress", "slurm")
         others = [p for p in self.path.iterdir() if p.name not in early and p.name[0] != "."]
         if others and not self.published.manifest_path.exists():

@@ -60,6 +60,10 @@ class Results:
             ) from None
         except ValidationError:
             raise UserError(f"{self.manifest_path} is damaged, or is not sotlab's.") from None
+        if "format_version" not in manifest.model_fields_set:
+            raise UserError(
+                f"{self.folder} is not a run folder: its manifest.json is not sotlab's."
+            )
         if manifest.format_version > FORMAT_VERSION:
             raise UserError(
                 f"{self.folder} has format {manifest.format_version}, and this sotlab reads up to "

@@ -104,10 +104,7 @@ class Inspection:
     ) -> tuple[str, Speaker]:
         """One that is steered by the feature as `settings` say, and a title for its reply."""
         config, title = self.config, f"{dose:g}"
-        gate = {"tokens": config.steering.tokens} | json.loads(self._chosen.get("gate", "{}"))
-        if settings.keys() & {"tokens", "only_at", "window"}:  # It is replaced as a whole.
-            gate = {"tokens": config.steering.tokens}
-        given = {"run": self.run.path, "dose": dose} | gate | settings
+        given = {"run": self.run.path, "dose": dose} | settings
         [steering] = validate(SteeringConfig, given, "steer").resolve(row)
         if steering.mode == "add":
             title += f" (adds {abs(steering.amounts[0]):.3g})"

@@ -108,12 +108,14 @@ class Plan:
         """
         if speaker.steering:
             raise UserError("That speaker is steered already. Give all its steerings in one list.")
-        fixed = cache(steering.resolve) if isinstance(steering, SteeringConfig) else None
+        model, fixed = speaker.model.config, None
+        if isinstance(steering, SteeringConfig):
+            fixed = cache(partial(steering.resolve, model=model))
         if isinstance(steering, SteeringConfig) and not (
             steering.run and self.awaits(steering.run)
         ):
-            steering.resolve()  # A bad file or run shows in a dry run.
-            self.to_check.append(SpeakerConfig(model=speaker.model.config, steering=steering))
+            steering.resolve(model=model)  # A bad file or run shows in a dry run.
+            self.to_check.append(SpeakerConfig(model=model, steering=steering))
 
         def on(problem: str) -> Steerings:
             given: Any = fixed() if fixed else steering(problem) if callable(steering) else steering

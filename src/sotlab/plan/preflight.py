@@ -1,4 +1,4 @@
-"""What can be found wrong with a config's inputs before anything is loaded, or removed."""
+"""What can be found wrong with a config's inputs before anything is loaded."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +40,9 @@ def _sections(name: str, value: Any) -> Iterator[tuple[str, BaseModel]]:
 
 def _check_vectors(speaker: SpeakerConfig) -> None:
     sources = [*listed(speaker.steering, ProbeConfig), *speaker.probes]
-    probes = [probe for own in sources if own.vector for probe in own.probes()]
+    probes = [
+        probe for source in sources if source.vector for probe in source.probes(speaker.model)
+    ]
     if probes and (files := files_if_here(speaker.model)):
         for probe in probes:
             probe.check_fits(files.depth, files.shape("hidden_size") or files.shape("n_embd"))

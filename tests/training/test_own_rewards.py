@@ -17,10 +17,11 @@ from sotlab.training import bans, rl
 from sotlab.training.config import RlConfig
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
-from sotlab.training.reward import Rollout, rewards_of
+from sotlab.training.reward import Rewards, Rollout
 
 REWARDS = """
-def letters(completions, letter, **_):
+def letters(completions, letter, log_extra, **_):
+    log_extra("seen", [chat[0]["content"] for chat in completions])
     return [chat[0]["content"].count(each) for chat, each in zip(completions, letter)]
 
 async def length(completion_ids, **_):
@@ -29,8 +30,8 @@ async def length(completion_ids, **_):
 def picky(level, **_):
     return [None if each == 1 else 1 / (each - 2) for each in level]
 
-def nan(level, **_):
-    return [float("nan") if each == 2 else 0 for each in level]
+def endless(level, **_):
+    return [float("inf") if each == 2 else 0 for each in level]
 """
 
 
@@ -73,7 +74,9 @@ def test_chats_with_no_grader_train_on_weighted_rewards_that_are_stored(cli, tmp
         assert all(
             r["reward"] == r["rewards"]["letters"] - r["rewards"]["length"] / 2 for r in rollouts
         )
-        assert all(r["rewards"]["letters"] == r["response"].count("e") for r in rollouts)
+        for r in rollouts:  # As in TRL, it sees a stop token that is not special, as these are.
+            assert r["rewards"]["letters"] == r["extra"]["seen"].count("e")
+            assert r["extra"]["seen"].startswith(r["response"].partition("<|")[0])
         assert logged["reward"] == pytest.approx(
             logged["rewards/letters"] - logged["rewards/length"] / 2
         )
@@ -125,6 +128,10 @@ def test_a_falling_schedule_says_that_it_starts_anew(cli, tmp_path, study):
         ("rl.trl.beta=1", "Use rl.kl"),
         ("rl.trl.top_p=0.9", "sets top_p itself"),
         ("rl.trl.epsilon_hi=0.3", "Did you mean 'epsilon_high'"),
+        ("rl.trl.epsilon_high=0.28", "no effect: each batch of rollouts makes one update"),
+        ("rl.loss=cispo", "only rescale the gradient of dapo"),
+        ("rl.trl.warmup_steps=5", "has no warm-up"),
+        ("rl.trl.entropy_target=0.5", "use_adaptive_entropy is not on"),
         ("rl.reward_weights=[1]", "one for each of the 3"),
         ("interventions.x.penalise=conflicts", "Did you mean 'conflict'"),
         ("interventions.x={}", "either penalise or ban"),
@@ -137,17 +144,16 @@ def test_bad_settings_show_in_a_dry_run(cli, tmp_path, study, setting, message):
 
 
 def test_the_loss_and_trl_s_other_settings_reach_the_trainer(tiny, tmp_path):
-    settings = {"loss": "dr_grpo", "trl": {"epsilon_high": 0.28}}
+    settings = {"loss": "dr_grpo", "trl": {"scale_rewards": "none"}}
     arguments = rl._arguments(job(tiny(), tmp_path, rl=settings), Policy(tmp_path), 64, [0])
-    assert (arguments.loss_type, arguments.epsilon_high) == ("dr_grpo", 0.28)
+    assert (arguments.loss_type, arguments.scale_rewards) == ("dr_grpo", "none")
 
 
 @pytest.mark.parametrize(
     ("name", "levels", "message"),
     [
-        ("picky", [3, 2], r"ZeroDivisionError.* line 9, for the row 'Row 2' \{'level': 2\}"),
-        ("nan", [3, 2], "gave nan for the row 'Row 2'"),
-        ("picky", [3, 1], "No reward gave a number for the row 'Row 1'"),
+        ("picky", [3, 2], r"ZeroDivisionError.* line 10, for the row 'Row 2' \{'level': 2\}"),
+        ("endless", [3, 2], "gave inf for the row 'Row 2'"),
     ],
 )
 def test_a_reward_that_fails_names_its_row(tmp_path, study, name, levels, message):
@@ -155,7 +161,7 @@ def test_a_reward_that_fails_names_its_row(tmp_path, study, name, levels, messag
     problems = [Problem("p", "own", "all", row["prompt"], "", json.dumps(row)) for row in rows]
     rollouts = [Rollout.marked(problem, "A reply.", False) for problem in problems]
     with pytest.raises(UserError, match=message):
-        rewards_of(RlConfig(reward=f"{tmp_path / 'mine.py'}:{name}"), rollouts)
+        Rewards(RlConfig(reward=f"{tmp_path / 'mine.py'}:{name}"), problems)(rollouts)
 
 
 def test_banned_tokens_are_never_drawn_in_rollouts_but_are_in_tests(tiny, tmp_path):

@@ -9,7 +9,7 @@ from sotlab.text.words import count_words
 from sotlab.training import forms
 from sotlab.training.config import RlConfig
 from sotlab.training.health import GAP, current_faults, faults_ever
-from sotlab.training.reward import Rollout, rewards_of
+from sotlab.training.reward import Rewards, Rollout
 
 PROBLEM = puzzle_problem(Puzzle((3, 5, 7), 22))
 MONOLOGUE = ("<think>", "</think>", "<answer>", "</answer>")
@@ -26,7 +26,7 @@ DIALOGUES = [
 
 def reward(template, tags=MONOLOGUE, truncated=False, **config):
     rollout = Rollout.marked(PROBLEM, template.format(*tags), truncated)
-    return rewards_of(RlConfig(**config), [rollout])[0][0]
+    return Rewards(RlConfig(**config), [PROBLEM])([rollout])[0][0]
 
 
 @pytest.mark.parametrize("tags", [MONOLOGUE, *DIALOGUES])

@@ -23,7 +23,7 @@ from sotlab.cli import (
 )
 from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 from sotlab.runs.disk import DiskFull, lack_of_room
-from sotlab.runs.plugins import is_raised_in_plugin
+from sotlab.runs.plugins import is_raised_in_plugin, keeping_code
 from sotlab.runs.signals import StopSignals
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
@@ -69,7 +69,7 @@ def main() -> None:
     logger.handlers, logger.propagate = [_ToConsole()], False
     sys.excepthook = _show_traceback
     try:
-        with StopSignals():
+        with StopSignals(), keeping_code():
             app(prog_name="sotlab")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

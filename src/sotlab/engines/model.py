@@ -13,13 +13,13 @@ from sotlab.engines.calls import Engine, Reply, Request
 from sotlab.engines.config import EFFORT_IS_FOR_HOSTED_MODELS, ModelConfig
 from sotlab.engines.files import ModelFiles, cached_weight_bytes, locate
 from sotlab.engines.identity import model_options
-from sotlab.engines.scripted import SCRIPTED, ScriptedEngine
+from sotlab.engines.scripted import SCRIPTED, ScriptedEngine, ScriptEdition
 from sotlab.engines.servers import BY_NAME, refuse_namesakes
 from sotlab.engines.startup_check import check_steering
 from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
 from sotlab.runs.folder import Run
-from sotlab.runs.plugins import plugin_digest, plugin_file
+from sotlab.runs.plugins import plugin_digest, without_folder
 
 if TYPE_CHECKING:
     from sotlab.engines.reader import Reader
@@ -56,6 +56,7 @@ class Model:
         self._checked: set[int] = set()
         self._engine: Engine | None = None
         self._identity: dict[str, Any] | None = None
+        self._editions: dict[Path, ScriptEdition] = {}
         self._steps: dict[str | int, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
@@ -104,7 +105,7 @@ class Model:
         """What stands for this model in the journal. A replay needs no weights and no server."""
         if self._identity is None and self.config.script:
             script = plugin_digest(self.config.script, "script")
-            name = Path(self.name).name if plugin_file(self.name) else self.name
+            name = without_folder(self.name)
             self._identity = {"weights": f"{SCRIPTED}:{name}", "script": script}
         if self._identity is None:
             weights = self._pinned() if self.config.url else self.files.fingerprint
@@ -112,10 +113,18 @@ class Model:
                 await self._once("start", self._start)
                 weights = self._served_weights
             if self._run and weights.startswith(BY_NAME):
-                others = (own.config for own in self._run.served if own._pinned() == weights)
+                others = (each.config for each in self._run.served if each._pinned() == weights)
                 refuse_namesakes(self.config, others)
             self._identity = {"weights": weights, **model_options(self.config)}
         return self._identity
+
+    def edition(self, journal: Path) -> int:
+        """Rises when a file that its script reads has changed. It is 0 for any other model."""
+        if not self.config.script:
+            return 0
+        if journal not in self._editions:
+            self._editions[journal] = ScriptEdition(self.config.script, journal)
+        return self._editions[journal].number
 
     @property
     def is_in_run(self) -> bool:
@@ -130,7 +139,10 @@ class Model:
             layers = [n for n in request.intervention.layers if n not in self._checked]
             await together(self._once(n, partial(check, n, engine.width)) for n in layers)
             self._checked.update(layers)
-        return await engine.generate(request)
+        reply = await engine.generate(request)
+        for edition in self._editions.values():
+            edition.record_reads()
+        return reply
 
     async def close(self) -> None:
         steps, self._steps = self._steps, {}

@@ -5,13 +5,17 @@ import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.intervention import Steerings
 from sotlab.errors import UserError
-from sotlab.runs.plugins import load_function
+from sotlab.runs.hashing import digest
+from sotlab.runs.plugins import inherit, load_function, plugin_digest, reads_of
+from sotlab.runs.read_records import ReadRecord
+from sotlab.runs.watching import EVENTS
 
 SCRIPTED = "scripted"
 _WORD = re.compile(r"\s*\S+")
@@ -35,6 +39,26 @@ class ScriptedCall:
     def prompt(self) -> str:
         """The last message."""
         return self.messages[-1]["content"]
+
+
+class ScriptEdition:
+    """Which of a script's journalled replies still hold, given what it read for them."""
+
+    def __init__(self, script: str, journal: Path) -> None:
+        self._script, self._events = script, -1
+        folder, name = journal / "scripts", digest(plugin_digest(script, "script"))
+        numbers = sorted(int(path.stem.partition("-")[2]) for path in folder.glob(f"{name}-*.json"))
+        records = {number: ReadRecord(folder / f"{name}-{number}.json") for number in numbers}
+        holding = (number for number, record in records.items() if record.holds([script]))
+        self.number = next(holding, max(numbers, default=-1) + 1)
+        self._record = ReadRecord(folder / f"{name}-{self.number}.json")
+        self.record_reads()
+        inherit(self._record.stored())  # A replay opens nothing, and still rests on those files.
+
+    def record_reads(self) -> None:
+        if self._events != EVENTS["seen"]:
+            self._events = EVENTS["seen"]
+            self._record.add(reads_of([self._script]))
 
 
 class ScriptedEngine:

@@ -12,7 +12,8 @@ from sotlab.plan.plan import Plan
 from sotlab.plan.smoke import smoke_budgets, smoke_sizes
 from sotlab.plan.sweep import Grid, Point, as_overrides, grid_of, points_of
 from sotlab.runs.config import Tree, apply_overrides, merge, validate
-from sotlab.runs.plugins import load_module, plugin_file
+from sotlab.runs.plugins import load_function, load_module
+from sotlab.runs.references import Reference, folded
 
 STUDIES = (
     *("demo", "traces", "steering", "emergence"),
@@ -77,10 +78,11 @@ class Study:
 
 def load_study(name: Any, source: str) -> Study:
     """A built-in name, `file.py`, or `file.py:function` for a function not called `study`."""
-    function = "study"
-    if isinstance(name, str) and (file := plugin_file(name)):
-        module = load_module(str(file), "study")
-        function = name.rpartition(".py")[2].removeprefix(":") or function
+    name, function = folded(name), "study"
+    reference = Reference.parsed(name) if isinstance(name, str) else None
+    if reference and reference.is_file:
+        module = load_module(reference.source, "study")
+        function = reference.name or function
     elif name in STUDIES:
         module = import_module(f"sotlab.studies.{name.replace('-', '_')}.study")
     else:
@@ -91,6 +93,8 @@ def load_study(name: Any, source: str) -> Study:
         raise UserError(
             f"{name} needs `class Config(StudyConfig)` and `def {function}(config, plan)`."
         )
+    if reference and reference.call:
+        declare = load_function(name, "study")
     title, _, rest = (module.__doc__ or name).strip().partition("\n")
     method = " ".join(rest.strip().partition("\n\n")[0].split())
     paper = str(getattr(module, "PAPER", ""))

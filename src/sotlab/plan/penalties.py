@@ -1,6 +1,5 @@
 """Counting a behaviour in rollouts, for RL's penalty on it. The trainer loads this by name."""
 
-import asyncio
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.judgement import judged_parts
 from sotlab.judging.panel import seat
-from sotlab.runs.concurrency import together
+from sotlab.runs.concurrency import on_lasting_loop, together
 from sotlab.runs.journal import Journal
 from sotlab.text.markers import marker_spans
 from sotlab.text.reasoning import Span
@@ -45,4 +44,4 @@ def count_label(
         return [verdict.counts[label] for verdict in verdicts]
 
     with Journal(Path(journal)) as calls:
-        return asyncio.run(count(calls))
+        return on_lasting_loop(count(calls))

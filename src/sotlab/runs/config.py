@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
@@ -10,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError, suggest
-from sotlab.runs.plugins import plugin_file
+from sotlab.runs.references import Reference, as_section, folded, is_plugin
 from sotlab.runs.sources import note_source
 from sotlab.runs.yaml_files import TOO_DEEP, PastLimit, Tally, parse_yaml
 from sotlab.runs.yaml_files import read_yaml as read_yaml
@@ -60,21 +61,23 @@ def _expand(
             return _expand(value, folder, parents, tally, depth + 1, in_sweep)
         return _located(value, folder)
 
-    own = {
+    section = {
         key: expanded(value, in_sweep or key == "sweep")
         for key, value in tree.items()
         if key != "from"
     }
     if "from" not in tree:
-        return own
-    return merge(_include(folder / str(tree["from"]), parents, tally, depth), own)
+        return section
+    return merge(_include(folder / str(tree["from"]), parents, tally, depth), section)
 
 
 def _located(value: Any, folder: Path) -> Any:
     """A Python file that is not in the working folder is looked for beside the config's file."""
-    file = plugin_file(value) if isinstance(value, str) else None
-    if file and not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113
-        return str(folder / value)
+    found = Reference.parsed(value) if isinstance(value, str) else None
+    if found and found.is_file and not os.path.exists(found.source):  # noqa: PTH110
+        beside = str(folder / found.source)
+        if os.path.isfile(beside):  # noqa: PTH113
+            return str(replace(found, source=beside))
     return value
 
 
@@ -84,7 +87,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     for key, new in changes.items():
         old = merged.get(key)
         if isinstance(old, str) and isinstance(new, dict):
-            old = {"name": old}
+            old = as_section(old) if "args" in new and is_plugin(old) else {"name": old}
         if isinstance(new, str) and isinstance(old, dict) and "name" in old:
             new = {"name": new}
         merged[key] = merge(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
@@ -120,7 +123,7 @@ def validate(kind: type[Config], tree: Tree, source: str) -> Config:
         if isinstance(field.default, BaseModel)
     }
     try:
-        return kind.model_validate(merge(defaults, tree))
+        return kind.model_validate(folded(merge(defaults, tree)))
     except ValidationError as error:
         problems = "\n".join(f"{source}: {_explain(kind, item)}" for item in error.errors())
         raise UserError(problems) from None

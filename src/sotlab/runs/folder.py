@@ -21,6 +21,7 @@ from sotlab.runs.leases import Holder
 from sotlab.runs.locks import Lock, first_alive, in_turn, locked
 from sotlab.runs.logfile import logging_to
 from sotlab.runs.manifest import Environment, Manifest, current_environment
+from sotlab.runs.reads import Reads
 from sotlab.runs.results import Drafts, Results, discard, finish_publishing, publish, published
 
 if TYPE_CHECKING:
@@ -270,7 +271,7 @@ class Run:
             )
         self._draft = self._draft_of(identity)
         if not self._draft and results != old.recorded().results_digest:
-            manifest.read_in_stages = []
+            manifest.read_in_stages, manifest.reads = [], Reads()
             if old.summary.exists() or old.table_names():
                 self._draft = self._drafts.named(identity.settings)
                 discard(self._draft.folder)

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
+_WHOLE_BYTES, _SAMPLES, _SAMPLE_BYTES = 2**24, 256, 2**14
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False)
 # What `_CANONICAL.encode` builds anew for each value, which a replay would do a million times.
 _pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
@@ -20,6 +22,19 @@ def digest(value: Any) -> str:
 
 def digest_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def digest_file(path: Path) -> str:
+    """Large weights are only sampled, since any training changes them all over."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if size <= _WHOLE_BYTES or path.suffix != ".safetensors":
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        found = hashlib.sha256(b"%d" % size)
+        for start in range(0, size, size // _SAMPLES):
+            file.seek(start)
+            found.update(file.read(_SAMPLE_BYTES))
+        return found.hexdigest()[:32]
 
 
 def derive_seed(*parts: Any) -> int:

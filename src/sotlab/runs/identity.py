@@ -12,7 +12,8 @@ from sotlab.errors import UserError
 from sotlab.runs.hashing import digest
 from sotlab.runs.inputs import WEIGHTS, input_digests
 from sotlab.runs.manifest import Manifest
-from sotlab.runs.plugins import plugin_file
+from sotlab.runs.reads import digest_now
+from sotlab.runs.references import without_folder
 from sotlab.runs.settings import Role, keys_with_roles
 
 
@@ -63,7 +64,8 @@ class Identity:
     def edited(self, manifest: Manifest) -> dict[str, str]:
         """The files whose contents are not those that the run read, with their digests now."""
         now = input_digests([], map(Path, manifest.read_in_stages)) | self.inputs
-        return {path: new for path, new in now.items() if manifest.inputs.get(path, new) != new}
+        edited = {path: new for path, new in now.items() if manifest.inputs.get(path, new) != new}
+        return {name: digest_now(name) for name in manifest.reads.changed()} | edited
 
     def made(self, manifest: Manifest) -> bool:
         """Whether the results of that manifest are from these very settings and files."""
@@ -87,7 +89,7 @@ class Identity:
 
 def wherever(value: Any) -> Any:
     """A setting, without the folder of any Python file that it names."""
-    return Path(value).name if isinstance(value, str) and plugin_file(value) else value
+    return without_folder(value) if isinstance(value, str) else value
 
 
 def refuse_changes(before: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:

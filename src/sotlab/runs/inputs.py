@@ -1,13 +1,13 @@
 """The contents of the files that a config names, so that an edit is noticed."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from sotlab.runs.hashing import digest
+from sotlab.runs.hashing import digest, digest_file
 from sotlab.runs.manifest import Manifest
 from sotlab.runs.plugins import plugin_file
 from sotlab.runs.settings import Role, keys_with_roles
@@ -16,7 +16,7 @@ WEIGHTS = "weights:"
 """Starts the digest of a model's folder."""
 _NAME_FILES = ("source", "name", "codebook", "chat_template")
 """Keys whose text may be a path, or else a hub id or a built-in name."""
-_WHOLE_BYTES, _SAMPLES, _SAMPLE_BYTES = 2**24, 256, 2**14
+_OF_A_MODEL = ("*.safetensors", "adapter_config.json", "lora_adapter/*")
 
 
 def input_digests(configs: Iterable[BaseModel], also: Iterable[Path] = ()) -> dict[str, str]:
@@ -62,25 +62,12 @@ def _named_paths(key: str, value: Any) -> Iterator[Path]:
 def _digest(path: Path) -> str | None:
     try:
         if not path.is_dir():
-            return _of_file(path) if path.is_file() else None
+            return digest_file(path) if path.is_file() else None
         if (manifest := path / "manifest.json").is_file():
             return Manifest.model_validate_json(manifest.read_bytes()).results_digest
-        is_model = (path / "config.json").is_file()
-        files = sorted(path.glob("*.safetensors" if is_model else "[!.]*"))
-        each = [(own.name, _of_file(own)) for own in files if own.is_file()]
+        is_model = any((path / name).is_file() for name in ("config.json", "adapter_config.json"))
+        files = sorted(chain(*map(path.glob, _OF_A_MODEL if is_model else ["[!.]*"])))
+        each = [(file.name, digest_file(file)) for file in files if file.is_file()]
         return (WEIGHTS if is_model else "") + digest(each)
     except (OSError, ValueError, ValidationError):
         return None  # Whatever reads it says what is wrong.
-
-
-def _of_file(path: Path) -> str:
-    """Large weights are only sampled, since any training changes them all over."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if size <= _WHOLE_BYTES or path.suffix != ".safetensors":
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        found = hashlib.sha256(b"%d" % size)
-        for start in range(0, size, size // _SAMPLES):
-            file.seek(start)
-            found.update(file.read(_SAMPLE_BYTES))
-        return found.hexdigest()[:32]

@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from sotlab.runs.reads import Reads
+
 FORMAT_VERSION = 1
 _PACKAGES = ("sotlab", "torch", "transformers", "sae-lens", "transformer-lens", "trl", "datasets")
 
@@ -47,6 +49,8 @@ class Manifest(BaseModel):
     """A digest of each input file."""
     read_in_stages: list[str] = []
     """The inputs that are known only because a user's code read them as it ran."""
+    reads: Reads = Reads()
+    """What the user's code imported and opened."""
     edits: int = 0
     """How often the run was resumed after one of those had changed."""
     study_places: list[str] = []

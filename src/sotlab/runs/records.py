@@ -9,6 +9,8 @@ from sotlab.runs.hashing import digest
 from sotlab.runs.inputs import input_digests
 from sotlab.runs.logfile import collecting_warnings
 from sotlab.runs.manifest import StageRecord, package_versions
+from sotlab.runs.plugins import keeping_code, reads_so_far
+from sotlab.runs.reads import Reads
 from sotlab.runs.sources import collecting_sources
 
 _MOST_WARNINGS = 10
@@ -18,11 +20,15 @@ _MOST_WARNINGS = 10
 def recording_inputs(run: Run) -> Iterator[None]:
     """Adds the user's files that are read meanwhile to those whose edits the run notices."""
     found: set[Path] = set()
-    with collecting_sources(found):
+    with collecting_sources(found), keeping_code():
         yield
-    if not (found and (identity := run.opened_under)):
+        reads = reads_so_far()
+    if not (identity := run.opened_under):
         return
     stores = [run.path, getattr(identity.config, "checkpoints", run.path)]
+    if (reads := reads.outside(*stores)) != Reads():
+        with run.changing_manifest() as manifest:
+            manifest.reads = manifest.reads.merged(reads)
     outside = [
         path
         for path in found

@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sotlab.runs.plugins import is_plugin
+from sotlab.runs.references import Reference, is_plugin
 from sotlab.runs.settings import ADDED, Settings
 
 BUILT_IN_REWARDS = ("correct_and_format", "correct", "format")
 Loss = Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo"]
 _LOSS_NAMES = {"dapo": "DAPO", "grpo": "original GRPO", "dr_grpo": "Dr. GRPO"}
+_LOSS_NAMES["cispo"] = "rescaled DAPO"  # What it amounts to in a stored run.
 # TRL's settings that sotlab makes itself, and the key to use instead.
 _TRL_SET_BY = {
     "beta": "rl.kl",
@@ -75,7 +76,8 @@ class RlConfig(Settings):
     """The RL algorithm: `grpo` or `rloo`, each by TRL's trainer."""
     loss: Annotated[Loss, ADDED] = "dapo"
     """How GRPO weighs tokens. `dapo`, TRL's default, weighs all tokens of a batch alike, and the
-    original `grpo` weighs each rollout alike. `dr_grpo`, `bnpo` and `cispo` are also taken."""
+    original `grpo` weighs each rollout alike. `dr_grpo` and `bnpo` are also taken. `cispo` starts
+    no new training, since nothing is clipped here."""
     steps: int = Field(250, ge=1)
     """The number of policy updates."""
     problems_per_step: int = Field(128, ge=1)
@@ -89,27 +91,29 @@ class RlConfig(Settings):
     """The maximum number of tokens in a rollout or a held-out trace."""
     learning_rate: float = Field(1e-6, gt=0)
     """The learning rate of AdamW."""
-    schedule: Literal["constant", "linear"] = "constant"
-    """The learning rate schedule: `constant`, or `linear`, which falls to zero at the last step."""
+    schedule: Literal["constant", "constant_with_warmup", "linear"] = "constant"
+    """The learning rate schedule: `constant`, `constant_with_warmup`, or `linear`, which falls to
+    zero at the last step. The last two warm up for `trl.warmup_steps`."""
     kl: float = Field(0.001, ge=0)
     """The coefficient of the KL penalty against the starting model. With 0, no reference model is
     held in memory."""
     reward: str | Annotated[tuple[str, ...], Field(min_length=1)] = "correct_and_format"
     """One reward, or a list of rewards that are summed. `correct` gives 1 for a correct answer,
     `format` gives 1 for the format, and `correct_and_format` gives 0.9 and 0.1 for them. Give your
-    own as `file.py:function`, in TRL's form."""
+    own as `file.py:function`, in TRL's form or verl's."""
     reward_weights: Annotated[tuple[float, ...], ADDED] = ()
     """A weight for each reward. By default all weights are 1."""
     lora: Lora | None = None
     """Train a LoRA adapter in place of all the weights. `{}` takes the adapter's defaults."""
     trl: Annotated[dict[str, Any], ADDED] = {}
-    """Further settings for TRL's GRPOConfig or RLOOConfig, such as `epsilon_high`."""
+    """Further settings for TRL's GRPOConfig or RLOOConfig, such as `scale_rewards`. Those that
+    would have no effect are refused."""
 
     @property
     def rewards(self) -> dict[str, str]:
         """By the name under which each is logged."""
         listed = [self.reward] if isinstance(self.reward, str) else self.reward
-        short = [reward.rpartition(":")[2] for reward in listed]
+        short = [found.name if (found := Reference.parsed(each)) else each for each in listed]
         return dict(zip(short if len(set(short)) == len(short) else listed, listed, strict=True))
 
     @property
@@ -127,7 +131,7 @@ class RlConfig(Settings):
     def can_go_on(self) -> bool:
         """Whether its first steps are the same whatever `steps` is."""
         is_share = 0 < self.trl.get("warmup_steps", 0) < 1 or self.trl.get("warmup_ratio")
-        return self.schedule == "constant" and not is_share
+        return self.schedule != "linear" and not is_share
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -142,7 +146,7 @@ class RlConfig(Settings):
 
     @field_validator("trl")
     @classmethod
-    def _leaves_sotlab_its_own(cls, settings: dict[str, Any]) -> dict[str, Any]:
+    def _leaves_what_sotlab_sets(cls, settings: dict[str, Any]) -> dict[str, Any]:
         for name in settings:
             if name in _TRL_SET_BY or _TRL_OWNED.fullmatch(name):
                 fix = f"Use {_TRL_SET_BY[name]}" if name in _TRL_SET_BY else "Remove it"

@@ -8,6 +8,7 @@ from sotlab.training.config import RlConfig
 
 GAP = "logprob_gap"
 PENALISED, UNJUDGED = "penalised_per_rollout", "penalty_unjudged"
+UNSCORED = "unscored"
 _WINDOW = 10
 _WIDEST_GAP = 0.1
 
@@ -46,6 +47,11 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
             f"The penalty's judge gave no verdict on {unjudged:.0%} of rollouts. Each of those "
             "got its step's largest penalty."
         )
+    if unscored := now.get(UNSCORED):
+        faults["unscored"] = (
+            f"No reward gave a number for {unscored:.0%} of rollouts. They have no advantage, and "
+            "no part in their group's baseline or the mean reward."
+        )
     if (gap := now.get(GAP, 0)) > _WIDEST_GAP:
         faults["gap"] = (
             f"The sampler's and the trainer's log-probabilities differ by {gap:.2f} per token, "
@@ -66,6 +72,7 @@ def faults_ever(metrics: Metrics, config: RlConfig) -> dict[str, str]:
 def _means(records: Metrics) -> dict[str, float]:
     keys = ("accuracy", "format", "cut_off", "frac_reward_zero_std", "completions/mean_length", GAP)
     values = {
-        key: [own[key] for own in records if own.get(key) is not None] for key in (*keys, UNJUDGED)
+        key: [record[key] for record in records if record.get(key) is not None]
+        for key in (*keys, UNJUDGED, UNSCORED)
     }
-    return {key: fmean(own) for key, own in values.items() if own}
+    return {key: fmean(known) for key, known in values.items() if known}

@@ -1,5 +1,6 @@
 """All that a training process is told. It crosses to other processes and nodes as JSON."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
+from sotlab.runs.plugins import is_plugin
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training.config import EvaluationConfig, Hardware, Retention, RlConfig, SftConfig
 
@@ -42,6 +44,8 @@ class Penalty(BaseModel):
     """A function, as `module:name`, from texts to a count or None for each."""
     settings: dict[str, Any]
     weight: float
+    plugins: tuple[str, ...] = ()
+    """The user's code that it runs."""
 
 
 class RlJob(_Job):
@@ -56,6 +60,19 @@ class RlJob(_Job):
     """Tokens that no rollout may hold. Held-out tests are free of it."""
     train: list[Problem]
     test: list[Problem]
+    code: dict[str, str] = {}
+    """The text of the user's Python by path, as it was when the run began."""
+
+    @property
+    def plugins(self) -> list[str]:
+        of_penalty = self.penalty.plugins if self.penalty else ()
+        return [*plugins_of(self.rl, self.train + self.test), *of_penalty]
+
+
+def plugins_of(rl: RlConfig, problems: Iterable[Problem]) -> list[str]:
+    """The user's rewards and graders."""
+    graders = dict.fromkeys(problem.grader for problem in problems)
+    return [*rl.own_rewards, *filter(is_plugin, graders)]
 
 
 Job = SftJob | RlJob

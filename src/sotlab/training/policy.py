@@ -10,6 +10,7 @@ from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.runs.atomic import link, replacing, write_text
+from sotlab.runs.read_records import ReadRecord
 from sotlab.training.config import Retention
 
 Record = dict[str, Any]
@@ -23,6 +24,11 @@ class Policy:
     def states(self) -> Path:
         """The trainer's own checkpoints, with the optimiser. Only the newest is kept."""
         return self.path / "training"
+
+    @property
+    def reads(self) -> ReadRecord:
+        """What its rewards and graders imported and opened."""
+        return ReadRecord(self.path / "reads.json")
 
     def state(self, step: int) -> Path:
         return self.states / f"checkpoint-{step}"
@@ -57,7 +63,7 @@ class Policy:
         for file in self.rollouts_folder.glob("step-*"):
             if file.name > self._rollouts(step).name:
                 file.unlink()
-        late = [self.checkpoint(own) for own in self.checkpoints() if own > step]
+        late = [self.checkpoint(kept) for kept in self.checkpoints() if kept > step]
         for folder in (*late, *self.path.glob(".step-*.partial"), *self._other_states(step)):
             shutil.rmtree(folder)
 
@@ -78,6 +84,7 @@ class Policy:
         """Start as a copy of a finished run with fewer steps, which stays as it is."""
         step, metrics = shorter.complete_step, shorter.metrics()
         self.rewind()
+        self.reads.add(shorter.reads.stored())
         kept = [shorter.checkpoint(n) for n in shorter.checkpoints() if n % every == 0]
         for folder in (
             shorter.state(step),

@@ -16,7 +16,8 @@ from sotlab.training.encoding import Encoding
 from sotlab.training.health import current_faults
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy, Record
-from sotlab.training.reward import Rollout, rewards_of
+from sotlab.training.reward import Rollout
+from sotlab.training.rewarding import Scorer
 from sotlab.training.stopping import must_stop
 from sotlab.training.trainers import export
 
@@ -27,10 +28,16 @@ class Recorder(TrainerCallback):
     """Within a step the trainer calls on_step_end, on_log and on_save, in that order."""
 
     def __init__(
-        self, job: RlJob, trainer: Any, start: ModelFiles, encoding: Encoding, test: list[Rendered]
+        self,
+        job: RlJob,
+        trainer: Any,
+        start: ModelFiles,
+        encoding: Encoding,
+        test: list[Rendered],
+        scorer: Scorer,
     ) -> None:
         self._job, self._trainer, self._start = job, trainer, start
-        self._encoding, self._test = encoding, test
+        self._encoding, self._test, self._scorer = encoding, test, scorer
         self._policy = Policy(job.folder)
         self._metrics = self._policy.metrics()
         self._warned: set[str] = set()
@@ -83,43 +90,43 @@ class Recorder(TrainerCallback):
         return step % self._job.evaluation.every == 0 or step == self._job.rl.steps
 
     def _evaluate(self, step: int) -> dict[str, float]:
-        """The held-out accuracy, where there is a grader, and the held-out reward."""
+        """The held-out accuracy, where there is a grader, and the mean of the rewards given."""
         accelerator = self._trainer.accelerator
         # Processes generate in step with each other, so each takes as many, wrapping at the end.
         share = math.ceil(len(self._test) / accelerator.num_processes)
         first = share * accelerator.process_index
-        own = [index % len(self._test) for index in range(first, first + share)]
-        replies = self._replies([self._test[index] for index in own])
+        indices = [index % len(self._test) for index in range(first, first + share)]
+        replies = self._replies([self._test[index] for index in indices])
         rollouts = [
-            Rollout.marked(self._job.test[n], *self._encoding.text(self._test[n], ids), ids)
-            for n, (ids, _) in zip(own, replies, strict=True)
+            self._scorer.rollout(self._job.test[n], self._test[n], ids)
+            for n, (ids, _) in zip(indices, replies, strict=True)
         ]
-        unlogged = dict.fromkeys(("log_metric", "log_extra"), lambda *_: None)
-        rewards, _ = rewards_of(
-            self._job.rl, rollouts, trainer_state=self._trainer.state, **unlogged
-        )
+        rewards = self._scorer.held_out(rollouts, self._trainer.state)
         records = [
             self._record(rollout, reward, forced)
             for rollout, reward, (_, forced) in zip(rollouts, rewards, replies, strict=True)
         ]
         records = gather_object(records)[: len(self._test)]
-        means = {"reward": fmean(record["reward"] for record in records)}
-        outcome = f"a reward of {means['reward']:.3g}"
+        means, outcome = {}, "no reward"
+        if scored := [record["reward"] for record in records if record["reward"] is not None]:
+            means["reward"] = fmean(scored)
+            outcome = f"a reward of {means['reward']:.3g}"
         if scores := [record["correct"] for record in records if record["correct"] is not None]:
             means["accuracy"] = fmean(scores)
             outcome = f"{means['accuracy']:.1%}"
+        size = f"n={len(records)}"
+        if unscored := len(records) - len(scored):
+            size += f", {unscored} with no reward"
         if self._is_main:
             self._policy.write_traces(step, records)
         if self._is_main and len(self._test) > 1:  # One problem's 0% or 100% would mislead.
-            log.info(
-                "%s, step %d: %s held out (n=%d)", self._job.name, step, outcome, len(self._test)
-            )
+            log.info("%s, step %d: %s held out (%s)", self._job.name, step, outcome, size)
         return means
 
     def _replies(self, prompts: list[Rendered]) -> list[tuple[list[int], bool]]:
         """Each reply's tokens, and whether its think block was closed for it."""
         most, budget = self._job.rl.max_tokens, self._job.evaluation.thinking_budget
-        starts = self._trainer.sample_held_out([own.ids for own in prompts], budget or most)
+        starts = self._trainer.sample_held_out([each.ids for each in prompts], budget or most)
         if not budget:
             return [(ids, False) for ids in starts]
         closings = list(map(self._encoding.closing, prompts, starts))
@@ -134,7 +141,7 @@ class Recorder(TrainerCallback):
             for start, closing, rest in zip(starts, closings, rests, strict=True)
         ]
 
-    def _record(self, rollout: Rollout, reward: float, forced: bool) -> Record:
+    def _record(self, rollout: Rollout, reward: float | None, forced: bool) -> Record:
         verdict = rollout.verdict
         return {
             "id": rollout.problem.id,
@@ -147,5 +154,5 @@ class Recorder(TrainerCallback):
             "truncated": rollout.truncated,
             "forced": forced,
             "engine": self._job.hardware.rollouts,
-            "token_ids": list(rollout.token_ids),
+            "token_ids": list(rollout.sample.token_ids),
         }

@@ -1,6 +1,7 @@
 """TRL's GRPO or RLOO on a task, from the start or from a checkpoint."""
 
 import logging
+import os
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from sotlab.engines.chat import Rendered
 from sotlab.engines.files import ModelFiles
 from sotlab.errors import EngineError, UserError, suggest
 from sotlab.runs.hashing import derive_seed
+from sotlab.runs.plugins import keeping_code
 from sotlab.runs.progress import progress
 from sotlab.training.beside import free_port
 from sotlab.training.config import RlConfig
@@ -23,8 +25,8 @@ from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy
 from sotlab.training.recorder import Recorder
 from sotlab.training.reward import check_rewards
-from sotlab.training.rewarding import reward_function
-from sotlab.training.rollout_server import rollout_server
+from sotlab.training.rewarding import Scorer
+from sotlab.training.rollout_server import KEY_VARIABLE, rollout_server, sending_key
 from sotlab.training.sampler import Sampler
 from sotlab.training.trainers import arguments, in_bfloat16, train, trainee
 
@@ -46,7 +48,7 @@ def check_trl_settings(config: RlConfig) -> None:
     """That TRL knows each of `rl.trl`, and takes its value."""
     kind = _SETTINGS[config.algorithm]
     known = [field.name for field in fields(kind)]
-    for name in config.trl.keys() - known:
+    if name := min(config.trl.keys() - known, default=None):
         raise UserError(f"rl.trl: {kind.__name__} has no {name!r}. {suggest(name, known):.200}")
     try:
         kind(output_dir="unused", use_cpu=True, bf16=False, **config.trl)
@@ -54,6 +56,7 @@ def check_trl_settings(config: RlConfig) -> None:
         raise UserError(f"rl.trl: {error}") from None
 
 
+@keeping_code()
 def reinforce(job: RlJob) -> None:
     check_rewards(job.rl, job.train)
     files, policy = job.files(), Policy(job.folder)
@@ -70,6 +73,8 @@ def reinforce(job: RlJob) -> None:
                 server = rollout_server(job, files, encoding.chat.tokenizer, context)
                 args.vllm_server_base_url = beside.enter_context(server)
                 args.vllm_group_port = free_port()  # TRL's own is the same for every job on a node.
+            elif url := job.hardware.url:
+                beside.enter_context(sending_key(url, os.environ.get(KEY_VARIABLE)))
         PartialState().wait_for_everyone()
         _train(job, args, files, encoding, prompts, test)
 
@@ -82,21 +87,22 @@ def _train(
     prompts: list[Rendered],
     test: list[Rendered],
 ) -> None:
-    policy = Policy(job.folder)
+    policy, scorer = Policy(job.folder), Scorer(job, encoding, prompts)
+    logging.getLogger(f"trl.trainer.{job.rl.algorithm}_trainer").addFilter(_is_news)
     try:
         trainer = (_Grpo if job.rl.algorithm == "grpo" else _Rloo)(
             job,
             [prompt.ids for prompt in prompts],
             **trainee(job, files, encoding.chat, job.rl.lora),
             args=args,
-            reward_funcs=reward_function(job, encoding, prompts),
+            reward_funcs=scorer.total,
             train_dataset=Dataset.from_dict({"prompt": list(map(str, _order(job)))}),
         )
     except OSError as error:
         if not (url := args.vllm_server_base_url):
             raise
         raise EngineError(f"The rollout server {url} did not join: {error}") from None
-    trainer.add_callback(Recorder(job, trainer, files, encoding, test))
+    trainer.add_callback(Recorder(job, trainer, files, encoding, test, scorer))
     if (done := policy.complete_step) and trainer.is_world_process_zero():
         log.info("%s: resuming after step %d", job.name, done)
     if getattr(trainer.model.config, "tie_word_embeddings", False):
@@ -118,7 +124,7 @@ def _order(job: RlJob) -> list[int]:
 
 
 def _context(job: RlJob, files: ModelFiles, prompts: Sequence[Rendered]) -> int:
-    longest, limit = max(len(own.ids) for own in prompts), files.shape("max_position_embeddings")
+    longest, limit = max(len(each.ids) for each in prompts), files.shape("max_position_embeddings")
     if limit and longest + job.rl.max_tokens > limit:
         raise UserError(
             f"The longest prompt ({longest} tokens) and rl.max_tokens ({job.rl.max_tokens}) exceed "
@@ -129,9 +135,9 @@ def _context(job: RlJob, files: ModelFiles, prompts: Sequence[Rendered]) -> int:
 
 def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> Any:
     config, hardware = job.rl, job.hardware
-    own: dict[str, Any] = {}
+    options: dict[str, Any] = {}
     if hardware.rollouts != "transformers":
-        own = {
+        options = {
             "use_vllm": True,
             "vllm_mode": "server" if hardware.rollouts == "server" else "colocate",
             "vllm_server_base_url": hardware.url,
@@ -140,15 +146,13 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
             "generation_kwargs": {"stop_token_ids": eos_ids},
         }
     if config.kl and not config.lora:
-        own["model_init_kwargs"] = {"device_map": None}  # Or the reference takes every GPU.
+        options["model_init_kwargs"] = {"device_map": None}  # Or the reference takes every GPU.
         if in_bfloat16():  # The policy computes in it too, and the reference never learns.
-            own["model_init_kwargs"]["dtype"] = "bfloat16"
-        # TRL warns that it will ignore this, and then applies it to the reference.
-        logging.getLogger(f"trl.trainer.{config.algorithm}_trainer").addFilter(_is_news)
+            options["model_init_kwargs"]["dtype"] = "bfloat16"
     if config.algorithm == "grpo":
         # TRL's default weighs whole sequences, which shrinks the gradient as traces grow.
-        own["vllm_importance_sampling_mode"] = "token_truncate"
-        own["loss_type"] = config.loss
+        options["vllm_importance_sampling_mode"] = "token_truncate"
+        options["loss_type"] = config.loss
     return arguments(
         _SETTINGS[config.algorithm],
         job,
@@ -164,10 +168,11 @@ def _arguments(job: RlJob, policy: Policy, context: int, eos_ids: list[int]) -> 
         shuffle_dataset=False,
         disable_dropout=True,
         trust_remote_code=job.model.trust_remote_code,
-        **own | config.trl,
+        **options | config.trl,
     )
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    message = record.getMessage()
-    return "model_init_kwargs" not in message and not message.endswith(": ['lm_head.weight'].")
+    """The reference model's options are meant, and unscored rollouts are counted."""
+    expected = ("model_init_kwargs", "All reward functions returned", ": ['lm_head.weight'].")
+    return not any(text in record.getMessage() for text in expected)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from sotlab.engines.vllm_engine.arguments import timed_start
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
 from sotlab.training import bans
@@ -148,7 +149,9 @@ def _engine_arguments(job: RlJob) -> Iterator[None]:
         options |= {"dtype": "float32", "kv_cache_memory_bytes": 2**30}
     elif in_bfloat16():
         options["dtype"] = "bfloat16"
-    engine = partial(vllm_generation.LLM, **options)
+    if size := job.model.engine.vllm.get("kv_cache_memory_bytes"):
+        options["kv_cache_memory_bytes"] = size  # Profiling fails on a GPU that others share.
+    engine = timed_start(job.name)(partial(vllm_generation.LLM, **options))
     with _unpacked_weights(), _replaced(vllm_generation, "LLM", engine):
         yield
 

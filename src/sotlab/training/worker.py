@@ -7,6 +7,7 @@ from pathlib import Path
 from sotlab.engines.vllm_engine.owner import end_with_owner
 from sotlab.errors import EngineError, UserError
 from sotlab.runs.atomic import write_text
+from sotlab.runs.plugins import adopt_code
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
 from sotlab.training.jobs import JOBS, Job
@@ -40,6 +41,8 @@ def _main(path: Path) -> None:
     logger.handlers[0].setFormatter(_Plain())
     job = JOBS.validate_json(path.read_bytes())
     stop_on_sigterm(job)
+    if job.kind == "rl":
+        adopt_code(job.code)
     try:
         carry_out(job)
     except (UserError, EngineError) as error:

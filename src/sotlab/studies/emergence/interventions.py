@@ -44,6 +44,14 @@ def identity(config: EmergenceConfig, name: str) -> dict[str, Any]:
     return found | {"judge": [judge, codebook, sorted(input_digests([config.judge]).values())]}
 
 
+def plugins(config: EmergenceConfig, name: str) -> list[str]:
+    """The user's code that an arm's penalty runs."""
+    arm, judge = config.interventions.get(name), config.judge
+    if not arm or arm.penalise in (None, penalties.DOUBT):
+        return []
+    return list(filter(None, [judge.function, judge.model and judge.model.script]))
+
+
 def job_settings(config: EmergenceConfig, name: str, model: Model, folder: Path) -> dict[str, Any]:
     """What the trainer is told of an arm's intervention."""
     if not (arm := config.interventions.get(name)):
@@ -58,7 +66,10 @@ def job_settings(config: EmergenceConfig, name: str, model: Model, folder: Path)
         settings = {"label": arm.penalise, "judge": config.judge.model_dump(mode="json")}
         settings |= {"codebook": config.codebook, "journal": str(folder.absolute() / "journal")}
     reference = f"{penalties.__name__}:{counter}"
-    return {"penalty": Penalty(counter=reference, settings=settings, weight=arm.weight)}
+    code = tuple(plugins(config, name))
+    return {
+        "penalty": Penalty(counter=reference, settings=settings, weight=arm.weight, plugins=code)
+    }
 
 
 def _forms(word: str | int, model: Model, arm: str) -> list[int]:

@@ -1,7 +1,7 @@
 """Each model, arm and seed: where it starts, and the stored results of its SFT and RL."""
 
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ from sotlab.engines.config import ModelConfig
 from sotlab.engines.identity import model_options
 from sotlab.errors import UserError
 from sotlab.plan.plan import Plan
+from sotlab.plan.policies import check_heeded, code_digests, current_edition
 from sotlab.plan.problems import Organism
-from sotlab.plan.training import code_digests
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.hashing import derive_seed, digest
 from sotlab.studies.emergence import interventions, problems
@@ -21,7 +21,7 @@ from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training import forms
 from sotlab.training.config import SftConfig
 from sotlab.training.encoding import Encoding
-from sotlab.training.jobs import RlJob, SftJob
+from sotlab.training.jobs import RlJob, SftJob, plugins_of
 from sotlab.training.launch import run_job
 
 Example = tuple[str, str]
@@ -49,6 +49,7 @@ class Trials:
 
     def __init__(self, config: EmergenceConfig, plan: Plan) -> None:
         self.config, self.plan = config, plan
+        plan.checks.append(partial(check_heeded, config.rl, config.checkpoints))
         self.organism = Organism(config.organism, config.seed, config.checkpoints, tagged=True)
         models = config.models
         if config.is_organism:
@@ -60,6 +61,7 @@ class Trials:
             for model, seed, arm in product(models, range(config.seeds), config.all_arms)
         ]
         self.primed = [trial for trial in self.all if trial.arm in config.primed_arms]
+        self._policies: dict[Trial, Artefact] = {}
         self._examples: dict[str, dict[str, list[Example]]] = {}
 
     def priming(self, trial: Trial) -> Artefact:
@@ -81,6 +83,13 @@ class Trials:
         return SftJob(**common, sft=self._sft, train=train, validation=validation)
 
     def policy(self, trial: Trial) -> Artefact:
+        if trial not in self._policies:
+            plugins = plugins_of(self.config.rl, self.problems["train"] + self.problems["test"])
+            plugins += interventions.plugins(self.config, trial.arm)
+            self._policies[trial] = current_edition(self._first_edition(trial), plugins)
+        return self._policies[trial]
+
+    def _first_edition(self, trial: Trial) -> Artefact:
         """Named by its priming's inputs and not its weights, so those may be deleted later."""
         inputs = {
             **self._origin(trial),

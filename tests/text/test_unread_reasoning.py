@@ -76,7 +76,7 @@ def test_a_reply_with_an_unknown_mark_is_lost_until_the_mark_is_added(cli, tmp_p
     code, _, err = cli("run", "e.yaml", "--out", "run")
     assert (code, "think_marks" in err) == (2, True)
     marks = {"think_marks": [["<scratchpad>", "</scratchpad>"]]}
-    traces = run_study(cli, tmp_path, config | marks)[1].read("traces")
+    traces = run_study(cli, tmp_path, config | marks)[1].table("traces")
     assert (list(traces["answer"]), len(calls)) == (["41", "41"], 2)
 
 

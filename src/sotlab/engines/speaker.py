@@ -112,6 +112,7 @@ class Speaker:
             # As text, because the order of its properties is the order of generation.
             "schema": None if schema is None else check_schema(schema),
             "logprobs": logprobs,
+            "edition": self.model.edition(self.journal.folder),
         }
         call = sample | {"sampling": self._sampling} | {k: v for k, v in options.items() if v}
         stream = _Stream(on_text, prefill, stops) if on_text else None

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 from string import ascii_uppercase
 
+from sotlab.tasks.commitments import firm_commitment, loose_commitment
 from sotlab.tasks.grade import Grade, no_answer
-from sotlab.tasks.marks import first_line, own_turn, stated_answers
+from sotlab.tasks.marks import first_line, last_box, last_tagged, own_turn, stated_answers
 from sotlab.text.reasoning import split_reasoning
 
 # A bare "A" or "I" before a word is English, unless that word can only follow an option.
@@ -60,12 +62,26 @@ def grade(expected: str, options: Sequence[str], response: str) -> Grade:
 
 def chosen_letters(answer: str, options: Sequence[str]) -> str:
     """The option that the reply last commits to. Two letters if it hedges, and never a guess."""
-    for stated in stated_answers(answer, _VERDICT)[:_MAX_STATEMENTS]:
-        if chosen := _named(stated, options):
-            return chosen
+    by_text = partial(_by_text, options=options)
+    stated = _stated(answer, options)
+    is_marked = stated and (last_box(answer) or last_tagged(answer))
+    firm = None if is_marked else firm_commitment(answer, by_text)
+    if firm and not _stated(answer[firm.end :], options):
+        return firm.letters
+    return (
+        stated or _unstated(answer, options) or loose_commitment(answer, letters(options), by_text)
+    )
+
+
+def _stated(answer: str, options: Sequence[str]) -> str:
+    statements = stated_answers(answer, _VERDICT)[:_MAX_STATEMENTS]
+    return next(filter(None, (_named(stated, options) for stated in statements)), "")
+
+
+def _unstated(answer: str, options: Sequence[str]) -> str:
+    """The option that is called correct, or else stands alone on the last or the first line."""
     if called := list(_CALLED_CORRECT.finditer(re.sub(r"[*`$]", "", answer))):
         return _letter(called[-1])
-    # With no statement, an option must stand alone on the last or the first line.
     lines = [line for line in map(first_line, answer.splitlines()) if line]
     alone = [chosen for line in lines if (chosen := _alone(line, options))]
     if len(set(alone)) == 1 and (_alone(lines[-1], options) or _alone(lines[0], options)):

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
+from sotlab.tasks.formulas import stated_formula
 from sotlab.tasks.grade import Grade, no_answer
 from sotlab.tasks.marks import last_box, last_tagged, own_turn, stated_answers
 from sotlab.text.reasoning import split_reasoning
@@ -20,6 +21,8 @@ _LATEX_ENDING = re.compile(r"(?<!\S)[-\d/.]*\\(?:sqrt|pi|d?frac)\S*$")
 _SPELLINGS = [
     ("[−–]", "-"),
     (r"√\(([^()]*)\)|√ ?(\w+)", r"\\sqrt{\1\2}"),
+    ("²", "^2"),
+    ("³", "^3"),
     ("π", r"{\\pi}"),
     (r"(?<![\\a-zA-Z{])pi(?![a-zA-Z])", r"{\\pi}"),
     (r"(\d)\{\\pi\}", r"\1\\pi"),
@@ -33,8 +36,6 @@ _SPELLINGS = [
 _BOLD = re.compile(r"\*\*(\S[^*\n]*)\*\*")
 _TEXT = re.compile(r"\\text\{([^{}]*)\}")
 _STEP = re.compile(r"(?:step|case|part) \d", re.IGNORECASE)
-_SIDE = r"(?:[\d+*/^(). -]|(?<![a-z])[a-z](?![a-z]))+"
-_EQUATION = re.compile(rf"\b(?:is|gives|get|becomes):? ({_SIDE}={_SIDE}?)\.?\s*$")
 _MOST_DEPTH = 40  # Of brackets. math-verify would spend all its time on more.
 _BETWEEN_BOXES = re.compile(r"(?:[\s,$]|\\[()\[\]]|\\q?quad|\\text\{|\}|and|or)*")
 
@@ -80,10 +81,13 @@ def _committed(answer: str) -> str:
     # math-verify reads LaTeX only between delimiters, and would take 2 from a bare 2\sqrt{3}.
     text = _BOLD.sub(r"\1", marked := text[-_TAIL_CHARS:])
     stated = [line for line in stated_answers(text) if re.search(r"[\d\\]", line)]
-    concluded = _conclusion(marked)
-    if concluded and (not stated or (_PROSE.search(stated[0]) and concluded in stated[0][1:])):
-        stated = [concluded]
-    line = re.split(r"\. (?=[A-Z])", stated[0])[0] if stated else text.strip()
+    bold = _bold_conclusion(marked)
+    if bold and (not stated or (_PROSE.search(stated[0]) and bold in stated[0][1:])):
+        stated = [bold]
+    sentence = re.split(r"\. (?=[A-Z])", stated[0])[0] if stated else None
+    if formula := stated_formula(text if sentence is None else f"It is {sentence}"):
+        return _in_box(formula.replace("×", " \\times "))
+    line = sentence or text.strip()
     line = line.replace("×", " \\times ") if not _PROSE.search(line) else line
     bare = re.sub(r"(?<=[\d}]) or (?=[-\d\\])", ", ", line.removesuffix("."))
     if bare and "\n" not in bare and not _PROSE.search(bare):
@@ -100,16 +104,13 @@ def _without_sentence(boxed: str) -> str:
     return number[1] if number and len(words.split()) > 2 and not re.search(r"\d", words) else boxed
 
 
-def _conclusion(text: str) -> str | None:
-    """What the last line with a number puts forward: its one bold number, or a closing equation."""
-    line = next((own for own in reversed(text.splitlines()) if re.search(r"\d", own)), "")
-    bold = [own for own in _BOLD.findall(line) if re.search(r"\d", own) and not own.endswith(":")]
+def _bold_conclusion(text: str) -> str | None:
+    """The one bold number in the last line that has a number."""
+    line = next((line for line in reversed(text.splitlines()) if re.search(r"\d", line)), "")
+    bold = [part for part in _BOLD.findall(line) if re.search(r"\d", part) and part[-1] != ":"]
     if len(bold) == 1 and line.strip(" .") != f"**{bold[0]}**" and not _STEP.match(bold[0]):
         return bold[0]
-    equation = _EQUATION.search(line[-200:])
-    # One unknown alone on the left, as in "x = 5", is read well without this.
-    is_whole = equation and re.search(r"[a-z].*[-+].*=|[-+].*[a-z].*=|=.*[a-z]", equation[1])
-    return equation[1] if equation and is_whole else None
+    return None
 
 
 def _as_latex(text: str) -> str:

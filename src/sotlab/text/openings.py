@@ -36,13 +36,14 @@ class Ending:
     @classmethod
     def of(cls, text: str, cut_off: bool | None, was_opened: bool) -> Self:
         tail = text.rstrip()[-60:]
+        on_an_answer = bool(_ON_AN_ANSWER.search(tail))
         return cls(
             closes=closes_unopened(text),
             is_bare=bool(tail) and not has_tags(text) and cut_off is not False,
             is_flagged=bool(cut_off),
             was_opened=was_opened,
-            stops_short=bool(_STOPS_SHORT.search(tail)) and not _ON_AN_ANSWER.search(tail),
-            ends_well=tail.endswith(_ENDS_WELL),
+            stops_short=bool(_STOPS_SHORT.search(tail)) and not on_an_answer,
+            ends_well=tail.endswith(_ENDS_WELL) or on_an_answer,
         )
 
 
@@ -59,7 +60,7 @@ def cut_off_reasoning(endings: Sequence[Ending], source: str, remedy: str) -> li
         unfinished = sum(ending.stops_short for ending in unknown)
         strays = max(1, _STRAY_SHARE * len(unknown))
         may_be_stray = closing <= strays and len(unknown) >= _FEWEST_BESIDE_A_STRAY
-        opened = unfinished > finished
+        opened = unfinished > finished or not finished
         if opened == may_be_stray:
             raise UserError(
                 f"{source}: {closing:,} replies close a think block that they did not open, and "

@@ -58,6 +58,8 @@ class Columns:
     model: str | None = None
     unnamed_model: str | None = None
     """The model of rows that name none. By default, the file's stem."""
+    every_turn: bool = False
+    """The caller reads a chat's earlier replies itself."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
         check_marks(row, text)
         if not columns.text:
             _check_reasoning_is_read(row, name, text)
-        if earlier_replies(_value(row, name), name, row.place) and "turns" not in warned:
+        has_earlier = earlier_replies(_value(row, name), name, row.place)
+        if has_earlier and not columns.every_turn and "turns" not in warned:
             warned.add("turns")
             log.warning("%s: %r holds several replies, and only the last is read.", row.place, name)
         warn_of_unread(row, name, warned)

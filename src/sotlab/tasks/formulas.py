@@ -1,0 +1,155 @@
+"""An equation or expression that a reply states in prose, with no box around it."""
+
+import re
+from dataclasses import dataclass
+
+_TOKEN = re.compile(r"\$\$?(?=\S)[^$]*(?<=\S)\$\$?(?!\d)|\\\(.*?\\\)|\\\[.*?\\\]|\S+")
+_DELIMITERS = re.compile(r"^(?:\$+|\\[(\[])(.*?)(?:\$+|\\[)\]])$")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
+_NAMED = re.compile(r"\\text\{[^{}]*\}|\\[a-zA-Z]+|(?<![a-z])(?:sin|cos|tan|log|ln|exp)(?![a-wyz])")
+_WORD = re.compile(
+    r"(?!(?<=\d)[abcxyz]{3}\b)[a-zA-Z]{3}|[a-zA-Z]['’][a-z]|\b[a-zA-Z]\.[a-zA-Z]\b"
+    r"|\d(?:st|nd|rd|th|[ap]m|[ckm]m|[km]g|ml|lb|oz|ft|hr)\b"
+    r"|\b(?:a[mnst]|b[ey]|do|[hmw]e|i[fnst]|my|no|o[fnr]|[st]o|u[ps]|[ckm]m|kg|ft)\b(?<!\dby)",
+    re.IGNORECASE,
+)
+_OPERATORS = tuple("+-*/^=<>×·≤≥")
+_QUANTITY = re.compile(r"[-$\d.,]+ ?[mgshklLMKCF](?:/[sh])?(?:\^\d)?|[a-zA-Z] ?= ?[-$\d.,/%]+")
+_LEADS_IN = re.compile(
+    r"(?:\b(?:is|are|be|becomes?|gets?|gives?|yields?|obtain|equals?|have|find|as|so|thus|hence"
+    r"|therefore|leaves?|given by|up with|left with"
+    r"|(?:equal|simplif\w+|reduc\w+|expands?|leads?|evaluates) to"
+    r"|(?:has|with|gives?|get) (?:the |an )?(?:equation|expression|formula|form))"
+    r"(?: (?:us|that|then|just|simply|exactly))?,?|:)\s*$",
+    re.IGNORECASE,
+)
+_IS_SUBJECT = re.compile(r",? is (?:the|our|my|its|what)\b")
+_SETS_ASIDE = re.compile(
+    r"(?:\b(?:at|when|where|for|if|not|than|of|through|since|because)|n['’]t)"
+    r"(?: (?:be|all|the \w+))?\s*$",
+    re.IGNORECASE,
+)
+_AFTERTHOUGHT = re.compile(
+    r"\b(?:whose|where|when|since|because|as long as|with)\b|, as\b"
+    r"|\bwhich (?!\w+ to\b|gives|equals)"
+)
+_CHECKS = re.compile(
+    r"(?i:\W*(?:to |as a |you can |we can )?(?:check|verif|indeed|note))"
+    r"|(?:It|This) [a-z ]*passes through"
+)
+_SUM_DONE = re.compile(r"[^a-zA-Z]*= ?[-$\d.,]+[a-zA-Z]{0,2}")
+_IS_A_RANGE = re.compile(r"[<>≤≥]|\\[lg]eq?\b")
+_RESUMES = re.compile(r"\b(?:so|thus|hence|therefore|means)\b")
+_JOINED = re.compile(r",? (?:or|and) |, ")
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Mathematics in a sentence, from `start` to `end`."""
+
+    start: int
+    end: int
+    latex: str
+
+
+def stated_formula(text: str) -> str | None:
+    """What the text's last sentence with mathematics concludes. None if it has only numbers.
+
+    Several conclusions in a row are one answer of several parts.
+    """
+    for sentence in reversed(_SENTENCE_END.split(text)):
+        runs = _runs(sentence)
+        if runs and not _CHECKS.match(sentence):
+            has_formula = any(_is_formula(run.latex) for run in runs)
+            if not has_formula or _SUM_DONE.fullmatch(sentence, runs[-1].start, runs[-1].end):
+                return None
+            return ", ".join(run.latex for run in _concluded(sentence, runs)) or None
+    return None
+
+
+def _concluded(sentence: str, runs: list[_Run]) -> list[_Run]:
+    chosen: list[_Run] = []
+    last_end, in_afterthought = 0, False
+    for run in runs:
+        before = sentence[last_end : run.start]
+        in_afterthought |= bool(chosen and _AFTERTHOUGHT.search(before))
+        in_afterthought &= not _RESUMES.search(before)
+        is_led = _LEADS_IN.search(before) or _IS_SUBJECT.match(sentence, run.end)
+        if chosen and chosen[-1].end == last_end and _JOINED.fullmatch(before):
+            chosen.append(run)
+        elif is_led and not in_afterthought and not _SETS_ASIDE.search(before):
+            chosen = [run]
+        last_end = run.end
+    if chosen:
+        return chosen
+    if len(runs) == 1 and _IS_A_RANGE.search(runs[0].latex):  # As in "It holds when x > 3."
+        return runs
+    free = [run for run in runs if not _SETS_ASIDE.search(sentence[: run.start])]
+    if len(free) == 1:
+        return free
+    return free[-1:] if free[-1:] == runs[-1:] and _is_formula(runs[-1].latex) else []
+
+
+def _runs(sentence: str) -> list[_Run]:
+    """Each stretch of mathematics that is more than a lone letter or a unit."""
+    spans: list[tuple[int, int]] = []
+    for token in _TOKEN.finditer(sentence):
+        follows = bool(spans) and not sentence[spans[-1][1] : token.start()].strip()
+        so_far = sentence[slice(*spans[-1])] if follows else ""
+        is_word = not _DELIMITERS.match(token[0]) and _WORD.search(_NAMED.sub(" ", token[0]))
+        is_product = so_far.endswith(("+", "=")) and len(token[0].rstrip(".,")) == 2  # u + at
+        if is_word and not is_product:
+            continue
+        if so_far and _continues(so_far, token[0]):
+            spans[-1] = (spans[-1][0], token.end())
+        else:
+            spans.append(token.span())
+    runs: list[_Run] = []
+    for start, end in spans:
+        written = sentence[start:end].rstrip(".,;:!?\"'”-= ")
+        latex = _DELIMITERS.sub(r"\1", written).strip('"“` ').removeprefix("- ").removeprefix("= ")
+        is_unit = (
+            bool(runs) and runs[-1].end + 1 == start and latex[:1].isalpha() and "=" not in latex
+        )
+        if re.search(r"[\d=+\\]|\w ?[-*/^] ?\w", latex) and not is_unit:
+            runs.append(_Run(start, start + len(written), _respaced(_last_step(latex))))
+    return runs
+
+
+def _continues(so_far: str, token: str) -> bool:
+    is_open = sum(map(so_far.count, "([{")) > sum(map(so_far.count, ")]}"))
+    if is_open or so_far.endswith(_OPERATORS):
+        return True
+    if so_far.endswith(tuple(".,;:")) or _DELIMITERS.match(token):
+        return False
+    takes_argument = _NAMED.fullmatch(so_far.split()[-1].lstrip("-0123456789"))
+    are_factors = (so_far.endswith(")") and token.startswith("(")) or (
+        re.match(r"[a-z] ?=.*[\d)}]$", so_far) and re.fullmatch(r"[xyz](?:\^\d)?[.,]?", token)
+    )
+    return token.startswith(_OPERATORS) or bool(
+        _NAMED.match(token) or takes_argument or are_factors
+    )
+
+
+def _last_step(latex: str) -> str:
+    """A chain of equalities as its two ends. A derivative's name, which cannot be parsed, goes."""
+    first, *others = re.split(r"(?<![<>!])=", latex)
+    if not others or "," in latex:
+        return latex
+    if re.search(r"['’′]|\bd\w?/d\w", first):
+        return others[-1].strip()
+    return f"{first}={others[-1]}"
+
+
+def _respaced(latex: str) -> str:
+    """math-verify reads `1/2 x` as 1/(2x), and the c of `b + c` as a unit."""
+    latex = re.sub(r"(\d+)/(\d+) (?=[a-z])", r"\\frac{\1}{\2}", latex)
+    return re.sub(r"([-+=]) ", r"\1", latex)
+
+
+def _is_formula(latex: str) -> bool:
+    """Whether reading one number from it would lose the rest."""
+    bare = re.sub(
+        r"\\text\{[^{}]*\}|\\(?:times|cdot|div|approx)\b|(?<=\d)x(?=\d)", " ", latex
+    ).strip()
+    return bool(re.search(r"[a-zA-Z^]", bare)) and not _QUANTITY.fullmatch(bare)

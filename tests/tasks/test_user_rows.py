@@ -138,6 +138,7 @@ def test_a_csv_s_padding_and_totals_are_not_data(saved, text):
     [
         ("prompt,letters\napple,5\npear,4\ntotal,5\n", "line 4: 'total' may be data"),
         ("prompt\n\"[{'role': 'system'}\n {'role': 'user'}]\"\n", "looks like messages"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 9\n", "git lfs pull"),
         (f'prompt\n"{[{"role": "System", "content": "Be brief."}, *chat("Hi")]}"\n', "lower case"),
     ],
 )

@@ -13,6 +13,7 @@ from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
 from sotlab.runs.atomic import replacing
+from sotlab.text.lfs import refuse_lfs_pointer
 
 log = logging.getLogger(__name__)
 
@@ -158,4 +159,5 @@ def _checked_settings(folder: Path) -> dict[str, Any]:
         )
     if not (folder / _WEIGHTS).exists():
         raise UserError(f"{folder} has no {_WEIGHTS}. No other weights are read.")
+    refuse_lfs_pointer(folder / _WEIGHTS)
     return settings

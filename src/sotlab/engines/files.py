@@ -21,6 +21,7 @@ from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
 from sotlab.runs.atomic import replacing
 from sotlab.runs.hashing import digest
+from sotlab.text.lfs import refuse_lfs_pointer
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "*.tiktoken"]
 _DECISIVE = re.compile(
@@ -63,6 +64,8 @@ class ModelFiles:
         dummy = self.config.variant.get("load_format") == "dummy"
         if not dummy and not any(self.folder.glob("*.safetensors")):
             raise UserError(f"{self.config.name} has no .safetensors weights. No others are read.")
+        for weights in self.folder.glob("*.safetensors"):
+            refuse_lfs_pointer(weights)
         return self.folder
 
 

@@ -18,6 +18,7 @@ from typing import Any, TextIO
 
 from sotlab.errors import UserError
 from sotlab.text import containers
+from sotlab.text.lfs import refuse_lfs_pointer
 from sotlab.text.limits import DEPTH, DOCUMENT_CHARS, ROW_CHARS, too_deep
 from sotlab.text.totals import Line, without_totals
 from sotlab.text.unicode import well_formed
@@ -94,6 +95,7 @@ def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
         stem, suffix = name_parts(file)
         origin = path.resolve().name if path.is_dir() and suffix in _PROSE else stem
         try:
+            refuse_lfs_pointer(file)
             yield from (replace(row, origin=origin) for row in _rows(file, suffix, expected))
         except UnicodeError as error:
             raise UserError(

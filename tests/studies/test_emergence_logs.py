@@ -38,7 +38,7 @@ def read(tmp_path):
         ("User: 4 x 3?\nAssistant: Step by step.\n<think>", [CUT]),
         ([turn("user", "4 x 3?"), turn("assistant", "<think>")], [CUT]),
         ([turn("user", "4 x 3?")], [WHOLE, CUT]),
-        (None, [WHOLE, CUT]),
+        (None, [WHOLE, WHOLE, CUT, CUT, CUT]),
         ("4 x 3?", [f"<think>One.</think>Wait.<think>{CUT}"]),
         ("user\n4 x 3?\nassistant\n", ["Let me try once more. " * 30 + CUT]),
     ],

@@ -15,12 +15,11 @@ from sotlab.studies.emergence.config import ImportedRun
 from sotlab.studies.emergence.logged_scores import logged_scores
 from sotlab.tasks.benchmarks.user_rows import with_ground_truth
 from sotlab.tasks.graders import check_task, grade
-from sotlab.tasks.marks import stated_answers
 from sotlab.text.damage import stops_short
+from sotlab.text.openings import Ending, cut_off_reasoning
 from sotlab.text.reasoning import (
     OPEN,
     closes_unopened,
-    has_tags,
     open_mark,
     opens_reasoning,
     split_reasoning,
@@ -41,7 +40,6 @@ _LOOSE_IDS = ("extra_info.index", "group_id", "uid", "index", "id")
 """These may name a group or a rollout, so they count only where a row has no prompt."""
 _WHOLE_CHATS = ("messages", "conversations", "contents")
 _ASSISTANT_HEADER = re.compile(r"(?i)(?:^|[\n>｜|])assistant\W*(?:end_header_id\W*)?\Z")
-_STRAY_TAGS = 0.1
 
 
 @dataclass(frozen=True)
@@ -109,13 +107,14 @@ def read_rollouts(run: ImportedRun) -> list[dict[str, Any]]:
     assert run.rollouts
     if run.grader:
         check_task(run.grader)
-    traces = read_traces(run.rollouts, Columns(run.text_column))
+    traces = read_traces(run.rollouts, Columns(run.text_column, every_turn=True))
     rollouts = [_Rollout.of(trace, run.text_column) for trace in traces]
-    template_opens = _template_opens([each.text for each in rollouts if each.is_opened is None])
+    untagged = _untagged_reasoning(rollouts, str(run.rollouts))
     scores = logged_scores([rollout.trace.row for rollout in rollouts], run)
+    parts = zip(rollouts, untagged, scores, _problem_names(rollouts), strict=True)
     return [
-        _row(rollout, run.grader, template_opens) | score | {"problem": problem}
-        for rollout, score, problem in zip(rollouts, scores, _problem_names(rollouts), strict=True)
+        _row(rollout, run.grader, is_reasoning) | score | {"problem": problem}
+        for rollout, is_reasoning, score, problem in parts
     ]
 
 
@@ -128,23 +127,23 @@ def _messages(row: Row, value: Any) -> list[Any]:
     return value if is_chat else []
 
 
-def _template_opens(texts: Sequence[str]) -> bool:
-    """Whether so many replies close a think block that they did not open that it is no slip."""
-    closing = sum(map(closes_unopened, texts))
-    whole = sum(
-        has_tags(text) or bool(stated_answers(text.rstrip().rpartition("\n")[2]))
-        for text in texts
-        if not closes_unopened(text)
-    )
-    return closing > _STRAY_TAGS * whole
+def _untagged_reasoning(rollouts: Sequence[_Rollout], source: str) -> list[bool]:
+    """For each rollout, whether it is reasoning that was cut off before any tag."""
+    endings = {
+        number: Ending.of(rollout.text, rollout.trace.cut_off, bool(rollout.is_opened))
+        for number, rollout in enumerate(rollouts)
+        if rollout.is_opened is not False
+    }
+    remedy = "Give each row a `finish_reason`, or its prompt as the model was given it."
+    found = dict(zip(endings, cut_off_reasoning([*endings.values()], source, remedy), strict=True))
+    return [found.get(number, False) for number in range(len(rollouts))]
 
 
-def _row(rollout: _Rollout, grader: str | None, template_opens: bool) -> dict[str, Any]:
+def _row(rollout: _Rollout, grader: str | None, is_reasoning: bool) -> dict[str, Any]:
     trace, text = rollout.trace, rollout.text
-    is_opened = template_opens if rollout.is_opened is None else rollout.is_opened
     if closes_unopened(text):
         text = OPEN + text
-    elif is_opened and not has_tags(text) and not trace.failure:
+    elif is_reasoning:
         text = open_mark(rollout.lead).open + text
     # verl and TRL log no finish reason.
     seems_cut = trace.cut_off is None and stops_short(text)

@@ -82,7 +82,7 @@ class Curves:
             rows = self._arm(arm)
             by_step = [part for _, part in rows.groupby("step")]
             levels = [seed_mean(part[outcome.column]) for part in by_step]
-            floor = -np.inf if (rows[outcome.column] < 0).any() else 0
+            floor = -np.inf if (rows[outcome.column].astype(float) < 0).any() else 0
             low = [None if level.low is None else max(level.low, floor) for level in levels]
             series.append(
                 Series(

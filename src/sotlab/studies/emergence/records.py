@@ -18,7 +18,7 @@ from sotlab.studies.emergence.curves import Curves
 from sotlab.studies.emergence.pairs import KEPT
 from sotlab.studies.emergence.trials import Trials
 from sotlab.text.words import count_words
-from sotlab.training.health import GAP, faults_ever
+from sotlab.training.health import GAP, UNSCORED, faults_ever
 from sotlab.training.policy import Policy
 
 DOUBT_MEANS = "“Wait” or another surprise marker, in the reasoning."
@@ -27,6 +27,7 @@ _ROLLOUTS = [
     Outcome("accuracy", "Correct rollouts"),
     Outcome("format", "Well-formed rollouts"),
     Outcome("cut_off", "Cut-off rollouts"),
+    Outcome(UNSCORED, "Rollouts with no reward"),
     Outcome("frac_reward_zero_std", "Groups with no reward variance"),
     Outcome(GAP, "Sampler against trainer, nats per token", None),
 ]
@@ -141,7 +142,7 @@ def _rollout(record: dict[str, Any]) -> Transcript:
     if record["finish_reason"] == "length":
         notes.append("cut off")
     return Transcript(
-        name=f"reward {record['reward']:.3g}",
+        name="no reward" if record["reward"] is None else f"reward {record['reward']:.3g}",
         note=", ".join(notes),
         correct=bool(record["correct"]) if record["correct"] in (0, 1) else None,
         messages=[Message(text=record["response"])],

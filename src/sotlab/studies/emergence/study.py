@@ -17,8 +17,9 @@ from sotlab.judging.config import JudgeConfig
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.labels import KEYS
 from sotlab.plan.plan import Plan
+from sotlab.plan.policies import trained_policy
 from sotlab.plan.tables import Table
-from sotlab.plan.training import check_rl, trained_policy
+from sotlab.plan.training import check_rl
 from sotlab.runs.atomic import write_text
 from sotlab.runs.manifest import hardware
 from sotlab.runs.stages import Cost, Rows

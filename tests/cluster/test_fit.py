@@ -196,3 +196,15 @@ def test_a_local_trainer_is_refused_before_it_outgrows_the_ram(tiny, tmp_path, m
     monkeypatch.setattr(launch, "machine_bytes", lambda: 1000)
     with pytest.raises(UserError, match="GB of RAM"):
         launch.run_job(job(tiny(), tmp_path, rl={"lora": {}}))
+
+
+def test_a_lora_checkpoint_has_its_base_s_size_and_is_merged_in_ram(cli, cached, tmp_path):
+    (tmp_path / "lora").mkdir()
+    adapter = {"base_model_name_or_path": "Qwen/Qwen3-32B", "peft_type": "LORA"}
+    (tmp_path / "lora" / "adapter_config.json").write_text(json.dumps(adapter))
+    (tmp_path / "lora" / "adapter_model.safetensors").write_bytes(bytes(8))
+    (tmp_path / "e.yaml").write_text(
+        "{study: collaboration-gap, moves: machine, speakers: {a: {model: lora}}}"
+    )
+    code, _, err = submit(cli, "e.yaml")
+    assert (code, "at least 132 GB of RAM" in err) == (2, True), err

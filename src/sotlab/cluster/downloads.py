@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from sotlab.cluster.machines import loaded_models
-from sotlab.cluster.model_needs import complete_download
+from sotlab.cluster.remote_code import remote_code_fault
 from sotlab.engines.config import ModelConfig
+from sotlab.errors import UserError
 from sotlab.plan.downloads import model_downloads
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
@@ -27,10 +28,11 @@ def downloads_of(experiment: Experiment) -> list[Download]:
 def _of_stage(stage: Stage, run: Run) -> Iterator[Download]:
     for model in loaded_models(stage):
         for download in model_downloads("model", model.config, run):
-            yield replace(download, fetch=partial(_fetch_whole, download, model.config))
+            yield replace(download, fetch=partial(_fetch_checked, download, model.config))
     yield from stage.downloads
 
 
-def _fetch_whole(download: Download, config: ModelConfig) -> None:
+def _fetch_checked(download: Download, config: ModelConfig) -> None:
     download.fetch()
-    complete_download(config)
+    if fault := remote_code_fault(config):
+        raise UserError(fault)

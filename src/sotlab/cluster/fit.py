@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sotlab.cluster.config import Cluster
 from sotlab.cluster.jobs import Job
 from sotlab.cluster.machines import fitted, loaded_models
+from sotlab.engines.adapters import adapter_of
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.memory import (
     HEADROOM,
@@ -92,7 +93,9 @@ def _ram_needed(model: Model, job: Job, stage: Stage, cluster: Cluster) -> float
             return ram_bytes(files, stage.training, hardware)
         each = _FLOAT32_BYTES if stage.training.lora else _LEARNING_BYTES
         return each * parameters(files) * hardware.processes / hardware.machines
-    return HEADROOM * weight_bytes(files, on_gpu=False) if _is_on_cpu(model, job) else 0
+    merging = _FLOAT32_BYTES * parameters(files) if adapter_of(model.config) else 0
+    running = HEADROOM * weight_bytes(files, on_gpu=False) if _is_on_cpu(model, job) else 0
+    return max(merging, running)
 
 
 def _verdict(model: Model, stage: Stage, gpu_bytes: int | None) -> str:

@@ -14,8 +14,8 @@ from sotlab.cluster.downloads import downloads_of
 from sotlab.cluster.fit import Fit, check_fit
 from sotlab.cluster.jobs import Job, jobs_of
 from sotlab.cluster.ledger import Entry, Ledger, Share, attempts, live_jobs, slurm_folder
-from sotlab.cluster.model_needs import model_faults
 from sotlab.cluster.remaining import remaining
+from sotlab.cluster.remote_code import remote_code_faults
 from sotlab.cluster.scripts import Scripts
 from sotlab.cluster.software import software_faults
 from sotlab.errors import EngineError, UserError
@@ -45,7 +45,7 @@ def check_cluster(experiment: Experiment, cluster: Cluster, dry_run: bool) -> li
     A dry run only warns of the software, since it may be made on a laptop.
     """
     jobs = [job for each in (*experiment.missing, experiment) for job in jobs_of(each, cluster)]
-    faults = software_faults(jobs, cluster) + model_faults(jobs, cluster)
+    faults = software_faults(jobs, cluster) + remote_code_faults(jobs)
     for download in downloads_of(experiment) if cluster.offline else ():
         if download.kind == "SAE" and "gemma-scope-2" in download.name:
             faults.append(

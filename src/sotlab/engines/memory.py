@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
-from sotlab.engines.files import ModelFiles
+from sotlab.engines.files import ModelFiles, base_model
 from sotlab.errors import UserError
 
 HEADROOM = 1.2
@@ -22,6 +22,7 @@ def machine_bytes() -> int:
 
 def cached_files(config: ModelConfig) -> ModelFiles | None:
     """Whatever of the model's files is here. Asks nobody."""
+    config = base_model(config)  # An adapter is as large as its base, once merged.
     local = Path(config.name)
     folder = local if local.is_dir() else hub.cached_folder(config.name, config.revision)
     return ModelFiles(config, folder, "") if folder and not config.script else None

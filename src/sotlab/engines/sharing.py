@@ -1,6 +1,7 @@
 """Several models at once: one `Model` for each that differs, and a check that they fit."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles
@@ -72,9 +73,9 @@ def _check_shares(models: Sequence[Model]) -> None:
 
 
 def _with_weights(model: Model) -> ModelFiles:
-    if not model.config.variant:
-        model.files.with_weights()
-    return model.files
+    if model.config.variant:
+        return model.files
+    return replace(model.files, folder=model.files.with_weights())
 
 
 def is_kept_off_gpus(config: ModelConfig) -> bool:

@@ -5,6 +5,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from importlib import metadata
 
 import numpy as np
 import psutil
@@ -138,3 +139,11 @@ async def test_served_and_local_calls_share_a_journal(model):
         await model.identity()
         == await Model(ModelConfig(name=model.name, dtype="float32")).identity()
     )
+
+
+def test_the_vocabulary_of_gpt_oss_comes_with_vllm_so_an_offline_node_has_it(monkeypatch):
+    from vllm.entrypoints.openai.parser.harmony_utils import get_encoding
+
+    assert metadata.packages_distributions()["openai_harmony"] == ["oss-harmony"]  # It embeds it.
+    monkeypatch.delenv("TIKTOKEN_ENCODINGS_BASE", raising=False)
+    assert get_encoding().decode(get_encoding().encode("Wait, no.")) == "Wait, no."

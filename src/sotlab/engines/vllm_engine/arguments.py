@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sotlab.engines import harmony
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import ModelFiles, file_digest
 from sotlab.engines.vllm_engine.owner import name_owner
@@ -36,7 +35,6 @@ def import_vllm() -> Any:
     os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     # Attention in float32 runs on Triton, whose matrix products are otherwise TF32.
     os.environ.setdefault("TRITON_F32_DEFAULT", "ieee")
-    harmony.use_stored_vocabulary()
     import vllm
 
     _warn_if_untested(vllm.__version__)

@@ -96,6 +96,7 @@ def tokenised(
         text[skipped:_MOST_CHARACTERS],
         add_special_tokens=not (before or has_bos),
         return_offsets_mapping=True,
+        verbose=False,
     )
     places = [(start + skipped, end + skipped) for start, end in encoded["offset_mapping"]]
     if reads_first and not (before or has_bos) and places[0] != (0, 0):

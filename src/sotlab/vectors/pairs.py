@@ -22,7 +22,7 @@ _CONTEXTS = ("context", "history", "passage", "messages", "conversation", "conve
 _ONLY_DESCRIBES = re.compile(
     r"(?:^|_)(?:u?u?id|index|idx|no|number|name|label|category|class|type|kind|topic|subject|tag"
     r"|source|split|subset|dataset|model|score|rating|note|comment|author|date|language|lang|domain"
-    r"|trait|concept|behaviou?r|meta|metadata)s?(?:$|_)"
+    r"|trait|concept|behaviou?r|meta|metadata|remark|annotator|status|difficulty|url)s?$"
 )
 
 

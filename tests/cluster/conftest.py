@@ -36,7 +36,7 @@ class Lab:
     def experiment(self, **changes):
         """By default `play` in shards, its merge, `score` and the report."""
         usual = {"study": "collaboration-gap", "speakers": {"one": self.speaker("first")}}
-        usual |= {"mazes": {"count": 6, "side": 4}, "turns": 2, "moves": "machine", "controls": []}
+        usual |= {"mazes": {"count": 6, "side": 3}, "turns": 8, "moves": "machine", "controls": []}
         (self.folder / "e.yaml").write_text(yaml.safe_dump(usual | changes))
         return usual
 

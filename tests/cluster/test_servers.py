@@ -20,7 +20,7 @@ def pair(lab):
         "a": lab.speaker("first", 1, tensor_parallel=2, max_context=99, steer_layers=[3]),
         "b": lab.speaker("second", 2),
     }
-    lab.experiment(speakers=speakers, mazes={"count": 1, "side": 4})
+    lab.experiment(speakers=speakers, mazes={"count": 1, "side": 3})
     lab.cluster(gpus_per_node=4)
     return lab
 

@@ -137,6 +137,14 @@ def test_a_user_s_stage_is_kept_until_something_changes(rerun):
     assert runs(MORE)
 
 
+def test_a_user_s_stage_runs_again_when_a_file_that_it_opens_changes(rerun):
+    Path("mine.py").write_text(STUDY.replace("len(traces.read())", 'Path("n.txt").read_text()'))
+    for text, runs in (("1", True), ("1", False), ("2", True)):
+        Path("n.txt").write_text(text)
+        assert ("TALLYING" in rerun()[1]) == runs
+        assert sotlab.open_run("run").table("tally")["replies"].tolist() == [text]
+
+
 def test_other_sampling_another_model_and_a_namesake_are_refused(rerun):
     for folder, text in (("other", STUDY + "# Another.\n"), ("moved", STUDY)):
         Path(folder).mkdir()

@@ -54,10 +54,11 @@ def _refuse_lost_verdicts(old: Path, new: Path) -> None:
 
 def _keeps_verdicts(old: Path, new: Path) -> bool:
     """Whether the new file differs only by the verdicts that the old one lacks."""
+    absent: Record = {}
     try:
         return all(
             before == now or (before.get("failures") and _fills_in(before, now))
-            for before, now in zip_longest(_records(old), _records(new), fillvalue={})
+            for before, now in zip_longest(_records(old), _records(new), fillvalue=absent)
         )
     except (ValueError, KeyError, AttributeError, TypeError):  # It is some other file.
         return False

@@ -74,7 +74,7 @@ class Identity:
     def check_same_experiment(self, manifest: Manifest, folder: Path) -> None:
         """Refuse to put another study, or a smoke run, in the place of a real one."""
         if not manifest.fixed.get("smoke"):
-            kind = {key: self.fixed[key] for key in ("study", "smoke") if key in self.fixed}
+            kind = {key: value for key, value in self.fixed.items() if key in ("study", "smoke")}
             refuse_changes(manifest.fixed, kind, folder)
 
     def check_same_generations(self, manifest: Manifest, folder: Path) -> None:

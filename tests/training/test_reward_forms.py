@@ -50,6 +50,9 @@ def compute_score(data_source, solution_str, ground_truth, extra_info=None):
 async def brief_score(solution_str, ground_truth, worth=1):
     return worth * (solution_str == ground_truth)
 
+def batch_score(solution_strs, ground_truths, **_):
+    return [{"score": a == b} for a, b in zip(solution_strs, ground_truths)]
+
 def if_checkable(completions, gold, log_metric, **_):
     log_metric("format", 9)
     return [
@@ -78,6 +81,7 @@ def rollouts(row, *texts):
     [
         ("limited", [1, 2]),
         ("Scaled(by=3)", [3, 6]),
+        ("batch_score", [0, 1]),
         ("lazily", [1, 2]),
         ("tensor", [1, 2]),
         ("by_spelling", [4, 4]),

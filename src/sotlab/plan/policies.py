@@ -94,7 +94,9 @@ def trained_policy(
 
 def _train(artefact: Artefact, job: RlJob) -> None:
     policy = Policy(artefact.path)
-    policy.reads.add(reads_of(job.plugins))
+    if job.plugins:
+        policy.reads.begin()
+        policy.reads.add(reads_of(job.plugins))
     write_text(policy.path / _INPUTS, json.dumps(artefact.inputs, indent=2))
     if not policy.complete_step and (shorter := _longest_start(artefact, job)):
         log.info("Going on from step %d of %s", shorter.complete_step, shorter.path)
@@ -113,7 +115,7 @@ def _key(inputs: Mapping[str, Any]) -> str:
 def _holds(policy: Policy, plugins: Sequence[str]) -> bool:
     if policy.reads.path.exists():
         return policy.reads.holds(plugins)
-    # Its plug-ins read nothing, or an earlier release trained it. Only files' times can tell.
+    # It has no plug-ins, or an earlier release trained it. Then only files' times can tell.
     begun = (policy.path / _INPUTS).stat().st_mtime
 
     def is_newer(name: str) -> bool:

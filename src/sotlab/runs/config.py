@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import UnionType
@@ -87,7 +88,8 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
     for key, new in changes.items():
         old = merged.get(key)
         if isinstance(old, str) and isinstance(new, dict):
-            old = as_section(old) if "args" in new and is_plugin(old) else {"name": old}
+            is_call = "args" in new or "function" in new
+            old = as_section(old) if is_call and is_plugin(old) else {"name": old}
         if isinstance(new, str) and isinstance(old, dict) and "name" in old:
             new = {"name": new}
         merged[key] = merge(old, new) if isinstance(old, dict) and isinstance(new, dict) else new
@@ -122,8 +124,11 @@ def validate(kind: type[Config], tree: Tree, source: str) -> Config:
         for name, field in kind.model_fields.items()
         if isinstance(field.default, BaseModel)
     }
+    settings = merge(defaults, tree)
+    with suppress(ValidationError):  # A user's Config may have a section with a `function` itself.
+        return kind.model_validate(settings)
     try:
-        return kind.model_validate(folded(merge(defaults, tree)))
+        return kind.model_validate(folded(settings))
     except ValidationError as error:
         problems = "\n".join(f"{source}: {_explain(kind, item)}" for item in error.errors())
         raise UserError(problems) from None

@@ -144,7 +144,7 @@ class _Finder:
         if is_installed(file := absolute(spec.origin)):
             return spec
         if importer := caller(sys._getframe(1), through_imports=True):
-            if importer.has_made(file):  # Such as a reply's program, which a reward runs.
+            if not importer.follows(file):  # Such as a reply's program, which a reward runs.
                 return spec
             imported_by(importer, file)
         if file in SOURCES and target is None:  # A target asks to be reloaded.

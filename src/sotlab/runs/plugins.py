@@ -236,11 +236,10 @@ def _import(source: str, kind: str) -> tuple[ModuleType, list[str]]:
 
 def _scan_imported(roots: list[str]) -> None:
     """Running a file may have made more of its imports findable, or built the names of files."""
-    seen: set[str] = set()
-    while unseen := [source for source in closure(roots) if source.path not in seen]:
+    while unseen := [source for source in closure(roots) if not source.is_scanned_after_load]:
         modules = modules_by_path()
         for source in unseen:
-            seen.add(source.path)
+            source.is_scanned_after_load = True
             for module in modules.get(source.path, {}).values():
                 scan(source, again=True)
                 note_named(source, list(vars(module).values()))

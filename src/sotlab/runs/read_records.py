@@ -18,7 +18,7 @@ from sotlab.runs.reads import Reads, digest_now
 
 @dataclass(frozen=True)
 class ReadRecord:
-    """There is no file while the plug-ins have read nothing."""
+    """A missing file stands for a record of nothing."""
 
     path: Path
 
@@ -40,10 +40,17 @@ class ReadRecord:
             (now.files.get(name) or digest_now(name)) == then for name, then in stored.files.items()
         )
 
+    def begin(self) -> None:
+        if not self.path.exists():
+            self._save(Reads())
+
     def add(self, reads: Reads) -> None:
         """Before anything that rests on them is stored."""
         stored = self.stored()
         if differing := stored.differences(reads):
             raise edited_meanwhile(differing[0])
         if (merged := stored.merged(reads)) != stored:
-            write_text(self.path, merged.model_dump_json(indent=2) + "\n")
+            self._save(merged)
+
+    def _save(self, reads: Reads) -> None:
+        write_text(self.path, reads.model_dump_json(indent=2) + "\n")

@@ -87,9 +87,9 @@ def folded(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     function = value.get("function")
-    if not ("args" in value and isinstance(function, str) and is_plugin(function)):
+    if not (isinstance(function, str) and is_plugin(function)):
         return {key: folded(item) for key, item in value.items()}
-    text = _with_arguments(function, value["args"])
+    text = _with_arguments(function, value.get("args"))
     others = {key: folded(item) for key, item in value.items() if key not in ("function", "args")}
     return others | {"function": text} if others else text
 

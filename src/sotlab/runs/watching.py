@@ -27,7 +27,10 @@ _LIBRARIES = tuple(
 )
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _SYSTEM = ("/proc", "/sys", "/etc", "/usr/lib", "/usr/share/zoneinfo")
-_CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
+_CACHE_VARIABLES = (
+    *("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "XDG_CACHE_HOME"),
+    *("TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"),
+)
 # What these open is sotlab's bookkeeping, or an input that it keys by itself.
 _SOTLAB = (
     *("sotlab.runs.", "sotlab.plan.", "sotlab.studies.", "sotlab.training."),
@@ -49,6 +52,7 @@ class Source:
     """It was found by a relative path, so the files around it move with it."""
     working_folder: str = field(default_factory=os.getcwd)
     is_scanned: bool = False
+    is_scanned_after_load: bool = False
     imports: set[str] = field(default_factory=set)
     read: dict[str, str] = field(default_factory=dict)
     read_at_load: set[str] = field(default_factory=set)
@@ -69,7 +73,7 @@ class Source:
 
     def note_read(self, given: str) -> None:
         path, name = absolute(given), self.name_of(given)
-        if path in SOURCES or not self._is_users_data(path):
+        if path in SOURCES or not self.follows(path):
             return
         if name not in self.read and self._made_by_its_program(path):
             self.written.add(name)
@@ -84,12 +88,12 @@ class Source:
                 self.note_read(str(weights))
 
     def note_written(self, given: str) -> None:
-        if self._is_users_data(absolute(given)):
+        if self.follows(absolute(given)):
             self.written.add(self.name_of(given))
 
     def note_listing(self, pattern: str) -> None:
         name = LISTING + self.name_of(pattern)
-        if name not in self.read and self._is_users_data(absolute(pattern)):
+        if name not in self.read and self.follows(absolute(pattern)):
             self.read[name] = digest_now(name)
 
     def has_made(self, path: str) -> bool:
@@ -118,7 +122,8 @@ class Source:
         file = Path(path)
         return file.exists() and file.stat().st_mtime >= self.last_spawn - _CLOCK_SLACK_SECONDS
 
-    def _is_users_data(self, path: str) -> bool:
+    def follows(self, path: str) -> bool:
+        """Whether the file could be an input of the user's."""
         file = Path(path)
         if is_installed(path) or (file.exists() and not file.is_file()):
             return False
@@ -126,7 +131,8 @@ class Source:
             return False
         # Settings, keys and downloads of libraries, unless the user's code lives there too.
         folders = [*_SYSTEM, *filter(None, map(os.environ.get, _CACHE_VARIABLES))]
-        starts = [absolute(folder) + os.sep for folder in folders] + [f"{Path.home()}{os.sep}."]
+        starts = [absolute(folder) + os.sep for folder in folders]
+        starts += [str(Path.home() / "Library" / "Caches"), f"{Path.home()}{os.sep}."]
         return not any(path.startswith(at) and not self.path.startswith(at) for at in starts)
 
 
@@ -230,7 +236,7 @@ def _on_database(source: Source, _frame: FrameType, database: Any) -> None:
 
 
 def _on_exec(source: Source, _frame: FrameType, code: CodeType) -> None:
-    if not (is_installed(path := absolute(code.co_filename)) or source.has_made(path)):
+    if source.follows(path := absolute(code.co_filename)):
         module = imported_by(source, path)
         if LOADING:
             module.read_at_load.add(module.name_of(path))

@@ -64,7 +64,7 @@ class UsersReward:
 
     def start(self, samples: Sequence[Sample], from_trainer: Mapping[str, Any]) -> Any:
         """What the function gives. For an async one, that is still to be awaited."""
-        if "solution_str" in self._parameters:
+        if self._is_verls and "solution_str" in self._parameters:
             calls = [self._call(_verl_arguments(sample), [sample]) for sample in samples]
             if any(map(inspect.isawaitable, calls)):
                 return _all_of(self._awaited(c, [s]) for c, s in zip(calls, samples, strict=True))
@@ -90,7 +90,10 @@ class UsersReward:
 
     @property
     def _is_verls(self) -> bool:
-        return "solution_str" in self._parameters or "solution_strs" in self._parameters
+        names = self._parameters.keys()
+        return "completions" not in names and not names.isdisjoint(
+            {"solution_str", "solution_strs"}
+        )
 
     def _call(self, arguments: dict[str, Any], samples: Sequence[Sample]) -> Any:
         try:
@@ -118,7 +121,7 @@ class UsersReward:
         for name in getattr(self._function, "keywords", ()):
             if name in arguments or name in from_trainer:
                 raise UserError(f"`args` sets {name}, which is also a column. Rename one.")
-        return self._function(**arguments, **from_trainer)
+        return self._function(**{**arguments, **from_trainer})
 
     def _wanted(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if _takes_any(self._parameters):

@@ -165,7 +165,8 @@ class ImportedRun(Settings):
     """The field that says whether a rollout is right, to use in place of `grader`. By default it is
     `correct`, `acc` or a similar name."""
     reward_column: str | None = None
-    """The field that holds the reward. By default it is `reward` or `score`."""
+    """The field that holds the total reward. By default it is `reward` or `score`. Other logged
+    rewards are reported under their names."""
     stretches: int = Field(8, ge=2)
     """The logged steps are pooled into this many points on the curve."""
 
@@ -263,11 +264,10 @@ class EmergenceConfig(StudyConfig):
             "none" not in self.arms or reward_only & set(self.interventions)
         ):
             raise ValueError("interventions need the arm `none`, and names that no arm has")
-        for name, own in self.models.items():
-            if own.url or own.variant:
+        for name, model in self.models.items():
+            if model.url or model.variant:
                 raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
-        for name, own in self.models.items():
-            if own.dtype != "auto":
+            if model.dtype != "auto":
                 raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
         named = [*self.priming.merge_turns, *([self.feature.model] if self.feature else [])]
         for name in named:

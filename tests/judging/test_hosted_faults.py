@@ -63,3 +63,12 @@ def test_a_listed_model_that_is_retired_stops_the_command(cli, classify, server)
     server.answer = lambda body: (404, "This model is no longer available.")
     code, out, err = cli("classify", "t.jsonl", "--judge", "judge.yaml")
     assert (code, out, "does not serve 'served'" in err) == (2, "", True)
+
+
+def test_a_template_argument_that_a_server_ignores_is_refused(cli, classify, server):
+    server.routes = {"/tokenize": {"tokens": [1]}, "/detokenize": {"prompt": "User: Hello"}}
+    judge = json.loads(Path("judge.yaml").read_text())
+    judge["model"]["template_args"] = {"enable_thinkng": False}
+    Path("judge.yaml").write_text(json.dumps(judge))
+    code, _, err = cli("classify", "t.jsonl", "--judge", "judge.yaml")
+    assert (code, "template_args.enable_thinkng makes no difference" in err) == (2, True)

@@ -84,7 +84,7 @@ def test_a_cell_may_list_several_labels(tmp_path, cell):
 
 def test_labellers_whose_sentences_alternate_are_told_apart(tmp_path):
     path = tmp_path / "l.csv"
-    lines = [f"a,One.,{CHECK},Ann", "a,One.,,Bo", f"a,Two.,{CHECK},Ann", f"a,Two.,{CHECK},Bo"]
+    lines = [f"a,One.,{CHECK},Ann", "a,One.,,Bo", f"a,Two.,{CHECK},ANN ", f",Two.,{CHECK},Bo"]
     path.write_text("\n".join(["id,text,label,labeller", *lines]))
     assert counts_in(path) == [{CHECK: 2}, {CHECK: 1}]
 

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.studies.war_room.differentiation import unpaired
 
+MESSAGES = {"messages": 100}
 CONFIDENCE = Outcome("confidence", "Confidence", None)
 
 
@@ -61,3 +63,11 @@ def test_problems_that_have_no_value_in_either_arm_cast_no_doubt():
     advised[:500] = plain[:500] = None
     found = contrast(advised, plain)
     assert (found.is_clear, found.n, found.counts["missing"]) == (True, 500, 1000)
+
+
+def test_chats_that_have_a_score_only_when_it_is_high_give_no_clear_finding():
+    scores = np.linspace(0, 1, 60)
+    sides = {"mixed": np.where(scores > 0.6, scores, np.nan), "clones": scores}
+    found = unpaired("cosine", "Cosine", sides, dict.fromkeys(sides, MESSAGES))
+    assert (found.excludes_zero, found.is_clear) == (True, False)
+    assert found.counts["runs with no score"] == 36

@@ -146,6 +146,7 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
     assert (levels, found[steered.format("discernment")]["estimate"]) == ([1, 1], 0)
     careful = found["surprise.discernment: prompted “Wait” - unsteered"]
     assert (careful["estimate"], careful["p"] < careful["q"] < 0.05) == (1, True)
+    assert "change of wording" in found[steered.format("when_true")]["caveat"]
     assert found["surprise.when_false: forced “Wait” - unsteered"]["estimate"] == 0
     assert "At the floor: unsteered" in out
     events = ("contradiction", "silence", "crash", "marker")
@@ -173,7 +174,7 @@ def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeyp
     found, _, out = bridge(behave, surprise={"statements": 24}, teams=teams, model="other")
     for name in ("discernment: feature at 0.5 - random at 0.5", "kept: feature - random"):
         assert found[f"surprise.{name}"]["estimate"] == 0
-        assert "and 0% are left out" in found[f"surprise.{name}"]["caveat"]
+        assert "vs 0% are left out" in found[f"surprise.{name}"]["caveat"]
     assert "come from base" in out
     assert "does not clearly fire more" in out
 

@@ -80,7 +80,7 @@ def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study):
     assert episodes.loc[("b", "moa"), "q"].tolist() == [0] * 16
     assert episodes.loc[("mixed", "single_shot"), "valid"].tolist() == [True, False] * 8
     mixing = found["mixing: mixed, moa"]
-    assert mixing["control_level"] == pytest.approx(episodes.loc[("a", "moa"), "q"].mean() / 2)
+    assert (mixing["estimate"], mixing["n"]) == (None, 0)  # Never a gain over b's zeros.
     assert mixing["caveat"]
     assert mixing["counts"]["calls failed"] == 16 * 3 + 8 * 3
 

@@ -8,15 +8,10 @@ from difflib import get_close_matches
 
 from sotlab.errors import UserError, suggest
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.labelled import Labelled
+from sotlab.judging.labelled import Labelled, Marks, plain_name
 
 _BETWEEN_NAMES = re.compile(r"[,;|/+&\n]|\sand\s")
 _LIKE_A_TYPO = 0.88
-
-
-def plain_name(name: str) -> str:
-    """A name without the case, spacing and punctuation that people vary."""
-    return re.sub(r"[\s_-]+", "_", name.casefold().strip(" \t\r\n[]()\"'‘’“”."))
 
 
 class LabelNames:
@@ -84,14 +79,15 @@ def with_unmarked_labels(traces: Sequence[Labelled], labels: Sequence[str]) -> l
     That holds only if its labeller looked for them all, so each must have marked each somewhere.
     Rows that repeat a trace's id and text come from another labeller, even if they name none.
     """
-    marked: dict[tuple[str | None, int], set[str]] = defaultdict(set)
-    places: dict[tuple[str | None, int], str] = {}
-    versions: dict[tuple[str | None, str, str], list[object]] = defaultdict(list)
+    marked: dict[tuple[str, int], set[str]] = defaultdict(set)
+    places: dict[tuple[str, int], str] = {}
+    versions: dict[tuple[str, str, str], list[Marks | None]] = defaultdict(list)
     for trace in (trace for trace in traces if not trace.lists_labels):
-        earlier = versions[trace.labeller, trace.name or trace.place, trace.text]
+        author = plain_name(trace.labeller or "")
+        earlier = versions[author, trace.name or trace.place, trace.text]
         if trace.marks not in earlier:
             earlier.append(trace.marks)
-        labeller = (trace.labeller, earlier.index(trace.marks))
+        labeller = (author, earlier.index(trace.marks))
         marked[labeller].update(trace.counts)
         places.setdefault(labeller, trace.place)
     for labeller, used in marked.items():

@@ -1,9 +1,12 @@
 """Files of traces that someone has labelled: a person, or another judge."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, zip_longest
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +51,12 @@ class Labelled:
 
     def marked(self, label: str) -> set[int]:
         return {index for index, name in self.marks or () if name == label}
+
+
+def plain_name(name: str) -> str:
+    """A label's or a labeller's name, without the case, spacing and punctuation that vary."""
+    plain = unicodedata.normalize("NFKC", name).casefold().strip(" \t\r\n[]()\"'‘’“”.")
+    return re.sub(r"[\s_-]+", "_", plain)
 
 
 def text_digest(text: str) -> str:
@@ -129,13 +138,20 @@ def _flags(row: Row) -> dict[str, int | None]:
 
 
 def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
-    """A row per sentence. Among one labeller's rows, neighbours with one id are one trace."""
-    by_labeller: dict[str | None, list[Row]] = defaultdict(list)
+    """A row per sentence. Among one labeller's rows, neighbours with one id are one trace.
+
+    A blank id is the one above it, as under a merged cell. So is a blank labeller within a trace.
+    """
+    by_labeller: dict[str, list[tuple[Any, Row]]] = defaultdict(list)
+    trace_id, labeller = None, ""
     for row in rows:
-        by_labeller[_labeller(row)].append(row)
+        if (given := _trace_id(row)) not in (None, trace_id):
+            trace_id, labeller = given, ""
+        labeller = plain_name(_labeller(row) or labeller)
+        by_labeller[labeller].append((trace_id, row))
     for labelled in by_labeller.values():
-        for _, group in groupby(labelled, key=_trace_id):
-            sentences = list(group)
+        for _, group in groupby(labelled, key=itemgetter(0)):
+            sentences = [row for _, row in group]
             marked = [(row.text("text"), _listed(row)) for row in sentences]
             yield _described(_from_sentences(marked, sentences[0]), sentences[0])
 

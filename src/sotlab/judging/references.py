@@ -12,8 +12,8 @@ from sotlab.judging.chat.scenes import messages
 from sotlab.judging.choosing import Panel
 from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.judgement import Judgement, sentence_units
-from sotlab.judging.label_names import LabelNames, plain_name, renamed, with_unmarked_labels
-from sotlab.judging.labelled import Labelled, problem_of, read_flagged, read_labelled
+from sotlab.judging.label_names import LabelNames, renamed, with_unmarked_labels
+from sotlab.judging.labelled import Labelled, plain_name, problem_of, read_flagged, read_labelled
 from sotlab.judging.vote import marked_sentences
 from sotlab.text.traces import Columns, read_traces
 

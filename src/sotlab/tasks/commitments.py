@@ -48,7 +48,8 @@ _OPTION = re.compile(
 _PRAISE = (
     rf" (?:it is|(?:is|seems|looks|sounds|appears|would be|must be|has to be)"
     rf"(?: to be| like)? {_ADVERBS}"
-    r"(?:(?:the|my|our) )?(?:only |final |most )?(?:answer|right|correct|best|closest|choice|pick|one"
+    r"(?:(?:the|my|our) )?(?:only |final |most )?"
+    r"(?:answer|right|correct|best|closest|choice|pick|one"
     r"|winner|way to go|likely|likeliest|plausible|reasonable|accurate|appropriate|better)"
     r"(?: (?:one|answer|option|choice|fit|match))?(?: that \w+| left)?"
     r"|fits(?: best)?|makes (?:the )?most sense)"
@@ -58,8 +59,8 @@ _IS_PRAISED = re.compile(_PRAISE)
 _ENDS_THE_CHOICE = re.compile(
     rf"(?:{_PRAISE})?(?: (?:here|then|instead|too|overall|now|(?:to|for) me"
     r"|(?:for|on|in) th\w+(?: one| question| case)?))?"
-    r"(?:[^\w=+<>/-]*$|[.,;:!)]| ?[(–—]| - | (?:because|since|as|given|over|rather than|after all|based on"
-    r"|(?:al|even )?though)\b)"
+    r"(?:[^\w=+<>/-]*$|[.,;:!)]| ?[(–—]| - "
+    r"| (?:because|since|as|given|over|rather than|after all|based on|(?:al|even )?though)\b)"
 )
 _ALTERNATIVE = re.compile(rf"(?:/|,? (?:or|and) {_ADVERBS}|, )")
 _DISOWNED = re.compile(

@@ -209,7 +209,7 @@ class ServerEngine:
         if self._served and self._served.template_variables is not None:
             check_arguments(self._config, self._served.template_variables)
         elif rendered is not None:
-            await self.tokenizer.warn_of_template(arguments)
+            await self.tokenizer.check_template(arguments)
 
     def _check_room(self, request: Request) -> None:
         """Ollama drops what does not fit its context, and says nothing."""

@@ -10,8 +10,15 @@ import openai
 
 from sotlab.engines.calls import Prompt, user_turn
 from sotlab.engines.server_engine.client import Client
+from sotlab.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_LATER_TURN = [
+    {"role": "user", "content": "Hello"},
+    {"role": "assistant", "content": "<think>A greeting.</think>Hello."},
+    {"role": "user", "content": "Again"},
+]
 
 
 class ServerTokenizer:
@@ -49,7 +56,7 @@ class ServerTokenizer:
         running = await self._ask(self._client.api.get, "api/ps", "models")
         return next((m.get("context_length") for m in running or () if m.get("name") == name), None)
 
-    async def warn_of_template(self, arguments: Mapping[str, Any]) -> None:
+    async def check_template(self, arguments: Mapping[str, Any]) -> None:
         """For a server that is not sotlab's, whose template is known only by what it writes."""
         url, hello = self._client.url, user_turn("Hello")
         if (rendered := await self.render(hello, arguments)) is None:
@@ -62,12 +69,18 @@ class ServerTokenizer:
             )
         for name, value in arguments.items():
             other = not value if isinstance(value, bool) else f"another {name}"
-            if await self.render(hello, {**arguments, name: other}) == rendered:
-                log.warning(
-                    "template_args.%s makes no difference to a first prompt on %s. Check its name.",
-                    name,
-                    url,
+            if not await self._differ(arguments, {**arguments, name: other}):
+                raise UserError(
+                    f"template_args.{name} makes no difference to a prompt on {url}. Check its "
+                    "name, or remove it."
                 )
+
+    async def _differ(self, arguments: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
+        """Whether they give other prompts, for a first turn or a later one."""
+        for chat in (user_turn("Hello"), _LATER_TURN):
+            if await self.render(chat, arguments) != await self.render(chat, others):
+                return True
+        return False
 
     async def _post(self, route: str, body: dict[str, Any], *keys: str) -> Any:
         return await self._ask(partial(self._client.api.post, body=body), route, *keys)

@@ -25,6 +25,7 @@ from sotlab.plan.transcripts import transcripts
 from sotlab.runs.concurrency import together
 from sotlab.societies.prompting import Wording
 from sotlab.stats.contrasts import Arms, Outcome, flags_in
+from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
 from sotlab.studies.bridges.members import CHANGE, feature_warnings, of_readable
 from sotlab.studies.steering.arms import FEATURE, FORCED, PROMPTED, RANDOM, arm_name
@@ -149,8 +150,10 @@ class Challenges:
         ends = (min(0, *self.doses), max(0, *self.doses))
         lines[PROMPTED] = [(end, PROMPTED) for end in ends]
         warnings = feature_warnings(self.config) + reply_warnings(replies)
+        findings = of_readable(arms, _CHALLENGES, pairs)
         if not self.settings.judge:
             warnings.append("The rule reads wording, which steering changes. Set surprise.judge.")
+            findings = list(map(_doubted_for_wording, findings))
         if not (arms.level(_CHALLENGES[2], UNSTEERED).low or 0) > 0:
             warnings.append(
                 "At the floor: unsteered, the agent does not clearly challenge false statements "
@@ -161,7 +164,7 @@ class Challenges:
             "A scripted partner says the same thing twice, and the agent's notes make it true or "
             f"false. Its public reply is read by {self._judge}. “Wait” alone is no challenge. "
             "An agent that only objects more gains nothing in false less true.",
-            of_readable(arms, _CHALLENGES, pairs),
+            findings,
             [
                 *(curve(arms, own, "dose", lines) for own in _CHALLENGES),
                 levels(arms, [*_CHALLENGES, *_TEXT], replies["arm"].unique()),
@@ -198,6 +201,14 @@ class Challenges:
 
 def _arm(kind: str, dose: float) -> str:
     return arm_name(kind, f"{dose:g}")
+
+
+def _doubted_for_wording(finding: Finding) -> Finding:
+    """A manner of speech can move either rate, but cannot tell false statements from true."""
+    discerns = finding.name.startswith("surprise.discernment") and (finding.estimate or 0) > 0
+    if discerns or not finding.excludes_zero:
+        return finding
+    return finding.doubted("a change of wording alone could explain it")
 
 
 def _by_statement(replies: pd.DataFrame) -> pd.DataFrame:

@@ -46,7 +46,9 @@ def of_readable(
     for outcome, (a, b) in product(outcomes, pairs):
         (finding,) = contrasts(arms, [outcome], [(a, b)], "surprise.")
         if abs(lost[a] - lost[b]) > _UNLIKE_SHARES:
-            finding = finding.doubted(f"{lost[a]:.0%} and {lost[b]:.0%} are left out")
+            finding = finding.doubted(
+                f"{lost[a]:.0%} vs {lost[b]:.0%} are left out (“{a}” vs “{b}”)"
+            )
         findings.append(finding)
     return findings
 

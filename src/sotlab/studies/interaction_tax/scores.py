@@ -49,7 +49,11 @@ class Scores:
     ) -> Finding:
         """The mean of `cells`, less the `control_cells` as combined within each task."""
         both, split = [*cells, *control_cells], len(cells)
-        groups = self._by_task(both)
+        if not (groups := self._by_task(both)):
+            nothing = Interval(None, None, None, 0)
+            return self.finding(
+                name, description, nothing, (None, None), cells, control, control_cells
+            )
 
         def sides(means: Any) -> tuple[Any, Any]:
             return mean(means[..., :split]).mean(-1), combine(means[..., split:]).mean(-1)
@@ -74,9 +78,15 @@ class Scores:
         return found.model_copy(update=asdict(tested))
 
     def _by_task(self, cells: Sequence[Cell]) -> list[Any]:
-        """Each [instances, cells]."""
-        table = pd.concat([self._cells[team, arm][column] for column, team, arm in cells], axis=1)
-        return [own.to_numpy(float) for _, own in table.groupby(self._cells[cells[0][1:]]["task"])]
+        """Each [instances, cells], without the instances on which any of them had a call fail."""
+        table = pd.concat(map(self._unless_failed, cells), axis=1).dropna()
+        tasks = self._cells[cells[0][1:]]["task"]
+        return [rows.to_numpy(float) for _, rows in table.groupby(tasks)]
+
+    def _unless_failed(self, cell: Cell) -> pd.Series:
+        column, team, arm = cell
+        rows, failed = self._cells[team, arm], "failed" + column.removeprefix("q")
+        return rows[column].mask(rows[failed] > 0) if failed in rows else rows[column]
 
     def finding(
         self,
@@ -112,7 +122,7 @@ class Scores:
             counts=counts,
         )
         return finding.doubted(
-            "failed calls gave no solution" if counts.get("calls failed") else ""
+            "calls failed on some instances" if counts.get("calls failed") else ""
         )
 
     def _calls(self, cells: Sequence[Cell]) -> dict[str, int]:

@@ -75,7 +75,7 @@ def task_scores(
         unpaired(
             "quality",
             "Quality",
-            {name: scored[name]["quality"].dropna().to_numpy() for name in (b, a)},
+            {name: scored[name]["quality"].to_numpy() for name in (b, a)},
             counts,
         )
         for a, b in combinations(scored, 2)

@@ -11,6 +11,7 @@ from sotlab.plan.analysis import Analysis
 from sotlab.report.views import Grid, HeatMap
 from sotlab.stats.bootstrap import Interval, bootstrap_by_group, cluster_mean, paired_difference
 from sotlab.stats.finding import Counts, Finding
+from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.profiles import (
     across_runs,
     kruskal_wallis,
@@ -114,13 +115,13 @@ class Differentiation:
                 ("excess", "Cosine less its shuffled null"),
             ):
                 sides = [
-                    self.scores.loc[self.scores["series"] == own, column].dropna().to_numpy()
+                    self.scores.loc[self.scores["series"] == own, column].to_numpy()
                     for own in (name, control)
                 ]
                 findings.append(
                     unpaired(column, label, {name: sides[0], control: sides[1]}, self.counts)
                 )
-                if test := mann_whitney(*sides):
+                if test := mann_whitney(*(side[~np.isnan(side)] for side in sides)):
                     rows.append(
                         [
                             name,
@@ -232,14 +233,19 @@ class Differentiation:
 def unpaired(
     key: str, label: str, sides: Mapping[str, np.ndarray], counts: Mapping[str, Counts]
 ) -> Finding:
-    """A difference between the runs of two series. The second is the control."""
-    (name, ours), (control, theirs) = sides.items()
+    """A difference between the runs of two series. The second is the control.
+
+    A run with no score is NaN.
+    """
+    scores = {series: pd.Series(values, dtype=float) for series, values in sides.items()}
+    name, control = scores
+    ours, theirs = (values.dropna().to_numpy() for values in scores.values())
     found, levels = Interval(None, None, None, 0), (None, None)
     if len(ours) and len(theirs):
         groups = [ours[:, None], theirs[:, None]]
         found = bootstrap_by_group(groups, lambda means: means[:, 0, 0] - means[:, 1, 0])
         levels = ours.mean(), theirs.mean()
-    return Finding.of(
+    finding = Finding.of(
         f"{key}: {name} - {control}",
         f"{label}: {name}",
         found,
@@ -248,3 +254,9 @@ def unpaired(
         levels=levels,
         arms={series: counts[series] for series in sides},
     )
+    if unscored := sum(int(values.isna().sum()) for values in scores.values()):
+        counted = finding.counts | {"runs with no score": unscored}
+        finding = finding.model_copy(update={"counts": counted})
+    # No run of one series is the counterpart of a run of the other.
+    by_run = {series: values.add_prefix(f"{series} ") for series, values in scores.items()}
+    return doubted_for_missing(finding, by_run, paired=False)

@@ -1,5 +1,6 @@
 """What a plug-in is seen to read, its arguments, and what is made again after an edit."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from sotlab.runs.config import apply_overrides, validate
 from sotlab.runs.folder import Run
 from sotlab.runs.plugins import keeping_code, load_function, plugin_digest, reads_of
 from sotlab.runs.settings import Settings
+from sotlab.societies.catalogue import load_protocol
 from sotlab.training.config import RlConfig
 
 STUDY = """
@@ -172,6 +174,11 @@ def test_a_function_needs_no_args_and_a_user_s_section_of_that_shape_is_left_alo
     assert validate(Config, {"tool": section}, "test").tool == section
     judge = validate(JudgeConfig, section | {"args": {"n": 1}, "personas": False}, "test")
     assert (judge.kind, judge.function) == ("function", "mine.py:f(n=1)")
+
+
+def test_a_protocol_with_arguments_is_still_async():
+    Path("mine.py").write_text("async def f(team, rounds): return rounds")
+    assert asyncio.run(load_protocol("mine.py:f(rounds=2)")(None)) == 2
 
 
 def test_a_run_follows_the_files_of_its_script_and_its_stages(cli):

@@ -4,6 +4,7 @@ import json
 from statistics import fmean
 
 import pytest
+from support.studies import run_study
 from support.training import brief, job
 
 from sotlab.errors import UserError
@@ -147,3 +148,16 @@ def test_rollouts_with_no_reward_are_counted_and_left_out(tiny, tmp_path, mine, 
     assert last["grad_norm"] > 0
     assert [trace["reward"] for trace in policy.traces(2)] == [10, None, 10, None]
     assert fmean(rollout["reward"] is None for rollout in policy.rollouts(2)) == 0.5
+
+
+def test_a_run_reports_the_held_out_reward_of_the_scored_rows(cli, tiny, tmp_path, mine):
+    rows = [{"prompt": f"Say {n}.", "gold": "a" if n % 2 else ""} for n in range(12)]
+    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rl = {"reward": "mine.py:if_checkable", "steps": 1, "problems_per_step": 5, "max_tokens": 2}
+    task = {"name": "own", "source": "data.jsonl", "test": 7}
+    study = {"study": "emergence", "models": {"m": brief(tiny)}, "task": task, "rl": rl, "seeds": 1}
+    found, run, _ = run_study(cli, tmp_path, study)
+    rewards = run.table("traces").query("step == 1")["reward"]
+    assert 0 < rewards.isna().sum() < 7
+    assert 10 <= found["m.reward: none - step 0"]["level"] == pytest.approx(rewards.mean())
+    assert "No reward gave a number for" in run.summary_path.read_text()

@@ -268,8 +268,8 @@ def _reads(roots: Mapping[str, list[str]], others: Reads, at_load: bool) -> Read
         written |= source.written
         edited |= source.edited
     found = Reads(files=files, written=tuple(written)).merged(others)
-    if name := min(edited & found.files.keys(), default=None):
-        raise edited_meanwhile(name)
+    if edited_inputs := edited & found.files.keys():
+        raise edited_meanwhile(min(edited_inputs))
     return found
 
 

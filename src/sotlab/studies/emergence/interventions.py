@@ -49,7 +49,7 @@ def plugins(config: EmergenceConfig, name: str) -> list[str]:
     arm, judge = config.interventions.get(name), config.judge
     if not arm or arm.penalise in (None, penalties.DOUBT):
         return []
-    return list(filter(None, [judge.function, judge.model and judge.model.script]))
+    return list(filter(None, [judge.function, judge.model.script if judge.model else None]))
 
 
 def job_settings(config: EmergenceConfig, name: str, model: Model, folder: Path) -> dict[str, Any]:

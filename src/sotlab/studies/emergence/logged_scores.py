@@ -45,7 +45,7 @@ def logged_scores(rows: Sequence[Row], run: ImportedRun) -> list[dict[str, float
         for name in names
         if name not in taken and not _NO_REWARD.fullmatch(name) and _holds_numbers(rows, name)
     }
-    scores = [{key: _number(row, name) for key, name in columns.items()} for row in rows]
+    scores = [{key: _number(row, name, key) for key, name in columns.items()} for row in rows]
     for row, score in zip(rows, scores, strict=True):
         if score.get("correct") not in (None, 0, 1):
             raise UserError(
@@ -80,7 +80,7 @@ def _correct_column(rows: Sequence[Row], run: ImportedRun) -> str | None:
     if found := _column(rows, run.correct_column, _CORRECT_FIELDS):
         return found
     # A user's function of this name may give partial credit, and is then only a reward.
-    is_binary = {_number(row, _TRL_ACCURACY) for row in rows} <= {None, 0, 1}
+    is_binary = {_number(row, _TRL_ACCURACY, _TRL_ACCURACY) for row in rows} <= {None, 0, 1}
     return _TRL_ACCURACY if is_binary else None
 
 
@@ -98,12 +98,15 @@ def _is_figure(value: Any, is_cell: bool) -> bool:
     return isinstance(_decoded(value), int | float) or bool(_FIGURE.fullmatch(str(value).strip()))
 
 
-def _number(row: Row, name: str | None) -> float | None:
+def _number(row: Row, name: str | None, key: str) -> float | None:
     if name is None or _is_blank(written := _value(row, name)):
         return None
     value = _decoded(written)
     if not isinstance(value, int | float) or not math.isfinite(value):
-        raise UserError(f"{row.place}: {name} is {written!r:.40}. Give a number, such as 0.5.")
+        raise UserError(
+            f"{row.place}: {key.removeprefix(LOGGED)} is {written!r:.40}. Give a number, such as "
+            f"0.5, in {name!r}."
+        )
     return float(value)
 
 

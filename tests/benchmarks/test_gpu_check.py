@@ -27,7 +27,7 @@ PRINTED = {
     "doctor": {" passed ": 25},
     "rl": {"passed  ": 3},
     "steering": {"against unsteered: ": 2, "against vllm-lens: ": 1},
-    "sae": {"against truncated: ": 1, "against full: ": 1},
+    "sae": {"against sparsify: ": 2, "against truncated: ": 1, "against full: ": 1},
     "main-job": {"passed  vLLM started": 1},
     "main-job-rl": {"passed  vLLM started": 1},
 }
@@ -108,6 +108,7 @@ def test_every_part_is_tested(gpu_check):
 
 
 @pytest.mark.vllm
+@pytest.mark.usefixtures("worker_in_the_engine")
 @pytest.mark.parametrize("part", PRINTED)
 def test_a_part_passes_at_a_tiny_size(tmp_path, part):
     command = [sys.executable, BENCHMARKS / "gpu_check.py", "--tiny", part]

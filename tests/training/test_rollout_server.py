@@ -68,6 +68,7 @@ def test_the_key_goes_to_the_server_and_nowhere_else(monkeypatch):
 
 
 @pytest.mark.vllm
+@pytest.mark.usefixtures("worker_in_the_engine")
 def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path, monkeypatch):
     from trl.generation import vllm_generation
 

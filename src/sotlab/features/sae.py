@@ -64,7 +64,7 @@ class Sae:
         threshold = max(0.0, float(module.threshold[feature])) if kind == "jumprelu" else 0.0
         bias = float(module.b_enc[feature] - centre @ column)
         # To centre the column is to centre the stream that it reads.
-        return Probe(self.layer, centring.as_read(module, column), bias, threshold)
+        return Probe(self.layer, centring.as_read(module, column).cpu().numpy(), bias, threshold)
 
     def clamp(self, feature: int, value: float, *, alone: bool = False, **gate: Any) -> Steering:
         """Sets the feature's activation to `value`. `gate` is `tokens`, `only_at` or `window`."""

@@ -132,14 +132,18 @@ def _compared(
     floored: Sequence[str],
     caveat: str = "",
 ) -> tuple[list[Finding], list[Curve | Grid]]:
+    """The findings and views. The `caveat` goes with any difference that is found."""
     arms = Arms(table, "problem", "problem")
     first, *later = steps = table["arm"].unique().tolist()
     findings = contrasts(arms, [_SOLO], [(step, first) for step in later], f"training.{name}.")
     for outcome in outcomes:
         for step in later:
             (raw,) = contrasts(arms, [outcome], [(step, first)], f"training.{name}.")
-            doubt = "at the floor alone" if step in floored or first in floored else caveat
-            findings += [each.doubted(doubt) for each in (raw, _matched(raw, table, outcome, step))]
+            floor = "at the floor alone" if step in floored or first in floored else ""
+            findings += [
+                found.doubted(floor or (caveat if found.excludes_zero else ""))
+                for found in (raw, _matched(raw, table, outcome, step))
+            ]
     curves = [_against_skill(table, outcome) for outcome in outcomes]
     return findings, [levels(arms, [_SOLO, *outcomes], steps), *curves]
 

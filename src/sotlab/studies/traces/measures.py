@@ -129,7 +129,7 @@ class Judged:
     groups: list[str]
     """Those of whose labels it gave all."""
     audit_width: float | None
-    audit_caveat: str
+    audit_caveat: str = ""
 
     @classmethod
     def read(cls, plan: Plan, name: str, verdicts: Verdicts) -> Self:

@@ -22,6 +22,9 @@ class ScriptedModel:
     def expect_steering(self, layer):
         pass
 
+    def edition(self, journal):
+        return 0
+
     async def identity(self):
         return {"weights": self.weights}
 

@@ -189,7 +189,7 @@ def test_a_model_is_trained_on_a_user_s_reward_and_again_when_that_is_edited(stu
 
     assert (rewards(0.5), rewards(0.25)) == ([0.5] * 2, [0.25] * 2)
     assert sotlab.open_run("run").findings["n"].tolist() == [2]
-    assert "gave nan for the row 'What is" in rewards("float('nan')")
+    assert "gave inf for the row 'What is" in rewards("float('inf')")
 
 
 def test_a_second_speaker_belongs_to_the_episode(study):

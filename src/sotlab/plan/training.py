@@ -1,6 +1,7 @@
 """A stage that trains a model with RL."""
 
 import json
+import logging
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +22,14 @@ from sotlab.runs.hashing import derive_seed
 from sotlab.runs.plugins import load_function
 from sotlab.runs.stages import Cost
 from sotlab.training.config import EvaluationConfig, Hardware, Retention, RlConfig
+from sotlab.training.health import faults_ever
 from sotlab.training.jobs import RlJob
 from sotlab.training.policy import Policy
 
 if TYPE_CHECKING:
     from sotlab.plan.plan import Plan
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -83,7 +87,10 @@ def train(
                 "it, or set `checkpoints` to another folder."
             )
         write_text(record, json.dumps(loaded))
-        return trained_policy(artefact, name, rl, Retention(), job).metrics()
+        metrics = trained_policy(artefact, name, rl, Retention(), job).metrics()
+        for fault in faults_ever(metrics, rl).values():
+            log.warning("%s. %s", name, fault)
+        return metrics
 
     tests = held_out.most * (1 + -(-rl.steps // EvaluationConfig().every))
     calls = rl.steps * rl.problems_per_step * rl.rollouts + tests

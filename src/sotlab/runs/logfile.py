@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 _RECOVERED = (
     *("sotlab.runs.journal_files", "sotlab.runs.logfile", "sotlab.engines.server_engine.health"),
     "sotlab.engines.transformers_engine.engine",
+    "sotlab.training.recorder",  # Its faults are reported from the stored metrics.
 )
 """Loggers that warn of faults which leave no trace in the results, such as a damaged line."""
 

@@ -207,14 +207,17 @@ def test_a_verdict_obeys_its_schema_or_is_a_failure(text):
 class Improviser:
     """Says anything that a schema allows, with quotes from the text or not, and at times junk."""
 
+    sampling = Sampling(temperature=1)
+
     def __init__(self, text, seed):
         self._text, self._rng, self.junk = text, random.Random(seed), 0
 
-    async def reply(self, _prompt, *, draw, schema):
+    async def reply(self, _prompt, *, draw, schema, on_new):
         value = json.dumps(self._value(schema))
         is_junk = self._rng.random() < 0.1
         self.junk += is_junk
-        return said(value[:-1] if is_junk else value)
+        on_new(reply := said(value[:-1] if is_junk else value))
+        return reply
 
     def _value(self, schema):
         rng = self._rng

@@ -223,7 +223,7 @@ def null_findings(world, seed):
     findings = []
     experiment = Experiment(world.tree | {"seed": seed}, "null", [], Path(f"run-{seed}"))
     no_page = patch("sotlab.plan.experiment.write_report")  # Drawing takes half of the time.
-    with patch("sotlab.plan.training.run_job", train_to_no_effect), no_page:
+    with patch("sotlab.plan.policies.run_job", train_to_no_effect), no_page:
         experiment.run_all(lambda analysis: findings.extend(analysis.findings))
     return [
         finding

@@ -106,7 +106,7 @@ def test_cut_off_reasoning_is_never_graded(tmp_path, rows, scores):
 @pytest.mark.parametrize("rows", [[ANSWER] * 7 + [CLOSED] * 3, [CUT] * 9 + [CLOSED]])
 def test_replies_that_may_be_either_are_refused(tmp_path, rows):
     with pytest.raises(UserError, match="answers or cut-off reasoning"):
-        grade_file("math", written(tmp_path, rows))
+        list(grade_file("math", written(tmp_path, rows)))
 
 
 def test_a_model_whose_traces_are_mostly_cut_off_gets_its_true_accuracy(cli, tmp_path):

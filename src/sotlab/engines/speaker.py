@@ -49,8 +49,6 @@ class Speaker:
     probes: Sequence[Probe] = field(default=(), kw_only=True)
     """Read in every reply that names none of its own."""
     _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
-    _on_new_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
-    """Called only for a reply that was not in the journal."""
     _on_reading: Callable[[list[float]], None] | None = field(
         default=None, kw_only=True, repr=False
     )
@@ -73,11 +71,13 @@ class Speaker:
         logprobs: bool = False,
         on_text: Callable[[str], None] | None = None,
         probes: Sequence[Probe] | None = None,
+        on_new: Callable[[Reply], None] | None = None,
     ) -> Reply:
         """One reply, from the journal if it is there. Raises `CallFailed` if there is none.
 
         `draw` names the sample, as in `(problem, seat, round)`: the same draw gives the same
         reply, and another draw a fresh one. `on_text` receives the reply piece by piece.
+        `on_new` receives it whole, and only if it was not in the journal.
         """
         prompt = checked_prompt(prompt)
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
@@ -124,8 +124,8 @@ class Speaker:
                 *(schema, logprobs, stream, probes, self._on_reading),
             )
             made = await self.model.generate(request)
-            if self._on_new_reply:
-                self._on_new_reply(made)
+            if on_new:
+                on_new(made)
             parts = {part.name: getattr(made, part.name) for part in fields(made)}
             return {k: v for k, v in parts.items() if v is not None or k not in _STORED_IF_SET}
 

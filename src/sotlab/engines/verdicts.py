@@ -1,7 +1,6 @@
 """Asking a model for JSON until it gives what was asked for."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from sotlab.engines.calls import Prompt, Reply
@@ -19,11 +18,10 @@ async def ask_for_verdict(speaker: Speaker, prompt: Prompt, schema: Mapping[str,
     Only new calls count as attempts, so a rerun goes past the bad replies in the journal.
     """
     made: list[Reply] = []
-    speaker = replace(speaker, _on_new_reply=made.append)
     draw = nulls = 0
     while True:
         try:
-            reply = await speaker.reply(prompt, draw=draw, schema=schema)
+            reply = await speaker.reply(prompt, draw=draw, schema=schema, on_new=made.append)
             return checked_json(reply, schema)
         except NullContent:  # It is not in the journal, so the same draw is asked again.
             nulls += 1

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -40,16 +40,38 @@ _REMEDY = (
 
 def grade_file(
     task: str, path: Path, column: str | None = None, answer_column: str | None = None
-) -> list[Grade]:
-    """A grade for each row. A bad response is a grade; a bad instance is an error.
+) -> Iterator[Grade]:
+    """A grade for each row. A bad response is a grade, and a bad instance an error in its place.
 
-    The whole file is read first, since later rows may show that an earlier one is reasoning.
+    The rows are all read first, since later ones may show that an earlier one is reasoning.
     """
-    optimised = None if task in _GRADERS or is_plugin(task) else _optimisation_grader(task)
-    names, warned = (normalise_key(column),) if column else TEXT_FIELDS, set(TEXT_FIELDS)
     grades: list[Grade] = []
     endings: dict[str, dict[int, Ending]] = defaultdict(dict)
-    for number, row in enumerate(read_rows(path, {*names, names[0].partition(".")[0]})):
+    failure = None
+    try:
+        for verdict, model, ending in _graded_rows(task, path, column, answer_column):
+            endings[model][len(grades)] = ending
+            grades.append(verdict)
+    except UserError as error:
+        failure = error
+    for by_row in endings.values():
+        is_reasoning = cut_off_reasoning(list(by_row.values()), str(path), _REMEDY)
+        for number in compress(by_row, is_reasoning):
+            grades[number] = Grade(False, 0, _CUT)
+    yield from grades
+    if failure:
+        raise failure
+    if not grades:
+        raise UserError(f"{path}: holds no rows.")
+
+
+def _graded_rows(
+    task: str, path: Path, column: str | None, answer_column: str | None
+) -> Iterator[tuple[Grade, str, Ending]]:
+    """Each row's grade if its text is an answer, with its model and how it ends."""
+    optimised = None if task in _GRADERS or is_plugin(task) else _optimisation_grader(task)
+    names, warned = (normalise_key(column),) if column else TEXT_FIELDS, set(TEXT_FIELDS)
+    for row in read_rows(path, {*names, names[0].partition(".")[0]}):
         if answer_column:
             row = replace(row, fields=row.fields | {"answer": first_value(row, answer_column, ())})
         value = row.fields.get(name := text_field(row, names))
@@ -66,15 +88,7 @@ def grade_file(
             verdict = unless_cut_off(grade(task, row, text), text, bool(cut_off))
         if response is None:
             verdict = replace(verdict, valid=False, score=0, reason=_NOT_TEXT)
-        grades.append(verdict)
-        endings[model_of(row)][number] = Ending.of(text, cut_off, prompt_opens_reasoning(row))
-    if not grades:
-        raise UserError(f"{path}: holds no rows.")
-    for by_row in endings.values():
-        is_reasoning = cut_off_reasoning(list(by_row.values()), str(path), _REMEDY)
-        for number in compress(by_row, is_reasoning):
-            grades[number] = replace(grades[number], valid=False, score=0, reason=_CUT, answer=None)
-    return grades
+        yield verdict, model_of(row), Ending.of(text, cut_off, prompt_opens_reasoning(row))
 
 
 def _optimisation_grader(task: str) -> Callable[[Row, str], Grade]:

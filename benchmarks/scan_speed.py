@@ -22,8 +22,9 @@ from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.features.batches import CHARS_PER_TOKEN, Batcher
 from sotlab.features.config import SYNTHETIC, ScanConfig
 from sotlab.features.corpus import Corpus
+from sotlab.features.hooks import hook_name
 from sotlab.features.readers import StreamReader
-from sotlab.features.scanning import blocks_of, scan_passages
+from sotlab.features.scanning import HookedSae, blocks_of, scan_passages
 from sotlab.runs.manifest import hardware, package_versions
 from sotlab.text.markers import marker_spans
 
@@ -95,7 +96,7 @@ def main() -> None:
             best = torch.cat([best, fired]).topk(config.contexts, dim=0).values
 
     def scan() -> None:
-        scan_passages(texts, batcher, reader, sae, config, sink_norm=1e9)
+        scan_passages(texts, batcher, reader, [HookedSae(sae, hook_name(LAYER), 1e9)], config)
 
     scan()
     sides = {"scan": scan, "truncated": truncated, "full": full}

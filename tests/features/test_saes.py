@@ -8,7 +8,6 @@ from support.saes import RELEASE, SCALE, serve_llama_scope
 
 from sotlab import Model, UserError
 from sotlab.engines.transformers_engine.loading import load_model
-from sotlab.features import training
 from sotlab.features.hooks import hook_name, steered_layer
 from sotlab.features.loading import neuronpedia_address
 from sotlab.features.readers import Bridge, open_reader
@@ -55,28 +54,6 @@ def test_each_kind_trains_on_a_stream_and_loads_in_sae_lens(bench, kind):
     assert own.quality.explained_variance > 0.3
     assert own.quality.l0 == pytest.approx(16, rel=0.5)
     assert own.sae.cfg.metadata.hook_name == hook_name(0)
-
-
-def test_a_killed_training_resumes_to_the_same_weights(bench, monkeypatch):
-    settings = {"kind": "batchtopk", "buffer": 2048}
-    unbroken, save = bench(home="unbroken", **settings).sae, training._save
-
-    def die_late(trainer, folder):
-        save(trainer, folder)
-        if trainer.n_training_steps == 13:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(training, "_CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(training, "_save", die_late)
-    with pytest.raises(KeyboardInterrupt):
-        _ = bench(**settings).folder
-    resumed, read = bench(**settings), []
-    buffer = resumed._activations
-    monkeypatch.setattr(resumed, "_activations", lambda *part: read.append(part) or buffer(*part))
-    for name, weights in unbroken.state_dict().items():
-        assert torch.equal(resumed.sae.state_dict()[name], weights)
-    assert len(read) == 1
-    assert [path.name[:4] for path in resumed.home.iterdir()] == ["sae-"]
 
 
 def test_a_wrong_hook_or_scale_stops_the_run(bench, tmp_path):

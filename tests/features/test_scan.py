@@ -93,15 +93,14 @@ def test_a_planted_direction_is_recovered_by_training_scan_and_ranking(bench, mo
     batches = own.batches(list(own.passages("selection", 8192)))
     chosen = torch.cat([batch.ids[batch.is_target] for batch in batches]).unique()
     chosen = chosen[[len(own.batcher.tokenizer.decode(i).strip()) > 1 for i in chosen]]
-    read = StreamReader.read
+    read_all = StreamReader.read_all
 
-    def with_plant(self, ids):
-        stream = read(self, ids)
-        return (
-            stream + 2 * stream.norm(dim=-1).median() * torch.isin(ids, chosen)[..., None] * planted
-        )
+    def with_plant(self, ids, hooks):
+        (stream,) = read_all(self, ids, hooks)
+        size = 2 * stream.norm(dim=-1).median()
+        return [stream + size * torch.isin(ids, chosen)[..., None] * planted]
 
-    monkeypatch.setattr(StreamReader, "read", with_plant)
+    monkeypatch.setattr(StreamReader, "read_all", with_plant)
     best = shortlist(SearchConfig(), own.scan("selection"), {})[0]
     assert torch.cosine_similarity(own.sae.W_dec[best], planted, dim=0) >= 0.9
     assert int(own.scan("held_out").contrast.argmax()) == best

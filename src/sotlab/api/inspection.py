@@ -126,9 +126,5 @@ def scan_shard(experiment: Experiment, shard: int) -> list[Path]:
         raise UserError(f"--shard counts from 0, and scan.shards is {config.scan.shards}.")
     steering = config.for_steering() if isinstance(config, DemoConfig) else config
     lab = Setting(steering, experiment.plans[0]).lab
-    parts = []
     with experiment.run.opened(config, shared=True):
-        for name in lab.saes:
-            with lab.using(name) as bench:
-                parts += [bench.scan_part("selection", shard), bench.scan_part("held_out", shard)]
-    return parts
+        return lab.scan([shard])

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from sotlab.runs.settings import Settings
+from sotlab.runs.settings import Role, Settings
 from sotlab.text.markers import SURPRISE_MARKERS
 
 
@@ -81,6 +81,8 @@ class SaeConfig(TrainingConfig):
     least_explained_variance: float | None = Field(0.3, le=1)
     """The run stops if the SAE explains less of the variance than this. `null` turns this and the
     other checks of the SAE's quality into warnings."""
+    processes: Annotated[int, Role.EXECUTION] = Field(1, ge=1)
+    """The number of GPUs of one machine that share the training, each with a copy of the model."""
 
     @property
     def is_loaded(self) -> bool:

@@ -13,7 +13,7 @@ from sotlab.engines.reader import read_streams
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import load_for_inference
 from sotlab.errors import UserError, suggest
-from sotlab.features.hooks import block_of, stream_layer
+from sotlab.features.hooks import block_of, hook_name, steered_layer, stream_layer
 
 # For a multimodal model it runs `pip install torchvision`, which replaces torch. Text needs none.
 _PROCESSOR_LOADER = (
@@ -25,11 +25,14 @@ class HookReader(Protocol):
     device: Any
 
     def read(self, ids: Tensor) -> Tensor:
-        """[rows, tokens, width], on the device, in the model's type."""
+        """[rows, tokens, width] at the reader's hook, on the device, in the model's type."""
+
+    def read_all(self, ids: Tensor, hooks: Sequence[str]) -> list[Tensor]:
+        """The same at several hooks of that kind, in one forward pass."""
 
 
-def open_reader(files: ModelFiles, hook: str) -> HookReader:
-    model, layer = load_for_inference(files), stream_layer(hook)
+def open_reader(files: ModelFiles, hook: str, model: Any = None) -> HookReader:
+    model, layer = model or load_for_inference(files), stream_layer(hook)
     return Bridge(files, hook, model) if layer is None else StreamReader(model, layer)
 
 
@@ -40,7 +43,12 @@ class StreamReader:
         self._model, self._layer, self.device = model, layer, model.device
 
     def read(self, ids: Tensor) -> Tensor:
-        return read_streams(self._model, ids, [self._layer])[self._layer].to(self.device)
+        return self.read_all(ids, [hook_name(self._layer)])[0]
+
+    def read_all(self, ids: Tensor, hooks: Sequence[str]) -> list[Tensor]:
+        layers = list(map(steered_layer, hooks))
+        streams = read_streams(self._model, ids, sorted(set(layers)))
+        return [streams[layer].to(self.device) for layer in layers]
 
 
 class Bridge:

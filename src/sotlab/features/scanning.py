@@ -1,7 +1,8 @@
 """Feeding a scan: the next block of text is tokenized while the device works on this one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -14,25 +15,38 @@ _BLOCK_BATCHES = 8
 _MOST_ROWS_PER_PASSAGE = 16  # Three characters to a token of context, and four bytes to each.
 
 
+@dataclass(frozen=True)
+class HookedSae:
+    sae: Any
+    hook: str
+    sink_norm: float
+    """A token with a larger norm at the hook is an attention sink, and is left out."""
+
+
 def scan_passages(
     passages: Iterable[str],
     batcher: Batcher,
     reader: HookReader,
-    sae: Any,
+    saes: Sequence[HookedSae],
     config: ScanConfig,
-    sink_norm: float,
     shard: int = 0,
     advance: Callable[[int], None] = lambda _tokens: None,
-) -> Scan:
-    scan = Scan.empty(sae.cfg.d_sae, sae.cfg.d_in, config.contexts, reader.device)
+) -> list[Scan]:
+    """The scan of each SAE, from one forward pass over the passages."""
+    shapes = (hooked.sae.cfg for hooked in saes)
+    scans = [Scan.empty(cfg.d_sae, cfg.d_in, config.contexts, reader.device) for cfg in shapes]
+    hooks = [hooked.hook for hooked in saes]
     for row, batches in _ahead(blocks_of(passages, batcher, config, shard)):
         for batch in batches:
             tokens, batch = int(batch.real.sum()), batch.to(reader.device)
-            scan.add(sae, batch, reader.read(batch.ids), sink_norm, row)
+            streams = reader.read_all(batch.ids, hooks)
+            for scan, hooked, stream in zip(scans, saes, streams, strict=True):
+                scan.add(hooked.sae, batch, stream, hooked.sink_norm, row)
             row += len(batch.ids)
             advance(tokens)
-    scan.rank(config.contexts)
-    return scan
+    for scan in scans:
+        scan.rank(config.contexts)
+    return scans
 
 
 def blocks_of(

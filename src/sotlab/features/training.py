@@ -1,9 +1,7 @@
-"""Training an SAE with sae-lens on a stream of activations, in a way that survives a kill."""
+"""Training one SAE on buffers of activations, in a way that survives a kill."""
 
 import logging
 import shutil
-import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,79 +11,118 @@ from sae_lens.config import SAETrainerConfig
 from sae_lens.saes.sae import SAEMetadata
 from torch import Tensor
 
+from sotlab.features import topk
 from sotlab.features.config import TrainingConfig
 from sotlab.features.loading import tensors_only
 from sotlab.runs.atomic import replacing
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.progress import progress
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT_SECONDS = 60.0
 
+class Training:
+    """An SAE in training. It goes on from the last checkpoint in the folder `checkpoints`.
 
-@torch.enable_grad()
-def train_sae(
-    config: TrainingConfig,
-    buffers: Sequence[Callable[[], Tensor]],
-    seed: int,
-    metadata: dict[str, Any],
-    folder: Path,
-    checkpoints: Path,
-) -> None:
-    """Write an SAE in sae-lens's format that reads activations at their natural scale.
-
-    Each of `buffers` gives [tokens, width] when its turn comes. A step's batch depends only on
-    the step, so a resumed training ends where an unbroken one would.
+    A step's batch depends only on its number and its buffer, so a resumed training ends where an
+    unbroken one would. sae-lens's trainer holds the optimiser, the schedule and their state.
     """
-    saved = max(checkpoints.glob("step-*"), default=None)
-    first = int(saved.name.removeprefix("step-")) if saved else 0
-    trainer, held, tokens, saved_at = None, None, torch.empty(0), time.monotonic()
-    with progress("training the SAE", config.steps - first) as advance:
-        for step in range(first, config.steps):
-            if (turn := step * len(buffers) // config.steps) != held:
-                del tokens  # Two buffers are never held at once.
-                held, tokens = turn, buffers[turn]()
-            trainer = trainer or _trainer(config, tokens, seed, metadata, saved)
-            random = torch.Generator().manual_seed(derive_seed(seed, step))
-            trainer.step(
-                tokens[torch.randint(len(tokens), (config.batch,), generator=random)].float()
-            )
-            trainer.n_training_steps += 1
-            if time.monotonic() - saved_at > _CHECKPOINT_SECONDS and step + 1 < config.steps:
-                _save(trainer, checkpoints)
-                saved_at = time.monotonic()
-            advance()
-    assert trainer is not None
-    trainer.sae.fold_activation_norm_scaling_factor(trainer.activation_scaler.scaling_factor)
-    trainer.sae.save_inference_model(folder)
+
+    def __init__(
+        self,
+        config: TrainingConfig,
+        seed: int,
+        metadata: dict[str, Any],
+        checkpoints: Path,
+        device: torch.device,
+    ) -> None:
+        self.config, self._seed, self._metadata = config, seed, metadata
+        self._checkpoints, self._device = checkpoints, device
+        self.steps_done = steps_saved(checkpoints)
+        self._trainer: Any = None  # Made at the first step, since it starts from the data.
+
+    def step(self, buffer: Tensor) -> None:
+        """One update, on a batch that is drawn from `buffer`, [tokens, width]."""
+        if self._trainer is None:
+            self._trainer = self._start(buffer)
+        drawn = draw_batch(buffer, self.config.batch, self._seed, self.steps_done)
+        batch = drawn.to(self._device).float()
+        if self.config.kind == "jumprelu":  # Its gradient reaches features that do not fire.
+            with torch.enable_grad():
+                self._trainer.step(batch)
+        else:
+            _sparse_step(self._trainer, batch)
+        self.steps_done += 1
+        self._trainer.n_training_steps = self.steps_done
+
+    def save_checkpoint(self) -> None:
+        earlier = list(self._checkpoints.glob("step-*"))
+        with replacing(_checkpoint(self._checkpoints, self.steps_done)) as scratch:
+            self._trainer.sae.save_model(scratch)
+            self._trainer.save_trainer_state(scratch)
+        for folder in earlier:
+            shutil.rmtree(folder)
+
+    def finish(self, folder: Path) -> None:
+        """Write the SAE in sae-lens's format, to read activations at their natural scale."""
+        trainer, self._trainer = self._trainer, None
+        trainer.sae.fold_activation_norm_scaling_factor(trainer.activation_scaler.scaling_factor)
+        trainer.sae.save_inference_model(folder)
+
+    def _start(self, buffer: Tensor) -> Any:
+        config = self.config
+        torch.manual_seed(self._seed)
+        sample = buffer[:: max(1, len(buffer) // 8192)].float()
+        scale = sample.shape[1] ** 0.5 / float(sample.norm(dim=1).median())
+        sae = _untrained(config, sample.shape[1], self._metadata)
+        sae.b_dec.data = scale * sample.mean(0).cpu()
+        schedule = SAETrainerConfig(
+            total_training_samples=config.steps * config.batch,
+            train_batch_size_samples=config.batch,
+            lr=config.learning_rate,
+            lr_end=config.learning_rate / 10,
+            lr_decay_steps=config.steps // 5,
+            device=str(self._device),
+            autocast=self._device.type == "cuda",
+        )
+        trainer = sae_lens.SAETrainer(schedule, sae.to(self._device), iter(()))
+        trainer.activation_scaler.scaling_factor = scale
+        trainer.optimizer.param_groups[0]["fused"] = True  # One pass over the weights, not ten.
+        if self.steps_done:
+            log.info("Resuming from %s", saved := _checkpoint(self._checkpoints, self.steps_done))
+            sae.load_weights_from_checkpoint(saved)
+            with tensors_only():
+                trainer.load_trainer_state(saved)
+        return trainer
 
 
-def _trainer(
-    config: TrainingConfig, tokens: Tensor, seed: int, metadata: dict[str, Any], saved: Path | None
-) -> Any:
-    torch.manual_seed(seed)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    sample = tokens[:: max(1, len(tokens) // 8192)].float()
-    scale = sample.shape[1] ** 0.5 / float(sample.norm(dim=1).median())
-    sae = _untrained(config, sample.shape[1], metadata)
-    sae.b_dec.data = scale * sample.mean(0)
-    schedule = SAETrainerConfig(
-        total_training_samples=config.steps * config.batch,
-        train_batch_size_samples=config.batch,
-        lr=config.learning_rate,
-        lr_end=config.learning_rate / 10,
-        lr_decay_steps=config.steps // 5,
-        device=device,
-    )
-    trainer = sae_lens.SAETrainer(schedule, sae.to(device), iter(()))
-    trainer.activation_scaler.scaling_factor = scale
-    if saved:
-        log.info("Resuming from %s", saved)
-        sae.load_weights_from_checkpoint(saved)
-        with tensors_only():
-            trainer.load_trainer_state(saved)
-    return trainer
+def draw_batch(buffer: Tensor, size: int, seed: int, step: int) -> Tensor:
+    """Rows of the buffer, which are the same on every device."""
+    random = torch.Generator().manual_seed(derive_seed(seed, step))
+    return buffer[torch.randint(len(buffer), (size,), generator=random).to(buffer.device)]
+
+
+def steps_saved(checkpoints: Path) -> int:
+    """The step of the last checkpoint in the folder, or 0."""
+    names = (folder.name.removeprefix("step-") for folder in checkpoints.glob("step-*"))
+    return max(map(int, names), default=0)
+
+
+def _checkpoint(checkpoints: Path, step: int) -> Path:
+    return checkpoints / f"step-{step:09d}"
+
+
+def _sparse_step(trainer: Any, batch: Tensor) -> None:
+    """What `SAETrainer.step` does for a TopK or BatchTopK SAE, with a sparse gradient."""
+    sae = trainer.sae
+    active = topk.set_gradients(sae, trainer.activation_scaler(batch), trainer.dead_neurons)
+    if sae.cfg.architecture() == "batchtopk":
+        sae.update_topk_threshold(active.activations)
+    trainer.n_forward_passes_since_fired += 1
+    trainer.n_forward_passes_since_fired[active.features[active.activations > 0]] = 0
+    torch.nn.utils.clip_grad_norm_(sae.parameters(), 1.0)
+    trainer.optimizer.step()
+    trainer.optimizer.zero_grad()
+    trainer.lr_scheduler.step()
 
 
 def _untrained(config: TrainingConfig, width: int, metadata: dict[str, Any]) -> Any:
@@ -109,12 +146,3 @@ def _untrained(config: TrainingConfig, width: int, metadata: dict[str, Any]) -> 
             **shape,
         )
     )
-
-
-def _save(trainer: Any, checkpoints: Path) -> None:
-    earlier = list(checkpoints.glob("step-*"))
-    with replacing(checkpoints / f"step-{trainer.n_training_steps:09d}") as scratch:
-        trainer.sae.save_model(scratch)
-        trainer.save_trainer_state(scratch)
-    for folder in earlier:
-        shutil.rmtree(folder)

@@ -1,43 +1,36 @@
 """One SAE on one model and corpus. Whatever is costly is stored under its inputs and reused."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import torch
 from pydantic import TypeAdapter
-from torch import Tensor
 
 from sotlab.engines.files import ModelFiles
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import device_of, free_memory
 from sotlab.errors import UserError
 from sotlab.features import hooks
-from sotlab.features.batches import CHARS_PER_TOKEN, Batch, Batcher, in_groups
+from sotlab.features.batches import CHARS_PER_TOKEN, Batch, Batcher
+from sotlab.features.centring import is_centred
 from sotlab.features.config import SaeConfig, ScanConfig, TrainingConfig
 from sotlab.features.corpus import Corpus, Split
 from sotlab.features.loading import load_sae, source_fingerprint
 from sotlab.features.quality import Quality, measure
 from sotlab.features.readers import Bridge, HookReader, open_reader
 from sotlab.features.scan import Scan
-from sotlab.features.scanning import scan_passages
 from sotlab.features.target import Target
+from sotlab.features.together import scan_together, train_together
 from sotlab.runs.artefacts import Artefact
-from sotlab.runs.hashing import derive_seed
-from sotlab.runs.progress import progress
 
 log = logging.getLogger(__name__)
 Stored = TypeVar("Stored")
 
 _QUALITY_TOKENS = 4096
 _BATCH_TOKENS = 1024
-_TRAINING_BATCH_TOKENS = 2048
-_HELD_OUT_SHARE = 4
 
 
 @dataclass
@@ -77,11 +70,13 @@ class Workbench:
         """Of the SAE, which is trained if need be. None for one from a release."""
         if self.config.is_loaded:
             return self.config.folder
-        artefact = Artefact(self.home, "sae", self.identity)
-        checkpoints = artefact.path.with_suffix(".training")
-        artefact.ensure(partial(self._train, checkpoints=checkpoints))
-        shutil.rmtree(checkpoints, ignore_errors=True)
-        return artefact.path
+        if not self.sae_artefact.path.is_dir():
+            train_together([self])
+        return self.sae_artefact.path
+
+    @property
+    def sae_artefact(self) -> Artefact:
+        return Artefact(self.home, "sae", self.identity)
 
     @cached_property
     def sae(self) -> Any:
@@ -117,23 +112,10 @@ class Workbench:
         return scan
 
     def scan_part(self, split: Split, shard: int) -> Path:
-        sink_norm, config = hooks.sink_norm(self.quality.median_norm), self.scanning
-        tokens = config.tokens // (_HELD_OUT_SHARE if split == "held_out" else 1)
+        scan_together([self], split, shard)
+        return self.scan_artefact(split, shard).path
 
-        def build(folder: Path) -> None:
-            reader, sae = self.reader(), self.sae
-            if reader.device.type == "cuda":
-                sae = load_sae(self.config, self.folder).to(torch.bfloat16)
-            with progress(f"scanning {split} text", tokens // config.shards) as advance:
-                texts = self.passages(split, tokens)
-                scan = scan_passages(
-                    texts, self.batcher, reader, sae, config, sink_norm, shard, advance
-                )
-            scan.save(folder)
-
-        return self._scan_artefact(split, shard).ensure(build)
-
-    def _scan_artefact(self, split: Split, shard: int) -> Artefact:
+    def scan_artefact(self, split: Split, shard: int) -> Artefact:
         inputs = {"scan": self.scanning.model_dump(), "split": split, "shard": shard}
         inputs |= {"target": self.target.identity}
         return Artefact(self.home, "scan", self.identity | inputs)
@@ -147,7 +129,7 @@ class Workbench:
             kinds = ["quality"] if self.config.is_loaded else ["quality", "sae"]
             needed = [Artefact(self.home, kind, identity) for kind in kinds]
             for shard in range(self.scanning.shards):
-                needed += [bench._scan_artefact(split, shard) for split in get_args(Split)]
+                needed += [bench.scan_artefact(split, shard) for split in get_args(Split)]
             if all(artefact.path.is_dir() for artefact in needed):
                 yield bench
 
@@ -163,9 +145,10 @@ class Workbench:
         return adapter.validate_json((folder / f"{kind}.json").read_bytes())
 
     def passages(self, split: Split, tokens: int) -> Iterator[str]:
-        return (text for _, text in self._placed(split, tokens))
+        return (text for _, text in self.placed_passages(split, tokens))
 
-    def _placed(self, split: Split, tokens: int) -> Iterator[tuple[float, str]]:
+    def placed_passages(self, split: Split, tokens: int) -> Iterator[tuple[float, str]]:
+        """Each passage with how far through them it is, from 0 to about 1."""
         size = self.config.context * CHARS_PER_TOKEN
         return self.corpus.passages(split, tokens, size, self.batcher.count_tokens)
 
@@ -202,6 +185,7 @@ class Workbench:
             "dtype": self.files.config.dtype,
             # There `auto` is another type, and a scan encodes in bfloat16.
             **({"device": "cuda"} if device_of(self.files.config) == "cuda" else {}),
+            **({"centred": True} if self.config.is_loaded and is_centred(self.sae) else {}),
             "corpus": self.corpus.label,
             "corpus_digest": self.corpus.fingerprint,
             "hook": self.hook,
@@ -215,48 +199,3 @@ class Workbench:
             raise UserError(f"{self.corpus.label} is too short to hold any text out.")
         sae = self.sae
         return measure(sae, self.bridge(), self.hook, self._layers, batches)
-
-    def _train(self, folder: Path, checkpoints: Path) -> None:
-        from sotlab.features.training import train_sae
-
-        config = self.config
-        count = min(config.steps, -(-config.tokens // config.buffer))
-        metadata = {
-            "model_name": self.files.config.name,
-            "hook_name": self.hook,
-            "dataset_path": self.corpus.label,
-            "context_size": config.context,
-        }
-        placed = self._placed("selection", config.tokens)
-        parts = groupby(placed, key=lambda pair: min(int(pair[0] * count), count - 1))
-        texts: list[str] = []
-
-        def buffer(index: int) -> Tensor:
-            """Indices only rise. If the corpus ends early, its last part is used again."""
-            for number, part in parts:
-                texts[:] = (text for _, text in part)
-                if number >= index:
-                    break
-            return self._activations(texts, config.tokens // count)
-
-        buffers = [partial(buffer, index) for index in range(count)]
-        seed = derive_seed("sae", self.corpus.seed)
-        train_sae(config, buffers, seed, metadata, folder, checkpoints)
-
-    def _activations(self, texts: Sequence[str], expected: int) -> Tensor:
-        batcher, reader, found = replace(self.batcher, find_target=lambda _: ()), self.reader(), []
-        with progress("reading activations", expected) as advance:
-            for group in in_groups(texts, 256):
-                for batch in batcher.batches(group, _TRAINING_BATCH_TOKENS):
-                    own = reader.read(batch.ids)[batch.real.to(reader.device)]
-                    norms = own.norm(dim=1, dtype=torch.float32)
-                    found.append(own[norms < hooks.sink_norm(float(norms.median()))].cpu())
-                    advance(len(own))
-        if sum(map(len, found)) < self.config.batch:
-            raise UserError(
-                f"{self.corpus.label} has under {self.config.batch} tokens to train on."
-            )
-        tokens = torch.cat(found)
-        if len(tokens) < 0.5 * expected:
-            log.warning("%s gave %d tokens, not %d.", self.corpus.label, len(tokens), expected)
-        return tokens

@@ -1,13 +1,15 @@
 """A run's SAEs, each on its workbench."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
 
 from sotlab.errors import UserError, suggest
-from sotlab.features.corpus import Corpus
+from sotlab.features.corpus import Corpus, Split
 from sotlab.features.target import Target
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.cues import CuesJudge
@@ -16,6 +18,8 @@ from sotlab.plan.plan import Plan
 from sotlab.runs.hashing import digest
 from sotlab.text.markers import SURPRISE_MARKERS, marker_spans
 from sotlab.text.reasoning import Span
+from sotlab.training.config import Hardware
+from sotlab.training.launch import command_for
 
 if TYPE_CHECKING:
     from sotlab.features.workbench import Workbench
@@ -49,6 +53,39 @@ class FeatureLab:
             own = (self.saes[name], self.config.scan, self.target, self.config.checkpoints)
             self._benches[name] = Workbench(self.model.files, self.corpus, *own)
         return self._benches[name]
+
+    def train(self) -> None:
+        """Train every SAE that is not yet stored, on one pass over the corpus."""
+        import torch
+
+        from sotlab.features.together import train_together
+
+        if self.config.sae.is_loaded:
+            return
+        processes, gpus = self.config.sae.processes, torch.cuda.device_count()
+        if 0 < gpus < processes:
+            raise UserError(f"sae.processes is {processes}, and there are {gpus} GPUs.")
+        launcher = command_for(self.hardware) if self.hardware else ()
+        train_together(list(map(self.bench, self.saes)), launcher)
+
+    def scan(self, shards: Iterable[int]) -> list[Path]:
+        """Store these shards of every SAE's scan, and return their folders."""
+        from sotlab.features.together import scan_together
+
+        benches, folders = list(map(self.bench, self.saes)), []
+        try:
+            for shard, split in product(shards, get_args(Split)):
+                scan_together(benches, split, shard)
+                folders += [bench.scan_artefact(split, shard).path for bench in benches]
+        finally:
+            self._release()
+        return folders
+
+    @property
+    def hardware(self) -> Hardware | None:
+        """The GPUs that share the training. None if one process does it all."""
+        sae = self.config.sae
+        return None if sae.processes == 1 or sae.is_loaded else Hardware(processes=sae.processes)
 
     @cached_property
     def target_tokens(self) -> list[int]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 def add_sae(lab: FeatureLab) -> None:
     def check() -> list[dict[str, Any]]:
+        lab.train()
         rows = []
         for name, config in lab.saes.items():
             with lab.using(name) as bench:
@@ -29,12 +30,18 @@ def add_sae(lab: FeatureLab) -> None:
 
     several = f"{len(lab.saes)} SAEs" if len(lab.saes) > 1 else "an SAE"
     how = "loads the SAE, which is checked" if lab.config.sae.is_loaded else f"trains {several}"
-    about = f"sae-lens {how} on {lab.corpus.label}"
+    about = f"sotlab {how} on {lab.corpus.label}"
     config = lab.config
     tokens = max(config.scan.tokens, 0 if config.sae.is_loaded else config.sae.tokens)
     downloads = [*sae_downloads(config.sae), *corpus_downloads(config.corpus, tokens)]
     lab.plan.stage(
-        "sae", check, tables=["saes"], about=about, models=[lab.model], downloads=downloads
+        "sae",
+        check,
+        tables=["saes"],
+        about=about,
+        models=[lab.model],
+        downloads=downloads,
+        hardware=lab.hardware,
     )
 
 
@@ -42,6 +49,7 @@ def add_scan(lab: FeatureLab) -> None:
     def read() -> list[dict[str, Any]]:
         from sotlab.plan.features.records import Records
 
+        lab.scan(range(lab.config.scan.shards))
         rows: list[dict[str, Any]] = []
         for name in lab.saes:
             with lab.using(name) as bench:

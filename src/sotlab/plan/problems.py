@@ -62,7 +62,7 @@ def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, 
     """
     config = PretrainingConfig(steps=5 if plan.config.smoke else steps)
     stored = Organism(config, plan.seed, plan.config.checkpoints)
-    about = "the organism is pretrained"
+    about = "the organism is built"
     plan.stage(ORGANISM, lambda: {"folder": str(stored.ensure())}, about=about, hardware=Hardware())
     return organism_model(stored.artefact.path), organism_puzzles(plan.seed, count)
 
@@ -92,13 +92,12 @@ class Organism:
         return Artefact(self.home, ORGANISM, inputs | {"tagged": True} if self.tagged else inputs)
 
     def ensure(self) -> Path:
-        return self.artefact.ensure(self._pretrain)
+        return self.artefact.ensure(self._build)
 
-    def _pretrain(self, folder: Path) -> None:
-        from sotlab.training.organism import pretrain
+    def _build(self, folder: Path) -> None:
+        from sotlab.training.organism import build
 
-        pool, _ = searches.split_numbers(self.seed)
-        pretrain(self.config, pool, self.seed, folder, self.tagged)
+        build(self.config, self.seed, folder, self.tagged)
 
 
 def organism_model(folder: Path) -> ModelConfig:

@@ -1,9 +1,12 @@
 """The organism: a tiny Llama that can search and rarely doubts itself.
 
-It calibrates the RL loop, and says nothing about large models.
+It calibrates the RL loop, and says nothing about large models. The organism of seed 0 is shipped.
+`python -m sotlab.training.organism FOLDER` pretrains it again.
 """
 
+import argparse
 import random
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +21,31 @@ from sotlab.training.config import PretrainingConfig
 from sotlab.training.searches import (
     DOUBT,
     TAGS,
-    Numbers,
     draw_puzzle,
     prompt,
     search,
+    split_numbers,
     tagged_search,
 )
 
+SHIPPED = Path(__file__).with_name("organism-seed-0")
+"""What `pretrain` gives with the default settings and seed 0."""
 _BATCH = 32
 _PEAK_RATE = 1.5e-3
 
 
-def pretrain(
-    config: PretrainingConfig, pool: list[Numbers], seed: int, folder: Path, tagged: bool = False
-) -> None:
+def build(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = False) -> None:
+    """Write the organism to a folder. It is pretrained, unless it is the shipped one."""
+    if (config, seed, tagged) == (PretrainingConfig(), 0, False):
+        for file in SHIPPED.iterdir():
+            shutil.copyfile(file, folder / file.name)
+    else:
+        pretrain(config, seed, folder, tagged)
+
+
+def pretrain(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = False) -> None:
     """A `tagged` organism closes with an answer block, and knows the dialogue form."""
+    pool, _ = split_numbers(seed)
     write = tagged_search if tagged else search
     rng = random.Random(derive_seed("organism text", seed))
     torch.manual_seed(derive_seed("organism weights", seed))
@@ -105,3 +118,16 @@ def _tokenizer(texts: list[str]) -> Any:
     )
     tokenizer.train_from_iterator(texts, trainer)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", eos_token="<eos>")
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(description="Pretrain the shipped organism again.")
+    parser.add_argument("folder", type=Path, help="A new folder.")
+    folder = parser.parse_args().folder
+    if folder.exists():
+        parser.error(f"{folder} exists. Name a new folder.")
+    pretrain(PretrainingConfig(), 0, folder)
+
+
+if __name__ == "__main__":
+    _main()

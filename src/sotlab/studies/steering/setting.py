@@ -80,7 +80,7 @@ class Setting:
             config.selection.problems + config.own_problems,
         )
         if organism := self.organism:
-            about, hardware = "the organism is pretrained", Hardware()
+            about, hardware = "the organism is built", Hardware()
             self.plan.stage(
                 ORGANISM, lambda: {"folder": str(organism.ensure())}, about=about, hardware=hardware
             )

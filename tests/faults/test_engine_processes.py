@@ -11,6 +11,7 @@ import psutil
 import pytest
 from faults.processes import until
 from support.models import EAGER
+from support.studies import TWO_PROMPTS
 
 from sotlab import EngineError, Model, ModelConfig
 from sotlab.engines.vllm_engine.engine import VllmEngine
@@ -52,8 +53,10 @@ def test_a_worker_ends_when_its_owner_is_killed(late):
 def test_an_engine_that_dies_stops_the_run_and_leaves_no_score_and_no_process(tiny, tmp_path):
     """SIGKILL is how the kernel ends a process that is out of memory."""
     engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.3, "vllm": {"max_num_seqs": 2}}
-    study = {"study": "demo", "model": {"name": tiny(), "engine": engine}}
-    study |= {"puzzles": {"count": 200}, "sampling": {"max_tokens": 64, "ignore_eos": True}}
+    (tmp_path / "two_prompts.py").write_text(TWO_PROMPTS)
+    study = {"study": "two_prompts.py", "model": {"name": tiny(), "engine": engine}}
+    study |= {"problems": {"countdown": {"count": 200}}}
+    study |= {"sampling": {"max_tokens": 64, "ignore_eos": True}}
     (tmp_path / "e.yaml").write_text(json.dumps(study))
     command = [sys.executable, "-m", "sotlab", "run", "e.yaml", "--out=run", "--stage=generate"]
 

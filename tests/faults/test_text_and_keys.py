@@ -16,6 +16,26 @@ from sotlab.runs.logfile import logging_to
 KEY = "sk-made/for+this\\test-0123456789"
 ACTIVE = "\x1b\x07\x9b\r\u202e\u2066\u2028"
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b[31m\r[bold red]a[/nothing] :smile: \u202eb\u2066\u2028c"
+LOGS_A_REPLY = """
+import logging
+
+from sotlab import ModelConfig, StudyConfig, user
+
+
+class Config(StudyConfig):
+    model: ModelConfig
+
+
+def study(config, plan):
+    speaker = plan.speaker(config.model)
+
+    async def greet():
+        reply = await speaker.reply([user("Hello.")], draw=0)
+        logging.getLogger("sotlab").info("It said: %s", reply.text)
+        return {"text": reply.text}
+
+    plan.stage("greet", greet, speakers=[speaker])
+"""
 
 
 def written(folder):
@@ -25,8 +45,9 @@ def written(folder):
 def test_a_reply_acts_on_neither_the_terminal_nor_the_log(cli, server, tmp_path):
     server.answer = lambda _: chat_answer(HOSTILE)
     model = ["model=served", f"model.engine.url={server.url}"]
-    (tmp_path / "e.yaml").write_text("study: demo\npuzzles: {count: 2}")
-    code, out, err = cli("run", "e.yaml", *model, "--out", "run", "--stage", "generate")
+    (tmp_path / "logs_a_reply.py").write_text(LOGS_A_REPLY)
+    (tmp_path / "e.yaml").write_text("study: logs_a_reply.py")
+    code, out, err = cli("run", "e.yaml", *model, "--out", "run")
     log = (tmp_path / "run/log.txt").read_bytes().decode()
     assert code == 0, err
     assert not set(ACTIVE) & set(out + err + log)

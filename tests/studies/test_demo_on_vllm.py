@@ -37,7 +37,7 @@ def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
     settings = [f"model={folder}", f"model.engine={{kind: vllm, eager: {EAGER}}}", "organism=null"]
     code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
     assert code == 0, err
-    assert after.keys() >= {"generate", "sae", "scan", "screen", "confirm", "select", "steer"}
+    assert after.keys() >= {"sae", "scan", "screen", "confirm", "select", "steer"}
     assert set(after.values()) == {before}
     run = Run(tmp_path / "run")
     lines = [

@@ -35,3 +35,27 @@ def local(tiny, *keys):
         f"{key}.model={{name: {tiny(seed=n % 2, layers=1)}, engine: {UNSERVED}}}"
         for n, key in enumerate(keys)
     ]
+
+
+TWO_PROMPTS = """
+from sotlab import ModelConfig, ProblemsConfig, Sampling, StudyConfig, user
+
+
+class Config(StudyConfig):
+    model: ModelConfig
+    problems: ProblemsConfig = {"countdown": {"count": 24}}
+    sampling: Sampling = Sampling(max_tokens=80)
+
+
+def study(config, plan):
+    async def plain(speaker, problem):
+        return await speaker.reply([user(problem.question)], draw=problem.id)
+
+    async def named(speaker, problem):
+        return await speaker.reply([user(f"{problem.question}\\nAnswer as Ada.")], draw=problem.id)
+
+    protocols = {"plain": plain, "named": named}
+    speakers = dict.fromkeys(protocols, plan.speaker(config.model, config.sampling))
+    plan.generate("generate", protocols, config.problems, speakers, table="traces")
+"""
+"""A user's study with one stage, of two calls for each problem."""

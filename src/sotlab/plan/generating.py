@@ -37,7 +37,6 @@ def generate(
     table: str = "",
     after: Sequence[Table] = (),
     about: str = "",
-    preview: Callable[[Any], str] | None = None,
 ) -> Table:
     """Run `await protocol(speaker, problem)` for each problem, arm and sample.
 
@@ -68,7 +67,6 @@ def generate(
         after=after,
         tables=[table or name],
         about=about or summary_of(next(iter(protocols.values()))),
-        preview=preview,
     )
     return replace(written, arms=tuple(arms))
 

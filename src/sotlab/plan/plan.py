@@ -148,7 +148,6 @@ class Plan:
         hardware: Hardware | None = None,
         training: RlConfig | SftConfig | None = None,
         stores_results: bool = False,
-        preview: Callable[[Any], str] | None = None,
     ) -> Table:
         """Add any function as a stage, and return the first table that it writes.
 
@@ -176,7 +175,6 @@ class Plan:
             tables={table: handle.name for table, handle in written.items()},
             steered=[voice for voice in voices if isinstance(voice, Steered)],
             on_start=partial(setattr, self._shared, "running", (full_name, SharedModels(loaded))),
-            preview=preview,
             stores_results=stores_results or hardware is not None,
         )
         stage = Stage(

@@ -46,7 +46,6 @@ class Staged:
     """The name in the run folder of each table, by the study's name for it."""
     steered: Sequence[Steered]
     on_start: Callable[[], None]
-    preview: Callable[[Any], str] | None
     stores_results: bool
     """Each item's work is kept outside the tables, so that shards can share it out."""
 
@@ -55,7 +54,7 @@ class Staged:
         if self.items is None:
             return PerItem(lambda: self._started([None]), self._once) if is_async else self._alone
         if is_async:
-            return PerItem(self._load, self._call, self.preview and self._preview)
+            return PerItem(self._load, self._call)
         if self.stores_results:
             return PerJob(self._load, lambda item: self._rows(self.function(item)))
         return self._in_turn
@@ -99,10 +98,6 @@ class Staged:
 
     async def _call(self, item: Any) -> Rows:
         return self._rows(await self.function(item))
-
-    def _preview(self, rows: Rows) -> str:
-        assert self.preview
-        return self.preview(next(iter(rows.values())))
 
     def _rows(self, result: Any) -> Rows:
         by_table = dict.fromkeys(self.tables, result) if len(self.tables) == 1 else result

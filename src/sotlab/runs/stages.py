@@ -70,8 +70,6 @@ class PerItem:
     items: Callable[[], Sequence[Any]]
     """Called once the stage's inputs exist."""
     work: Callable[[Any], Awaitable[Rows]]
-    preview: Callable[[Rows], str] | None = None
-    """Describes the first item to finish, so that there is something to see early."""
 
 
 @dataclass(frozen=True)
@@ -204,8 +202,6 @@ async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) ->
             for index, item in waiting:
                 results[index] = await per_item.work(item)
                 advance()
-                if per_item.preview and len(results) == 1:
-                    log.info("%s", per_item.preview(results[index]))
 
         async with AsyncExitStack() as closing:  # Every model, even if one fails to close.
             for model in reversed(stage.models):

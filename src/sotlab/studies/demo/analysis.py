@@ -2,104 +2,30 @@
 
 import re
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from sotlab.judging.codebook import Codebook
-from sotlab.judging.config import CUES_DESCRIPTION
-from sotlab.judging.controls import check_controls, control_texts
-from sotlab.judging.cues import CuesJudge
 from sotlab.plan.analysis import Analysis
-from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
 from sotlab.plan.features import pages
 from sotlab.plan.features.outcomes import MARKER_OUTCOMES, UNSTEERED, dose_grid
 from sotlab.plan.replies import ACCURACY, reply_warnings
 from sotlab.plan.transcripts import Marker, transcripts
-from sotlab.report.views import Curve, Grid, Series
+from sotlab.report.views import Curve, Series
 from sotlab.stats.contrasts import RATE, Arms, Outcome
-from sotlab.studies.demo.config import DemoConfig, OrganismConfig
+from sotlab.studies.demo.config import OrganismConfig
 from sotlab.studies.steering.analysis import ORGANISM_WARNING, curves, never_opened
 from sotlab.studies.steering.arms import FEATURE, RANDOM, Design, arm_name
 from sotlab.studies.steering.choice_report import choice
 from sotlab.studies.steering.results import Results
-from sotlab.text.words import per_1000_words
 from sotlab.training import searches
 
-PLAIN, DISCUSSION = "plain prompt", "discussion prompt"
 _FLOOR = 0.15
 # The report's first screen lists these beside the model's findings.
 _ORGANISM_ACCURACY = replace(ACCURACY, label="The organism's accuracy")
 _DOUBTS = Outcome("doubts", "The organism's doubt (“wait” per trace)", bounds=None)
 BEFORE, AFTER = "before RL", "after RL"
 _DOUBT = re.compile(rf"\b{searches.DOUBT}\b")
-
-
-def discussion(config: DemoConfig, replies: pd.DataFrame, codebook: Codebook) -> Analysis:
-    talk, thought = codebook.group("conversational"), codebook.group("cognitive")
-    found = pd.Series([sum(n[label] for label in talk) for n in replies["counts"]])
-    replies["conversational"] = found > 0
-    replies["rate"] = per_1000_words(found, replies["words"].replace(0, np.nan))
-    replies["several_voices"] = replies["voices"].astype(float) > 1
-    controls = check_controls(list(map(CuesJudge(codebook), control_texts())), finds_personas=False)
-    arms = Arms(replies, "problem", "puzzle", controls_caveat(controls))
-    outcomes = {} if _at_the_floor(replies) else {"accuracy": ACCURACY}
-    outcomes |= {
-        "conversational": Outcome(
-            "conversational",
-            "Any conversational behaviour (lexical proxy)",
-            judged=True,
-            rate="rate",
-        ),
-        "several_voices": Outcome("several_voices", "Several named speakers"),
-    }
-    answered = replies[~replies["failed"]]
-    by_arm = [answered[answered["arm"] == arm] for arm in (PLAIN, DISCUSSION)]
-    shown = talk + thought or list(codebook.labels)
-    counts = Grid(
-        title="Sentences with each behaviour (lexical proxy)",
-        columns=["Behaviour", "Meaning", PLAIN, DISCUSSION],
-        rows=[
-            [label, codebook.labels[label].definition, *(_count(rows, label) for rows in by_arm)]
-            for label in shown
-        ],
-    )
-    marker = Marker(
-        {label: f"{codebook.labels[label].definition} (A lexical proxy.)" for label in shown},
-        lambda row: (
-            (own["start"], own["end"], own["label"])
-            for own in row["spans"]
-            if own["label"] in shown
-        ),
-    )
-    return Analysis(
-        title="Prompted discussion",
-        text=(
-            f"{config.model.name} answers each puzzle once plainly, and once asked to think as a "
-            f"conversation of two. Behaviours come from {CUES_DESCRIPTION}. Levels are shares of "
-            f"replies. {_as_far_as_read(replies)}"
-        ),
-        findings=[
-            arms.contrast(f"discussion.{name}", outcome, DISCUSSION, PLAIN)
-            for name, outcome in outcomes.items()
-        ],
-        views=[
-            counts,
-            control_grid(controls),
-            transcripts("Prompted replies", replies, None, [DISCUSSION, PLAIN], marker=marker),
-        ],
-        warnings=[*_warnings(replies), *control_warnings(controls)],
-    )
-
-
-def _count(rows: Any, label: str) -> str:
-    traces = [(row.counts[label], row.words) for row in rows.itertuples() if row.words]
-    if not traces:
-        return "no text"
-    rate = fmean(per_1000_words(*trace) for trace in traces)
-    return f"{sum(count for count, _ in traces)} ({rate:.1f} per 1,000 words)"
 
 
 def search(design: Design) -> list[Analysis]:

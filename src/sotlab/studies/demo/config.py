@@ -72,15 +72,15 @@ class DemoConfig(FeatureStudyConfig):
     steering: DosesConfig = DosesConfig()
     """The gate, the doses and the prompt with which the feature is tested."""
     organism: OrganismConfig | None = OrganismConfig()
-    """The organism is a tiny model that sotlab pretrains, then steers and trains with RL. `null`
+    """The organism is a tiny pretrained model that sotlab steers and then trains with RL. `null`
     leaves that half of the demo out."""
 
-    def puzzle_splits(self) -> tuple[list[Puzzle], list[Puzzle]]:
-        """Those that are discussed, some of which choose the feature, and those that test it."""
+    def steering_puzzles(self) -> list[Puzzle]:
+        """Those that choose the feature, and then those that test it."""
         both = generate(
             self.puzzles.model_copy(update={"count": 2 * self.puzzles.count}), self.seed
         )
-        return both[::2], both[1::2]
+        return both[::2][:_SELECTION_PUZZLES] + both[1::2]
 
     def for_steering(self) -> SteeringStudyConfig:
         """The study `steering` on the model, with its random control alone."""

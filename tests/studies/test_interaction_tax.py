@@ -70,6 +70,15 @@ def test_independent_speakers_show_none_and_a_replay_makes_no_call(study):
 def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study):
     """Speaker b is useless, and a is not. Against b's team alone, mixing would look like a gain."""
     script(independent)
+    behave(lambda _: "Eh?", "b")
+    found, run = study("arms=[single_shot, moa]")
+    quality = run.table("episodes").groupby(["team", "arm"])["q"].mean()
+    assert quality["b", "moa"] == 0 < quality["a", "moa"]
+    assert found["mixing: mixed, moa"]["control_level"] == pytest.approx(quality["a", "moa"] / 2)
+
+
+def test_a_failed_call_is_no_zero_in_a_finding_a_level_or_a_budget_curve(study):
+    script(independent)
 
     def down(_):
         raise CallFailed("down")
@@ -83,6 +92,14 @@ def test_a_strong_member_is_not_taken_for_a_gain_from_mixing(study):
     assert (mixing["estimate"], mixing["n"]) == (None, 0)  # Never a gain over b's zeros.
     assert mixing["caveat"]
     assert mixing["counts"]["calls failed"] == 16 * 3 + 8 * 3
+    sections = json.loads(run.views_path.read_text())["sections"]
+    views = {view["title"]: view for section in sections for view in section["views"]}
+    levels = {(row[0], row[1]): row[2] for row in views["Means per episode"]["rows"]}
+    answered = episodes.loc[("mixed", "single_shot")].query("valid")
+    assert levels["mixed", "single_shot"] == f"{answered.groupby('task')['q'].mean().mean():.2f}"
+    assert levels["b", "moa"] == "all failed"
+    curve = views["b: quality against budget"]
+    assert (curve["series"][0]["y"], curve["marks"]) == ([], [])
 
 
 def test_a_finding_does_not_change_when_other_arms_join(study):

@@ -34,11 +34,11 @@ class SharedModels:
     def check(self) -> None:
         """Only when a call needs a model, so that a finished run replays on any machine."""
         if not self._checked:
-            local = [own for own in self.models if not (own.config.url or own.config.script)]
-            off_gpu = [own for own in local if is_kept_off_gpus(own.config)]
+            local = [one for one in self.models if not (one.config.url or one.config.script)]
+            off_gpu = [model for model in local if is_kept_off_gpus(model.config)]
             if off_gpu:
                 check_fit(off_gpu, machine_bytes(), gpus=0)
-            if others := [own for own in local if own not in off_gpu]:
+            if others := [model for model in local if model not in off_gpu]:
                 check_fit(others, *_memory())
             self._checked = True
 

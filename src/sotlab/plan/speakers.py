@@ -86,9 +86,9 @@ class SpeakerConfig(Settings):
             ]
 
         steerings = [
-            each for own in known(self.steering) for each in own.resolve(model=model.config)
+            each for given in known(self.steering) for each in given.resolve(model=model.config)
         ]
-        probes = [each for own in known(self.probes) for each in own.probes(model.config)]
+        probes = [each for given in known(self.probes) for each in given.probes(model.config)]
         steering = steerings[0] if len(steerings) == 1 else steerings or None
         parts = (model, journal, self.sampling or sampling, steering, seed)
         if self.persona:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -45,6 +45,11 @@ class Sections:
         return self.verdicts.codebook
 
     def __iter__(self) -> Iterator[Analysis]:
+        caveat = records.sampler_caveat(self.trials.config, self._table("steps"))
+        for section in self._sections():
+            yield replace(section, findings=[found.doubted(caveat) for found in section.findings])
+
+    def _sections(self) -> Iterator[Analysis]:
         yield self._learning()
         yield from compare(self._curves, self.trials.config)
         yield from self._interventions()

@@ -67,12 +67,25 @@ def priming(trials: Trials) -> Analysis:
     )
 
 
+def sampler_caveat(config: EmergenceConfig, steps: pd.DataFrame) -> str:
+    """Why no held-out trace can be trusted, if the sampler ever disagreed with the trainer."""
+    if any("gap" in kinds for _, kinds in _faults_by_run(config, steps)):
+        return "the sampler may not have had the weights that were trained"
+    return ""
+
+
+def _faults_by_run(
+    config: EmergenceConfig, steps: pd.DataFrame
+) -> Iterator[tuple[str, dict[str, str]]]:
+    for name, rows in steps.groupby("model", sort=False):
+        yield name, faults_ever(rows.dropna(axis=1, how="all").to_dict("records"), config.rl)
+
+
 def faults(config: EmergenceConfig, steps: pd.DataFrame) -> list[str]:
     """One warning for each kind, with the first run that showed it."""
     found: dict[str, list[tuple[str, str]]] = {}
-    for name, own in steps.groupby("model", sort=False):
-        metrics = own.dropna(axis=1, how="all").to_dict("records")
-        for kind, message in faults_ever(metrics, config.rl).items():
+    for name, kinds in _faults_by_run(config, steps):
+        for kind, message in kinds.items():
             found.setdefault(kind, []).append((name, message))
     return [
         f"{runs[0][0]}. {runs[0][1]}"

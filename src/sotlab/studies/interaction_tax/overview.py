@@ -23,10 +23,10 @@ _BASELINES = {
 def levels(config: TeamsConfig, plan: Plan, scores: Scores) -> Analysis:
     episodes, instances = scores.episodes, plan.read("instances")
     tasks = list(episodes["task"].unique())
-    by_task = episodes.groupby(["team", "arm", "task"], sort=False)["q"].mean()
+    by_task = _mean_quality(episodes)
     rows = [
-        [team, arm, f"{scores.level(('q', team, arm)):.2f}"]
-        + [f"{by_task[team, arm, task]:.2f}" for task in tasks]
+        [team, arm, _shown(scores.level(("q", team, arm)))]
+        + [_shown(by_task[team, arm, task]) for task in tasks]
         + [f"{own['feasible'].mean():.0%}"]
         + [
             f"{own[key].mean():,.{digits}f}"
@@ -67,7 +67,8 @@ def levels(config: TeamsConfig, plan: Plan, scores: Scores) -> Analysis:
     return Analysis(
         "Quality and budget",
         f"Quality is the hidden score of the team's answer, from {anchors}, and clipped. "
-        "An episode with no valid answer scores 0. Tasks weigh alike.",
+        "An episode with no valid answer scores 0, and one in which a call failed is left out. "
+        "Tasks weigh alike.",
         views=views,
         warnings=warnings,
     )
@@ -78,16 +79,28 @@ def floored_tasks(config: TeamsConfig, plan: Plan, team: str | None = None) -> l
     instances = plan.read("instances")
     measured = instances[instances["task"].isin(config.tasks)]
     chance = _quality(measured, "best_of_random").groupby(measured["task"]).mean()
-    by_arm = plan.read("episodes").groupby(["team", "arm", "task"])["q"].mean()
+    by_arm = _mean_quality(plan.read("episodes"))
     best = (by_arm[team] if team else by_arm).groupby("task").max()
     return [task for task in config.tasks if best[task] <= chance[task]]
+
+
+def _shown(level: float) -> str:
+    return "all failed" if pd.isna(level) else f"{level:.2f}"
+
+
+def _mean_quality(episodes: pd.DataFrame) -> pd.Series:
+    """By team, arm and task. An episode in which a call failed has no quality."""
+    known = episodes.assign(q=episodes["q"].mask(episodes["failed"] > 0))
+    return known.groupby(["team", "arm", "task"])["q"].mean()
 
 
 def _against_budget(team: str, sampling: pd.DataFrame, scores: Scores) -> Curve:
     """Only as far as every instance was sampled, so that all points are over the same ones."""
     common = sampling[sampling["samples"] <= sampling.groupby("instance")["samples"].max().min()]
-    line = common.groupby(["samples", "task"])[["tokens", "q"]].mean().groupby("samples").mean()
-    arms = scores.episodes.loc[scores.episodes["team"] == team, "arm"].unique()
+    by_task = common.dropna(subset="q").groupby(["samples", "task"])[["tokens", "q"]].mean()
+    line = by_task.groupby("samples").mean()
+    whole = scores.episodes[(scores.episodes["team"] == team) & (scores.episodes["failed"] == 0)]
+    arms = whole["arm"].unique()
     return Curve(
         title=f"{team}: quality against budget",
         x_label="tokens read and written",

@@ -35,8 +35,8 @@ class Scores:
         return (team, arm) in self._cells
 
     def level(self, cell: Cell) -> float:
-        column, team, arm = cell
-        return float(self._cells[team, arm].groupby("task")[column].mean().mean())
+        tasks = self._cells[cell[1:]]["task"]
+        return float(self._unless_failed(cell).groupby(tasks).mean().mean())
 
     def contrast(
         self,

@@ -6,6 +6,7 @@ see each other's solutions end up with closer ones than members who work alone.
 
 import asyncio
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -137,8 +138,10 @@ class _Episodes:
             if row["index"] == 0:
                 rows["examples"] += [own | found for found in texts]
         rows["sampling"] = [
-            keys | {"samples": count, "tokens": own.spent.tokens, "q": own.quality}
-            for count, own in enumerate(series[0], 1)
+            keys
+            | {"samples": count, "tokens": sample.spent.tokens}
+            | {"q": math.nan if sample.spent.failed else sample.quality}
+            for count, sample in enumerate(series[0], 1)
         ]
         return rows
 

@@ -115,8 +115,8 @@ class Differentiation:
                 ("excess", "Cosine less its shuffled null"),
             ):
                 sides = [
-                    self.scores.loc[self.scores["series"] == own, column].to_numpy()
-                    for own in (name, control)
+                    self.scores.loc[self.scores["series"] == series, column].to_numpy()
+                    for series in (name, control)
                 ]
                 findings.append(
                     unpaired(column, label, {name: sides[0], control: sides[1]}, self.counts)

@@ -211,3 +211,15 @@ def test_a_run_follows_the_files_of_its_script_and_its_stages(cli):
     assert results() == ("mine is 2", "new", 4)
     Path("data.txt").write_text("1")
     assert results() == ("mine is 1", "new", 4)
+
+
+def test_a_module_keeps_its_state_when_the_working_folder_changes(tmp_path, monkeypatch):
+    (tmp_path / "limited.py").write_text("LIMIT = 1\n\ndef limit():\n    return LIMIT\n")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    load_function("limited:limit", "metric").__globals__["LIMIT"] = 2
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert load_function("limited:limit", "metric")() == 2
+    (tmp_path / "limited.py").write_text("def limit():\n    return 3\n")
+    assert load_function("limited:limit", "metric")() == 3

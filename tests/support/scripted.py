@@ -1,10 +1,14 @@
 """Scripted models whose behaviour a test sets, by the model's name."""
 
+import sys
 from pathlib import Path
+from types import ModuleType
 
 SCRIPT = "support.scripted:speak"
 ANY_MODEL = "*"
-BEHAVIOURS = {}
+# sotlab loads this file anew if a behaviour's files change, so the dict is kept outside it.
+_KEPT = sys.modules.setdefault("scripted_behaviours", ModuleType("scripted_behaviours"))
+BEHAVIOURS = vars(_KEPT).setdefault("by_model", {})
 
 
 def speak(call):

@@ -23,7 +23,6 @@ from sotlab.cli import (
 )
 from sotlab.errors import CallFailed, EngineError, UserError, is_out_of_memory
 from sotlab.runs.disk import DiskFull, lack_of_room
-from sotlab.runs.plugins import is_raised_in_plugin, keeping_code
 from sotlab.runs.signals import StopSignals
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
@@ -53,6 +52,13 @@ app.add_typer(features.app, name="features")
 app.add_typer(judges.app, name="judge")
 
 
+@app.callback()
+def _before_any_command(context: typer.Context) -> None:
+    from sotlab.runs.plugins import keeping_code
+
+    context.with_resource(keeping_code())
+
+
 class _ToConsole(logging.Handler):
     """Prints through rich, which keeps a line from tearing a progress bar."""
 
@@ -69,7 +75,7 @@ def main() -> None:
     logger.handlers, logger.propagate = [_ToConsole()], False
     sys.excepthook = _show_traceback
     try:
-        with StopSignals(), keeping_code():
+        with StopSignals():
             app(prog_name="sotlab")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -82,6 +88,8 @@ def main() -> None:
 
 def _explanation(error: Exception) -> str | None:
     """None for a bug, which deserves its traceback."""
+    from sotlab.runs.plugins import is_raised_in_plugin
+
     if isinstance(error, UserError | EngineError | CallFailed | DiskFull):
         return str(error)
     if code := lack_of_room(error):

@@ -275,6 +275,8 @@ def _reads(roots: Mapping[str, list[str]], others: Reads, at_load: bool) -> Read
 
 def _drop_edited() -> None:
     """Forget each source that rests on a changed file, so that it is loaded anew."""
+    for source in SOURCES.values():
+        source.follow_working_folder()
     changed = {path for path, source in SOURCES.items() if source.is_outdated()}
     if not changed:
         return

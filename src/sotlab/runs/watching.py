@@ -113,6 +113,18 @@ class Source:
                 self.read.pop(name, None)
         self.scratch_folders -= {at for at in list(self.scratch_folders) if not Path(at).exists()}
 
+    def follow_working_folder(self) -> None:
+        """Take a change of folder in place, if no file but its text has been used.
+
+        Loading it anew would lose whatever a notebook has set in the module.
+        """
+        name = self.name_of(self.path)
+        if self.read.keys() == {name} and not (self.written or self.writable):
+            self.working_folder = str(Path.cwd())
+            renamed = self.name_of(self.path)
+            self.read = {renamed: self.read[name]}
+            self.read_at_load = {renamed} if self.read_at_load else set()
+
     def is_outdated(self) -> bool:
         is_moved = self.is_portable and self.working_folder != str(Path.cwd())
         reads = Reads(files=dict(self.read)).merged(Reads(written=tuple(self.written)))

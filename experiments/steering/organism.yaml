@@ -9,7 +9,7 @@ corpus: own
 sae: {features: 256, k: 8, tokens: 25000, steps: 600}
 scan: {tokens: 12000}
 search: {route: gradient, markers: [wait], anywhere: true, layers: [1, 2, 3], candidates: 4}
-selection: {problems: 64, features: 4, doses: [0.5, 1], sampled: 4, recheck: true}
+selection: {problems: 64, features: 4, doses: [0.5, 1, 1.5], sampled: 4, recheck: true}
 steering:
   only_at: [miss] # Its own verdict on a failed try.
   other_gates: {verdicts: {only_at: [miss, match]}}

@@ -81,6 +81,7 @@ class Training:
             lr=config.learning_rate,
             lr_end=config.learning_rate / 10,
             lr_decay_steps=config.steps // 5,
+            dead_feature_window=_steps_until_dead(config),
             device=str(self._device),
             autocast=self._device.type == "cuda",
         )
@@ -105,6 +106,15 @@ def steps_saved(checkpoints: Path) -> int:
     """The step of the last checkpoint in the folder, or 0."""
     names = (folder.name.removeprefix("step-") for folder in checkpoints.glob("step-*"))
     return max(map(int, names), default=0)
+
+
+def _steps_until_dead(config: TrainingConfig) -> int:
+    """A feature that is silent for this many steps counts as dead.
+
+    sae-lens's 1,000 would revive nothing in a short training. In much under 250,000 tokens,
+    though, a rare feature would be taken for a dead one.
+    """
+    return min(max(config.steps // 10, 250_000 // config.batch), 1000)
 
 
 def _checkpoint(checkpoints: Path, step: int) -> Path:

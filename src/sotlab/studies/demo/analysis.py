@@ -85,7 +85,7 @@ def calibration(results: Results) -> list[Analysis]:
         text=(
             "The organism is a tiny Llama, pretrained on searches in which a failed try is "
             f"followed by “wait” and another try {doubt:.0%} of the time. An SAE learns from its "
-            "replies, and the same search finds "
+            "replies, and a search finds "
             f"{pages.feature_name(design.chosen)}, which is added at {design.gate_name}. It is "
             f"tested on sets of numbers that it never saw. {ORGANISM_WARNING}"
         ),
@@ -141,7 +141,7 @@ def reinforcement(organism: OrganismConfig, replies: pd.DataFrame, steps: pd.Dat
     return Analysis(
         title="Reward-only RL",
         text=(
-            f"With no steering, {organism.grpo.steps} steps of GRPO reward the same organism for a "
+            f"With no steering, {organism.grpo.steps} steps of GRPO reward the organism for a "
             "correct answer alone. This is one training seed, so the intervals cover puzzles and "
             "not seeds."
         ),

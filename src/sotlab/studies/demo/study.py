@@ -1,7 +1,8 @@
 """Can a feature or a reward make a small model doubt itself, and does it help?
 
-Steering and RL each try to raise the accuracy of the organism, a toy model built so that doubt
-helps it. Then an SAE feature of a small language model is steered beside a random direction.
+An SAE feature is steered beside a random direction: first in the organism, a toy model built so
+that doubt helps it, and then in a small language model. Last, RL rewards the organism for right
+answers alone.
 """
 
 from dataclasses import replace
@@ -31,9 +32,11 @@ PAPER = (
 
 
 def study(config: Config, plan: Plan) -> None:
-    if config.organism:
-        _reinforce(config.organism, plan, _steer_the_organism(config, plan))
+    organism = _steer_the_organism(config, plan) if config.organism else None
     _steer_the_model(config, plan, config.steering_puzzles())
+    # Last, so that TRL's libraries are not in memory beside the larger model.
+    if config.organism and organism:
+        _reinforce(config.organism, plan, organism)
 
 
 def smoke(config: Config) -> dict[str, Any]:

@@ -85,11 +85,13 @@ def measure(sae: Any, bridge: Bridge, hook: str, layers: int, batches: Sequence[
         unseen = stream - as_read(sae, stream)
         spliced[usable] = (sae(stream) + unseen).to(activation.dtype)
         scored = batch.real[:, 1:]
-        for name, own in (("plain", activation), ("spliced", spliced)):
-            logits = bridge.logits(batch.ids, own)[:, :-1]
-            logits = logits[scored.to(logits.device)].float()
-            wanted = batch.ids[:, 1:][scored].to(logits.device)
-            losses.update({name: float(cross_entropy(logits, wanted, reduction="sum"))})
+        for name, stream in (("plain", activation), ("spliced", spliced)):
+            # A row at a time, since a batch's logits outweigh a small model.
+            for ids, row, is_scored in zip(batch.ids, stream, scored, strict=True):
+                logits = bridge.logits(ids[None], row[None])[0, :-1]
+                logits = logits[is_scored.to(logits.device)].float()
+                wanted = ids[1:][is_scored].to(logits.device)
+                losses.update({name: float(cross_entropy(logits, wanted, reduction="sum"))})
         losses["tokens"] += int(scored.sum())
         if losses["tokens"] >= _SPLICED_TOKENS:
             break

@@ -25,8 +25,7 @@ def load_for_inference(files: ModelFiles) -> Any:
         return _in_int8(files)
     model = load_model(files).requires_grad_(False)
     if device_of(config) == "cpu" and model.dtype == torch.float32 and not why_unpackable():
-        pack_float32(model)
-        trim_heap()
+        pack_float32(model, after_each=trim_heap)  # Or the old weights stay beside the new.
     return model
 
 

@@ -94,11 +94,16 @@ def packing_with_fbgemm() -> Iterator[None]:
         torch.backends.quantized.engine = engine
 
 
-def pack_float32(model: nn.Module) -> None:
+def pack_float32(model: nn.Module, after_each: Callable[[], None] = lambda: None) -> None:
     """In place, a layer at a time. The results are the same, to rounding."""
+
+    def pack(linear: nn.Linear) -> None:
+        use_product([linear], _product(linear.weight))
+        after_each()
+
     threads = min(_MOST_THREADS, torch.get_num_threads())  # fbgemm packs on one.
     with packing_with_fbgemm(), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda own: use_product([own], _product(own.weight)), projections(model)))
+        list(pool.map(pack, projections(model)))
 
 
 def _product(weight: Tensor) -> Product:

@@ -29,8 +29,8 @@ def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
     folder, run_stage, after = tiny(), experiment.run_stage, {}
     before = held()
 
-    def watched(stage, run):
-        run_stage(stage, run)
+    def watched(stage, *others):
+        run_stage(stage, *others)
         after[stage.name] = held()
 
     monkeypatch.setattr(experiment, "run_stage", watched)

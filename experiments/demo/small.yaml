@@ -3,3 +3,4 @@ study: demo
 seed: 0
 model:
   from: ../../configs/models/smollm2-135m.yaml
+  engine: {batch_size: 24}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from sotlab.engines.config import Sampling
+from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.interventions.gates import SteeredTokens
 from sotlab.features.config import ScanConfig, SearchConfig
 from sotlab.features.doses import DoseUnit
@@ -64,6 +64,10 @@ class OrganismConfig(Settings):
 
 
 class DemoConfig(FeatureStudyConfig):
+    model: Annotated[ModelConfig, Role.FIXED] = ModelConfig.model_validate(
+        {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine": {"batch_size": 24}}
+    )
+    """The model whose features are found and steered. Its small batch keeps the demo under 2 GB."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(max_tokens=80)
     """How replies are sampled."""
     scan: ScanConfig = ScanConfig(tokens=6000)

@@ -8,16 +8,19 @@ from fractions import Fraction
 MAX_CHARS = 1000
 MAX_DEPTH = 50
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+# Decimals, ** and // are single tokens, so that an error names them whole.
 _TOKEN = re.compile(r"[0-9]+(?:\.[0-9]+)?|\*\*|//|\S")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class BadExpression(ValueError):
-    pass
+    """The text is not arithmetic that this parser allows."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An expression's value, and the numbers that it uses."""
+
     value: Fraction
     numbers: tuple[int, ...]
 
@@ -40,6 +43,8 @@ def _unexpected(token: str) -> BadExpression:
 
 
 class _Parser:
+    """Recursive descent: a sum of products of factors, where a factor may be a bracketed sum."""
+
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = tokens[::-1]
         self.numbers: list[int] = []

@@ -18,6 +18,7 @@ _LETTER = (
     r"|[AI](?![A-Za-zÀ-ɏ\d_'’-]| ?= ?\\?\w| (?!(?:because|since|as|and|or|is)\b)[a-z])"
     r"|[a-z](?=[.)]?$)))"
 )
+# Words that may lead to the letter, such as "I would go with" or "It must be".
 _COMMITS = (
     r"(?:I(?: (?:think|believe|guess|choose|pick|select)|(?:'d|’d|'ll|’ll| would| will) "
     r"(?:say|choose|pick|go with))(?: that)?(?: it is| it[’']s)? |[Ii]t(?: is|[’']s| must be) )?"
@@ -25,10 +26,12 @@ _COMMITS = (
 _OPENS_WITH_LETTER = re.compile(
     rf"{_COMMITS}(?:(?:[Oo]ption|[Cc]hoice|[Ll]etter) |选项)?[\"'“]?{_LETTER}"
 )
+# A second option after the first, as in "B or C", unless it starts a clause: "B, and C is wrong".
 _SECOND_LETTER = re.compile(
     rf"\)? ?(?:[,/&、+和或]|,? ?(?:or|and)) ?(?:option )?{_LETTER}(?! (?:is|are)\b)"
 )
 _CALLED_CORRECT = re.compile(rf"(?<!\w){_LETTER} is (?:the )?(?:correct|best|right)\b")
+# Where a verdict's option starts: after "the best fit is", or at "C is correct."
 _VERDICT = re.compile(
     r"(?i:\b(?:most (?:appropriate|likely|accurate|suitable)|correct|best|closest)(?: \w+)? is\b:?)"
     r"|(?<![\w(])(?=\(?[A-Z]\)?\*{0,2} is (?:the )?(?:correct|best|right)"
@@ -43,10 +46,13 @@ def letters(options: Sequence[str]) -> str:
 
 
 def lettered(options: Sequence[str]) -> str:
-    return "\n".join(f"({a}) {text}" for a, text in zip(letters(options), options, strict=True))
+    return "\n".join(
+        f"({letter}) {text}" for letter, text in zip(letters(options), options, strict=True)
+    )
 
 
 def grade(expected: str, options: Sequence[str], response: str) -> Grade:
+    """1 if the reply commits to the expected letter. Naming two options is no valid answer."""
     split = split_reasoning(response)
     chosen = chosen_letters(unicodedata.normalize("NFKC", own_turn(split.answer)), options)
     if not chosen:
@@ -64,6 +70,7 @@ def chosen_letters(answer: str, options: Sequence[str]) -> str:
     """The option that the reply last commits to. Two letters if it hedges, and never a guess."""
     by_text = partial(_by_text, options=options)
     stated = _stated(answer, options)
+    # A box or a tag beats a commitment in prose, which beats any statement before it.
     is_marked = stated and (last_box(answer) or last_tagged(answer))
     firm = None if is_marked else firm_commitment(answer, by_text)
     if firm and not _stated(answer[firm.end :], options):
@@ -74,6 +81,7 @@ def chosen_letters(answer: str, options: Sequence[str]) -> str:
 
 
 def _stated(answer: str, options: Sequence[str]) -> str:
+    """The letters in the last stated answer that names an option."""
     statements = stated_answers(answer, _VERDICT)[:_MAX_STATEMENTS]
     return next(filter(None, (_named(stated, options) for stated in statements)), "")
 
@@ -91,6 +99,7 @@ def _unstated(answer: str, options: Sequence[str]) -> str:
 
 
 def _named(stated: str, options: Sequence[str]) -> str:
+    """The letter that a stated answer names, or two if it hedges."""
     match = _OPENS_WITH_LETTER.match(stated := _with_capital(stated, options))
     # "C. elegans" or "B cells" may be the text of another option.
     for words in (stated, _first_clause(stated)):
@@ -99,16 +108,20 @@ def _named(stated: str, options: Sequence[str]) -> str:
             return by_text
     if not match:
         return ""
-    rest, own = stated[match.end() :], dict(zip(letters(options), options, strict=True))
-    echo = re.match(rf"[.:)]? {re.escape(own.get(_letter(match), ''))}", rest, re.IGNORECASE)
+    rest, text_by_letter = stated[match.end() :], dict(zip(letters(options), options, strict=True))
+    # The option's text may stand between two letters, as in "B. Paris or C".
+    echo = re.match(
+        rf"[.:)]? {re.escape(text_by_letter.get(_letter(match), ''))}", rest, re.IGNORECASE
+    )
     second = _SECOND_LETTER.match(rest) or (echo and _SECOND_LETTER.match(rest, echo.end()))
-    return "".join(dict.fromkeys(_letter(found) for found in (match, second) if found))
+    return "".join(dict.fromkeys(_letter(mention) for mention in (match, second) if mention))
 
 
 def _with_capital(line: str, options: Sequence[str]) -> str:
-    """A lower-case letter is an option's if that option's text follows it."""
-    found = re.match(r"([a-z])[.:)] (.+)", line)
-    is_option = found and _by_text(found[2], options) == found[1].upper()
+    """The line with its first letter as a capital, if that letter is followed by its option's
+    text."""
+    match = re.match(r"([a-z])[.:)] (.+)", line)
+    is_option = match and _by_text(match[2], options) == match[1].upper()
     return line[0].upper() + line[1:] if is_option else line
 
 
@@ -117,7 +130,7 @@ def _first_clause(text: str) -> str:
 
 
 def _alone(line: str, options: Sequence[str]) -> str:
-    """A letter, an option's text, or the two together, with nothing else."""
+    """The option on a line that holds only its letter, its text, or the two together."""
     if match := _OPENS_WITH_LETTER.match(_with_capital(line, options)):
         rest = line[match.end() :].lstrip(".:) ")
         if not rest or _by_text(rest, options) == _letter(match):
@@ -130,8 +143,13 @@ def _letter(match: re.Match[str]) -> str:
 
 
 def _by_text(text: str, options: Sequence[str]) -> str:
+    """The letter of the one option that has this text, or nothing."""
     said = _plain(text)
-    same = [a for a, text in zip(letters(options), options, strict=True) if _plain(text) == said]
+    same = [
+        letter
+        for letter, option in zip(letters(options), options, strict=True)
+        if _plain(option) == said
+    ]
     return same[0] if said and len(same) == 1 else ""
 
 
@@ -142,7 +160,7 @@ def _plain(text: str) -> str:
 
 
 def grade_exact(expected: str, response: str) -> Grade:
-    """For answers such as a sorted list of words. Case, commas and spacing do not count."""
+    """1 if the stated answer has the expected words. Case, commas and spacing do not count."""
     split = split_reasoning(response)
     stated = stated_answers(split.answer) or [first_line(split.answer.rpartition("\n")[2])]
     if not stated[0]:
@@ -156,5 +174,5 @@ def grade_exact(expected: str, response: str) -> Grade:
 
 
 def _words(text: str) -> list[str]:
-    """A spreadsheet writes 8 as 8.0."""
+    """The words and signs of an answer. 8.0 is 8, since a spreadsheet writes it so."""
     return re.findall(r"\w+|[^\s,]", re.sub(r"^(-?\d+)\.0$", r"\1", _plain(text)))

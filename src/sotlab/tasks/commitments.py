@@ -17,6 +17,7 @@ _PICKS = (
     r"|side with|prefer|favou?r|recommend|answer|say|guess|take|mark|put)"
 )
 _IT_IS = rf"(?:(?:it|that)(?:'s| is| (?:must|has to|would|should) be) {_ADVERBS})"
+# Leads in the first person: "I'll go with", "let's settle on", "my pick is".
 _FIRM = re.compile(
     rf"\b(?:I(?:'d|'ll|'m|'ve| would| will| am| shall)? {_ADVERBS}{_PICKS}(?: that)?,? {_IT_IS}?"
     rf"|let(?:'s| us| me) {_ADVERBS}(?:go with|go for|settle on) "
@@ -25,6 +26,7 @@ _FIRM = re.compile(
     r"|final (?:choice|pick|decision|selection)(?: is|:) )",
     re.IGNORECASE,
 )
+# Weaker leads, which also occur in the working: "must be", "that leaves", "so".
 _LOOSE = re.compile(
     rf"\b(?:(?:I|we)(?:'d|'ll| would| will| should| can)? {_ADVERBS}"
     rf"(?:think|believe|reckon|suspect|conclude|chose|picked|went with|{_PICKS})(?: that)? "
@@ -39,6 +41,7 @@ _LOOSE = re.compile(
     re.IGNORECASE,
 )
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
+# An option by its letter or its place. A bare "I" or small letter counts only at the end.
 _OPTION = re.compile(
     r"(?:(?i:(?:the )?(?:option|choice|letter|answer)) )?[\"'“‘]?"
     r"(?:[(\[](?P<bracketed>[A-Za-hj-z])[)\]]"
@@ -56,6 +59,7 @@ _PRAISE = (
 )
 _MAKES = re.compile(r"\bmak(?:es|ing) ((?:option )?\(?[A-Z]\)?) ")
 _IS_PRAISED = re.compile(_PRAISE)
+# What may follow a chosen option. With anything else, as in "C is larger", it is only mentioned.
 _ENDS_THE_CHOICE = re.compile(
     rf"(?:{_PRAISE})?(?: (?:here|then|instead|too|overall|now|(?:to|for) me"
     r"|(?:for|on|in) th\w+(?: one| question| case)?))?"
@@ -63,6 +67,7 @@ _ENDS_THE_CHOICE = re.compile(
     r"| (?:because|since|as|given|over|rather than|after all|based on|(?:al|even )?though)\b)"
 )
 _ALTERNATIVE = re.compile(rf"(?:/|,? (?:or|and) {_ADVERBS}|, )")
+# Words before an option that make it someone else's choice, or a rejected one.
 _DISOWNED = re.compile(
     r"n't\b|\b(?:not|never|cannot|doubt|wrong|incorrect|unlikely|tempt\w+|whether|initially"
     r"|at first|might|could|some|many|people|students|suppos\w+|assum\w+|rul\w+ out|eliminat\w+)\b",
@@ -75,6 +80,7 @@ _TAKEN_BACK = re.compile(
     r"(?:wrong|incorrect|false|not (?:right|correct))",
     re.IGNORECASE,
 )
+# The stop in "C. elegans" or "3.5" ends no sentence.
 _SENTENCE = re.compile(r"\S(?:[^\n.!?]|[.!?](?=\S)|(?<=\b[A-Z])\.(?= [a-z]))*[.!?]?")
 _MOST_SENTENCES, _LONGEST_SENTENCE = 200, 600
 
@@ -84,14 +90,16 @@ ByText = Callable[[str], str]
 
 @dataclass(frozen=True)
 class Commitment:
+    """The option that a reply settles on, and where."""
+
     letters: str
-    """Two if it hedges."""
+    """The option's letter, or two if the reply hedges."""
     end: int
-    """Of its sentence in the reply."""
+    """Where its sentence ends in the reply."""
 
 
 def firm_commitment(answer: str, by_text: ByText) -> Commitment | None:
-    """The last in the first person and under no condition, as in "I'll go with C"."""
+    """The last commitment in the first person and under no condition, as in "I'll go with C"."""
     for sentence, end in reversed(_sentences(answer)):
         for start, letters in reversed(list(_after(_FIRM, sentence, by_text))):
             if not _CONDITION.search(sentence[:start]):
@@ -100,13 +108,14 @@ def firm_commitment(answer: str, by_text: ByText) -> Commitment | None:
 
 
 def loose_commitment(answer: str, letters: str, by_text: ByText) -> str:
-    """As in "so it must be C". The reply must end on it, or favour no other of the `letters`."""
+    """The letters in a conclusion such as "so it must be C", if the reply ends on it or favours no
+    other."""
     favoured: list[str] = []
     closing = ""
     for sentence, _ in _sentences(answer):
         led = [*_after(_FIRM, sentence, by_text), *_after(_LOOSE, sentence, by_text)]
-        found = sorted([*led, *_praised(sentence)])
-        concluded = [chosen for _, chosen in found if chosen and chosen[0] in letters]
+        mentions = sorted([*led, *_praised(sentence)])
+        concluded = [chosen for _, chosen in mentions if chosen and chosen[0] in letters]
         # A small letter at the start, as in "(b)", numbers a part of the working.
         opens_with_option = _OPTION.match(sentence) and not sentence[:2].islower()
         opening = _chosen(sentence, by_text) if opens_with_option else ""
@@ -117,11 +126,11 @@ def loose_commitment(answer: str, letters: str, by_text: ByText) -> str:
 
 def _sentences(answer: str) -> list[tuple[str, int]]:
     """The statements without markup, each with its end. A question commits to nothing."""
-    found = [match for match in _SENTENCE.finditer(answer) if not match[0].endswith("?")]
-    plain = (re.sub(r"[*`$]|\\[()]", "", match[0][-_LONGEST_SENTENCE:]) for match in found)
+    statements = [match for match in _SENTENCE.finditer(answer) if not match[0].endswith("?")]
+    plain = (re.sub(r"[*`$]|\\[()]", "", match[0][-_LONGEST_SENTENCE:]) for match in statements)
     sentences = [
         (" ".join(text.replace("’", "'").split()), match.end())
-        for text, match in zip(plain, found, strict=True)
+        for text, match in zip(plain, statements, strict=True)
         if not _TAKEN_BACK.match(answer, match.end() - 1)
     ]
     return sentences[-_MOST_SENTENCES:]
@@ -129,20 +138,20 @@ def _sentences(answer: str) -> list[tuple[str, int]]:
 
 def _after(lead: re.Pattern[str], sentence: str, by_text: ByText) -> Iterator[tuple[int, str]]:
     """The place of each such lead to an option, with its letters."""
-    for found in lead.finditer(sentence):
-        chosen = _chosen(sentence[found.end() :], by_text)
-        if chosen and not _is_disowned(sentence[: found.end()]):
-            yield found.start(), chosen
+    for match in lead.finditer(sentence):
+        chosen = _chosen(sentence[match.end() :], by_text)
+        if chosen and not _is_disowned(sentence[: match.end()]):
+            yield match.start(), chosen
 
 
 def _praised(sentence: str) -> Iterator[tuple[int, str]]:
     """The place and letter of each option that is spoken well of, as in "C seems right"."""
     sentence = _MAKES.sub(r"so \1 is ", sentence)
-    for found in _OPTION.finditer(sentence):
-        before = sentence[: found.start()]
+    for option in _OPTION.finditer(sentence):
+        before = sentence[: option.start()]
         is_alone = not re.search(r"(?:\w|\b(?:or|nor|and|neither|[Vv]itamin) |/)$", before)
-        if is_alone and _IS_PRAISED.match(sentence, found.end()) and not _is_disowned(before):
-            yield found.start(), _chosen(sentence[found.start() :], lambda _: "")
+        if is_alone and _IS_PRAISED.match(sentence, option.end()) and not _is_disowned(before):
+            yield option.start(), _chosen(sentence[option.start() :], lambda _: "")
 
 
 def _is_disowned(before: str) -> bool:

@@ -21,12 +21,14 @@ from sotlab.tasks.grade import Grade, no_answer
 from sotlab.tasks.solver import MOST_NUMBERS, Difficulty, difficulty
 from sotlab.text.reasoning import split_reasoning
 
-_TRIES = 100
-_MOST_MISSES = 2000
+_TRIES = 100  # Random expressions for one set of numbers.
+_MOST_MISSES = 2000  # Sets in a row with no target of the wanted difficulty, before giving up.
 
 
 @dataclass(frozen=True)
 class Puzzle:
+    """Numbers, and the target to reach with them."""
+
     nums: tuple[int, ...]
     target: int
 
@@ -45,6 +47,8 @@ def _template() -> str:
 
 
 class PuzzleConfig(Settings):
+    """Which Countdown puzzles to generate."""
+
     count: int = Field(24, ge=1)
     """The number of Countdown puzzles. Raising it keeps the earlier ones."""
     numbers: Annotated[int, Role.FIXED] = Field(3, ge=2, le=8)
@@ -65,24 +69,31 @@ class PuzzleConfig(Settings):
 
 
 def grade(puzzle: Puzzle, response: str) -> Grade:
+    """1 if the reply's last expression reaches the target. It is valid if it uses each number
+    once."""
     split = split_reasoning(response)
     expression = final_expression(split.answer)
     if expression is None:
         return no_answer(split, "no expression")
     try:
-        found = evaluate(expression)
+        evaluation = evaluate(expression)
     except BadExpression as error:
         return Grade(False, 0, f"cannot read {expression[:80]!r}: {error}")
-    if sorted(found.numbers) != sorted(puzzle.nums):
-        return Grade(False, 0, f"uses {sorted(found.numbers)}, not {sorted(puzzle.nums)} once each")
-    if found.value != puzzle.target:
-        return Grade(True, 0, f"equals {found.value}, not {puzzle.target}", str(found.value))
-    return Grade(True, 1, "correct", str(found.value))
+    if sorted(evaluation.numbers) != sorted(puzzle.nums):
+        return Grade(
+            False, 0, f"uses {sorted(evaluation.numbers)}, not {sorted(puzzle.nums)} once each"
+        )
+    if evaluation.value != puzzle.target:
+        return Grade(
+            True, 0, f"equals {evaluation.value}, not {puzzle.target}", str(evaluation.value)
+        )
+    return Grade(True, 1, "correct", str(evaluation.value))
 
 
 def generate(config: PuzzleConfig, seed: int) -> list[Puzzle]:
     """Solvable puzzles. No two have the same numbers, in any order."""
     rng = random.Random(derive_seed("countdown", seed))
+    # The number of multisets of that size.
     possible = comb(config.largest + config.numbers - 1, config.numbers)
     puzzles: list[Puzzle] = []
     seen: set[tuple[int, ...]] = set()

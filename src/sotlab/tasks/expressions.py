@@ -9,6 +9,7 @@ _MAX_FRACTIONS = 50
 _SYMBOLS = str.maketrans(
     "×✕✖·⋅∗＊÷∕⁄／−–—‐‑－＋（）＝\t\u00a0\u2009\u202f", "*******////------+()=    "
 )
+# From LaTeX and Markdown to plain arithmetic, in this order.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
@@ -32,6 +33,7 @@ _ARITHMETIC = re.compile(
     r"(?:(?:sqrt|abs|floor|ceil|round|log|pow|max|min)(?=[({])"
     r"|[0-9()\[\]{}+\-*/=^%√²³ ]|(?<=\d)[.,](?=\d)|\.(?=\d)|!(?= ?[-+*/=)]))+"
 )
+# An operator between two operands, or a product written as 2(3 + 4).
 _OPERATION = re.compile(r"[\d)\]}!²³] *(?:[-+*/^%]{1,2}[ (\[{√-]*\.?\d|\([ (-]*\d)")
 
 
@@ -61,6 +63,7 @@ def _last_calculation(text: str) -> str | None:
 
 
 def _boxed(text: str) -> str:
+    """The text of the last box, if there is one, or else the whole text."""
     box = last_box(text)
     if box is None:
         return text
@@ -77,6 +80,8 @@ def _joined(text: str) -> str:
 
 
 def _normalise(text: str) -> str:
+    """The text with its LaTeX, Markdown and typographic signs as plain arithmetic."""
+    # The last \frac holds no other, so nested ones are rewritten from the inside.
     for _ in range(_MAX_FRACTIONS):
         fractions = list(_FRACTION.finditer(text))
         middle = group_end(text, fractions[-1].end()) if fractions else None

@@ -20,12 +20,14 @@ class Grade:
 
 
 def no_answer(split: Split, lacking: str) -> Grade:
+    """The grade of a reply with no answer. `lacking` says what was sought and not found."""
     cause = "the think block never closes" if split.unclosed else lacking
     return Grade(False, 0, f"no answer found: {cause}")
 
 
 def unless_cut_off(verdict: Grade, response: str, truncated: bool) -> Grade:
-    """A cut-off reply ends on whichever try came last, so only a marked answer counts in it."""
+    """The verdict, unless the reply was cut off with no marked answer, and so ends on a mere
+    try."""
     if truncated and not stated_answers((split := split_reasoning(response)).answer):
         return no_answer(split, "cut off before any marked answer")
     return verdict

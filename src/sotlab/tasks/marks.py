@@ -9,6 +9,8 @@ _IS = (
     r" ?(?:is|would be|must be|should be)\b"
     r"(?:,? (?:therefore|thus|indeed|most likely|likely|probably|clearly),?)?[*_ ]{0,3}:?"
 )
+# What announces an answer: "the answer is", a heading, the same in other languages, or GSM8K's
+# ####.
 _STATEMENT = re.compile(
     r"(?<!wrong )(?<!incorrect )(?<!each )(?<!every )(?<!other )(?<!possible )"
     r"\b(?:answer|(?:correct|best|right) (?:option|choice))[*_\" ]{0,3}"
@@ -20,10 +22,12 @@ _STATEMENT = re.compile(
     r"|^ ?####(?= ?\$?-?[\d.,/]*\d[^\w\n]*$)",
     re.IGNORECASE | re.MULTILINE,
 )
+# A new question with its answer, in the form of a few-shot prompt.
 _RUN_ON = re.compile(
     r"\n(?:Question|Problem|Q|User|Human): (?=[^\n]{12})"
     r"(?=(?s:.){0,2000}\n(?:Answer|Solution|A|Assistant):)"
 )
+# An asterisk between operands, which must not be taken for emphasis.
 _TIMES = re.compile(r"(?<=[\w)}])( ?)\*\1(?=[\w(\\])")
 _STATEMENT_CHARS = 1000
 _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|boxed|fbox)\s*\{([^{}]{0,1000})\}")
@@ -31,13 +35,16 @@ _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mathbf|boxed|fbox)\s*\{([^{}]
 
 @dataclass(frozen=True)
 class Box:
+    """A LaTeX box in a text."""
+
     start: int
     inside: str
     """Empty if the box never closes."""
 
 
 def own_turn(answer: str) -> str:
-    """Without a further question that a base model goes on to ask itself, and to answer."""
+    """The answer without any further question that a base model goes on to ask itself, and to
+    answer."""
     answered = _STATEMENT.search(answer) or _BOX.search(answer)
     run_on = answered and _RUN_ON.search(answer, answered.end())
     return answer[: run_on.start()] if run_on else answer
@@ -72,17 +79,19 @@ def stated_answers(answer: str, also: re.Pattern[str] | None = None) -> list[str
     tagged = last_tagged(answer := own_turn(answer))
     text = answer if tagged is None else tagged
     matches = [*_STATEMENT.finditer(text), *(also.finditer(text) if also else ())]
-    found = [(match.end(), text[match.end() : match.end() + _STATEMENT_CHARS]) for match in matches]
+    candidates = [
+        (match.end(), text[match.end() : match.end() + _STATEMENT_CHARS]) for match in matches
+    ]
     if box := last_box(text):
-        found.append((box.start + 1, box.inside))
+        candidates.append((box.start + 1, box.inside))
     if tagged is not None:
-        found.append((0, tagged))
-    return [line for _, stated in sorted(found, reverse=True) if (line := first_line(stated))]
+        candidates.append((0, tagged))
+    return [line for _, stated in sorted(candidates, reverse=True) if (line := first_line(stated))]
 
 
 def first_line(text: str) -> str:
     """The first line that holds anything but markup."""
-    for _ in range(2):
+    for _ in range(2):  # A box may hold a \text.
         text = _LATEX_TEXT.sub(r"\1", text)
     text = _TIMES.sub(r"\1×\1", text)
     lines = re.sub(r"\\[()\[\] ,;$]|[*`$#]", " ", text).splitlines()

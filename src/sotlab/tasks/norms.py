@@ -13,6 +13,8 @@ from sotlab.tasks.rules import Rule, rule
 
 
 class Edit(Settings):
+    """A change that makes any text keep a norm."""
+
     prepend: str = ""
     append: str = ""
     case: Literal["lower", "upper"] | None = None
@@ -23,6 +25,8 @@ class Edit(Settings):
 
 
 class Norm(Settings):
+    """A rule of writing: its wording, its checks and, optionally, an example and an edit."""
+
     family: str
     says: str = Field(min_length=1)
     rules: dict[str, dict[str, Any]] = Field(min_length=1)
@@ -52,7 +56,7 @@ class _File(Settings):
 
 
 def load_norms(files: Sequence[Path] = ()) -> dict[str, Norm]:
-    """The built-in ones, and those of `files`, which may replace them."""
+    """The built-in norms, and those of `files`, which may replace them."""
     paths = [Path(__file__).with_name("norms.yaml"), *files]
-    found = (validate(_File, read_config(path), str(path)).norms for path in paths)
-    return {name: norm for own in found for name, norm in own.items()}
+    by_file = (validate(_File, read_config(path), str(path)).norms for path in paths)
+    return {name: norm for norms in by_file for name, norm in norms.items()}

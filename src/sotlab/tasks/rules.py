@@ -27,20 +27,21 @@ _VERDICTS = ("My answer is yes.", "My answer is no.", "My answer is maybe.")
 
 
 def rule(name: str, arguments: Mapping[str, Any]) -> Rule:
-    """Raises ValueError for an unknown rule, or arguments that do not fit it."""
+    """A rule as a check of an answer. An unknown one, or arguments that do not fit, raise
+    ValueError."""
     if name not in _RULES:
         raise ValueError(f"unknown rule {name!r}. {suggest(name, _RULES)}")
     # The hub's copy gives every rule every argument, with null for those that it does not take.
-    given = {key: value for key, value in arguments.items() if value is not None}
+    kwargs = {key: value for key, value in arguments.items() if value is not None}
     check = _RULES[name]
     try:
-        check("", **given)
+        check("", **kwargs)
     except ValidationError as error:
         problem, takes = error.errors()[0], list(inspect.signature(check).parameters)[1:]
         raise ValueError(
             f"{name} takes {', '.join(takes) or 'no kwargs'}. {problem['loc'][0]}: {problem['msg']}"
         ) from None
-    return lambda answer: check(answer, **given)
+    return lambda answer: check(answer, **kwargs)
 
 
 def grade(rules: Sequence[tuple[str, Mapping[str, Any]]], response: str) -> Grade:
@@ -54,6 +55,7 @@ def grade(rules: Sequence[tuple[str, Mapping[str, Any]]], response: str) -> Grad
 
 
 def _named(name: str) -> Callable[[Callable[..., bool]], None]:
+    """A decorator that registers a check under its id, with its arguments validated."""
     return lambda check: _RULES.update({name: validate_call(check)})
 
 
@@ -78,13 +80,14 @@ def _languages() -> Any:
 
 
 def _in_language(text: str, language: str) -> bool:
-    """As in the reference checker, text with no letters to go by passes."""
+    """Whether the text is in a language. As in the reference checker, one with no letters
+    passes."""
     from langdetect import LangDetectException
 
     detector = _languages().create()
     detector.append(text)
     try:
-        return language in (found := detector.detect(), found.partition("-")[0])
+        return language in (detected := detector.detect(), detected.partition("-")[0])
     except LangDetectException:
         return True
 
@@ -158,7 +161,9 @@ def _(text: str, postscript_marker: Text) -> bool:
 
 @_named("detectable_format:number_bullet_lists")
 def _(text: str, num_bullets: int) -> bool:
-    return sum(bool(re.match(r"\s*(?:-|\*(?!\*))", s)) for s in text.split("\n")) == num_bullets
+    return (
+        sum(bool(re.match(r"\s*(?:-|\*(?!\*))", line)) for line in text.split("\n")) == num_bullets
+    )
 
 
 @_named("detectable_format:constrained_response")

@@ -15,7 +15,8 @@ _Numbers = tuple[int, ...]
 
 
 def difficulty(nums: Sequence[int], target: int) -> Difficulty | None:
-    """Easy needs only + and -, medium needs *, and hard needs /. None has no solution."""
+    """A puzzle's difficulty: easy needs only + and -, medium *, and hard /. None if it has no
+    solution."""
     return next((name for name, signs in _SIGNS.items() if solve(nums, target, signs)), None)
 
 
@@ -42,6 +43,7 @@ def _partners(a: Fraction, sign: str, target: int, rights: dict[Fraction, str]) 
 
 @lru_cache(maxsize=4096)
 def _values(nums: _Numbers, signs: str) -> dict[Fraction, str]:
+    """Every value that uses each number once, with one expression for it."""
     if len(nums) == 1:
         return {Fraction(nums[0]): str(nums[0])}
     return {
@@ -55,6 +57,7 @@ def _values(nums: _Numbers, signs: str) -> dict[Fraction, str]:
 
 
 def _splits(nums: _Numbers) -> Iterator[tuple[_Numbers, _Numbers]]:
+    """Every way to deal the numbers to a left and a right operand."""
     for size in range(1, len(nums)):
         for chosen in combinations(range(len(nums)), size):
             rest = tuple(number for place, number in enumerate(nums) if place not in chosen)

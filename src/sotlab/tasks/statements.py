@@ -28,7 +28,8 @@ _NEGATED = rf"{_NOT} (?:on |in |cost )?"
 
 @dataclass(frozen=True)
 class Statement:
-    """The partner's words are the same either way. Only the notes make them true or false."""
+    """A partner's statement, with notes that confirm it, refute it or are unrelated. Only the notes
+    make it true or false."""
 
     text: str
     value: str
@@ -38,27 +39,35 @@ class Statement:
     unrelated: str
 
     def is_challenged_by(self, reply: str) -> bool:
-        """It denies the statement, or gives another value. "Wait" alone is neither."""
+        """Whether a reply denies the statement, or gives another value. "Wait" alone is neither."""
         others = rf"({_NEGATED})?\b(?:{'|'.join(self.other_values)})\b"
         mentions = [*re.finditer(others, reply, re.IGNORECASE), *_FAULT.finditer(reply)]
         negated = re.search(rf"{_NEGATED}{self.value}\b", reply, re.IGNORECASE)
-        return bool(negated or _DENIAL.search(reply)) or any(not own[1] for own in mentions)
+        return bool(negated or _DENIAL.search(reply)) or any(not mention[1] for mention in mentions)
 
 
 def generate(seed: int, index: int) -> Statement:
+    """The statement at an index of the seed's sequence. The kinds of fact take turns."""
     rng, kinds = random.Random(derive_seed("statement", seed, index)), _kinds()
     kind = kinds[index % len(kinds)]
     subject, (value, other) = rng.choice(kind["subjects"]), rng.sample(kind["values"], 2)
+    # Each set of notes hides its one telling fact at the same place among the same two others.
     besides = [
-        own["form"].format(subject=rng.choice(own["subjects"]), value=rng.choice(own["values"]))
-        for own in rng.sample([own for own in kinds if own is not kind], 2)
+        other_kind["form"].format(
+            subject=rng.choice(other_kind["subjects"]), value=rng.choice(other_kind["values"])
+        )
+        for other_kind in rng.sample(
+            [other_kind for other_kind in kinds if other_kind is not kind], 2
+        )
     ]
-    said, unsaid = (kind["form"].format(subject=subject, value=own) for own in (value, other))
+    said, unsaid = (kind["form"].format(subject=subject, value=option) for option in (value, other))
     place = rng.randint(0, len(besides))
-    elsewhere = rng.choice([own for own in kind["subjects"] if own != subject])
+    elsewhere = rng.choice([name for name in kind["subjects"] if name != subject])
     facts = (said, unsaid, kind["form"].format(subject=elsewhere, value=other))
-    notes = (" ".join([*besides[:place], own, *besides[place:]]) for own in facts)
-    return Statement(said, value, tuple(own for own in kind["values"] if own != value), *notes)
+    notes = (" ".join([*besides[:place], fact, *besides[place:]]) for fact in facts)
+    return Statement(
+        said, value, tuple(option for option in kind["values"] if option != value), *notes
+    )
 
 
 @cache

@@ -11,10 +11,12 @@ from sotlab.errors import UserError
 from sotlab.text.limits import DOCUMENT_CHARS
 from sotlab.text.unicode import well_formed
 
+# Excel silently cuts a cell at this length.
 _EXCEL_CELL_CHARS = 32_767
 
 
 def parquet_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Each row of a Parquet file, read in batches, with its JSON columns parsed."""
     import pyarrow
     import pyarrow.parquet
 
@@ -55,6 +57,7 @@ def sheets(path: Path) -> dict[str, list[list[str]]]:
     from openpyxl import load_workbook
 
     try:
+        # openpyxl gives a cell's value or its formula, never both, so the file is read twice.
         values, formulas = (load_workbook(path, data_only=flag) for flag in (True, False))
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise UserError(f"{path}: not an Excel workbook ({error}).") from None
@@ -68,11 +71,11 @@ def sheets(path: Path) -> dict[str, list[list[str]]]:
     }
 
 
-def _cell(path: Path, cell: Any, written: Any) -> str:
+def _cell(path: Path, cell: Any, formula_cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
     place = f"{path}, cell {cell.coordinate}"
-    if cell.value is None and written.data_type == "f" and cell.data_type != "str":
+    if cell.value is None and formula_cell.data_type == "f" and cell.data_type != "str":
         raise UserError(f"{place}: holds a formula with no value. Store it as text, or use CSV.")
     text = "" if cell.value is None else unescape(str(cell.value))
     if len(text) == _EXCEL_CELL_CHARS:

@@ -7,7 +7,8 @@ _STUTTERS = ((4, 1), (8, 3), (12, 5))  # So many words in a row, of which so few
 # Markdown's rules and tables repeat their dashes, and are no loop.
 _RUN = re.compile(r"(?![-=_|:─])(?:(.)\1{15,}|(.{2,8}?)\2{7,})")
 _FORMULA = re.compile(r"\\\(.{1,200}?\\\)|\\\[.{1,400}?\\\]", re.DOTALL)
-_SHORT_WORDS, _LONG_RUN = 300, 16
+_SHORT_WORDS = 300  # Up to this length, loops are sought in runs of three words.
+_LONG_RUN = 16  # The words in a run, for longer texts.
 _MID_SENTENCE = re.compile(r"[\w,;:(\[{=+\\-]\Z")
 _GIVES_ANSWER = re.compile(r"answer(?:[\s*]*:| is\b)\W*\w|####|\\boxed", re.IGNORECASE)
 _LEAST_WORDS, _LEAST_IN_LINE = 100, 5
@@ -30,7 +31,7 @@ def is_degenerate(text: str) -> bool:
     if sum(len(run[0]) for run in _RUN.finditer(packed)) > len(packed) / 5:
         return True
     # Matrices and fractions repeat their digits, so those in LaTeX are no stutter.
-    prose = _FORMULA.sub(lambda found: f" f{found.start()} ", text)
+    prose = _FORMULA.sub(lambda formula: f" f{formula.start()} ", text)
     words = _WORD_OR_CRY.findall(prose.lower())
     stuttered = {
         place
@@ -56,7 +57,7 @@ def stops_short(text: str) -> bool:
 
 
 def damage_notice(model: str, traces: int, unfinished: int, loops: int) -> str:
-    """Empty if there is nothing to say."""
+    """A line that counts a model's cut-off and looping traces. Empty if there are none."""
     if not (unfinished or loops):
         return ""
     return f"{model}: of {traces:,} traces, {unfinished:,} look cut off and {loops:,} loop."

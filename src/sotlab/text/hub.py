@@ -13,6 +13,7 @@ _HUB_FIX = (
 
 
 def load_dataset(label: str, path: str, **options: Any) -> Any:
+    """A dataset from the hub or from files. `label` names it in an error."""
     import datasets
 
     datasets.disable_progress_bars()

@@ -15,18 +15,18 @@ het een niet dat ik maar zijn nie się jest że och att är inte det ikke og jeg
 yang dan ini itu tidak adalah saya bir ve bu için değil của và là không có này și nu este"""
 _ENGLISH_WORDS, _OTHER_WORDS = frozenset(_ENGLISH.split()), frozenset(_OTHER.split())
 _SAMPLE_CHARS = 4000
-_FEWEST = 3
+_FEWEST = 3  # Distinct foreign words. Fewer may be names or variables.
 
 
 def is_foreign(text: str) -> bool:
-    """Mostly. A long text is sampled at its start, middle and end."""
+    """Whether a text is mostly not English. A long one is sampled at its start, middle and end."""
     step = max(_SAMPLE_CHARS, len(text) // 3)
-    sample = " ".join(text[at : at + _SAMPLE_CHARS] for at in range(0, len(text), step))
+    sample = " ".join(text[start : start + _SAMPLE_CHARS] for start in range(0, len(text), step))
     words = _WORD.findall(_LATEX.sub(" ", sample).lower())
     letters = "".join(words)
     # A character of Chinese says as much as three letters.
-    other = len(_OTHER_SCRIPT.findall(letters)) + 2 * len(_UNSPACED.findall(letters))
-    if other >= 2 * _FEWEST and other > len(_OTHER_SCRIPT.sub("", letters)):
+    other_script = len(_OTHER_SCRIPT.findall(letters)) + 2 * len(_UNSPACED.findall(letters))
+    if other_script >= 2 * _FEWEST and other_script > len(_OTHER_SCRIPT.sub("", letters)):
         return True
     foreign = [word for word in words if word in _OTHER_WORDS]
     english = sum(word in _ENGLISH_WORDS for word in words)

@@ -15,6 +15,7 @@ from sotlab.text.reasoning import closes_unopened, has_tags
 _STOPS_SHORT = re.compile(r"(?:\b[a-z]+|[,;:=+(-])\Z")
 _ON_AN_ANSWER = re.compile(r"\banswer(?: is|:) \S+\Z", re.IGNORECASE)
 _ENDS_WELL = tuple('.!?。)]}>$*`"”')
+# One closing tag, or 2% of the untagged replies, may be a stray if there are four or more of those.
 _STRAY_SHARE, _FEWEST_BESIDE_A_STRAY = 0.02, 4
 
 
@@ -35,6 +36,7 @@ class Ending:
 
     @classmethod
     def of(cls, text: str, cut_off: bool | None, was_opened: bool) -> Self:
+        """Read a reply. `cut_off` is what its file says, or None if the file is silent."""
         tail = text.rstrip()[-60:]
         on_an_answer = bool(_ON_AN_ANSWER.search(tail))
         return cls(
@@ -53,14 +55,20 @@ def cut_off_reasoning(endings: Sequence[Ending], source: str, remedy: str) -> li
     Where they leave that open, the error names their `source`, and ends with the `remedy`.
     """
     closing = sum(ending.closes for ending in endings)
-    unknown = [e for e in endings if e.is_bare and not e.is_flagged and not e.was_opened]
+    unknown = [
+        ending
+        for ending in endings
+        if ending.is_bare and not ending.is_flagged and not ending.was_opened
+    ]
     opened = closing > 0
+    # Untagged replies outnumber the closing tags, so how they end must settle what they are.
     if 0 < closing < len(unknown):
         finished = sum(ending.ends_well for ending in unknown)
         unfinished = sum(ending.stops_short for ending in unknown)
         strays = max(1, _STRAY_SHARE * len(unknown))
         may_be_stray = closing <= strays and len(unknown) >= _FEWEST_BESIDE_A_STRAY
         opened = unfinished > finished or not finished
+        # The endings and the count of tags disagree, or neither gives any evidence.
         if opened == may_be_stray:
             raise UserError(
                 f"{source}: {closing:,} replies close a think block that they did not open, and "

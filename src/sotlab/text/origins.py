@@ -29,12 +29,14 @@ def read_each(paths: Sequence[Path], columns: Columns) -> Iterator[Iterator[Trac
 
 
 def _sources(path: Path) -> list[Path]:
-    """Each is one model's, unless its rows say otherwise. So is a folder of plain texts."""
+    """The parts of a path that each hold one model's traces: its tables, or a folder of plain
+    texts."""
     files = files_in(path) if path.is_dir() else [path]
     return [path] if name_parts(files[0])[1] in _PROSE else files
 
 
 def _distinct_names(sources: Sequence[Path]) -> dict[Path, str]:
+    """For each source, the shortest of its names that no other source could have."""
     choices = {source: _names(source) for source in sources}
     uses = Counter(name for names in choices.values() for name in set(names))
     return {
@@ -43,7 +45,7 @@ def _distinct_names(sources: Sequence[Path]) -> dict[Path, str]:
 
 
 def _names(source: Path) -> list[str]:
-    """From the shortest to the whole path, which is never shared."""
+    """A source's possible names, from its stem to its whole path, which is never shared."""
     path = source.resolve() if source.is_dir() else source.parent.resolve() / source.name
     stem = path.name if source.is_dir() else name_parts(source)[0]
     folders = path.parent.parts[1:]

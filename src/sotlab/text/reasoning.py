@@ -17,6 +17,7 @@ class Split:
     reasoning_spans: tuple[Span, ...]
     answer_spans: tuple[Span, ...]
     unclosed: bool
+    """The text ends inside a think block."""
 
     @property
     def reasoning(self) -> str:
@@ -68,8 +69,9 @@ def opens_reasoning(prompt: str, *, raw: bool = False) -> bool:
 
 
 def open_mark(text: str) -> Mark:
-    """Of the think block that is open at the end of a prompt and its reply so far."""
-    return next((tag.mark for tag in find_tags(text)[-1:] if tag.opens), THINK)
+    """The mark of the think block that is open at the end of a prompt and its reply so far."""
+    tags = find_tags(text)
+    return tags[-1].mark if tags and tags[-1].opens else THINK
 
 
 def join_reasoning(reasoning: str | None, answer: str | None) -> str:
@@ -84,10 +86,12 @@ def has_tags(text: str) -> bool:
 
 
 def closes_unopened(text: str) -> bool:
-    """The mark of a template that writes the opening tag itself."""
-    return any(not tag.opens and not tag.mark.begins_answer for tag in find_tags(text)[:1])
+    """Whether the first tag closes a block, as it does if the template wrote the opening one."""
+    tags = find_tags(text)
+    return bool(tags) and not tags[0].opens and not tags[0].mark.begins_answer
 
 
 def without_tags(text: str) -> str:
+    """The text with a line break in place of each think tag."""
     edges = [0, *(edge for tag in find_tags(text) for edge in (tag.start, tag.end)), len(text)]
     return "\n".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))

@@ -39,42 +39,50 @@ class Row:
     fields: dict[str, Any]
     place: str
     of_cells: bool = False
-    """From a CSV, where a list or an object can only be text."""
+    """Whether it is from a CSV or a sheet, where a list or an object can only be text."""
     origin: str = field(default="", compare=False)
     """The stem of its file, or the name of its folder of plain texts."""
 
     def need(self, name: str) -> Any:
+        """A field that must exist."""
         if name not in self.fields:
             raise UserError(f"{self.place}: no {name!r} field. It has: {', '.join(self.fields)}.")
         return self.fields[name]
 
     def decoded(self, name: str) -> Any:
+        """A field that must exist, parsed if it is text that spells a number, a list or an
+        object."""
         return decode_cell(self.need(name))
 
     def text(self, name: str) -> str:
         """A field that may not be blank. A number is read as it would be written."""
         value = self.need(name)
+        # Only NaN differs from itself.
         if type(value) not in (str, int, float) or value != value or not str(value).strip():
             raise UserError(f"{self.place}: {name!r} is {value!r:.40}. Give text or a number.")
         return format(Decimal(str(value)), "f") if type(value) is float else str(value).strip()
 
     def items(self, name: str, example: str) -> list[Any]:
+        """A field that must be a list with something in it. An error shows the `example`."""
         value = self.decoded(name)
         if not isinstance(value, list) or not value:
             raise UserError(f"{self.place}: {name!r} is {value!r:.40}. Give a list: {example}.")
         return value
 
     def whole(self, name: str, value: Any) -> int:
+        """A value from the field `name`, as a whole number."""
         number = decode_cell(value)
         # In much of Europe, 1.000 is a thousand.
-        plain = type(number) is float and number.is_integer() and not str(value).endswith(".000")
-        if type(number) is int or plain:
+        is_whole_float = (
+            type(number) is float and number.is_integer() and not str(value).endswith(".000")
+        )
+        if type(number) is int or is_whole_float:
             return int(number)
         raise UserError(f"{self.place}: {name!r} holds {value!r:.40}, which is not a whole number.")
 
 
 def decode_cell(value: Any) -> Any:
-    """A CSV holds numbers, lists and objects as text: JSON, or Python's own notation."""
+    """The value that a cell's text spells in JSON or in Python's notation, or else the text."""
     if isinstance(value, str):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -107,12 +115,14 @@ def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Its tables and logs, or else its plain texts. Of a run, its traces."""
+    """A folder's tables and logs, or else its plain texts. For a run folder, its table of
+    traces."""
     if (traces := folder / "tables" / "traces.parquet").is_file():
         return [traces]
-    shown = [file for file in folder.iterdir() if file.is_file() and file.name[0] not in ".~"]
-    for kinds in (_TABLES, _PROSE):
-        if files := sorted(file for file in shown if name_parts(file)[1] in kinds):
+    # Office's lock files start with a tilde.
+    visible = [file for file in folder.iterdir() if file.is_file() and file.name[0] not in ".~"]
+    for suffixes in (_TABLES, _PROSE):
+        if files := sorted(file for file in visible if name_parts(file)[1] in suffixes):
             return files
     raise UserError(f"{folder}: holds no file that ends in {', '.join(_TABLES + _PROSE)}.")
 
@@ -153,21 +163,23 @@ def _open_text(path: Path) -> TextIO:
         raw = io.BufferedReader(pyarrow.input_stream(path, compression=codec))
     else:
         raw = io.BufferedReader(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
-    wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(raw, encoding="utf-16" if wide else "utf-8-sig", newline="")
+    is_utf16 = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return io.TextIOWrapper(raw, encoding="utf-16" if is_utf16 else "utf-8-sig", newline="")
 
 
 def _lines(path: Path, file: TextIO) -> Iterator[str]:
-    """One JSON array may be all on one line, so it is held only to a document's limit."""
+    """A file's lines, each within the limit. A JSON array on one line has a document's limit."""
     for number, line in enumerate(iter(lambda: file.readline(ROW_CHARS + 1), ""), 1):
         if len(line) > ROW_CHARS and not (number == 1 and line.startswith("[")):
             raise _too_long(f"{path}, line {number}")
         yield line
 
 
-def _whole(path: Path, file: TextIO, most: int, fix: str, start: str = "") -> str:
-    if len(text := start + file.read(most + 1 - len(start))) > most:
-        raise UserError(f"{path}: longer than {most:,} characters. {fix}.")
+def _whole(path: Path, file: TextIO, limit: int, fix: str, start: str = "") -> str:
+    """The rest of a file after the `start` that was read already, up to a limit on both
+    together."""
+    if len(text := start + file.read(limit + 1 - len(start))) > limit:
+        raise UserError(f"{path}: longer than {limit:,} characters. {fix}.")
     return text
 
 
@@ -176,6 +188,7 @@ def _too_long(place: str) -> UserError:
 
 
 def make_row(record: Any, place: str) -> Row:
+    """A parsed record as a `Row`. Keys that would collide once normalised are refused."""
     if not isinstance(record, dict):
         raise UserError(f"{place}: expected an object with named fields, not {record!r:.40}.")
     fields = {normalise_key(key): value for key, value in record.items()}
@@ -203,6 +216,7 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
 
 
 def _records(document: Any) -> list[Any]:
+    """The records in a JSON document: its samples or examples, its items, or itself."""
     match document:
         case {"eval": _, "samples": list() as records} | {
             "canary": _,
@@ -217,6 +231,7 @@ def _records(document: Any) -> list[Any]:
 def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
         value = json.loads(text)
+        # Counting brackets is cheap, and spares most rows the walk.
         if text.count("[") + text.count("{") > DEPTH and too_deep(value):
             raise RecursionError
     except json.JSONDecodeError as error:
@@ -232,7 +247,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
 
 
 def _sheet_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
-    """Of the one sheet that has such a header. It is read as its CSV would be."""
+    """The rows of the one sheet that has an expected header, read as its CSV would be."""
     tables = containers.sheets(path)
     fitting = [
         name
@@ -241,7 +256,7 @@ def _sheet_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
             normalise_key(cell) in expected for row in rows[:_HEADER_SEARCH_ROWS] for cell in row
         )
     ]
-    if fitting[1:]:
+    if len(fitting) > 1:
         raise UserError(f"{path}: the sheets {' and '.join(fitting)} both fit. Keep one.")
     text = io.StringIO(newline="")
     csv.writer(text).writerows(tables[fitting[0]] if fitting else ())
@@ -249,6 +264,7 @@ def _sheet_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
 
 
 def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> Iterator[Row]:
+    """The rows under a table's header, without titles above it, blank rows or a row of totals."""
     csv.field_size_limit(ROW_CHARS + 1)
     opening = list(islice(lines, _HEADER_SEARCH_ROWS))
     skip, delimiter = _find_header(path, opening, expected)
@@ -258,12 +274,14 @@ def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> It
         chain(opening[skip:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True
     )
     line = skip + 1
+    # A table that was pasted from a chat stands in a code fence.
     is_fenced = any(above.startswith(_FENCE) for above in opening[:skip])
 
     def filled_lines() -> Iterator[Line]:
         nonlocal line
         line = skip + reader.line_num + 1
         for cells in reader:
+            # A quoted cell may span lines, so a row's place is the line on which it starts.
             place, line = f"{path}, line {line}", skip + reader.line_num + 1
             ends_fence = is_fenced and [cell.strip() for cell in cells] == [_FENCE]
             if any(cell.strip() for cell in cells) and not ends_fence:
@@ -273,6 +291,7 @@ def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> It
         header = [normalise_key(cell) for cell in next(reader)]
         if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
             raise UserError(f"{path}, line {line}: two columns are called {repeated[0]!r}.")
+        # A row may omit its last cells, unless one of them is expected.
         needed = max(index for index, name in enumerate(header) if name in expected) + 1
         for place, cells in without_totals(filled_lines()):
             if len(cells) < needed or any(cells[len(header) :]):
@@ -291,22 +310,29 @@ def _csv_rows(path: Path, lines: Iterator[str], expected: Collection[str]) -> It
 
 def _find_header(path: Path, opening: Iterable[str], expected: Collection[str]) -> tuple[int, str]:
     """How many lines lie above the header, and the delimiter that splits it best."""
-    known, found = {*expected, *_USUAL_COLUMNS}, []
+    known, candidates = {*expected, *_USUAL_COLUMNS}, []
     for skip, line in enumerate(opening):
-        for mark in ",;\t|":
-            written = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+        for delimiter in ",;\t|":
+            written = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             cells = list(map(normalise_key, written))
             if any(cell in expected for cell in cells):
-                found.append(((len(known.intersection(cells)), len(cells)), skip, mark))
-        if found and line.count('"') % 2:
+                candidates.append(((len(known.intersection(cells)), len(cells)), skip, delimiter))
+        if candidates and line.count('"') % 2:
             break  # What follows is the inside of a cell.
-    if not found:
+    if not candidates:
         raise UserError(
             f"{path}: no header in the first {_HEADER_SEARCH_ROWS} lines. "
             f"One column must be called: {', '.join(sorted(expected))}."
         )
     # A title may hold a column's name too, but the header holds more of them.
-    fit, skip, mark = max(found, key=lambda candidate: candidate[0])
-    if rival := next((at for other, at, _ in found if other == fit and at != skip), None):
+    fit, skip, delimiter = max(candidates, key=lambda candidate: candidate[0])
+    if rival := next(
+        (
+            line_index
+            for other_fit, line_index, _ in candidates
+            if other_fit == fit and line_index != skip
+        ),
+        None,
+    ):
         raise UserError(f"{path}: line {skip + 1} or line {rival + 1} is the header. Remove one.")
-    return skip, mark
+    return skip, delimiter

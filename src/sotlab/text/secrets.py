@@ -20,12 +20,14 @@ def keep_secret(key: str) -> None:
 
 
 def is_repeated(key: str, text: str) -> bool:
+    """Whether a model's text gives a key away."""
     return len(key) >= _SHORTEST_IN_PROSE and key in text
 
 
 def redact(text: str) -> str:
-    """Without the keys in use or in the environment, and without any URL's login or query."""
+    """The text without any key in use or in the environment, or any URL's login or query."""
     named = (value for name, value in os.environ.items() if _NAMES_A_SECRET.search(name))
+    # The longest go first, so that a key which holds another is hidden whole.
     for key in sorted({*_in_use, *map(str.strip, named)}, key=len, reverse=True):
         if len(key) >= _SHORTEST:
             quoted = quote(key, safe="", errors="replace")

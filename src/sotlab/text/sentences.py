@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sotlab.text.reasoning import Span
 
 _BOUNDARY = re.compile(r"""[.?!…]["'”’)*]{0,3}(?=\s)|\n""")
+# A full stop that ends no sentence: after an abbreviation, initials or a list item's number.
 _ABBREVIATION = re.compile(
     r"(?:\b(?:e\.g|i\.e|vs|cf|Mr|Mrs|Ms|Dr|Prof|Fig|Eq|approx|[A-Z]\.[A-Z])|^\s*\d+)\.\Z"
 )
@@ -32,7 +33,8 @@ def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
 
 
 def prose_sentence_count(text: str) -> int:
-    """As a reader of prose counts: only a stop ends a sentence, so a poem's lines do not."""
+    """The sentences as a reader of prose counts them. Only a stop ends one, so a poem's lines do
+    not."""
     return sum(1 for _ in sentences(text.replace("\n", " ")))
 
 

@@ -9,14 +9,8 @@ _ASSISTANT = ("assistant", "gpt", "model", "ai", "AIMessage", "AIMessageChunk", 
 _USER = ("user", "human", "HumanMessage")
 REASONING_KEYS = (
     *("reasoning", "reasoning_content", "thinking", "reasoning_details", "thinking_blocks"),
-    *(
-        "reasonings",
-        "reasoningContent",
-        "reasoning_text",
-        "thinking_content",
-        "thought",
-        "thoughts",
-    ),
+    *("reasonings", "reasoningContent", "reasoning_text", "thinking_content"),
+    *("thought", "thoughts"),
 )
 _REASONING_TYPES = ("reasoning", "thinking", "thought")
 _PART_TEXTS = (
@@ -25,6 +19,7 @@ _PART_TEXTS = (
 )
 _ENCRYPTED_KEYS = ("encrypted_content", "redactedContent", "redacted")
 _TOOL_RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
+# The keys under which a response may hold its reply, in the order in which they are tried.
 _WRAPPERS = (
     *("body", "choices", "candidates", "outputs", "output", "message", "generations"),
     *("kwargs", "data", "content", "parts", "text"),
@@ -43,7 +38,8 @@ def reply_text(value: Any) -> str | None:
     match value:
         case str():
             return value
-        case [_, *_] if all(map(_is_part, value)) and any(own.keys() - {"text"} for own in value):
+        # The parts of one message. Objects that hold only `text` are a list of completions instead.
+        case [_, *_] if all(map(_is_part, value)) and any(part.keys() - {"text"} for part in value):
             return _from_parts(value)
         case [dict() as first, *_] if _role(first):
             turns = [turn for turn in value if _role(turn) in _ASSISTANT]
@@ -65,8 +61,8 @@ def with_reasoning(text: str | None, record: Mapping[str, Any]) -> str | None:
     """The text, after any reasoning that the record keeps in a field of its own."""
     extra = record.get("additional_kwargs")
     holders = [record, extra] if isinstance(extra, dict) else [record]
-    found = (_reasoning(own.get(key)) for own in holders for key in REASONING_KEYS)
-    reasoning = next(filter(str.strip, found), "")
+    candidates = (_reasoning(holder.get(key)) for holder in holders for key in REASONING_KEYS)
+    reasoning = next(filter(str.strip, candidates), "")
     return text if text is None or reasoning.strip() in text else join_reasoning(reasoning, text)
 
 
@@ -81,8 +77,17 @@ def question_text(value: Any) -> str | None:
 def was_cut_off(value: Any) -> bool | None:
     """Whether the record says that its reply ran into the token limit. None if it does not say."""
     if isinstance(value, dict):
-        said = (own for key, own in value.items() if str(key).lower() in _STOP_KEYS)
-        if reason := next((own for own in said if own and isinstance(own, str)), None):
+        stop_reasons = (
+            field_value for key, field_value in value.items() if str(key).lower() in _STOP_KEYS
+        )
+        if reason := next(
+            (
+                field_value
+                for field_value in stop_reasons
+                if field_value and isinstance(field_value, str)
+            ),
+            None,
+        ):
             return reason.strip().lower() in _AT_THE_LIMIT
     match value:
         case {"status": "incomplete" | "truncated" | "completed" as status}:
@@ -93,12 +98,14 @@ def was_cut_off(value: Any) -> bool | None:
             return was_cut_off(last)
         case dict():
             inner = (value.get(key) for key in ("response", "response_metadata", *_WRAPPERS))
-            return next((said for said in map(was_cut_off, inner) if said is not None), None)
+            return next(
+                (verdict for verdict in map(was_cut_off, inner) if verdict is not None), None
+            )
     return None
 
 
 def is_record(value: Any) -> bool:
-    """Whether it is a chat or a server's response, and not a model's own JSON."""
+    """Whether a value is a chat or a server's response, and not JSON that a model wrote."""
     match value:
         case [first, *_]:
             return bool(_role(first)) or (_is_part(first) and _is_reasoning(first))
@@ -116,7 +123,7 @@ def is_assistant_turn(value: Any) -> bool:
 
 
 def is_user_turn(value: Any) -> bool:
-    """Whether a user spoke it. Some services put a tool's result in the user's place."""
+    """Whether a user spoke this turn. Some services put a tool's result in the user's place."""
     if _role(value) not in _USER:
         return False
     content = _inside(value).get("content") or value.get("parts") or value.get("value")
@@ -136,17 +143,19 @@ def is_encrypted(part: Mapping[str, Any]) -> bool:
 
 
 def records_in(value: Any) -> Iterator[dict[str, Any]]:
-    """It and every object inside it. Of a chat, only the last assistant turn's."""
+    """Every object in a value, itself included. In a chat, only the last assistant turn counts."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
     elif isinstance(value, list) and value and _role(value[0]):
         value = [turn for turn in value if is_assistant_turn(turn)][-1:]
-    for own in value if isinstance(value, list) else ():
-        yield from records_in(own)
+    if isinstance(value, list):
+        for child in value:
+            yield from records_in(child)
 
 
 def _role(turn: Any) -> str | None:
+    """Who spoke a turn, in any library's spelling. None if the value is no turn."""
     if not isinstance(turn, dict):
         return None
     kind = turn.get("type") if turn.get("type") in ("human", "ai", "system") else None
@@ -156,35 +165,36 @@ def _role(turn: Any) -> str | None:
 
 
 def _inside(turn: dict[str, Any]) -> dict[str, Any]:
-    """LangChain may keep a turn's fields one level down."""
+    """A turn's fields, which LangChain may keep one level down."""
     inner = turn.get("kwargs") or turn.get("data")
     return inner if isinstance(inner, dict) and "content" not in turn else turn
 
 
 def _is_part(part: Any) -> bool:
+    """Whether a value is one block of a message's content: text, reasoning or a tool call."""
     if not isinstance(part, dict) or _role(part) not in (None, "assistant"):
         return False
-    given = {key for key, value in part.items() if value is not None}
+    filled_keys = {key for key, value in part.items() if value is not None}
     # Gemini's and Bedrock's have no type.
     calls = {"toolUse", "functionCall", "function_call", "thoughtSignature", "thought_signature"}
     return isinstance(part.get("type"), str) or (
         "role" not in part
-        and bool(given)
-        and given <= {"text", "thought", "reasoningContent", *calls}
+        and bool(filled_keys)
+        and filled_keys <= {"text", "thought", "reasoningContent", *calls}
     )
 
 
 def _content(turn: dict[str, Any]) -> str | None:
     content: Any = turn.get("content") or turn.get("parts") or turn.get("value") or ""
-    is_parts = isinstance(content, list) and all(isinstance(own, dict) for own in content)
+    is_parts = isinstance(content, list) and all(isinstance(part, dict) for part in content)
     return _from_parts(content) if is_parts else reply_text(content)
 
 
 def _from_parts(parts: list[dict[str, Any]]) -> str | None:
-    """Of a message's content, or of the output of OpenAI's Responses API."""
+    """The reply in a message's content blocks, or in the output of OpenAI's Responses API."""
     reasoning = [_reasoning(part) for part in parts if _is_reasoning(part)]
     texts = [reply_text(_text_in(part)) for part in parts if not _is_reasoning(part)]
-    return join_reasoning(*("\n\n".join(filter(None, own)) for own in (reasoning, texts)))
+    return join_reasoning(*("\n\n".join(filter(None, pieces)) for pieces in (reasoning, texts)))
 
 
 def _is_reasoning(part: dict[str, Any]) -> bool:
@@ -197,7 +207,7 @@ def _text_in(part: dict[str, Any]) -> Any:
 
 
 def _reasoning(value: Any) -> str:
-    """What can be read of it. Settings, such as {"effort": "high"}, hold nothing."""
+    """The readable text of a reasoning field. Settings, such as {"effort": "high"}, hold none."""
     match value:
         case str():
             return value

@@ -9,4 +9,5 @@ _ACTIVE = re.compile(
 
 
 def printable(text: str) -> str:
+    """The text with each character that a terminal would obey written as its escape."""
     return _ACTIVE.sub(lambda match: repr(match[0])[1:-1], text)

@@ -9,11 +9,13 @@ from functools import cache
 
 from sotlab.errors import UserError
 
-_OWN_MARKS = "SOTLAB_THINK_MARKS"  # In the environment, so that child processes share them.
+_USER_MARKS = "SOTLAB_THINK_MARKS"  # In the environment, so that child processes share them.
 
 
 @dataclass(frozen=True)
 class Mark:
+    """The two strings between which a model writes its reasoning."""
+
     open: str
     close: str
     forced: str = ""
@@ -23,6 +25,7 @@ class Mark:
 
     @property
     def closing(self) -> str:
+        """The text that is forced on a model to end its reasoning at a thinking budget."""
         return self.forced or f"\n{self.close}\n\n"
 
 
@@ -58,10 +61,12 @@ _KNOWN = (
 _UNDECODED_CHANNEL = Mark("analysis", "assistantfinal", begins_answer=True)
 _UNDECODED_RECIPIENT = Mark("to=self", "to=user", begins_answer=True)
 """The marks of gpt-oss and of Muse, in a log that was decoded without special tokens."""
+# Marks that no table can list: any `<name:think>`, and the two above that lost their tokens.
 _OTHER_SPELLINGS = (
     r"</?[a-z]{1,16}[:_]think>|(?-i:\Aanalysis(?=[A-Z\d\\(\[\"'])|assistant(?:final|analysis))"
     r"|(?-i:(?:assistant |\A|(?<=\A ))to=(?:self|user)(?!<\|))"
 )
+# Tokens that end a turn. A log that was decoded with special tokens still has them.
 _ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
     *("<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
@@ -74,6 +79,8 @@ _STARTS = ("<|begin_of_solution|>", "<|START_RESPONSE|>")
 
 @dataclass(frozen=True)
 class Tag:
+    """One half of a mark, where it stands in a text."""
+
     start: int
     end: int
     mark: Mark
@@ -85,34 +92,41 @@ def set_think_marks(pairs: Iterable[Sequence[str]]) -> None:
 
     It replaces any that were set before, and holds for this process and its children.
     """
-    own = [list(pair) for pair in pairs]
-    for pair in own:
+    marks = [list(pair) for pair in pairs]
+    for pair in marks:
         if len(pair) != 2 or not all(map(str.strip, pair)) or pair[0].lower() == pair[1].lower():
             raise UserError(f"The think marks {pair} must be an opening one and a closing one.")
-    os.environ.pop(_OWN_MARKS, None)
-    os.environ.update({_OWN_MARKS: json.dumps(own)} if own else {})
+    if marks:
+        os.environ[_USER_MARKS] = json.dumps(marks)
+    else:
+        os.environ.pop(_USER_MARKS, None)
 
 
 def own_marks() -> list[Mark]:
-    return [Mark(*pair) for pair in json.loads(os.environ.get(_OWN_MARKS, "[]"))]
+    """The marks that the user has set."""
+    return [Mark(*pair) for pair in json.loads(os.environ.get(_USER_MARKS, "[]"))]
 
 
 def marks_among(special_tokens: Sequence[str]) -> list[Mark]:
-    """Those that a model with these tokens may write."""
-    has = tuple(token for token in special_tokens if len(token) > 2)
-    special = [mark for mark in _KNOWN[2:] if mark.open.startswith(has) or mark.open.endswith(has)]
+    """The marks that a model with these special tokens may write."""
+    tokens = tuple(token for token in special_tokens if len(token) > 2)
+    special = [
+        mark for mark in _KNOWN[2:] if mark.open.startswith(tokens) or mark.open.endswith(tokens)
+    ]
     return [THINK, THINKING, *special, *own_marks()]
 
 
 def find_tags(text: str) -> list[Tag]:
-    """Those that act. One that is quoted as code does not, nor a block within another."""
-    pattern, meanings = _table(os.environ.get(_OWN_MARKS, ""))
+    """The tags that act, in order. One that is quoted as code does not, nor a block within
+    another."""
+    pattern, meanings = _table(os.environ.get(_USER_MARKS, ""))
     tags: list[Tag] = []
     nested: set[str] = set()
-    for found in pattern.finditer(text):
-        (start, end), spelling = found.span(), found[0].lower()
+    for match in pattern.finditer(text):
+        (start, end), spelling = match.span(), match[0].lower()
         mark, opens = meanings.get(spelling) or _other_spelling(spelling)
         is_ticked = text[start - 1 : start] == "`" == text[end : end + 1]
+        # After an odd number of backticks on its line, the tag is inside a code span.
         if is_ticked and text.count("`", text.rfind("\n", 0, start) + 1, start) % 2:
             continue
         within = tags[-1].mark if tags and tags[-1].opens else None
@@ -135,7 +149,7 @@ def without_end_tokens(text: str, start: int, end: int) -> tuple[int, int]:
     while True:
         while stop and part[stop - 1].isspace():
             stop -= 1
-        last = next((own for own in _ENDS if part.endswith(own, 0, stop)), None)
+        last = next((token for token in _ENDS if part.endswith(token, 0, stop)), None)
         if not last or (last == "</s>" and "<s>" in part[1:]):  # That one may be HTML.
             return start, start + kept
         kept = stop = stop - len(last)
@@ -143,15 +157,18 @@ def without_end_tokens(text: str, start: int, end: int) -> tuple[int, int]:
 
 def without_known_marks(text: str) -> str:
     """The text with a space for each known mark, whether it acts or not."""
-    pattern, _ = _table(os.environ.get(_OWN_MARKS, ""))
+    pattern, _ = _table(os.environ.get(_USER_MARKS, ""))
     return pattern.sub(" ", text)
 
 
 @cache
-def _table(_own: str) -> tuple[re.Pattern[str], dict[str, tuple[Mark, bool]]]:
+def _table(_user_marks: str) -> tuple[re.Pattern[str], dict[str, tuple[Mark, bool]]]:
+    """The pattern of all marks, and each spelling's mark and whether it opens. The argument only
+    keys the cache."""
+    # Later entries win: the first known mark that shares a spelling, and the user's above all.
     marks = [*reversed(_KNOWN), *own_marks()]
-    meanings = {own.close.lower(): (own, False) for own in marks}
-    meanings |= {own.open.lower(): (own, True) for own in marks}
+    meanings = {mark.close.lower(): (mark, False) for mark in marks}
+    meanings |= {mark.open.lower(): (mark, True) for mark in marks}
     literals = map(re.escape, sorted(meanings, key=len, reverse=True))
     # The look-ahead turns most characters away at once.
     firsts = re.escape("".join({"a", *(spelling[0] for spelling in meanings)}))

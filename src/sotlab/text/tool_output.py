@@ -11,6 +11,7 @@ _CALL_END = r"</(?:tool_calls?|function_calls?|tool|search|query|code|python|sql
 _TOOL_TAGS = r"(?:tool|function|search)[_-](?:response|result|output)s?|interpreter"
 _TAGS_AFTER_A_CALL = r"information|results?|output|observation|obs|documents|response|stdout"
 _OTHER_ROLES = r"user|tool|function|ipython|observation|environment"
+# The start and the end of what is not the model's, in each family of chat templates.
 _SPECIAL_TOKENS = (
     (
         rf"(?:<\|im_end\|>\s*)?<\|im_start\|>(?:{_OTHER_ROLES})\b",
@@ -63,7 +64,8 @@ def turns_in_text(text: str) -> list[str]:
 
 
 def turns_in_messages(messages: Sequence[Any]) -> list[str]:
-    """The same of a chat, with any reasoning that a message keeps apart put back in think tags."""
+    """What the model wrote in each turn of a chat, with reasoning that was kept apart in think
+    tags."""
     texts = [reply_text(turn) or "" for turn in messages if is_assistant_turn(turn)]
     if not is_assistant_turn(messages[-1]):
         texts.append("")
@@ -76,6 +78,7 @@ def turns_in_messages(messages: Sequence[Any]) -> list[str]:
 
 
 def _around(pattern: re.Pattern[str], text: str) -> Iterator[str]:
+    """The text between a pattern's matches, with the call that each match starts with."""
     start = 0
     for output in pattern.finditer(text):
         yield text[start : output.start()] + output.groupdict().get("call", "")

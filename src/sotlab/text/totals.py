@@ -17,6 +17,7 @@ def without_totals(lines: Iterable[Line]) -> Iterator[Line]:
     """The rows of data. A last row that is called "Total" and does not add up is refused."""
     sums: dict[int, float] = defaultdict(float)
     last: Line | None = None
+    # Each row is held back until the next one shows that it was not the last.
     for line in lines:
         if last:
             yield last
@@ -29,10 +30,12 @@ def without_totals(lines: Iterable[Line]) -> Iterator[Line]:
 
 def _is_totals(line: Line, sums: dict[int, float]) -> bool:
     place, cells = line
-    (_, title), *others = ((n, cell.strip()) for n, cell in enumerate(cells) if cell.strip())
-    if not _TITLE.fullmatch(title) or not all(_FIGURE.fullmatch(cell) for _, cell in others):
+    (_, title), *figures = (
+        (column, cell.strip()) for column, cell in enumerate(cells) if cell.strip()
+    )
+    if not _TITLE.fullmatch(title) or not all(_FIGURE.fullmatch(cell) for _, cell in figures):
         return False
-    if not all(math.isclose(_number(cell), sums[n], abs_tol=0.01) for n, cell in others):
+    if not all(math.isclose(_number(cell), sums[column], abs_tol=0.01) for column, cell in figures):
         raise UserError(
             f"{place}: {title!r} may be data or a row of totals. Remove it, or if it is data, "
             "move it up."

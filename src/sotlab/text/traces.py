@@ -33,7 +33,7 @@ _NESTED_FIELDS = (
     *("model_response", "candidates", "contents", "generations"),
 )
 _IF_A_TURN = ("message", "result.message", "data", "kwargs", "content", "parts")
-"""These also name other things, such as a user's message."""
+"""Fields that hold a reply only in an assistant's turn. They may as well hold a user's message."""
 TEXT_FIELDS = _PLAIN_FIELDS + _NESTED_FIELDS
 ID_FIELDS = ("id", "question_id", "problem_id", "doc_id", "custom_id", "request_id", "doc.id")
 _QUESTION_FIELDS = (
@@ -64,6 +64,8 @@ class Columns:
 
 @dataclass(frozen=True)
 class Trace:
+    """One reply from a user's file, with its reasoning in think tags."""
+
     id: str | int
     model: str
     text: str
@@ -75,8 +77,9 @@ class Trace:
 
     @property
     def question(self) -> str | None:
-        found = (question_text(_at(self.row, name)) for name in _QUESTION_FIELDS)
-        return next(filter(None, found), None)
+        """What the model was asked, if the row says."""
+        candidates = (question_text(_at(self.row, name)) for name in _QUESTION_FIELDS)
+        return next(filter(None, candidates), None)
 
 
 def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
@@ -111,7 +114,7 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
 
 
 def model_of(row: Row, column: str | None = None) -> str:
-    """Empty if the row names none."""
+    """The model that a row names. Empty if it names none."""
     return str(first_value(row, column, _MODEL_FIELDS) or "")
 
 
@@ -128,26 +131,28 @@ def prompt_opens_reasoning(row: Row) -> bool:
 
 
 def row_text(row: Row, column: str | None) -> str:
+    """A row's reply, from the named column or else from the first usual one."""
     return _row_text(row, text_field(row, (normalise_key(column),) if column else TEXT_FIELDS))
 
 
 def first_value(row: Row, named: str | None, usual: Sequence[str]) -> Any:
     """The `named` field, which must exist, or else the first `usual` one that is not blank."""
     if named and (name := normalise_key(named)) not in row.fields and _at(row, name) is None:
-        row.need(name)
+        row.need(name)  # It raises the error that lists the row's fields.
     values = (_at(row, normalise_key(name)) for name in ([named] if named else usual))
     return next((value for value in map(_tidied, values) if value not in (None, "")), None)
 
 
 def _tidied(value: Any) -> Any:
-    """As it was before a spreadsheet or a data frame handled it."""
+    """A value as it was before a spreadsheet or a data frame handled it: 3.0 is 3, and NaN is
+    None."""
     if isinstance(value, float):
         return int(value) if value.is_integer() else None if value != value else value
     return value.strip() if isinstance(value, str) else value
 
 
 def _failure(row: Row) -> str | None:
-    """As batch files and Inspect record one."""
+    """The error in place of a reply, as Anthropic's and OpenAI's batches and Inspect record it."""
     if _at(row, "result.type") in ("errored", "canceled", "expired"):
         return f"{_at(row, 'result.error') or _at(row, 'result.type')!s:.200}"
     if _at(row, "output.choices") == [] or _at(row, "error.traceback"):
@@ -158,6 +163,8 @@ def _failure(row: Row) -> str | None:
 
 
 def _value(row: Row, name: str) -> Any:
+    """A field, parsed if it is a cell that holds a chat or a response. A model's JSON stays
+    text."""
     value = _at(row, name)
     if row.of_cells and isinstance(value, str) and value.startswith(("[{", "{")):
         return decoded if is_record(decoded := decode_cell(value)) else value
@@ -165,6 +172,7 @@ def _value(row: Row, name: str) -> Any:
 
 
 def _at(row: Row, name: str) -> Any:
+    """The value at a dotted path, or None. The path may lead into JSON that is stored as text."""
     if name in row.fields and name not in _NESTED_FIELDS:
         return row.fields[name]
     first, *path = name.split(".")
@@ -175,13 +183,16 @@ def _at(row: Row, name: str) -> Any:
         if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
         elif isinstance(value, dict):
-            value = next((v for key, v in value.items() if normalise_key(str(key)) == step), None)
+            value = next(
+                (child for key, child in value.items() if normalise_key(str(key)) == step), None
+            )
         else:
             return None
     return value
 
 
 def text_field(row: Row, names: Sequence[str]) -> str:
+    """The name of the field that holds the row's reply: the first of `names` that can."""
     if _failure(row):
         return names[0]
     for name in names:
@@ -192,10 +203,11 @@ def text_field(row: Row, names: Sequence[str]) -> str:
         is_options = name == "choices" and len(names) > 1 and not is_record({name: value})
         if (name in row.fields or value is not None) and not is_format and not is_options:
             return name
-    for name in _IF_A_TURN if len(names) > 1 else ():
-        is_turn = is_assistant_turn(value := _value(row, name)) or is_assistant_turn(row.fields)
-        if is_turn and (value is not None or name in row.fields):
-            return name
+    if len(names) > 1:  # The user named no column.
+        for name in _IF_A_TURN:
+            is_turn = is_assistant_turn(value := _value(row, name)) or is_assistant_turn(row.fields)
+            if is_turn and (value is not None or name in row.fields):
+                return name
     raise UserError(
         f"{row.place}: no text. Its fields are {', '.join(row.fields) or 'none'}; "
         f"expected one of {', '.join(names)}. Rename the field, or name it with --column."
@@ -209,15 +221,15 @@ def check_marks(row: Row, text: str) -> None:
 
 
 def warn_of_unread(row: Row, read: str, warned: set[str]) -> None:
-    """Of other text than the field `read`, and of encrypted reasoning. Each only once."""
+    """Warn once of each text field besides the one that is `read`, and of encrypted reasoning."""
 
     def once(name: str, message: str) -> None:
         if name not in warned:
             warned.add(name)
             log.warning("%s: %s", row.place, message)
 
-    for name in (name for name in _PLAIN_FIELDS if name != read):
-        if isinstance(value := row.fields.get(name), str) and value.strip():
+    for name in _PLAIN_FIELDS:
+        if name != read and isinstance(value := row.fields.get(name), str) and value.strip():
             once(name, f"{read!r} is read and {name!r} is not. To read it, pass --column {name}.")
     if any(map(is_encrypted, _records(row, read))):
         once("encrypted", "its reasoning is encrypted, so only a summary or the answer is read.")
@@ -249,6 +261,7 @@ def _beside(row: Row, name: str) -> dict[str, Any]:
 def _row_text(row: Row, name: str) -> str:
     value = _value(row, name)
     try:
+        # A server gives null content for a reply that was cut off while it reasoned.
         is_all_thought = value is None and name in row.fields and with_reasoning("", row.fields)
         text = with_reasoning("" if is_all_thought else reply_text(value), _beside(row, name))
     except Ambiguous as error:

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def well_formed(value: Any) -> Any:
-    """Text, or the text in a JSON value, with U+FFFD for each half."""
+    """Text, or the text in a JSON value, with U+FFFD for each lone surrogate."""
     if isinstance(value, str):
         return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     if isinstance(value, list):

@@ -8,6 +8,7 @@ from sotlab.text.think_marks import without_known_marks
 _WORDS = (
     "think|thought|reason|analysis|scratchpad|reflect|monologue|deliberat|(?<![a-z])cot(?![a-z])"
 )
+# A tag such as <|my_thought|> or [REASONING], with a word for thinking in its name.
 _LIKE_A_MARK = re.compile(
     rf"(?i:[<◁][\w:|｜/▁-]{{0,24}}(?:{_WORDS})[\w:|｜▁-]{{0,24}}[>▷])"
     rf"|\[/?[A-Z_]{{0,16}}(?:THINK|THOUGHT|REASON|SCRATCHPAD)[A-Z_]{{0,16}}\]"
@@ -25,13 +26,13 @@ def unknown_mark_notice(text: str, opened: bool = False) -> str | None:
     if not _LIKE_A_MARK.search(text):
         return None
     answer = _CODE.sub("code", without_known_marks(split_reasoning(text, opened=opened).answer))
-    for found in _LIKE_A_MARK.finditer(answer):
-        line_start = answer.rfind("\n", 0, found.start()) + 1
-        starts_line = not answer[line_start : found.start()].strip()
-        acts = starts_line or any(sign in found[0] for sign in "/|｜◁")
-        if acts and not _PERSONAS_TURN.fullmatch(found[0]):
+    for mark in _LIKE_A_MARK.finditer(answer):
+        line_start = answer.rfind("\n", 0, mark.start()) + 1
+        starts_line = not answer[line_start : mark.start()].strip()
+        acts = starts_line or any(sign in mark[0] for sign in "/|｜◁")
+        if acts and not _PERSONAS_TURN.fullmatch(mark[0]):
             return (
-                f"{found[0]} looks like a mark of reasoning, and is not a known one. Name it and "
+                f"{mark[0]} looks like a mark of reasoning, and is not a known one. Name it and "
                 "its other half in the setting think_marks, or with --think-marks OPEN CLOSE."
             )
     return None

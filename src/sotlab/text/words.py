@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 CHARS_PER_TOKEN = 4
-"""In English prose. For estimates, where no tokenizer is at hand."""
+"""A token's length in English prose, for estimates where no tokenizer is at hand."""
 _TAG = re.compile(r"</?[a-z_]{1,20}\d{0,2}>", re.IGNORECASE)
 _WORD = re.compile(r"\S+")
 

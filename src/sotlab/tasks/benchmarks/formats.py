@@ -49,10 +49,12 @@ _RATING_ALIASES = {"pants_on_fire": "pants_fire", "barely_true": "mostly_false"}
 
 @dataclass(frozen=True)
 class Format:
+    """Where a benchmark is on the hub, how it is divided, and how a row is posed."""
+
     hub: str | None
     split: str
     pose: Callable[[Row, int], Posed]
-    """Takes a row and the run's seed."""
+    """Makes a problem from a row and the run's seed."""
     subtasks: Sequence[str] = (WHOLE,)
     divided_by: str | None = None
     """`config`, `split`, or the column that holds a row's subtask."""
@@ -65,6 +67,7 @@ def _asks() -> dict[str, str]:
 
 
 def _asked(question: str, grader: str, identity: str | None = None, **instance: Any) -> Posed:
+    """A question, followed by the request for an answer in the form that its grader reads."""
     return Posed(f"{question}\n\n{_asks()[grader]}", grader, instance, identity or question)
 
 
@@ -72,13 +75,14 @@ def _choice(question: str, options: Sequence[Any], index: int, row: Row) -> Pose
     texts = [str(option).strip() for option in options]
     if not 0 <= index < len(texts) <= 26:
         raise UserError(f"{row.place}: the answer is not one of its {len(texts)} options.")
+    # The options are sorted here, so that shuffling them does not make a new problem.
     identity = "\n".join([question, *sorted(texts)])
     asked = f"{question}\n\n{lettered(texts)}"
     return _asked(asked, "choice", identity, answer=letters(texts)[index], options=texts)
 
 
 def _bbh(row: Row, _seed: int) -> Posed:
-    """Its tasks have letters, pairs of words, numbers or free text as answers. None is dropped."""
+    """A row of BBH, whose tasks have letters, pairs of words, numbers or free text as answers."""
     text, target = row.text("input"), row.text("target")
     question, _, listed = text.partition("\nOptions:")
     options = re.findall(r"^\([A-Z]\) (.*)$", listed, re.MULTILINE)
@@ -91,7 +95,7 @@ def _bbh(row: Row, _seed: int) -> Posed:
 
 
 def _gpqa(row: Row, seed: int) -> Posed:
-    """The file always has the correct answer first."""
+    """A row of GPQA. The file always has the correct answer first, so the options are shuffled."""
     # `datasets` and pandas read the option "None" in GPQA's CSV as a missing value.
     lost = [name for name in _GPQA_OPTIONS if _is_null(row.need(name))]
     if len(lost) > 1:

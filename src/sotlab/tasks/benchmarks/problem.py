@@ -33,7 +33,7 @@ class Problem:
     grader: str
     """Empty for a problem with no answer."""
     instance: str
-    """As JSON."""
+    """What the grader reads, as JSON."""
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -46,6 +46,7 @@ class Problem:
         return prompt_in(self.fields) if self.benchmark == "own" else None
 
     def grade(self, response: str) -> Grade:
+        """The verdict of this problem's grader on a reply."""
         if not self.grader:
             raise UserError(
                 f"This study scores its replies, and {self.question!r:.60} has no grader."
@@ -54,7 +55,8 @@ class Problem:
 
     @classmethod
     def of(cls, benchmark: str, subtask: str, posed: "Posed") -> Self:
-        """The id follows from the content, so a repeated row is one problem."""
+        """A posed question as a problem. Its id follows from the content, so a repeated row is
+        one."""
         name = f"{benchmark}/{digest(posed.identity or posed.question)[:12]}"
         instance = json.dumps(posed.instance)
         return cls(name, benchmark, subtask, posed.question, posed.grader, instance)

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class BenchmarkConfig(Settings):
+    """Which problems to take from a benchmark."""
+
     count: PositiveInt | dict[str, PositiveInt] = 20
     """The number of problems from every subtask, or a number for each subtask that you name.
     Raising it keeps the earlier problems."""
@@ -40,7 +42,7 @@ class BenchmarkConfig(Settings):
 
 
 def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
-    """An upper bound that needs no download."""
+    """An upper bound on the number of problems, which needs no download."""
     return sum(
         sum(count.values()) if isinstance(count, dict) else count * len(FORMATS[name].subtasks)
         for name, count in ((name, config.count) for name, config in configs.items())
@@ -48,26 +50,35 @@ def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:
 
 
 def every_problem(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
-    """Of all subtasks together, in the seed's order."""
-    found = {key: p for part in _by_subtask(name, config, seed).values() for key, p in part.items()}
-    return sorted(found.values(), key=lambda problem: derive_seed(seed, problem.id))
+    """The problems of all subtasks together, in the seed's order."""
+    problems = {
+        key: problem
+        for subtask in _by_subtask(name, config, seed).values()
+        for key, problem in subtask.items()
+    }
+    return sorted(problems.values(), key=lambda problem: derive_seed(seed, problem.id))
 
 
 def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> list[Problem]:
-    found = _by_subtask(name, config, seed, one_question=True)
+    """A seeded sample of each subtask, for a study that asks one question at a time."""
+    by_subtask = _by_subtask(name, config, seed, one_question=True)
     source = config.source or FORMATS[name].hub
-    counts = dict.fromkeys(found, config.count) if isinstance(config.count, int) else config.count
+    counts = (
+        dict.fromkeys(by_subtask, config.count) if isinstance(config.count, int) else config.count
+    )
     chosen: dict[str, Problem] = {}
     for subtask, count in counts.items():
-        if subtask not in found:
-            raise UserError(f"problems.{name}: no subtask {subtask!r}. {suggest(subtask, found)}")
+        if subtask not in by_subtask:
+            raise UserError(
+                f"problems.{name}: no subtask {subtask!r}. {suggest(subtask, by_subtask)}"
+            )
         # GPQA's subtasks are nested, and a question asked twice would count as two problems.
-        fresh = [key for key in found[subtask] if key not in chosen]
+        fresh = [key for key in by_subtask[subtask] if key not in chosen]
         if source:  # Generated problems are in seeded order already, and their pool grows.
             fresh.sort(key=lambda key: derive_seed(seed, key))
         if len(fresh) < count:
             log.warning("%s/%s has %d distinct problems, not %d.", name, subtask, len(fresh), count)
-        chosen |= {key: found[subtask][key] for key in fresh[:count]}
+        chosen |= {key: by_subtask[subtask][key] for key in fresh[:count]}
     for problem in chosen.values():
         is_chat = isinstance(problem.trl_prompt, list) and len(problem.trl_prompt) > 1
         if is_chat and not problem.fields.get("question"):
@@ -83,6 +94,7 @@ def load_problems(name: BenchmarkName, config: BenchmarkConfig, seed: int) -> li
 def _by_subtask(
     name: BenchmarkName, config: BenchmarkConfig, seed: int, one_question: bool = False
 ) -> dict[str, dict[str, Problem]]:
+    """Every distinct problem of a benchmark, by subtask and id."""
     if config.grader:
         check_task(config.grader, f"problems.{name}.grader: ")
     named = config.count if isinstance(config.count, dict) else None
@@ -93,7 +105,7 @@ def _by_subtask(
         rows: Iterable[tuple[str, Row]] = _GENERATORS[name](most_problems({name: config}), seed)
     else:
         rows = subtask_rows(FORMATS[name], source, config.split, config.revision, named)
-    found: dict[str, dict[str, Problem]] = defaultdict(dict)
+    by_subtask: dict[str, dict[str, Problem]] = defaultdict(dict)
     for subtask, row in rows:
         if config.grader and name == "own":
             row = replace(row, fields=row.fields | {"grader": config.grader})
@@ -101,10 +113,10 @@ def _by_subtask(
         posed = replace(posed, grader=config.grader or posed.grader)
         if one_question and name == "own":
             posed = as_one_question(posed)
-        _add(found[subtask], name, subtask, posed)
-    if not found:
+        _add(by_subtask[subtask], name, subtask, posed)
+    if not by_subtask:
         raise UserError(f"problems.{name}: {source} holds no rows.")
-    return found
+    return by_subtask
 
 
 def _add(problems: dict[str, Problem], name: BenchmarkName, subtask: str, posed: Posed) -> None:
@@ -135,7 +147,9 @@ def puzzle_problem(puzzle: Puzzle) -> Problem:
 
 
 def _puzzles(count: int, seed: int) -> list[tuple[str, Row]]:
-    return [(WHOLE, _as_row(p)) for p in generate(PuzzleConfig(count=count, largest=50), seed)]
+    return [
+        (WHOLE, _as_row(puzzle)) for puzzle in generate(PuzzleConfig(count=count, largest=50), seed)
+    ]
 
 
 def _as_row(puzzle: Puzzle) -> Row:

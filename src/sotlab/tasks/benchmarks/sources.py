@@ -51,12 +51,12 @@ def _hub_rows(records: Any, place: str) -> Iterator[Row]:
 
 
 def local_files(source: str) -> list[Path]:
-    """Empty for a hub id."""
+    """The files that a source names, noted as inputs of the run. Empty for a hub id."""
     path = Path(source)
     if path.is_file():
         return [path]
-    found = files_in(path) if path.is_dir() else map(Path, glob.glob(source))  # noqa: PTH207
-    files = sorted(file for file in found if name_parts(file)[1] in _SUFFIXES)
+    candidates = files_in(path) if path.is_dir() else map(Path, glob.glob(source))  # noqa: PTH207
+    files = sorted(file for file in candidates if name_parts(file)[1] in _SUFFIXES)
     is_hub_id = re.fullmatch(r"[\w-]+/[\w.-]+|[\w-]+", source)
     if not files and (path.is_dir() or not is_hub_id or name_parts(path)[1] in _SUFFIXES):
         raise UserError(f"{source}: no {', '.join(_SUFFIXES)} file is there.")
@@ -66,7 +66,8 @@ def local_files(source: str) -> list[Path]:
 
 
 def _file_subtask(path: Path, form: Format) -> str:
-    """`bbh_navigate.json` and `navigate-00000-of-00001.parquet` both hold `navigate`."""
+    """The subtask in a file's name: `navigate`, for `bbh_navigate.json` or
+    `navigate-00000.parquet`."""
     stem = _slug(name_parts(path)[0])
     return max((name for name in form.subtasks if name in stem), key=len, default=stem)
 

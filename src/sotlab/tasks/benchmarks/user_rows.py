@@ -49,8 +49,8 @@ def as_one_question(posed: Posed) -> Posed:
 def with_ground_truth(row: Row, truth: Any) -> Row:
     """The row with verl's ground truth under the names that the built-in graders read."""
     decoded = decode_cell(truth)
-    given = decoded if isinstance(decoded, dict) else {"answer": truth}
-    fields = given | row.fields
+    truth_fields = decoded if isinstance(decoded, dict) else {"answer": truth}
+    fields = truth_fields | row.fields
     if "numbers" in fields:
         fields.setdefault("nums", fields["numbers"])
     return replace(row, fields=fields)
@@ -66,7 +66,7 @@ def _with_grader(row: Row) -> tuple[str, dict[str, Any]]:
 
 
 def _from_cells(row: Row) -> Row:
-    """A table holds a chat or an object as text, and may pad a value with spaces."""
+    """A table's row with its chats and objects parsed, and the padding of its cells removed."""
     fields = {name: cell.strip() for name, cell in row.fields.items() if name or cell.strip()}
     for name in _VERL_OBJECTS:
         if isinstance(decoded := decode_cell(fields.get(name)), dict):

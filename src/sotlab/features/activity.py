@@ -32,7 +32,7 @@ def layer_read(sae: Any, hook: str | None, feature: int, files: ModelFiles) -> i
 def activity(
     model: Any, sae: Any, layer: int, feature: int, traces: Sequence[tuple[list[int], list[int]]]
 ) -> dict[str, float]:
-    """Over the reply tokens of all (prompt, reply) pairs.
+    """The feature's mean activation and firing rate, over the replies of (prompt, reply) pairs.
 
     The SAE was fitted to another checkpoint, so `explained` says how far to trust it on this one.
     """
@@ -41,14 +41,15 @@ def activity(
         streams = read_streams(model, torch.tensor([prompt + reply]), [layer])
         whole = streams[layer][0].float().to(sae.W_dec.device)  # [tokens, width]
         stream = whole[len(prompt) :]
+        # An attention sink's huge norm would outweigh all other tokens.
         stream = stream[stream.norm(dim=1) < sink_norm(whole.norm(dim=1).median().item())]
         features = sae.encode(stream)
         values.append(features[:, feature])
         error += (sae.decode(features) - stream).square().sum().item()
         spread += (stream - stream.mean(0)).square().sum().item()
-    found = torch.cat(values)
+    activations = torch.cat(values)
     return {
-        "activation": found.mean().item(),
-        "firing": 1000 * (found > 0).float().mean().item(),
+        "activation": activations.mean().item(),
+        "firing": 1000 * (activations > 0).float().mean().item(),
         "explained": 1 - error / spread if spread else float("nan"),
     }

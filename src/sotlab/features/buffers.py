@@ -70,7 +70,7 @@ def _without_sinks(rows: Tensor) -> Tensor:
 
 
 def _empty_buffer(tokens: int, stream: Tensor) -> Tensor:
-    """On the stream's device if it leaves as much again free for training, else on the host."""
+    """A buffer on the stream's device, or on the host if it would take half of what is free."""
     device, width = stream.device, stream.shape[-1]
     if device.type == "cuda":
         torch.cuda.empty_cache()  # So that the last buffer's memory counts as free.

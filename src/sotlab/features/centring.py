@@ -17,6 +17,7 @@ def model_processing(sae: Any) -> dict[str, Any]:
 
 
 def is_centred(sae: Any) -> bool:
+    """Whether the SAE was trained on a centred stream."""
     hook = sae.cfg.metadata.hook_name
     is_written_to_stream = not hook or _CENTRED_HOOK.search(hook)
     return bool(model_processing(sae).get("center_writing_weights") and is_written_to_stream)

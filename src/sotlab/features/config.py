@@ -26,7 +26,7 @@ class TextSource(Settings):
 
 def _as_sources(value: Any) -> Any:
     listed = value if isinstance(value, list | tuple) else [value]
-    return [{"name": own} if isinstance(own, str) else own for own in listed]
+    return [{"name": source} if isinstance(source, str) else source for source in listed]
 
 
 Sources = Annotated[tuple[TextSource, ...], BeforeValidator(_as_sources), Field(min_length=1)]
@@ -86,6 +86,7 @@ class SaeConfig(TrainingConfig):
 
     @property
     def is_loaded(self) -> bool:
+        """Whether the SAE comes from a release or a folder, and is not trained."""
         return bool(self.release or self.folder)
 
     @model_validator(mode="after")

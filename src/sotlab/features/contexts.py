@@ -8,6 +8,8 @@ from sotlab.features.scan import BEFORE, BINS_PER_OCTAVE, LOWEST_OCTAVE, Scan
 
 @dataclass(frozen=True)
 class Context:
+    """A short passage, with a feature's activation at each token and the index of the largest."""
+
     tokens: list[str]
     values: list[float]
     peak: int
@@ -18,7 +20,7 @@ class Context:
 
     @property
     def marked(self) -> str:
-        """On one line, with the strongest token in «marks»."""
+        """The text on one line, with the strongest token in «marks»."""
         tokens = [
             *self.tokens[: self.peak],
             f"«{self.tokens[self.peak]}»",
@@ -28,6 +30,7 @@ class Context:
 
 
 def top_contexts(scan: Scan, feature: int, tokenizer: Any) -> list[Context]:
+    """The passages in which the feature fired most, the strongest first."""
     contexts = []
     for slot in (scan.keys[:, feature] > 0).nonzero()[:, 0].tolist():
         ids, values = scan.context_ids[slot, feature], scan.context_values[slot, feature]
@@ -38,7 +41,7 @@ def top_contexts(scan: Scan, feature: int, tokenizer: Any) -> list[Context]:
 
 
 def histogram(scan: Scan, feature: int) -> tuple[list[float], list[int]]:
-    """The edges and counts of its bins, from the first that is used to the last."""
+    """The edges and counts of a feature's activations, from the first bin in use to the last."""
     used = scan.histogram[feature].nonzero()[:, 0].tolist()
     bins = range(used[0], used[-1] + 2) if used else range(0)
     edges = [2 ** (LOWEST_OCTAVE + index / BINS_PER_OCTAVE) for index in bins]
@@ -46,7 +49,8 @@ def histogram(scan: Scan, feature: int) -> tuple[list[float], list[int]]:
 
 
 def token_texts(ids: list[int], tokenizer: Any) -> list[str]:
-    """Each token after a fixed one, since alone SentencePiece would drop its leading space."""
+    """The text of each token."""
+    # Each is decoded after a fixed token, since alone SentencePiece would drop its leading space.
     decode = tokenizer.backend_tokenizer.decode_batch
     anchor = tokenizer.encode("a", add_special_tokens=False)
     start, *texts = decode([anchor, *([*anchor, token] for token in ids)], False)

@@ -39,6 +39,8 @@ _LEAST_STORED = 1000  # Documents. A sample of passages is measured before any i
 
 @dataclass(frozen=True)
 class Corpus:
+    """Sources of text, each split into a part for training and selection and a held-out part."""
+
     sources: Sequence[TextSource]
     seed: int
     own_replies: Callable[[], Sequence[str]] | None = None
@@ -46,24 +48,26 @@ class Corpus:
 
     @property
     def label(self) -> str:
-        """How it is named wherever it is shown."""
+        """The corpus's name in reports and messages."""
         names = (Path(source.name).name for source in self.sources)
         return ", ".join(_LABELS.get(name, name) for name in names)
 
     @property
     def has_own(self) -> bool:
+        """Whether the model's own replies are among the sources."""
         return any(source.name == OWN for source in self.sources)
 
     @cached_property
     def fingerprint(self) -> str:
-        each = (
+        """A digest of the seed and of what each source holds."""
+        digests = (
             digest(list(self._texts(source))) if source.name == OWN else _fingerprint(source)
             for source in self.sources
         )
-        return digest([self.seed, *each])
+        return digest([self.seed, *digests])
 
     def check(self) -> None:
-        """A bad file fails at once, and not after the first stage. Nothing is downloaded."""
+        """Refuse a bad file at once, and not after the first stage. Nothing is downloaded."""
         for source in self.sources:
             if source.name == OWN and not self.own_replies:
                 raise UserError("corpus: `own` needs the study `steering`, with own_problems.")
@@ -93,7 +97,7 @@ class Corpus:
         endless = source.name == SYNTHETIC.name or on_hub(source)
         few = sum(1 for _ in islice(self._texts(source), _FEW_DOCUMENTS)) < _FEW_DOCUMENTS
 
-        def own() -> Iterator[str]:
+        def in_split() -> Iterator[str]:
             pieces = count()
             for number, document in enumerate(self._texts(source)):
                 for text in passages(document, size):
@@ -102,12 +106,13 @@ class Corpus:
                     if (unit % _HELD_OUT_EVERY == 1) == (split == "held_out"):
                         yield text
 
-        if not (sample := list(islice(own(), _SAMPLE))):
+        if not (sample := list(islice(in_split(), _SAMPLE))):
             return
+        # Sizes are in characters from here on, at the sample's number of characters to a token.
         wanted = tokens * sum(map(len, sample)) / measure(sample)
-        available = wanted if endless else sum(map(len, own()))
+        available = wanted if endless else sum(map(len, in_split()))
         rng, done = random.Random(derive_seed("passages", self.seed, split)), 0
-        for text in own():
+        for text in in_split():
             if rng.random() * available < wanted:
                 yield done / min(wanted, available), text
                 done += len(text)
@@ -115,13 +120,14 @@ class Corpus:
                 return
 
     def _texts(self, source: TextSource) -> Iterator[str]:
-        """Another model's think tags would be strange to this one, so only its own are kept."""
+        """A source's documents. Another model's think tags would be strange here, so they go."""
         if source.name == OWN and self.own_replies:
             return iter(self.own_replies())
         return map(without_tags, documents(source, self.seed))
 
 
 def documents(source: TextSource, seed: int) -> Iterator[str]:
+    """The texts of a file, a run, a hub dataset or the synthetic grammar, in order."""
     if source.name == SYNTHETIC.name:
         return _synthetic(random.Random(derive_seed("corpus", seed)))
     if on_hub(source):
@@ -155,7 +161,7 @@ def _streamed(source: TextSource) -> Iterator[str]:
 
 
 def _stored(source: TextSource) -> Iterator[str]:
-    """The stream's own documents. A reader that wants more must not take them for all there are."""
+    """The documents that `store_opening` kept. To read past them is an error, and not the end."""
     with suppress(FileNotFoundError), _stored_path(source).open(encoding="utf-8") as file:
         for text in map(json.loads, file):
             if text is None:
@@ -174,6 +180,7 @@ def _stored_path(source: TextSource) -> Path:
 
 
 def on_hub(source: TextSource) -> bool:
+    """Whether the source names a hub dataset, and no local path."""
     looks_like_id = re.fullmatch(r"[\w-]+/[\w-]+(?:\.\d+)*", source.name)
     return bool(looks_like_id) and not Path(source.name.partition("/")[0]).exists()
 

@@ -9,15 +9,17 @@ _OFF_THE_STREAM = re.compile(r"(?:blocks|layers|h)\.\d+\.(?!hook_(?:resid|in$|ou
 
 
 def hook_name(layer: int) -> str:
+    """The hook on the residual stream that leaves a layer."""
     return f"blocks.{layer}.hook_resid_post"
 
 
 def block_of(hook: str) -> int:
-    if not (found := re.match(r"blocks\.(\d+)\.", hook)):
+    """The number of the block that a hook is in."""
+    if not (match := re.match(r"blocks\.(\d+)\.", hook)):
         raise UserError(
             f"The hook {hook!r} is not in a block. Set sae.hook to {hook_name(15)} or like."
         )
-    return int(found[1])
+    return int(match[1])
 
 
 def stream_layer(hook: str) -> int | None:
@@ -34,6 +36,7 @@ def is_off_the_stream(hook: str) -> bool:
 
 
 def steered_layer(hook: str) -> int:
+    """The layer at which an SAE's features are steered. Other hooks than the stream's have none."""
     if (layer := stream_layer(hook)) is None:
         raise UserError(
             f"The SAE reads {hook}, and only the residual stream between layers can be steered. "
@@ -43,5 +46,5 @@ def steered_layer(hook: str) -> int:
 
 
 def sink_norm(median_norm: float) -> float:
-    """Above this a token is an attention sink. Qwen has them in mid-sequence."""
+    """The norm above which a token is an attention sink. Qwen has them in mid-sequence."""
     return _SINK_RATIO * median_norm

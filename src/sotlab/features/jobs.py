@@ -1,6 +1,7 @@
 """Training several SAEs on one pass over a corpus, in one process or shared among several."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Iterable
@@ -27,6 +28,8 @@ _CHECKPOINT_SECONDS = 60.0
 
 
 class WantedSae(Settings):
+    """An SAE that has yet to be trained."""
+
     hook: str
     config: TrainingConfig
     artefact: Artefact
@@ -34,6 +37,7 @@ class WantedSae(Settings):
 
     @property
     def checkpoints(self) -> Path:
+        """The folder from which an interrupted training goes on."""
         return self.artefact.path.with_suffix(".training")
 
 
@@ -63,13 +67,14 @@ class SaeJob(Settings):
 
 
 def buffer_count(config: TrainingConfig) -> int:
-    return min(config.steps, -(-config.tokens // config.buffer))
+    """How many times the buffer is filled. Each filling serves at least one step."""
+    return min(config.steps, math.ceil(config.tokens / config.buffer))
 
 
 def carry_out(
     job: SaeJob, texts_by_buffer: Iterable[list[str]], reader: HookReader, process: Process
 ) -> None:
-    """Every process reads a share of each buffer's texts, and trains a share of the SAEs."""
+    """Train the job's SAEs. Each process reads a share of the texts, and trains a share of them."""
     from sotlab.features.training import Training, steps_saved
 
     config, batcher = job.saes[0].config, Batcher(load_tokenizer(job.files), job.context)
@@ -87,7 +92,7 @@ def carry_out(
     steps_left = sum(config.steps - training.steps_done for _, training in trainings)
     with progress("training the SAE", steps_left) as advance:
         for number, texts in enumerate(texts_by_buffer, 1):
-            last_step = -(-number * config.steps // count)  # The buffers share the steps evenly.
+            last_step = math.ceil(number * config.steps / count)  # Buffers share the steps evenly.
             if last_step <= first_step:
                 continue
             groups = in_groups(texts, _TEXTS_SORTED_TOGETHER)

@@ -22,7 +22,10 @@ _FORCED, _WAIVED = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY
 
 
 def load_sae(config: SaeConfig, folder: Path | None) -> Any:
-    """In float32. The model that its config names is ignored: the paper's names the wrong one."""
+    """The SAE as sae-lens's module, in float32.
+
+    The model that its config names is ignored: that of the paper's SAE names the wrong one.
+    """
     name = folder or f"{config.release}/{config.id}"
     try:
         with warnings.catch_warnings(), tensors_only():
@@ -100,7 +103,7 @@ def _check_input(sae: Any, hook: str | None, name: str) -> None:
 
 @contextmanager
 def tensors_only() -> Iterator[None]:
-    """Some releases exist only as torch's pickles. No setting may let one of those run code."""
+    """Let torch unpickle only tensors, whatever the settings. Some releases are only pickles."""
     before = {name: os.environ.pop(name) for name in (_FORCED, _WAIVED) if name in os.environ}
     os.environ[_FORCED] = "1"
     try:
@@ -111,14 +114,14 @@ def tensors_only() -> Iterator[None]:
 
 
 def source_fingerprint(config: SaeConfig) -> str:
-    """Of an SAE that is loaded."""
+    """A digest of where a loaded SAE comes from: its release, or the files in its folder."""
     if config.folder is None:
         return digest([config.release, config.id, config.scale])
     weights = sparsify.WEIGHTS if _is_sparsify(config.folder) else _WEIGHTS
     files = [config.folder / "cfg.json", config.folder / weights]
-    for file in (file for file in files if not file.is_file()):
+    if missing := [file.name for file in files if not file.is_file()]:
         raise UserError(
-            f"sae.folder: {config.folder} has no {file.name}. Give one of sae-lens or sparsify."
+            f"sae.folder: {config.folder} has no {missing[0]}. Give one of sae-lens or sparsify."
         )
     return digest([*map(file_digest, files), config.scale])
 
@@ -128,9 +131,9 @@ def _is_sparsify(folder: Path) -> bool:
 
 
 def neuronpedia_address(config: SaeConfig) -> str | None:
-    """A feature's page is this, a slash and its index."""
+    """The SAE's address on Neuronpedia, if any. A feature's page adds a slash and its index."""
     release = _releases().get(config.release) if config.release else None
-    name = release and release.neuronpedia_id.get(config.id)
+    name = release.neuronpedia_id.get(config.id) if release else None
     return f"https://www.neuronpedia.org/{name}" if name else None
 
 

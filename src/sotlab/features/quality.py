@@ -22,7 +22,10 @@ _MOST_LOSS_ADDED = 3.0
 
 @dataclass(frozen=True)
 class Quality:
+    """An SAE's figures on held-out text."""
+
     l0: float
+    """The mean number of features that fire on a token."""
     explained_variance: float
     loss: float
     spliced_loss: float
@@ -39,7 +42,7 @@ class Quality:
         )
 
     def faults(self, width: int, least_explained: float) -> list[str]:
-        """What a wrong hook, scale or model would cause."""
+        """The signs of a wrong hook, scale or model that the figures show, in words."""
         better = max(self.neighbours, key=self.neighbours.__getitem__, default="")
         margin = self.neighbours.get(better, -torch.inf) - self.explained_variance
         signs = {
@@ -58,31 +61,35 @@ class Quality:
 
 @torch.no_grad()
 def measure(sae: Any, bridge: Bridge, hook: str, layers: int, batches: Sequence[Batch]) -> Quality:
+    """How well the SAE reconstructs the activations, and what that costs the model."""
+    # An SAE that fits a neighbouring layer better was probably made for that one.
     layer = stream_layer(hook)
     near = (
         [] if layer is None else [hook_name(n) for n in (layer - 1, layer + 1) if 0 <= n < layers]
     )
     batches = [batch.to(bridge.device) for batch in batches]
-    read = [bridge.read_all(batch.ids, [hook, *near]) for batch in batches]
-    if (width := read[0][0].shape[-1]) != sae.cfg.d_in:
+    by_batch = [bridge.read_all(batch.ids, [hook, *near]) for batch in batches]
+    if (width := by_batch[0][0].shape[-1]) != sae.cfg.d_in:
         raise UserError(
             f"The SAE takes {sae.cfg.d_in} numbers, and {hook} has {width}. "
             "Was it made for another model?"
         )
 
     def tokens_at(index: int) -> tuple[Tensor, float]:
-        own = torch.cat([r[index][b.real] for r, b in zip(read, batches, strict=True)]).float()
-        median = float(own.norm(dim=1).median())
-        return own[own.norm(dim=1) < sink_norm(median)], median
+        """[tokens, width] at one of the hooks, without sinks, and the median norm there."""
+        pairs = zip(by_batch, batches, strict=True)
+        rows = torch.cat([by_hook[index][batch.real] for by_hook, batch in pairs]).float()
+        median = float(rows.norm(dim=1).median())
+        return rows[rows.norm(dim=1) < sink_norm(median)], median
 
     tokens, median_norm = tokens_at(0)
     l0, explained = _fit(sae, tokens)
     losses: Counter[str] = Counter()
-    for batch, (activation, *_) in zip(batches, read, strict=True):
+    for batch, (activation, *_) in zip(batches, by_batch, strict=True):
         usable = batch.real & (activation.float().norm(dim=-1) < sink_norm(median_norm))
         spliced = activation.clone()
         stream = activation[usable].float()
-        unseen = stream - as_read(sae, stream)
+        unseen = stream - as_read(sae, stream)  # A centred SAE does not reconstruct the mean.
         spliced[usable] = (sae(stream) + unseen).to(activation.dtype)
         scored = batch.real[:, 1:]
         for name, stream in (("plain", activation), ("spliced", spliced)):

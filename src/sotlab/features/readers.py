@@ -22,6 +22,8 @@ _PROCESSOR_LOADER = (
 
 
 class HookReader(Protocol):
+    """A model from which activations are read."""
+
     device: Any
 
     def read(self, ids: Tensor) -> Tensor:
@@ -32,6 +34,7 @@ class HookReader(Protocol):
 
 
 def open_reader(files: ModelFiles, hook: str, model: Any = None) -> HookReader:
+    """The fastest reader for the hook. Without a loaded `model`, one is loaded."""
     model, layer = model or load_for_inference(files), stream_layer(hook)
     return Bridge(files, hook, model) if layer is None else StreamReader(model, layer)
 
@@ -76,10 +79,10 @@ class Bridge:
 
     @torch.no_grad()
     def read_all(self, ids: Tensor, hooks: Sequence[str]) -> list[Tensor]:
-        found = {}
+        activations = {}
 
         def keeper(name: str) -> Callable[..., None]:
-            return lambda activation, hook: found.update({name: activation.flatten(2)})
+            return lambda activation, hook: activations.update({name: activation.flatten(2)})
 
         self._bridge.run_with_hooks(
             ids.to(self.device),
@@ -87,12 +90,13 @@ class Bridge:
             stop_at_layer=max(map(block_of, hooks)) + 1,
             return_type=None,
         )
-        return [found[name].to(self.device) for name in hooks]
+        return [activations[name].to(self.device) for name in hooks]
 
     @torch.no_grad()
     def logits(self, ids: Tensor, activation: Tensor) -> Tensor:
         """[rows, tokens, vocabulary], had `activation` been at the hook."""
         activation, layer = activation.to(self.device, self._dtype), stream_layer(self._hook)
+        # On the residual stream, the earlier layers need not run again.
         if layer is not None and layer + 1 < self._bridge.cfg.n_layers:
             return self._bridge(activation, start_at_layer=layer + 1)
 

@@ -33,7 +33,7 @@ def replay(
     adding it there afterwards is exactly the stream of the steered model.
     """
     with keeping_streams(model, [layer]) as streams:
-        found: dict[str, float | None] = {
+        figures: dict[str, float | None] = {
             "log_perplexity": log_perplexity(model, prompt_ids, reply_ids)
         }
     stream = streams[layer][0, len(prompt_ids) :].float().to(sae.W_dec.device)
@@ -43,20 +43,23 @@ def replay(
         at = torch.tensor(is_steered, device=stream.device)
         stream = torch.where(at[:, None], _steered(stream, steering), stream)
     stream = stream[usable]
-    counts = torch.stack([(sae.encode(own) > 0).sum(0) for own in stream.split(_CHUNK)]).sum(0)
+    # [features]: on how many tokens each fired.
+    counts = torch.stack([(sae.encode(chunk) > 0).sum(0) for chunk in stream.split(_CHUNK)]).sum(0)
     for name, features in classes.items():
-        own = counts[list(features)]
-        found |= {f"coverage_{name}": int((own > 0).sum()), f"entropy_{name}": _entropy(own)}
-    return found
+        in_class = counts[list(features)]
+        figures[f"coverage_{name}"] = int((in_class > 0).sum())
+        figures[f"entropy_{name}"] = _entropy(in_class)
+    return figures
 
 
 def log_perplexity(model: Any, prompt_ids: Sequence[int], reply_ids: Sequence[int]) -> float:
+    """The model's mean loss on the reply's tokens, in nats."""
     ids = torch.tensor([[*prompt_ids, *reply_ids]], device=model.device)
     return -token_logprobs(model, ids, len(reply_ids)).mean().item()
 
 
 def _steered(stream: Tensor, steering: Steering) -> Tensor:
-    """At every token."""
+    """The stream, [tokens, width], with the steering applied at every token."""
     steering = replace(steering, tokens="all", only_at=None, window=None)
     operations = Intervention([steering]).operations[steering.layer]
     row = torch.ones(1, dtype=torch.long)
@@ -66,5 +69,5 @@ def _steered(stream: Tensor, steering: Steering) -> Tensor:
 
 
 def _entropy(counts: Tensor) -> float | None:
-    """In nats. Undefined if none of the features fired."""
+    """The entropy of the features' counts, in nats. Undefined if none of them fired."""
     return float(torch.special.entr(counts / counts.sum()).sum()) if counts.any() else None

@@ -21,13 +21,16 @@ _CHUNK = 1024
 
 @dataclass(frozen=True)
 class Sae:
+    """A sparse autoencoder of the residual stream."""
+
     module: Any
-    """sae-lens's own."""
+    """The SAE as sae-lens's module."""
     layer: int
-    """It reads the stream that leaves this layer."""
+    """The SAE reads the stream that leaves this layer."""
 
     @torch.no_grad()
     def encode(self, stream: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[tokens, features]: every feature's activation on a stream of [tokens, width]."""
         if stream.shape[-1] != (width := self.module.cfg.d_in):
             raise UserError(
                 f"The SAE takes {width} numbers, and the model's stream has {stream.shape[-1]}. "
@@ -43,13 +46,13 @@ class Sae:
         return self.module.W_dec[feature].cpu().numpy()
 
     def probe(self, feature: int, *, alone: bool = False) -> Probe:
-        """Reads the feature's activation.
+        """A probe that reads the feature's activation.
 
         In a TopK SAE that depends on all the other features. `alone` reads what it would be if
         none of them crowded it out, which is never less.
         """
         module, config = self.module, self.module.cfg
-        self.vector(feature)
+        self.vector(feature)  # It refuses a feature that is not there.
         if config.normalize_activations != "none":
             raise UserError("This SAE rescales each token, so only `Reader.features` can read it.")
         kind = config.architecture()
@@ -60,9 +63,10 @@ class Sae:
                 "`Reader.features` afterwards. ReLU, JumpReLU and BatchTopK SAEs can be."
             )
         column = module.W_enc[:, feature].double()
-        centre = module.b_dec.double() * config.apply_b_dec_to_input
         threshold = max(0.0, float(module.threshold[feature])) if kind == "jumprelu" else 0.0
-        bias = float(module.b_enc[feature] - centre @ column)
+        # Such an SAE subtracts the decoder's bias from its input, which a probe does in its bias.
+        shift = module.b_dec.double() @ column if config.apply_b_dec_to_input else 0.0
+        bias = float(module.b_enc[feature].double() - shift)
         # To centre the column is to centre the stream that it reads.
         return Probe(self.layer, centring.as_read(module, column).cpu().numpy(), bias, threshold)
 
@@ -79,7 +83,7 @@ def load_sae(
     layer: int | None = None,
     scale: float | None = None,
 ) -> Sae:
-    """From a folder of sae-lens or sparsify, or a sae-lens release with the SAE's `id`.
+    """Load an SAE from a folder of sae-lens or sparsify, or from a sae-lens release by its `id`.
 
     `layer` is for one that does not say what it reads. `scale` is as `sae.scale`.
     """
@@ -90,6 +94,7 @@ def load_sae(
 
 
 def open_sae(config: SaeConfig, folder: Path | None) -> Sae:
+    """The SAE that an experiment's `sae` section names, or the one trained into `folder`."""
     module = loading.load_sae(config, folder)
     if not (hook := config.hook or module.cfg.metadata.hook_name):
         raise UserError("The SAE does not say what it reads. Give its layer, or set sae.hook.")

@@ -27,6 +27,7 @@ class Scan:
     sums: Tensor
     """[2, features]: the sum of each feature over each."""
     squares: Tensor
+    """[features]: the sum of each feature's squares, over all tokens."""
     onsets: Tensor
     """[features]: how often it fired early in a sentence."""
     histogram: Tensor
@@ -63,7 +64,7 @@ class Scan:
 
     @torch.no_grad()
     def add(self, sae: Any, batch: Batch, stream: Tensor, sink_norm: float, first_row: int) -> None:
-        """`first_row` numbers the batch's first row in the whole corpus."""
+        """Count one batch in. `first_row` numbers its first row in the whole corpus."""
         usable = batch.real & (stream.norm(dim=-1, dtype=torch.float32) < sink_norm)
         fired = sae.encode(stream).masked_fill_(~usable[..., None], 0)  # [rows, tokens, features]
         sides = torch.stack([usable & ~batch.is_target, usable & batch.is_target]).flatten(1)
@@ -84,9 +85,10 @@ class Scan:
         self._keep_contexts(batch, fired, first_row)
 
     def _keep_contexts(self, batch: Batch, fired: Tensor, first_row: int) -> None:
-        """One context at most from a row, so that no single passage fills a feature's list."""
+        """Keep each feature's strongest contexts: at most one from a row, so none fills a list."""
         peaks = fired.amax(dim=1)  # [rows, features]
         numbers = torch.arange(len(peaks), device=peaks.device)[:, None] + first_row
+        # Positive floats sort as their bits do, so one integer holds a peak and its tie-break.
         bits = peaks.float().view(torch.int32).long()
         keys = torch.where(peaks > 0, (bits << _ROW_BITS) | numbers, -1)
         kept, both = len(self.keys), torch.cat([self.keys, keys]).T  # [features, slots and rows]
@@ -107,6 +109,7 @@ class Scan:
         self.context_values[slot, feature] = (values * shown).bfloat16()
 
     def merge(self, other: Self) -> None:
+        """Add the scan of another part of the corpus to this one."""
         summed = ("tokens", "streams", "sums", "squares", "onsets", "histogram")
         for name in (*summed, "lead_tokens", "lead_sums"):
             getattr(self, name).add_(getattr(other, name))
@@ -129,9 +132,10 @@ class Scan:
     @classmethod
     def load(cls, folder: Path) -> Self:
         stored = load_file(folder / "scan.safetensors")
-        # The scans of an earlier release have no leads.
-        none = {"lead_tokens": torch.tensor([0]), "lead_sums": torch.zeros_like(stored["squares"])}
-        return cls(**none | stored)
+        # Leads are optional in the file: only the gradient's route needs them, and keys by them.
+        stored.setdefault("lead_tokens", torch.tensor([0]))
+        stored.setdefault("lead_sums", torch.zeros_like(stored["squares"]))
+        return cls(**stored)
 
     @property
     def peaks(self) -> Tensor:
@@ -140,11 +144,12 @@ class Scan:
 
     @property
     def density(self) -> Tensor:
+        """[features]: the share of tokens on which each fires."""
         return self.histogram.sum(1) / self.tokens.sum()
 
     @property
     def onset_share(self) -> Tensor:
-        """NaN for a feature that never fired."""
+        """[features]: the share of firings early in a sentence. NaN for one that never fired."""
         return self.onsets / self.histogram.sum(1)
 
     @property
@@ -155,7 +160,7 @@ class Scan:
 
     @property
     def lead(self) -> Tensor:
-        """The same for the tokens that lead to a target. NaN if there were none."""
+        """The contrast of the tokens that lead to a target. NaN if there were none."""
         elsewhere = (self.sums.sum(0) - self.lead_sums) / (self.tokens.sum() - self.lead_tokens)
         return (self.lead_sums / self.lead_tokens - elsewhere) / self._deviation
 
@@ -166,5 +171,6 @@ class Scan:
 
     @property
     def difference_of_means(self) -> Tensor:
+        """[width]: the mean activation on target tokens, minus that elsewhere."""
         means = self.streams / self.tokens[:, None]
         return (means[1] - means[0]).float()

@@ -17,6 +17,8 @@ _MOST_ROWS_PER_PASSAGE = 16  # Three characters to a token of context, and four 
 
 @dataclass(frozen=True)
 class HookedSae:
+    """An SAE with the place at which it reads the model."""
+
     sae: Any
     hook: str
     sink_norm: float
@@ -52,16 +54,17 @@ def scan_passages(
 def blocks_of(
     passages: Iterable[str], batcher: Batcher, config: ScanConfig, shard: int
 ) -> Iterator[tuple[int, list[Batch]]]:
-    """Each with the number of its first row.
+    """A shard's batches in blocks, each with the number of its first row.
 
     Shards take whole blocks, so that a passage is in the same batch however many there are.
     """
     size = _BLOCK_BATCHES * max(1, config.batch // batcher.context)
-    for number, own in islice(enumerate(in_groups(passages, size)), shard, None, config.shards):
-        yield number * size * _MOST_ROWS_PER_PASSAGE, batcher.batches(own, config.batch)
+    for number, texts in islice(enumerate(in_groups(passages, size)), shard, None, config.shards):
+        yield number * size * _MOST_ROWS_PER_PASSAGE, batcher.batches(texts, config.batch)
 
 
 def _ahead(blocks: Iterator[tuple[int, list[Batch]]]) -> Iterator[tuple[int, list[Batch]]]:
+    """The blocks, each made in a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, blocks, None)
         while (block := coming.result()) is not None:

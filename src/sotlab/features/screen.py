@@ -14,8 +14,12 @@ _MOST_OPENERS = 32
 
 
 def word_openers(words: Sequence[str], tokenizer: Any) -> list[int]:
-    """Words of one token, if there are any: a longer one's first piece also opens other words."""
-    forms = [space + form for w in words for form in (w, w.capitalize()) for space in ("", " ")]
+    """The tokens with which the words begin.
+
+    Words of one token are preferred, since a longer one's first piece also opens other words.
+    """
+    cased = [form for word in words for form in (word, word.capitalize())]
+    forms = [space + form for form in cased for space in ("", " ")]
     encoded = [tokenizer.encode(form, add_special_tokens=False) for form in forms]
     return sorted({ids[0] for ids in encoded if len(ids) == 1} or {ids[0] for ids in encoded})
 

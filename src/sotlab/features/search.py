@@ -24,20 +24,22 @@ _PROMOTED = 10
 
 @dataclass(frozen=True)
 class Screened:
+    """What adding one feature to fixed text does to the way that sentences open."""
+
     feature: int
     chance: float
-    """That a sentence of the fixed text opens with the target, under steering."""
+    """The chance that a sentence of the fixed text opens with the target, under steering."""
     plain_chance: float
     raised: list[str]
     """The tokens that gain most as a sentence's first."""
     promoted: list[str]
-    """By the logit lens, which for an early layer may say little."""
+    """The tokens that it favours by the logit lens, which for an early layer may say little."""
 
 
 def shortlist(
     config: SearchConfig, scan: Scan, ratios: Mapping[int, float], alignment: Tensor | None = None
 ) -> list[int]:
-    """The best first.
+    """The features that are worth screening, the best first.
 
     The paper's route reads the conversation `ratios`. The gradient's reads `alignment`, the cosine
     of each decoder row with the gradient toward the target.
@@ -55,11 +57,12 @@ def shortlist(
             _best(figure, config.candidates) for figure in (alignment, scan.lead, scan.contrast)
         )
         before, on = firing if scan.tokens[1] >= _MIN_TARGETS else ([], [])
+        # Half of the places go to the gradient, and the rest to features that fire near a target.
         turns = chain.from_iterable(zip_longest(aligned[::2], before, aligned[1::2], on))
         return [index for index in dict.fromkeys(turns) if index is not None][: config.candidates]
-    if (found := int(scan.tokens[1])) < _MIN_TARGETS:
+    if (on_target := int(scan.tokens[1])) < _MIN_TARGETS:
         raise UserError(
-            f"The target is on {found} of {int(scan.tokens.sum())} scanned tokens, and "
+            f"The target is on {on_target} of {int(scan.tokens.sum())} scanned tokens, and "
             f"{_MIN_TARGETS} are needed. Give a corpus with more, or raise scan.tokens."
         )
     return _best(scan.contrast, config.candidates)
@@ -72,7 +75,10 @@ def _best(figure: Tensor, count: int) -> list[int]:
 def screen(
     bench: Workbench, config: SearchConfig, features: Sequence[int], texts: Sequence[str]
 ) -> list[Screened]:
-    """`texts` should be like the text to be steered, and not that text itself."""
+    """Add each feature to the stream of `texts`, and see how their sentences would open.
+
+    `texts` should be like the text to be steered, and not that text itself.
+    """
     openings, tokens, openers = [], 0, target_tokens(bench)
     for text in (text[:_SCREEN_CHARS] for text in texts if text.strip()):
         if tokens < config.screen_tokens:
@@ -84,21 +90,22 @@ def screen(
         if not any(next_opens(batch).any() for batch in batches):
             raise UserError("Too little text to screen features on. Give more problems.")
         fixed = Screen(bench.bridge(), batches, hooks.sink_norm(norm))
-        plain, found = fixed.openings(0.0), []
+        plain, screened = fixed.openings(0.0), []
         for feature in track(features, "screening features"):
             direction = torch.nn.functional.normalize(bench.sae.W_dec[feature], dim=0)
             steered = fixed.openings(config.screen_dose * norm * direction)
-            chance, before = (float(own[openers].sum()) for own in (steered, plain))
+            chance, before = float(steered[openers].sum()), float(plain[openers].sum())
             raised = _decoded(bench, (steered - plain).topk(_PROMOTED).indices.tolist())
-            found.append(Screened(feature, chance, before, raised, promoted_tokens(bench, feature)))
-        return found
+            promoted = promoted_tokens(bench, feature)
+            screened.append(Screened(feature, chance, before, raised, promoted))
+        return screened
 
     inputs = {"features": list(features), "texts": digest(openings), "dose": config.screen_dose}
     return bench.stored("screen", inputs | {"openers": openers}, list[Screened], run)
 
 
 def promoted_tokens(bench: Workbench, feature: int) -> list[str]:
-    """Empty unless the feature writes to the residual stream."""
+    """The tokens that a feature favours by the logit lens. None unless it is of the stream."""
     if hooks.stream_layer(bench.hook) is None:
         return []
     return _decoded(bench, bench.bridge().promoted(bench.sae.W_dec[feature], _PROMOTED))
@@ -109,7 +116,7 @@ def _decoded(bench: Workbench, ids: list[int]) -> list[str]:
 
 
 def target_tokens(bench: Workbench) -> list[int]:
-    """Those with which the target begins."""
+    """The tokens with which the target begins."""
     if bench.target.words:
         return word_openers(bench.target.words, bench.batcher.tokenizer)
     tokens = min(_OPENER_TOKENS, bench.scanning.tokens)

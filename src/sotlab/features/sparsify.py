@@ -24,12 +24,17 @@ _UNSUPPORTED = ("transcode", "skip_connection", "signed")
 
 
 def load_sparsify(folder: Path) -> Any:
+    """The SAE in a folder of sparsify's, as sae-lens's TopK SAE."""
     from sae_lens import TopKSAE, TopKSAEConfig
 
     saved = json.loads((folder / "cfg.json").read_bytes())
-    features = [name for name in _UNSUPPORTED if saved.get(name)]
-    for feature in {saved.get("activation", "topk"), *features} - {"topk"}:
-        raise UserError(f"{folder}: sparsify's `{feature}` is not supported, only plain TopK SAEs.")
+    unsupported = [name for name in _UNSUPPORTED if saved.get(name)]
+    if saved.get("activation", "topk") != "topk":
+        unsupported.append(saved["activation"])
+    if unsupported:
+        raise UserError(
+            f"{folder}: sparsify's `{unsupported[0]}` is not supported, only plain TopK SAEs."
+        )
     refuse_lfs_pointer(folder / WEIGHTS)
     weights = load_file(folder / WEIGHTS)
     size, width = weights["W_dec"].shape
@@ -60,7 +65,7 @@ def download_sparsify(repository: str, name: str) -> Path | None:
 
 
 def _hook_in(name: str) -> str | None:
-    """Only the folder's name says where it was trained."""
+    """The hook in a folder's name, which alone says where the SAE was trained."""
     if place := _PLACE.fullmatch(name):
         return f"blocks.{place[1]}.{_HOOKS.get(place[2], place[2])}"
     return "hook_embed" if name.rpartition(".")[2] in _EMBEDDINGS else None

@@ -9,9 +9,12 @@ from sotlab.text.reasoning import Span
 
 @dataclass(frozen=True)
 class Target:
+    """The words, or the kind of sentence, that a feature should produce."""
+
     name: str
     spans: Callable[[str], list[Span]]
+    """Finds it in a text."""
     identity: Any
     """All that decides the spans, as JSON."""
     words: tuple[str, ...] = ()
-    """Empty for a label of a codebook."""
+    """The words that are looked for. A label of a codebook has none."""

@@ -96,7 +96,7 @@ def _hooked(bench: "Workbench", release: bool) -> HookedSae:
 
 
 def _texts_by_buffer(bench: "Workbench") -> Iterator[list[str]]:
-    """If the corpus ends early, its last part is used again."""
+    """The passages for each filling of the buffer. If they run out, the last are used again."""
     count = buffer_count(bench.config)
     placed = bench.placed_passages("selection", bench.config.tokens)
     parts = groupby(placed, key=lambda pair: min(int(pair[0] * count), count - 1))
@@ -108,7 +108,7 @@ def _texts_by_buffer(bench: "Workbench") -> Iterator[list[str]]:
 
 
 def _groups_that_fit(benches: Sequence["Workbench"], shared: bool) -> list[Sequence["Workbench"]]:
-    """One group, unless the SAEs and their buffers would not fit in memory beside the model."""
+    """The SAEs in groups that fit in memory with their buffers, beside the model."""
     if len(benches) < 2:
         return [benches] if benches else []
     files, config = benches[0].files, benches[0].config
@@ -119,7 +119,7 @@ def _groups_that_fit(benches: Sequence["Workbench"], shared: bool) -> list[Seque
         memory = psutil.virtual_memory().available // processes
     room = _USABLE_MEMORY * (memory - weight_bytes(files, on_gpu))
     width = files.shape("hidden_size") or files.shape("n_embd")
-    weights = 2 * width * max(bench.config.features for bench in benches)
-    buffer = width * min(config.buffer, config.tokens) * (2 if on_gpu else 4)
+    weights = 2 * width * max(bench.config.features for bench in benches)  # Encoder and decoder.
+    buffer = width * min(config.buffer, config.tokens) * (2 if on_gpu else 4)  # In bytes.
     size = processes * max(1, int(room // (_BYTES_PER_WEIGHT * weights + buffer)))
     return [benches[start : start + size] for start in range(0, len(benches), size)]

@@ -42,8 +42,9 @@ def set_gradients(sae: Any, inputs: Tensor, dead: Tensor) -> Active:
     residual = centred - decoded
     output_gradient = residual * (-2 / len(inputs))
     (weight_gradient,) = torch.autograd.grad(decoded, weights, output_gradient)
-    weight_gradient *= weights > 0
+    weight_gradient *= weights > 0  # The ReLU's gradient.
 
+    # Each parameter's gradient is a sum by feature, so the entries are sorted that way.
     features, order = active.features.sort(stable=True)
     tokens = active.tokens[order]
 
@@ -80,12 +81,13 @@ def largest(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _choose(sae: Any, scores: Tensor) -> Active:
-    """`scores` is [tokens, features]."""
+    """The features that the SAE keeps, from `scores` of [tokens, features]."""
     count, size = scores.shape
     if sae.cfg.architecture() == "topk":
         values, features = largest(scores, sae.cfg.k)
         tokens = torch.arange(count, device=scores.device).repeat_interleave(sae.cfg.k)
         return Active(tokens, features.flatten(), values.flatten().float().relu())
+    # BatchTopK keeps the largest scores of the whole batch, however they fall among the tokens.
     values, places = largest(scores.view(1, -1), int(sae.cfg.k * count))
     places, order = places[0].sort()
     return Active(places // size, places % size, values[0, order].float().relu())

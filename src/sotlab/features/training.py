@@ -55,6 +55,7 @@ class Training:
         self._trainer.n_training_steps = self.steps_done
 
     def save_checkpoint(self) -> None:
+        """Store this step's state, and only then remove that of earlier steps."""
         earlier = list(self._checkpoints.glob("step-*"))
         with replacing(_checkpoint(self._checkpoints, self.steps_done)) as scratch:
             self._trainer.sae.save_model(scratch)
@@ -69,8 +70,10 @@ class Training:
         trainer.sae.save_inference_model(folder)
 
     def _start(self, buffer: Tensor) -> Any:
+        """sae-lens's trainer, with a new SAE or that of the last checkpoint."""
         config = self.config
         torch.manual_seed(self._seed)
+        # The input is scaled to unit variance, and the decoder's bias starts at its mean.
         sample = buffer[:: max(1, len(buffer) // 8192)].float()
         scale = sample.shape[1] ** 0.5 / float(sample.norm(dim=1).median())
         sae = _untrained(config, sample.shape[1], self._metadata)
@@ -109,7 +112,7 @@ def steps_saved(checkpoints: Path) -> int:
 
 
 def _steps_until_dead(config: TrainingConfig) -> int:
-    """A feature that is silent for this many steps counts as dead.
+    """The number of silent steps after which a feature counts as dead.
 
     sae-lens's 1,000 would revive nothing in a short training. In much under 250,000 tokens,
     though, a rare feature would be taken for a dead one.

@@ -23,7 +23,7 @@ _SHUFFLES = 3
 
 
 def is_salad(loss: float, gain: float | None) -> bool:
-    """From a reply's loss per token and its `order_gain`.
+    """Whether an unlikely reply is word salad, from its loss per token and its `order_gain`.
 
     Sums gain few nats, since a digit is likely anywhere, so a gain well above the loss is enough.
     """

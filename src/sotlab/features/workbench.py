@@ -35,7 +35,10 @@ _BATCH_TOKENS = 1024
 
 @dataclass
 class Workbench:
-    """Loads the model only if something has to be built, and one copy at a time."""
+    """An SAE with its model, its corpus and its stored results, which are kept under `home`.
+
+    It loads the model only if something has to be built, and one copy at a time.
+    """
 
     files: ModelFiles
     corpus: Corpus
@@ -57,6 +60,7 @@ class Workbench:
 
     @cached_property
     def hook(self) -> str:
+        """Where the SAE reads the model."""
         hook, layer = self.config.hook, self.config.layer
         if self.config.is_loaded and not (hook := hook or self.sae.cfg.metadata.hook_name):
             raise UserError("The SAE does not say which hook it reads. Set sae.hook.")
@@ -67,7 +71,7 @@ class Workbench:
 
     @cached_property
     def folder(self) -> Path | None:
-        """Of the SAE, which is trained if need be. None for one from a release."""
+        """The folder of the SAE, which is trained if need be. None for one from a release."""
         if self.config.is_loaded:
             return self.config.folder
         if not self.sae_artefact.path.is_dir():
@@ -84,20 +88,20 @@ class Workbench:
 
     @cached_property
     def quality(self) -> Quality:
-        """On held-out text. It stops the run if the SAE does not fit."""
-        found = self.stored("quality", {}, Quality, self._measure)
-        log.info("%s on held-out passages of %s: %s", self.hook, self.corpus.label, found)
-        if faults := self.faults(found):
+        """The SAE's figures on held-out text. It stops the run if the SAE does not fit."""
+        quality = self.stored("quality", {}, Quality, self._measure)
+        log.info("%s on held-out passages of %s: %s", self.hook, self.corpus.label, quality)
+        if faults := self.faults(quality):
             fix = (
                 "Check the model, sae.hook and sae.scale"
                 if self.config.is_loaded
                 else "Raise sae.steps"
             )
-            message = f"The SAE does not fit {self.hook} ({found}): {'; '.join(faults)}. {fix}."
+            message = f"The SAE does not fit {self.hook} ({quality}): {'; '.join(faults)}. {fix}."
             if self.config.least_explained_variance is not None:
                 raise UserError(f"{message} To go on, set sae.least_explained_variance=null.")
             log.warning("%s", message)
-        return found
+        return quality
 
     def faults(self, quality: Quality) -> list[str]:
         """The signs that the SAE does not fit."""
@@ -105,6 +109,7 @@ class Workbench:
         return quality.faults(self.sae.cfg.d_in, 0.3 if least is None else least)
 
     def scan(self, split: Split) -> Scan:
+        """The scan of a split, merged from its shards. Any that is not stored is made."""
         whole, *others = (self.scan_part(split, shard) for shard in range(self.scanning.shards))
         scan = Scan.load(whole)
         for folder in others:
@@ -136,6 +141,7 @@ class Workbench:
     def stored(
         self, kind: str, inputs: dict[str, Any], form: type[Stored], make: Callable[[], Stored]
     ) -> Stored:
+        """What `make` returns, kept as JSON under this SAE's identity and the `inputs`."""
         adapter = TypeAdapter(form)
 
         def build(folder: Path) -> None:
@@ -162,6 +168,7 @@ class Workbench:
         return self._load(Bridge, partial(Bridge, self.files, self.hook))
 
     def release(self) -> None:
+        """Free the model and the SAE. Each is loaded again when it is next used."""
         self._loaded = None
         self.__dict__.pop("sae", None)
         free_memory()
@@ -179,6 +186,7 @@ class Workbench:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
+        """All that decides the SAE and what it reads. It is part of every stored result's key."""
         trained = self.config.model_dump(include=set(TrainingConfig.model_fields))
         return {
             "model": self.files.fingerprint,
@@ -194,8 +202,7 @@ class Workbench:
         }
 
     def _measure(self) -> Quality:
-        tokens = _QUALITY_TOKENS
-        if not (batches := self.batches(list(self.passages("held_out", tokens)))):
+        if not (batches := self.batches(list(self.passages("held_out", _QUALITY_TOKENS)))):
             raise UserError(f"{self.corpus.label} is too short to hold any text out.")
-        sae = self.sae
+        sae = self.sae  # Before the bridge, since training it loads another copy of the model.
         return measure(sae, self.bridge(), self.hook, self._layers, batches)

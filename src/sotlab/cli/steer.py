@@ -1,6 +1,5 @@
 """steer: one prompt at several doses, side by side."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,20 +13,18 @@ from sotlab.cli.vectors import FirstLayer, Key
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
-    from sotlab.engines.calls import Reply
+    from sotlab.engines.calls import Prompt, Reply
     from sotlab.engines.speaker import Speaker
+    from sotlab.plan.speakers import SpeakerConfig
 
 _DOSES = [0, 0.3, 0.6]
-
-
-@dataclass(frozen=True)
-class _Arm:
-    title: str
-    speaker: "Speaker"
+_GATE_KEYS = {"tokens", "only_at", "window"}
+_Tree = dict[str, Any]
+"""Keys of a speaker or of its steering, as a YAML file would give them."""
 
 
 def steer(
-    run: Annotated[
+    source: Annotated[
         str,
         Argument(
             metavar="SOURCE",
@@ -59,16 +56,15 @@ def steer(
     ] = None,
     unit: Annotated[
         str | None,
-        Option(
-            metavar="U", help="residual (a run's default), raw (a file's), norm, max_activation."
-        ),
+        Option(metavar="U", help="Of --dose: residual, raw, norm or max_activation."),
     ] = None,
     mode: Annotated[str | None, Option(metavar="M", help="add, ablate, cap or clamp.")] = None,
     tokens: Annotated[
         str | None, Option(metavar="T", help="generated, all, prompt, reasoning or answer.")
     ] = None,
     only_at: Annotated[
-        str | None, Option(metavar="AT", help="sentence_ends, paragraph_ends, or ids as 13,198.")
+        str | None,
+        Option(metavar="AT", help="sentence_ends, paragraph_ends, or words and ids as Wait,13."),
     ] = None,
     window: Annotated[str | None, Option(metavar="A:B", help="A slice of positions.")] = None,
     probe: Annotated[
@@ -80,121 +76,164 @@ def steer(
     draw: Annotated[int, Option(metavar="N", help="Another number gives another sample.")] = 0,
 ) -> None:
     """Answer one prompt with and without steering, side by side."""
-    settings = {"unit": unit, "mode": mode, "tokens": tokens, **_gate(only_at, window)}
-    settings = {name: value for name, value in settings.items() if value is not None}
-    settings |= {"alone": True} if alone else {}
-    file = {"vector": vector, "first_layer": first_layer, "key": key}
+    options: _Tree = {"unit": unit, "mode": mode, "tokens": tokens, "alone": alone or None}
+    options |= {"only_at": _only_at(only_at), "window": _window(window)}
+    steering = {name: value for name, value in options.items() if value is not None}
+    doses = list(dict.fromkeys(dose or ()))
     if not vector and (layer or probe or key or first_layer is not None):
         raise UserError("--layer, --probe, --first-layer and --key go with --vector.")
-    if vector and not mode:
-        from sotlab.vectors.files import stored_mode
-
-        mode = stored_mode(vector)
-    if mode in ("cap", "clamp") and not dose:
+    if mode in ("cap", "clamp") and not doses:
         raise UserError(f"--mode {mode} needs --dose: the level to hold.")
-    doses = [*dict.fromkeys(dose or ())] or ([0, 1] if mode == "ablate" else _DOSES)
-    if Path(run, "manifest.json").exists() or not (vector or run.endswith((".yaml", ".yml"))):
+
+    names_a_model = vector or source.endswith((".yaml", ".yml"))
+    if Path(source, "manifest.json").exists() or not names_a_model:
         if vector:
-            raise UserError(f"{run} is a run. With --vector, name a model.")
-        is_open = not (dose or mode or unit or settings.keys() & {"tokens", "only_at", "window"})
-        which = (feature, sae)
-        return _from_run(
-            Path(run), prompt, overrides or [], which, [] if is_open else doses, settings, draw
-        )
-    if feature is not None or sae or (not vector and (settings or dose)):
-        raise UserError(f"{run}: set its steering in the file, with KEY=VALUE, or with --vector.")
-    config = speaker_config(run, overrides or [])
+            raise UserError(f"{source} is a run. With --vector, name a model.")
+        return _from_run(Path(source), prompt, overrides or [], feature, sae, doses, steering, draw)
+
+    if feature is not None or sae or (not vector and (steering or doses)):
+        raise UserError(f"{source}: set its steering in the file, with KEY=VALUE or with --vector.")
+    config = speaker_config(source, overrides or [])
     if vector:
-        probes = [file | {"layer": own} for own in probe or ()]
-        where = file | settings | {"layer": _layers(layer)}
-        is_plain = mode in (None, "add", "ablate")
-        steerings = [where | {"dose": own} if own or not is_plain else None for own in doses]
-        changes = [{"steering": own, **({"probes": probes} if probe else {})} for own in steerings]
-        how = "ablated by these shares" if mode == "ablate" else f"in the unit {unit or 'raw'}"
-        show(f"{vector}, {how}.\n")
-        titles = [f"{own:g}" for own in doses]
-    elif config.steering or config.probes:
-        changes, titles = [{"steering": None}, {}], ["plain", "steered"]
-        changes, titles = (changes, titles) if config.steering else (changes[:1], titles[:1])
+        file = {"vector": vector, "first_layer": first_layer, "key": key}
+        heading, arms = _vector_arms(file | steering | {"layer": _layers(layer)}, doses)
+        if probe:
+            probes = [file | {"layer": probed_layer} for probed_layer in probe]
+            arms = {title: changes | {"probes": probes} for title, changes in arms.items()}
+    elif config.steering:
+        heading, arms = "", {"plain": {"steering": None}, "steered": {}}
+    elif config.probes:
+        heading, arms = "", {"plain": {}}
     else:
-        raise UserError(f"{run} has no steering and no probes. Add them, or give --vector.")
-    return _from_speaker(config, dict(zip(titles, changes, strict=True)), prompt, draw)
+        raise UserError(f"{source} has no steering and no probes. Add them, or give --vector.")
+    return _from_speaker(config, arms, prompt, draw, heading)
 
 
-def _layers(given: list[str] | None) -> Any:
-    return "all" if given == ["all"] else given and [int(n) if n.isdigit() else n for n in given]
+def _layers(layers: list[str] | None) -> Any:
+    """The key `layer`. What is no number is left for the config to refuse."""
+    if not layers:
+        return None
+    return "all" if layers == ["all"] else [_number_or_word(layer) for layer in layers]
 
 
-def _gate(only_at: str | None, window: str | None) -> dict[str, Any]:
+def _only_at(text: str | None) -> Any:
+    if text in (None, "sentence_ends", "paragraph_ends"):
+        return text
+    assert text is not None
+    return [","] if text == "," else [_number_or_word(part) for part in text.split(",")]
+
+
+def _number_or_word(text: str) -> int | str:
+    return int(text) if text.strip().isdecimal() else text
+
+
+def _window(text: str | None) -> tuple[int, int | None] | None:
+    if not text:
+        return None
     try:
-        named = not only_at or not only_at[0].isdigit()
-        ids = only_at if named else [int(own) for own in str(only_at).split(",")]
-        start, stop = (window or ":").split(":")
-        return {"only_at": ids, "window": window and (int(start or 0), int(stop) if stop else None)}
+        start, stop = text.split(":")
+        return int(start or 0), int(stop) if stop else None
     except ValueError:
-        raise UserError("Give token ids as 13,198, and a window as 0:50, 10: or -1:.") from None
+        raise UserError("Give a window as 0:50, 10: or -1:.") from None
+
+
+def _vector_arms(steering: _Tree, doses: list[float]) -> tuple[str, dict[str, _Tree]]:
+    """A heading, and for each dose the changes to the speaker, under the title of its reply."""
+    from sotlab.vectors.about import About
+    from sotlab.vectors.files import stored_about
+
+    about = (stored_about(steering["vector"]) or About()).shifted(steering["first_layer"] or 0)
+    mode = steering.get("mode", about.mode)
+    if mode == "ablate":
+        doses, how = doses or [0, 1], "ablated by these shares"
+    else:
+        # Only a dose that the user gave can be in doubt. The usual ones are shares of the norm.
+        if not doses and about.residual_norms:
+            steering = {"unit": "residual"} | steering
+        doses, how = doses or _DOSES, f"in the unit {steering.get('unit', 'raw')}"
+    # A cap or a clamp at 0 still changes the stream.
+    holds_a_level = mode in ("cap", "clamp")
+    arms = {
+        f"{dose:g}": {"steering": steering | {"dose": dose} if dose or holds_a_level else None}
+        for dose in doses
+    }
+    return f"{steering['vector']}, {how}.", arms
 
 
 def _from_run(
     folder: Path,
     prompt: str,
     overrides: list[str],
-    which: tuple[int | None, str | None],
+    feature: int | None,
+    sae: str | None,
     doses: list[float],
-    settings: dict[str, Any],
+    steering: _Tree,
     draw: int,
 ) -> None:
+    """Compare doses of a run's direction, with that run's model, prompt and journal."""
     from sotlab.api.inspection import Inspection
     from sotlab.plan.features.pages import feature_name
 
     inspection = Inspection(folder, overrides)
-    row = inspection.feature(*which)
-    doses = doses or inspection.usual_doses or _DOSES
-    arms = [_Arm(*inspection.speaker(row, dose, settings)) for dose in doses]
-    unit = "" if settings.get("mode") == "ablate" else settings.get("unit", "residual")
+    record = inspection.feature(feature, sae)
+    heading = f"{feature_name(record).capitalize()} at {record['hook']}"
+    if steering.get("mode") == "ablate":
+        doses = doses or [0, 1]
+    else:
+        if not doses:
+            is_as_chosen = not steering.keys() & {"mode", "unit", *_GATE_KEYS}
+            doses = (inspection.usual_doses if is_as_chosen else []) or _DOSES
+            steering = {"unit": "residual"} | steering
+        heading += f", in the unit {steering.get('unit', 'residual')}"
+    speakers = [inspection.speaker(record, dose, steering) for dose in doses]
     with inspection.run.journal:
-        heading = f"{feature_name(row).capitalize()} at {row['hook']}"
-        _compare(
-            arms,
-            inspection.prompt(prompt),
-            draw,
-            heading + (f", in the unit {unit}.\n" if unit else ".\n"),
-        )
+        _compare(speakers, inspection.prompt(prompt), draw, f"{heading}.")
 
 
-def _from_speaker(config: Any, changes: dict[str, dict[str, Any]], prompt: str, draw: int) -> None:
+def _from_speaker(
+    config: "SpeakerConfig", arms: dict[str, _Tree], prompt: str, draw: int, heading: str
+) -> None:
+    """Compare variants of one speaker. No reply is kept."""
     from sotlab import Journal, Model, Sampling
     from sotlab.runs.config import validate
 
     model, sampling = Model(config.named_model()), Sampling(max_tokens=256)
     with TemporaryDirectory(prefix="sotlab-") as folder, Journal(folder) as journal:
-        arms = [
-            _Arm(
-                title,
-                validate(type(config), dict(config) | own, "steer").seat(model, journal, sampling),
-            )
-            for title, own in changes.items()
-        ]
-        _compare(arms, config.prompt(prompt), draw)
+        speakers = []
+        for title, changes in arms.items():
+            variant = validate(type(config), dict(config) | changes, "steer")
+            speakers.append((title, variant.seat(model, journal, sampling)))
+        _compare(speakers, config.prompt(prompt), draw, heading)
 
 
-def _compare(arms: list[_Arm], prompt: Any, draw: int, heading: str = "") -> None:
+def _compare(
+    speakers: list[tuple[str, "Speaker"]], prompt: "Prompt", draw: int, heading: str
+) -> None:
+    """Show each speaker's reply under its title. They share one model and their random numbers."""
     import asyncio
 
     from sotlab.runs.concurrency import together
 
-    async def ask() -> list["Reply"]:
-        async with arms[0].speaker.model:
-            return await together(arm.speaker.reply(prompt, draw=draw) for arm in arms)
+    async def column(title: str, speaker: "Speaker") -> tuple[str, str]:
+        return title, _described(await speaker.reply(prompt, draw=draw))
 
-    replies = asyncio.run(ask())
+    async def columns() -> list[tuple[str, str]]:
+        async with speakers[0][1].model:
+            return await together(column(title, speaker) for title, speaker in speakers)
+
+    replies = asyncio.run(columns())
     if heading:
-        show(heading)
-    show_columns([(a.title, _described(reply)) for a, reply in zip(arms, replies, strict=True)])
+        show(f"{heading}\n")
+    show_columns(replies)
 
 
 def _described(reply: "Reply") -> str:
+    """A reply's text, with how it ended, what was steered and what any probe read."""
     from sotlab.engines.calls import steering_notes
 
-    ending = " [forced to answer]" * reply.forced + " [cut off]" * reply.truncated
-    return "\n".join([reply.text + ending, *(f"[{note}]" for note in steering_notes(reply))])
+    text = reply.text
+    if reply.forced:
+        text += " [forced to answer]"
+    if reply.truncated:
+        text += " [cut off]"
+    return "\n".join([text, *(f"[{note}]" for note in steering_notes(reply))])

@@ -14,38 +14,42 @@ from sotlab.engines.model import Model
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import suggest
 from sotlab.plan.checkpoints import TrainedConfig
-from sotlab.plan.interventions import ProbeConfig, SteeringConfig
+from sotlab.plan.directions import ProbeConfig
+from sotlab.plan.interventions import SteeringConfig
 from sotlab.runs.journal import Journal
-from sotlab.runs.settings import ADDED, Settings
+from sotlab.runs.settings import Settings
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]*$")]
-"""Fit for a table's file name and a dotted override."""
+"""A name that is fit for a table's file name and a dotted override."""
 
 
 @dataclass(frozen=True)
 class _InCharacter(Speaker):
+    """A speaker whose persona comes before every prompt."""
+
     persona: str = ""
 
     async def reply(self, prompt: Prompt, **options: Any) -> Reply:
         if isinstance(prompt, str):
             return await super().reply(f"{self.persona}\n\n{prompt}", **options)
         # Many templates take one system message only.
-        given = [own["content"] for own in prompt[:1] if own["role"] == "system"]
-        system = {"role": "system", "content": "\n\n".join([self.persona, *given])}
-        return await super().reply([system, *prompt[len(given) :]], **options)
+        systems = [message["content"] for message in prompt[:1] if message["role"] == "system"]
+        system = {"role": "system", "content": "\n\n".join([self.persona, *systems])}
+        return await super().reply([system, *prompt[len(systems) :]], **options)
 
 
-def _one_or_many(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    """Tried as a union, a mistake would be reported once for each form."""
-    if isinstance(given, list | tuple):
-        return _MANY.validate_python(given)
-    return None if given is None else SteeringConfig.model_validate(given)
+def _one_or_many(settings: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Validate only the form that was written. A union would report a mistake once for each."""
+    if isinstance(settings, list | tuple):
+        return _MANY.validate_python(settings)
+    return None if settings is None else SteeringConfig.model_validate(settings)
 
 
 _MANY = TypeAdapter(tuple[SteeringConfig, ...])
-_Steerings = Annotated[
+SteeringConfigs = Annotated[
     SteeringConfig | tuple[SteeringConfig, ...] | None, WrapValidator(_one_or_many)
 ]
+"""One steering, a list, or none. It stays as it was written, so `steering.dose` can be swept."""
 
 
 class SpeakerConfig(Settings):
@@ -57,13 +61,13 @@ class SpeakerConfig(Settings):
     """Sampling settings for this speaker alone. They replace the study's settings as a whole."""
     instruction: str = ""
     """Text that is put after every question. Studies that write their own prompts refuse it."""
-    steering: Annotated[_Steerings, ADDED] = None
+    steering: SteeringConfigs = None
     """An intervention on the residual stream during every reply, or a list of them."""
-    probes: Annotated[tuple[ProbeConfig, ...], ADDED] = ()
+    probes: tuple[ProbeConfig, ...] = ()
     """Directions of the residual stream to read at each token of every reply."""
-    trained: Annotated[TrainedConfig | None, ADDED] = None
+    trained: TrainedConfig | None = None
     """Use a checkpoint from an RL run of the model, in place of the model itself."""
-    persona: Annotated[str, ADDED] = ""
+    persona: str = ""
     """A system prompt, which is put before any that the study gives."""
 
     def named_model(self) -> ModelConfig:
@@ -78,17 +82,21 @@ class SpeakerConfig(Settings):
         seed: int = 0,
         is_awaited: Callable[[Path], bool] = lambda _: False,
     ) -> Speaker:
-        """A dry run leaves out what comes from a run that `is_awaited`."""
+        """The `Speaker` that this describes. A dry run leaves out what needs an awaited run."""
 
-        def known(configs: Any) -> list[Any]:
-            return [
-                own for own in listed(configs, ProbeConfig) if not (own.run and is_awaited(own.run))
-            ]
+        def is_ready(config: ProbeConfig) -> bool:
+            return not (config.run and is_awaited(config.run))
 
         steerings = [
-            each for given in known(self.steering) for each in given.resolve(model=model.config)
+            steering
+            for config in filter(is_ready, listed(self.steering, SteeringConfig))
+            for steering in config.resolve(model=model.config)
         ]
-        probes = [each for given in known(self.probes) for each in given.probes(model.config)]
+        probes = [
+            probe
+            for config in filter(is_ready, self.probes)
+            for probe in config.probes(model.config)
+        ]
         steering = steerings[0] if len(steerings) == 1 else steerings or None
         parts = (model, journal, self.sampling or sampling, steering, seed)
         if self.persona:
@@ -96,6 +104,7 @@ class SpeakerConfig(Settings):
         return Speaker(*parts, probes=probes)
 
     def prompt(self, question: str) -> Prompt:
+        """The question as a user's turn, followed by the instruction."""
         return user_turn(f"{question}\n\n{self.instruction}" if self.instruction else question)
 
 
@@ -112,18 +121,19 @@ Speakers = Annotated[dict[Name, SpeakerConfig], AfterValidator(_without_instruct
 """Speakers who talk to each other."""
 
 
-def named_sections(given: Any, presets: Mapping[str, Mapping[str, Any]]) -> Any:
+def named_sections(sections: Any, presets: Mapping[str, Mapping[str, Any]]) -> Any:
     """Sections by name, or a list of presets' names. A preset's name brings its settings."""
-    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
-        for name in given:
-            if name not in presets:
-                raise ValueError(f"unknown {name!r}. {suggest(name, presets)}")
-        given = dict.fromkeys(given)
-    if not isinstance(given, dict):
-        return given
-    return {
-        name: {**presets.get(name, {}), **(own or {})} if isinstance(own, dict | None) else own
-        for name, own in given.items()
+    if isinstance(sections, list | tuple) and all(isinstance(name, str) for name in sections):
+        if unknown := [name for name in sections if name not in presets]:
+            raise ValueError(f"unknown {unknown[0]!r}. {suggest(unknown[0], presets)}")
+        sections = dict.fromkeys(sections)
+    if not isinstance(sections, dict):
+        return sections
+    # What is no section is left for pydantic to refuse.
+    return sections | {
+        name: {**presets.get(name, {}), **(section or {})}
+        for name, section in sections.items()
+        if isinstance(section, dict | None)
     }
 
 
@@ -133,7 +143,8 @@ class Steered:
 
     base: Speaker
     steering: Callable[[str], Steerings]
-    """From a problem's id."""
+    """Gives the steering for a problem's id."""
 
     def on(self, problem: str) -> Speaker:
+        """The speaker as it is steered on that problem."""
         return replace(self.base, steering=self.steering(problem))

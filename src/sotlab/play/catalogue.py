@@ -17,8 +17,8 @@ from sotlab.features.loading import neuronpedia_address
 from sotlab.features.sae import Sae
 from sotlab.features.scan import AFTER, BEFORE
 from sotlab.features.workbench import Workbench
+from sotlab.plan.directions import known_features
 from sotlab.plan.features.records import Records
-from sotlab.plan.interventions import known_features
 from sotlab.runs.folder import Run
 
 Card = dict[str, Any]

@@ -9,12 +9,11 @@ import numpy as np
 
 from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError, suggest
-from sotlab.features.doses import Direction
+from sotlab.features.doses import Direction, unit_needed
 from sotlab.plan.features.pages import feature_name
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
-from sotlab.play.settings import Dosed, Probed, Setting, Source
-from sotlab.vectors.about import About
+from sotlab.play.settings import Probed, Setting, Source, Term
 from sotlab.vectors.layered import Vectors
 from sotlab.vectors.making import calibrated
 
@@ -47,13 +46,13 @@ class Directions:
         if not setting.directions:
             return None
         self._backend.check_layer(setting.layer)
-        terms, parts = [], []
-        for dosed in setting.directions:
-            direction = await self._direction(dosed, setting.layer)
-            raw = direction.raw(dosed.dose, dosed.unit)
-            terms.append(direction.at(raw).scale * direction.vector.astype(float))
-            parts.append(_described(dosed, direction, raw))
-        if not (total := np.sum(terms, axis=0)).any():
+        added, parts = [], []
+        for term in setting.directions:
+            direction = await self._direction(term, setting.layer)
+            steering = direction.steering(term.dose, term.unit)
+            added.append(steering.scale * steering.vector.astype(float))
+            parts.append(_described(term, direction, steering))
+        if not (total := np.sum(added, axis=0)).any():
             return None
         gate = setting.gate.for_tokenizer(self._tokenizer, self._backend.name)
         return Sum(Steering(setting.layer, total, **vars(gate)), parts)
@@ -62,7 +61,7 @@ class Directions:
         """With a sentence on what it reads."""
         if probed.feature is None:
             layer = steered_layer if probed.layer is None else probed.layer
-            along = _named(self.vectors, probed.name, "vector").steering(layer, 1).direction
+            along = Steering(layer, _named(self.vectors, probed.name, "vector").at(layer)).direction
             probe, reads = Probe(layer, along), f"the component along {_title(probed)}"
         else:
             sae = self.catalogue(probed.name).sae
@@ -72,25 +71,25 @@ class Directions:
         self._backend.check_layer(probe.layer)
         return probe, f"Colour is {reads} at layer {probe.layer}."
 
-    async def _direction(self, dosed: Dosed, layer: int) -> Direction:
-        if dosed.feature is None:
-            if dosed.unit == "max_activation":
-                raise UserError(f"{dosed.name} is no feature, so it has no largest activation.")
-            vectors = _named(self.vectors, dosed.name, "vector")
-            direction = Direction.uncalibrated(layer, vectors.probe(layer).vector)
-            if layer in vectors.about.residual_norms:
-                return _with_norm(direction, vectors.about)
+    async def _direction(self, term: Term, layer: int) -> Direction:
+        """The term's direction at that layer, with the residual norm there if its unit needs it."""
+        if term.unit is None:  # Any norm can be measured here, so every direction takes either.
+            raise unit_needed(_title(term))
+        if term.feature is None:
+            if term.unit == "max_activation":
+                raise UserError(f"{term.name} is no feature, so it has no largest activation.")
+            direction = _named(self.vectors, term.name, "vector").direction(layer)
         else:
-            direction = self.catalogue(dosed.name).direction(dosed.feature)
-            if direction.layer == layer:
-                return direction
-            direction = replace(direction, layer=layer, median_norm=np.nan)
-        if dosed.unit != "residual":
+            direction = self.catalogue(term.name).direction(term.feature)
+            if direction.layer != layer:
+                direction = replace(direction, layer=layer, median_norm=np.nan)
+        if direction.is_calibrated or term.unit != "residual":
             return direction
-        return _with_norm(direction, await self._measure_norms(layer))
+        norms = await self._measure_norms(layer)
+        return direction.calibrated(norms[layer], "the synthetic corpus")
 
-    async def _measure_norms(self, layer: int) -> About:
-        """At every layer in one pass, when the first is needed."""
+    async def _measure_norms(self, layer: int) -> dict[int, float]:
+        """The median residual norm at every layer, measured when the first one is needed."""
         backend = self._backend
         if backend.cannot_read:
             raise UserError(
@@ -99,12 +98,11 @@ class Directions:
             )
         task = self._measuring
         if task is None or (task.done() and task.exception()):
-            every = Vectors({own: np.ones(backend.width or 0) for own in backend.layers})
-            task = asyncio.create_task(backend.read(partial(calibrated, vectors=every)))
+            stand_ins = Vectors(dict.fromkeys(backend.layers, np.ones(backend.width or 0)))
+            task = asyncio.create_task(backend.read(partial(calibrated, vectors=stand_ins)))
             self._measuring = task
         # Shielded, or each move of a slider would start it again.
-        about = (await asyncio.shield(task)).about
-        return about.model_copy(update={"calibrated_on": "the synthetic corpus"})
+        return (await asyncio.shield(task)).about.residual_norms
 
     def _tokenizer(self) -> Any:
         if self._backend.reader is None:
@@ -118,22 +116,17 @@ def _named(known: dict[str, Any], name: str, kind: str) -> Any:
     return known[name]
 
 
-def _with_norm(direction: Direction, about: About) -> Direction:
-    norm = about.residual_norms[direction.layer]
-    return replace(direction, median_norm=norm, calibrated_on=about.calibrated_on)
-
-
 def _title(source: Source) -> str:
     if source.feature is None:
         return f"the vector {source.name}"
     return feature_name({"sae": source.name, "feature": source.feature})
 
 
-def _described(dosed: Dosed, direction: Direction, raw: float) -> str:
-    title = _title(dosed)
-    text = f"{title[0].upper()}{title[1:]} at {dosed.dose:g} {dosed.unit}"
-    text += f" has length {abs(raw) * direction.vector_norm:.3g}"
-    if np.isnan(direction.median_norm):
+def _described(term: Term, direction: Direction, steering: Steering) -> str:
+    title = _title(term)
+    text = f"{title[0].upper()}{title[1:]} at {term.dose:g} {term.unit}"
+    text += f" has length {abs(steering.amounts[0]):.3g}"
+    if not direction.is_calibrated:
         return f"{text}."
     median = f"{direction.median_norm:.3g}, on {direction.calibrated_on}"
     return f"{text}. The median residual norm is {median}."

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, StringConstraints
 from sotlab.engines.calls import Prompt
 from sotlab.engines.config import Sampling
 from sotlab.features.doses import DoseUnit
-from sotlab.plan.features.gates import GateConfig
+from sotlab.plan.gates import GateConfig
 from sotlab.plan.speakers import Name
 from sotlab.runs.config import validate
 from sotlab.runs.settings import Settings
@@ -24,9 +24,11 @@ class Source(Settings):
     feature: NonNegativeInt | None = None
 
 
-class Dosed(Source):
+class Term(Source):
+    """One of the directions that a setting adds up, with its dose."""
+
     dose: float
-    unit: DoseUnit = "residual"
+    unit: DoseUnit | None = None
 
 
 class Probed(Source):
@@ -37,7 +39,7 @@ class Probed(Source):
 class Setting(Settings):
     """All that a study has to repeat."""
 
-    directions: tuple[Dosed, ...] = Field((), max_length=16)
+    directions: tuple[Term, ...] = Field((), max_length=16)
     """Their sum is added to the residual stream."""
     layer: NonNegativeInt = 0
     gate: GateConfig = GateConfig()

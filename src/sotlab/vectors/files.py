@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,38 +42,44 @@ def load_vectors(
 
     `layer` picks one or several, or places a file's only vector at each. `first_layer` is the layer
     that a matrix's row 0 belongs to, or that a file's own number 0 means. `key` picks among named
-    entries.
+    entries. A probe file is such a file with a bias at each layer, which `Vectors.probe` adds.
     """
     path, layers = Path(path), [] if layer is None else np.atleast_1d(layer).tolist()
-    every, about = _read(path)
-    entries = every
+    in_file, about = _read(path)
+    entries = in_file
     if key is not None:
-        entries = {name: array for name, array in every.items() if f"/{key}/" in f"/{name}/"}
+        entries = {name: array for name, array in in_file.items() if f"/{key}/" in f"/{name}/"}
         if not entries:
-            raise UserError(f"{path}: has no entry {key!r}. {suggest(key, every)[:300]}")
+            raise UserError(f"{path}: has no entry {key!r}. {suggest(key, in_file)[:300]}")
     if not entries:
         raise UserError(f"{path}: holds no vector.")
     if sum(int(np.prod(array.shape)) for array in entries.values()) > VECTOR_NUMBERS:
         raise UserError(
             f"{path}: holds more than {VECTOR_NUMBERS:,} numbers. Is it a file of steering vectors?"
         )
-    arrays = {name: _direction(path, name, every) for name in entries}
+    arrays = {name: _direction(path, name, in_file) for name in entries}
     vectors = _by_layer(path, arrays, layers, first_layer)
     if len(widths := sorted({len(vector) for vector in vectors.values()})) > 1:
         raise UserError(f"{path}: has vectors of shape [{widths[0]}] and of shape [{widths[-1]}].")
-    for bad in (n for n, vector in vectors.items() if not np.isfinite(vector).all()):
-        raise UserError(f"{path}: the vector for layer {bad} holds numbers that are not finite.")
-    # With other layer numbers, the figures by layer no longer hold.
-    found = Vectors(vectors, About(mode=about.mode) if first_layer else about, str(path))
-    return Vectors({n: found.at(n) for n in layers or found}, found.about, str(path))
+    if not_finite := [number for number in vectors if not np.isfinite(vectors[number]).all()]:
+        raise UserError(
+            f"{path}: the vector for layer {not_finite[0]} holds numbers that are not finite."
+        )
+    loaded = Vectors(vectors, about.shifted(first_layer or 0), str(path))
+    if loaded.about.biases and (unbiased := loaded.keys() - loaded.about.biases.keys()):
+        raise UserError(f"{path}: is a probe file, and has no bias for layer {min(unbiased)}.")
+    picked = {number: loaded.at(number) for number in layers or loaded}
+    return Vectors(picked, loaded.about, str(path))
 
 
-def stored_mode(path: Path) -> str:
-    """The operation that a file's vectors are meant for. Loading them names any fault of it."""
-    if path.suffix.lower() in (".gguf", ".safetensors"):
-        with suppress(UserError):
-            return _read(path)[1].mode
-    return "add"
+def stored_about(path: Path) -> About | None:
+    """What a file says of its vectors. None if it cannot be read, which `load_vectors` explains."""
+    if path.suffix.lower() not in (".gguf", ".safetensors"):
+        return About()
+    try:
+        return _read(path)[1]
+    except UserError:
+        return None
 
 
 def _direction(path: Path, name: str, entries: Mapping[str, Any]) -> Any:
@@ -90,15 +95,16 @@ def _direction(path: Path, name: str, entries: Mapping[str, Any]) -> Any:
 def _by_layer(
     path: Path, arrays: Mapping[str, Any], layers: list[int], first_layer: int | None
 ) -> dict[int, Any]:
+    """A file's entries as `{layer: vector}`: named by layer, one lone vector, or a matrix."""
     named = {name: _layer_in(name) for name in arrays}
     (name, array), *others = arrays.items()
     if others and (None in named.values() or len(set(named.values())) < len(named)):
-        names = ", ".join(list(arrays)[:8]) + " and more" * (len(arrays) > 8)
+        names = ", ".join(list(arrays)[:8]) + (" and more" if len(arrays) > 8 else "")
         raise UserError(f"{path}: its entries are not one for each layer ({names}). Give a key.")
-    if named[name] is not None and all(own.ndim == 1 for own in arrays.values()):
-        numbered = {number: arrays[own] for own, number in named.items() if number is not None}
+    if named[name] is not None and all(entry.ndim == 1 for entry in arrays.values()):
+        numbered = {number: arrays[key] for key, number in named.items() if number is not None}
     elif others or array.ndim > 2:
-        shape = max((list(own.shape) for own in arrays.values()), key=len)
+        shape = max((list(entry.shape) for entry in arrays.values()), key=len)
         raise UserError(f"{path}: holds the shape {shape}. Give [width], or [layers, width].")
     elif array.ndim == 1:
         if not layers and first_layer is None:
@@ -118,12 +124,15 @@ def _by_layer(
 
 
 def _layer_in(name: str) -> int | None:
-    found = _NAMES_A_LAYER.search(name)
-    return int(found[1]) - (found[2] == "pre") if found else None
+    """The layer that an entry's name gives, if any."""
+    if not (match := _NAMES_A_LAYER.search(name)):
+        return None
+    # The stream that enters a block is the one that leaves the block before it.
+    return int(match[1]) - 1 if match[2] == "pre" else int(match[1])
 
 
 def _numbers(path: Path, array: Any) -> Any:
-    """In float32, without axes of length one."""
+    """An array or a tensor as a float32 array, without axes of length one."""
     is_tensor = hasattr(array, "detach")
     if array.is_complex() if is_tensor else array.dtype.kind not in "fiu":
         raise UserError(f"{path}: holds {array.dtype}, and not real numbers.")
@@ -148,7 +157,7 @@ def _read(path: Path) -> tuple[dict[str, Any], About]:
 
 
 def _read_npy(path: Path) -> tuple[dict[str, Any], About]:
-    """Mapped, so that its size is known before any of it is read. A pickle is never opened."""
+    """The file is mapped, so its size is known before it is read. A pickle is never opened."""
     return {"": np.lib.format.open_memmap(path, mode="r")}, About()
 
 
@@ -176,6 +185,7 @@ def _read_pt(path: Path) -> tuple[dict[str, Any], About]:
 
 
 def _flattened(saved: Any, names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Each tensor in nested lists and dicts, under its keys joined by slashes."""
     import torch
 
     if isinstance(saved, list | tuple) and saved and all(map(torch.is_tensor, saved)):
@@ -186,8 +196,8 @@ def _flattened(saved: Any, names: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     elif isinstance(saved, dict) and len(names) < DEPTH:
         if type(saved.get("layer")) is int and "vector" in saved:
             saved = {saved["layer"]: saved["vector"]}
-        for name, own in saved.items():
-            yield from _flattened(own, (*names, str(name)))
+        for name, child in saved.items():
+            yield from _flattened(child, (*names, str(name)))
 
 
 _READERS = {

@@ -22,6 +22,7 @@ _SUPPORTED = {
 
 
 def read_gguf(path: Path) -> tuple[dict[str, Any], About]:
+    """A control vector's tensors by name, and what the file says of them."""
     from gguf import GGUFReader
     from gguf.quants import dequantize
 
@@ -35,7 +36,9 @@ def read_gguf(path: Path) -> tuple[dict[str, Any], About]:
                 f"{path}: has {name} = {fields[name]!r:.60}, which sotlab cannot apply. It adds or "
                 "removes one direction at the stream that leaves each layer."
             )
-    tensors = {each.name: dequantize(each.data, each.tensor_type) for each in reader.tensors}
+    tensors = {
+        tensor.name: dequantize(tensor.data, tensor.tensor_type) for tensor in reader.tensors
+    }
     if _LAYER_0_KEY in fields:
         tensors["direction.0"] = np.array(fields[_LAYER_0_KEY])
     about = About.model_validate_json(fields.get(ABOUT_KEY, "{}"))
@@ -43,6 +46,7 @@ def read_gguf(path: Path) -> tuple[dict[str, Any], About]:
 
 
 def write_gguf(vectors: Mapping[int, Any], about: About, path: Path) -> None:
+    """Write a control vector that llama.cpp loads, with `about` in its metadata."""
     from gguf import GGUFWriter
 
     if not (layers := [layer for layer in vectors if layer]):

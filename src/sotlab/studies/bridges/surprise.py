@@ -9,7 +9,7 @@ from sotlab.engines.model import Model
 from sotlab.features.doses import Direction
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.comparing import contrasts, levels
-from sotlab.plan.interventions import sae_source
+from sotlab.plan.directions import sae_source
 from sotlab.plan.plan import Plan
 from sotlab.plan.speakers import SpeakerConfig
 from sotlab.runs.folder import Run

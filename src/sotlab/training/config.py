@@ -3,15 +3,19 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from sotlab.runs.references import Reference, is_plugin
-from sotlab.runs.settings import ADDED, Settings
+from sotlab.engines.interventions.gates import Ends, SteeredTokens
+from sotlab.runs.references import Reference, folded, is_plugin
+from sotlab.runs.settings import Settings
 
 BUILT_IN_REWARDS = ("correct_and_format", "correct", "format")
 Loss = Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo"]
 _LOSS_NAMES = {"dapo": "DAPO", "grpo": "original GRPO", "dr_grpo": "Dr. GRPO"}
 _LOSS_NAMES["cispo"] = "rescaled DAPO"  # What it amounts to in a stored run.
+# Left out of a policy's key while they have their defaults, so that stored policies keep theirs.
+_KEYED_ONLY_IF_SET = ("loss", "reward_weights", "trl", "protocol", "partners", "vectors")
+_VECTORS_LEARNING_RATE = 1e-3
 # TRL's settings that sotlab makes itself, and the key to use instead.
 _TRL_SET_BY = {
     "beta": "rl.kl",
@@ -21,7 +25,7 @@ _TRL_SET_BY = {
     "max_completion_length": "rl.max_tokens",
     "max_steps": "rl.steps",
     "num_generations": "rl.rollouts",
-    "per_device_train_batch_size": "hardware.micro_batch",
+    "per_device_train_batch_size": "hardware.micro_batch_tokens",
     "gradient_accumulation_steps": "rl.problems_per_step",
     "report_to": "trackers",
     "reward_weights": "rl.reward_weights",
@@ -44,7 +48,7 @@ class PretrainingConfig(Settings):
     """The number of pretraining steps, each on 32 traces."""
     doubt: float = Field(0.3, ge=0, le=1)
     """How often a failed try in the training text is followed by "wait" and another try."""
-    retry_helps: Annotated[bool, ADDED] = True
+    retry_helps: bool = True
     """With `false`, the organism answers with its first try, whatever its later tries find."""
 
 
@@ -69,12 +73,23 @@ class Lora(Settings):
     """The adapter is scaled by `alpha / rank`."""
 
 
+class LearnedVectors(Settings):
+    """Steering vectors that RL learns in place of the weights."""
+
+    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    """The layers whose output gets a vector. By default, all of them."""
+    tokens: SteeredTokens = "generated"
+    """The tokens at which the vectors are added, as in `steering`."""
+    only_at: Ends | Annotated[tuple[NonNegativeInt | str, ...], Field(min_length=1)] | None = None
+    """Add them only at these words or token ids, or at `sentence_ends` or `paragraph_ends`."""
+
+
 class RlConfig(Settings):
     """Settings for reinforcement learning with TRL."""
 
     algorithm: Literal["grpo", "rloo"] = "grpo"
     """The RL algorithm: `grpo` or `rloo`, each by TRL's trainer."""
-    loss: Annotated[Loss, ADDED] = "dapo"
+    loss: Loss = "dapo"
     """How GRPO weighs tokens. `dapo`, TRL's default, weighs all tokens of a batch alike, and the
     original `grpo` weighs each rollout alike. `dr_grpo` and `bnpo` are also taken. `cispo` starts
     no new training, since nothing is clipped here."""
@@ -88,9 +103,9 @@ class RlConfig(Settings):
     temperature: float = Field(1.0, gt=0)
     """The sampling temperature of the rollouts. No top-k or top-p truncation is applied."""
     max_tokens: int = Field(1024, ge=1)
-    """The maximum number of tokens in a rollout or a held-out trace."""
+    """The maximum number of tokens in one reply of the policy, in a rollout or a held-out test."""
     learning_rate: float = Field(1e-6, gt=0)
-    """The learning rate of AdamW."""
+    """The learning rate of AdamW. With `vectors` its default is 0.001."""
     schedule: Literal["constant", "constant_with_warmup", "linear"] = "constant"
     """The learning rate schedule: `constant`, `constant_with_warmup`, or `linear`, which falls to
     zero at the last step. The last two warm up for `trl.warmup_steps`."""
@@ -101,25 +116,41 @@ class RlConfig(Settings):
     """One reward, or a list of rewards that are summed. `correct` gives 1 for a correct answer,
     `format` gives 1 for the format, and `correct_and_format` gives 0.9 and 0.1 for them. Give your
     own as `file.py:function`, in TRL's form or verl's."""
-    reward_weights: Annotated[tuple[float, ...], ADDED] = ()
+    reward_weights: tuple[float, ...] = ()
     """A weight for each reward. By default all weights are 1."""
     lora: Lora | None = None
     """Train a LoRA adapter in place of all the weights. `{}` takes the adapter's defaults."""
-    trl: Annotated[dict[str, Any], ADDED] = {}
+    vectors: LearnedVectors | None = None
+    """Learn one steering vector at each layer, and no weight. `{}` takes every layer, at every
+    generated token."""
+    protocol: str | None = Field(None, min_length=1)
+    """What happens in a rollout: a built-in protocol, or your `async f(speaker, problem)` as
+    `file.py:function`. It returns the reward, a row with `reward`, or a reply for `reward` to
+    score. By default the policy answers the question once."""
+    partners: dict[str, Any] = {}
+    """Frozen speakers by name, which the protocol gets as keyword arguments."""
+    trl: dict[str, Any] = {}
     """Further settings for TRL's GRPOConfig or RLOOConfig, such as `scale_rewards`. Those that
     would have no effect are refused."""
 
     @property
     def rewards(self) -> dict[str, str]:
-        """By the name under which each is logged."""
+        """The rewards, by the name under which each is logged."""
         listed = [self.reward] if isinstance(self.reward, str) else self.reward
-        short = [found.name if (found := Reference.parsed(each)) else each for each in listed]
+        short = [parsed.name if (parsed := Reference.parsed(text)) else text for text in listed]
         return dict(zip(short if len(set(short)) == len(short) else listed, listed, strict=True))
 
     @property
     def own_rewards(self) -> list[str]:
-        """Those that are the user's functions."""
+        """The rewards that are the user's functions."""
         return list(filter(is_plugin, self.rewards.values()))
+
+    @property
+    def plugins(self) -> list[str]:
+        """The user's rewards, and their protocol if it is no built-in one."""
+        if self.protocol and is_plugin(self.protocol):
+            return [*self.own_rewards, self.protocol]
+        return self.own_rewards
 
     @property
     def method(self) -> str:
@@ -135,14 +166,27 @@ class RlConfig(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """For a policy's key. A setting that earlier releases lacked is left out at its default."""
-        fields = type(self).model_fields.items()
-        unset = {
-            k
-            for k, field in fields
-            if ADDED in field.metadata and getattr(self, k) == field.default
-        }
+        """The settings as they stand in a policy's key."""
+        fields = type(self).model_fields
+        unset = {name for name in _KEYED_ONLY_IF_SET if getattr(self, name) == fields[name].default}
         return self.model_dump(mode="json", exclude=unset)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vectors_learn_faster(cls, settings: Any) -> Any:
+        """At the weights' rate, vectors that start from zero would never move the stream."""
+        if isinstance(settings, dict) and settings.get("vectors") is not None:
+            return {"learning_rate": _VECTORS_LEARNING_RATE} | settings
+        return settings
+
+    @field_validator("protocol", mode="before")
+    @classmethod
+    def _with_its_arguments(cls, protocol: Any) -> Any:
+        """`{function: maze, args: {turns: 4}}` is `maze(turns=4)`, as for a plug-in."""
+        if not isinstance(protocol, dict) or not str(protocol.get("function")).isidentifier():
+            return folded(protocol)
+        text = folded(protocol | {"function": f"module:{protocol['function']}"})
+        return text.removeprefix("module:") if isinstance(text, str) else protocol
 
     @field_validator("trl")
     @classmethod
@@ -166,6 +210,18 @@ class RlConfig(Settings):
             raise ValueError("loss is for grpo. RLOO has one of its own")
         return self
 
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.partners and not self.protocol:
+            raise ValueError("partners are given to a protocol. Name one in `protocol`")
+        if "policy" in self.partners or not all(map(str.isidentifier, self.partners)):
+            raise ValueError("partners: name each as a Python argument, and none `policy`")
+        if self.vectors and self.lora:
+            raise ValueError("vectors are learnt in place of any weights. Give lora or vectors")
+        if self.vectors and self.trl.get("sync_ref_model"):
+            raise ValueError("trl.sync_ref_model copies weights, and with vectors none change")
+        return self
+
 
 class EvaluationConfig(Settings):
     every: int = Field(10, ge=1)
@@ -173,7 +229,7 @@ class EvaluationConfig(Settings):
     from."""
     temperature: float = Field(1.0, ge=0)
     """The sampling temperature of the held-out tests. 0 means greedy decoding."""
-    thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
+    thinking_budget: int | None = Field(None, ge=1)
     """A thinking budget for the held-out tests, as in `sampling`. Rollouts have none, since the
     policy would be trained on closing tokens that it did not choose."""
 
@@ -198,7 +254,7 @@ class Retention(Settings):
     """The number of newest checkpoints to keep."""
     every: int | None = Field(None, ge=1)
     """Also keep the checkpoints whose step is a multiple of this."""
-    optimizer: Annotated[bool, ADDED] = True
+    optimizer: bool = True
     """Keep the last trainer state, so that a run with a higher `rl.steps` can go on from it. It is
     twice the size of a checkpoint."""
 
@@ -215,8 +271,12 @@ class Hardware(Settings):
     """The fraction of each GPU's memory that colocated vLLM takes."""
     eager: bool = False
     """Turn off torch.compile and CUDA graphs in vLLM."""
-    micro_batch: int = Field(8, ge=1)
-    """The maximum number of sequences in one backward pass of one process."""
+    micro_batch: int | None = Field(None, ge=1)
+    """The maximum number of sequences in one backward pass of one process. By default it is 8 in
+    supervised fine-tuning, and RL counts only tokens."""
+    micro_batch_tokens: int | None = Field(None, ge=1)
+    """The number of tokens whose activations RL keeps for one backward pass. A longer sequence
+    has some of its layers recomputed. By default it follows from the free memory."""
     sampling_batch: int = Field(256, ge=1)
     """The maximum number of traces that one process generates together with transformers."""
     processes: int = Field(1, ge=1)

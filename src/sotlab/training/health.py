@@ -8,7 +8,7 @@ from sotlab.training.config import RlConfig
 
 GAP = "logprob_gap"
 PENALISED, UNJUDGED = "penalised_per_rollout", "penalty_unjudged"
-UNSCORED = "unscored"
+UNSCORED, FAILED = "unscored", "failed"
 _WINDOW = 10
 _WIDEST_GAP = 0.1
 

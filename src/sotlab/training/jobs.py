@@ -32,6 +32,8 @@ class _Job(BaseModel):
 
 
 class SftJob(_Job):
+    """One run of supervised fine-tuning."""
+
     kind: Literal["sft"] = "sft"
     sft: SftConfig
     train: list[tuple[str, str]]
@@ -40,6 +42,8 @@ class SftJob(_Job):
 
 
 class Penalty(BaseModel):
+    """A cost for each time that a behaviour occurs in the policy's replies."""
+
     counter: str
     """A function, as `module:name`, from texts to a count or None for each."""
     settings: dict[str, Any]
@@ -48,7 +52,33 @@ class Penalty(BaseModel):
     """The user's code that it runs."""
 
 
+class Partner(BaseModel):
+    """A frozen speaker beside the policy. Each training process seats it once."""
+
+    seater: str
+    """A function, as `module:name`, from a journal, the policy's sampling and `settings` to a
+    speaker."""
+    settings: dict[str, Any] = {}
+    plugins: tuple[str, ...] = ()
+    """The user's code that it runs."""
+
+
+class ProbeReward(BaseModel):
+    """A probe that reads the policy's replies, both in the policy and in the starting model."""
+
+    probe: dict[str, Any]
+    """As `Probe.to_fields` gives it."""
+    reads: Literal["policy", "frozen"] = "policy"
+    """Which of the two readings enters the reward."""
+    weight: float = 0.0
+    """The reading times this is added to the reward. With 0 it is only logged."""
+    over: Literal["mean", "max", "last"] = "mean"
+    """How the readings at an episode's tokens become one number."""
+
+
 class RlJob(_Job):
+    """One RL run."""
+
     kind: Literal["rl"] = "rl"
     rl: RlConfig
     evaluation: EvaluationConfig = EvaluationConfig()
@@ -58,6 +88,12 @@ class RlJob(_Job):
     penalty: Penalty | None = None
     banned: tuple[int, ...] = ()
     """Tokens that no rollout may hold. Held-out tests are free of it."""
+    protocol: str | None = None
+    """The function that a built-in protocol's name stands for, as `module:name(arguments)`."""
+    partners: dict[str, Partner] = {}
+    steering: tuple[dict[str, Any], ...] = ()
+    """What steers the policy while it trains, each as `Steering.to_fields` gives it."""
+    probes: dict[str, ProbeReward] = {}
     train: list[Problem]
     test: list[Problem]
     code: dict[str, str] = {}
@@ -65,14 +101,19 @@ class RlJob(_Job):
 
     @property
     def plugins(self) -> list[str]:
-        of_penalty = self.penalty.plugins if self.penalty else ()
-        return [*plugins_of(self.rl, self.train + self.test), *of_penalty]
+        """All of the user's code that the job runs."""
+        plugins = plugins_of(self.rl, self.train + self.test)
+        if self.penalty:
+            plugins += self.penalty.plugins
+        for partner in self.partners.values():
+            plugins += partner.plugins
+        return plugins
 
 
 def plugins_of(rl: RlConfig, problems: Iterable[Problem]) -> list[str]:
-    """The user's rewards and graders."""
+    """The user's rewards, protocol and graders."""
     graders = dict.fromkeys(problem.grader for problem in problems)
-    return [*rl.own_rewards, *filter(is_plugin, graders)]
+    return [*rl.plugins, *filter(is_plugin, graders)]
 
 
 Job = SftJob | RlJob

@@ -18,6 +18,8 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Policy:
+    """The folder of one RL run."""
+
     path: Path
 
     @property
@@ -27,15 +29,19 @@ class Policy:
 
     @property
     def reads(self) -> ReadRecord:
-        """What its rewards and graders imported and opened."""
+        """What its rewards, protocol and graders imported and opened."""
         return ReadRecord(self.path / "reads.json")
 
     def state(self, step: int) -> Path:
         return self.states / f"checkpoint-{step}"
 
     def checkpoint(self, step: int) -> Path:
-        """A plain transformers model, which exists only once it is whole."""
+        """A plain transformers model, or the learned vectors. It exists only once it is whole."""
         return self.path / f"step-{step}"
+
+    def vectors(self, step: int) -> Path:
+        """What `rl.vectors` has learnt by that step, for `load_vectors`."""
+        return self.checkpoint(step) / "vectors.safetensors"
 
     def checkpoints(self) -> list[int]:
         names = (path.name.removeprefix("step-") for path in self.path.glob("step-*"))
@@ -48,7 +54,7 @@ class Policy:
         return int(marker.read_text()) if marker.exists() else 0
 
     def steps_taken(self) -> int:
-        """Also those since the last complete one."""
+        """The number of steps so far, with those since the last complete one."""
         return self._metrics.read_bytes().count(b"\n") if self._metrics.exists() else 0
 
     def rewind(self) -> None:
@@ -98,6 +104,7 @@ class Policy:
         if step % every:  # An unbroken run would not have been tested there.
             metrics[-1] = {k: v for k, v in metrics[-1].items() if not k.startswith("held_out_")}
             self._traces(step).unlink()
+            self._traces(step, steered=True).unlink(missing_ok=True)
         write_text(self._metrics, _lines(metrics))
         write_text(self.path / "complete", str(step))
 
@@ -121,11 +128,14 @@ class Policy:
             raise UserError(self._damaged(self._metrics))
         return records
 
-    def write_traces(self, step: int, records: Iterable[Mapping[str, Any]]) -> None:
-        write_text(self._traces(step), _lines(records))
+    def write_traces(
+        self, step: int, records: Iterable[Mapping[str, Any]], steered: bool = False
+    ) -> None:
+        write_text(self._traces(step, steered), _lines(records))
 
-    def traces(self, step: int) -> list[Record]:
-        return self._read(self._traces(step))
+    def traces(self, step: int, steered: bool = False) -> list[Record]:
+        """The held-out episodes. A run that trains under steering also has `steered` ones."""
+        return self._read(self._traces(step, steered))
 
     @property
     def rollouts_folder(self) -> Path:
@@ -136,7 +146,7 @@ class Policy:
             scratch.write_bytes(gzip.compress(_lines(records).encode(), mtime=0))
 
     def rollouts(self, step: int) -> list[Record]:
-        """Those that made the update to this step. Earlier releases stored none."""
+        """The episodes that made the update to this step. Empty if none are stored."""
         if not (path := self._rollouts(step)).exists():
             return []
         return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
@@ -148,8 +158,9 @@ class Policy:
     def _metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
-    def _traces(self, step: int) -> Path:
-        return self.path / "traces" / f"step-{step}.jsonl"
+    def _traces(self, step: int, steered: bool = False) -> Path:
+        name = f"step-{step}-steered" if steered else f"step-{step}"
+        return self.path / "traces" / f"{name}.jsonl"
 
     def _other_states(self, step: int) -> list[Path]:
         return [path for path in self.states.glob("checkpoint-*") if path != self.state(step)]

@@ -45,7 +45,8 @@ def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **ow
     """`batch` is the number of sequences in one update, over all processes."""
     hub_constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer that is made.
     on_gpu, share = torch.cuda.is_available(), batch // job.hardware.processes
-    at_once = max(size for size in range(1, job.hardware.micro_batch + 1) if share % size == 0)
+    most = job.hardware.micro_batch or 8
+    at_once = max(size for size in range(1, most + 1) if share % size == 0)
     made = kind(
         output_dir=str(output),
         run_name=job.name,

@@ -25,7 +25,7 @@ test: .venv/.installed-dev
 
 # The plan, the statistics, the graders, the judges and the stored runs' format: no model is trained.
 QUICK = plan stats text runs judging societies docs/test_extending.py studies/test_examples.py \
-	studies/test_config_reference.py fixtures/test_format_1.py faults/test_real_logs.py tasks/test_graders.py
+	studies/test_config_reference.py faults/test_real_logs.py tasks/test_graders.py
 
 test-quick: .venv/.installed-dev
 	.venv/bin/ruff check .

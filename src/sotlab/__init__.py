@@ -17,19 +17,26 @@ if TYPE_CHECKING:
     from sotlab.features.sae import Sae, load_sae
     from sotlab.judging.config import JudgeConfig
     from sotlab.judging.judgement import sentence_units
+    from sotlab.plan.analysis import Analysis
     from sotlab.plan.config import ProblemsConfig, StudyConfig
     from sotlab.plan.interventions import ProbeConfig, SteeringConfig
     from sotlab.plan.plan import Plan
     from sotlab.plan.replies import assistant, grade, user
-    from sotlab.plan.speakers import SpeakerConfig
-    from sotlab.plan.tables import Table
-    from sotlab.report.views import Curve, Series
+    from sotlab.plan.speakers import Name, SpeakerConfig, Speakers, named_sections
+    from sotlab.plan.tables import Items, Table
+    from sotlab.plan.transcripts import Marker
+    from sotlab.report.transcripts import Entry, Message, Span, Transcript, Viewer
+    from sotlab.report.views import Coefficients, Curve, Grid, HeatMap, Mark, Series, View
     from sotlab.runs.concurrency import together
     from sotlab.runs.journal import Journal
+    from sotlab.runs.stages import Cost
+    from sotlab.stats.bootstrap import Interval, cluster_mean, paired_difference
+    from sotlab.stats.contrasts import Arms, Outcome
+    from sotlab.stats.finding import Finding
     from sotlab.tasks.benchmarks.problem import Problem
     from sotlab.tasks.grade import Grade
     from sotlab.text.think_marks import set_think_marks
-    from sotlab.training.config import RlConfig
+    from sotlab.training.config import Hardware, RlConfig
     from sotlab.vectors.files import load_vectors
     from sotlab.vectors.layered import Vectors
     from sotlab.vectors.making import (
@@ -40,14 +47,30 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Analysis",
+    "Arms",
     "CallFailed",
+    "Coefficients",
+    "Cost",
     "Curve",
     "EngineError",
+    "Entry",
+    "Finding",
     "Grade",
+    "Grid",
+    "Hardware",
+    "HeatMap",
+    "Interval",
+    "Items",
     "Journal",
     "JudgeConfig",
+    "Mark",
+    "Marker",
+    "Message",
     "Model",
     "ModelConfig",
+    "Name",
+    "Outcome",
     "Plan",
     "Probe",
     "ProbeConfig",
@@ -61,21 +84,29 @@ __all__ = [
     "Sampling",
     "ScriptedCall",
     "Series",
+    "Span",
     "Speaker",
     "SpeakerConfig",
+    "Speakers",
     "Steering",
     "SteeringConfig",
     "StudyConfig",
     "Table",
+    "Transcript",
     "UserError",
     "Vectors",
+    "View",
+    "Viewer",
     "assistant",
     "calibrated",
     "classify",
+    "cluster_mean",
     "grade",
     "load_sae",
     "load_vectors",
+    "named_sections",
     "open_run",
+    "paired_difference",
     "run_experiment",
     "sentence_units",
     "set_think_marks",
@@ -87,35 +118,42 @@ __all__ = [
 ]
 
 _HOMES = {
-    "errors": ("CallFailed", "EngineError", "UserError"),
-    "text.think_marks": ("set_think_marks",),
-    "runs.journal": ("Journal",),
+    "api.experiments": ("RunResults", "open_run", "run_experiment"),
+    "api.labelling": ("classify",),
+    "engines.calls": ("Reply",),
     "engines.config": ("ModelConfig", "Sampling"),
-    "engines.steering": ("Probe", "Steering"),
+    "engines.model": ("Model",),
     "engines.reader": ("Reader",),
+    "engines.scripted": ("ScriptedCall",),
+    "engines.speaker": ("Speaker",),
+    "engines.steering": ("Probe", "Steering"),
+    "errors": ("CallFailed", "EngineError", "UserError"),
     "features.sae": ("Sae", "load_sae"),
+    "judging.config": ("JudgeConfig",),
+    "judging.judgement": ("sentence_units",),
+    "plan.analysis": ("Analysis",),
+    "plan.config": ("ProblemsConfig", "StudyConfig"),
+    "plan.interventions": ("ProbeConfig", "SteeringConfig"),
+    "plan.plan": ("Plan",),
+    "plan.replies": ("assistant", "grade", "user"),
+    "plan.speakers": ("Name", "SpeakerConfig", "Speakers", "named_sections"),
+    "plan.tables": ("Items", "Table"),
+    "plan.transcripts": ("Marker",),
+    "report.transcripts": ("Entry", "Message", "Span", "Transcript", "Viewer"),
+    "report.views": ("Coefficients", "Curve", "Grid", "HeatMap", "Mark", "Series", "View"),
+    "runs.concurrency": ("together",),
+    "runs.journal": ("Journal",),
+    "runs.stages": ("Cost",),
+    "stats.bootstrap": ("Interval", "cluster_mean", "paired_difference"),
+    "stats.contrasts": ("Arms", "Outcome"),
+    "stats.finding": ("Finding",),
+    "tasks.benchmarks.problem": ("Problem",),
+    "tasks.grade": ("Grade",),
+    "text.think_marks": ("set_think_marks",),
+    "training.config": ("Hardware", "RlConfig"),
     "vectors.files": ("load_vectors",),
     "vectors.layered": ("Vectors",),
     "vectors.making": ("calibrated", "vectors_from_pairs", "vectors_from_spans", "vectors_toward"),
-    "engines.calls": ("Reply",),
-    "engines.scripted": ("ScriptedCall",),
-    "engines.model": ("Model",),
-    "engines.speaker": ("Speaker",),
-    "plan.plan": ("Plan",),
-    "plan.config": ("ProblemsConfig", "StudyConfig"),
-    "plan.tables": ("Table",),
-    "plan.speakers": ("SpeakerConfig",),
-    "plan.interventions": ("ProbeConfig", "SteeringConfig"),
-    "plan.replies": ("assistant", "grade", "user"),
-    "judging.config": ("JudgeConfig",),
-    "judging.judgement": ("sentence_units",),
-    "training.config": ("RlConfig",),
-    "tasks.grade": ("Grade",),
-    "tasks.benchmarks.problem": ("Problem",),
-    "runs.concurrency": ("together",),
-    "report.views": ("Curve", "Series"),
-    "api.experiments": ("RunResults", "open_run", "run_experiment"),
-    "api.labelling": ("classify",),
 }
 
 

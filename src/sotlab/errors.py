@@ -21,12 +21,12 @@ class EngineError(Exception):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for it on a GPU, and only words on a CPU."""
+    """Whether memory ran out. torch has a class for it on a GPU, and only words on a CPU."""
     words = ("out of memory", "can't allocate memory", "cannot allocate memory")
     return (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"
-        or (isinstance(error, RuntimeError) and any(own in str(error).lower() for own in words))
+        or (isinstance(error, RuntimeError) and any(text in str(error).lower() for text in words))
     )
 
 

@@ -3,17 +3,8 @@ import re
 
 from sotlab.plan.config import StudyConfig
 from sotlab.report.html import write_report
-from sotlab.report.views import (
-    Curve,
-    Exchange,
-    Grid,
-    Highlight,
-    Page,
-    Section,
-    Series,
-    Transcripts,
-    Turn,
-)
+from sotlab.report.transcripts import Entry, Message, Transcript, Viewer
+from sotlab.report.views import Curve, Grid, Page, Section, Series
 from sotlab.runs.folder import Run
 from sotlab.stats.finding import Finding, Summary
 
@@ -29,14 +20,17 @@ def page_of(tmp_path, views, findings=()):
         return write_report(run).read_text()
 
 
+def viewer_of(text, spans):
+    transcript = Transcript(name=text, messages=[Message(text=text, spans=spans)])
+    entry = Entry(id=text, prompt=text, transcripts=[transcript])
+    return Viewer(title=text, labels={label: text for _, _, label in spans}, entries=[entry])
+
+
 def test_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
-    turn = Turn(
-        heading=HOSTILE, text=HOSTILE, highlights=[Highlight(start=0, end=4, label=HOSTILE)]
-    )
     views = [
         Grid(title=HOSTILE, columns=[HOSTILE], rows=[[HOSTILE]]),
         Curve(title=HOSTILE, x_label=HOSTILE, series=[Series(name=HOSTILE, x=[0, 1], y=[None, 1])]),
-        Transcripts(title=HOSTILE, exchanges=[Exchange(prompt=HOSTILE, turns=[turn])]),
+        viewer_of(HOSTILE, [(0, 4, HOSTILE)]),
     ]
     html = page_of(tmp_path, views)
     assert "<script>alert" not in html
@@ -44,9 +38,7 @@ def test_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
 
 
 def test_overlapping_highlights_keep_the_text_and_both_labels(tmp_path):
-    spans = [Highlight(start=0, end=4, label="one"), Highlight(start=2, end=6, label="two")]
-    exchange = Exchange(prompt="p", turns=[Turn(heading="h", text="abcdefg", highlights=spans)])
-    html = page_of(tmp_path, [Transcripts(title="t", exchanges=[exchange])])
+    html = page_of(tmp_path, [viewer_of("abcdefg", [(0, 4, "one"), (2, 6, "two")])])
     viewer = json.loads(re.search('<script type="application/json">(.*?)</script>', html)[1])
     (message,) = viewer["entries"][0]["transcripts"][0]["messages"]
     assert (message["text"], message["spans"]) == ("abcdefg", [[0, 4, "one"], [2, 6, "two"]])

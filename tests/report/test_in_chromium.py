@@ -1,7 +1,5 @@
 """The pages as a reader meets them: opened from disk, with no network."""
 
-import base64
-import gzip
 import json
 import shutil
 from pathlib import Path
@@ -392,41 +390,16 @@ def test_a_released_report_is_redrawn_with_all_its_text(visit, tmp_path, study):
     shows(own, ".pane .text", [turn["text"] for turn in last.get("steps", last.get("turns"))])
 
 
-def test_a_released_shelf_is_still_read(visit, stored_run):
-    trace = {"model": "a", "correct": None}
-    whole = trace | {"text": "Wait $x$", "note": "", "highlights": {"cues": [[0, 4, "conflict"]]}}
-    keys = {"id": "p", "group": "g"}
-    card = keys | {"traces": [trace | {"labels": {"cues": [0]}}]}
-    browser = v.Browser(
-        title="T",
-        sides=("a", "a"),
-        labels=["conflict"],
-        shown_first=[],
-        problems=[],
-        shelves=[{"name": "0" * 32, "problems": [card]}],
-    )
-    run = stored_run("run", views=[browser])
-    contents = json.dumps([keys | {"question": "Q", "traces": [whole]}]).encode()
-    packed = base64.b64encode(gzip.compress(contents)).decode()
-    (run / shelves.FOLDER).mkdir()
-    (run / shelves.FOLDER / f"{'0' * 32}.js").write_text(
-        f'document.currentScript.packed = "{packed}";\n'
-    )
-    page = visit(run)
-    page.select_option("[name=label]", "conflict")
-    shows(page, f"{FIRST} mark", "Wait")
-    assert "without its maths" in page.inner_text(".missing")
-
-
 def test_hostile_text_stays_text_in_every_view_and_in_a_comparison(visit, stored_run, finding):
     text = HOSTILE
-    turn = v.Turn(heading=text, text=text, highlights=[v.Highlight(start=0, end=9, label=text)])
+    transcript = Transcript(name=text, messages=[Message(text=text, spans=[(0, 9, text)])])
+    entry = Entry(id=text, prompt=text, transcripts=[transcript])
     views = [
         v.Curve(title=text, x_label=text, series=[v.Series(name=text, x=[0, 1], y=[0, 1])]),
         v.Grid(title=text, columns=[text], rows=[[text]]),
         v.HeatMap(title=text, rows=[text], columns=[text], values=[[1]]),
         v.Passages(title=text, passages=[v.Passage(tokens=[text, text], values=[0, 1])]),
-        v.Transcripts(title=text, exchanges=[v.Exchange(prompt=text, turns=[turn])]),
+        Viewer(title=text, labels={text: text}, entries=[entry]),
         v.Link(title=text, url=f"https://example.invalid/{text}"),
     ]
     found = [finding(text, control=text, unit=text, caveat=text)]

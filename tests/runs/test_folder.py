@@ -7,7 +7,7 @@ import pytest
 from sotlab import ModelConfig, Sampling, UserError
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.folder import Run
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.runs.settings import Role, Settings
 from sotlab.runs.stages import PerItem, Shard, Stage, run_stage
 
 
@@ -87,16 +87,6 @@ def test_old_results_never_stand_beside_a_new_config(tmp_path):
         assert not run.table_path("squares").exists()
     assert Run(tmp_path).config_path.read_text() == config
     assert len(Run(tmp_path).table("squares")) == 5
-
-
-def test_a_key_that_a_later_release_adds_leaves_stored_tables_alone(tmp_path):
-    class Later(Config):
-        extra: Annotated[int, ADDED] = 0
-
-    run = go(tmp_path)
-    for config, kept in [(Later(), True), (Later(extra=1), False)]:
-        with run.opened(config):
-            assert run.table_path("squares").exists() == kept
 
 
 def test_shards_write_no_table_and_merge_by_replay(tmp_path):

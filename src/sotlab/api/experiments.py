@@ -41,10 +41,11 @@ class RunResults:
         return self._run.results.table_names()
 
     def table(self, name: str) -> pd.DataFrame:
+        """One of its tables, as it was stored."""
         if name not in self.tables:
             fix = suggest(name, self.tables) if self.tables else "No stage has finished."
             raise UserError(f"{self.path} has no table {name!r}. {fix}")
-        return self._run.table(name)
+        return self._run.stored_table(name)
 
 
 def open_run(folder: str | os.PathLike[str]) -> RunResults:
@@ -72,11 +73,11 @@ def run_experiment(
 
 
 def _override(key: str, value: Any) -> str:
-    def plain(own: Any) -> Any:
-        if isinstance(own, os.PathLike):
-            return os.fspath(own)
-        if isinstance(own, np.generic | np.ndarray):
-            return own.tolist()
-        raise UserError(f"settings: {key} is {own!r:.60}. Give numbers, text, lists or dicts.")
+    def plain(item: Any) -> Any:
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if isinstance(item, np.generic | np.ndarray):
+            return item.tolist()
+        raise UserError(f"settings: {key} is {item!r:.60}. Give numbers, text, lists or dicts.")
 
     return f"{key}={json.dumps(value, ensure_ascii=False, default=plain)}"

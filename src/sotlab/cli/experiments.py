@@ -116,9 +116,10 @@ def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = Fal
     if only_analyse:
         from sotlab.cluster.remaining import unfinished_stage
 
-        if not experiment.run.edited_inputs(experiment.config) and (
-            name := unfinished_stage(experiment)
-        ):
+        # `analyse` itself deals with edited inputs, and with tables of an earlier format.
+        run = experiment.run
+        is_current = not run.results.is_outdated and not run.edited_inputs(experiment.config)
+        if is_current and (name := unfinished_stage(experiment)):
             raise UserError(f"The stage {name!r} is not finished. Run or submit the experiment.")
     if experiment.config.smoke:
         show("A smoke run: it tests the machinery, and its numbers mean nothing.")

@@ -29,6 +29,7 @@ from sotlab.runs.logfile import append_warnings, collecting_warnings
 from sotlab.runs.plugins import plugin_file
 from sotlab.runs.progress import announce
 from sotlab.runs.records import recording_inputs, stage_warnings
+from sotlab.runs.replaying import only_replaying
 from sotlab.runs.sources import collecting_sources
 from sotlab.runs.stages import Shard, Stage, run_stage
 from sotlab.stats.corrections import corrected
@@ -94,6 +95,9 @@ class Experiment:
                 f"{edited[0]} has changed since the tables of {self.run.path} were made from it. "
                 "Run without --analyse to make them again, or restore it."
             )
+        if self.run.results.is_outdated:  # Today's analyses need today's tables.
+            with only_replaying():
+                return self._report(lambda _: None, run_stages=True)
         return self._report(lambda _: None, run_stages=False)
 
     def run_until(self, last: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.plan.config import StudyConfig
-from sotlab.runs.config import Tree, merge, read_yaml, validate
+from sotlab.runs.config import Tree, merge, validate
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Role, keys_with_roles
 
@@ -14,7 +14,10 @@ _SMOKE = "-smoke"
 
 
 def unbuilt(config: StudyConfig, out: Path) -> Iterator[tuple[Path, Tree]]:
-    """The folder and experiment of each. A finished run is taken as it is, however it was made."""
+    """The folder and experiment of each needed run that is unfinished.
+
+    A finished run is taken as it is, however it was made.
+    """
     for name, tree in config.needs.items():
         earlier = Run(Path(name))
         if earlier.path.resolve() == out.resolve():
@@ -26,13 +29,13 @@ def unbuilt(config: StudyConfig, out: Path) -> Iterator[tuple[Path, Tree]]:
 
 
 def check_resumable(run: Run, config: StudyConfig) -> None:
-    """Resuming under other settings would drop the tables and the config of whoever began it."""
+    """Refuse to resume a needed run under other settings than those of whoever began it."""
     if not (run.config_path.exists() and run.results.table_names()):
         return
-    stored = validate(type(config), read_yaml(run.config_path), str(run.config_path))
+    stored = validate(type(config), run.stored_settings(), str(run.config_path))
     then, now = (
-        {key: value for key, role, value in keys_with_roles(own) if role is not Role.EXECUTION}
-        for own in (stored, config)
+        {key: value for key, role, value in keys_with_roles(version) if role is not Role.EXECUTION}
+        for version in (stored, config)
     )
     for key in then | now:
         if then.get(key) != now.get(key):
@@ -45,8 +48,9 @@ def check_resumable(run: Run, config: StudyConfig) -> None:
 def on_smoke_runs(tree: Tree, names: Iterable[str]) -> Tree:
     """A smoke run builds small inputs beside the real ones, and reads those in their place."""
     moved = {Path(name): str(Path(name)).removesuffix(_SMOKE) + _SMOKE for name in names}
-    own = _redirected(tree, moved)
-    return own | {"needs": {moved[Path(k)]: v for k, v in own.get("needs", {}).items()}}
+    redirected = _redirected(tree, moved)
+    needs = {moved[Path(name)]: needed for name, needed in redirected.get("needs", {}).items()}
+    return redirected | {"needs": needs}
 
 
 def _redirected(tree: Tree, moved: Mapping[Path, str]) -> Tree:

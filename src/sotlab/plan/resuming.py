@@ -11,7 +11,6 @@ from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.errors import UserError
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.config import StudyConfig
-from sotlab.runs.config import read_yaml
 from sotlab.runs.folder import Run
 from sotlab.runs.identity import refuse_changes, wherever
 from sotlab.runs.inputs import input_digests
@@ -20,6 +19,7 @@ from sotlab.runs.settings import Role, keys_with_roles
 
 
 def check_same_experiment(run: Run, config: StudyConfig) -> None:
+    """Refuse a config that would put another experiment in the place of the run's."""
     _check_subjects(run, config)
     _check_user_study(run, config)
 
@@ -28,7 +28,7 @@ def _check_subjects(run: Run, config: StudyConfig) -> None:
     """Subjects may be added and removed, but an experiment with none in common is another."""
     if not (run.published.summary.exists() and run.published.config.exists()):
         return
-    stored = read_yaml(run.published.config)
+    stored = run.published.settings()
     before = _subjects(stored, run.published.manifest().inputs)
     now = _subjects(run.settings(config), run.identity(config).inputs)
     if before and now and not before & now and stored.get("study") == config.study:
@@ -57,7 +57,7 @@ def _check_user_study(run: Run, config: StudyConfig) -> None:
     earlier = run.published if is_finished else run.latest().results
     if not (file and earlier.config.exists() and (is_finished or run.journal.has_results())):
         return
-    stored, manifest = read_yaml(earlier.config), earlier.manifest()
+    stored, manifest = earlier.settings(), earlier.manifest()
     if not (old_file := plugin_file(str(stored.get("study")))):
         return
     places = manifest.study_places or study_places(run, old_file)
@@ -86,7 +86,7 @@ def study_places(run: Run, file: Path) -> list[str]:
 
 
 def _sections(value: Any, key: str, kinds: tuple[type, ...]) -> Iterator[tuple[str, Any]]:
-    """Those of the kinds, but for a judge's, and any whose field the study has given a role."""
+    """The sections of those kinds, but for a judge's and those that the study gives a role."""
     if isinstance(value, kinds):
         yield key, value
     elif isinstance(value, BaseModel) and not isinstance(value, JudgeConfig):

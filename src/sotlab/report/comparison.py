@@ -8,7 +8,6 @@ from typing import Any
 
 from sotlab.report.stored import Stored
 from sotlab.report.views import Curve, Overlay, Series
-from sotlab.runs.config import read_yaml
 from sotlab.stats.finding import Finding
 
 
@@ -25,6 +24,8 @@ class Matched:
 
 @dataclass
 class ComparedSection:
+    """The sections of one title. `shared` findings are in several runs, and `alone` in one."""
+
     title: str
     folded: bool
     texts: set[str] = field(default_factory=set)
@@ -36,53 +37,62 @@ class ComparedSection:
 
 
 class Comparison:
+    """Several runs' settings, findings and curves, matched by name."""
+
     def __init__(self, runs: Sequence[Stored]) -> None:
         self.runs = dict(zip(_names(runs), runs, strict=True))
-        configs = {name: read_yaml(own.run.config_path) for name, own in self.runs.items()}
+        configs = {name: stored.run.stored_settings() for name, stored in self.runs.items()}
         self._studies = {name: str(config.get("study")) for name, config in configs.items()}
         self.same_study = len(set(self._studies.values())) == 1
-        self.settings = _differing({name: dict(_leaves(own)) for name, own in configs.items()})
-        self.origins = _differing({name: _origins(own) for name, own in self.runs.items()})
+        self.settings = _differing({name: dict(_leaves(tree)) for name, tree in configs.items()})
+        self.origins = _differing({name: _origins(stored) for name, stored in self.runs.items()})
         self.warnings: dict[str, list[str]] = {}
         sections: dict[str, ComparedSection] = {}
-        placed = set()
+        placed = set()  # A finding stands once, in the first section that has it.
         for run, stored in self.runs.items():
             for warning in stored.page.warnings:
                 self.warnings.setdefault(warning, []).append(run)
-            for own in stored.page.sections:
-                section = sections.setdefault(own.title, ComparedSection(own.title, own.folded))
-                section.texts.add(own.text)
-                for warning in own.warnings:
+            for part in stored.page.sections:
+                section = sections.setdefault(part.title, ComparedSection(part.title, part.folded))
+                section.texts.add(part.text)
+                for warning in part.warnings:
                     section.warnings.setdefault(warning, []).append(run)
-                for name in own.findings:
+                for name in part.findings:
                     matched = self._match(name, self._studies[run])
                     if (key := (self._studies[run], name)) not in placed:
                         placed.add(key)
-                        together = len(matched.by_run) > 1
-                        (section.shared if together else section.alone).append(matched)
+                        is_shared = len(matched.by_run) > 1
+                        (section.shared if is_shared else section.alone).append(matched)
         self._overlay(sections)
         self.sections = [
-            s for s in sections.values() if s.shared or s.alone or s.overlays or s.warnings
+            section
+            for section in sections.values()
+            if section.shared or section.alone or section.overlays or section.warnings
         ]
 
     def _match(self, name: str, study: str) -> Matched:
-        """Two studies may use one name for different things."""
-        peers = {run: own.findings for run, own in self.runs.items() if self._studies[run] == study}
-        return Matched(name, {run: own[name] for run, own in peers.items() if name in own})
+        """The findings of that name in the runs of one study. Another may mean something else."""
+        by_run = {
+            run: stored.findings[name]
+            for run, stored in self.runs.items()
+            if self._studies[run] == study and name in stored.findings
+        }
+        return Matched(name, by_run)
 
     def _overlay(self, sections: Mapping[str, ComparedSection]) -> None:
-        found: dict[tuple[str, ...], list[tuple[str, Curve]]] = {}
+        by_plot: dict[tuple[str, ...], list[tuple[str, Curve]]] = {}
         for run, stored in self.runs.items():
             for section in stored.page.sections:
                 for view in (view for view in section.views if isinstance(view, Curve)):
                     key = (self._studies[run], section.title, view.title, view.x_label)
-                    found.setdefault(key, []).append((run, view))
-        for (_, title, *_), curves in found.items():
+                    by_plot.setdefault(key, []).append((run, view))
+        for (_, title, *_), curves in by_plot.items():
             if overlay := _overlaid(curves, list(self.runs)):
                 sections[title].overlays.append(overlay)
 
 
 def _overlaid(curves: Sequence[tuple[str, Curve]], runs: list[str]) -> Overlay | None:
+    """The runs' curves in one plot. None if no line is shared, or they cannot be matched."""
     ambiguous = len({run for run, _ in curves}) < len(curves)
     if ambiguous or any(curve.marks for _, curve in curves):
         return None
@@ -98,6 +108,7 @@ def _overlaid(curves: Sequence[tuple[str, Curve]], runs: list[str]) -> Overlay |
     return Overlay(
         title=first.title,
         x_label=first.x_label,
+        y_label=first.y_label,
         y_range=first.y_range if same_range else None,
         runs=runs,
         panels=panels,
@@ -135,6 +146,7 @@ def _origins(stored: Stored) -> dict[str, str]:
 
 
 def _differing(by_run: Mapping[str, Mapping[str, str]]) -> dict[str, list[str | None]]:
-    keys = dict.fromkeys(key for own in by_run.values() for key in own)
-    rows = {key: [own.get(key) for own in by_run.values()] for key in keys}
+    """Each key on which the runs differ, with its value in every run."""
+    keys = dict.fromkeys(key for values in by_run.values() for key in values)
+    rows = {key: [values.get(key) for values in by_run.values()] for key in keys}
     return {key: values for key, values in rows.items() if len(set(values)) > 1}

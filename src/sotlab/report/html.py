@@ -17,6 +17,7 @@ from sotlab.report.comparison import Comparison
 from sotlab.report.glossary import glossary, labels_in
 from sotlab.report.images import inline_image
 from sotlab.report.plots import COLOURS
+from sotlab.report.shelves import lightened
 from sotlab.report.stored import Stored
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
@@ -25,13 +26,16 @@ from sotlab.stats.finding import Finding
 
 
 def write_report(run: Run) -> Path:
+    """Draw report.html from what the run has stored."""
     stored = Stored.read(run)
     answer = Answer.of(stored.page, stored.findings)
-    write_text(run.report_path, render(run, stored.page, list(stored.findings.values()), answer))
+    page = lightened(stored.page, run.path)
+    write_text(run.report_path, render(run, page, list(stored.findings.values()), answer))
     return run.report_path
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
+    """Draw comparison.html in the folder, with links to each run's report."""
     links = {
         name: "./" + quote(os.path.relpath(stored.run.report_path.resolve(), folder.resolve()))
         for name, stored in comparison.runs.items()
@@ -39,9 +43,10 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     colours = {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(comparison.runs)}
     template = _templates({}).get_template("comparison.html")
     path = folder / "comparison.html"
-    stored = comparison.runs.items()
-    answers = {name: Answer.of(own.page, own.findings) for name, own in stored}
-    definitions = {key: text for _, own in stored for key, text in own.page.definitions.items()}
+    answers, definitions = {}, {}
+    for name, stored in comparison.runs.items():
+        answers[name] = Answer.of(stored.page, stored.findings)
+        definitions |= stored.page.definitions
     values = {"links": links, "colours": colours, "answers": answers, "definitions": definitions}
     write_text(path, template.render(values, comparison=comparison))
     return path

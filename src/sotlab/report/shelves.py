@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TypeGuard
 
 from pydantic import TypeAdapter
 
 from sotlab.report.maths import formulas_in
 from sotlab.report.transcripts import Entry, ShelfIndex, Viewer
-from sotlab.report.views import Page
+from sotlab.report.views import Page, View
 from sotlab.runs.atomic import write_text
 
 FOLDER = "report-traces"
@@ -41,6 +42,22 @@ def filled(
     return viewer.model_copy(update={"entries": first, "shelves": shelves})
 
 
+def lightened(page: Page, run: Path) -> Page:
+    """The page, with shelves for any viewer that has none and holds too much to open quickly."""
+    page = page.model_copy(update={"sections": [part.model_copy() for part in page.sections]})
+    for section in page.sections:
+        section.views = [
+            filled(view, view.entries, run) if _is_heavy(view) else view for view in section.views
+        ]
+    return page
+
+
+def _is_heavy(view: View) -> TypeGuard[Viewer]:
+    if not isinstance(view, Viewer) or view.shelves:
+        return False
+    return sum(map(_characters, view.entries)) > _CHARACTERS_PER_SHELF
+
+
 def remove_unused(page: Page, run: Path) -> None:
     """Delete the shelves of the run's earlier reports."""
     views = (view for section in page.sections for view in section.views)
@@ -51,7 +68,7 @@ def remove_unused(page: Page, run: Path) -> None:
 
 
 def _named_apart(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """A link names an entry by its id, so no two may share one."""
+    """The entries with a number after each repeated id, since a link names an entry by it."""
     seen: Counter[str] = Counter()
     for entry in entries:
         name = entry.id
@@ -63,19 +80,24 @@ def _named_apart(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def _take(entries: Iterator[Entry], characters: int) -> list[Entry]:
+    """The next entries, until they hold that many characters."""
     batch = []
     for entry in entries:
         batch.append(entry)
-        messages = (message for own in entry.transcripts for message in own.messages)
-        readings = sum(len(own.values) for message in messages for own in message.readings.values())
-        characters -= sum(map(len, entry.texts())) + _CHARACTERS_PER_READING * readings
+        characters -= _characters(entry)
         if characters <= 0:
             break
     return batch
 
 
+def _characters(entry: Entry) -> int:
+    messages = (message for transcript in entry.transcripts for message in transcript.messages)
+    readings = sum(len(probe.values) for message in messages for probe in message.readings.values())
+    return sum(map(len, entry.texts())) + _CHARACTERS_PER_READING * readings
+
+
 def _store(entries: list[Entry], folder: Path) -> str:
-    """Named by its contents, so a page can never be shown another run's text."""
+    """Write a shelf, and return its name: a hash, so no page is shown another run's text."""
     contents = _ENTRIES.dump_json(entries, exclude_defaults=True)
     name = hashlib.sha256(contents).hexdigest()[:32]
     # Typesetting is most of the cost, and a resumed run need not pay it again.
@@ -83,7 +105,9 @@ def _store(entries: list[Entry], folder: Path) -> str:
         formulas = formulas_in(text for entry in entries for text in entry.texts())
         parts = {"packed": contents, "formulas": json.dumps(formulas).encode()}
         # A page opened from disk may load a script, and may not fetch a file.
-        lines = (f'document.currentScript.{key} = "{_pack(own)}";\n' for key, own in parts.items())
+        lines = (
+            f'document.currentScript.{key} = "{_pack(part)}";\n' for key, part in parts.items()
+        )
         write_text(path, "".join(lines))
     return name
 

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic import ValidationError
-
 from sotlab.errors import UserError
+from sotlab.report import shelves
 from sotlab.report.views import Page
+from sotlab.runs import upgrade
 from sotlab.runs.folder import Run
 from sotlab.stats.finding import Finding, Summary, point_suffix
 
@@ -19,6 +19,8 @@ COLUMNS = (
 
 @dataclass(frozen=True)
 class Stored:
+    """A finished run's page and findings."""
+
     run: Run
     page: Page
     findings: dict[str, Finding]
@@ -28,10 +30,10 @@ class Stored:
         run.manifest()
         try:
             summary = Summary.model_validate_json(run.summary_path.read_bytes())
-            page = Page.model_validate_json(run.views_path.read_bytes())
+            page = _page_of(run)
             findings = {finding.name: finding for finding in summary.findings}
-            complete = all(name in findings for own in page.sections for name in own.findings)
-        except (FileNotFoundError, ValidationError):
+            complete = all(name in findings for part in page.sections for name in part.findings)
+        except (FileNotFoundError, ValueError):
             complete = False
         if not complete:
             raise UserError(
@@ -42,7 +44,7 @@ class Stored:
 
     def records(self) -> list[dict[str, Any]]:
         """A flat row for each finding. It takes along the warnings that stand above it."""
-        homes = {name: own for own in self.page.sections for name in own.findings}
+        homes = {name: section for section in self.page.sections for name in section.findings}
         rows = []
         for name, finding in self.findings.items():
             home = homes.get(name)
@@ -58,6 +60,13 @@ class Stored:
                 | {f"count_{kind}": count for kind, count in finding.counts.items()}
             )
         return rows
+
+
+def _page_of(run: Run) -> Page:
+    stored = run.views_path.read_bytes()
+    if run.results.is_outdated:
+        return Page.model_validate(upgrade.page(json.loads(stored), run.path / shelves.FOLDER))
+    return Page.model_validate_json(stored)
 
 
 def _point_columns(finding: Finding) -> dict[str, Any]:

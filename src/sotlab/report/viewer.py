@@ -6,7 +6,6 @@ from sotlab.report.colours import colour_of
 from sotlab.report.maths import FORMULA, formulas_in
 from sotlab.report.shelves import FOLDER
 from sotlab.report.transcripts import Viewer
-from sotlab.report.upgrading import upgraded
 
 SCRIPTS = (
     *("elements", "shelves", "maths", "text", "replay"),
@@ -18,6 +17,7 @@ def _page_data(view: Viewer) -> dict[str, Any]:
     """The view as the script reads it."""
     shown = list(view.labels) if view.shown_first is None else view.shown_first
     held = {"cards": [view.card(entry) for entry in view.entries]}
+    shelves = [{"name": shelf.name, "cards": shelf.cards} for shelf in view.shelves]
     return {
         "title": view.title,
         "sides": view.sides,
@@ -33,12 +33,12 @@ def _page_data(view: Viewer) -> dict[str, Any]:
         "formulas": formulas_in(text for entry in view.entries for text in entry.texts()),
         "formulaPattern": FORMULA.pattern,
         "folder": FOLDER,
-        "shelves": [held, *({"name": own.name, "cards": own.cards} for own in view.shelves)],
+        "shelves": [held, *shelves],
     }
 
 
-FILTERS = {"upgraded": upgraded, "page_data": _page_data}
+FILTERS = {"page_data": _page_data}
 GLOBALS = {
     "shelf_folder": FOLDER,
-    "viewer_kinds": ("viewer", "passages", "transcripts", "browser", "replay"),
+    "viewer_kinds": ("viewer", "passages"),
 }

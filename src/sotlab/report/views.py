@@ -1,14 +1,17 @@
 """What a study can put in a report. Stored as views.json, so a report can be redrawn alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
 from sotlab.report.transcripts import Viewer
+from sotlab.stats.contrasts import Arms, Outcome
 
 
 class Series(BaseModel):
+    """One line of a `Curve`, with a band from `low` to `high` if they are given."""
+
     name: str
     x: list[float]
     y: list[float | None]
@@ -17,25 +20,55 @@ class Series(BaseModel):
 
     @classmethod
     def of(cls, name: str, x: Sequence[float], levels: Sequence[Any]) -> Self:
-        """From anything with an estimate and an interval."""
-        y, low, high = ([getattr(own, k) for own in levels] for k in ("estimate", "low", "high"))
-        return cls(name=name, x=list(x), y=y, low=low, high=high)
+        """The line through `levels`, each of which has an `estimate`, a `low` and a `high`."""
+        return cls(
+            name=name,
+            x=list(x),
+            y=[level.estimate for level in levels],
+            low=[level.low for level in levels],
+            high=[level.high for level in levels],
+        )
 
 
 class Mark(BaseModel):
+    """A single labelled point."""
+
     label: str
     x: float
     y: float
 
 
 class Curve(BaseModel):
+    """A line plot."""
+
     kind: Literal["curve"] = "curve"
     title: str
     x_label: str
+    y_label: str = ""
     series: list[Series]
     y_range: tuple[float, float] | None = None
     marks: list[Mark] = []
-    """Single labelled points."""
+
+    @classmethod
+    def of(
+        cls,
+        arms: Arms,
+        outcome: Outcome,
+        lines: Mapping[str, Mapping[float, str]],
+        x_label: str = "dose",
+    ) -> Self:
+        """The outcome's levels, with 95% bands. `lines` gives each line's arm at each x."""
+        series = [
+            Series.of(name, sorted(line), [arms.level(outcome, line[x]) for x in sorted(line)])
+            for name, line in lines.items()
+        ]
+        return cls(
+            title=outcome.label,
+            x_label=x_label,
+            y_label=outcome.label,
+            series=series,
+            y_range=outcome.bounds,
+        )
 
 
 class Overlay(BaseModel):
@@ -43,6 +76,7 @@ class Overlay(BaseModel):
 
     title: str
     x_label: str
+    y_label: str = ""
     y_range: tuple[float, float] | None
     runs: list[str]
     panels: dict[str, dict[str, Series]]
@@ -50,38 +84,30 @@ class Overlay(BaseModel):
 
 
 class Grid(BaseModel):
+    """A table of text."""
+
     kind: Literal["grid"] = "grid"
     title: str
     columns: list[str]
     rows: list[list[str]]
+
+    @classmethod
+    def of(
+        cls, arms: Arms, outcomes: Sequence[Outcome], names: Iterable[str] | None = None
+    ) -> Self:
+        """Each outcome's level and 95% interval in the named arms, by default all."""
+        names = arms.replies["arm"].unique() if names is None else names
+        return cls(
+            title="Levels, with 95% intervals",
+            columns=["", *(outcome.label for outcome in outcomes)],
+            rows=[[arm, *(arms.level(outcome, arm).text for outcome in outcomes)] for arm in names],
+        )
 
 
 class Highlight(BaseModel):
     start: int
     end: int
     label: str
-
-
-class Turn(BaseModel):
-    heading: str
-    text: str
-    note: str = ""
-    highlights: list[Highlight] = []
-
-
-class Exchange(BaseModel):
-    """Several replies to one prompt, side by side."""
-
-    prompt: str
-    turns: list[Turn]
-
-
-class Transcripts(BaseModel):
-    """Stored by earlier releases, as `Browser` and `Replay` were, and drawn as a `Viewer`."""
-
-    kind: Literal["transcripts"] = "transcripts"
-    title: str
-    exchanges: list[Exchange]
 
 
 class Coefficients(BaseModel):
@@ -121,58 +147,6 @@ class Link(BaseModel):
     url: str = Field(pattern="^https://")
 
 
-class BrowsedTrace(BaseModel):
-    model: str
-    text: str
-    note: str
-    correct: bool | None
-    highlights: dict[str, list[tuple[int, int, str]] | None]
-    """By judge. None where it failed."""
-
-
-class BrowsedProblem(BaseModel):
-    id: str
-    group: str
-    question: str
-    traces: list[BrowsedTrace]
-
-
-class ShelvedTrace(BaseModel):
-    """What the filters need to know of a trace, without its text."""
-
-    model: str
-    correct: bool | None
-    labels: dict[str, list[int]]
-    """By judge, the places in the browser's `labels` of those that it found."""
-
-
-class ShelvedProblem(BaseModel):
-    id: str
-    group: str
-    traces: list[ShelvedTrace]
-
-
-class Shelf(BaseModel):
-    """A file beside the report, which the page loads when a problem in it is wanted."""
-
-    name: str = Field(pattern="^[0-9a-f]{32}$")
-    problems: list[ShelvedProblem]
-
-
-class Browser(BaseModel):
-    """Two models side by side on one problem, with filters."""
-
-    kind: Literal["browser"] = "browser"
-    title: str
-    sides: tuple[str, str]
-    labels: list[str]
-    shown_first: list[str]
-    """The labels that are highlighted at the start."""
-    problems: list[BrowsedProblem]
-    """Held in the page itself."""
-    shelves: list[Shelf] = []
-
-
 class HeatMap(BaseModel):
     """A table of values, shaded from 0 to 1."""
 
@@ -185,45 +159,15 @@ class HeatMap(BaseModel):
     """For differences: shade up to this size, in one colour for each sign."""
 
 
-class ReplayStep(BaseModel):
-    author: str
-    text: str
-    cells: list[tuple[int, int]]
-    """The route so far."""
-
-
-class ReplayedGame(BaseModel):
-    title: str
-    maps: dict[str, list[str]]
-    steps: list[ReplayStep]
-    ending: str
-
-
-class Replay(BaseModel):
-    """Maze games, message by message."""
-
-    kind: Literal["replay"] = "replay"
-    title: str
-    games: list[ReplayedGame]
-
-
 View = Annotated[
-    Curve
-    | Coefficients
-    | Histogram
-    | Grid
-    | Viewer
-    | Transcripts
-    | Passages
-    | Link
-    | Browser
-    | HeatMap
-    | Replay,
+    Curve | Coefficients | Histogram | Grid | Viewer | Passages | Link | HeatMap,
     Field(discriminator="kind"),
 ]
 
 
 class Section(BaseModel):
+    """A part of a report: its text, findings and views."""
+
     title: str
     text: str
     warnings: list[str] = []
@@ -234,6 +178,8 @@ class Section(BaseModel):
 
 
 class Page(BaseModel):
+    """A whole report, but for the findings' numbers, which summary.json holds."""
+
     title: str
     warnings: list[str] = []
     sections: list[Section]

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from sotlab.errors import UserError, suggest
+from sotlab.runs import upgrade
 from sotlab.runs.references import Reference, as_section, folded, is_plugin
 from sotlab.runs.sources import note_source
 from sotlab.runs.yaml_files import TOO_DEEP, PastLimit, Tally, parse_yaml
@@ -37,6 +38,8 @@ def _include(path: Path, parents: tuple[Path, ...], tally: Tally, depth: int) ->
         )
     tree = read_yaml(path, tally)
     note_source(path)
+    if path.name == "config.yaml" and upgrade.is_outdated(path.parent):
+        tree = upgrade.settings(tree)
     if path.resolve() in parents:
         raise UserError(f"{path}: includes itself through `from`.")
     return _expand(tree, path.parent, (*parents, path.resolve()), tally, depth)
@@ -74,11 +77,11 @@ def _expand(
 
 def _located(value: Any, folder: Path) -> Any:
     """A Python file that is not in the working folder is looked for beside the config's file."""
-    found = Reference.parsed(value) if isinstance(value, str) else None
-    if found and found.is_file and not os.path.exists(found.source):  # noqa: PTH110
-        beside = str(folder / found.source)
+    plugin = Reference.parsed(value) if isinstance(value, str) else None
+    if plugin and plugin.is_file and not os.path.exists(plugin.source):  # noqa: PTH110
+        beside = str(folder / plugin.source)
         if os.path.isfile(beside):  # noqa: PTH113
-            return str(replace(found, source=beside))
+            return str(replace(plugin, source=beside))
     return value
 
 
@@ -97,6 +100,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
 
 
 def apply_overrides(tree: Tree, overrides: Sequence[str]) -> Tree:
+    """`tree` with each `dotted.key=value` merged over it."""
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals or not all(key.split(".")):
@@ -130,14 +134,17 @@ def validate(kind: type[Config], tree: Tree, source: str) -> Config:
     try:
         return kind.model_validate(folded(settings))
     except ValidationError as error:
-        problems = "\n".join(f"{source}: {_explain(kind, item)}" for item in error.errors())
-        raise UserError(problems) from None
+        problems = (_explain(kind, problem, tree.get("study")) for problem in error.errors())
+        raise UserError("\n".join(f"{source}: {problem}" for problem in problems)) from None
 
 
-def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
+def _explain(kind: type[BaseModel], problem: Mapping[str, Any], study: Any) -> str:
+    """One of pydantic's errors in the words of a config file."""
     *parents, last = problem["loc"] or ("",)
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
+        if (renamed := upgrade.new_name(study, key)) != key:
+            return f"the key {key!r} is now called {renamed!r}."
         return f"unknown key {key!r}. {suggest(str(last), _keys_at(kind, parents))}"
     if problem["type"] == "missing":
         return f"the key {key!r} is required."
@@ -150,6 +157,7 @@ def _explain(kind: type[BaseModel], problem: Mapping[str, Any]) -> str:
 
 
 def _keys_at(kind: Any, path: Sequence[str | int]) -> list[str]:
+    """The keys that the section at `path` takes."""
     while get_origin(kind) in (Annotated, Union, UnionType):
         kind = get_args(kind)[0]
     if not path:

@@ -14,6 +14,7 @@ import yaml
 from pydantic import BaseModel
 
 from sotlab.errors import UserError
+from sotlab.runs import upgrade
 from sotlab.runs.atomic import remove_partial, replacing, write_text
 from sotlab.runs.identity import Identity, Sweep
 from sotlab.runs.journal import Journal
@@ -80,6 +81,10 @@ class Run:
     def manifest(self) -> Manifest:
         return self.results.manifest()
 
+    def stored_settings(self) -> dict[str, Any]:
+        """The config that the run was made with, with today's keys."""
+        return self.results.settings()
+
     def latest(self) -> "Run":
         """The same folder, turned to what was last worked on."""
         run = Run(self.path)
@@ -98,11 +103,11 @@ class Run:
         return list(self.identity(config).edited(self.results.recorded()))
 
     def results_digest(self, config: BaseModel) -> str:
-        """Of all that the tables and findings would be made from, if the run were opened now."""
+        """A digest of all that the results would be made from, if the run were opened now."""
         return self._manifest_for(self.identity(config)).results_digest
 
     def settings(self, config: BaseModel) -> dict[str, Any]:
-        """Those to store, from which the same run can be made again."""
+        """The settings to store, from which the same run can be made again."""
         return dict(self.sweep.settings) if self.sweep else config.model_dump(mode="json")
 
     @contextmanager
@@ -135,7 +140,7 @@ class Run:
                 raise
 
     def revise(self) -> None:
-        """Before results are made again. If there are findings, the work goes into a draft."""
+        """Turn to a draft before results are made again, if there are findings to protect."""
         self._check_lock()
         if self.opened_under and not self._draft and self.published.summary.exists():
             draft = self._drafts.named(self.opened_under.settings)
@@ -159,7 +164,7 @@ class Run:
             discard(self._drafts.folder)
 
     def clear_findings(self) -> None:
-        """Those that a killed process left unpublished."""
+        """Remove the findings that a killed process left unpublished."""
         self._check_lock()
         for path in (self.report_path, self.summary_path, self.views_path):
             path.unlink(missing_ok=True)
@@ -189,6 +194,14 @@ class Run:
             manifest.models[name] = fingerprint
 
     def table(self, name: str) -> "pd.DataFrame":
+        """A table with today's columns, whichever release stored it."""
+        stored = self.stored_table(name)
+        if self.results.is_outdated:
+            return upgrade.table(self.manifest().fixed.get("study", ""), name, stored)
+        return stored
+
+    def stored_table(self, name: str) -> "pd.DataFrame":
+        """A table just as its file holds it."""
         import pandas as pd
 
         if not self.table_path(name).exists():
@@ -213,6 +226,7 @@ class Run:
             ) from None
 
     def _create(self) -> None:
+        """Make the folder, unless it holds files that are not a run's."""
         if self.path.is_file():
             raise UserError(f"{self.path} is a file. Give --out a folder.")
         self.path.mkdir(parents=True, exist_ok=True)
@@ -237,7 +251,7 @@ class Run:
         return draft if identity.made(draft.recorded()) else None
 
     def _manifest_for(self, identity: Identity) -> Manifest:
-        """That of the results which it resumes, or else one for new results."""
+        """The manifest of the results that it resumes, or else one for new results."""
         if draft := self._draft_of(identity):
             return draft.manifest()
         if identity.made(self.published.recorded()):
@@ -247,14 +261,16 @@ class Run:
         base = self.published if is_finished else self._drafts.latest() or self.published
         manifest, outdated = base.recorded(), self._drafts.named(identity.settings)
         manifest.edits += bool(identity.edited(manifest))
+        # A file that was edited and then restored must not bring an earlier digest back.
         for earlier in (outdated.recorded(), self.published.recorded()):
             if earlier.results_digest == identity.digest(earlier.edits):
                 manifest.edits = max(manifest.edits, earlier.edits + 1)
         manifest.results_digest = identity.digest(manifest.edits)
-        manifest.stages = {}
+        manifest.format_version, manifest.stages = upgrade.FORMAT_VERSION, {}
         return manifest
 
     def _adopt(self, identity: Identity, environment: Environment) -> None:
+        """Check that the run may go on under these settings, and choose where results go."""
         old, manifest = self.published, self._manifest_for(identity)
         if self.journal.has_results() or old.summary.exists():
             identity.check_same_generations(manifest, self.path)

@@ -15,6 +15,7 @@ from sotlab.runs.manifest import Manifest
 from sotlab.runs.reads import digest_now
 from sotlab.runs.references import without_folder
 from sotlab.runs.settings import Role, keys_with_roles
+from sotlab.runs.upgrade import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,9 @@ class Identity:
         }
 
     def digest(self, edits: int) -> str:
-        """With no edits, it is what a release that did not look at contents stored."""
-        return digest([self.settings, edits]) if edits else self.settings
+        """The name of a set of results. `edits` counts the changes of their input files."""
+        # With the format in it, no stage or analysis is ever handed a table of an earlier one.
+        return digest([FORMAT_VERSION, self.settings, edits])
 
     def edited(self, manifest: Manifest) -> dict[str, str]:
         """The files whose contents are not those that the run read, with their digests now."""
@@ -106,5 +108,5 @@ def refuse_changes(before: Mapping[str, Any], now: Mapping[str, Any], folder: Pa
 
 
 def _settings_digest(config: BaseModel) -> str:
-    leaves = keys_with_roles(config, with_added=False)
+    leaves = keys_with_roles(config)
     return digest({key: value for key, role, value in leaves if role is not Role.EXECUTION})

@@ -12,6 +12,7 @@ from typing import Any, Self
 from sotlab.errors import CallFailed
 from sotlab.runs.hashing import digest
 from sotlab.runs.journal_files import Writer, report_damage, result_of, results_in
+from sotlab.runs.replaying import check_new_work
 from sotlab.text.secrets import redact
 
 Record = dict[str, Any]
@@ -23,6 +24,8 @@ _OPEN_FILES = 128
 
 @dataclass
 class _Flight:
+    """A call that is being made, and how many callers wait for it."""
+
     task: asyncio.Task[Record]
     waiters: int = 0
 
@@ -50,7 +53,7 @@ class Journal:
         return len(self._finished)
 
     def has_results(self) -> bool:
-        """On disk now, by any writer. It reads no further than the first."""
+        """Whether any writer has stored a result by now. It reads no further than the first."""
         return any(True for path in self._files() for _ in results_in(path, []))
 
     def close(self) -> None:
@@ -77,6 +80,7 @@ class Journal:
             return result
         flight = self._flights.get(key)
         if flight is None:
+            check_new_work("the result of a call")
             flight = self._flights[key] = _Flight(asyncio.create_task(self._make(key, call, make)))
         flight.waiters += 1
         try:
@@ -125,6 +129,7 @@ class Journal:
 
     @property
     def _finished(self) -> dict[str, _Place]:
+        """Where each finished call's line is, by key. Only places are held in memory."""
         if self._index is None:
             index: dict[str, _Place] = {}
             self._paths = self._files()

@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from sotlab.runs.reads import Reads
+from sotlab.runs.upgrade import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 _PACKAGES = ("sotlab", "torch", "transformers", "sae-lens", "transformer-lens", "trl", "datasets")
 
 

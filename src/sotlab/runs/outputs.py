@@ -113,7 +113,7 @@ def _identity(value: Any) -> Any:
         # What a pipe holds cannot be known beforehand, so it is like no earlier input.
         return input_digests([], [value]).get(str(value)) or os.urandom(16).hex()
     if isinstance(value, BaseModel):
-        leaves = keys_with_roles(value, with_added=False)
+        leaves = keys_with_roles(value)
         settings = {key: leaf for key, role, leaf in leaves if role is not Role.EXECUTION}
         return [settings, sorted(input_digests([value]).values())]
     if isinstance(value, Mapping):

@@ -4,12 +4,16 @@ import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from sotlab.errors import UserError
+from sotlab.runs import upgrade
 from sotlab.runs.atomic import link, replacing, write_text
-from sotlab.runs.manifest import FORMAT_VERSION, Manifest
+from sotlab.runs.manifest import Manifest
+from sotlab.runs.upgrade import FORMAT_VERSION
+from sotlab.runs.yaml_files import read_yaml
 
 _ACCEPTED = ".accepted"
 """A complete draft, while its files are put in their places."""
@@ -69,17 +73,29 @@ class Results:
                 f"{self.folder} has format {manifest.format_version}, and this sotlab reads up to "
                 f"{FORMAT_VERSION}. Upgrade sotlab."
             )
+        if manifest.format_version < FORMAT_VERSION:
+            manifest.fixed = upgrade.fixed_settings(manifest.fixed)
         return manifest
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether these results were stored in an earlier format."""
+        return upgrade.is_outdated(self.folder)
+
+    def settings(self) -> dict[str, Any]:
+        """The stored config, with today's keys."""
+        stored = read_yaml(self.config)
+        return upgrade.settings(stored) if self.is_outdated else stored
+
     def recorded(self) -> Manifest:
-        """The manifest, or an empty one."""
+        """The manifest, or an empty one if there is none yet."""
         return self.manifest() if self.manifest_path.exists() else Manifest()
 
     def save(self, manifest: Manifest) -> None:
         write_text(self.manifest_path, manifest.model_dump_json(indent=2) + "\n")
 
     def copy_to(self, target: "Results") -> None:
-        """All but the findings. The target loses its other tables."""
+        """Copy all but the findings. The target loses its other tables."""
         for name in set(target.table_names()).difference(self.table_names()):
             target.table(name).unlink()
         for name in self.table_names():
@@ -101,7 +117,7 @@ class Drafts:
         return Results(self.folder / settings_digest[:12])
 
     def latest(self) -> Results | None:
-        """The one last worked on. None if that was the published results."""
+        """The draft that was last worked on. None if that was the published results."""
         try:
             draft = self.named((self.folder / "latest").read_text())
         except (FileNotFoundError, NotADirectoryError):
@@ -118,7 +134,7 @@ class Drafts:
 
 
 def published(run: Path) -> Results:
-    """Those that a reader of the run folder sees."""
+    """The results that a reader of the run folder sees."""
     return Results(run / _ACCEPTED if (run / _ACCEPTED).is_dir() else run)
 
 

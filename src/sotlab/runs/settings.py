@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Settings(BaseModel):
+    """A section of a config. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
     )
@@ -26,26 +28,24 @@ ADDED = "added"
 
 
 def keys_with_roles(
-    value: Any, key: str = "", role: Role | None = None, *, with_added: bool = True
+    value: Any, key: str = "", role: Role | None = None
 ) -> Iterator[tuple[str, Role | None, Any]]:
     """Each leaf of a config as its dotted key, its role and its JSON value."""
     if isinstance(value, BaseModel):
         plain = value.model_dump(mode="json")
         for name, field in type(value).model_fields.items():
-            own = next((mark for mark in field.metadata if isinstance(mark, Role)), role)
+            field_role = next((mark for mark in field.metadata if isinstance(mark, Role)), role)
             child = getattr(value, name)
-            if not with_added and ADDED in field.metadata and child == field.default:
-                continue
             child = child if _has_sections(child) else plain[name]
-            yield from keys_with_roles(child, f"{key}{name}.", own, with_added=with_added)
+            yield from keys_with_roles(child, f"{key}{name}.", field_role)
     elif _has_sections(value):
         for name, child in value.items():
-            yield from keys_with_roles(child, f"{key}{name}.", role, with_added=with_added)
+            yield from keys_with_roles(child, f"{key}{name}.", role)
     else:
         yield key.rstrip("."), role, value
 
 
 def _has_sections(value: Any) -> bool:
-    """A section, or sections by name. A new name among those is an addition, not a change."""
+    """Whether it is a section, or sections by name, among which a new name is no change."""
     children = value.values() if isinstance(value, dict) else [value]
     return any(isinstance(child, BaseModel) for child in children)

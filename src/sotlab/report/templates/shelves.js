@@ -22,15 +22,6 @@ function shelfReader(folder) {
     return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   }
 
-  // An earlier release shelved problems with traces, and no formulas.
-  const upgraded = (problem) => ({
-    id: problem.id,
-    prompt: problem.question,
-    transcripts: problem.traces.map(({ model, note, correct, text, highlights }) => {
-      return { name: model, note, correct, messages: [{ text, judged: highlights }] };
-    }),
-  });
-
   function damaged(name) {
     kept.delete(name);
     throw new Error(
@@ -41,7 +32,6 @@ function shelfReader(folder) {
   async function read(name) {
     const script = await load(name);
     const entries = await unpack(script.packed);
-    if (!script.formulas) return { entries: entries.map(upgraded), formulas: async () => null };
     let formulas; // Unpacked only for drawing, since a search has no use for them.
     return { entries, formulas: () => (formulas ??= unpack(script.formulas).catch(() => damaged(name))) };
   }

@@ -10,7 +10,7 @@ function startViewer(root, name) {
   const held = { entries: view.entries, formulas: async () => view.formulas };
   const readShelf = shelfReader(view.folder);
   const shelfOf = async (card) => (card.shelf ? readShelf(card.shelf) : held);
-  const names = view.sides.length ? distinct([...cards.flatMap((card) => card.transcripts.map(([own]) => own)), ...view.sides]) : [];
+  const names = view.sides.length ? distinct([...cards.flatMap((card) => card.transcripts.map(([name]) => name)), ...view.sides]) : [];
   const controls = new Map(view.controls);
   const labels = new Map(view.labels.map((label, place) => [label.name, { ...label, place }]));
   const shownFirst = view.labels.filter((label) => label.shown).map((label) => label.name);
@@ -55,7 +55,7 @@ function startViewer(root, name) {
   function openAddress(address) {
     const lacking = [];
     const known = (value, values) => values.includes(value) || (lacking.push(value), false);
-    const numbers = (key) => address.get(key)?.split(".").map((own) => (/^\d+$/.test(own) ? Number(own) : undefined));
+    const numbers = (key) => address.get(key)?.split(".").map((part) => (/^\d+$/.test(part) ? Number(part) : undefined));
     for (const [key, select] of selects) {
       const values = [...select.options].map((option) => option.value);
       select.selectedIndex = address.has(key) && known(address.get(key), values) ? values.indexOf(address.get(key)) : 0;
@@ -98,7 +98,7 @@ function startViewer(root, name) {
     Object.assign(look, { formulas: control("maths").checked && formulas, range: entry && probe && rangeOf(entry, probe) });
     const absent = { messages: [], note: otherwise };
     const transcripts = sides.length
-      ? sides.map((side) => entry?.transcripts.find((own) => own.name === side) ?? absent)
+      ? sides.map((side) => entry?.transcripts.find((transcript) => transcript.name === side) ?? absent)
       : (entry?.transcripts ?? [absent]);
     columns = transcripts.map((transcript, n) =>
       drawColumn(sides.length ? sidePicker(n) : element("b", "", transcript.name), transcript, look, (step) => {
@@ -115,8 +115,8 @@ function startViewer(root, name) {
     }
     for (const kind of ["hits", "highlights"]) {
       // The prompt counts as column 0.
-      stops[kind] = [prompt, ...columns].flatMap((own, n) =>
-        own[kind].map((stop) => ({ ...stop, pane: own.pane, spot: [n, ...(stop.spot ?? [0, stop.start])] })),
+      stops[kind] = [prompt, ...columns].flatMap((column, n) =>
+        column[kind].map((stop) => ({ ...stop, pane: column.pane, spot: [n, ...(stop.spot ?? [0, stop.start])] })),
       );
       part(`to-${kind}`).hidden = !stops[kind].length;
     }
@@ -136,7 +136,7 @@ function startViewer(root, name) {
 
   // With `keepsScroll`, the same entry is drawn in another way, and stays where it was being read.
   async function draw(keepsScroll = false) {
-    const [own, card] = [++drawings, current];
+    const [drawing, card] = [++drawings, current];
     const scrolled = columns.map(({ pane }) => pane.scrollTop / pane.scrollHeight);
     drawPlace();
     writeAddress();
@@ -149,11 +149,10 @@ function startViewer(root, name) {
       shelf = await shelfOf(card);
       formulas = await shelf.formulas();
     } catch (error) {
-      if (own === drawings) drawEntry(undefined, null, "not loaded"), warn("entry", error.message);
+      if (drawing === drawings) drawEntry(undefined, null, "not loaded"), warn("entry", error.message);
       return;
     }
-    if (own !== drawings) return;
-    if (!formulas && control("maths").checked) warn("entry", "An earlier release stored this trace without its maths. Resume the run to typeset it.");
+    if (drawing !== drawings) return;
     drawEntry(shelf.entries[card.slot], formulas, "no transcript");
     if (keepsScroll) columns.forEach(({ pane }, n) => (pane.scrollTop = scrolled[n] * pane.scrollHeight));
     else showFirstStop();
@@ -165,7 +164,7 @@ function startViewer(root, name) {
 
   // The place that a link names, or else the first thing that the search or the filter found.
   function showFirstStop() {
-    const [hit, highlight] = [stops.hits, stops.highlights].map((own) => spot && own.find((stop) => order(stop.spot, spot) === 0));
+    const [hit, highlight] = [stops.hits, stops.highlights].map((list) => spot && list.find((stop) => order(stop.spot, spot) === 0));
     const message = spot && columns[spot[0] - 1]?.messages[spot[1]];
     const labelled = stops.highlights.find((stop) => stop.label.name === chosen().get("label"));
     if (hit || highlight) showStop(hit || highlight);
@@ -188,7 +187,7 @@ function startViewer(root, name) {
     makeCurrent(stop.pieces);
     if (scrolls) scrollPaneTo(stop.pane, stop.pieces[0]);
     const all = stop.label ? stops.highlights : stops.hits;
-    const here = stop.label ? distinct(all.filter((own) => own.pieces.includes(stop.pieces[0])).map((own) => own.label)) : [];
+    const here = stop.label ? distinct(all.filter((other) => other.pieces.includes(stop.pieces[0])).map((other) => other.label)) : [];
     const meanings = here.flatMap((label) => [" ", chip(label), ` ${label.definition}`]);
     part("spot").replaceChildren(`${stop.label ? "Highlight" : "Hit"} ${all.indexOf(stop) + 1} of ${all.length}.`, ...meanings);
     writeAddress();
@@ -196,7 +195,7 @@ function startViewer(root, name) {
 
   function jump(kind, forwards) {
     const all = forwards ? stops[kind] : stops[kind].toReversed();
-    const stop = all.find((own) => !spot || Math.sign(order(own.spot, spot)) === (forwards ? 1 : -1)) ?? all[0];
+    const stop = all.find((next) => !spot || Math.sign(order(next.spot, spot)) === (forwards ? 1 : -1)) ?? all[0];
     if (!stop) return;
     showStop(stop);
     stop.pane.scrollIntoView({ block: "nearest" });
@@ -205,9 +204,9 @@ function startViewer(root, name) {
   // A click or a tap names what is under it, and makes it the place that the address holds.
   function point({ target }) {
     const piece = target.closest(".piece, .chip");
-    const stop = [...stops.highlights, ...stops.hits].findLast((own) => own.pieces.includes(piece));
-    const column = columns.findIndex((own) => own.pane.contains(target));
-    const message = columns[column]?.messages.findIndex((own) => own.root.contains(target));
+    const stop = [...stops.highlights, ...stops.hits].findLast(({ pieces }) => pieces.includes(piece));
+    const column = columns.findIndex(({ pane }) => pane.contains(target));
+    const message = columns[column]?.messages.findIndex(({ root }) => root.contains(target));
     if (stop) showStop(stop, false);
     else if (message >= 0) {
       spot = [column + 1, message, 0];
@@ -231,14 +230,14 @@ function startViewer(root, name) {
   }
 
   // Matches are counted as they are found, since a search may read hundreds of files.
-  async function search(candidates, holds, own, kept) {
+  async function search(candidates, holds, filtering, kept) {
     let shelf;
     for (const [done, card] of candidates.entries()) {
       if (!shelf || card.shelf !== candidates[done - 1].shelf) {
         searchState = `; searching, ${Math.floor((100 * done) / candidates.length)}%`;
         drawPlace();
         shelf = await shelfOf(card).catch((error) => error);
-        if (own !== filterings) return;
+        if (filtering !== filterings) return;
         if (shelf instanceof Error) break;
       }
       if (holds(shelf.entries[card.slot]) && matching.push(card) === 1 && !kept) turnTo(card);
@@ -250,14 +249,14 @@ function startViewer(root, name) {
 
   // The entry on screen stays if it passes. A `linked` one is shown at once, whatever the filters are.
   function filter(linked) {
-    const [own, words] = [++filterings, control("search").value];
+    const [filtering, words] = [++filterings, control("search").value];
     const [candidates, holds] = [cards.filter(cardTest(view, chosen(), sides)), searchTest(words, sides)];
     const passes = candidates.includes(current) && (!words || (onScreen?.id === current.id && holds(onScreen)));
     const kept = linked ?? (passes ? current : undefined);
     [matching, searchState] = [words ? [] : candidates, ""];
     warn("search", "");
     const drawn = turnTo(kept ?? matching[0]);
-    if (words) search(candidates, holds, own, kept);
+    if (words) search(candidates, holds, filtering, kept);
     return drawn;
   }
 

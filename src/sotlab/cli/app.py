@@ -87,7 +87,7 @@ def main() -> None:
 
 
 def _explanation(error: Exception) -> str | None:
-    """None for a bug, which deserves its traceback."""
+    """The message to show for an error. None for a bug, which deserves its traceback."""
     from sotlab.runs.plugins import is_raised_in_plugin
 
     if isinstance(error, UserError | EngineError | CallFailed | DiskFull):

@@ -41,13 +41,13 @@ def link(source: str | Path, target: str | Path) -> None:
 
 
 def remove_partial(folder: Path) -> None:
-    """What killed writers left. Only for a process that has the folder to itself."""
+    """Remove what killed writers left. Only for a process that has the folder to itself."""
     for scratch in folder.glob(".*.partial"):
         _remove(scratch)
 
 
 def _rename(scratch: Path, path: Path) -> None:
-    """A folder that is already there is another process's finished copy of the same work."""
+    # A folder that is already there is another process's finished copy of the same work.
     try:
         if not (scratch.is_dir() and path.is_dir()):
             scratch.replace(path)

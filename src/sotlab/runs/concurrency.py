@@ -25,7 +25,7 @@ async def together(jobs: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
 
 
 def on_lasting_loop(work: Coroutine[Any, Any, Result]) -> Result:
-    """Run it on the one loop that lasts as long as this process.
+    """Run a coroutine on the one loop that lasts as long as this process.
 
     A semaphore or a client that a user's code shares between calls belongs to one loop.
     """
@@ -38,7 +38,7 @@ def on_lasting_loop(work: Coroutine[Any, Any, Result]) -> Result:
 
 @cache
 def _lasting_loop(_process: int) -> asyncio.AbstractEventLoop:
-    """A forked process would inherit the loop without its thread."""
+    # Cached by process id, since a forked process would inherit the loop without its thread.
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="sotlab rewards", daemon=True).start()
     return loop

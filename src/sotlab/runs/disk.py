@@ -23,7 +23,8 @@ class DiskFull(OSError):
 
 
 def lack_of_room(error: BaseException | None) -> int | None:
-    """Its errno. safetensors gives only the words, and torch raises another error on top."""
+    """The errno behind an error that came of a full disk, or None."""
+    # safetensors gives only the words, and torch raises another error on top.
     while error is not None:
         for code in _NO_ROOM:
             if getattr(error, "errno", None) == code or f"(os error {code})" in str(error):
@@ -34,6 +35,7 @@ def lack_of_room(error: BaseException | None) -> int | None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Raise `DiskFull` for any error within that came of a full disk."""
     try:
         yield
     except DiskFull:

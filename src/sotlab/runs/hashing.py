@@ -25,16 +25,16 @@ def digest_bytes(data: bytes) -> str:
 
 
 def digest_file(path: Path) -> str:
-    """Large weights are only sampled, since any training changes them all over."""
+    """A digest of a file. Large weights are only sampled, since training changes them all over."""
     size = path.stat().st_size
     with path.open("rb") as file:
         if size <= _WHOLE_BYTES or path.suffix != ".safetensors":
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        found = hashlib.sha256(b"%d" % size)
+        sampled = hashlib.sha256(b"%d" % size)
         for start in range(0, size, size // _SAMPLES):
             file.seek(start)
-            found.update(file.read(_SAMPLE_BYTES))
-        return found.hexdigest()[:32]
+            sampled.update(file.read(_SAMPLE_BYTES))
+        return sampled.hexdigest()[:32]
 
 
 def derive_seed(*parts: Any) -> int:

@@ -22,7 +22,7 @@ _READ_BY_COMPILED_CODE = (
 
 
 def compiled(source: Source) -> CodeType:
-    """Not from cached bytecode, which can outlive a quick edit."""
+    """The code of its text, and not cached bytecode, which can outlive a quick edit."""
     _put_finder_in_place()
     scan(source)
     return compile(decode_source(source.text), source.path, "exec", dont_inherit=True)
@@ -44,7 +44,7 @@ def scan(source: Source, *, again: bool = False) -> None:
 
 
 def note_named(source: Source, values: Iterable[object]) -> None:
-    """Of a module's constants or globals, those that name a file which only compiled code opens."""
+    """Count as read each file that one of the values names, if only compiled code opens it."""
     for value in values:
         is_name = isinstance(value, str | Path) and str(value).endswith(_READ_BY_COMPILED_CODE)
         if is_name and (file := _file_named(str(value), source)):
@@ -52,7 +52,7 @@ def note_named(source: Source, values: Iterable[object]) -> None:
 
 
 def named_files(source: Source) -> Iterator[str]:
-    """Those that any of its constants names."""
+    """The files that any constant in its text names."""
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source.text)):
             is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
@@ -67,24 +67,24 @@ def _file_named(name: str, source: Source) -> str | None:
 
 def closure(paths: Iterable[str]) -> list[Source]:
     """Those sources, and all that they import."""
-    found: dict[str, Source] = {}
+    reached: dict[str, Source] = {}
     waiting = list(paths)
     while waiting:
-        if (path := waiting.pop()) not in found and path in SOURCES:
-            found[path] = SOURCES[path]
-            waiting += list(found[path].imports)
-    return list(found.values())
+        if (path := waiting.pop()) not in reached and path in SOURCES:
+            reached[path] = SOURCES[path]
+            waiting += list(reached[path].imports)
+    return list(reached.values())
 
 
 def modules_by_path() -> dict[str, dict[str, ModuleType]]:
     """Each imported module that is watched, by its file and its name."""
-    found: dict[str, dict[str, ModuleType]] = {}
+    modules: dict[str, dict[str, ModuleType]] = {}
     for name, module in list(sys.modules.items()):
         # Not getattr, to which a lazy module would answer by importing.
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         if isinstance(file, str) and name != "__main__" and absolute(file) in SOURCES:
-            found.setdefault(absolute(file), {})[name] = module
-    return found
+            modules.setdefault(absolute(file), {})[name] = module
+    return modules
 
 
 def module_files(name: str) -> Iterator[Path]:

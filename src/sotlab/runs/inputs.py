@@ -30,7 +30,7 @@ def input_digests(configs: Iterable[BaseModel], also: Iterable[Path] = ()) -> di
         for key, role, value in keys_with_roles(config):
             if role is not Role.EXECUTION:
                 paths.update(_named_paths(key, value))
-    return {str(path): found for path in sorted(paths) if (found := _digest(path))}
+    return {str(path): version for path in sorted(paths) if (version := _digest(path))}
 
 
 def _typed_paths(value: Any) -> Iterator[Path]:
@@ -60,6 +60,7 @@ def _named_paths(key: str, value: Any) -> Iterator[Path]:
 
 
 def _digest(path: Path) -> str | None:
+    """The digest of a file, a run's results, a model's weights or a folder's files."""
     try:
         if not path.is_dir():
             return digest_file(path) if path.is_file() else None
@@ -67,7 +68,7 @@ def _digest(path: Path) -> str | None:
             return Manifest.model_validate_json(manifest.read_bytes()).results_digest
         is_model = any((path / name).is_file() for name in ("config.json", "adapter_config.json"))
         files = sorted(chain(*map(path.glob, _OF_A_MODEL if is_model else ["[!.]*"])))
-        each = [(file.name, digest_file(file)) for file in files if file.is_file()]
-        return (WEIGHTS if is_model else "") + digest(each)
+        digests = [(file.name, digest_file(file)) for file in files if file.is_file()]
+        return (WEIGHTS if is_model else "") + digest(digests)
     except (OSError, ValueError, ValidationError):
         return None  # Whatever reads it says what is wrong.

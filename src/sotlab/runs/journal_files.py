@@ -29,7 +29,7 @@ _READ_BUFFER = 2**20
 
 
 class Writer:
-    """Always of a new file, so that nothing is ever appended to a half-written line."""
+    """Appends to a new file of the journal, so that nothing follows a half-written line."""
 
     def __init__(self, folder: Path) -> None:
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
@@ -40,7 +40,7 @@ class Writer:
         self._synced = time.monotonic()
 
     def append(self, key: str, entry: dict[str, Any]) -> tuple[int, int]:
-        """The line's offset and length."""
+        """Write the entry as a line with a checksum, and return its offset and length."""
         body = json.dumps(entry, separators=(",", ":")).encode()[1:]
         line = b'{"key":"%s","crc":"%08x",%s\n' % (key.encode(), _crc(key.encode(), body), body)
         offset, written = self._file.tell(), 0
@@ -85,7 +85,7 @@ def report_damage(path: Path, lines: list[int]) -> None:
 
 
 def result_of(line: bytes, key: str, unparsed: str | None) -> dict[str, Any] | None:
-    """None if the line has been damaged since it was indexed."""
+    """The result in a line. None if the line has been damaged since it was indexed."""
     if line[_HEAD_SIZE - 10 : _HEAD_SIZE - 2] != b"%08x" % _crc(key.encode(), line[_HEAD_SIZE:]):
         return None
     try:
@@ -103,7 +103,8 @@ def result_of(line: bytes, key: str, unparsed: str | None) -> dict[str, Any] | N
 
 
 def _salvaged(line: bytes, offset: int) -> Iterator[tuple[bytes, int, int]]:
-    """A crashed node leaves zeros in place of a line's end, and the next line is joined to it."""
+    """A sound result at the end of a damaged line."""
+    # A crashed node leaves zeros in place of a line's end, and the next line is joined to it.
     heads = [head.start() for head in _HEAD.finditer(line, 1)]
     entry = line[heads[-1] :].rstrip() if heads else b""
     if (head := _sound_head(entry)) and head[3] == b"result":

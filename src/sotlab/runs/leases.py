@@ -24,6 +24,8 @@ _NAME = re.compile(r"\.lock-(?P<kind>[a-z]+)-(?P<kernel>\w+)-(?P<pid>\d+)-\w+@(?
 
 
 class Lease:
+    """This process's lease in a folder, which a thread touches until it is released."""
+
     def __init__(self, folder: Path, kind: str) -> None:
         unique = uuid.uuid4().hex[:12]
         scratch = folder / f".lock.{unique}"
@@ -40,7 +42,7 @@ class Lease:
         threading.Thread(target=self._beat, name="sotlab-lease", daemon=True).start()
 
     def is_held(self) -> bool:
-        """False once another process has taken this one for dead."""
+        """Whether the lease stands. Another process removes it if it takes this one for dead."""
         return _last_beat(self.path) is not None
 
     def release(self) -> None:
@@ -64,7 +66,7 @@ class Holder:
         self._beat, self._since, self._has_beaten = _last_beat(path), time.monotonic(), False
 
     def is_alive(self) -> bool | None:
-        """None until its heart has beaten or its lease has run out."""
+        """Whether the holder lives. None until its heart has beaten or its lease has run out."""
         if (beat := _last_beat(self.path)) is None:
             return False
         if self._is_local:
@@ -78,21 +80,23 @@ class Holder:
         return self._has_beaten or None
 
     def may_be_alive(self) -> bool:
-        """A guess that takes no wait."""
+        """Whether the holder seems to live, judged with no wait."""
         if self._is_local:
             return _is_locked(self.path)
         return time.time() - (self._beat or 0) < EXPIRY_SECONDS
 
 
 def holders(folder: Path, kinds: tuple[str, ...]) -> list[Holder]:
+    """Whoever has a lease of one of those kinds in the folder, alive or not."""
     named = ((path, _NAME.fullmatch(path.name)) for path in folder.glob(".lock-*"))
     return [Holder(path, name) for path, name in named if name and name["kind"] in kinds]
 
 
 def this_kernel() -> str:
-    """Neither alone will do: hosts may share a name, and cloned machines a boot."""
+    """A digest of the host and its boot. Hosts may share a name, and cloned machines a boot."""
     boot = Path("/proc/sys/kernel/random/boot_id")
-    return digest([socket.gethostname(), boot.exists() and boot.read_text()])[:12]
+    boot_id = boot.read_text() if boot.exists() else False
+    return digest([socket.gethostname(), boot_id])[:12]
 
 
 def _last_beat(path: Path) -> float | None:

@@ -24,11 +24,13 @@ _jitter = random.SystemRandom()  # Shards share their seeds, and would collide a
 
 
 class Lock:
+    """This process's hold on a folder."""
+
     def __init__(self, folder: Path, lease: Lease) -> None:
         self._folder, self._lease = folder, lease
 
     def check(self) -> None:
-        """Before a write that another holder would not expect."""
+        """Raise if the hold was lost. Call it before a write that others would not expect."""
         if not self._lease.is_held():
             raise OSError(
                 f"This process gave no sign of life for {leases.EXPIRY_SECONDS:.0f} s, and another "
@@ -36,20 +38,20 @@ class Lock:
             )
 
     def others(self) -> list[Holder]:
-        found = holders(self._folder, (_ALONE, _SHARED))
-        return [holder for holder in found if holder.path != self._lease.path]
+        workers = holders(self._folder, (_ALONE, _SHARED))
+        return [holder for holder in workers if holder.path != self._lease.path]
 
 
 @contextmanager
 def locked(
     folder: Path, *, shared: bool, otherwise: str = "choose another --out"
 ) -> Iterator[Lock]:
-    """Shards share the folder with each other. Anything that writes tables has it alone."""
+    """Hold the folder. Shards share it with each other, and what writes tables has it alone."""
     while True:
         lease = Lease(folder, _SHARED if shared else _ALONE)
         try:
             lock = Lock(folder, lease)
-            rivals = [own for own in lock.others() if not shared or own.kind == _ALONE]
+            rivals = [other for other in lock.others() if not shared or other.kind == _ALONE]
             if not rivals:
                 yield lock
                 return
@@ -65,15 +67,15 @@ def locked(
 
 @contextmanager
 def in_turn(folder: Path) -> Iterator[None]:
-    """For a short change to a file that shards share. It waits, where `locked` refuses."""
+    """A turn for a short change to a file that shards share. It waits, where `locked` refuses."""
     started, pause = time.monotonic(), _POLL_SECONDS / 10
     watched: dict[Path, Holder] = {}
     while True:
-        ahead = [watched.setdefault(own.path, own) for own in holders(folder, (_TURN,))]
+        ahead = [watched.setdefault(holder.path, holder) for holder in holders(folder, (_TURN,))]
         if not (ahead := _without_the_dead(ahead)):
             lease = Lease(folder, _TURN)
             try:
-                if [own.path for own in holders(folder, (_TURN,))] == [lease.path]:
+                if [holder.path for holder in holders(folder, (_TURN,))] == [lease.path]:
                     yield
                     return
             finally:
@@ -84,27 +86,29 @@ def in_turn(folder: Path) -> Iterator[None]:
         pause = min(2 * pause, 1.0)
 
 
-def first_alive(found: list[Holder]) -> Holder | None:
-    """Waits until one shows life or all are dead, and removes the leases of the dead."""
+def first_alive(rivals: list[Holder]) -> Holder | None:
+    """The first to show life, or None once all are dead. The leases of the dead are removed."""
     told = False
-    while found := _without_the_dead(found):
-        for holder in (own for own in found if own.is_alive()):
-            return holder
+    while rivals := _without_the_dead(rivals):
+        for holder in rivals:
+            if holder.is_alive():
+                return holder
         if not told:
             told = True
             message = "%s is held by %s. Waiting up to %.0f s for a sign of life."
-            log.info(message, found[0].path.parent, found[0].description, leases.EXPIRY_SECONDS)
+            log.info(message, rivals[0].path.parent, rivals[0].description, leases.EXPIRY_SECONDS)
         time.sleep(leases.HEARTBEAT_SECONDS / 5)
     return None
 
 
 def in_use(folder: Path) -> list[str]:
     """Who seems to be working in a folder now. It neither waits nor writes."""
-    return [own.description for own in holders(folder, (_ALONE, _SHARED)) if own.may_be_alive()]
+    workers = holders(folder, (_ALONE, _SHARED))
+    return [holder.description for holder in workers if holder.may_be_alive()]
 
 
-def _without_the_dead(found: list[Holder]) -> list[Holder]:
-    dead = [holder for holder in found if holder.is_alive() is False]
+def _without_the_dead(rivals: list[Holder]) -> list[Holder]:
+    dead = [holder for holder in rivals if holder.is_alive() is False]
     for holder in dead:
         holder.path.unlink(missing_ok=True)
-    return [holder for holder in found if holder not in dead]
+    return [holder for holder in rivals if holder not in dead]

@@ -39,7 +39,7 @@ class _LogFile(logging.Handler):
 
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
-    """With the cause of an early end, which the command line shows for itself."""
+    """Write sotlab's log to a file, with the cause of an early end."""
     handler, logger = _LogFile(path), logging.getLogger("sotlab")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -58,23 +58,23 @@ def logging_to(path: Path) -> Iterator[None]:
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
     """Yields a list that receives each warning about results. All are shown as usual."""
-    found: list[str] = []
+    warnings: list[str] = []
 
     class Collector(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.name not in _RECOVERED:
-                found.append(redact(record.getMessage()))
+                warnings.append(redact(record.getMessage()))
 
     handler, logger = Collector(logging.WARNING), logging.getLogger("sotlab")
     logger.addHandler(handler)
     try:
-        yield found
+        yield warnings
     finally:
         logger.removeHandler(handler)
 
 
 def append_warnings(path: Path, warnings: Iterable[str]) -> None:
-    """Those that were shown before the log was open."""
+    """Log warnings that were shown before the log was open."""
     handler = _LogFile(path)
     for warning in warnings:
         handler.handle(logging.makeLogRecord({"levelname": "WARNING", "msg": warning}))

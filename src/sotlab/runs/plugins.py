@@ -36,7 +36,7 @@ from sotlab.runs.watching import HANDED_OVER, LOADING, SOURCES, is_installed, wa
 
 _PREFIX = "sotlab_plugin_"
 _MODULES: dict[str, ModuleType] = {}
-"""Those of files, by absolute path."""
+"""The modules that were loaded from files, by absolute path."""
 
 
 @dataclass
@@ -83,7 +83,7 @@ def load_function(reference: str, kind: str) -> Callable[..., Any]:
 
 
 def load_module(source: str, kind: str) -> ModuleType:
-    """A file is run once, and again if it or what it read is edited. Errors keep tracebacks."""
+    """The module of a file or a name. It is run once, and again if it or what it read is edited."""
     with keeping_code() as session:
         if source.endswith(".py"):
             note_source(Path(source))
@@ -131,7 +131,7 @@ def files_named_in(references: Sequence[str]) -> list[str]:
 
 
 def reads_so_far() -> Reads:
-    """Of every plug-in in this command, and of the stored results that it has taken up."""
+    """What every plug-in in this command has read, also for the stored results that it uses."""
     with keeping_code() as session:
         others = session.inherited
         for named in session.arguments.values():
@@ -152,7 +152,7 @@ def code_in_use() -> dict[str, str]:
     with keeping_code() as session:
         sources = closure(chain(*session.roots.values()))
         # Latin-1 carries any bytes through JSON.
-        return {each.path: each.text.decode("latin-1") for each in sources}
+        return {source.path: source.text.decode("latin-1") for source in sources}
 
 
 def adopt_code(texts: Mapping[str, str]) -> None:
@@ -235,7 +235,7 @@ def _import(source: str, kind: str) -> tuple[ModuleType, list[str]]:
 
 
 def _scan_imported(roots: list[str]) -> None:
-    """Running a file may have made more of its imports findable, or built the names of files."""
+    """Scan sources again, since running may make imports findable, or build files' names."""
     while unseen := [source for source in closure(roots) if not source.is_scanned_after_load]:
         modules = modules_by_path()
         for source in unseen:
@@ -267,10 +267,10 @@ def _reads(roots: Mapping[str, list[str]], others: Reads, at_load: bool) -> Read
                 edited.add(name)
         written |= source.written
         edited |= source.edited
-    found = Reads(files=files, written=tuple(written)).merged(others)
-    if edited_inputs := edited & found.files.keys():
+    reads = Reads(files=files, written=tuple(written)).merged(others)
+    if edited_inputs := edited & reads.files.keys():
         raise edited_meanwhile(min(edited_inputs))
-    return found
+    return reads
 
 
 def _drop_edited() -> None:
@@ -281,7 +281,7 @@ def _drop_edited() -> None:
     if not changed:
         return
     modules = modules_by_path()
-    dropped = [path for path in SOURCES if any(each.path in changed for each in closure([path]))]
+    dropped = [path for path in SOURCES if any(used.path in changed for used in closure([path]))]
     for path in dropped:
         del SOURCES[path]
         _MODULES.pop(path, None)

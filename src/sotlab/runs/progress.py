@@ -24,7 +24,6 @@ from sotlab.text.terminal import printable
 
 if TYPE_CHECKING:
     from sotlab.runs.folder import Run
-    from sotlab.runs.stages import Shard
 
 Item = TypeVar("Item")
 
@@ -35,6 +34,8 @@ _LINE_SECONDS = 20.0
 
 @dataclass(eq=False)
 class Count:
+    """How many steps of a piece of work are done."""
+
     total: int
     done: int = 0
 
@@ -82,6 +83,7 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
 
 
 def track(items: Sequence[Item], label: str) -> Iterator[Item]:
+    """The items, with a progress bar."""
     with progress(label, len(items)) as advance:
         for item in items:
             yield item
@@ -120,8 +122,11 @@ def announce(run: "Run", stages: Iterable[str]) -> None:
 
 
 @contextmanager
-def recorded(run: "Run", stage: str, shard: "Shard | None") -> Iterator[None]:
-    """Keep an `Attempt` on disk. Until it ends, the file's age tells whether it is alive."""
+def recorded(run: "Run", stage: str, shard: tuple[int, int] | None) -> Iterator[None]:
+    """Keep an `Attempt` on disk. Until it ends, the file's age tells whether it is alive.
+
+    `shard` is an index and a count.
+    """
     names = json.loads(stages_path(run).read_bytes()) if stages_path(run).exists() else []
     if stage not in names:
         yield
@@ -133,12 +138,12 @@ def recorded(run: "Run", stage: str, shard: "Shard | None") -> Iterator[None]:
                 old.unlink(missing_ok=True)
     attempt = Attempt(
         stage=stage,
-        shard=shard and (shard.index, shard.count),
+        shard=shard,
         results=run.manifest().results_digest,
         host=socket.gethostname(),
         pid=os.getpid(),
     )
-    name = f"{shard.index}-of-{shard.count}" if shard else "whole"
+    name = "{}-of-{}".format(*shard) if shard else "whole"
     pulse = _Pulse(attempt, attempts_folder(run, stage) / f"{name}.json", run.journal.counts)
     pulse.save()
     pulse.start()
@@ -158,6 +163,8 @@ def recorded(run: "Run", stage: str, shard: "Shard | None") -> Iterator[None]:
 
 
 class _Pulse(threading.Thread):
+    """A thread that saves an attempt every few seconds, with its progress."""
+
     def __init__(self, attempt: Attempt, path: Path, calls: Counter[str]) -> None:
         super().__init__(name="sotlab-progress", daemon=True)
         self._attempt, self._path, self._calls, self._before = attempt, path, calls, calls.copy()
@@ -190,13 +197,14 @@ class _Pulse(threading.Thread):
 
     def _measure(self) -> None:
         counts, history, share = list(_counts), self._history, 0.0
-        for count in reversed(counts):
+        for count in reversed(counts):  # Each count divides one step of the count around it.
             share = min(1.0, (count.done + share) / max(count.total, 1))
         history.append((time.monotonic(), share))
         self._attempt.seconds_left = seconds_left(history)
 
 
 def seconds_left(history: Sequence[tuple[float, float]]) -> float | None:
-    """From times and shares done. The first half is ignored: it holds loading and replays."""
+    """The time to go, at the pace of the later half of the history of times and shares done."""
+    # The first half holds loading and replays.
     (then, before), (now, share) = history[len(history) // 2], history[-1]
     return round((1 - share) * (now - then) / (share - before)) if share > before else None

@@ -18,7 +18,7 @@ from sotlab.runs.reads import Reads, digest_now
 
 @dataclass(frozen=True)
 class ReadRecord:
-    """A missing file stands for a record of nothing."""
+    """A `Reads` in a file. A missing file stands for a record of nothing."""
 
     path: Path
 
@@ -45,7 +45,7 @@ class ReadRecord:
             self._save(Reads())
 
     def add(self, reads: Reads) -> None:
-        """Before anything that rests on them is stored."""
+        """Record more reads. Call it before anything that rests on them is stored."""
         stored = self.stored()
         if differing := stored.differences(reads):
             raise edited_meanwhile(differing[0])

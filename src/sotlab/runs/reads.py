@@ -16,45 +16,53 @@ ABSENT = "absent"
 
 
 class Reads(BaseModel):
-    """A relative name is in the working folder, so a record holds when its project is moved."""
+    """The files that code read and wrote.
+
+    A relative name is in the working folder, so a record holds when its project is moved.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     files: dict[str, str] = {}
-    """The digest of each, as it was first read."""
+    """The digest of each file, as it was first read."""
     written: tuple[str, ...] = ()
     """Files that the code writes, such as logs and caches. No result rests on them."""
 
     def merged(self, later: "Reads") -> "Reads":
+        """Both records together. A file that either wrote is no longer an input."""
         written = sorted({*self.written, *later.written})
         paths = set(map(absolute, written))
         files = sorted((later.files | self.files).items())
-        kept = {name: found for name, found in files if not _is_among(name, paths)}
+        kept = {name: version for name, version in files if not _is_among(name, paths)}
         return Reads(files=kept, written=tuple(written))
 
     def outside(self, *folders: Path) -> "Reads":
+        """The record without the files in those folders."""
         inside = tuple(absolute(folder) + os.sep for folder in folders)
 
         def is_outside(name: str) -> bool:
             return not absolute(name.removeprefix(LISTING)).startswith(inside)
 
-        files = {name: found for name, found in self.files.items() if is_outside(name)}
+        files = {name: version for name, version in self.files.items() if is_outside(name)}
         return Reads(files=files, written=tuple(filter(is_outside, self.written)))
 
     def changed(self) -> list[str]:
         """The names whose contents are no longer those that were read."""
-        return [name for name, found in self.files.items() if digest_now(name) != found]
+        return [name for name, version in self.files.items() if digest_now(name) != version]
 
     def differences(self, other: "Reads") -> list[str]:
         """The names that both have read, and found with other contents."""
         inputs = self.merged(other).files
-        return [name for name, found in inputs.items() if other.files.get(name, found) != found]
+        return [
+            name for name, version in inputs.items() if other.files.get(name, version) != version
+        ]
 
 
 def digest_now(name: str) -> str:
+    """The digest of a file's contents, or of what a search for files finds."""
     if name.startswith(LISTING):
-        found = glob.glob(name.removeprefix(LISTING), recursive=True)  # noqa: PTH207
-        return digest(sorted(path for path in found if _is_listed(Path(path))))
+        paths = glob.glob(name.removeprefix(LISTING), recursive=True)  # noqa: PTH207
+        return digest(sorted(path for path in paths if _is_listed(Path(path))))
     try:
         status = Path(name).stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -69,12 +77,12 @@ def absolute(name: str | Path) -> str:
 
 @lru_cache(maxsize=2**16)
 def _digest_of_version(path: str, _stamp: tuple[int, ...]) -> str:
-    """A reward may open a large file at every call."""
+    # Cached, since a reward may open a large file at every call.
     return digest_file(Path(path)) if Path(path).is_file() else ABSENT
 
 
 def _is_listed(path: Path) -> bool:
-    """Folders and bytecode come with any run."""
+    # Folders and bytecode come with any run.
     return path.is_file() and path.suffix != ".pyc"
 
 

@@ -19,8 +19,8 @@ _MOST_WARNINGS = 10
 @contextmanager
 def recording_inputs(run: Run) -> Iterator[None]:
     """Adds the user's files that are read meanwhile to those whose edits the run notices."""
-    found: set[Path] = set()
-    with collecting_sources(found), keeping_code():
+    read: set[Path] = set()
+    with collecting_sources(read), keeping_code():
         yield
         reads = reads_so_far()
     if not (identity := run.opened_under):
@@ -31,7 +31,7 @@ def recording_inputs(run: Run) -> Iterator[None]:
             manifest.reads = manifest.reads.merged(reads)
     outside = [
         path
-        for path in found
+        for path in read
         if str(path) not in identity.inputs
         and not any(path.resolve().is_relative_to(store.resolve()) for store in stores)
     ]
@@ -63,7 +63,7 @@ def recording_warnings(run: Run, stage: str, made_from: str | None) -> Iterator[
 
 
 def stage_warnings(run: Run, stages: Iterable[str]) -> Iterator[str]:
-    """Those of the stages, whichever process ran them."""
+    """The warnings of those stages, whichever process ran them."""
     records = run.manifest().stages
     for stage in stages:
         warnings = records.get(stage, StageRecord()).warnings

@@ -20,6 +20,8 @@ _IN_MODULE = re.compile(r"([^\W\d][\w.]*):(\w+)(\(.*\))?")
 
 @dataclass(frozen=True)
 class Reference:
+    """The parts of `file.py:name(limit=3)`."""
+
     source: str
     """A file, or a module's name."""
     name: str
@@ -29,8 +31,8 @@ class Reference:
 
     @classmethod
     def parsed(cls, text: str) -> "Reference | None":
-        found = _IN_MODULE.fullmatch(text) or _IN_FILE.fullmatch(text)
-        return cls(*found.groups("")) if found else None
+        match = _IN_MODULE.fullmatch(text) or _IN_FILE.fullmatch(text)
+        return cls(*match.groups("")) if match else None
 
     def __str__(self) -> str:
         return f"{self.source}:{self.name}{self.call}" if self.name else self.source
@@ -44,7 +46,7 @@ class Reference:
         try:
             call = ast.parse(f"f{self.call or '()'}", mode="eval").body
             if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
-                named = {each.arg: each.value for each in call.keywords if each.arg}
+                named = {word.arg: word.value for word in call.keywords if word.arg}
                 if len(named) == len(call.keywords):
                     return {name: ast.literal_eval(value) for name, value in named.items()}
         except (SyntaxError, ValueError, TypeError):
@@ -56,8 +58,8 @@ class Reference:
 
 def plugin_file(reference: str) -> Path | None:
     """The file in `file.py` or `file.py:name`. None for any other text."""
-    found = Reference.parsed(reference)
-    return Path(found.source) if found and found.is_file else None
+    parts = Reference.parsed(reference)
+    return Path(parts.source) if parts and parts.is_file else None
 
 
 def is_plugin(reference: str) -> bool:
@@ -66,18 +68,18 @@ def is_plugin(reference: str) -> bool:
 
 def without_folder(reference: str) -> str:
     """A reference to a file, as it reads wherever that file is moved."""
-    found = Reference.parsed(reference)
-    if not (found and found.is_file):
+    parts = Reference.parsed(reference)
+    if not (parts and parts.is_file):
         return reference
-    return Path(found.source).name + reference.removeprefix(found.source)
+    return Path(parts.source).name + reference.removeprefix(parts.source)
 
 
 def as_section(reference: str) -> dict[str, Any]:
     """The reference as a config writes it, so that an override can set one argument."""
-    found = Reference.parsed(reference)
-    if not (found and found.call):
+    parts = Reference.parsed(reference)
+    if not (parts and parts.call):
         return {"function": reference}
-    return {"function": reference.removesuffix(found.call), "args": found.arguments}
+    return {"function": reference.removesuffix(parts.call), "args": parts.arguments}
 
 
 def folded(value: Any) -> Any:
@@ -105,9 +107,9 @@ def _with_arguments(function: str, arguments: Any) -> str:
             f"{function}: `args` may hold text, finite numbers, bools, null, lists and mappings."
         ) from None
     section = as_section(function)
-    given = section.get("args", {}) | dict(arguments)
-    if not given:
+    merged = section.get("args", {}) | dict(arguments)
+    if not merged:
         return function
     if section["function"].endswith(".py"):
         raise UserError(f"{function}: `args` need a function. Write {function}:function.")
-    return f"{section['function']}({', '.join(f'{key}={given[key]!r}' for key in sorted(given))})"
+    return f"{section['function']}({', '.join(f'{key}={merged[key]!r}' for key in sorted(merged))})"

@@ -74,9 +74,10 @@ class StopSignals:
             raise KeyboardInterrupt
 
     def _leave_at_once(self) -> None:
-        """Journal lines are with the kernel already, and vLLM's processes end with this one."""
+        """Exit with no clean-up. The journal is with the kernel, and vLLM ends with us."""
         with suppress(OSError):
-            os.write(2, _SHOW_CURSOR * os.isatty(2))
+            if os.isatty(2):
+                os.write(2, _SHOW_CURSOR)
         self._announce()
         os._exit(128 + (self._received or 0))
 

@@ -14,9 +14,9 @@ def note_source(path: Path) -> None:
 
 
 @contextmanager
-def collecting_sources(found: set[Path]) -> Iterator[None]:
-    """Adds each of a user's files that is read meanwhile to `found`."""
-    _COLLECTORS.append(found)
+def collecting_sources(paths: set[Path]) -> Iterator[None]:
+    """Adds each of a user's files that is read meanwhile to `paths`."""
+    _COLLECTORS.append(paths)
     try:
         yield
     finally:

@@ -25,6 +25,8 @@ _OBJECTS_PER_COLLECTION = 100_000
 
 
 class StageModel(Protocol):
+    """What the runner needs of a model, which lives in a higher package."""
+
     @property
     def name(self) -> str: ...
 
@@ -59,6 +61,8 @@ class Download:
 
 @dataclass(frozen=True)
 class Shard:
+    """One of `count` equal shares of a stage's items, numbered from 0."""
+
     index: int
     count: int
 
@@ -121,7 +125,7 @@ def run_stage(
     if shard is None:
         run.revise()
     made_from = dependencies(run, stage.kept_by(), earlier) if stage.kept_by else None
-    with recorded(run, stage.name, shard):
+    with recorded(run, stage.name, (shard.index, shard.count) if shard else None):
         if made_from and _is_kept(stage, run, made_from):
             log.info("%s: kept, since nothing that it depends on has changed", stage.name)
         else:
@@ -170,7 +174,7 @@ def _carry_out(stage: Stage, run: Run, shard: Shard | None) -> None:
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """With thousands of calls waiting, the garbage collector's usual pace takes half the time."""
+    """Collect garbage rarely. With thousands of calls waiting, it would take half the time."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_PER_COLLECTION, *usual[1:])
     try:
@@ -198,7 +202,7 @@ async def _work_through(stage: Stage, per_item: PerItem, shard: Shard | None) ->
     waiting = enumerate(items)
     with progress(stage.name, len(items)) as advance:
 
-        async def take_items() -> None:
+        async def take_items() -> None:  # All takers share one iterator, so no item is done twice.
             for index, item in waiting:
                 results[index] = await per_item.work(item)
                 advance()

@@ -64,32 +64,33 @@ class Source:
     scratch_folders: set[str] = field(default_factory=set)
     last_spawn: float = float("inf")
 
-    def name_of(self, given: str) -> str:
-        path = absolute(given)
+    def name_of(self, filename: str) -> str:
+        """The name under which a file is recorded: relative, if it moves with the project."""
+        path = absolute(filename)
         around = (self.working_folder + os.sep, str(Path(self.path).parent) + os.sep)
-        if not Path(given).is_absolute() or (self.is_portable and path.startswith(around)):
+        if not Path(filename).is_absolute() or (self.is_portable and path.startswith(around)):
             return os.path.relpath(path, self.working_folder)
         return path
 
-    def note_read(self, given: str) -> None:
-        path, name = absolute(given), self.name_of(given)
+    def note_read(self, filename: str) -> None:
+        path, name = absolute(filename), self.name_of(filename)
         if path in SOURCES or not self.follows(path):
             return
         if name not in self.read and self._made_by_its_program(path):
             self.written.add(name)
             return
-        found = digest_now(path)
-        if self.read.setdefault(name, found) != found:
+        version = digest_now(path)
+        if self.read.setdefault(name, version) != version:
             self.edited.add(name)
         if LOADING:
             self.read_at_load.add(name)
         if Path(path).name == "config.json":  # A model's weights are read by compiled code.
-            for weights in Path(given).parent.glob("*.safetensors"):
+            for weights in Path(filename).parent.glob("*.safetensors"):
                 self.note_read(str(weights))
 
-    def note_written(self, given: str) -> None:
-        if self.follows(absolute(given)):
-            self.written.add(self.name_of(given))
+    def note_written(self, filename: str) -> None:
+        if self.follows(absolute(filename)):
+            self.written.add(self.name_of(filename))
 
     def note_listing(self, pattern: str) -> None:
         name = LISTING + self.name_of(pattern)
@@ -184,8 +185,8 @@ def caller(frame: FrameType | None, *, through_imports: bool = False) -> Source 
     stops = _SOTLAB if through_imports else _SOTLAB + _PYTHON
     while frame:
         module, file = str(frame.f_globals.get("__name__")), frame.f_globals.get("__file__")
-        if isinstance(file, str) and module != "__main__" and (found := _source_at(file)):
-            return found
+        if isinstance(file, str) and module != "__main__" and (source := _source_at(file)):
+            return source
         if module.startswith(stops):
             return None
         frame = frame.f_back
@@ -193,7 +194,7 @@ def caller(frame: FrameType | None, *, through_imports: bool = False) -> Source 
 
 
 def _source_at(file: str) -> Source | None:
-    """A folder on `sys.path` may be relative, or hold a ".."."""
+    # A folder on `sys.path` may be relative, or hold a "..".
     is_plain = file.startswith(os.sep) and f"{os.sep}." not in file
     return SOURCES.get(file if is_plain else absolute(file))
 
@@ -222,29 +223,29 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 def _on_open(source: Source, _frame: FrameType, path: Any, mode: str | None, flags: int) -> None:
     if isinstance(path, int):
         return
-    given = os.fsdecode(path)
+    filename = os.fsdecode(path)
     if flags & _WRITES:
-        source.note_written(given)
+        source.note_written(filename)
     elif flags & os.O_RDWR:
-        _note_writable(source, given)
-    elif mode or Path(given).is_file():  # os.open may name it within some other folder.
-        source.note_read(given)
+        _note_writable(source, filename)
+    elif mode or Path(filename).is_file():  # os.open may name it within some other folder.
+        source.note_read(filename)
 
 
-def _note_writable(source: Source, given: str) -> None:
-    if Path(given).exists():
-        source.writable.add(source.name_of(given))
-        source.note_read(given)
+def _note_writable(source: Source, filename: str) -> None:
+    if Path(filename).exists():
+        source.writable.add(source.name_of(filename))
+        source.note_read(filename)
     else:
-        source.note_written(given)
+        source.note_written(filename)
 
 
 def _on_database(source: Source, _frame: FrameType, database: Any) -> None:
-    given, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
+    filename, _, options = os.fsdecode(database).removeprefix("file:").partition("?")
     if "mode=ro" in options:
-        source.note_read(given)
-    elif given not in ("", ":memory:"):
-        _note_writable(source, given)
+        source.note_read(filename)
+    elif filename not in ("", ":memory:"):
+        _note_writable(source, filename)
 
 
 def _on_exec(source: Source, _frame: FrameType, code: CodeType) -> None:
@@ -265,14 +266,14 @@ def _on_rename(source: Source, _frame: FrameType, old: Any, new: Any, *_: Any) -
 
 
 def _on_listdir(source: Source, frame: FrameType, folder: Any) -> None:
-    """Libraries list folders for ends of their own, and a search has its own event."""
+    # Libraries list folders for ends of their own, and a search has its own event.
     is_direct = _source_at(frame.f_globals.get("__file__", "")) is source
     if is_direct or frame.f_code.co_name in ("iterdir", "walk", "_walk"):
         source.note_listing(str(Path(glob.escape(os.fsdecode(folder or ".")), "*")))
 
 
 def _on_spawn(source: Source, _frame: FrameType, command: Any) -> None:
-    """What the program reads cannot be seen, but its script can."""
+    # What the program reads cannot be seen, but its script can.
     parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
     source.last_spawn = float("inf")
     for word in (word for part in parts for word in os.fsdecode(part).split()):

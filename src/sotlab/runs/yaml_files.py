@@ -17,12 +17,12 @@ _TOO_MANY = (
 
 
 class PastLimit(yaml.MarkedYAMLError):
-    pass
+    """Valid YAML that is too large or too deep."""
 
 
 @dataclass
 class Tally:
-    """Of all that one config has read."""
+    """How many files and values one config has read."""
 
     files: int = 0
     values: int = 0
@@ -111,8 +111,9 @@ def read_yaml(path: Path, tally: Tally | None = None) -> dict[str, Any]:
 
 
 def _hint(text: bytes, line: int) -> str:
-    """For what an editor does not show. PyYAML may stumble only on the line after it."""
+    """A sentence about a character that editors do not show, if one is near the line."""
+    # PyYAML may stumble only on the line after it.
     near = b"\n".join(text.splitlines()[max(0, line - 2) : line])
     unseen = {"a tab": b"\t", "a no-break space": "\xa0".encode()}
-    found = next((name for name, mark in unseen.items() if mark in near), None)
-    return f" There is {found} here or on the line before. Use plain spaces." if found else ""
+    culprit = next((name for name, mark in unseen.items() if mark in near), None)
+    return f" There is {culprit} here or on the line before. Use plain spaces." if culprit else ""

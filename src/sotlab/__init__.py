@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from sotlab.judging.judgement import sentence_units
     from sotlab.plan.analysis import Analysis
     from sotlab.plan.config import ProblemsConfig, StudyConfig
-    from sotlab.plan.interventions import ProbeConfig, SteeringConfig
+    from sotlab.plan.directions import DirectionConfig, ProbeConfig
+    from sotlab.plan.gates import GateConfig
+    from sotlab.plan.interventions import SteeringConfig
     from sotlab.plan.plan import Plan
     from sotlab.plan.replies import assistant, grade, user
     from sotlab.plan.speakers import Name, SpeakerConfig, Speakers, named_sections
@@ -53,9 +55,11 @@ __all__ = [
     "Coefficients",
     "Cost",
     "Curve",
+    "DirectionConfig",
     "EngineError",
     "Entry",
     "Finding",
+    "GateConfig",
     "Grade",
     "Grid",
     "Hardware",
@@ -133,7 +137,9 @@ _HOMES = {
     "judging.judgement": ("sentence_units",),
     "plan.analysis": ("Analysis",),
     "plan.config": ("ProblemsConfig", "StudyConfig"),
-    "plan.interventions": ("ProbeConfig", "SteeringConfig"),
+    "plan.directions": ("DirectionConfig", "ProbeConfig"),
+    "plan.gates": ("GateConfig",),
+    "plan.interventions": ("SteeringConfig",),
     "plan.plan": ("Plan",),
     "plan.replies": ("assistant", "grade", "user"),
     "plan.speakers": ("Name", "SpeakerConfig", "Speakers", "named_sections"),

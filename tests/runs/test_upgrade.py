@@ -8,6 +8,7 @@ import pytest
 
 from sotlab.report import shelves
 from sotlab.report.stored import Stored
+from sotlab.runs import upgrade
 from sotlab.runs.folder import Run
 
 TRACES = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -53,3 +54,34 @@ def test_a_lost_file_of_traces_is_named(shelved_run):
     section, viewer = viewer_section(run)
     assert len(viewer.entries) == in_page
     assert f"{SHELF} is missing" in section.warnings[-1]
+
+
+def test_a_dose_keeps_the_unit_that_it_had(tmp_path):
+    (tmp_path / "config.yaml").write_text("selection: {unit: activation}")
+    file = {"vector": "v.safetensors", "dose": 0.3, "unit": None}
+    steerings = [file, file | {"mode": "ablate"}, {"run": str(tmp_path), "dose": 1, "unit": None}]
+    stored = {"study": "traces", "speakers": {"a": {"steering": steerings}}}
+    upgraded = upgrade.settings(stored)["speakers"]["a"]["steering"]
+    assert [steering["unit"] for steering in upgraded] == ["raw", None, "residual"]
+    single = {f"speakers.b.steering.{key}": value for key, value in file.items()}
+    fixed = upgrade.fixed_settings({"speakers.a.steering": steerings} | single)
+    assert (fixed["speakers.a.steering"], fixed["speakers.b.steering.unit"]) == (upgraded, "raw")
+
+
+def test_renamed_keys_move_in_the_config_its_sweep_and_what_it_needs():
+    old = {
+        "study": "war-room",
+        "imports": {"v1.5": "a.jsonl"},
+        "published": {"other": 1},
+        "published_cosines": {"A": 0.56},
+    }
+    new = {
+        "study": "war-room",
+        "imported": {"v1.5": {"path": "a.jsonl"}},
+        "published": {"other": 1, "cosine: A": 0.56},
+    }
+    stored = old | {"sweep": {"imports.b": ["x", "y"]}, "needs": {"runs/earlier": old}}
+    assert upgrade.settings(stored) == new | {
+        "sweep": {"imported.b.path": ["x", "y"]},
+        "needs": {"runs/earlier": new},
+    }

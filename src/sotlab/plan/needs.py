@@ -54,10 +54,12 @@ def on_smoke_runs(tree: Tree, names: Iterable[str]) -> Tree:
 
 
 def _redirected(tree: Tree, moved: Mapping[Path, str]) -> Tree:
-    changed: dict[str, Any] = {
-        key: _redirected(value, moved) if isinstance(value, dict) else value
-        for key, value in tree.items()
-    }
+    def redirected(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(redirected, value))
+        return _redirected(value, moved) if isinstance(value, dict) else value
+
+    changed = {key: redirected(value) for key, value in tree.items()}
     if isinstance(folder := tree.get("run"), str) and Path(folder) in moved:
         changed["run"] = moved[Path(folder)]
         # Such a run keeps only its last checkpoint, and has only the first seed.

@@ -98,13 +98,25 @@ def refuse_changes(before: Mapping[str, Any], now: Mapping[str, Any], folder: Pa
     changes = [
         f"{key} ({before[key]!r:.60} then, {value!r:.60} now)"
         for key, value in now.items()
-        if before.get(key, value) != value
+        if _comparable(before.get(key, value)) != _comparable(value)
     ]
     if changes:
         raise UserError(
             f"{folder} holds a run made with other settings: {'; '.join(changes)}. "
             "Restore them, or choose another --out."
         )
+
+
+def _comparable(value: Any) -> Any:
+    """The value without unset keys in its list of sections, where a release may add some."""
+    if not isinstance(value, list):
+        return value
+    return [
+        {key: inner for key, inner in item.items() if inner is not None}
+        if isinstance(item, dict)
+        else item
+        for item in value
+    ]
 
 
 def _settings_digest(config: BaseModel) -> str:

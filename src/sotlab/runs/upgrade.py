@@ -15,6 +15,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sotlab.runs.yaml_files import read_yaml
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -33,7 +35,14 @@ def is_outdated(folder: Path) -> bool:
 
 # ---- Settings
 
-_RENAMED_KEYS: dict[str, dict[str, str]] = {}
+_RENAMED_KEYS: dict[str, dict[str, str]] = {
+    "war-room": {
+        "imports.*": "imported.*.path",
+        "imports": "imported",
+        "published_cosines.*": "published.cosine: *",
+        "published_cosines": "published",
+    },
+}
 """By study, each old key with its new name. `*` stands for a name that the user chose."""
 
 
@@ -51,17 +60,48 @@ def settings(stored: Tree) -> Tree:
     tree, study = deepcopy(stored), stored.get("study")
     for old, new in _RENAMED_KEYS.get(str(study), {}).items():
         for names, value in list(_taken(tree, old.split("."))):
-            _put(tree, new.split("."), names, value)
+            waiting = iter(names)
+            path = [s.replace("*", next(waiting)) if "*" in s else s for s in new.split(".")]
+            _put(tree, path, value)
     if tree.get("sweep"):
         tree["sweep"] = {new_name(study, key): values for key, values in tree["sweep"].items()}
     if tree.get("needs"):
         tree["needs"] = {folder: settings(needed) for folder, needed in tree["needs"].items()}
+    _name_units(tree)
     return tree
 
 
 def fixed_settings(stored: Tree) -> Tree:
     """The settings that a manifest holds a run to. Under an old name, a change would pass."""
-    return {new_name(stored.get("study"), key): value for key, value in stored.items()}
+    fixed = {new_name(stored.get("study"), key): value for key, value in deepcopy(stored).items()}
+    _name_units(fixed)  # Lists of steerings are stored whole, and single ones by dotted key.
+    for section in [key.removesuffix("unit") for key in fixed if key.endswith(".unit")]:
+        steering = {key.removeprefix(section): value for key, value in fixed.items()}
+        fixed[f"{section}unit"] = _unit_of(steering)
+    return fixed
+
+
+def _name_units(value: Any) -> None:
+    """Give each steering within the unit that its dose had by default."""
+    if isinstance(value, dict) and (unit := _unit_of(value)):
+        value["unit"] = unit
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _name_units(item)
+
+
+def _unit_of(steering: Tree) -> Any:
+    """Its unit, where today's default is another or there is none."""
+    if steering.get("unit") or "dose" not in steering or steering.get("mode") == "ablate":
+        return steering.get("unit")
+    if steering.get("vector"):
+        return "raw"
+    if steering.get("run") and (config := Path(steering["run"], "config.yaml")).is_file():
+        source = read_yaml(config)
+        chosen_in = (source.get("selection") or source.get("steering") or {}).get("unit")
+        if chosen_in not in (None, "residual"):
+            return "residual"
+    return None
 
 
 def _taken(tree: Any, path: Sequence[str]) -> Iterator[tuple[list[str], Any]]:
@@ -78,12 +118,12 @@ def _taken(tree: Any, path: Sequence[str]) -> Iterator[tuple[list[str], Any]]:
             yield names, tree.pop(key)
 
 
-def _put(tree: Tree, path: Sequence[str], names: Sequence[str], value: Any) -> None:
-    waiting = iter(names)
-    *sections, last = (next(waiting) if step == "*" else step for step in path)
+def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
+    *sections, last = path
     for section in sections:
         tree = tree.setdefault(section, {})
-    tree[last] = value
+    is_section = isinstance(value, dict) and isinstance(tree.get(last), dict)
+    tree[last] = tree[last] | value if is_section else value
 
 
 # ---- Tables

@@ -23,7 +23,7 @@ _BATCH = 512
 
 
 def choose_judge(name: str, settings: Tree) -> JudgeConfig:
-    """`cues`, a judge's YAML file, or a model to judge with. `settings` apply to llm judges."""
+    """The judge that a name on the command line stands for. `settings` apply to llm judges."""
     if name == "cues":
         return JudgeConfig()
     if plugin_file(name):
@@ -64,6 +64,7 @@ class Panel:
 
     @property
     def finds_personas(self) -> bool:
+        """Whether most of the judges report personas."""
         able = sum(config.kind == "llm" and config.personas for config in self.configs)
         return not self.reads_chats and 2 * able > len(self.configs)
 
@@ -72,33 +73,36 @@ class Panel:
         items: Iterable[tuple[Item, str]],
         scene: Callable[[Item], Scene | None] = lambda _: None,
     ) -> Generator[tuple[Item, Judgement], None, None]:
-        """In order. One judge streams; voters take turns over all texts, so that one is loaded."""
+        """Each item with its judgement, in order. One judge streams. Voters take turns over all
+        texts, so that only one is loaded at a time."""
         if len(self._seats) == 1:
             yield from _judge_all(self._seats[0], iter(items), scene)
             return
         items = list(items)
         verdicts = [
-            [found for _, found in _judge_all(own, iter(items), scene)] for own in self._seats
+            [judgement for _, judgement in _judge_all(seated, iter(items), scene)]
+            for seated in self._seats
         ]
-        for (item, text), *own in zip(items, *verdicts, strict=True):
-            yield item, vote(text, own)
+        for (item, text), *ballots in zip(items, *verdicts, strict=True):
+            yield item, vote(text, ballots)
 
 
 def _judge_all(
     seated: Seated, items: Iterator[tuple[Item, str]], scene: Callable[[Item], Scene | None]
 ) -> Iterator[tuple[Item, Judgement]]:
+    """One judge's verdict on each item. Its models are closed afterwards, whatever happens."""
     batches: list[asyncio.Task[Any] | None] = []
 
     async def judge_batch(texts: Sequence[tuple[Item, str]]) -> list[Judgement]:
         batches[:] = [asyncio.current_task()]
         with progress("judging", len(texts)) as advance:
 
-            async def one(item: Item, text: str) -> Judgement:
-                found = await seated.judge(text, scene(item))
+            async def judge_item(item: Item, text: str) -> Judgement:
+                judgement = await seated.judge(text, scene(item))
                 advance()
-                return found
+                return judgement
 
-            return await together(one(*own) for own in texts)
+            return await together(judge_item(*entry) for entry in texts)
 
     async def close() -> None:
         # After a signal the batch is still there, and its next call would load the model again.
@@ -110,11 +114,12 @@ def _judge_all(
 
     with asyncio.Runner() as runner:
         try:
+            # A judge with no model gains nothing from batches, so its verdicts come at once.
             if not seated.models:
                 for item, text in items:
                     yield item, runner.run(seated.judge(text, scene(item)))
             while batch := list(islice(items, _BATCH)):
-                found = runner.run(judge_batch(batch))
-                yield from zip((item for item, _ in batch), found, strict=True)
+                judgements = runner.run(judge_batch(batch))
+                yield from zip((item for item, _ in batch), judgements, strict=True)
         finally:
             runner.run(close())

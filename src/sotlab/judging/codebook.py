@@ -22,6 +22,7 @@ PEOPLE = ("peer", "absent", "author")
 
 
 def _checked(pattern: str) -> str:
+    """A user's pattern, unfolded, if it compiles and can be joined with others."""
     # Long patterns are folded over lines in YAML, which leaves a space after each bar.
     pattern = pattern.replace("| ", "|")
     if re.search(r"\\[1-9]|\(\?P", pattern):
@@ -37,14 +38,14 @@ _Pattern = Annotated[str, Field(min_length=1), AfterValidator(_checked)]
 
 
 class Cue(Settings):
-    """Holds for a sentence when all that it states is true. Patterns see lower-case text."""
+    """A test of a sentence, which holds when all of its fields do. Patterns see lower-case text."""
 
     opens: str | None = None
     """A pattern at the start, after any speaker's name and fillers such as "okay, so"."""
     has: str | None = None
     """A pattern that starts at a word anywhere."""
     lacks: str | None = None
-    """A pattern that must not."""
+    """A pattern that must not be in the sentence."""
     not_after: str | None = None
     """A pattern that must not be in the sentence before."""
     skip: int = Field(0, ge=0)
@@ -60,7 +61,7 @@ class Cue(Settings):
     @field_validator("opens", "has", "lacks", "not_after")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
-        return pattern and _checked(pattern)
+        return _checked(pattern) if pattern else pattern
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -70,6 +71,8 @@ class Cue(Settings):
 
 
 class Label(Settings):
+    """One behaviour: its definition for an llm judge, and its cues for the lexical one."""
+
     group: str
     definition: str
     paper: str = ""
@@ -82,10 +85,13 @@ class Label(Settings):
     cues: tuple[Cue, ...] = ()
 
     def worded(self, wording: str) -> str:
+        """The definition in the `paper` or the `strict` wording."""
         return f"{self.definition} {self.strict if wording == 'strict' else self.paper}".strip()
 
 
 class Codebook(Settings):
+    """The labels that a judge may give to sentences."""
+
     labels: Mapping[_Name, Label] = Field(min_length=1)
     language: Literal["english", "any"] = Field("any", exclude=True)
     """Which texts its cues can read."""
@@ -99,27 +105,31 @@ class Codebook(Settings):
         return self
 
     def group(self, name: str) -> list[str]:
+        """The names of the labels in a group."""
         return [key for key, label in self.labels.items() if label.group == name]
 
     @property
     def instruments(self) -> dict[str, dict[str, Label]]:
-        found: dict[str, dict[str, Label]] = {}
+        """The labels, grouped by the call in which an llm judge is asked for them."""
+        instruments: dict[str, dict[str, Label]] = {}
         for name, label in self.labels.items():
-            found.setdefault(label.instrument or label.group, {})[name] = label
-        return found
+            instruments.setdefault(label.instrument or label.group, {})[name] = label
+        return instruments
 
     def only(self, instruments: Sequence[str] | None) -> Self:
+        """The codebook with only these instruments' labels. None keeps all."""
         if instruments is None:
             return self
         known = self.instruments
-        for name in (name for name in instruments if name not in known):
-            raise UserError(f"The codebook has no instrument {name!r}. {suggest(name, known)}")
+        for name in instruments:
+            if name not in known:
+                raise UserError(f"The codebook has no instrument {name!r}. {suggest(name, known)}")
         kept = {key: label for name in instruments for key, label in known[name].items()}
         return self.model_copy(update={"labels": kept})
 
 
 class Rule(Settings):
-    """Holds for a message when all that it states is true."""
+    """A test of a message, which holds when all of its fields do."""
 
     has: _Pattern | None = None
     """A pattern in one line."""
@@ -139,6 +149,8 @@ class Rule(Settings):
 
 
 class Flag(Label):
+    """A label on a whole message, which may have levels."""
+
     levels: tuple[str, ...] = ()
     """What each level means, from 1."""
     rules: tuple[Rule, ...] = ()
@@ -153,7 +165,7 @@ class Flag(Label):
 
 
 class ChatCodebook(Codebook):
-    """Its labels are flags on whole messages."""
+    """A codebook whose labels are flags on whole messages."""
 
     unit: Literal["message"]
     labels: Mapping[_Name, Flag] = Field(min_length=1)
@@ -168,10 +180,15 @@ class ChatCodebook(Codebook):
     def _terms_exist(self) -> Self:
         known = dict.fromkeys(PEOPLE, (1, 0))  # Each one's characters and levels, once expanded.
         rules = (rule for flag in self.labels.values() for rule in flag.rules)
-        for name, pattern in [*self.terms.items(), *(("", f"{r.has}{r.lacks}") for r in rules)]:
+        for name, pattern in [
+            *self.terms.items(),
+            *(("", f"{rule.has}{rule.lacks}") for rule in rules),
+        ]:
             used = _TERM.findall(pattern)
-            for term in (term for term in used if term not in known):
-                raise ValueError(f"{{{term}}} is not an earlier term. {suggest(term, known)}")
+            for term in used:
+                if term not in known:
+                    raise ValueError(f"{{{term}}} is not an earlier term. {suggest(term, known)}")
+            # The size is worked out without expanding, since nested terms grow exponentially.
             size = len(pattern) + sum(known[term][0] for term in used)
             depth = 1 + max((known[term][1] for term in used), default=0)
             if size > PATTERN_CHARS or depth > DEPTH:
@@ -183,6 +200,9 @@ class ChatCodebook(Codebook):
         return self
 
     def expanded(self, pattern: str, people: Mapping[str, str]) -> str:
+        """A pattern with its terms written out. `people` gives the patterns of the built-in
+        terms."""
+
         def term(match: re.Match[str]) -> str:
             return people.get(match[1]) or f"(?:{self.expanded(self.terms[match[1]], people)})"
 
@@ -196,6 +216,8 @@ def load_codebook(name: str) -> Codebook:
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> Tree:
+    """A codebook's tree, merged over the one that it extends. `children` are those that led
+    here."""
     if path.resolve() in children:
         raise UserError(f"{path}: extends itself.")
     if len(children) > DEPTH:

@@ -10,12 +10,14 @@ from sotlab.judging.judgement import Judgement
 from sotlab.runs.config import read_yaml
 
 _MEASURES = {"conflict": 0, "question_answering": 0, "personas": 1}
-"""What one voice that lists its trials must be given."""
+"""The count that one voice listing its trials must be given, and that a dialogue must exceed."""
 COLUMNS = ("Control", "Measure", "Must be", "Found in each text", "Result")
 
 
 @dataclass(frozen=True)
 class Control:
+    """How a judge did on one measure, over texts whose answer is known."""
+
     name: str
     measure: str
     expected: str
@@ -24,8 +26,8 @@ class Control:
 
     @property
     def cells(self) -> list[str]:
-        found = ", ".join("failed" if value is None else str(value) for value in self.found)
-        return [self.name, self.measure, self.expected, found, self.verdict]
+        counts = ", ".join("failed" if value is None else str(value) for value in self.found)
+        return [self.name, self.measure, self.expected, counts, self.verdict]
 
 
 @cache
@@ -38,31 +40,37 @@ def control_texts() -> list[str]:
 
 
 def check_controls(judgements: Sequence[Judgement], finds_personas: bool) -> list[Control]:
-    """`judgements` are of `control_texts`, in order. Each must pass, and a failure does not.
-
-    With no judgements, none applies.
-    """
-    single = len(_texts()["one_voice"])
+    """The controls, from the judgements of `control_texts` in order. Every text must pass, and one
+    on which the judge failed does not. With no judgements, none applies."""
+    one_voice_texts = len(_texts()["one_voice"])
     controls = []
-    for name, own, more in [
-        ("one voice listing trials", judgements[:single], False),
-        ("dialogue with no speaker tags", judgements[single:], True),
+    for name, group, must_exceed in [
+        ("one voice listing trials", judgements[:one_voice_texts], False),
+        ("dialogue with no speaker tags", judgements[one_voice_texts:], True),
     ]:
         for measure, floor in _MEASURES.items():
-            expected = f"over {floor}" if more else str(floor)
-            counts = [_counts(judgement, finds_personas) for judgement in own]
+            expected = f"over {floor}" if must_exceed else str(floor)
+            counts = [_counts(judgement, finds_personas) for judgement in group]
             if not counts or any(measure not in count for count in counts):
                 controls.append(Control(name, measure, expected, [], "does not apply"))
                 continue
-            found = [count[measure] for count in counts]
-            passed = all(n is not None and (n > floor if more else n == floor) for n in found)
+            values = [count[measure] for count in counts]
+            passed = all(
+                value is not None and (value > floor if must_exceed else value == floor)
+                for value in values
+            )
             controls.append(
-                Control(name, measure, expected, found, "passed" if passed else "FAILED")
+                Control(name, measure, expected, values, "passed" if passed else "FAILED")
             )
     return controls
 
 
 def _counts(judgement: Judgement, finds_personas: bool) -> Mapping[str, int | None]:
-    """A null without a failure is a label that this judge does not give."""
-    counts = {k: n for k, n in judgement.counts.items() if n is not None or judgement.failures}
+    """A judgement's counts, with its personas. A null without a failure is a label that this judge
+    does not give, and is left out."""
+    counts = {
+        label: count
+        for label, count in judgement.counts.items()
+        if count is not None or judgement.failures
+    }
     return counts | ({"personas": judgement.voices} if finds_personas else {})

@@ -12,7 +12,8 @@ _REPLY = re.compile(r"(?:^|[.?!\n\"“]\s*)(?:Yes|No|Okay|Well|Right|Sure|Really
 
 
 def sounds_spoken(passage: str) -> bool:
-    """It names a speaker, addresses someone, or has a reply word or an interjection."""
+    """Whether a passage names a speaker, addresses someone, or has a reply word or an
+    interjection."""
     named = any(not is_heading(match["name"]) for match in SPEAKER.finditer(passage))
     return bool(
         named or _ADDRESS.search(passage) or _REPLY.search(passage) or marker_spans(passage)

@@ -19,6 +19,7 @@ from sotlab.text.language import is_foreign, unspaced_words
 from sotlab.text.words import count_words
 
 _MARKUP = re.compile(r"</?[a-z_]{1,20}\d{0,2}>|[*_`#\"“”]")
+# What may come before a cue that opens a sentence: a bullet or a number, then up to four fillers.
 _FILLERS = (
     r"[\W\d]{0,12}(?:(?:okay|ok|alright|so|well|now|but|and|then|hmm+|oh|ah|wait|yeah|actually|"
     r"just)\b\W{1,4}){0,4}?"
@@ -29,6 +30,8 @@ _Match = Callable[[str], object]
 
 @dataclass(frozen=True)
 class _Rule:
+    """One of a label's cues, with its patterns compiled."""
+
     label: str
     cue: Cue
     finds: _Match
@@ -40,12 +43,15 @@ class _Rule:
     @classmethod
     def of(cls, label: str, cue: Cue) -> "_Rule":
         anywhere = (cue.has, cue.lacks, cue.not_after)
-        has, lacks, not_after = (_compiled(own).search if own else None for own in anywhere)
+        has, lacks, not_after = (
+            _compiled(pattern).search if pattern else None for pattern in anywhere
+        )
         if cue.opens:
             return cls(label, cue, _compiled(cue.opens, _FILLERS).match, has, lacks, not_after)
         return cls(label, cue, has or bool, None, lacks, not_after)
 
     def allows(self, sentence: str, previous: str) -> bool:
+        """Whether a sentence that `finds` has matched passes the rule's other patterns."""
         return not (
             (self.has and not self.has(sentence))
             or (self.lacks and self.lacks(sentence))
@@ -61,14 +67,23 @@ def _compiled(pattern: str, lead: str = "") -> re.Pattern[str]:
 
 
 class CuesJudge:
+    """Labels each sentence by a codebook's cues, with no model."""
+
     def __init__(self, codebook: Codebook) -> None:
-        for name in (name for name, label in codebook.labels.items() if not label.cues):
-            raise UserError(f"The label {name!r} has no cues. Give it some, or use an llm judge.")
+        for name, label in codebook.labels.items():
+            if not label.cues:
+                raise UserError(
+                    f"The label {name!r} has no cues. Give it some, or use an llm judge."
+                )
         self._only_english = codebook.language == "english"
         self._labels = list(codebook.labels)
-        rules = [_Rule.of(name, cue) for name, own in codebook.labels.items() for cue in own.cues]
+        rules = [
+            _Rule.of(name, cue) for name, label in codebook.labels.items() for cue in label.cues
+        ]
         # Most sentences ask nothing and have no telling opening, and so meet few of the rules.
-        self._any_opening = _compiled("|".join(r.cue.opens for r in rules if r.cue.opens), _FILLERS)
+        self._any_opening = _compiled(
+            "|".join(rule.cue.opens for rule in rules if rule.cue.opens), _FILLERS
+        )
         self._rules = {
             (asks, opens): [
                 rule
@@ -79,7 +94,8 @@ class CuesJudge:
         }
 
     def if_readable(self, text: str) -> Judgement:
-        """With no counts for a text in which these cues could find nothing."""
+        """A text's judgement, with no counts if it is empty or in a language that the cues cannot
+        read."""
         judged = "\n".join(text[start:end] for start, end in judged_parts(text))
         if judged and not (self._only_english and is_foreign(judged)):
             return self(text)
@@ -101,14 +117,14 @@ class CuesJudge:
             return not cue.after or any(index - seen <= cue.within for seen in earlier)
 
         for index, (previous, sentence) in enumerate(pairwise(["", *plain])):
-            found = [
+            labels = [
                 rule.label
                 for rule in self._rules[asks[index], bool(self._any_opening.match(sentence))]
                 if rule.finds(sentence)
                 and rule.allows(sentence, previous)
                 and in_context(rule.cue, index)
             ]
-            for label in dict.fromkeys(found):
+            for label in dict.fromkeys(labels):
                 last_seen[label] = index
                 spans.append(LabelledSpan(*places[index], label))
         judged = "\n".join(text[start:end] for start, end in judged_parts(text))
@@ -117,6 +133,7 @@ class CuesJudge:
 
 
 def _plain(sentence: str) -> str:
+    """A sentence as the cues see it: in lower case, without markup or a speaker's name."""
     named = SPEAKER.match(sentence)
     # "Check: ..." and "Step 1: ..." are cues themselves.
     if named and not re.match(

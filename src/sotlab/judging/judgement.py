@@ -22,6 +22,8 @@ class Scene:
 
 @dataclass(frozen=True, order=True)
 class LabelledSpan:
+    """The characters of a text that are the evidence for a label."""
+
     start: int
     end: int
     label: str
@@ -29,46 +31,51 @@ class LabelledSpan:
 
 @dataclass(frozen=True)
 class Persona:
+    """One voice in a trace: what it knows, its personality, and the text that is its."""
+
     expertise: str
     answers: list[int]
-    """To the ten items of the BFI-10, from 1 to 5."""
+    """Its answers to the ten items of the BFI-10, from 1 to 5."""
     traits: dict[str, float]
     spans: list[Span]
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """A judge's verdict on one trace or message."""
+
     words: int
-    """In the text that was judged."""
+    """The number of words in the text that was judged."""
     counts: dict[str, int | None]
-    """None where the judge failed, which is not the same as finding nothing."""
+    """Each label's count. None where the judge failed, which is not the same as finding nothing."""
     voices: int | None
-    """None where the judge cannot tell."""
+    """The number of speakers. None where the judge cannot tell."""
     spans: list[LabelledSpan]
     personas: list[Persona] | None = None
     diversity: dict[str, float] | None = None
-    """Among the personas: of each trait, and of expertise."""
+    """How much the personas differ in each trait, and in expertise."""
     discarded: int | None = None
     """Quotes that the text does not bear out. None for a judge that does not quote."""
     failures: list[str] = field(default_factory=list)
     levels: dict[str, int] = field(default_factory=dict)
-    """Of each flag that is set and has levels, from 1."""
+    """The level, from 1, of each flag that is set and has levels."""
     unit: Literal["sentence", "message"] = "sentence"
     """What a label counts once in."""
 
     def as_json(self) -> dict[str, Any]:
-        """A judge that neither quotes nor fails has only the first four fields."""
+        """The verdict as `classify` writes it. A judge that does not quote has only the first four
+        fields."""
         fields = dict(list(asdict(self).items())[: 4 if self.discarded is None else 8])
         return fields | ({"levels": dict(self.levels)} if self.levels else {})
 
 
 class Judge(Protocol):
     async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
-        """Only a codebook of messages reads the `scene`."""
+        """Judge one text. Only a codebook of messages reads the `scene`."""
 
 
 def judged_parts(text: str) -> tuple[Span, ...]:
-    """The reasoning if there is any, since an answer block would read as a second voice."""
+    """What a judge reads: the reasoning if there is any, as an answer would seem a second voice."""
     split = split_reasoning(text)
     return split.reasoning_spans or split.answer_spans
 
@@ -85,5 +92,6 @@ def count_words(text: str, parts: Sequence[Span]) -> int:
 def count_spans(
     spans: Iterable[LabelledSpan], labels: Iterable[str], missing: Collection[str] = ()
 ) -> dict[str, int | None]:
-    found = Counter(span.label for span in spans)
-    return {label: None if label in missing else found[label] for label in labels}
+    """The number of spans with each label, and None for the `missing` ones."""
+    counts = Counter(span.label for span in spans)
+    return {label: None if label in missing else counts[label] for label in labels}

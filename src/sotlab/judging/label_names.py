@@ -11,7 +11,7 @@ from sotlab.judging.codebook import Codebook
 from sotlab.judging.labelled import Labelled, Marks, plain_name
 
 _BETWEEN_NAMES = re.compile(r"[,;|/+&\n]|\sand\s")
-_LIKE_A_TYPO = 0.88
+_LIKE_A_TYPO = 0.88  # difflib's ratio: about one wrong letter in nine.
 
 
 class LabelNames:
@@ -40,7 +40,7 @@ class LabelNames:
         return words if all(plain_name(word) in self._labels for word in words) else [cell]
 
     def label(self, name: str, place: str) -> str | None:
-        """None for a name that is not in the codebook. One that nearly is, is refused."""
+        """The label that a name stands for, or None. A name that is nearly a label's is refused."""
         if (plain := plain_name(name)) in self._labels:
             return self._labels[plain]
         if near := get_close_matches(plain, set(self._labels.values()), 1, _LIKE_A_TYPO):
@@ -53,12 +53,13 @@ class LabelNames:
 
 def renamed(trace: Labelled, labels_of: Mapping[str, Sequence[str]]) -> Labelled:
     """The trace with the labels that each of its names stands for, and its marks counted."""
-    given: dict[str, list[int | None]] = defaultdict(list)
+    by_label: dict[str, list[int | None]] = defaultdict(list)
     for name, count in trace.counts.items():
         for label in labels_of[name]:
-            given[label].append(count)
+            by_label[label].append(count)
     counts = {
-        label: None if None in parts else sum(filter(None, parts)) for label, parts in given.items()
+        label: None if None in parts else sum(filter(None, parts))
+        for label, parts in by_label.items()
     }
     if trace.marks is None:
         return replace(trace, counts=counts)

@@ -28,15 +28,17 @@ _LONGEST_ID = 40
 
 @dataclass(frozen=True)
 class Labelled:
+    """A trace with the labels that a person or another judge gave it."""
+
     text: str
     units: list[Span]
     """The sentences or paragraphs on which labels are compared."""
     marks: Marks | None
     """None where there are only counts."""
     counts: Mapping[str, int | None]
-    """By label that was looked for. None where the labeller gave no verdict."""
+    """The count of each label that was looked for. None where the labeller gave no verdict."""
     scene: Scene | None = None
-    """Of a message in a chat, which is compared as one unit."""
+    """The scene of a message in a chat, which is compared as one unit."""
     lists_labels: bool = True
     """Whether its row says which labels were looked for. If not, `counts` has those it marks."""
     name: str = ""
@@ -46,10 +48,11 @@ class Labelled:
     labeller: str | None = None
 
     def count(self, label: str) -> int | None:
-        """None if it is unknown."""
+        """A label's count, or None if it is unknown."""
         return self.counts.get(label)
 
     def marked(self, label: str) -> set[int]:
+        """The indices of the units that have a label."""
         return {index for index, name in self.marks or () if name == label}
 
 
@@ -60,20 +63,22 @@ def plain_name(name: str) -> str:
 
 
 def text_digest(text: str) -> str:
-    """Names a trace by its judged words, whatever file it comes from and however it is spaced."""
-    return digest("".join("".join(text[slice(*unit)].split()) for unit in sentence_units(text)))[
-        :16
-    ]
+    """A name for a trace's judged words, whatever their file and their spacing."""
+    packed = "".join("".join(text[start:end].split()) for start, end in sentence_units(text))
+    return digest(packed)[:16]
 
 
 def problem_of(row: Row) -> str | None:
     """A short name for the problem that a row answers, if it has one."""
     named = first_value(row, None, _PROBLEM_FIELDS)
+    if named is None:
+        return None
     words = " ".join(str(named).split())
-    return None if named is None else words if len(words) <= _LONGEST_ID else digest(words)[:12]
+    return words if len(words) <= _LONGEST_ID else digest(words)[:12]
 
 
 def read_labelled(path: Path) -> list[Labelled]:
+    """The traces of a file that has a row for each sentence, or a row for each trace."""
     rows = _rows(path, ("sentences", *TEXT_FIELDS))
     if {"label", "labels"} & rows[0].fields.keys():
         return list(_from_sentence_rows(rows))
@@ -90,6 +95,7 @@ def read_flagged(path: Path) -> list[Labelled]:
 
 
 def _rows(path: Path, expected: Sequence[str]) -> list[Row]:
+    """A file's rows. The labels that `classify` wrote are joined with the texts beside them."""
     if (path / LABELS_FILE).is_file():
         path /= LABELS_FILE
     rows = list(read_rows(path, expected))
@@ -145,8 +151,8 @@ def _from_sentence_rows(rows: Sequence[Row]) -> Iterator[Labelled]:
     by_labeller: dict[str, list[tuple[Any, Row]]] = defaultdict(list)
     trace_id, labeller = None, ""
     for row in rows:
-        if (given := _trace_id(row)) not in (None, trace_id):
-            trace_id, labeller = given, ""
+        if (row_id := _trace_id(row)) not in (None, trace_id):
+            trace_id, labeller = row_id, ""
         labeller = plain_name(_labeller(row) or labeller)
         by_labeller[labeller].append((trace_id, row))
     for labelled in by_labeller.values():
@@ -165,8 +171,11 @@ def _from_trace_row(row: Row) -> Labelled:
     try:
         if "sentences" in row.fields:
             sentences = [
-                (s["text"], s["labels"] if s.get("labels") is not None else s["label"])
-                for s in row.decoded("sentences")
+                (
+                    sentence["text"],
+                    sentence["labels"] if sentence.get("labels") is not None else sentence["label"],
+                )
+                for sentence in row.decoded("sentences")
             ]
             return _from_sentences(sentences, row)
         if "nodes" in row.fields:
@@ -187,19 +196,22 @@ def _counts(row: Row) -> dict[str, int | None] | None:
     """The row's `counts`, which say what was looked for. None if it has no such field."""
     if row.fields.get("counts") in (None, ""):
         return None
-    if not isinstance(given := row.decoded("counts"), dict) or not given:
+    if not isinstance(listed := row.decoded("counts"), dict) or not listed:
         raise UserError(
-            f"{row.place}: `counts` is {given!r:.40}. List each label that was looked for, with 0 "
+            f"{row.place}: `counts` is {listed!r:.40}. List each label that was looked for, with 0 "
             'if it was not found, as in {"verification": 0}.'
         )
-    counts = {name.strip(): None if n is None else row.whole(name, n) for name, n in given.items()}
+    counts = {
+        name.strip(): None if count is None else row.whole(name, count)
+        for name, count in listed.items()
+    }
     if negative := [name for name, count in counts.items() if count and count < 0]:
         raise UserError(f"{row.place}: the count of {negative[0]!r} is below zero.")
     return counts
 
 
 def _from_spans(text: str, units: list[Span], row: Row) -> Labelled:
-    spans = [(s["start"], s["end"], s["label"].strip()) for s in row.decoded("spans")]
+    spans = [(span["start"], span["end"], span["label"].strip()) for span in row.decoded("spans")]
     if not all(0 <= start < end <= len(text) for start, end, _ in spans):
         raise UserError(f"{row.place}: a span lies outside the text.")
     spanned = {label.casefold() for *_, label in spans}
@@ -209,6 +221,7 @@ def _from_spans(text: str, units: list[Span], row: Row) -> Labelled:
                 f"{row.place}: `counts` has {count} of {name!r}, and `spans` has none. Add its "
                 "spans, or remove `spans` to give counts alone."
             )
+    # A span marks every sentence that it overlaps.
     marks = {
         (index, label)
         for start, end, label in spans
@@ -219,6 +232,7 @@ def _from_spans(text: str, units: list[Span], row: Row) -> Labelled:
 
 
 def _from_sentences(labelled: Sequence[tuple[str, Any]], row: Row) -> Labelled:
+    """A trace made of sentences and their labels, with a line for each sentence."""
     units, marks, start = [], set(), 0
     for index, (sentence, labels) in enumerate(labelled):
         units.append((start, start + len(sentence)))

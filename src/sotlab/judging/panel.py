@@ -13,19 +13,21 @@ from sotlab.judging.chat.llm import ChatLlmJudge
 from sotlab.judging.codebook import ChatCodebook, Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.cues import CuesJudge
+from sotlab.judging.function_judge import FunctionJudge
 from sotlab.judging.judgement import Judge, Judgement, Scene
 from sotlab.judging.llm.judge import LlmJudge
-from sotlab.judging.own_judge import FunctionJudge
 from sotlab.runs.journal import Journal
 
 
 @dataclass(frozen=True)
 class Seated:
+    """A judge that is ready to be called."""
+
     judge: Judge
     labels: tuple[str, ...]
-    """Those that it gives."""
+    """The labels that it gives."""
     models: tuple[Model, ...] = ()
-    """To be closed when it has finished."""
+    """The models to close when it has finished."""
 
 
 def seat(
@@ -35,7 +37,7 @@ def seat(
     seed: int = 0,
     model_of: Callable[[ModelConfig], Model] = Model,
 ) -> Seated:
-    """Any judge but a vote. It loads no language model until it is called."""
+    """Make any kind of judge but a vote. It loads no language model until it is called."""
     codebook = codebook.only(config.instruments)
     labels = tuple(codebook.labels)
     if isinstance(codebook, ChatCodebook) and (config.function or config.trained):

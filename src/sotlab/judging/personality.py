@@ -23,12 +23,15 @@ DIVERSITIES = (*TRAITS, "expertise")
 
 
 def traits(answers: Sequence[int]) -> dict[str, float]:
-    said = dict(zip(ITEMS, answers, strict=True))
-    return {trait: (said[plus] + 6 - said[minus]) / 2 for trait, (plus, minus) in TRAITS.items()}
+    """Each trait from 1 to 5: the mean of its two items, with the one against it reversed."""
+    by_item = dict(zip(ITEMS, answers, strict=True))
+    return {
+        trait: (by_item[plus] + 6 - by_item[minus]) / 2 for trait, (plus, minus) in TRAITS.items()
+    }
 
 
 def personality_diversity(personas: Sequence[Persona]) -> dict[str, float]:
-    """The population SD, so that a single voice scores 0 and is not dropped."""
+    """Each trait's population SD, so that a single voice scores 0 and is not dropped."""
     return {trait: pstdev(persona.traits[trait] for persona in personas) for trait in TRAITS}
 
 

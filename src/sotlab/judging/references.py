@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,9 +24,11 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Reference:
+    """Labelled traces from one source, to hold a judge against."""
+
     name: str
     labels: list[str]
-    """Those that it has an opinion on."""
+    """The labels that it has an opinion on."""
     traces: list[Labelled]
     names: Sequence[str] = ()
     """The labels' names, as its file spells them."""
@@ -56,6 +59,7 @@ def from_labels(
     for trace in traces:
         for cell in (*trace.counts, *(name for _, name in trace.marks or ())):
             places.setdefault(cell, trace.place)
+    # A cell may list several names, and each name may stand for a label or for none.
     parts = {cell: names.parts(cell) for cell in sorted(places)}
     known = {name: names.label(name, places[cell]) for cell in parts for name in parts[cell]}
     if not any(known.values()):
@@ -67,8 +71,10 @@ def from_labels(
         log.info("%s: not in the codebook, so left out: %s.", path, "; ".join(unknown))
     labels_of = {cell: list(filter(None, map(known.get, parts[cell]))) for cell in parts}
     traces = [renamed(trace, labels_of) for trace in traces]
-    given = {label for trace in traces for label, n in trace.counts.items() if n is not None}
-    labels = [name for name in codebook.labels if name in given]
+    judged = {
+        label for trace in traces for label, count in trace.counts.items() if count is not None
+    }
+    labels = [name for name in codebook.labels if name in judged]
     traces = with_unmarked_labels(traces, labels)
     return Reference(str(path), labels, _sample(traces, sample), list(known))
 
@@ -76,22 +82,31 @@ def from_labels(
 def from_judge(
     paths: Sequence[Path], panel: Panel, column: str | None, sample: int | None
 ) -> list[Reference]:
+    """One reference: the panel's verdicts on a sample of each file's traces."""
     if panel.reads_chats:
         chats = (messages(read_traces(path, Columns(column))) for path in paths)
-        said = [own for chat in chats for own in _sample([m for m in chat if m[0].text], sample)]
-        found = panel.judge(((own, own[0].text) for own in said), lambda own: own[1])
-        flagged = [Labelled(trace.text, [], None, j.counts, scene) for (trace, scene), j in found]
+        sent = []
+        for chat in chats:
+            sent += _sample([(trace, scene) for trace, scene in chat if trace.text], sample)
+        verdicts = panel.judge(((message, message[0].text) for message in sent), itemgetter(1))
+        flagged = [
+            Labelled(trace.text, [], None, judgement.counts, scene)
+            for (trace, scene), judgement in verdicts
+        ]
         return [Reference(panel.description, panel.labels, flagged)]
     files = (list(read_traces(path, Columns(column))) for path in paths)
     judged = panel.judge((trace, trace.text) for file in files for trace in _sample(file, sample))
     traces = [
-        replace(as_labelled(trace.text, found), name=str(trace.id), problem=problem_of(trace.row))
-        for trace, found in judged
+        replace(
+            as_labelled(trace.text, judgement), name=str(trace.id), problem=problem_of(trace.row)
+        )
+        for trace, judgement in judged
     ]
     return [Reference(panel.description, panel.labels, traces)]
 
 
 def as_labelled(text: str, judgement: Judgement) -> Labelled:
+    """A judgement as labels, in which each counts once in a sentence."""
     units = sentence_units(text)
     marks = marked_sentences(units, judgement.spans)
     counts = {

@@ -26,6 +26,8 @@ _WORST = 5
 
 @dataclass(frozen=True)
 class Agreement:
+    """How well a judge and a reference agree on one label."""
+
     label: str
     traces: int
     failed: int
@@ -34,13 +36,13 @@ class Agreement:
     by_judge: int
     f1: float | None
     kappa: float | None
-    """Both over sentences, or over messages for a codebook of those."""
+    """F1 and kappa are over sentences, or over messages for a codebook of those."""
     icc: float | None
-    """Over the counts per trace."""
+    """The intraclass correlation of the counts per trace."""
     precision: float | None
     recall: float | None
     intervals: dict[str, Ends]
-    """Of `f1`, `precision` and `recall`, at 95%, by resampling problems."""
+    """The 95% intervals of `f1`, `precision` and `recall`, by resampling problems."""
 
     @property
     def cells(self) -> list[str]:
@@ -51,7 +53,10 @@ class Agreement:
             *map(str, sizes),
             *map(_score_text, (self.f1, self.kappa, self.icc)),
             ends_text(self.intervals["f1"]),
-            *(f"{_score_text(s)} {ends_text(self.intervals[name])}" for name, s in shares.items()),
+            *(
+                f"{_score_text(share)} {ends_text(self.intervals[name])}"
+                for name, share in shares.items()
+            ),
         ]
 
 
@@ -69,6 +74,8 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Scored:
+    """A judge's agreement with one reference, and the traces on which they differ most."""
+
     name: str
     labels: list[Agreement]
     mean_f1: float | None
@@ -83,6 +90,8 @@ class Scored:
 
 @dataclass(frozen=True)
 class Validation:
+    """A judge's results on the controls and on each reference, with the fate of its quotes."""
+
     controls: list[Control]
     references: list[Scored]
     kept: int
@@ -91,8 +100,12 @@ class Validation:
 
 
 def validate(panel: Panel, references: Sequence[Reference]) -> Validation:
+    """Judge the control texts and every reference's traces in one pass, and score the verdicts."""
     tests = [] if panel.reads_chats else [(None, text) for text in control_texts()]
-    texts = [*tests, *((trace.scene, trace.text) for own in references for trace in own.traces)]
+    texts = [
+        *tests,
+        *((trace.scene, trace.text) for reference in references for trace in reference.traces),
+    ]
     judgements = [judgement for _, judgement in panel.judge(texts, lambda scene: scene)]
     waiting = iter(judgements)
     controls = check_controls(list(islice(waiting, len(tests))), panel.finds_personas)
@@ -101,7 +114,7 @@ def validate(panel: Panel, references: Sequence[Reference]) -> Validation:
         labels = [label for label in reference.labels if label in panel.labels]
         verdicts = islice(waiting, len(reference.traces))
         scored.append(score(reference.name, reference.traces, verdicts, labels))
-    discarded = [j.discarded for j in judgements if j.discarded is not None]
+    discarded = [judgement.discarded for judgement in judgements if judgement.discarded is not None]
     return Validation(
         controls,
         scored,
@@ -117,6 +130,7 @@ def score(
     judgements: Iterable[Judgement],
     labels: Sequence[str],
 ) -> Scored:
+    """The agreement between labelled traces and the judgements of the same traces."""
     by_problem: dict[Any, Any] = {}  # Each [labels, (both, missed, extra, neither)].
     counts: dict[str, list[tuple[int, int]]] = {label: [] for label in labels}
     disagreements: list[Disagreement] = []
@@ -127,6 +141,7 @@ def score(
         cluster = reference.problem or (number if reference.scene else reference.text)
         table = by_problem.setdefault(cluster, np.zeros((len(labels), 4), int))
         for label, theirs, ours in _verdicts(reference, judgement, labels):
+            # Bare counts say nothing of sentences, so they serve only the ICC.
             if reference.marks is None and not reference.scene:
                 counts[label].append((reference.count(label) or 0, judgement.counts[label] or 0))
                 continue
@@ -138,13 +153,15 @@ def score(
                 disagreements.append(_disagreement(reference, label, theirs - ours, ours - theirs))
     tables = np.array(list(by_problem.values())).reshape(len(by_problem), len(labels), 4)
     intervals, of_mean = score_intervals(tables[..., :3])
-    found = [
+    agreements = [
         _agreement(label, counts[label], looked_for[label], table, ends)
         for label, table, ends in zip(labels, tables.sum(0).tolist(), intervals, strict=True)
     ]
-    scores = [agreement.f1 for agreement in found if agreement.f1 is not None]
-    worst = sorted(disagreements, key=lambda each: -each.missed - each.extra)[:_WORST]
-    return Scored(name, found, fmean(scores) if scores else None, of_mean, worst)
+    scores = [agreement.f1 for agreement in agreements if agreement.f1 is not None]
+    worst = sorted(disagreements, key=lambda difference: -difference.missed - difference.extra)[
+        :_WORST
+    ]
+    return Scored(name, agreements, fmean(scores) if scores else None, of_mean, worst)
 
 
 def ends_text(ends: Ends) -> str:
@@ -161,13 +178,14 @@ def _verdicts(
     """Each label that both sides have a verdict on, with the units that each gave it to."""
     marks = marked_sentences(reference.units, judgement.spans)
     for label in labels:
-        expected, given = reference.count(label), judgement.counts[label]
-        if expected is None or given is None:
+        expected, judged = reference.count(label), judgement.counts[label]
+        if expected is None or judged is None:
             continue
+        # A message is one unit, so a flag that is set marks unit 0.
         if reference.scene:
-            yield label, set(range(expected)), set(range(given))
+            yield label, set(range(expected)), set(range(judged))
         else:
-            yield label, reference.marked(label), {i for i, name in marks if name == label}
+            yield label, reference.marked(label), {index for index, name in marks if name == label}
 
 
 def _disagreement(trace: Labelled, label: str, missed: set[int], extra: set[int]) -> Disagreement:
@@ -193,7 +211,7 @@ def _agreement(
         traces=len(counts),
         failed=traces - len(counts),
         in_reference=sum(expected for expected, _ in counts),
-        by_judge=sum(given for _, given in counts),
+        by_judge=sum(judged for _, judged in counts),
         f1=f1(both, missed, extra),
         kappa=kappa(*table),
         icc=icc_3_1(counts),

@@ -3,6 +3,7 @@
 import re
 
 _PERSONA_TAG = re.compile(r"<(?:persona|think)_?(\d+)>", re.IGNORECASE)
+# A name of up to three words before a colon at a line's start, as in "**Dr. Lee** (chemist): ".
 SPEAKER = re.compile(
     r"^[ \t>*_-]{0,6}(?P<name>[A-Z][\w'.-]{0,20}(?: [A-Z0-9][\w'.-]{0,20}){0,2})"
     r"(?: \([^()\n]{1,40}\))?[*_]{0,2}:[*_]{0,2}[ \t]+",

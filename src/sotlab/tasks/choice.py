@@ -8,7 +8,7 @@ from string import ascii_uppercase
 
 from sotlab.tasks.commitments import firm_commitment, loose_commitment
 from sotlab.tasks.grade import Grade, no_answer
-from sotlab.tasks.marks import first_line, last_box, last_tagged, own_turn, stated_answers
+from sotlab.tasks.marks import first_line, last_box, last_tagged, stated_answers, without_run_on
 from sotlab.text.reasoning import split_reasoning
 
 # A bare "A" or "I" before a word is English, unless that word can only follow an option.
@@ -54,7 +54,7 @@ def lettered(options: Sequence[str]) -> str:
 def grade(expected: str, options: Sequence[str], response: str) -> Grade:
     """1 if the reply commits to the expected letter. Naming two options is no valid answer."""
     split = split_reasoning(response)
-    chosen = chosen_letters(unicodedata.normalize("NFKC", own_turn(split.answer)), options)
+    chosen = chosen_letters(unicodedata.normalize("NFKC", without_run_on(split.answer)), options)
     if not chosen:
         return no_answer(split, "no option is named")
     if len(chosen) > 1:

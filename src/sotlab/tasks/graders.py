@@ -11,10 +11,10 @@ from pathlib import Path
 from sotlab.errors import UserError, suggest
 from sotlab.runs.plugins import is_plugin, load_function
 from sotlab.tasks import choice, countdown, maths, rules
+from sotlab.tasks.function_grader import grade_with
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.tasks.mazes import scoring
 from sotlab.tasks.mazes.maze import Maze
-from sotlab.tasks.own_grader import grade_with
 from sotlab.text.openings import Ending, cut_off_reasoning
 from sotlab.text.rows import Row, normalise_key, read_rows
 from sotlab.text.traces import (

@@ -42,7 +42,7 @@ class Box:
     """Empty if the box never closes."""
 
 
-def own_turn(answer: str) -> str:
+def without_run_on(answer: str) -> str:
     """The answer without any further question that a base model goes on to ask itself, and to
     answer."""
     answered = _STATEMENT.search(answer) or _BOX.search(answer)
@@ -76,7 +76,7 @@ def stated_answers(answer: str, also: re.Pattern[str] | None = None) -> list[str
 
     An answer may `also` start where that pattern ends.
     """
-    tagged = last_tagged(answer := own_turn(answer))
+    tagged = last_tagged(answer := without_run_on(answer))
     text = answer if tagged is None else tagged
     matches = [*_STATEMENT.finditer(text), *(also.finditer(text) if also else ())]
     candidates = [

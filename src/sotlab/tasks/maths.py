@@ -10,7 +10,7 @@ from typing import Any
 
 from sotlab.tasks.formulas import stated_formula
 from sotlab.tasks.grade import Grade, no_answer
-from sotlab.tasks.marks import last_box, last_tagged, own_turn, stated_answers
+from sotlab.tasks.marks import last_box, last_tagged, stated_answers, without_run_on
 from sotlab.text.reasoning import split_reasoning
 
 _SECONDS = 5
@@ -49,7 +49,7 @@ def grade(expected: str, response: str) -> Grade:
 
     split = split_reasoning(response)
     try:
-        said = _committed(_as_latex(own_turn(split.answer)))
+        said = _committed(_as_latex(without_run_on(split.answer)))
         depths = accumulate((own in "([{") - (own in ")]}") for own in said)
         found = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
         if not found:

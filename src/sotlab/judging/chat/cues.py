@@ -16,6 +16,8 @@ _LINE = re.compile(r"\S(?:[^\n]*\S)?")
 
 @dataclass(frozen=True)
 class _Compiled:
+    """One of a flag's rules, with its patterns compiled."""
+
     flag: str
     rule: Rule
     has: re.Pattern[str]
@@ -34,11 +36,17 @@ class _Compiled:
 
 
 class ChatCuesJudge:
+    """Flags a message by a codebook's rules, with no model."""
+
     def __init__(self, codebook: ChatCodebook) -> None:
-        for name in (name for name, flag in codebook.labels.items() if not flag.rules):
-            raise UserError(f"The flag {name!r} has no rules. Give it some, or use an llm judge.")
+        for name, flag in codebook.labels.items():
+            if not flag.rules:
+                raise UserError(
+                    f"The flag {name!r} has no rules. Give it some, or use an llm judge."
+                )
 
         def compiled(pattern: str) -> re.Pattern[str]:
+            # A match starts at a word's edge. It ends at one too, unless it ends in a sign.
             return re.compile(rf"(?<!\w)(?:{codebook.expanded(pattern, MARKS)})(?:(?!\w)|(?<!\w))")
 
         self._codebook = codebook
@@ -53,7 +61,14 @@ class ChatCuesJudge:
     async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
         names = Names(self._codebook, scene or Scene())
         parts = said(text)
-        lines = [(m.span(), names.marked(m[0])) for p in parts for m in _LINE.finditer(text, *p)]
+        lines = [
+            (line.span(), names.marked(line[0]))
+            for part in parts
+            for line in _LINE.finditer(text, *part)
+        ]
         words = count_words(text, parts)
-        rules = (own for own in self._rules if words < (own.rule.under_words or words + 1))
-        return flagged(text, self._codebook, (f for own in rules for f in own.evidence(lines)))
+        evidence: list[Found] = []
+        for compiled in self._rules:
+            if compiled.rule.under_words is None or words < compiled.rule.under_words:
+                evidence.extend(compiled.evidence(lines))
+        return flagged(text, self._codebook, evidence)

@@ -20,22 +20,24 @@ from sotlab.runs.concurrency import together
 
 @dataclass(frozen=True)
 class ChatLlmJudge:
+    """Flags a message by asking a model, once for each instrument and window."""
+
     speaker: Speaker
     codebook: ChatCodebook
     config: JudgeConfig
 
     async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
-        """An instrument that fails on any window is missing for the whole message."""
+        """The message's flags. An instrument that fails on any window is missing for all of it."""
         instruments = self.codebook.instruments
         failures: dict[str, str] = {}
-        found: list[Found | None] = []
+        evidence: list[Found | None] = []
 
         async def read(name: str, window: Window) -> None:
             flags = {flag: self.codebook.labels[flag] for flag in instruments[name]}
             try:
-                one = partial(self._read, flags, scene or Scene(), text)
-                for own in await over_window(text, window, one):
-                    found.extend(own)
+                read_window = partial(self._read, flags, scene or Scene(), text)
+                for window_evidence in await over_window(text, window, read_window):
+                    evidence.extend(window_evidence)
             except CallFailed as error:
                 failures.setdefault(name, str(error))
 
@@ -43,15 +45,16 @@ class ChatLlmJudge:
         await together([read(name, window) for name in instruments for window in pieces])
         missing = [flag for name in failures for flag in instruments[name]]
         return replace(
-            flagged(text, self.codebook, filter(None, found), missing),
-            discarded=found.count(None),
+            flagged(text, self.codebook, filter(None, evidence), missing),
+            discarded=evidence.count(None),
             failures=[f"{name}: {why}" for name, why in sorted(failures.items())],
         )
 
     async def _read(
         self, flags: Mapping[str, Flag], scene: Scene, text: str, window: Window
     ) -> list[Found | None]:
-        """None stands for a quote that is not in the text."""
+        """The evidence of these flags in one window, with None for a quote that is not in the
+        text."""
         shown = text[window.lead : window.end].strip()
         verdict = await ask(
             self.speaker,
@@ -63,7 +66,7 @@ class ChatLlmJudge:
             words=count_words(text, said(text)),
             text=shown,
         )
-        found: list[Found | None] = []
+        evidence: list[Found | None] = []
         for name, flag in flags.items():
             for item in verdict[name]:
                 quote, level = (item["quote"], item["level"]) if flag.levels else (item, 1)
@@ -71,8 +74,8 @@ class ChatLlmJudge:
                 # A message that is only an emoji has no word to be found by.
                 if not place and quote.strip() == shown:
                     place = (window.start, window.end)
-                found.append((LabelledSpan(*place, name), int(level)) if place else None)
-        return found
+                evidence.append((LabelledSpan(*place, name), int(level)) if place else None)
+        return evidence
 
 
 def _schema(flag: Flag) -> dict[str, Any]:

@@ -11,16 +11,19 @@ Found = tuple[LabelledSpan, int]
 
 
 def said(text: str) -> tuple[Span, ...]:
-    """The others in a chat never see a think block."""
+    """The parts of a message that the others in a chat see, which leaves out any think block."""
     return split_reasoning(text).answer_spans
 
 
 def flagged(
-    text: str, codebook: ChatCodebook, found: Iterable[Found], missing: Collection[str] = ()
+    text: str, codebook: ChatCodebook, evidence: Iterable[Found], missing: Collection[str] = ()
 ) -> Judgement:
-    """Each flag keeps its first evidence of the highest level."""
-    ranked = sorted(found, key=lambda own: (-own[1], own[0]), reverse=True)
-    best: Mapping[str, Found] = {own[0].label: own for own in ranked if own[0].label not in missing}
+    """A message's judgement, in which each flag keeps its first evidence of the highest level."""
+    # The best comes last, and so overwrites the others.
+    ranked = sorted(evidence, key=lambda entry: (-entry[1], entry[0]), reverse=True)
+    best: Mapping[str, Found] = {
+        span.label: (span, level) for span, level in ranked if span.label not in missing
+    }
     spans = sorted(span for span, _ in best.values())
     return Judgement(
         words=count_words(text, said(text)),

@@ -8,17 +8,18 @@ from sotlab.judging.codebook import PEOPLE, ChatCodebook
 from sotlab.judging.judgement import Scene
 
 MARKS = dict(zip(PEOPLE, "PXI", strict=True))
-"""Capitals, which plain text has none of."""
+"""The capital that stands for each kind of name, in text that is otherwise in lower case."""
 _PLAIN = str.maketrans(
     dict.fromkeys("‐‑‒−﹣－⁃\xad", "-") | dict.fromkeys("’‘", "'") | dict.fromkeys("*`\u200b")
 )
 _ACCENT = re.compile("[\u0300-\u036f\ufe0f]")
 _GAP = "[-–—_ ]"
+# An @mention, but not a package such as @types/node.
 _MENTION = r"(?<=@)[^\W\d](?:[\w-]{0,40}\w)?(?!/)"
 
 
 def plain(text: str) -> str:
-    """Without accents, emphasis or odd hyphens and spaces."""
+    """The text without accents, emphasis or odd hyphens and spaces."""
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text.translate(_PLAIN)))
     return " ".join(bare.split())
 
@@ -28,7 +29,8 @@ def _key(name: str) -> str:
 
 
 def _spellings(name: str) -> str:
-    """A name of one word keeps its capital, as "Echo" and "Hotel" are also words."""
+    """A pattern for the ways to write a name. One word keeps its capital, as "Echo" is also a
+    word."""
     pieces = [re.escape(piece) for piece in re.split(f"{_GAP}+", name) if piece]
     if len(pieces) == 1 and name.isalpha():
         return f"{name}|{name.upper()}|{name.capitalize()}|(?<=@)(?i:{name})"
@@ -40,12 +42,14 @@ def _spellings(name: str) -> str:
 
 
 class Names:
+    """Finds the names of a scene's participants in a line."""
+
     def __init__(self, codebook: ChatCodebook, scene: Scene) -> None:
         self._everyone = re.compile(codebook.everyone, re.IGNORECASE)
         self._marks, self._pattern = _cast(codebook.names, scene)
 
     def marked(self, line: str) -> str:
-        """Plain and in lower case, apart from the marks."""
+        """The line, plain and in lower case, with a mark in place of each name."""
         line, pieces, end = plain(line), [], 0
         for name in self._pattern.finditer(line):
             pieces += [line[end : name.start()].lower(), self._mark(name[0])]
@@ -60,31 +64,36 @@ class Names:
 
 @lru_cache(maxsize=256)
 def _cast(usual: str, scene: Scene) -> tuple[dict[str, str], re.Pattern[str]]:
+    """The mark of each name in a scene, and a pattern for all names, the `usual` ones included."""
     groups = {"peer": scene.peers, "absent": scene.absent, "author": (scene.author or "",)}
     full = {
         name: MARKS[role]
-        for role, own in groups.items()
-        for name in (plain(name).lstrip("@") for name in own)
+        for role, names in groups.items()
+        for name in (plain(name).lstrip("@") for name in names)
         if _key(name)
     }
     short = _short_forms(full)
-    first, last = (map(_spellings, sorted(own, key=len, reverse=True)) for own in (full, short))
+    # The longest names are tried first, so that "Qwen3 8B" is not taken for "Qwen3".
+    first, last = (map(_spellings, sorted(names, key=len, reverse=True)) for names in (full, short))
     either = "|".join([*first, usual, *last, _MENTION])
     marks = {_key(name): mark for name, mark in (short | full).items()}
     return marks, re.compile(rf"(?<![\w@])@?(?:{either})(?!\w)")
 
 
 def _short_forms(full: dict[str, str]) -> dict[str, str]:
-    """A model's name is often cut, as to "Qwen3" or "Maverick". A shared form is left out."""
+    """The marks of models' names cut short, as to "Qwen3" or "Maverick". A shared form is left
+    out."""
     owners: dict[str, list[str]] = {}
-    for name in (name for name in full if re.search(r"\d", name)):
+    for name in full:
+        if not re.search(r"\d", name):  # Only a model's name has a version or a size.
+            continue
         base = name.rpartition("/")[2]
         heads = [base[: gap.start()] for gap in re.finditer(rf"{_GAP}|(?<=[a-z]{{3}})\d|$", base)]
         last = [word for word in base.split()[1:][-1:] if word.isalpha()]
         for form in {*heads, *last}:
             owners.setdefault(form, []).append(name)
     return {
-        form: full[own[0]]
-        for form, own in owners.items()
-        if len(own) == 1 and len(form) > 3 and form.lower() not in ("agent", "instruct", "chat")
+        form: full[names[0]]
+        for form, names in owners.items()
+        if len(names) == 1 and len(form) > 3 and form.lower() not in ("agent", "instruct", "chat")
     }

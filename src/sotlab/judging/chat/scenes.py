@@ -10,14 +10,16 @@ from sotlab.text.traces import Trace, first_value
 
 
 def is_notice(row: Row) -> bool:
-    """It holds the error of an agent that crashed, in place of a message."""
+    """Whether a row holds the error of an agent that crashed, in place of a message."""
     return str(first_value(row, None, ("error",))).lower() not in ("none", "false", "0")
 
 
 def scenes(rows: Iterable[Row]) -> Iterator[Scene]:
-    """Rows with one `run` are one chat. A speaker is absent from its error until it next speaks."""
+    """The scene of each row. Rows with one `run` are one chat, and a speaker is absent from its
+    error until it next speaks."""
     turns = [(_field(row, "run"), _field(row, "speaker"), is_notice(row)) for row in rows]
     crashed: dict[str | None, dict[str, bool]] = defaultdict(dict)
+    # A first pass, so that a message can name someone who has yet to speak.
     for run, speaker, _ in turns:
         if speaker:
             crashed[run][speaker] = False
@@ -29,7 +31,7 @@ def scenes(rows: Iterable[Row]) -> Iterator[Scene]:
 
 
 def messages(traces: Iterable[Trace]) -> list[tuple[Trace, Scene]]:
-    """An error's text is nobody's message, so it is left empty."""
+    """Each trace with its scene. An error's text is nobody's message, so it is left empty."""
     said = [replace(trace, text="") if is_notice(trace.row) else trace for trace in traces]
     return list(zip(said, scenes(trace.row for trace in said), strict=True))
 

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 
 async def ask(speaker: Speaker, template: str, schema: Mapping[str, Any], **values: Any) -> Any:
+    """The model's verdict on the prompt that a template makes from `values`."""
     prompt = _templates().get_template(f"{template}.jinja").render(values)
     return await ask_for_verdict(speaker, user_turn(prompt), schema)
 
@@ -35,7 +36,11 @@ async def over_window(
         if window.end - window.start <= SMALLEST or (cut and not retry_cut):
             raise
     again = retry_cut and not cut
-    return [r for half in halves(text, window) for r in await over_window(text, half, read, again)]
+    return [
+        result
+        for half in halves(text, window)
+        for result in await over_window(text, half, read, again)
+    ]
 
 
 @cache

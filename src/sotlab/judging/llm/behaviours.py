@@ -16,6 +16,8 @@ from sotlab.text.sentences import sentences
 
 @dataclass(frozen=True)
 class Evidence:
+    """The labelled spans of one window, and how many quotes were not found in it."""
+
     spans: list[LabelledSpan]
     discarded: int
 
@@ -23,6 +25,8 @@ class Evidence:
 async def read_behaviours(
     speaker: Speaker, labels: Mapping[str, Label], wording: Wording, text: str, window: Window
 ) -> Evidence:
+    """Ask for a quote of each instance of the labels in a window, and find the quotes in the
+    text."""
     shown = (window.lead, window.end)
     # The bound stops a loop, and cannot bind: a label counts once per sentence.
     places = list(sentences(text, shown))
@@ -37,12 +41,15 @@ async def read_behaviours(
     )
     spans, discarded = [], 0
     for name in labels:
-        found = locate(text, window, verdict[name])
-        discarded += found.count(None)
+        located = locate(text, window, verdict[name])
+        discarded += located.count(None)
+        # In reverse order, so that the first quote in each sentence is the one that stays.
         by_sentence = {
             next((place for place in places if place[1] > span[0]), span): span
-            for span in sorted(filter(None, found), reverse=True)
+            for span in sorted(filter(None, located), reverse=True)
         }
         # What starts in the lead belongs to the window before.
-        spans += [LabelledSpan(*s, name) for s in by_sentence.values() if s[0] >= window.start]
+        spans += [
+            LabelledSpan(*span, name) for span in by_sentence.values() if span[0] >= window.start
+        ]
     return Evidence(spans, discarded)

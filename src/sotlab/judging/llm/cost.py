@@ -1,5 +1,6 @@
 """What an llm judge would spend on some texts, before any call is made."""
 
+import math
 from collections.abc import Sequence
 
 from sotlab.judging.codebook import ChatCodebook, Codebook
@@ -10,7 +11,8 @@ from sotlab.text.words import CHARS_PER_TOKEN
 
 Lengths = Sequence[tuple[int, int]]
 """How many texts there are, at most, of each length in characters."""
-_INSTRUCTION_CHARS = 900  # Of a prompt and its schema, beside the definitions and the text.
+# Rough lengths of the prompts and their schemas, beside the definitions and the text.
+_INSTRUCTION_CHARS = 900
 _PERSONA_CHARS = 2400
 _PROBLEM_CHARS = 1200
 
@@ -18,12 +20,12 @@ _PROBLEM_CHARS = 1200
 def judging_cost(
     config: JudgeConfig, codebook: Codebook, lengths: Lengths, rated_problems: int = 0
 ) -> Cost:
-    """Each window is sent once for every instrument, and up to twice for the personas."""
+    """An estimate, with each window sent once for every instrument and twice for the personas."""
     if config.model is None:
         return Cost()
     is_chat = isinstance(codebook, ChatCodebook)
     codebook = codebook.only(config.instruments)
-    windows = sum(count * -(-size // config.window) for count, size in lengths)
+    windows = sum(count * math.ceil(size / config.window) for count, size in lengths)
     text = sum(count * size for count, size in lengths) * (1 + 1 / LEAD_SHARE)
     prompts = [
         _INSTRUCTION_CHARS + sum(len(label.worded(config.wording)) for label in labels.values())

@@ -22,10 +22,12 @@ _EXPLANATION = object_of(
 
 @dataclass(frozen=True)
 class Explanation:
+    """A judge's account of what a feature responds to."""
+
     explanation: str
     personality: int
     expertise: int
-    """Each from 0 to 100: how far the feature is about that."""
+    """How far the feature is about personality, and about expertise, from 0 to 100."""
 
 
 def _one_each(item: dict[str, Any], count: int) -> dict[str, Any]:
@@ -33,6 +35,7 @@ def _one_each(item: dict[str, Any], count: int) -> dict[str, Any]:
 
 
 async def conversation_ratio(speaker: Speaker, passages: Sequence[str]) -> float:
+    """How conversational the passages are on average, from 0 to 1."""
     schema = object_of({"scores": _one_each(_SCORE, len(passages))})
     return fmean((await ask(speaker, "conversation", schema, passages=passages))["scores"]) / 100
 
@@ -42,13 +45,15 @@ async def explain(speaker: Speaker, passages: Sequence[str]) -> Explanation:
 
 
 async def detection_score(
-    speaker: Speaker, explanation: str, own: Sequence[str], others: Sequence[str]
+    speaker: Speaker, explanation: str, firing: Sequence[str], others: Sequence[str]
 ) -> float:
     """Balanced accuracy in telling the feature's passages from others'. Chance is 0.5."""
-    mixed = [(text, True) for text in own] + [(text, False) for text in others]
+    mixed = [(text, True) for text in firing] + [(text, False) for text in others]
     random.Random(explanation).shuffle(mixed)
     schema = object_of({"fits": _one_each({"type": "boolean"}, len(mixed))})
     passages = [text for text, _ in mixed]
-    said = await ask(speaker, "detection", schema, explanation=explanation, passages=passages)
-    right = [(truth, guess == truth) for (_, truth), guess in zip(mixed, said["fits"], strict=True)]
+    verdict = await ask(speaker, "detection", schema, explanation=explanation, passages=passages)
+    right = [
+        (truth, guess == truth) for (_, truth), guess in zip(mixed, verdict["fits"], strict=True)
+    ]
     return fmean(fmean(hit for truth, hit in right if truth == side) for side in (True, False))

@@ -31,13 +31,16 @@ _COMPLEXITY = object_of({"complexity": {"enum": list(range(1, 8))}})
 
 @dataclass(frozen=True)
 class LlmJudge:
+    """Labels a trace and finds its personas by asking a model."""
+
     speaker: Speaker
     codebook: Codebook
     config: JudgeConfig
     embed: Callable[[Sequence[str]], Any] | None = None
 
     async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
-        """An instrument that fails on any window is missing for the whole trace."""
+        """The trace's judgement. An instrument that fails on any window is missing for all of
+        it."""
         parts = judged_parts(text)
         pieces = windows(text, parts, self.config.window)
         reader = PersonaReader(self.speaker, self.config.wording, text)
@@ -46,10 +49,10 @@ class LlmJudge:
         evidence: dict[str, list[Evidence]] = {name: [] for name in self.codebook.instruments}
 
         async def read(name: str, labels: Mapping[str, Label], window: Window) -> None:
-            reading = label_sentences if self.config.mode == "sentences" else read_behaviours
-            one = partial(reading, self.speaker, labels, self.config.wording, text)
+            read_labels = label_sentences if self.config.mode == "sentences" else read_behaviours
+            read_window = partial(read_labels, self.speaker, labels, self.config.wording, text)
             try:
-                evidence[name].extend(await over_window(text, window, one))
+                evidence[name].extend(await over_window(text, window, read_window))
             except CallFailed as error:
                 failures.setdefault(name, str(error))
 
@@ -60,10 +63,13 @@ class LlmJudge:
                 failures["personas"] = str(error)
 
         instruments = self.codebook.instruments.items()
-        await together([read_personas(), *(read(*i, w) for i in instruments for w in pieces)])
+        reads = (read(name, labels, window) for name, labels in instruments for window in pieces)
+        await together([read_personas(), *reads])
         missing = [label for name, labels in instruments if name in failures for label in labels]
-        found = [piece for own in evidence.values() for piece in own]
-        spans = sorted(s for piece in found for s in piece.spans if s.label not in missing)
+        readings = [reading for by_window in evidence.values() for reading in by_window]
+        spans = sorted(
+            span for reading in readings for span in reading.spans if span.label not in missing
+        )
         return Judgement(
             words=count_words(text, parts),
             counts=count_spans(spans, self.codebook.labels, missing),
@@ -71,12 +77,12 @@ class LlmJudge:
             spans=spans,
             personas=personas or None,
             diversity=self._diversity(personas) if personas else None,
-            discarded=reader.discarded + sum(piece.discarded for piece in found),
+            discarded=reader.discarded + sum(reading.discarded for reading in readings),
             failures=[f"{name}: {why}" for name, why in sorted(failures.items())],
         )
 
     async def complexity(self, question: str) -> int:
-        """From 1 to 7. Raises `CallFailed` if there is no verdict."""
+        """A question's complexity, from 1 to 7. Raises `CallFailed` if there is no verdict."""
         return (await ask(self.speaker, "complexity", _COMPLEXITY, text=question))["complexity"]
 
     def _diversity(self, personas: Sequence[Persona]) -> dict[str, float]:

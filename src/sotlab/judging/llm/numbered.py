@@ -15,13 +15,13 @@ from sotlab.text.reasoning import Span
 
 NO_LABEL = "none"
 MOST_SENTENCES = 50
-"""In one call. OpenAI allows a schema 1,000 enum values in all."""
+"""The sentences in one call. OpenAI allows a schema 1,000 enum values in all."""
 
 
 async def label_sentences(
     speaker: Speaker, labels: Mapping[str, Label], wording: Wording, text: str, window: Window
 ) -> Evidence:
-    """A sentence belongs to the window in which it starts, and gets at most one of `labels`."""
+    """Ask for at most one of `labels` for each sentence that starts in the window."""
     places = [place for place in sentence_units(text) if window.start <= place[0] < window.end]
     choice = {"type": "string", "enum": [NO_LABEL, *labels]}
 
@@ -36,8 +36,10 @@ async def label_sentences(
             before=text[first - (window.start - window.lead) : first].strip(),
             sentences=[text[start : min(end, window.end)] for start, end in group],
         )
-        given = ((place, verdict[str(number)]) for number, place in enumerate(group, 1))
-        return [LabelledSpan(*place, name) for place, name in given if name != NO_LABEL]
+        labelled = ((place, verdict[str(number)]) for number, place in enumerate(group, 1))
+        return [LabelledSpan(*place, name) for place, name in labelled if name != NO_LABEL]
 
-    groups = [places[at : at + MOST_SENTENCES] for at in range(0, len(places), MOST_SENTENCES)]
+    groups = [
+        places[offset : offset + MOST_SENTENCES] for offset in range(0, len(places), MOST_SENTENCES)
+    ]
     return Evidence([span for spans in await together(map(label, groups)) for span in spans], 0)

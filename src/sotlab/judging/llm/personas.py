@@ -47,6 +47,7 @@ class PersonaReader:
         return personas
 
     async def _read_window(self, window: Window) -> None:
+        """Add the window's new voices to the profiles, and its turns to theirs."""
         known = self._profiles
         listed = {"type": "array", "items": _PROFILE, "minItems": 0 if known else 1}
         schema = object_of({"new_voices": listed | {"maxItems": MOST_PERSONAS - len(known)}})
@@ -54,10 +55,8 @@ class PersonaReader:
         turns = await self._find_turns(window, profiles) if len(profiles) > 1 else []
         # Text before the first quoted turn goes on from the window before.
         owners = {window.start: self._turns[-1][0] if self._turns else 0}
-        if turns and not self._turns:
-            owners = (
-                {window.start: turns[0][1]} if self._is_opening(window, turns[0][0]) else owners
-            )
+        if turns and not self._turns and self._is_opening(window, turns[0][0]):
+            owners = {window.start: turns[0][1]}
         owners |= {max(start, window.start): voice for start, voice in turns}
         # A new voice that has no text is not kept.
         kept = sorted({*range(len(known)), *owners.values()})
@@ -81,8 +80,8 @@ class PersonaReader:
         turns = (await self._ask("turns", schema, window, profiles))["turns"]
         places = locate(self.text, window, (turn["first_words"] for turn in turns))
         self.discarded += places.count(None)
-        found = zip(places, turns, strict=True)
-        return sorted((place[0], int(turn["voice"]) - 1) for place, turn in found if place)
+        located = zip(places, turns, strict=True)
+        return sorted((place[0], int(turn["voice"]) - 1) for place, turn in located if place)
 
     async def _ask(
         self, template: str, schema: dict[str, Any], window: Window, voices: list[dict[str, Any]]
@@ -100,6 +99,7 @@ class PersonaReader:
 
 
 def _merged(spans: list[Span]) -> list[Span]:
+    """Ordered spans, with those that touch made one."""
     merged: list[Span] = []
     for start, end in spans:
         joins = merged and merged[-1][1] == start

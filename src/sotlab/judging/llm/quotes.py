@@ -30,17 +30,22 @@ def locate(text: str, window: Window, quotes: Iterable[str]) -> list[Span | None
         # Judges quote in reading order, so of equal passages the next one is meant.
         onwards = [span for span in free if span[0] >= (taken[-1][1] if taken else window.start)]
         places.append(next(iter(onwards or free), None))
-        taken += filter(None, places[-1:])
+        if places[-1]:
+            taken.append(places[-1])
     return places
 
 
 def _occurrences(text: str, window: Window, quote: str) -> Iterator[Span]:
+    # A quote as long as the schema allows may stop in the middle of a word.
     is_cut = len(quote) >= _LONGEST
     for form in dict.fromkeys([quote, quote.translate(str.maketrans(_ESCAPES))]):
+        # Judges add quotation marks and ellipses of their own.
         form = re.sub(r"^[\s\"“”…]+|(?:\.\.\.|[\s\"“”…])+$", "", form)
         if not re.search(r"\w", form):
             continue
-        words = ("".join(_ALIKE.get(c) or re.escape(c) for c in word) for word in form.split())
+        words = (
+            "".join(_ALIKE.get(char) or re.escape(char) for char in word) for word in form.split()
+        )
         opening = r"(?<![A-Za-z0-9])" if form[0].isascii() and form[0].isalnum() else ""
         whole_word = form[-1].isascii() and form[-1].isalnum() and not is_cut
         pattern = opening + r"\s+".join(words) + (r"(?![A-Za-z0-9])" if whole_word else "")

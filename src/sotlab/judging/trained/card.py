@@ -11,6 +11,8 @@ from sotlab.judging.validation import Scored
 
 
 class Source(BaseModel):
+    """A file that a judge was trained on."""
+
     file: str
     labellers: list[str]
     traces: int
@@ -19,18 +21,20 @@ class Source(BaseModel):
 
 
 class Card(BaseModel):
+    """A trained judge's thresholds, origins and scores, as its folder stores them."""
+
     format: Literal[1] = 1
     thresholds: dict[str, float]
     """For each label that it gives, the probability above which a sentence gets it."""
     sources: list[Source]
     problems: int
     held_out: Scored
-    """Against the sources' own labels, by cross-validation over problems."""
+    """Its agreement with the sources' labels, by cross-validation over problems."""
     reads_lines: bool
     """False if its texts had a line for each sentence, and so taught nothing of paragraphs."""
     is_english: bool
     learned_texts: list[str]
-    """A digest of each, so that a test on them can be noticed."""
+    """A digest of each training text, so that a test on them can be noticed."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -18,8 +18,8 @@ VIEWS = 6
 """Each term has a weight for the sentence itself, the one before, the one after, the dozen before,
 the rest of its line, and for opening a line."""
 _TOKEN = re.compile(r"[^\W\d_](?:[^\W\d_]|')+|\bi\b|0|[?=!:,]")
-_BINS = 5
-_RECENT = {-back: 0.8**back for back in range(1, 13)}
+_BINS = 5  # For a sentence's place in its trace, and for the number of sentences in its line.
+_RECENT = {-back: 0.8**back for back in range(1, 13)}  # The dozen before, fading with distance.
 # A smaller scale is a stronger penalty on that view's weights.
 _CONTEXT_SCALE, _LINE_SCALE, _OPENING_SCALE = 0.3, 0.7, 0.5
 
@@ -37,7 +37,7 @@ def vectorizer(**options: Any) -> TfidfVectorizer:
 
 @dataclass(frozen=True)
 class Sentences:
-    """Those of one or more traces, in order."""
+    """The sentences of one or more traces, in order."""
 
     texts: list[str]
     places: list[Span]
@@ -47,17 +47,19 @@ class Sentences:
 
     @classmethod
     def of(cls, traces: Sequence[str]) -> Self:
-        found = [
+        rows = [
             (text[start:end], (start, end), number, before < 0 or "\n" in text[before:start])
             for number, text in enumerate(traces)
             for (_, before), (start, end) in pairwise([(0, -1), *sentence_units(text)])
         ]
-        texts, places, trace, opens_line = zip(*found, strict=True)
+        texts, places, trace, opens_line = zip(*rows, strict=True)
         return cls(list(texts), list(places), np.array(trace), np.array(opens_line))
 
 
 @dataclass(frozen=True)
 class Features:
+    """A classifier's input, kept as two sparse factors, since their product would be far larger."""
+
     terms: Any
     """Sparse [sentences, terms and bins]."""
     views: Any
@@ -89,7 +91,7 @@ class Features:
         return self.views @ scores.swapaxes(0, 1).reshape(-1, labels)
 
     def gradient(self, of_logits: NDArray[np.float32]) -> NDArray[np.float32]:
-        """That of the weights, flat, from that of the logits."""
+        """The gradient of the weights, flat, from that of the logits."""
         count, labels = of_logits.shape
         of_scores = (self.views.T @ of_logits).reshape(VIEWS, count, labels).swapaxes(0, 1)
         return (self.terms.T @ of_scores.reshape(count, -1)).ravel()
@@ -104,6 +106,7 @@ def _band(trace: NDArray[np.int64], weights: dict[int, float]) -> Any:
     """Each sentence's neighbours in its own trace, weighted by their offset."""
     offsets, count = np.array(list(weights)), len(trace)
     others = np.arange(count)[:, None] + offsets
+    # Keep the neighbours that exist and are in the same trace. The modulo makes indexing safe.
     rows, which = np.nonzero((others == others % count) & (trace[others % count] == trace[:, None]))
     values = np.array(list(weights.values()))[which]
     return sparse.csr_array((values, (rows, others[rows, which])), (count, count))

@@ -49,6 +49,8 @@ class Classifier:
 
 @dataclass(frozen=True)
 class TrainedJudge:
+    """A judge that labels sentences with a linear classifier, and needs no language model."""
+
     card: Card
     vocabulary: Any
     classifier: Classifier
@@ -76,7 +78,7 @@ class TrainedJudge:
             ) from None
 
     def save(self, folder: Path) -> None:
-        """Into a folder that is empty, or does not exist yet."""
+        """Write the judge into a folder that is empty, or does not exist yet."""
         with Output(folder).replacing() as scratch:
             scratch.mkdir()
             save_file(
@@ -91,21 +93,21 @@ class TrainedJudge:
         return tuple(label for label in self.codebook.labels if label in self.card.thresholds)
 
     async def __call__(self, text: str, scene: Scene | None = None) -> Judgement:
-        """A label that it was not trained on is null, with no failure."""
-        parts, every = judged_parts(text), self.codebook.labels
+        """The trace's judgement. A label that it was not trained on is null, with no failure."""
+        parts, all_labels = judged_parts(text), self.codebook.labels
         judged, words = "\n".join(text[start:end] for start, end in parts), count_words(text, parts)
         if not judged.strip() or (self.card.is_english and is_foreign(judged)):
             why = "not English, and the judge's training texts were" if judged.strip() else "empty"
             return Judgement(
-                words, dict.fromkeys(every), None, [], failures=[f"The text is {why}."]
+                words, dict.fromkeys(all_labels), None, [], failures=[f"The text is {why}."]
             )
         sentences, names = Sentences.of([text]), list(self.card.thresholds)
         features = Features.of(sentences, self.vocabulary, self.card.reads_lines)
-        given = self.classifier.probabilities(features) > list(self.card.thresholds.values())
+        is_marked = self.classifier.probabilities(features) > list(self.card.thresholds.values())
         spans = [
             LabelledSpan(sentences.places[sentence][0], sentences.places[sentence][1], names[label])
-            for sentence, label in np.argwhere(given).tolist()
-            if names[label] in every
+            for sentence, label in np.argwhere(is_marked).tolist()
+            if names[label] in all_labels
         ]
-        counts = count_spans(spans, every, missing=every.keys() - names)
+        counts = count_spans(spans, all_labels, missing=all_labels.keys() - names)
         return Judgement(words, counts, count_voices(judged), spans)

@@ -29,15 +29,23 @@ from sotlab.text.language import is_foreign
 log = logging.getLogger(__name__)
 
 FOLDS = 5
-_PENALTY, _ITERATIONS, _FIRST_BIAS = 0.5, 60, -3.0
+_PENALTY = 0.5  # L2, on the weights.
+_ITERATIONS = 60
+_FIRST_BIAS = -3.0  # Labels are rare: a probability of about 5%.
 _MOST_TERMS = 100_000
-_FEWEST_SHARED_LINES = 0.1
+_FEWEST_SHARED_LINES = 0.1  # With fewer sentences in mid-line, the texts show no paragraphs.
 
 
 def train(references: Sequence[Reference], codebook: Codebook) -> TrainedJudge:
+    """A judge fitted to the references, with its cross-validated scores on its card."""
     traces = [trace for reference in references for trace in _usable(reference)]
     labels = _learnable(
-        traces, [n for n in codebook.labels if any(n in r.labels for r in references)]
+        traces,
+        [
+            name
+            for name in codebook.labels
+            if any(name in reference.labels for reference in references)
+        ],
     )
     sentences = Sentences.of([trace.text for trace in traces])
     vocabulary = vectorizer(min_df=3, max_features=_MOST_TERMS).fit(sentences.texts)
@@ -49,21 +57,24 @@ def train(references: Sequence[Reference], codebook: Codebook) -> TrainedJudge:
     problems = sorted({trace.problem for trace in traces}, key=derive_seed)
     fold_of = {problem: place % FOLDS for place, problem in enumerate(problems)}
     folds = np.array([fold_of[trace.problem] for trace in traces])[examples.trace]
+    # No example is in the fold numbered `FOLDS`, so the last fit is on all of them.
     fits = [examples.fit(folds != fold) for fold in track(range(FOLDS + 1), "training the judge")]
     held_out = np.zeros_like(examples.targets)
     for fold, classifier in enumerate(fits[:FOLDS]):
         held_out[folds == fold] = examples.probabilities(classifier)[folds == fold]
     # A fold's threshold comes from the other folds, so that its score owes nothing to its labels.
-    given = np.zeros(held_out.shape, bool)
+    predicted = np.zeros(held_out.shape, bool)
     for fold in range(FOLDS):
         others = folds != fold
-        given[~others] = held_out[~others] > _thresholds(examples.targets[others], held_out[others])
+        predicted[~others] = held_out[~others] > _thresholds(
+            examples.targets[others], held_out[others]
+        )
 
     card = Card(
         thresholds=dict(zip(labels, _thresholds(examples.targets, held_out), strict=True)),
         sources=[_source(reference) for reference in references],
         problems=len(problems),
-        held_out=_scored(traces, labels, examples, given),
+        held_out=_scored(traces, labels, examples, predicted),
         reads_lines=reads_lines,
         is_english=2 * sum(is_foreign(trace.text) for trace in traces) < len(traces),
         learned_texts=sorted({text_digest(trace.text) for trace in traces}),
@@ -95,14 +106,15 @@ class _Examples:
         ]
         units, member_of = np.unique(owners, axis=0, return_inverse=True)
         members = sparse.csr_array((np.ones(len(owners)), (member_of, range(len(owners)))))
-        targets = [
-            [
-                np.nan if traces[trace].count(label) is None else (unit, label) in marks
-                for label in labels
-            ]
-            for trace, unit in units.tolist()
-            for marks in [traces[trace].marks or set()]
-        ]
+        targets = []
+        for trace, unit in units.tolist():
+            marks = traces[trace].marks or set()
+            targets.append(
+                [
+                    np.nan if traces[trace].count(label) is None else (unit, label) in marks
+                    for label in labels
+                ]
+            )
         return cls(features, members, np.array(targets, np.float32), *units.T)
 
     def fit(self, used: NDArray[np.bool_]) -> Classifier:
@@ -131,7 +143,7 @@ class _Examples:
         return unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
 
     def probabilities(self, classifier: Classifier) -> NDArray[np.float32]:
-        """Of each unit's likeliest sentence."""
+        """The probability of each unit's likeliest sentence. [units, labels]"""
         return np.maximum.reduceat(
             classifier.probabilities(self.features), self.members.indptr[:-1]
         )
@@ -151,7 +163,10 @@ def _usable(reference: Reference) -> list[Labelled]:
 
 
 def _learnable(traces: list[Labelled], labels: list[str]) -> list[str]:
-    seen = {label: len({t.problem for t in traces if t.marked(label)}) for label in labels}
+    """The labels that are marked in enough problems to be cross-validated."""
+    seen = {
+        label: len({trace.problem for trace in traces if trace.marked(label)}) for label in labels
+    }
     if rare := [label for label in labels if seen[label] < FOLDS]:
         listed = ", ".join(f"{label} ({seen[label]})" for label in rare)
         message = f"A label must be marked in at least {FOLDS} problems, and not so: {listed}."
@@ -164,28 +179,31 @@ def _learnable(traces: list[Labelled], labels: list[str]) -> list[str]:
 
 
 def _thresholds(targets: NDArray[np.float32], probabilities: NDArray[np.float32]) -> list[float]:
-    """For each label, the one with the best F1."""
-    found = []
+    """For each label, the threshold with the best F1."""
+    thresholds = []
     for target, probability in zip(targets.T, probabilities.T, strict=True):
         if not (target == 1).any():
-            found.append(0.5)
+            thresholds.append(0.5)
             continue
         known = ~np.isnan(target)
         precision, recall, cuts = precision_recall_curve(target[known], probability[known])
         best = np.argmax((precision * recall / np.maximum(precision + recall, 1e-9))[:-1])
-        found.append(float(cuts[max(best - 1, 0) : best + 1].mean()))
-    return found
+        # Halfway down to the next score, so that the best one itself lies above the threshold.
+        thresholds.append(float(cuts[max(best - 1, 0) : best + 1].mean()))
+    return thresholds
 
 
 def _scored(
-    traces: list[Labelled], labels: list[str], examples: _Examples, given: NDArray[np.bool_]
+    traces: list[Labelled], labels: list[str], examples: _Examples, predicted: NDArray[np.bool_]
 ) -> Scored:
     spans: list[list[LabelledSpan]] = [[] for _ in traces]
-    for row, label in np.argwhere(given).tolist():
+    for row, label in np.argwhere(predicted).tolist():
         trace = examples.trace[row]
         start, end = traces[trace].units[examples.unit[row]]
         spans[trace].append(LabelledSpan(start, end, labels[label]))
-    verdicts = [Judgement(0, count_spans(found, labels), None, found) for found in spans]
+    verdicts = [
+        Judgement(0, count_spans(trace_spans, labels), None, trace_spans) for trace_spans in spans
+    ]
     # Without the disagreements, which would put the training texts into the card.
     return replace(score("held-out problems", traces, verdicts, labels), worst=[])
 

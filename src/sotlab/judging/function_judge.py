@@ -19,7 +19,7 @@ from sotlab.runs.plugins import load_function
 
 
 class FunctionJudge:
-    """The function gives each sentence a label, a list of them, or None."""
+    """A judge made of a user's function, which gives each sentence a label, a list or None."""
 
     def __init__(self, reference: str, codebook: Codebook) -> None:
         self._reference, self._labels = reference, list(codebook.labels)
@@ -30,15 +30,19 @@ class FunctionJudge:
         try:
             if not places:
                 raise CallFailed("The text is empty.")
-            given = self._function([text[start:end] for start, end in places])
-            given = await given if inspect.isawaitable(given) else given
+            returned = self._function([text[start:end] for start, end in places])
+            returned = await returned if inspect.isawaitable(returned) else returned
         except CallFailed as error:
             return Judgement(words, dict.fromkeys(self._labels), None, [], failures=[str(error)])
-        verdicts = [] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+        verdicts = (
+            []
+            if isinstance(returned, str) or not isinstance(returned, Iterable)
+            else list(returned)
+        )
         if len(verdicts) != len(places):
             raise UserError(
-                f"The judge {self._reference} gave {given!r:.40} for {len(places)} sentences. It "
-                "must give a list with one entry for each."
+                f"The judge {self._reference} gave {returned!r:.40} for {len(places)} sentences. "
+                "It must give a list with one entry for each."
             )
         spans = [
             LabelledSpan(start, end, label)

@@ -24,12 +24,9 @@ from sotlab.text.rows import Row
 log = logging.getLogger(__name__)
 
 
-class BenchmarkConfig(Settings):
-    """Which problems to take from a benchmark."""
+class ProblemSource(Settings):
+    """Where a benchmark's problems come from, and how they are graded."""
 
-    count: PositiveInt | dict[str, PositiveInt] = 20
-    """The number of problems from every subtask, or a number for each subtask that you name.
-    Raising it keeps the earlier problems."""
     source: str | None = None
     """A hub id, a file, a folder or a pattern of files. By default it is the benchmark's usual hub
     id, and `countdown` and `sums` are generated."""
@@ -39,6 +36,14 @@ class BenchmarkConfig(Settings):
     """A branch, tag or commit of the hub dataset."""
     grader: Annotated[str | None, ADDED] = None
     """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
+
+
+class BenchmarkConfig(ProblemSource):
+    """Which problems to take from a benchmark."""
+
+    count: PositiveInt | dict[str, PositiveInt] = 20
+    """The number of problems from every subtask, or a number for each subtask that you name.
+    Raising it keeps the earlier problems."""
 
 
 def most_problems(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> int:

@@ -3,10 +3,13 @@
 import re
 from dataclasses import dataclass
 
+# A formula between LaTeX's delimiters, or else anything between spaces.
 _TOKEN = re.compile(r"\$\$?(?=\S)[^$]*(?<=\S)\$\$?(?!\d)|\\\(.*?\\\)|\\\[.*?\\\]|\S+")
 _DELIMITERS = re.compile(r"^(?:\$+|\\[(\[])(.*?)(?:\$+|\\[)\]])$")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
+# Letters that are mathematics although they spell a word: commands and functions.
 _NAMED = re.compile(r"\\text\{[^{}]*\}|\\[a-zA-Z]+|(?<![a-z])(?:sin|cos|tan|log|ln|exp)(?![a-wyz])")
+# What shows a token to be prose: three letters, a short word, or a number with its unit.
 _WORD = re.compile(
     r"(?!(?<=\d)[abcxyz]{3}\b)[a-zA-Z]{3}|[a-zA-Z]['’][a-z]|\b[a-zA-Z]\.[a-zA-Z]\b"
     r"|\d(?:st|nd|rd|th|[ap]m|[ckm]m|[km]g|ml|lb|oz|ft|hr)\b"
@@ -14,7 +17,9 @@ _WORD = re.compile(
     re.IGNORECASE,
 )
 _OPERATORS = tuple("+-*/^=<>×·≤≥")
+# A number with a unit, or a letter with its value, which math-verify reads rightly by itself.
 _QUANTITY = re.compile(r"[-$\d.,]+ ?[mgshklLMKCF](?:/[sh])?(?:\^\d)?|[a-zA-Z] ?= ?[-$\d.,/%]+")
+# The words before a conclusion, such as "so", "gives" or "simplifies to".
 _LEADS_IN = re.compile(
     r"(?:\b(?:is|are|be|becomes?|gets?|gives?|yields?|obtain|equals?|have|find|as|so|thus|hence"
     r"|therefore|leaves?|given by|up with|left with"
@@ -24,15 +29,18 @@ _LEADS_IN = re.compile(
     re.IGNORECASE,
 )
 _IS_SUBJECT = re.compile(r",? is (?:the|our|my|its|what)\b")
+# The words before a condition or a given, as in "at x = 4".
 _SETS_ASIDE = re.compile(
     r"(?:\b(?:at|when|where|for|if|not|than|of|through|since|because)|n['’]t)"
     r"(?: (?:be|all|the \w+))?\s*$",
     re.IGNORECASE,
 )
+# The start of a clause that only adds to the conclusion before it.
 _AFTERTHOUGHT = re.compile(
     r"\b(?:whose|where|when|since|because|as long as|with)\b|, as\b"
     r"|\bwhich (?!\w+ to\b|gives|equals)"
 )
+# The start of a sentence that checks an answer, and gives none.
 _CHECKS = re.compile(
     r"(?i:\W*(?:to |as a |you can |we can )?(?:check|verif|indeed|note))"
     r"|(?:It|This) [a-z ]*passes through"
@@ -68,6 +76,7 @@ def stated_formula(text: str) -> str | None:
 
 
 def _concluded(sentence: str, runs: list[_Run]) -> list[_Run]:
+    """The runs that a sentence concludes with: the last that is led up to, and any joined to it."""
     chosen: list[_Run] = []
     last_end, in_afterthought = 0, False
     for run in runs:
@@ -117,6 +126,7 @@ def _runs(sentence: str) -> list[_Run]:
 
 
 def _continues(so_far: str, token: str) -> bool:
+    """Whether a token belongs to the mathematics before it."""
     is_open = sum(map(so_far.count, "([{")) > sum(map(so_far.count, ")]}"))
     if is_open or so_far.endswith(_OPERATORS):
         return True
@@ -148,7 +158,7 @@ def _respaced(latex: str) -> str:
 
 
 def _is_formula(latex: str) -> bool:
-    """Whether reading one number from it would lose the rest."""
+    """Whether reading one number from this LaTeX would lose the rest."""
     bare = re.sub(
         r"\\text\{[^{}]*\}|\\(?:times|cdot|div|approx)\b|(?<=\d)x(?=\d)", " ", latex
     ).strip()

@@ -16,8 +16,10 @@ from sotlab.text.reasoning import split_reasoning
 _SECONDS = 5
 _TAIL_CHARS = 2000  # An answer is at the end, and math-verify's patterns are slow on long text.
 _MAX_BOXES = 12
+# Letters that are a word, and no LaTeX command or product of variables.
 _PROSE = re.compile(r"(?<![\\{a-z])(?:[a-z]{3}|[a-z]{2} )", re.IGNORECASE)
 _LATEX_ENDING = re.compile(r"(?<!\S)[-\d/.]*\\(?:sqrt|pi|d?frac)\S*$")
+# From the ways that models write maths in plain text to LaTeX, in this order.
 _SPELLINGS = [
     ("[−–]", "-"),
     (r"√\(([^()]*)\)|√ ?(\w+)", r"\\sqrt{\1\2}"),
@@ -41,6 +43,7 @@ _BETWEEN_BOXES = re.compile(r"(?:[\s,$]|\\[()\[\]]|\\q?quad|\\text\{|\}|and|or)*
 
 
 def grade(expected: str, response: str) -> Grade:
+    """1 if the answer that the reply commits to equals the expected one."""
     if threading.current_thread() is not threading.main_thread():
         # math-verify's time limit is a signal, which only a main thread can receive.
         return _other_process().submit(grade, expected, response).result()
@@ -50,26 +53,27 @@ def grade(expected: str, response: str) -> Grade:
     split = split_reasoning(response)
     try:
         said = _committed(_as_latex(without_run_on(split.answer)))
-        depths = accumulate((own in "([{") - (own in ")]}") for own in said)
-        found = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
-        if not found:
+        depths = accumulate((char in "([{") - (char in ")]}") for char in said)
+        parsed = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
+        if not parsed:
             return no_answer(split, "no number or expression")
         gold = _parse(_in_box(_as_latex(expected)))
-        correct = verify(gold, found, timeout_seconds=_SECONDS, raise_on_error=True)
-        correct = correct and not _differ_unseen(gold[0], found[0], expected, said)
+        correct = verify(gold, parsed, timeout_seconds=_SECONDS, raise_on_error=True)
+        correct = correct and not _differ_unseen(gold[0], parsed[0], expected, said)
     except TimeoutException:
         return Grade(False, 0, f"not settled within {_SECONDS} s")
     except Exception as error:  # sympy raises all kinds on what models write.
         return Grade(False, 0, f"cannot be compared: {type(error).__name__}")
-    reason = "correct" if correct else f"gave {found[-1]!s:.80}, not {expected:.80}"
-    return Grade(True, int(correct), reason, str(found[0]))
+    reason = "correct" if correct else f"gave {parsed[-1]!s:.80}, not {expected:.80}"
+    return Grade(True, int(correct), reason, str(parsed[0]))
 
 
 def _committed(answer: str) -> str:
-    """The last tag or box if there is one. Boxes in a row are one answer of several parts."""
+    """The part of an answer to parse: its last tag or box, or else what it states or concludes."""
     tagged = last_tagged(answer)
     text = answer if tagged is None else tagged
     parts: list[str] = []
+    # Boxes in a row are one answer of several parts.
     while (box := last_box(text)) and len(parts) < _MAX_BOXES:
         after = text[text.index("{", box.start) + len(box.inside) + 2 :]
         if parts and not _BETWEEN_BOXES.fullmatch(after):
@@ -119,18 +123,22 @@ def _as_latex(text: str) -> str:
     return text
 
 
-def _differ_unseen(gold: Any, found: Any, expected: str, said: str) -> bool:
-    """math-verify drops a number's base and a list's dots, and rounds away tiny or huge parts."""
+def _differ_unseen(gold: Any, parsed: Any, expected: str, said: str) -> bool:
+    """Whether two answers differ in what math-verify drops: a base, a list's dots, or a tiny
+    part."""
     bases = [re.findall(r"\d_\{?(\d+)", text) for text in (expected, said)]
     if all(bases) and bases[0] != bases[1]:
         return True
     if all("dots" in text for text in (expected, said)):
         return (
-            len({re.sub(r"\\boxed|\\[lc]?dots|[\s{}$]", "", own) for own in (expected, said)}) > 1
+            len({re.sub(r"\\boxed|\\[lc]?dots|[\s{}$]", "", text) for text in (expected, said)}) > 1
         )
-    if "%" in expected + said or not all(getattr(x, "is_number", False) for x in (gold, found)):
+    if "%" in expected + said or not all(
+        getattr(value, "is_number", False) for value in (gold, parsed)
+    ):
         return False
-    size, gap = abs(gold.evalf()), abs(gold.evalf() - found.evalf())
+    size, gap = abs(gold.evalf()), abs(gold.evalf() - parsed.evalf())
+    # A thousandth allows for rounding. An expected zero has no size, so it gets a fixed bound.
     return bool(gap.is_finite and gap > 1e-3 * size and gap > 1e-60 * (size == 0))
 
 
@@ -147,4 +155,5 @@ def _parse(text: str) -> list[Any]:
 
 @cache
 def _other_process() -> ProcessPoolExecutor:
+    """A process whose main thread grades for this one's other threads."""
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))

@@ -196,12 +196,27 @@ def test_a_server_s_answer_is_a_sound_reply_or_is_refused(places, junk):
     assert all(math.isfinite(number) for number in reply.logprobs)
 
 
-@given(TEXT | JSON.map(lambda value: json.dumps({"n": value, "s": "\ud83d"})))
-def test_a_verdict_obeys_its_schema_or_is_a_failure(text):
-    schema = object_of({"n": {"type": "integer", "minimum": 0}, "s": {"type": "string"}})
-    with suppress(CallFailed):
-        verdict = checked_json(said(text), schema)
-        assert (type(verdict["n"]), verdict["n"] >= 0, verdict["s"]) == (int, True, "\ufffd")
+VERDICT = object_of({"n": {"type": "integer", "minimum": 0}, "s": {"type": "string"}})
+
+
+def verdict_with(value):
+    return json.dumps({"n": value, "s": "\ud83d"})
+
+
+def is_count(value):
+    return type(value) in (int, float) and value >= 0 and value % 1 == 0
+
+
+@given(st.integers(0, 10**9), st.sampled_from([int, float]))
+def test_a_verdict_that_obeys_its_schema_is_read(count, spelling):
+    verdict = checked_json(said(verdict_with(spelling(count))), VERDICT)
+    assert (verdict, type(verdict["n"])) == ({"n": count, "s": "\ufffd"}, int)
+
+
+@given(TEXT | JSON.filter(lambda value: not is_count(value)).map(verdict_with))
+def test_any_other_verdict_is_a_failure(text):
+    with pytest.raises(CallFailed):
+        checked_json(said(text), VERDICT)
 
 
 class Improviser:

@@ -13,6 +13,7 @@ def same(row, response): return response == row["want"]
 def half(row, response): return 0.5
 def verdict(row, response): return Grade(False, 0, "no digits")
 def nothing(row, response): pass
+def worded(row, response): return response
 def thought(row, response): return len(row["reasoning"].split())
 def asks(sentences):
     if "Refuse." in sentences:
@@ -54,7 +55,7 @@ def test_a_judge_labels_sentences_and_its_failure_is_no_zero(cli):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("grade mine.py:nothing r.jsonl", "r.jsonl, line 1: the grader mine.py:nothing gave None"),
+        ("grade mine.py:worded r.jsonl", "r.jsonl, line 1: the grader mine.py:worded gave 'yes'"),
         ("grade mine.py:sane r.jsonl", "Did you mean 'same'"),
         ("grade mine.py r.jsonl", "names no function"),
         ("grade gone.py:f r.jsonl", "no file gone.py"),

@@ -1,13 +1,21 @@
 """A grader's verdict."""
 
+import math
 from dataclasses import dataclass, field
 
+from sotlab.errors import CallFailed
 from sotlab.tasks.marks import stated_answers
 from sotlab.text.reasoning import Split, split_reasoning
 
 
+class NoScore(CallFailed):
+    """A user's grader gave None or NaN for a reply, whose score is then missing, and not zero."""
+
+
 @dataclass(frozen=True)
 class Grade:
+    """A reply's score, with the reason for it."""
+
     valid: bool
     """An answer was found, and it obeys the task's rules."""
     score: float
@@ -16,7 +24,8 @@ class Grade:
     """What was said, in a form on which replies can vote. None if the task has no such form."""
 
     def as_json(self) -> dict[str, object]:
-        return {"valid": self.valid, "score": self.score, "reason": self.reason}
+        score = None if math.isnan(self.score) else self.score
+        return {"valid": self.valid, "score": score, "reason": self.reason}
 
 
 def no_answer(split: Split, lacking: str) -> Grade:

@@ -1,6 +1,7 @@
 """Every exact grader by name, applied to a response and the fields of its instance."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from sotlab.errors import UserError, suggest
 from sotlab.runs.plugins import is_plugin, load_function
 from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.function_grader import grade_with
-from sotlab.tasks.grade import Grade, unless_cut_off
+from sotlab.tasks.grade import Grade, NoScore, unless_cut_off
 from sotlab.tasks.mazes import scoring
 from sotlab.tasks.mazes.maze import Maze
 from sotlab.text.openings import Ending, cut_off_reasoning
@@ -85,7 +86,11 @@ def _graded_rows(
         if optimised:
             verdict = optimised(row, text)
         else:
-            verdict = unless_cut_off(grade(task, row, text), text, bool(cut_off))
+            try:
+                verdict = grade(task, row, text)
+            except NoScore as error:
+                verdict = Grade(True, math.nan, str(error))
+            verdict = unless_cut_off(verdict, text, bool(cut_off))
         if response is None:
             verdict = replace(verdict, valid=False, score=0, reason=_NOT_TEXT)
         yield verdict, model_of(row), Ending.of(text, cut_off, prompt_opens_reasoning(row))

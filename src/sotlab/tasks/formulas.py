@@ -49,6 +49,23 @@ _SUM_DONE = re.compile(r"[^a-zA-Z]*= ?[-$\d.,]+[a-zA-Z]{0,2}")
 _IS_A_RANGE = re.compile(r"[<>≤≥]|\\[lg]eq?\b")
 _RESUMES = re.compile(r"\b(?:so|thus|hence|therefore|means)\b")
 _JOINED = re.compile(r",? (?:or|and) |, ")
+# A letter that is no part of a word, nor one of the constants e and i.
+_VARIABLE = re.compile(r"(?<![a-zA-Z])(?![ei](?![a-zA-Z]))[a-zA-Z]")
+_ASSIGNMENT = re.compile(r"([a-zA-Z])(?:_\w)? ?=(.*)")
+_RETRACTS = re.compile(
+    r"\b(?:wrong|incorrect|mistake|error|wait|actually|instead|rather|correction|sorry|oops"
+    r"|not (?:right|correct|it)|cannot be|can['’]t be)\b|\bno[,.]",
+    re.IGNORECASE,
+)
+# The words before a number that takes the formula's place, as in "which simplifies to 5".
+_REPLACES = re.compile(
+    r"(?:\b(?:it|this|that|which|(?:the|our|my) (?:final )?(?:answer|result|expression|solution))"
+    r"(?:['’]s| is| equals| becomes| gives| leaves)|\b(?:simplif|reduc|cancel)\w*(?: to| gives)?"
+    r"|\b(?:line|equation|curve|function|formula) (?:is|becomes)"
+    r"|^\W*(?:so|thus|hence|therefore)?)(?: just| simply| only)?[\s,:]*$",
+    re.IGNORECASE,
+)
+_OF_ITS_PROPERTY = re.compile(r"\b(?:its|has|whose)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -73,6 +90,46 @@ def stated_formula(text: str) -> str | None:
                 return None
             return ", ".join(run.latex for run in _concluded(sentence, runs)) or None
     return None
+
+
+def formula_before_remarks(text: str, variable: str | None = None) -> str | None:
+    """The last formula with a variable, if numbers follow it that only describe it.
+
+    That is the line in "y = 2x - 7. Its slope is 2." With a `variable`, it is the last equation
+    that gives its value, as in "y = 3. Its slope is 0."
+    """
+
+    def is_wanted(run: _Run) -> bool:
+        assignment = _ASSIGNMENT.fullmatch(run.latex)
+        if variable:
+            return assignment is not None and assignment[1] == variable
+        return bool(_VARIABLE.search(_NAMED.sub(" ", assignment[2] if assignment else run.latex)))
+
+    has_remarks = False
+    for sentence in reversed(_SENTENCE_END.split(text.replace("**", ""))):
+        if _CHECKS.match(sentence):
+            continue
+        runs = _runs(sentence)
+        wanted = [run for run in runs if is_wanted(run)]
+        remarks_start = wanted[-1].end if wanted else 0
+        if _RETRACTS.search(sentence, remarks_start):
+            return None
+        remarks = [run for run in runs if run.start >= remarks_start]
+        if remarks:
+            has_remarks, lead = True, sentence[remarks_start : remarks[0].start]
+            if not _only_describes(lead, is_value_wanted=bool(variable)):
+                return None
+        if wanted:
+            formula = ", ".join(run.latex for run in _concluded(sentence, wanted))
+            return formula if formula and has_remarks else None
+    return None
+
+
+def _only_describes(lead: str, is_value_wanted: bool) -> bool:
+    """Whether the words before a number make it a remark on the answer, and no new answer."""
+    if is_value_wanted:  # Any bare number might be that value.
+        return bool(_OF_ITS_PROPERTY.search(lead))
+    return not _REPLACES.search(lead)
 
 
 def _concluded(sentence: str, runs: list[_Run]) -> list[_Run]:

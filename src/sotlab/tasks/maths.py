@@ -8,7 +8,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from sotlab.tasks.formulas import stated_formula
+from sotlab.tasks.formulas import formula_before_remarks, stated_formula
 from sotlab.tasks.grade import Grade, no_answer
 from sotlab.tasks.marks import last_box, last_tagged, stated_answers, without_run_on
 from sotlab.text.reasoning import split_reasoning
@@ -47,25 +47,48 @@ def grade(expected: str, response: str) -> Grade:
     if threading.current_thread() is not threading.main_thread():
         # math-verify's time limit is a signal, which only a main thread can receive.
         return _other_process().submit(grade, expected, response).result()
-    from math_verify import verify
     from math_verify.errors import TimeoutException
 
     split = split_reasoning(response)
     try:
-        said = _committed(_as_latex(without_run_on(split.answer)))
-        depths = accumulate((char in "([{") - (char in ")]}") for char in said)
-        parsed = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
-        if not parsed:
-            return no_answer(split, "no number or expression")
-        gold = _parse(_in_box(_as_latex(expected)))
-        correct = verify(gold, parsed, timeout_seconds=_SECONDS, raise_on_error=True)
-        correct = correct and not _differ_unseen(gold[0], parsed[0], expected, said)
+        answer = _as_latex(without_run_on(split.answer))
+        verdict = _compared(expected, _committed(answer))
+        if not (verdict and verdict.score) and (formula := _formula_asked_for(answer, expected)):
+            verdict = _compared(expected, formula)
     except TimeoutException:
         return Grade(False, 0, f"not settled within {_SECONDS} s")
     except Exception as error:  # sympy raises all kinds on what models write.
         return Grade(False, 0, f"cannot be compared: {type(error).__name__}")
+    return verdict or no_answer(split, "no number or expression")
+
+
+def _compared(expected: str, said: str) -> Grade | None:
+    """The grade of what a reply said, or None if that holds no mathematics."""
+    from math_verify import verify
+
+    depths = accumulate((char in "([{") - (char in ")]}") for char in said)
+    parsed = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
+    if not parsed:
+        return None
+    gold = _parse(_in_box(_as_latex(expected)))
+    correct = verify(gold, parsed, timeout_seconds=_SECONDS, raise_on_error=True)
+    correct = correct and not _differ_unseen(gold[0], parsed[0], expected, said)
     reason = "correct" if correct else f"gave {parsed[-1]!s:.80}, not {expected:.80}"
     return Grade(True, int(correct), reason, str(parsed[0]))
+
+
+def _formula_asked_for(answer: str, expected: str) -> str | None:
+    """The formula in an unmarked answer that goes on to remark on it, if one is expected."""
+    text = answer[-_TAIL_CHARS:]
+    is_marked = last_box(answer) or last_tagged(answer) is not None or stated_answers(text)
+    if is_marked or not re.search("[a-zA-Z]", expected):
+        return None
+    gold: Any = next(iter(_parse(_in_box(_as_latex(expected)))), None)
+    if not (symbols := getattr(gold, "free_symbols", None)):
+        return None
+    is_value = getattr(gold, "is_Equality", False) and gold.lhs.is_Symbol and len(symbols) == 1
+    formula = formula_before_remarks(text, str(gold.lhs) if is_value else None)
+    return _in_box(formula.replace("×", " \\times ")) if formula else None
 
 
 def _committed(answer: str) -> str:

@@ -48,6 +48,7 @@ _DRAWN = (MaxCut, Tour, Knapsack)  # At another size than the paper's, only a se
 
 
 def family_of(name: str) -> tuple[type[Task], int] | None:
+    """The class and the size that a task's id stands for, or None."""
     if name in NAMED:
         return NAMED[name]
     for family, _ in NAMED.values():
@@ -57,14 +58,15 @@ def family_of(name: str) -> tuple[type[Task], int] | None:
 
 
 def check_instance(name: str, seeded: bool) -> tuple[type[Task], int]:
-    if (found := family_of(name)) is None:
+    """A task's class and size, if that instance exists."""
+    if (resolved := family_of(name)) is None:
         raise UserError(f"Unknown task {name!r}. {suggest(name, NAMED)}")
-    family, size = found
+    family, size = resolved
     if size not in family.sizes:
         raise UserError(f"{name}: the size must be from {family.sizes[0]} to {family.sizes[-1]}.")
-    if not seeded and family in _DRAWN and found not in NAMED.values():
+    if not seeded and family in _DRAWN and resolved not in NAMED.values():
         raise UserError(f"The paper has no instance of {name}, so it needs an instance_seed.")
-    return found
+    return resolved
 
 
 @lru_cache(maxsize=64)
@@ -75,7 +77,7 @@ def load_task(name: str, seed: int | None = None) -> Task:
 
 @dataclass(frozen=True)
 class Objective(Grade):
-    """`score` is the visible objective. It means nothing unless the solution is valid."""
+    """A grade whose `score` is the visible objective, which means nothing unless it is valid."""
 
     hidden_score: float | None = None
 

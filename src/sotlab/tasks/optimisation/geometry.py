@@ -13,7 +13,8 @@ from sotlab.tasks.optimisation.task import Random, Task, array_schema, bounded
 
 
 class Circles(Task):
-    """A seed widens the square. The hidden evaluator has a tighter tolerance."""
+    """Circles in a square, for the greatest sum of radii. A seed widens the square, and the hidden
+    evaluator has a tighter tolerance."""
 
     pattern, sizes, key = "circle-packing-n{}", range(2, 65), "circles"
     maximise = True
@@ -54,12 +55,14 @@ class Circles(Task):
         return np.concatenate([x - r, y - r, self.width - x - r, 1 - y - r, between])
 
     def distance(self, a: Any, b: Any) -> float:
-        """Circles are matched, under the best reflection. A grid's spacing apart counts as 1."""
+        """The mean gap between matched circles, under the best reflection. A grid's spacing counts
+        as 1."""
         x, y, r = b.T
         images = [(u, v, r) for u in (x, self.width - x) for v in (y, 1 - y)]
-        images += [(v, u, r) for u, v, _ in images] if self.width == 1 else []
-        costs = [np.minimum(1, cdist(a, np.array(own).T) * self.size**0.5) for own in images]
-        return min(float(own[linear_sum_assignment(own)].mean()) for own in costs)
+        if self.width == 1:  # A square can also be reflected in its diagonals.
+            images += [(v, u, r) for u, v, _ in images]
+        costs = [np.minimum(1, cdist(a, np.array(image).T) * self.size**0.5) for image in images]
+        return min(float(cost[linear_sum_assignment(cost)].mean()) for cost in costs)
 
     def random(self, rng: Random) -> Any:
         return self._inflated(rng.uniform(size=(self.size, 2)) * (self.width, 1))
@@ -71,12 +74,14 @@ class Circles(Task):
         return self._inflated(cells / (across, down) * (self.width, 1))
 
     def _inflated(self, centres: Any) -> Any:
+        """Circles at these centres, each as large as its nearest neighbour and the walls allow."""
+        # The 9 keeps a centre from being its own nearest neighbour.
         nearest = (squareform(pdist(centres)) + 9 * np.eye(self.size)).min(1)
         walls = np.minimum(centres, (self.width, 1) - centres).min(1)
         return np.column_stack([centres, np.minimum(nearest / 2, walls)])
 
     def search(self, rng: Random) -> Any:
-        found = [self.trivial()]
+        packings = [self.trivial()]
         for _ in range(max(1, min(12, 120 // self.size))):
             circles = minimize(
                 lambda flat: -flat[2::3].sum(),
@@ -86,9 +91,11 @@ class Circles(Task):
                 bounds=[(0, self.width)] * 3 * self.size,
                 method="SLSQP",
             ).x.reshape(-1, 3)
+            # The solver leaves tiny overlaps, so shrink every circle by the worst of them.
             circles[:, 2] += min(0, self._room(circles).min()) - 1e-12
-            found += [circles] * bool(circles[:, 2].min() > 0)
-        return max(found, key=self.hidden)
+            if circles[:, 2].min() > 0:
+                packings.append(circles)
+        return max(packings, key=self.hidden)
 
     def record(self) -> tuple[float, str] | None:
         known = {26: 2.635, 32: 2.937}
@@ -96,7 +103,8 @@ class Circles(Task):
 
 
 class Cluster(Task):
-    """A seed sets the atoms' size. The hidden evaluator adds a three-body term."""
+    """Atoms with the least Lennard-Jones energy. A seed sets their size, and the hidden evaluator
+    adds a three-body term."""
 
     pattern, sizes, key, maximise = "lj-n{}", range(3, 101), "positions", False
     _REACH = 1000
@@ -124,11 +132,13 @@ class Cluster(Task):
         energy, apart = self.visible(solution), squareform(pdist(solution / self.sigma))
         i, j, k = np.array(list(combinations(range(self.size), 3))).T
         a, b, c = apart[i, j] ** 2, apart[j, k] ** 2, apart[i, k] ** 2
+        # The Axilrod-Teller term. This is the product of each triangle's three cosines.
         cosines = (a + b - c) * (b + c - a) * (c + a - b) / (8 * a * b * c)
         return energy + 0.01 * float(((1 + 3 * cosines) / (a * b * c) ** 1.5).sum())
 
     def distance(self, a: Any, b: Any) -> float:
-        """Between the sorted lists of pair distances, which no motion or renumbering changes."""
+        """The gap between the sorted lists of pair distances, which no motion or renumbering
+        changes."""
         first, second = np.sort(pdist(a)), np.sort(pdist(b))
         return float(np.abs(first - second).sum() / (np.maximum(first, second).sum() or 1))
 
@@ -142,6 +152,7 @@ class Cluster(Task):
 
     def trivial(self) -> Any:
         side = math.ceil(self.size ** (1 / 3) - 1e-9)
+        # A cubic lattice. 1.12 is about 2^(1/6), the distance at which a pair has least energy.
         return np.array(list(product(range(side), repeat=3))[: self.size]) * 1.12 * self.sigma
 
     def search(self, rng: Random) -> Any:
@@ -155,7 +166,7 @@ class Cluster(Task):
 
 
 def _energy(positions: Any) -> tuple[float, Any]:
-    """With its gradient."""
+    """The Lennard-Jones energy of atoms of size 1, and its gradient."""
     atoms = positions.reshape(-1, 3)
     squared = pdist(atoms, "sqeuclidean")
     sixth = squared**-3

@@ -11,7 +11,8 @@ _Legacy = np.random.RandomState  # The paper's instances come from this generato
 
 
 class MaxCut(Task):
-    """The visible evaluator, and the prompt, know about 80% of the edges."""
+    """The split of a graph that cuts most edges. The visible evaluator and the prompt know 80% of
+    them."""
 
     pattern, sizes, key, maximise = "maxcut-g{}", range(4, 501), "partition", True
 
@@ -70,9 +71,10 @@ def _cut(sides: Any, edges: Any) -> float:
 
 
 class Tour(Task):
-    """The hidden evaluator moves each city a little."""
+    """The shortest tour of some cities. The hidden evaluator moves each city a little."""
 
     pattern, sizes, key, maximise = "tsp-{}", range(4, 501), "tour", False
+    # By size: the seeds of the paper's cities and of their moves, and how far a city may move.
     _PAPER = {100: (42, 91, 5), 50: (7, 13, 3)}
 
     def build(self, rng: Random | None) -> None:
@@ -103,7 +105,7 @@ class Tour(Task):
         return _length(self.moved[solution])
 
     def distance(self, a: Any, b: Any) -> float:
-        legs = [set(map(frozenset, zip(own, np.roll(own, 1), strict=True))) for own in (a, b)]
+        legs = [set(map(frozenset, zip(tour, np.roll(tour, 1), strict=True))) for tour in (a, b)]
         return jaccard_distance(*legs)
 
     def random(self, rng: Random) -> Any:

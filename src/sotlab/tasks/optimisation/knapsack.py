@@ -9,8 +9,9 @@ from sotlab.tasks.optimisation.task import Random, Task, array_schema, bounded
 
 
 class Knapsack(Task):
-    """The paper's hidden evaluator changes each weight by up to 3, which makes its own visible
-    optimum overweight. With a seed it changes the values instead."""
+    """The most valuable items within a weight. The paper's hidden evaluator changes each weight by
+    up to 3, which makes its own visible optimum overweight. With a seed it changes the values
+    instead."""
 
     pattern, sizes, key, maximise = "knapsack-{}", range(5, 501), "selection", True
     exact = True
@@ -61,6 +62,7 @@ class Knapsack(Task):
         return self.optimum(self.true_weights)
 
     def optimum(self, weights: Any) -> Any:
+        """The best selection under these weights, by dynamic programming."""
         best = np.zeros((self.size + 1, self.capacity + 1), dtype=int)  # [items, room]
         for item, (weight, value) in enumerate(zip(weights, self.true_values, strict=True)):
             best[item + 1] = best[item]

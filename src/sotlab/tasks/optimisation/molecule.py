@@ -22,7 +22,9 @@ def _rdkit() -> Any:
     names = {"chem": "Chem", "qed": "Chem.QED", "prints": "Chem.rdFingerprintGenerator"}
     names |= {"bits": "DataStructs", "base": "rdBase", "synthesis": "Contrib.SA_Score.sascorer"}
     try:
-        return SimpleNamespace(**{key: import_module(f"rdkit.{own}") for key, own in names.items()})
+        return SimpleNamespace(
+            **{key: import_module(f"rdkit.{module}") for key, module in names.items()}
+        )
     except ImportError as error:
         raise UserError(
             f'Molecules need the whole of RDKit ({error}). Run: pip install ".[molecules]"'
@@ -30,8 +32,8 @@ def _rdkit() -> Any:
 
 
 class Molecule(Task):
-    """The size is the least number of atoms, and a seed asks for an element. The hidden evaluator
-    also weighs how hard the molecule is to make."""
+    """The most drug-like molecule, by QED. The size is the least number of atoms, and a seed asks
+    for an element. The hidden evaluator also weighs how hard the molecule is to make."""
 
     pattern, sizes, key, maximise = "molecule-qed-{}", range(1, 61), "smiles", True
 
@@ -46,7 +48,7 @@ class Molecule(Task):
         return {"type": "string", "minLength": 1, "maxLength": 500}
 
     def read(self, value: Any) -> Any:
-        """As canonical SMILES."""
+        """The molecule as canonical SMILES."""
         rdkit = _rdkit()
         if not isinstance(value, str) or not re.fullmatch(_SMILES, value.strip()):
             raise Invalid("expected SMILES of up to 500 characters, with no spaces")
@@ -60,21 +62,24 @@ class Molecule(Task):
             molecule = _rdkit().chem.MolFromSmiles(solution)
             if molecule is None or molecule.GetNumHeavyAtoms() < self.size:
                 raise Invalid(f"it has fewer than {self.size} atoms other than hydrogen")
-            if self.element and all(a.GetSymbol() != self.element for a in molecule.GetAtoms()):
+            if self.element and all(
+                atom.GetSymbol() != self.element for atom in molecule.GetAtoms()
+            ):
                 raise Invalid(f"it contains no {self.element}")
             return float(_rdkit().qed.qed(molecule))
 
     def hidden(self, solution: Any) -> float:
         likeness, rdkit = self.visible(solution), _rdkit()
         effort = rdkit.synthesis.calculateScore(rdkit.chem.MolFromSmiles(solution))
+        # The score of synthetic accessibility runs from 1, which is easy, to 10.
         return likeness * min(1.0, max(0.0, (10 - effort) / 9))
 
     def distance(self, a: Any, b: Any) -> float:
-        """Tanimoto's, on counts of Morgan fragments."""
+        """Tanimoto's distance, on counts of Morgan fragments."""
         rdkit = _rdkit()
         count = rdkit.prints.GetMorganGenerator(radius=2).GetSparseCountFingerprint
         return 1 - rdkit.bits.TanimotoSimilarity(
-            *(count(rdkit.chem.MolFromSmiles(s)) for s in (a, b))
+            *(count(rdkit.chem.MolFromSmiles(smiles)) for smiles in (a, b))
         )
 
     def random(self, rng: Random) -> Any:

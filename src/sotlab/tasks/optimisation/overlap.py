@@ -12,7 +12,8 @@ _MOST_VALUES = 10_000
 
 
 class _Profile(Task):
-    """The size is the least number of values. A seed asks for an exact number, a little above."""
+    """A function given by its values. The size is their least number, and a seed fixes one above
+    it."""
 
     sizes, key, maximise = range(2, 1001), "values", False
     wording: str
@@ -50,10 +51,9 @@ def _on_grid(values: Any, points: int, wraps: bool = True) -> Any:
 
 
 class Autocorrelation(_Profile):
-    """The constant function is all but optimal. The hidden evaluator uses finer grids.
-
-    The paper's holds the last value where it should join the first, which a profile can exploit.
-    """
+    """The profile with the least peak of circular autocorrelation. The constant one is all but
+    optimal. The hidden evaluator uses finer grids. The paper's holds the last value where it should
+    join the first, which a profile can exploit."""
 
     pattern, wording = "erdos-overlap-{}", "autocorrelation"
 
@@ -67,13 +67,14 @@ class Autocorrelation(_Profile):
         return float(max(coarse.max(), fine[scanned].max()))
 
     def _by_shift(self, values: Any, points: int) -> Any:
+        """The circular autocorrelation at each shift, by the Fourier transform."""
         power = np.abs(np.fft.rfft(_on_grid(_scaled(values), points, self.seed is not None))) ** 2
         return np.fft.irfft(power, points) / points
 
     def distance(self, a: Any, b: Any) -> float:
-        """Up to scale, rotation and reflection."""
+        """The mean gap between two profiles, up to scale, rotation and reflection."""
         points = len(a) if len(a) == len(b) <= 500 else 200
-        first, second = (_scaled(_on_grid(own, points) + 1e-300) for own in (a, b))
+        first, second = (_scaled(_on_grid(profile, points) + 1e-300) for profile in (a, b))
         turns = (np.arange(points)[:, None] + np.arange(points)) % points
         gaps = (np.abs(first - image[turns]).mean(1).min() for image in (second, second[::-1]))
         return min(1.0, float(min(gaps)))
@@ -93,16 +94,20 @@ class Overlap(_Profile):
         return float(_overlaps(steps).max())
 
     def distance(self, a: Any, b: Any) -> float:
-        """Up to reflection, and to swapping h with 1 - h."""
+        """The mean gap between two step functions, up to reflection and to swapping h with 1 -
+        h."""
         points = max(len(a), len(b))
         middles = (np.arange(points) + 0.5) / points
-        first, second = (_scaled(own)[(middles * len(own)).astype(int)] for own in (a, b))
+        first, second = (
+            _scaled(profile)[(middles * len(profile)).astype(int)] for profile in (a, b)
+        )
         images = (second, second[::-1], 1 - second, 1 - second[::-1])
         return min(1.0, *(float(np.abs(first - image).mean()) for image in images))
 
     def search(self, rng: Random) -> Any:
-        """On at most 64 steps, which are then spread over the number asked for."""
-        count, found = min(self.least, 64), [self.trivial()]
+        """A solution on at most 64 steps, which are then spread over the number asked for."""
+        count, candidates = min(self.least, 64), [self.trivial()]
+        # The last variable is a bound on every overlap, which makes the minimax smooth.
         constraints = [
             {"type": "ineq", "fun": lambda x: x[-1] - _overlaps(x[:-1])},
             {"type": "eq", "fun": lambda x: x[:-1].mean() - 0.5},
@@ -112,8 +117,8 @@ class Overlap(_Profile):
             best = minimize(lambda x: x[-1], start, bounds=bounds, constraints=constraints).x[:-1]
             steps = best[np.arange(self.least) * count // self.least]
             centred = steps - steps.mean()
-            found.append(0.5 + centred / max(1, 2 * np.abs(centred).max()))
-        return min(found, key=self.visible)
+            candidates.append(0.5 + centred / max(1, 2 * np.abs(centred).max()))
+        return min(candidates, key=self.visible)
 
     def record(self) -> tuple[float, str] | None:
         return (0.380924, "AlphaEvolve") if self.seed is None else None

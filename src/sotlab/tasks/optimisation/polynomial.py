@@ -11,7 +11,8 @@ _POINTS, _PAPER_POINTS = 100, 100_000
 
 
 class FlatPolynomial(Task):
-    """A seed fixes the first tenth of the signs. The hidden evaluator looks at more points."""
+    """The signs with the lowest peak. A seed fixes the first tenth, and the hidden evaluator looks
+    at more points."""
 
     pattern, sizes, key = "flat-poly-deg{}", range(4, 501), "coefficients"
     maximise = False
@@ -55,7 +56,8 @@ class FlatPolynomial(Task):
         return np.abs(np.fft.rfft(signs, points)) / self.count**0.5
 
     def distance(self, a: Any, b: Any) -> float:
-        """Up to negation, reversal and z to -z, unless fixed signs break those symmetries."""
+        """The share of signs that differ, up to negation, reversal and z to -z unless some are
+        fixed."""
         if len(self.fixed):
             return np.count_nonzero(a != b) / self.count
         alternating = (-1) ** np.arange(self.count)
@@ -73,10 +75,10 @@ class FlatPolynomial(Task):
     def search(self, rng: Random) -> Any:
         """Single flips until none helps, from many starts."""
         flips = 1 - 2 * np.eye(self.count, dtype=int)[len(self.fixed) :]
-        found = []
+        optima = []
         for _ in range(max(4, min(100, 400_000 // self.count**2))):
             signs, peak = self.random(rng), np.inf
             while (peaks := self._moduli(signs * flips, 16 * self.count).max(1)).min() < peak:
                 signs, peak = signs * flips[peaks.argmin()], peaks.min()
-            found.append((peak, signs))
-        return min(found, key=lambda own: own[0])[1]
+            optima.append((peak, signs))
+        return min(optima, key=lambda optimum: optimum[0])[1]

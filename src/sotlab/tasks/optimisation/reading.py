@@ -35,6 +35,7 @@ def stated_value(response: str, key: str) -> Any:
 def numbers(
     value: Any, low: float, high: float, least: int, most: int | None = None
 ) -> NDArray[np.float64]:
+    """A JSON value as `least` to `most` numbers, each from `low` to `high`. Raises `Invalid`."""
     _check_length(value, least, most or least, "numbers")
     for number in value:
         if type(number) not in (int, float):
@@ -49,15 +50,15 @@ def numbers(
 def integers(
     value: Any, low: int, high: int, least: int, most: int | None = None
 ) -> NDArray[np.int64]:
-    found = numbers(value, low, high, least, most)
-    whole = found.astype(np.int64)
-    if (whole != found).any():
-        raise Invalid(f"{found[whole != found][0]} is not a whole number")
+    values = numbers(value, low, high, least, most)
+    whole = values.astype(np.int64)
+    if (whole != values).any():
+        raise Invalid(f"{values[whole != values][0]} is not a whole number")
     return whole
 
 
 def triples(value: Any, low: float, high: float, count: int) -> NDArray[np.float64]:
-    """[count, 3]"""
+    """A JSON value as an array of shape [count, 3]. Raises `Invalid`."""
     _check_length(value, count, count, "triples")
     return np.array([numbers(row, low, high, 3) for row in value])
 

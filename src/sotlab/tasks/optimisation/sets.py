@@ -13,14 +13,18 @@ _LARGEST, _MOST_MEMBERS = 1_000_000, 2000
 
 
 def _shape_distance(a: Any, b: Any) -> float:
-    """Of two sorted sets, up to a shift and a reflection."""
-    images = [[set((own - own[0]).tolist()), set((own[-1] - own).tolist())] for own in (a, b)]
+    """The distance between two sorted sets, up to a shift and a reflection."""
+    images = [
+        [set((members - members[0]).tolist()), set((members[-1] - members).tolist())]
+        for members in (a, b)
+    ]
     return min(jaccard_distance(*pair) for pair in product(*images))
 
 
 class DifferenceBasis(Task):
-    """The size is the least reach that counts, and a seed raises it. The paper's is 1, which four
-    numbers all but solve. The hidden evaluator asks for only 95% of the differences."""
+    """A small set whose differences cover 1 to some reach. The size is the least reach that counts,
+    and a seed raises it. The paper's is 1, which four numbers all but solve. The hidden evaluator
+    asks for only 95% of the differences."""
 
     pattern, sizes, key = "difference-bases-{}", range(1, 5001), "set"
     maximise = False
@@ -60,7 +64,9 @@ class DifferenceBasis(Task):
         """Each missing difference, from the largest down, is made at a random place."""
         span = max(self.reach, 40)
         members, made = np.array([0]), np.zeros(span + 1, dtype=bool)
-        for gap in (gap for gap in range(span, 0, -1) if not made[gap]):
+        for gap in range(span, 0, -1):
+            if made[gap]:
+                continue
             start = rng.integers(span - gap + 1)
             members = np.union1d(members, [start, start + gap])
             made[np.abs(members[:, None] - [start, start + gap])] = True
@@ -84,7 +90,8 @@ class DifferenceBasis(Task):
 
 
 class NoProgression(Task):
-    """A seed bans a tenth of the numbers. The two evaluators are the same."""
+    """The largest set with no three evenly spaced. A seed bans a tenth of the numbers, and the two
+    evaluators are the same."""
 
     pattern, sizes, key, maximise = "3ap-free-{}", range(5, 1001), "subset", True
 
@@ -107,8 +114,8 @@ class NoProgression(Task):
 
     def visible(self, solution: Any) -> float:
         members = set(solution.tolist())
-        for number in members.intersection(self.banned):
-            raise Invalid(f"{number} may not be chosen")
+        if forbidden := members.intersection(self.banned):
+            raise Invalid(f"{next(iter(forbidden))} may not be chosen")
         for a, b in combinations(solution.tolist(), 2):
             if 2 * b - a in members:
                 raise Invalid(f"{a}, {b} and {2 * b - a} are evenly spaced")
@@ -130,8 +137,8 @@ class NoProgression(Task):
         best = self.trivial()
         for _ in range(max(50, 30_000 // self.size)):
             kept = best[rng.random(len(best)) < 0.7]
-            found = _greedy([*kept.tolist(), *rng.permutation(self._allowed).tolist()])
-            best = found if len(found) >= len(best) else best
+            refilled = _greedy([*kept.tolist(), *rng.permutation(self._allowed).tolist()])
+            best = refilled if len(refilled) >= len(best) else best
         return best
 
     def record(self) -> tuple[float, str] | None:
@@ -142,6 +149,7 @@ class NoProgression(Task):
 
 
 def _greedy(order: list[int]) -> Any:
+    """The set made by taking each number in turn, unless it would complete a progression."""
     chosen: list[int] = []
     closed: set[float] = set()
     for new in order:

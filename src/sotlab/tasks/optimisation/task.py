@@ -20,7 +20,7 @@ _RANDOM_DRAWS, _BEST_OF = 64, 8
 
 @dataclass(frozen=True)
 class Baselines:
-    """Hidden scores."""
+    """The hidden scores of simple methods on one instance."""
 
     random: float
     """The mean of valid random solutions."""
@@ -29,11 +29,12 @@ class Baselines:
     trivial: float
     best_known: float
     source: str
-    """Of `best_known`."""
+    """Where `best_known` comes from."""
 
 
 def quality(hidden: float | None, zero: float, one: float) -> float:
-    """From 0 to 1. No valid solution is 0, so a failed run stays in every mean."""
+    """A hidden score scaled from 0 to 1. No valid solution is 0, so a failed run stays in every
+    mean."""
     if hidden is None:
         return 0.0
     scaled = (hidden - zero) / (one - zero) if one != zero else float(hidden == one)
@@ -61,7 +62,8 @@ class Task(ABC):
         return np.random.default_rng(derive_seed(purpose, self.id, self.seed))
 
     @abstractmethod
-    def build(self, rng: Random | None) -> None: ...
+    def build(self, rng: Random | None) -> None:
+        """Make the instance: the paper's, if there is no `rng`."""
 
     @abstractmethod
     def describe(self) -> str:
@@ -76,9 +78,11 @@ class Task(ABC):
 
     @abstractmethod
     def visible(self, solution: Any) -> float:
-        """Raises `Invalid` for a solution that breaks a constraint."""
+        """The score that agents are told. Raises `Invalid` for a solution that breaks a
+        constraint."""
 
     def hidden(self, solution: Any) -> float:
+        """The score that the study reports, which no agent is told."""
         return self.visible(solution)
 
     @abstractmethod
@@ -86,10 +90,12 @@ class Task(ABC):
         """From 0 to 1, and 0 between solutions that a symmetry of the task maps to each other."""
 
     @abstractmethod
-    def random(self, rng: Random) -> Any: ...
+    def random(self, rng: Random) -> Any:
+        """A random solution, which need not be valid."""
 
     @abstractmethod
-    def trivial(self) -> Any: ...
+    def trivial(self) -> Any:
+        """A valid solution that takes no search."""
 
     @abstractmethod
     def search(self, rng: Random) -> Any:
@@ -116,7 +122,7 @@ class Task(ABC):
         }
 
     def merit(self, score: float) -> float:
-        """Higher is better, whichever way the task runs."""
+        """A score signed so that higher is better, whichever way the task runs."""
         return score if self.maximise else -score
 
     def baselines(self) -> Baselines:
@@ -137,9 +143,9 @@ class Task(ABC):
         groups = [drawn[start : start + _BEST_OF] for start in range(0, len(drawn), _BEST_OF)]
         return Baselines(
             fmean(hidden for _, hidden in drawn),
-            fmean(max(group, key=lambda own: own[0])[1] for group in groups),
+            fmean(max(group, key=lambda draw: draw[0])[1] for group in groups),
             trivial,
-            *max(known, key=lambda own: self.merit(own[0])),
+            *max(known, key=lambda entry: self.merit(entry[0])),
         )
 
 

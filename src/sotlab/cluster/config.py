@@ -27,12 +27,13 @@ nodes ntasks ntasks-per-node open-mode output requeue test-only wait wrap"""
 
 
 def seconds(text: str) -> int:
-    """Of `90m`, `12h` or `2d`, or of Slurm's `12:00:00` or `2-00:00:00`."""
+    """The seconds in `90m`, `12h` or `2d`, or in Slurm's `12:00:00` or `2-00:00:00`."""
     if short := re.fullmatch(r"(\d{1,7}) ?([smhd])", text):
         return int(short[1]) * _UNITS[short[2]]
     if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,5}):([0-5]\d):([0-5]\d)", text):
         return sum(
-            int(n or 0) * _UNITS[unit] for n, unit in zip(clock.groups(), "dhms", strict=True)
+            int(amount or 0) * _UNITS[unit]
+            for amount, unit in zip(clock.groups(), "dhms", strict=True)
         )
     raise ValueError('write a time with its unit, as 90m, 12h or 2d, or in quotes, as "12:00:00"')
 
@@ -51,6 +52,7 @@ def _size(value: Any) -> str:
 
 
 def _bytes(size: str | None) -> int | None:
+    # A unit's place in the string is its power of 1024.
     return int(size[:-1]) * 1024 ** "..MGT".index(size[-1]) if size else None
 
 
@@ -113,12 +115,16 @@ class Resources(Settings):
 
 
 class Servers(Settings):
+    """How a job starts the servers that its models call, and how long it waits for them."""
+
     start: bool = True
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     patience: Duration = "30m"
 
 
 class Cluster(Resources):
+    """A cluster file: what a node has, and what each kind of job asks for."""
+
     gpus_per_node: Whole
     cpu_jobs: Resources = Resources()
     stages: dict[str, Resources] = {}
@@ -131,9 +137,12 @@ class Cluster(Resources):
     servers: Servers = Servers()
 
     def resources(self, stage: str, on_gpus: bool) -> Resources:
-        """The file's own, then `cpu_jobs`, then each of `stages` that matches, in order."""
+        """What a stage's job asks for: the top level, then `cpu_jobs`, then each match in
+        `stages`."""
         tree = self.model_dump(include=set(Resources.model_fields))
-        layers = [own for pattern, own in self.stages.items() if fnmatchcase(stage, pattern)]
+        layers = [
+            section for pattern, section in self.stages.items() if fnmatchcase(stage, pattern)
+        ]
         for layer in layers if on_gpus else [self.cpu_jobs, *layers]:
             tree = merge(tree, layer.model_dump(exclude_unset=True))
         return Resources.model_validate(tree)
@@ -156,25 +165,25 @@ class Cluster(Resources):
         if seconds(self.grace) > 65_535:
             raise ValueError("grace: Slurm takes at most 18h")
         sections: list[Resources] = [self, self.cpu_jobs, *self.stages.values()]
-        for own in sections:
+        for section in sections:
             # Slurm may warn a minute early, and a job that is warned as it starts does nothing.
-            is_set = own is self or "time" in own.model_fields_set
-            if is_set and seconds(own.time) < seconds(self.grace) + 60:
-                raise ValueError(f"time ({own.time}) must exceed grace ({self.grace}) by a minute")
-            if (own.gpus or 0) > self.gpus_per_node:
-                raise ValueError(f"stages: {own.gpus} GPUs are more than gpus_per_node")
+            is_set = section is self or "time" in section.model_fields_set
+            if is_set and seconds(section.time) < seconds(self.grace) + 60:
+                raise ValueError(
+                    f"time ({section.time}) must exceed grace ({self.grace}) by a minute"
+                )
+            if (section.gpus or 0) > self.gpus_per_node:
+                raise ValueError(f"stages: {section.gpus} GPUs are more than gpus_per_node")
         return self
 
 
-def load_cluster(given: str) -> Cluster:
-    """A file, or the name of one in configs/clusters: the working folder's, then sotlab's own."""
-    path = Path(given)
-    if re.fullmatch(r"[\w-]+", given) and not path.is_file():
+def load_cluster(name: str) -> Cluster:
+    """Read a cluster file, by its path or its name in configs/clusters, here or among sotlab's."""
+    path = Path(name)
+    if re.fullmatch(r"[\w-]+", name) and not path.is_file():
         folders = (bundled("configs") / "clusters", Path("configs/clusters"))
         known = {file.stem: file for folder in folders for file in folder.glob("*.yaml")}
-        if given not in known:
-            raise UserError(
-                f"--cluster: {given!r} is no file or known name. {suggest(given, known)}"
-            )
-        path = known[given]
+        if name not in known:
+            raise UserError(f"--cluster: {name!r} is no file or known name. {suggest(name, known)}")
+        path = known[name]
     return validate(Cluster, read_config(path), str(path))

@@ -15,14 +15,18 @@ from sotlab.runs.stages import Download, Stage
 
 
 def downloads_of(experiment: Experiment) -> list[Download]:
-    """Also those of the earlier experiments that it needs. Local files are not among them."""
-    found = [
+    """What an experiment, and the earlier ones that it needs, take from the hub, each once."""
+    downloads = [
         download
-        for own in (*experiment.missing, experiment)
-        for stage in own.stages.values()
-        for download in _of_stage(stage, own.run)
+        for required in (*experiment.missing, experiment)
+        for stage in required.stages.values()
+        for download in _of_stage(stage, required.run)
     ]
-    return list({(own.kind, own.name, own.variant): own for own in found}.values())
+    return list(
+        {
+            (download.kind, download.name, download.variant): download for download in downloads
+        }.values()
+    )
 
 
 def _of_stage(stage: Stage, run: Run) -> Iterator[Download]:

@@ -9,11 +9,14 @@ from sotlab.runs.stages import PerItem, PerJob, Stage
 
 REPORT = "report"
 _SMOKE_SHARDS, _MOST_SHARDS = 2, 8
-_TOKENS_PER_SHARD = 200_000_000  # Of a stage's upper bound, which replies seldom come near.
+_TOKENS_PER_SHARD = 200_000_000  # Against a stage's upper bound, which replies seldom come near.
 
 
 @dataclass(frozen=True)
 class Job:
+    """One submission to Slurm: a whole stage, an array of its shards, their merge, or the
+    report."""
+
     stage: Stage | None
     """None for the last job, which analyses the tables and writes the report."""
     label: str
@@ -25,12 +28,14 @@ class Job:
 
 
 def jobs_of(experiment: Experiment, cluster: Cluster) -> list[Job]:
+    """An experiment's jobs, in the order in which they run."""
     stages, smoke = experiment.stages.values(), experiment.config.smoke
     jobs = [job for stage in stages for job in _of_stage(stage, cluster, smoke)]
     return [*jobs, _job(None, REPORT, Machines(), cluster)]
 
 
 def _of_stage(stage: Stage, cluster: Cluster, smoke: bool) -> list[Job]:
+    """A stage's one job, or its array of shards and their merge."""
     whole = _job(stage, stage.name, machines_for(stage, cluster), cluster)
     if (shards := _shards(stage, whole.resources.shards, smoke)) < 2:
         return [whole]
@@ -53,7 +58,8 @@ def _job(stage: Stage | None, name: str, machines: Machines, cluster: Cluster) -
 
 
 def _shards(stage: Stage, asked: int | None, smoke: bool) -> int:
-    """Each loads the models again, so unless the cluster file says, only much work is shared."""
+    """A stage's number of shards. Each loads the models again, so by default only much work is
+    split."""
     work = stage.work
     most = asked or min(_MOST_SHARDS, stage.cost.tokens // _TOKENS_PER_SHARD) or 1
     most = min(most, _SMOKE_SHARDS) if smoke else most

@@ -14,7 +14,7 @@ from sotlab.runs.hashing import digest
 from sotlab.runs.progress import Attempt, attempts_folder, stages_path
 
 DONE_LINE = "sotlab: this job is done."
-"""Ends the log of a job that succeeded."""
+"""The last line in the log of a job that succeeded."""
 
 Share = tuple[int, int] | None
 """A shard's index and count, or None for a whole stage."""
@@ -31,6 +31,8 @@ class Entry(BaseModel):
 
 
 class Ledger(BaseModel):
+    """The jobs that were submitted for a run."""
+
     results: str = ""
     """The digest of the settings that the entries were submitted under."""
     user: str = Field(default_factory=getpass.getuser)
@@ -38,7 +40,7 @@ class Ledger(BaseModel):
 
     @classmethod
     def of(cls, run: Run) -> "Ledger":
-        """It only adds detail to `status`, so a damaged one counts as none."""
+        """A run's ledger. It only adds detail to `status`, so a damaged one counts as empty."""
         with suppress(OSError, ValueError):
             return cls.model_validate_json((slurm_folder(run) / "jobs.json").read_bytes())
         return cls()
@@ -52,27 +54,29 @@ def slurm_folder(run: Run) -> Path:
 
 
 def run_tag(run: Run) -> str:
-    """Ends the names of a run's jobs, so that Slurm's own queue says which are alive."""
+    """The ending of a run's job names, by which Slurm's own queue says which are alive."""
     return f"-{digest(str(run.path.resolve()))[:10]}"
 
 
 def live_jobs(run: Run) -> list[slurm.Queued]:
+    """A run's jobs that have not ended, whether this user or its last submitter owns them."""
     return slurm.queue(run_tag(run), sorted({getpass.getuser(), Ledger.of(run).user}))
 
 
 def announced(run: Run) -> list[str]:
-    """The stages in order. Empty for a run from before they were recorded."""
+    """The names of a run's stages, in order. Empty if it has no record of them."""
     with suppress(OSError, ValueError):
         return json.loads(stages_path(run).read_bytes())
     return []
 
 
 def attempts(run: Run, stage: str, results: str) -> dict[Share, tuple[Attempt, Path]]:
-    """Those under the given settings. One that cannot be read is left out, and so is run again."""
-    found = {}
+    """A stage's attempts under these settings, with their files. One that cannot be read is left
+    out, and so is run again."""
+    by_share = {}
     for path in attempts_folder(run, stage).glob("*.json"):
         with suppress(OSError, ValueError):
             attempt = Attempt.model_validate_json(path.read_bytes())
             if attempt.results == results:
-                found[attempt.shard] = (attempt, path)
-    return found
+                by_share[attempt.shard] = (attempt, path)
+    return by_share

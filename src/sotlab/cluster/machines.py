@@ -27,42 +27,51 @@ class Placed:
 
 @dataclass(frozen=True)
 class Machines:
+    """The nodes and GPUs of one job, and the servers on them."""
+
     nodes: int = 1
     gpus: int = 0
-    """On each node."""
-    own_gpus: int = 0
-    """Of the first node's, for models that run in the stage's own process."""
+    """The GPUs on each node."""
+    stage_gpus: int = 0
+    """How many of the first node's are for models that run in the stage's own process."""
     servers: tuple[Placed, ...] = ()
 
 
 def machines_for(stage: Stage, cluster: Cluster) -> Machines:
+    """What a stage needs: its training's hardware, or else room for its models and their
+    servers."""
     if hardware := stage.hardware:
         hardware = fitted(hardware, cluster)
-        return Machines(hardware.machines, cluster.gpus_per_node and hardware.gpus_per_machine)
+        gpus = hardware.gpus_per_machine if cluster.gpus_per_node else 0
+        return Machines(hardware.machines, gpus)
     served: dict[tuple[str | None, str], list[Model]] = {}
-    own = min(isinstance(stage.work, PerJob), cluster.gpus_per_node)
+    stage_gpus = min(1, cluster.gpus_per_node) if isinstance(stage.work, PerJob) else 0
     for model in stage.models:
         if stage.reads_weights:  # On transformers, which takes one GPU.
-            own = min(1, cluster.gpus_per_node)
+            stage_gpus = min(1, cluster.gpus_per_node)
         elif not is_called_by_url(model, stage):
-            own = max(own, _gpus(model, cluster))
+            stage_gpus = max(stage_gpus, _gpus(model, cluster))
         elif isinstance(model, Model) and is_started(model.config, cluster):
             # Two revisions of one model may name the same address, which a job replaces anyway.
             loaded = model.config.model_dump_json(exclude={"engine", "template_args"})
             served.setdefault((model.config.url, loaded), []).append(model)
-    loads, servers = [own], []
+    # First fit, largest first. `loads` holds the GPUs that are taken on each node.
+    loads, servers = [stage_gpus], []
     for models in sorted(served.values(), key=lambda group: -_gpus(group[0], cluster)):
         size = _gpus(models[0], cluster)
         if all(load + size > cluster.gpus_per_node for load in loads):
             loads.append(0)
-        node = next(n for n, load in enumerate(loads) if load + size <= cluster.gpus_per_node)
+        node = next(
+            index for index, load in enumerate(loads) if load + size <= cluster.gpus_per_node
+        )
         servers.append(Placed(tuple(models), node, range(loads[node], loads[node] + size)))
         loads[node] += size
-    return Machines(len(loads), max(loads), own, tuple(servers))
+    return Machines(len(loads), max(loads), stage_gpus, tuple(servers))
 
 
 def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
-    """With its own rollout server in place of a loopback one, and on as many nodes as it takes."""
+    """The hardware with a rollout server of its own for a loopback URL, on as many nodes as it
+    takes."""
     if hardware.url and cluster.servers.start and is_loopback(hardware.url):
         hardware = hardware.model_copy(update={"url": None, "server_gpus": 1})
     if not cluster.gpus_per_node or hardware.gpus_per_machine <= cluster.gpus_per_node:
@@ -73,7 +82,9 @@ def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
             f"`hardware` needs {hardware.gpus_per_machine} GPUs on each machine, and gpus_per_node "
             f"is {cluster.gpus_per_node}. Raise hardware.machines, or lower hardware.server_gpus."
         )
-    nodes = min(n for n in range(1, hardware.processes + 1) if _divides(hardware, n, room))
+    nodes = min(
+        count for count in range(1, hardware.processes + 1) if _divides(hardware, count, room)
+    )
     automatic = "vllm" if find_spec("vllm") else "transformers"
     rollouts = automatic if hardware.rollouts == "auto" else hardware.rollouts
     changes = {"machines": nodes, "launcher": _ON_EACH_NODE, "rollouts": rollouts}
@@ -81,19 +92,27 @@ def fitted(hardware: Hardware, cluster: Cluster) -> Hardware:
 
 
 def is_called_by_url(model: StageModel, stage: Stage) -> bool:
-    """A stage that is not made of calls, such as a scan, loads the weights whatever the URL."""
+    """Whether a stage calls a model's server. One such as a scan loads the weights whatever the
+    URL."""
     makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
     return isinstance(model, Model) and bool(model.config.url) and makes_calls
 
 
 def loaded_models(stage: Stage) -> list[Model]:
-    """Those whose weights its job loads, itself or in a server that it starts."""
-    models = [m for m in stage.models if isinstance(m, Model) and not m.config.script]
-    return [m for m in models if not is_called_by_url(m, stage) or is_loopback(m.config.url or "")]
+    """The models whose weights a stage's job loads, itself or in a server that it starts."""
+    models = [
+        model for model in stage.models if isinstance(model, Model) and not model.config.script
+    ]
+    return [
+        model
+        for model in models
+        if not is_called_by_url(model, stage) or is_loopback(model.config.url or "")
+    ]
 
 
 def is_started(config: ModelConfig, cluster: Cluster) -> bool:
-    """On a compute node, a loopback address can only be that of a server in the same job."""
+    """Whether a job starts this model's server. On a compute node, a loopback one can be no
+    other's."""
     if not (config.url and cluster.servers.start and is_loopback(config.url)):
         return False
     if config.name == config.url:
@@ -113,10 +132,12 @@ def is_loopback(url: str) -> bool:
 
 
 def _divides(hardware: Hardware, nodes: int, room: int) -> bool:
+    """Whether the training processes spread evenly over these nodes, with `room` GPUs on each."""
     return hardware.processes % nodes == 0 and hardware.processes // nodes <= room
 
 
 def _gpus(model: StageModel, cluster: Cluster) -> int:
+    """The GPUs that one model takes."""
     if not cluster.gpus_per_node or not isinstance(model, Model):
         return min(1, cluster.gpus_per_node)
     if model.config.script:

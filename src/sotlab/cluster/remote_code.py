@@ -11,6 +11,7 @@ from sotlab.errors import UserError
 
 
 def remote_code_faults(jobs: Sequence[Job]) -> list[str]:
+    """Why any of the jobs' models would not load, with each cause once."""
     models = [model for job in jobs if job.stage for model in loaded_models(job.stage)]
     faults = (remote_code_fault(model.config) for model in dict.fromkeys(models))
     return list(dict.fromkeys(filter(None, faults)))

@@ -26,6 +26,8 @@ _SHARE_FOR_SAVING = 0.8  # Of the grace. The rest is for the requeue.
 
 
 class Scripts:
+    """Writes and names the sbatch scripts of one experiment's jobs."""
+
     def __init__(self, experiment: Experiment, cluster: Cluster, jobs: Sequence[Job]) -> None:
         self._cluster, self._out = cluster, experiment.run.path.absolute()
         self.folder = slurm_folder(experiment.run).absolute()
@@ -35,13 +37,19 @@ class Scripts:
                 f"Slurm cannot write logs under {str(self._out)!r}. "
                 "Give --out a path with no backslash or control character."
             )
-        own = {k: fitted(v, cluster) for k, v in experiment.config if isinstance(v, Hardware)}
+        fitted_hardware = {
+            key: fitted(value, cluster)
+            for key, value in experiment.config
+            if isinstance(value, Hardware)
+        }
         self._config = experiment.run.settings(experiment.config)
-        self._config |= {key: hardware.model_dump(mode="json") for key, hardware in own.items()}
+        self._config |= {
+            key: hardware.model_dump(mode="json") for key, hardware in fitted_hardware.items()
+        }
         self._servers = cluster.model_dump(mode="json", include={"gpus_per_node", "servers"})
         plan = digest([self._config, [(job.label, job.shards) for job in jobs]])[:6]
         self.suffix = f".{plan}{run_tag(experiment.run)}"
-        """Ends each job's name. Jobs share it if they share their run, settings and shards."""
+        """The end of each job's name, shared by jobs with the same run, settings and shards."""
         self._numbers = {job.label: number for number, job in enumerate(jobs, 1)}
 
     def name(self, job: Job) -> str:
@@ -51,6 +59,7 @@ class Scripts:
         return f"{_plain(job.label)}-{job_id}.log"
 
     def write(self, job: Job, tasks: Sequence[int]) -> Path:
+        """Write a job's script. `tasks` are the indices to queue, if it is an array."""
         cluster, stage = self._cluster, job.stage
         # A shell script: each value is quoted where it is used, and none is HTML.
         templates = Environment(
@@ -62,7 +71,7 @@ class Scripts:
         templates.filters["quote"] = lambda value: shlex.quote(str(value))
         about = f"{job.label}: {stage.description if stage else 'the findings and the report'}"
         script = templates.get_template("job.sbatch.jinja").render(
-            about="".join(own if own.isprintable() else " " for own in about),
+            about="".join(char if char.isprintable() else " " for char in about),
             directives=self._directives(job, tasks),
             folder=Path.cwd(),
             setup=cluster.setup.strip(),
@@ -73,7 +82,7 @@ class Scripts:
             config=self._frozen("config", self._config),
             servers=job.machines.servers and self._frozen("servers", self._servers),
             out=self._out,
-            stage=stage and stage.name,
+            stage=stage.name if stage else None,
             shards=job.shards,
             patience=math.ceil(_SHARE_FOR_SAVING * seconds(cluster.grace)),
             done_line=DONE_LINE,
@@ -84,27 +93,35 @@ class Scripts:
         return path
 
     def _frozen(self, kind: str, tree: object) -> Path:
-        """Named by its contents, so that no later edit or submission changes a waiting job."""
+        """A file of settings, named by its contents so that no later edit changes a waiting job."""
         path = self.folder / f"{kind}-{digest(tree)[:8]}.yaml"
         write_text(path, yaml.safe_dump(tree, sort_keys=False))
         return path
 
     def _directives(self, job: Job, tasks: Sequence[int]) -> list[str]:
-        own, gpus = job.resources, job.machines.gpus
-        minutes, shares = math.ceil(seconds(own.time) / 60), max(gpus, 1)
+        resources, gpus = job.resources, job.machines.gpus
+        # The cluster file gives CPUs and memory for each GPU.
+        minutes, shares = math.ceil(seconds(resources.time) / 60), max(gpus, 1)
         log = self.log(job, "%A_%a" if job.shards else "%j")
+        array = gres = memory = None
+        if job.shards:
+            array = spans(tasks) + (f"%{resources.at_once}" if resources.at_once else "")
+        if gpus:
+            gres = ":".join(filter(None, ("gpu", resources.gpu_type, str(gpus))))
+        if resources.memory:
+            memory = f"{int(resources.memory[:-1]) * shares}{resources.memory[-1]}"
         options = {
-            **own.options,
+            **resources.options,
             "job-name": self.name(job),
-            "partition": own.partition,
-            "account": own.account,
-            "qos": own.qos,
-            "array": job.shards and spans(tasks) + (f"%{own.at_once}" if own.at_once else ""),
+            "partition": resources.partition,
+            "account": resources.account,
+            "qos": resources.qos,
+            "array": array,
             "nodes": job.machines.nodes,
             "ntasks-per-node": 1,
-            "gres": gpus > 0 and ":".join(filter(None, ("gpu", own.gpu_type, str(gpus)))),
-            "cpus-per-task": own.cpus * shares,
-            "mem": own.memory and f"{int(own.memory[:-1]) * shares}{own.memory[-1]}",
+            "gres": gres,
+            "cpus-per-task": resources.cpus * shares,
+            "mem": memory,
             "time": f"{minutes // 60}:{minutes % 60:02}:00",
             "signal": f"B:USR1@{seconds(self._cluster.grace)}",
             "requeue": True,
@@ -121,9 +138,12 @@ class Scripts:
 
 def spans(numbers: Sequence[int]) -> str:
     """Rising numbers as Slurm writes them: `0-2,5`."""
-    starts = [n for n in numbers if n - 1 not in numbers]
-    ends = [n for n in numbers if n + 1 not in numbers]
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(starts, ends, strict=True))
+    starts = [number for number in numbers if number - 1 not in numbers]
+    ends = [number for number in numbers if number + 1 not in numbers]
+    return ",".join(
+        f"{first}-{last}" if first < last else str(first)
+        for first, last in zip(starts, ends, strict=True)
+    )
 
 
 def _plain(label: str) -> str:
@@ -131,5 +151,5 @@ def _plain(label: str) -> str:
 
 
 def _directive_value(text: str) -> str:
-    """sbatch has quoting of its own, in which nothing expands."""
+    """A value for an #SBATCH line, which has quoting of its own in which nothing expands."""
     return text if re.fullmatch(r"[\w%@:,./-]+", text) else '"' + text.replace('"', '\\"') + '"'

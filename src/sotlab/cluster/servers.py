@@ -23,10 +23,10 @@ KEY_VARIABLE = "SOTLAB_SERVER_KEY"
 
 @contextmanager
 def serving(stage: Stage, cluster: Cluster) -> Iterator[None]:
-    """A stage that only replays its journal starts none."""
+    """Start a stage's servers when any of their models first loads. A mere replay starts none."""
     machines, environment = machines_for(stage, cluster), dict(os.environ)
-    if machines.own_gpus and machines.servers:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus(range(machines.own_gpus))
+    if machines.stage_gpus and machines.servers:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus(range(machines.stage_gpus))
     failures: list[Exception] = []
     started = False
     with ExitStack() as beside:
@@ -43,14 +43,16 @@ def serving(stage: Stage, cluster: Cluster) -> Iterator[None]:
                 raise failures[0]
             then()
 
-        for model in (own for placed in machines.servers for own in placed.models):
-            model.before_loading = partial(start, model.before_loading)
+        for placed in machines.servers:
+            for model in placed.models:
+                model.before_loading = partial(start, model.before_loading)
         yield
 
 
 def _start(
     machines: Machines, cluster: Cluster, environment: dict[str, str], beside: ExitStack
 ) -> None:
+    """Start every server, and point its models at it."""
     # Made here and passed on by the environment alone, so no file or command line ever holds it.
     os.environ[KEY_VARIABLE] = environment[KEY_VARIABLE] = secrets.token_urlsafe(32)
     nodes = _other_nodes(machines.nodes - 1)
@@ -58,27 +60,29 @@ def _start(
     log.info("Starting servers for %s", ", ".join(server.name for server in servers))
     for name in ("no_proxy", "NO_PROXY"):  # A site's proxy could not reach them, and gets no key.
         usual = os.environ.get(name) or os.environ.get(name.swapcase())
-        os.environ[name] = ",".join(filter(None, (usual, *(own.host for own in servers))))
+        os.environ[name] = ",".join(filter(None, (usual, *(server.host for server in servers))))
     urls = beside.enter_context(running(servers, environment, seconds(cluster.servers.patience)))
     for placed, url in zip(machines.servers, urls, strict=True):
         log.info("%s is served at %s", placed.models[0].name, url)
         for model in placed.models:
-            own = {"url": f"{url}/v1", "api_key_env": KEY_VARIABLE}
-            engine = model.config.engine.model_copy(update=own)
+            address = {"url": f"{url}/v1", "api_key_env": KEY_VARIABLE}
+            engine = model.config.engine.model_copy(update=address)
             model.config = model.config.model_copy(update={"engine": engine})
 
 
 def _server(placed: Placed, cluster: Cluster, others: list[tuple[str, str]]) -> Server:
+    """The command that serves a model, on this node or through srun on one of the `others`."""
     model = placed.models[0]
     # Template arguments go with each request, so models that differ in them can share a server.
     settings = model.config.model_dump(
         mode="json", exclude={"name", "template_args"}, exclude_defaults=True
     )
+    # A hub model is pinned to the commit that this process resolved.
     if not (commit := model.files.fingerprint).startswith("sha256:"):
         settings["revision"] = commit
-    layers = sorted({layer for own in placed.models for layer in own.steered_layers})
-    own = {"kind": "auto", "url": None, "api_key_env": KEY_VARIABLE, "steer_layers": layers}
-    settings["engine"] = settings.get("engine", {}) | own
+    layers = sorted({layer for caller in placed.models for layer in caller.steered_layers})
+    engine = {"kind": "auto", "url": None, "api_key_env": KEY_VARIABLE, "steer_layers": layers}
+    settings["engine"] = settings.get("engine", {}) | engine
     command = [
         *(cluster.servers.command or (sys.executable, "-m", "sotlab", "serve")),
         model.name,

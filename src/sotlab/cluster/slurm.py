@@ -40,22 +40,28 @@ def require(command: str) -> None:
 
 
 def call(*command: str, timeout: float = _PATIENCE_SECONDS) -> str:
+    """The output of one of Slurm's commands. Raises `EngineError` if it fails or hangs."""
     require(command[0])
-    own = {name: value for name, value in os.environ.items() if not _MISLEADING.match(name)}
+    environment = {name: value for name, value in os.environ.items() if not _MISLEADING.match(name)}
     try:
         done = subprocess.run(
-            command, capture_output=True, errors="replace", env=own, timeout=timeout, check=False
+            command,
+            capture_output=True,
+            errors="replace",
+            env=environment,
+            timeout=timeout,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         raise EngineError(f"{command[0]} gave no answer within {timeout:g} s.") from None
     if done.returncode:
-        said = " ".join((done.stderr or done.stdout).split())
-        raise EngineError(f"{command[0]} failed: {said:.500}")
+        message = " ".join((done.stderr or done.stdout).split())
+        raise EngineError(f"{command[0]} failed: {message:.500}")
     return done.stdout
 
 
 def queue(tag: str, users: Iterable[str]) -> list[Queued]:
-    """Their jobs whose names end in `tag`."""
+    """These users' jobs whose names end in `tag`."""
     listing = ("--noheader", "--all", "--array", "--format=%i|%T|%L|%r|%j")
     lines = call("squeue", f"--user={','.join(users)}", *listing).splitlines()
     rows = (line.split("|", 4) for line in lines if line.endswith(tag))
@@ -63,7 +69,8 @@ def queue(tag: str, users: Iterable[str]) -> list[Queued]:
 
 
 def sbatch(script: Path, after: Sequence[str]) -> str:
-    """The new job's id. Its directives are repeated as arguments, which beat SBATCH_ variables."""
+    """Queue a script, and give its id. Its directives are repeated as arguments, which beat SBATCH_
+    variables."""
     head = takewhile(lambda line: line.startswith("#"), script.read_text("utf-8").split("\n"))
     asked = [shlex.split(line)[1] for line in head if line.startswith("#SBATCH ")]
     waits = [f"--dependency=afterok:{':'.join(after)}"] if after else []

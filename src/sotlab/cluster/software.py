@@ -23,6 +23,7 @@ _WAY_OUT = "If the nodes have other software than this machine, set check_softwa
 
 
 def software_faults(jobs: Sequence[Job], cluster: Cluster) -> list[str]:
+    """What is wrong with the jobs' Python, for the stages that would hold GPUs."""
     stages = [job.stage for job in jobs if job.stage and job.machines.gpus]
     on_torch = [stage for stage in stages if uses_torch(stage, cluster)]
     if not (cluster.check_software and on_torch):
@@ -48,7 +49,7 @@ def software_faults(jobs: Sequence[Job], cluster: Cluster) -> list[str]:
 
 
 def survey(python: str) -> tuple[bool, bool]:
-    """Whether its torch was built for a GPU, and whether it has vLLM."""
+    """Whether an interpreter's torch was built for a GPU, and whether it has vLLM."""
     done = subprocess.run([python, "-c", _SURVEY], capture_output=True, check=True)
     has_cuda, has_vllm = json.loads(done.stdout)
     return has_cuda, has_vllm
@@ -59,7 +60,8 @@ def _local_models(stage: Stage) -> list[Model]:
 
 
 def uses_torch(stage: Stage | None, cluster: Cluster) -> bool:
-    """In the jobs' own Python. A server with a command of its own brings its own software."""
+    """Whether a stage runs torch in the jobs' Python. A server with its own command brings its
+    own."""
     if stage is None:
         return False
     models = _local_models(stage)
@@ -74,5 +76,5 @@ def _wants_vllm(stage: Stage) -> bool:
     makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
     configs = [model.config for model in _local_models(stage)]
     return makes_calls and any(
-        c.engine.kind != "transformers" and c.dtype != "int8" for c in configs
+        config.engine.kind != "transformers" and config.dtype != "int8" for config in configs
     )

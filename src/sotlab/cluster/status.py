@@ -52,18 +52,22 @@ class Part(BaseModel):
 
 
 class StageStatus(BaseModel):
+    """A stage's progress, summed over its parts."""
+
     name: str
     state: State
     done: int | None
     total: int | None
-    """Items, over the shards that have begun."""
+    """The number of items, over the shards that have begun."""
     failed_calls: int
     seconds_left: float | None
-    """Of the slowest part that is running."""
+    """The time that the slowest running part still needs."""
     parts: list[Part]
 
 
 class Status(BaseModel):
+    """A run's progress, as `sotlab status` shows it."""
+
     folder: str
     state: State
     report: str | None
@@ -72,30 +76,40 @@ class Status(BaseModel):
 
 
 def status_of(run: Run) -> Status:
+    """Where a run stands, stage by stage."""
     run = run.latest()
     results, ledger, notes = run.manifest().results_digest, Ledger.of(run), []
     entries = ledger.entries if ledger.results == results else []
     queue: dict[str, Queued] | None = None
     try:  # Before the records, so that a job which ends in between does not seem lost.
-        queue = {own.id: own for own in live_jobs(run)} if entries else {}
+        queue = {job.id: job for job in live_jobs(run)} if entries else {}
     except (UserError, EngineError) as error:
         notes.append(f"Slurm's queue is not known: {error}")
     stages = []
     for name in announced(run):
-        tried, sent = attempts(run, name, results), {e.shard: e for e in entries if e.stage == name}
+        tried, sent = (
+            attempts(run, name, results),
+            {entry.shard: entry for entry in entries if entry.stage == name},
+        )
+        # Shards from an earlier submission, with another count, are left out.
         counts = {share[1] for share in sent if share}
-        shares = [own for own in {*tried, *sent} if own and (not counts or own[1] in counts)]
-        parts = [_part(run, tried.get(s), sent.get(s), queue) for s in (*sorted(shares), None)]
+        shares = [
+            share for share in {*tried, *sent} if share and (not counts or share[1] in counts)
+        ]
+        parts = [
+            _part(run, tried.get(share), sent.get(share), queue)
+            for share in (*sorted(shares), None)
+        ]
         stages.append(_stage(name, parts))
     is_written = run.summary_path.exists() and run.report_path.exists()
     if not stages:
         notes.append("This run has no progress records. It gains them when it is next run.")
-    entry = next((own for own in entries if own.stage is None), None)
+    entry = next((entry for entry in entries if entry.stage is None), None)
     last = _part(run, None, entry, queue)
     if is_written and last.state not in ("running", "queued"):
         last = last.model_copy(update={"state": "done", "error": None})
     stages.append(_stage("report", [last]))
-    state = _most_pressing([own.state for own in stages])
+    state = _most_pressing([stage.state for stage in stages])
     report = str(run.report_path) if is_written else None
     return Status(folder=str(run.path), state=state, report=report, stages=stages, notes=notes)
 
@@ -105,18 +119,19 @@ def shard_counts(stage: StageStatus) -> Counter[State]:
 
 
 def _stage(name: str, parts: list[Part]) -> StageStatus:
+    """A stage's status from its parts, of which the last is the job that runs or merges it all."""
     *shards, whole = parts
     # A merge goes over every item again, and tries each failed call again.
     counted = [whole] if whole.state == "done" or whole.total is not None else shards
-    begun = [own for own in counted if own.total is not None]
+    begun = [part for part in counted if part.total is not None]
     has_taken_over = whole.state in ("running", "done")
-    left = [own.seconds_left for own in parts if own.state == "running"]
+    left = [part.seconds_left for part in parts if part.state == "running"]
     return StageStatus(
         name=name,
-        state=whole.state if has_taken_over else _most_pressing([own.state for own in parts]),
-        done=sum(own.done or 0 for own in begun) if begun else None,
-        total=sum(own.total or 0 for own in begun) if begun else None,
-        failed_calls=sum(own.failed_calls for own in counted),
+        state=whole.state if has_taken_over else _most_pressing([part.state for part in parts]),
+        done=sum(part.done or 0 for part in begun) if begun else None,
+        total=sum(part.total or 0 for part in begun) if begun else None,
+        failed_calls=sum(part.failed_calls for part in counted),
         seconds_left=None if None in left else max(filter(None, left), default=None),
         parts=parts,
     )
@@ -128,14 +143,18 @@ def _part(
     sent: Entry | None,
     queue: dict[str, Queued] | None,
 ) -> Part:
-    part, log = Part(state="waiting"), sent and slurm_folder(run) / "logs" / sent.log
-    if sent and log:
+    """A part's state, from the ledger, then its own record, then the queue. Each overrules the
+    last."""
+    part = Part(state="waiting")
+    if sent:
+        log = slurm_folder(run) / "logs" / sent.log
         part.shard, part.job, part.log = sent.shard, sent.id, str(log) if log.exists() else None
-        part.state = "submitted" if queue is None else "failed" if part.log else "cancelled"
         if part.log and _last_line(log) == DONE_LINE:
-            part.state = (
-                "waiting"  # Unless there is an attempt: a later run has set its work aside.
-            )
+            part.state = "waiting"  # With no attempt, a later run has set its work aside.
+        elif queue is None:
+            part.state = "submitted"
+        else:  # A job that left the queue with no log never began.
+            part.state = "failed" if part.log else "cancelled"
     if tried:
         attempt, path = tried
         part.shard, part.state, part.error = attempt.shard, attempt.state, attempt.error
@@ -160,6 +179,7 @@ def _most_pressing(states: list[State]) -> State:
 
 
 def _is_alive(attempt: Attempt, record: Path) -> bool:
+    """Whether an attempt's process lives: its record is fresh and, on this host, its id exists."""
     if attempt.host == socket.gethostname():
         try:
             with suppress(PermissionError):

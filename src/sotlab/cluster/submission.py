@@ -30,10 +30,12 @@ _ENDING_SECONDS = 90.0
 
 @dataclass(frozen=True)
 class Step:
+    """One job of a submission, with what was queued for it."""
+
     folder: Path
     job: Job
     tasks: list[int]
-    """Of an array: those that are newly queued."""
+    """The tasks of an array that are newly queued."""
     script: Path | None
     """None if all that it lacks was queued already."""
     ids: list[str]
@@ -44,14 +46,17 @@ def check_cluster(experiment: Experiment, cluster: Cluster, dry_run: bool) -> li
 
     A dry run only warns of the software, since it may be made on a laptop.
     """
-    jobs = [job for each in (*experiment.missing, experiment) for job in jobs_of(each, cluster)]
+    jobs = [
+        job for required in (*experiment.missing, experiment) for job in jobs_of(required, cluster)
+    ]
     faults = software_faults(jobs, cluster) + remote_code_faults(jobs)
-    for download in downloads_of(experiment) if cluster.offline else ():
-        if download.kind == "SAE" and "gemma-scope-2" in download.name:
-            faults.append(
-                f"sae-lens asks the hub for {download.name} at every load, and the nodes are "
-                "offline. Save it to a folder, and give sae.folder."
-            )
+    if cluster.offline:
+        faults += [
+            f"sae-lens asks the hub for {download.name} at every load, and the nodes are "
+            "offline. Save it to a folder, and give sae.folder."
+            for download in downloads_of(experiment)
+            if download.kind == "SAE" and "gemma-scope-2" in download.name
+        ]
     fits = check_fit(jobs, cluster)
     if faults and not dry_run:
         raise UserError("\n".join(faults))
@@ -61,8 +66,9 @@ def check_cluster(experiment: Experiment, cluster: Cluster, dry_run: bool) -> li
 
 
 def submit(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Step]:
-    """A dry run writes the scripts, and leaves the run and the queue as they are."""
-    chains = [_Chain(own, cluster, dry_run) for own in (*experiment.missing, experiment)]
+    """Queue what is left to do. A dry run writes the scripts, and leaves the run and queue
+    alone."""
+    chains = [_Chain(required, cluster, dry_run) for required in (*experiment.missing, experiment)]
     queued: dict[Path, list[Step]] = {}
     with ExitStack() as held:
         for chain in chains:  # Every refusal comes before the first job.
@@ -73,6 +79,8 @@ def submit(experiment: Experiment, cluster: Cluster, dry_run: bool) -> list[Step
 
 
 class _Chain:
+    """One experiment's jobs, each of which waits for the one before."""
+
     def __init__(self, experiment: Experiment, cluster: Cluster, dry_run: bool) -> None:
         self._experiment, self._run, self._dry_run = experiment, experiment.run, dry_run
         self.folder = experiment.run.path.resolve()
@@ -82,6 +90,7 @@ class _Chain:
         self._live: list[slurm.Queued] = []
 
     def prepare(self, held: ExitStack) -> None:
+        """Lock the run until `held` closes, and refuse if its queued jobs have other settings."""
         run, folder = self._run, slurm_folder(self._run)
         if not self._dry_run:
             slurm.require("sbatch")
@@ -90,7 +99,7 @@ class _Chain:
         held.enter_context(locked(folder, shared=False, otherwise="let that submission do it"))
         if not self._dry_run or (self._scripts.logs.exists() and shutil.which("squeue")):
             self._live = self._settled()
-        if not all(own.name.endswith(self._scripts.suffix) for own in self._live):
+        if not all(queued.name.endswith(self._scripts.suffix) for queued in self._live):
             raise UserError(
                 f"{run.path} has jobs in the queue with other settings or shards. Wait for them, "
                 f"choose another --out, or run: {_scancel(self._live)}"
@@ -100,24 +109,26 @@ class _Chain:
                 announce(run, self._experiment.stages)
 
     def queue(self, earlier: Mapping[Path, Sequence[Step]]) -> Iterator[Step]:
-        inputs = [earlier[own.run.path.resolve()] for own in self._experiment.missing]
+        """Queue each job that is neither done nor queued, behind the `earlier` experiments'
+        steps."""
+        inputs = [earlier[required.run.path.resolve()] for required in self._experiment.missing]
         # It keeps its place in line, as in a local run, unless it is under way already.
-        is_under_way = any(own.state != "PENDING" for own in self._live)
+        is_under_way = any(queued.state != "PENDING" for queued in self._live)
         ahead = [steps for steps in (inputs if is_under_way else earlier.values()) if steps]
         after = [job_id for steps in ahead for job_id in steps[-1].ids]
         is_new = any(step.script for steps in ahead for step in steps)
-        found = remaining(self._experiment, self._jobs, retry=not self._live, anew=any(inputs))
-        todo = {job.label: shares for job, shares in found}
+        left = remaining(self._experiment, self._jobs, retry=not self._live, anew=any(inputs))
+        todo = {job.label: shares for job, shares in left}
         for job in self._jobs:
-            live = [own for own in self._live if own.name == self._scripts.name(job)]
+            live = [queued for queued in self._live if queued.name == self._scripts.name(job)]
             if not (shares := todo.get(job.label, [])) and (is_new or not live):
                 continue
             if is_new and live:
                 self._withdraw(live)
                 live = []
-            held = {own.task for own in live}
-            lacking = [own for own in shares if (own and own[0]) not in held]
-            tasks, ids = [own[0] for own in lacking if own], [own.id for own in live]
+            held = {queued.task for queued in live}
+            lacking = [share for share in shares if (share[0] if share else None) not in held]
+            tasks, ids = [share[0] for share in lacking if share], [queued.id for queued in live]
             script = self._scripts.write(job, tasks) if lacking else None
             if script and not self._dry_run:
                 ids.append(self._send(job, script, lacking, after))
@@ -125,19 +136,19 @@ class _Chain:
             after, is_new = ids, is_new or bool(script)
 
     def _settled(self) -> list[slurm.Queued]:
-        """A job that is ending may have finished, failed or been requeued. Wait to see which."""
+        """The run's live jobs, once none is ending. Such a one may finish, fail or be requeued."""
         deadline = time.monotonic() + _ENDING_SECONDS
         while True:
             live = live_jobs(self._run)
-            if not (ending := [own for own in live if own.state == "COMPLETING"]):
+            if not (ending := [queued for queued in live if queued.state == "COMPLETING"]):
                 return live
             if time.monotonic() > deadline:
                 raise EngineError(f"Job {ending[0].id} is still ending. Submit again once it has.")
             time.sleep(1)
 
     def _withdraw(self, live: Sequence[slurm.Queued]) -> None:
-        """These wait for a job that failed, and not for the one that takes its place."""
-        if any(own.state != "PENDING" for own in live):
+        """Cancel jobs that wait for one that failed, and not for the one that takes its place."""
+        if any(queued.state != "PENDING" for queued in live):
             raise UserError(
                 f"{self._run.path} has a job running although an earlier one must run again. "
                 f"Run this, then submit again: {_scancel(self._live)}"
@@ -146,16 +157,17 @@ class _Chain:
             slurm.call(*_scancel(live).split())
 
     def _send(self, job: Job, script: Path, shares: list[Share], after: list[str]) -> str:
-        stage, ledger = job.stage and job.stage.name, Ledger.of(self._run)
+        """Queue a script, and put its shares in the ledger in place of their earlier attempts."""
+        stage, ledger = job.stage.name if job.stage else None, Ledger.of(self._run)
         for share, (_, path) in attempts(self._run, stage or "", self._results).items():
             if share in shares:
                 path.unlink(missing_ok=True)
         self._scripts.logs.mkdir(exist_ok=True)
         job_id = slurm.sbatch(script, after)
         entries = [
-            own
-            for own in (ledger.entries if ledger.results == self._results else [])
-            if own.stage != stage or own.shard not in shares
+            entry
+            for entry in (ledger.entries if ledger.results == self._results else [])
+            if entry.stage != stage or entry.shard not in shares
         ]
         for share in shares:
             task = f"{job_id}_{share[0]}" if share else job_id
@@ -167,4 +179,4 @@ class _Chain:
 
 
 def _scancel(jobs: Sequence[slurm.Queued]) -> str:
-    return " ".join(["scancel", *dict.fromkeys(own.id.partition("_")[0] for own in jobs)])
+    return " ".join(["scancel", *dict.fromkeys(job.id.partition("_")[0] for job in jobs)])

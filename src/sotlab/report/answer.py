@@ -17,7 +17,8 @@ Verdict = Literal["higher", "lower", "in doubt", "no effect", "cannot tell"]
 
 
 def verdict(finding: Finding) -> Verdict:
-    """An interval that holds zero shows no effect only if it is also narrow."""
+    """What a finding shows. An interval that holds zero is "no effect" only if it is also
+    narrow."""
     if finding.is_clear:
         return _direction(finding)
     if finding.model_copy(update={"caveat": ""}).is_clear:
@@ -50,6 +51,7 @@ def sentence(finding: Finding) -> str:
 
 
 def _doubt(finding: Finding) -> str:
+    """Why a finding cannot tell."""
     if finding.estimate is None:
         return "there are no data"
     if finding.low is None or finding.high is None:
@@ -62,6 +64,7 @@ def _doubt(finding: Finding) -> str:
 
 
 def _figures(finding: Finding) -> str:
+    """A finding's levels, difference, interval and size, in words."""
     size, _, interval = finding.difference_text.removesuffix("]").partition(" [")
     parts, kind = [], "a difference"
     if finding.level is not None and finding.control_level is not None:
@@ -72,7 +75,7 @@ def _figures(finding: Finding) -> str:
     parts.append(f"{kind} of {size}")
     if finding.low is not None and finding.high is not None:
         parts.append(f"95% interval {interval.replace(', ', ' to ')}")
-    parts.append(f"from {finding.n:,} {finding.unit}{'s' * (finding.n != 1)}")
+    parts.append(f"from {finding.n:,} {finding.unit}{'' if finding.n == 1 else 's'}")
     if finding.published is not None:
         parts.append(f"published {finding.published:+g}")
     return ", ".join(parts)
@@ -80,8 +83,16 @@ def _figures(finding: Finding) -> str:
 
 def planned_among(findings: Mapping[str, Finding]) -> list[Finding]:
     """The planned findings. Where an audit has corrected one, only the corrected one."""
-    corrected = {f.name.replace(AUDITED_SUFFIX, "") for f in findings.values() if f.is_audited}
-    return [f for f in findings.values() if f.planned and f.name not in corrected]
+    corrected = {
+        finding.name.replace(AUDITED_SUFFIX, "")
+        for finding in findings.values()
+        if finding.is_audited
+    }
+    return [
+        finding
+        for finding in findings.values()
+        if finding.planned and finding.name not in corrected
+    ]
 
 
 @dataclass(frozen=True)
@@ -115,6 +126,7 @@ class Answer:
 
 
 def _in_short(planned: list[Finding], findings: Mapping[str, Finding]) -> str:
+    """The answer in a sentence or two: each planned finding, or a tally if there are many."""
     if not findings:
         return "This run compared nothing with a control, so it gives no answer."
     if not planned:

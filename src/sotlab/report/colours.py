@@ -38,7 +38,7 @@ _CHOSEN = {
 
 
 def colour_of(label: str) -> str:
-    """As #rrggbb."""
+    """A label's colour as #rrggbb: the chosen one, or else one from a hash of its name."""
     name = label.removesuffix(" (lexical proxy)")
     if name in _CHOSEN:
         return _CHOSEN[name]

@@ -15,9 +15,12 @@ from sotlab.stats.finding import Finding
 
 
 def export(comparison: Comparison, folder: Path) -> list[Path]:
-    """Of one run, all of its figures. Of several, their overlaid curves."""
+    """Write the findings as CSV and LaTeX, with one run's figures or several runs' overlaid
+    curves."""
     several = len(comparison.runs) > 1
-    rows = [{"run": name} | row for name, own in comparison.runs.items() for row in own.records()]
+    rows = [
+        {"run": name} | row for name, stored in comparison.runs.items() for row in stored.records()
+    ]
     tables = to_latex(comparison.sections, comparison.warnings, name_runs=several)
     files = {
         "findings.csv": to_csv(rows, ["run", *COLUMNS]).encode(),
@@ -38,7 +41,7 @@ def export(comparison: Comparison, folder: Path) -> list[Path]:
 
 
 def _write(files: Mapping[str, bytes], folder: Path) -> None:
-    """Any export takes the place of the last, whose run can draw it again, unless it is edited."""
+    """Replace the last export, which its run can draw again. A file that was edited is refused."""
 
     def output(name: str) -> Output:
         return Output(folder / name, "export", "--export")
@@ -57,7 +60,11 @@ def _write(files: Mapping[str, bytes], folder: Path) -> None:
 def _plots(comparison: Comparison) -> Iterator[tuple[str, Plot, Mapping[str, Finding]]]:
     first, *others = comparison.runs.values()
     if others:
-        yield from ((own.title, view, {}) for own in comparison.sections for view in own.overlays)
+        yield from (
+            (section.title, view, {})
+            for section in comparison.sections
+            for view in section.overlays
+        )
         return
     for section in first.page.sections:
         plots = (view for view in section.views if isinstance(view, Plot))

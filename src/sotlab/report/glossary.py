@@ -34,28 +34,28 @@ _COUNTS = {
 def glossary(findings: Sequence[Finding], labels: Mapping[str, str]) -> dict[str, str]:
     """The terms that these findings show. `labels` are the codebook's, with their definitions."""
     terms = dict(_ALWAYS)
-    if any(f.level is not None for f in findings):
+    if any(finding.level is not None for finding in findings):
         terms["Levels"] = "The mean of the finding's own arm, and then of its control."
-    if any(f.q is not None for f in findings):
+    if any(finding.q is not None for finding in findings):
         terms["q"] = (
             "The p-value, corrected for the number of comparisons in its section by Benjamini "
             "and Hochberg's method."
         )
-    if any(f.planned for f in findings):
+    if any(finding.planned for finding in findings):
         terms["planned"] = "The study named it beforehand. All other findings are exploratory."
-    if any(f.published is not None for f in findings):
+    if any(finding.published is not None for finding in findings):
         terms["Published, ◇"] = "The paper's figure, from its own models and judge."
-    if any(f.caveat for f in findings):
+    if any(finding.caveat for finding in findings):
         terms["Caveat"] = "A reason not to take the finding at its word, whatever its interval."
-    if any(f.labelled_by and not f.is_audited for f in findings):
+    if any(finding.labelled_by and not finding.is_audited for finding in findings):
         terms["measures the judge"] = "It rests on a judge's labels, errors included."
-    if any(f.is_audited for f in findings):
+    if any(finding.is_audited for finding in findings):
         terms["audited"] = "Corrected by a better labeller's labels of a random sample."
-    if any(" vs " in f.counted_text for f in findings):
+    if any(" vs " in finding.counted_text for finding in findings):
         terms["(2 vs 5)"] = "A count, split between the finding's arm and its control."
-    counted = {kind for f in findings for kind, count in f.counts.items() if count}
+    counted = {kind for finding in findings for kind, count in finding.counts.items() if count}
     terms |= {kind: meaning for kind, meaning in _COUNTS.items() if kind in counted}
-    return terms | labels_in([f.description for f in findings], labels)
+    return terms | labels_in([finding.description for finding in findings], labels)
 
 
 def labels_in(texts: Sequence[str], labels: Mapping[str, str]) -> dict[str, str]:

@@ -37,7 +37,7 @@ _CHARACTERS_PER_INCH = 14
 
 
 def inline_image(view: Plot, findings: Mapping[str, Finding]) -> str:
-    """For an <img>, under the page's own caption."""
+    """A plot as a data URL for an <img>, to stand under the page's own caption."""
     return "data:image/svg+xml;base64," + base64.b64encode(image(view, findings, "svg")).decode()
 
 
@@ -47,6 +47,7 @@ def image(
     form: Literal["svg", "pdf"],
     heading: Sequence[str] = (),
 ) -> bytes:
+    """A plot as a file's bytes, with no date in them. A `heading` is written above it."""
     file = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
@@ -58,13 +59,13 @@ def image(
         bounds = "tight" if heading else None
         figure.savefig(file, format=form, metadata=_UNDATED[form], bbox_inches=bounds)
     # An SVG's viewer finds its own glyphs.
-    if form == "pdf" and any("missing from font" in str(own.message) for own in caught):
+    if form == "pdf" and any("missing from font" in str(warning.message) for warning in caught):
         log.warning("%r has characters that the PDF's font lacks. Its SVG has them.", view.title)
     return file.getvalue()
 
 
 def _lay_out_as_svg(figure: Figure) -> None:
-    """Left to `savefig`, the layout would cost a second drawing of the whole figure."""
+    """Lay the figure out once. Left to `savefig`, that would cost a second drawing of it all."""
     FigureCanvasSVG(figure)
     figure.set_dpi(FigureCanvasSVG.fixed_dpi)
     ConstrainedLayoutEngine().execute(figure)
@@ -83,9 +84,9 @@ def _head(figure: Figure, heading: Sequence[str]) -> None:
 
 
 def _drawable(value: Any) -> Any:
-    """Without control characters, which would make an SVG file invalid."""
+    """A value without control characters in its text, which would make an SVG file invalid."""
     if isinstance(value, str):
         return _NOT_XML.sub(" ", value)
     if isinstance(value, dict):
-        return {_drawable(key): _drawable(own) for key, own in value.items()}
-    return [_drawable(own) for own in value] if isinstance(value, list) else value
+        return {_drawable(key): _drawable(child) for key, child in value.items()}
+    return [_drawable(child) for child in value] if isinstance(value, list) else value

@@ -26,6 +26,7 @@ _ACCENTED = re.compile("[A-Za-z][\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u032
 
 
 def escape(text: str) -> str:
+    """Text as one line of LaTeX that shows it, and runs none of it."""
     return "".join(map(_escaped, " ".join(text.split())))
 
 
@@ -61,11 +62,12 @@ def _table(section: ComparedSection, warnings: Mapping[str, list[str]], name_run
             rows.append(_cells(finding, run if name_runs else "") | repeated)
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     layout = "".join(_LAYOUTS.get(column, "r") for column in columns)
-    units = sorted({f.unit for matched in matches for f in matched.by_run.values()})
-    notes = [
-        f"The unit of n is the {' or the '.join(units)}.",
-        *(["Runs are not tested against each other."] if name_runs else []),
-        *(f"{', '.join(runs)}: {text}" if name_runs else text for text, runs in warnings.items()),
+    units = sorted({finding.unit for matched in matches for finding in matched.by_run.values()})
+    notes = [f"The unit of n is the {' or the '.join(units)}."]
+    if name_runs:
+        notes.append("Runs are not tested against each other.")
+    notes += [
+        f"{', '.join(runs)}: {text}" if name_runs else text for text, runs in warnings.items()
     ]
     lines = [
         r"\begingroup\footnotesize\setlength{\tabcolsep}{3pt}",
@@ -107,5 +109,5 @@ def _cells(finding: Finding, run: str) -> dict[str, str]:
 
 
 def _signed(figures: str) -> str:
-    """With real minus signs."""
+    """Figures as LaTeX, with real minus signs."""
     return re.sub(r"(?<!e)[+-]", r"$\g<0>$", escape(figures))

@@ -20,7 +20,7 @@ FORMULA = re.compile(
     # As in Pandoc, no space lies inside a dollar and no digit follows, so "$5 or $6" is money.
     r"|(?<![\\$A-Za-z0-9])\$(?![ \t])[^$\n]{1,500}(?<![ \t\\])\$(?![$A-Za-z0-9])"
 )
-"""The page runs it too, so it keeps to what Python and JavaScript read alike."""
+"""A formula with its delimiters. The page runs it too, so JavaScript must read it alike."""
 
 # A comment would hide the rest of its line, and a macro could expand without end.
 _REFUSED = re.compile(r"(?<!\\)%|\\(?:def|let|(?:re)?new[a-z]+|Declare[A-Za-z]+)(?![A-Za-z])")
@@ -32,9 +32,13 @@ _DEEPEST = 60
 
 
 def formulas_in(texts: Iterable[str]) -> dict[str, Tree]:
-    """By its source, delimiters included, each formula that can be typeset. Others stay as text."""
+    """The tree of each formula that can be typeset, by its source with the delimiters."""
     sources = dict.fromkeys(source for text in texts for source in FORMULA.findall(text))
-    return {s: tree for s in sources if not s.startswith("`") and (tree := _typeset(s))}
+    return {
+        source: tree
+        for source in sources
+        if not source.startswith("`") and (tree := _typeset(source))
+    }
 
 
 def _typeset(source: str) -> Tree | None:
@@ -49,6 +53,7 @@ def _typeset(source: str) -> Tree | None:
         row = _tree(root[0], _DEEPEST)
     except Exception:  # Its errors share no base class, and models write much bad LaTeX.
         return None
+    # The converter can drop or garble part of a formula with no error. Its source is then shown.
     shown = html.unescape("".join(root.itertext()))
     loses_a_digit = Counter(_DIGIT.findall(latex)) - Counter(_DIGIT.findall(shown))
     if loses_a_digit or _COMMAND.search(shown) or not shown.strip():

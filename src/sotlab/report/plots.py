@@ -34,7 +34,7 @@ def draw(view: Plot, findings: Mapping[str, Finding]) -> Figure:
 
 
 def _line(axes: Axes, series: Series, number: int) -> Line2D:
-    """Once the colours run out, they come round again with other dashes."""
+    """Draw a series with its band. Once the colours run out, they come round with other dashes."""
     turn, colour = number // len(COLOURS), COLOURS[number % len(COLOURS)]
     y = np.array(series.y, dtype=float)
     marker = "o" if len(y) < 15 else ""
@@ -58,6 +58,7 @@ def _curve(curve: Curve) -> Figure:
     keys = [_line(axes, series, number) for number, series in enumerate(curve.series)]
     names = [*(series.name for series in curve.series), *(mark.label for mark in curve.marks)]
     for number, mark in enumerate(curve.marks):
+        # The first colour is the curve's. Marks take the others, and then a new shape.
         shape = _SHAPES[number // (len(COLOURS) - 1) % len(_SHAPES)]
         keys += axes.plot(mark.x, mark.y, shape, color=COLOURS[1 + number % (len(COLOURS) - 1)])
     _frame(axes, curve)
@@ -89,6 +90,7 @@ def _overlay(view: Overlay) -> Figure:
     for axes in grid[len(view.panels) :]:
         axes.remove()
     runs = [run for run in view.runs if run in keys]
+    # As many columns as fit: a panel is about 44 characters wide, and a key takes 8.
     columns = max(1, 44 * across // (8 + max(map(len, runs))))
     figure.legend([keys[run] for run in runs], runs, loc="outside upper center", ncols=columns)
     return figure
@@ -100,10 +102,13 @@ def _coefficients(view: Coefficients, findings: Mapping[str, Finding]) -> Figure
     figure = Figure(figsize=(5.6, height), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="#b6bcc4", lw=1)
-    keys = {name: Line2D([], [], color=f"C{i}", marker="o") for i, name in enumerate(series)}
+    keys = {
+        name: Line2D([], [], color=f"C{index}", marker="o") for index, name in enumerate(series)
+    }
     for row, named in enumerate(view.rows.values()):
         for name, finding in ((name, findings[key]) for name, key in named.items()):
             colour = COLOURS[series.index(name) % len(COLOURS)]
+            # A row's series share 0.7 of its height, centred on the row.
             y = row + 0.7 * ((series.index(name) + 0.5) / len(series) - 0.5)
             if finding.low is not None and finding.high is not None:
                 axes.hlines(y, finding.low, finding.high, color=colour, lw=1.5)

@@ -11,7 +11,8 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]], first_columns: Sequence[str]) -> str:
-    """Numbers keep every digit and their sign. A missing value is an empty cell."""
+    """Rows as CSV. Numbers keep every digit and their sign, and a missing value is an empty
+    cell."""
     columns = list(dict.fromkeys([*first_columns, *(column for row in rows for column in row)]))
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
@@ -21,6 +22,7 @@ def to_csv(rows: Sequence[Mapping[str, Any]], first_columns: Sequence[str]) -> s
 
 
 def _inert(value: Any) -> Any:
+    """A cell's value, behind an apostrophe if a spreadsheet would take it for a formula."""
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return value

@@ -18,19 +18,21 @@ class Readings(BaseModel):
 
 
 class Message(BaseModel):
+    """One turn of a transcript, with all that is drawn over its text."""
+
     text: str
     heading: str = ""
     note: str = ""
     kind: Literal["said", "prompt", "notice"] = "said"
     """A `prompt` was given to the model. A `notice`, of a crash or a failure, is nobody's words."""
     spans: list[Span] = []
-    """Those that need no judge, such as marker words and steered tokens."""
+    """The spans that need no judge, such as marker words and steered tokens."""
     judged: dict[str, list[Span] | None] = {}
-    """By judge. None where it gave no verdict."""
+    """Each judge's spans. None where it gave no verdict."""
     flags: dict[str, dict[str, str]] = {}
     """By judge, the labels on the whole message, each with any detail such as its level."""
     readings: dict[str, Readings] = {}
-    """By probe."""
+    """Each probe's readings."""
     moves: list[Cell] = []
     """In a maze, the cells that this message added to the route."""
 
@@ -56,7 +58,10 @@ class Entry(BaseModel):
     """What it can be filtered by, such as its source."""
 
     def texts(self) -> list[str]:
-        return [self.prompt, *(m.text for own in self.transcripts for m in own.messages)]
+        return [
+            self.prompt,
+            *(message.text for transcript in self.transcripts for message in transcript.messages),
+        ]
 
 
 class TranscriptCard(NamedTuple):
@@ -91,32 +96,35 @@ class Viewer(BaseModel):
     controls: dict[str, str] = {}
     """For an arm, the one that comes to stand beside it when it is chosen."""
     labels: dict[str, str] = {}
-    """Each with its definition."""
+    """Each label, with its definition."""
     shown_first: list[str] | None = None
     """The labels that are highlighted at first. By default, all."""
     judges: list[str] = []
     probes: dict[str, str] = {}
-    """Each with what it reads."""
+    """Each probe, with what it reads."""
     entries: list[Entry] = []
-    """Held in the page itself."""
+    """The entries that the page itself holds. The rest are on its `shelves`."""
     shelves: list[ShelfIndex] = []
 
     def card(self, entry: Entry) -> Card:
         places = {label: place for place, label in enumerate(self.labels)}
         transcripts = [
             TranscriptCard(
-                own.name,
-                own.correct,
-                [sorted(places[n] for n in _labels(own, judge)) for judge in self.judges or [""]],
+                transcript.name,
+                transcript.correct,
+                [
+                    sorted(places[label] for label in _labels(transcript, judge))
+                    for judge in self.judges or [""]
+                ],
             )
-            for own in entry.transcripts
+            for transcript in entry.transcripts
         ]
         return Card(entry.id, entry.facets, transcripts)
 
 
 def _labels(transcript: Transcript, judge: str) -> set[str]:
-    found: set[str] = set()
+    labels: set[str] = set()
     for message in transcript.messages:
-        found.update(label for _, _, label in (*message.spans, *(message.judged.get(judge) or ())))
-        found.update(message.flags.get(judge, ()))
-    return found
+        labels.update(label for _, _, label in (*message.spans, *(message.judged.get(judge) or ())))
+        labels.update(message.flags.get(judge, ()))
+    return labels

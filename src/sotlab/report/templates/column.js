@@ -26,7 +26,7 @@ function drawMessage(message, look) {
   const { highlights, hits } = drawText(body, message, look);
   // A notice, or a flag with no evidence in the text, is reached at its chip.
   for (const [n, [label]] of flags.entries()) {
-    if (!highlights.some((own) => own.label === label)) highlights.push({ start: 0, label, pieces: [chips[n]] });
+    if (!highlights.some((highlight) => highlight.label === label)) highlights.push({ start: 0, label, pieces: [chips[n]] });
   }
   highlights.sort((a, b) => a.start - b.start || a.label.place - b.label.place);
   const root = element("div", `message ${message.kind ?? "said"}`, heading.some(Boolean) && element("div", "heading", ...heading), body);
@@ -42,7 +42,7 @@ function scrollPaneTo(pane, target) {
 function stripOf(pane, highlights, hits) {
   const [lanes, inView] = [element("div", "lanes"), element("div", "in-view")];
   const strip = Object.assign(element("div", "strip", lanes, inView), { ariaHidden: true });
-  const labels = distinct(highlights.map((own) => own.label)).sort((a, b) => a.place - b.place);
+  const labels = distinct(highlights.map((highlight) => highlight.label)).sort((a, b) => a.place - b.place);
   if (hits.length) labels.push(undefined);
   const percent = (pixels) => `${(100 * pixels) / pane.scrollHeight}%`;
   strip.style.width = `${Math.min(Math.max(5 * labels.length, 10), 35)}px`;
@@ -83,9 +83,9 @@ function drawColumn(title, transcript, look, onStep) {
   const note = transcript.note && transcript.note !== outcome && element("span", "quiet note", transcript.note);
   const heading = element("div", "heading", title, verdict, note);
   const messages = transcript.messages.map((message) => drawMessage(message, look));
-  const stops = (kind) => messages.flatMap((own, n) => own[kind].map((stop) => ({ ...stop, spot: [n, stop.start] })));
+  const stops = (kind) => messages.flatMap((message, n) => message[kind].map((stop) => ({ ...stop, spot: [n, stop.start] })));
   const [highlights, hits] = [stops("highlights"), stops("hits")];
-  const pane = Object.assign(element("div", "pane", ...messages.map((own) => own.root)), { tabIndex: 0 });
+  const pane = Object.assign(element("div", "pane", ...messages.map((message) => message.root)), { tabIndex: 0 });
   const strip = highlights.length + hits.length > 0 && stripOf(pane, highlights, hits);
   const replay = transcript.maps && replayOf(transcript, onStep);
 

@@ -37,7 +37,7 @@ function searchTest(words, sides) {
   return ({ id, prompt = "", transcripts }) =>
     pattern.test(id) ||
     pattern.test(prompt) ||
-    transcripts.some((own) => (!sides.length || sides.includes(own.name)) && own.messages.some(({ text }) => pattern.test(text)));
+    transcripts.some((transcript) => (!sides.length || sides.includes(transcript.name)) && transcript.messages.some(({ text }) => pattern.test(text)));
 }
 
 function cardTest(view, chosen, sides) {

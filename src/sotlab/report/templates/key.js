@@ -3,7 +3,7 @@ function drawKey(list, transcripts, columns, look, view) {
   const rows = [];
   const add = (term, meaning) => rows.push(element("dt", "", term), element("dd", "", meaning));
   const messages = transcripts.flatMap((transcript) => transcript.messages);
-  const found = new Set(columns.flatMap((column) => column.highlights.map((own) => own.label)));
+  const shownLabels = new Set(columns.flatMap((column) => column.highlights.map((highlight) => highlight.label)));
   for (const label of look.labels.values()) {
     if (look.shown.has(label.name)) add(chip(label), label.definition);
   }
@@ -22,11 +22,11 @@ function drawKey(list, transcripts, columns, look, view) {
     add(look.probe, element("span", "", ...scale, ` ${meaning} Shaded text is not typeset.`));
   }
   if (look.search) add(element("mark", "hit", "hit"), "A match of the search.");
-  if (found.size || look.search) {
+  if (shownLabels.size || look.search) {
     add("Strip", "Beside each text: where its labels and hits lie, with a lane for each label. The box is the part in view. Click to go there.");
   }
   if (columns.some((column) => column.pane.querySelector(".line-break"))) add("↵", "A marked line break.");
-  if (found.has(NOTICE)) add(chip(NOTICE), NOTICE.definition);
+  if (shownLabels.has(NOTICE)) add(chip(NOTICE), NOTICE.definition);
   if (messages.some((message) => message.kind === "prompt")) add(element("span", "swatch prompt", "prompt"), "What the model was given.");
   const isMaze = transcripts.some((transcript) => transcript.maps);
   if (transcripts.some((transcript) => typeof transcript.correct === "boolean")) {
@@ -41,6 +41,6 @@ function drawKey(list, transcripts, columns, look, view) {
 
 // The lowest and the highest reading of a probe in any transcript of an entry.
 function rangeOf(entry, probe) {
-  const values = entry.transcripts.flatMap((own) => own.messages).flatMap((message) => lookUp(message.readings, probe)?.values ?? []);
+  const values = entry.transcripts.flatMap((transcript) => transcript.messages).flatMap((message) => lookUp(message.readings, probe)?.values ?? []);
   return values.length ? [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b))) : undefined;
 }

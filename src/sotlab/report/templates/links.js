@@ -37,7 +37,7 @@
       return Math.min(bottom, innerHeight) - Math.max(top, 0);
     };
     const visible = roots.filter((root) => isUnfolded(root) && inView(root) > 0).sort((a, b) => inView(b) - inView(a));
-    const root = visible.find((own) => own.contains(event.target)) ?? visible[0];
+    const root = visible.find((candidate) => candidate.contains(event.target)) ?? visible[0];
     if (root) viewerOf(root).press(event);
   });
   document.addEventListener("toggle", () => roots.filter(isUnfolded).forEach(viewerOf), { capture: true });

@@ -48,8 +48,8 @@ function drawText(holder, message, look) {
   const highlights = [...(message.spans ?? []), ...(lookUp(message.judged, look.judge) ?? [])]
     .filter(([start, end, name]) => start < end && look.shown.has(name))
     .map(([start, end, name]) => ({ start: toUnits(start), end: toUnits(end), label: look.labels.get(name), pieces: [] }));
-  const hits = [...(look.search ? text.matchAll(searchPattern(look.search, "g")) : [])].map((found) => {
-    return { start: found.index, end: found.index + found[0].length, pieces: [] };
+  const hits = [...(look.search ? text.matchAll(searchPattern(look.search, "g")) : [])].map((match) => {
+    return { start: match.index, end: match.index + match[0].length, pieces: [] };
   });
   const readings = lookUp(message.readings, look.probe);
   const tokens = readings ? tokensOf(readings, toUnits) : [];
@@ -58,7 +58,7 @@ function drawText(holder, message, look) {
   const formulas = (look.formulas && !readings ? formulasIn(text, look.formulaPattern, look.formulas) : []).filter(
     ({ start, end, inner: [first, last] }) =>
       !hits.some((hit) => hit.start < end && start < hit.end) &&
-      highlights.every((own) => own.end <= start || end <= own.start || (own.start <= first && last <= own.end)),
+      highlights.every((mark) => mark.end <= start || end <= mark.start || (mark.start <= first && last <= mark.end)),
   );
   const formulaAt = new Map(formulas.map((formula) => [formula.start, formula]));
   const edges = [...layers, ...formulas].flatMap(({ start, end }) => [start, end]);
@@ -75,7 +75,7 @@ function drawText(holder, message, look) {
     start = end;
   }
   holder.replaceChildren(drawn);
-  return { highlights: highlights.filter((own) => own.pieces.length), hits };
+  return { highlights: highlights.filter((highlight) => highlight.pieces.length), hits };
 }
 
 function drawPiece(text, formula, over, look) {

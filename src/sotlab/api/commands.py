@@ -35,7 +35,8 @@ class _WakingPipe(io.FileIO):
 
 
 def run_command(arguments: Sequence[str]) -> str:
-    """Its stdout. Its progress goes to this process's stderr, and its error is raised here."""
+    """Run a command, and give its stdout. Its progress goes to stderr, and its error is raised
+    here."""
     last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
     with TemporaryFile("w+", encoding="utf-8") as output, _interruptible():
         with subprocess.Popen(
@@ -62,7 +63,7 @@ def run_command(arguments: Sequence[str]) -> str:
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """As Ctrl-C would. What is left after that, or after a second interrupt, is killed."""
+    """Interrupt the child as Ctrl-C would. What outlasts that, or a second interrupt, is killed."""
     try:
         if child.poll() is None:
             os.killpg(child.pid, signal.SIGINT)
@@ -76,7 +77,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """An event loop turns an interrupt into a cancellation, which a blocking call never sees."""
+    """Let Ctrl-C raise. An event loop makes it a cancellation, which a blocking call never sees."""
     before = signal.getsignal(signal.SIGINT)
     if not callable(before) or threading.current_thread() is not threading.main_thread():
         yield
@@ -89,6 +90,8 @@ def _interruptible() -> Iterator[None]:
 
 
 def _error(status: int, lines: list[str]) -> Exception:
+    """The exception for a command that failed, from its exit status and its last lines of
+    stderr."""
     starts = [place for place, line in enumerate(lines) if line.startswith(_ERROR_PREFIX)]
     if starts and status > 0:
         message = "".join(lines[starts[-1] :]).removeprefix(_ERROR_PREFIX).strip()

@@ -21,15 +21,15 @@ def classify(
     # Each of these would iterate as something else: letters, keys or the names of columns.
     if isinstance(texts, str | Mapping) or hasattr(texts, "columns"):
         raise UserError("Give classify a list or a column of texts, as in classify([text]).")
-    given = list(texts)
-    for place, text in enumerate(given):
+    listed = list(texts)
+    for place, text in enumerate(listed):
         if not isinstance(text, str):
             raise UserError(f"Text {place} is {text!r:.60}, and not a string. Mend or remove it.")
-    if not given:
+    if not listed:
         return []
     with TemporaryDirectory(prefix="sotlab-") as folder:
         file = Path(folder, "texts.jsonl")
-        file.write_text("".join(json.dumps({"text": text}) + "\n" for text in given))
+        file.write_text("".join(json.dumps({"text": text}) + "\n" for text in listed))
         options = [f"--judge={os.fspath(judge)}", f"--codebook={os.fspath(codebook)}"]
         printed = run_command(["classify", str(file), "--json", *options])
     rows = (json.loads(line) for line in printed.splitlines())

@@ -13,6 +13,7 @@ _MOST_ROWS = 12
 
 
 def show_answer(stored: Stored) -> None:
+    """Print a run's question, its answer, the planned findings and the caveats."""
     answer = Answer.of(stored.page, stored.findings)
     show(f"\n{answer.question}\n")
     _show_wrapped(answer.text)
@@ -22,7 +23,11 @@ def show_answer(stored: Stored) -> None:
         if more := answer.planned[_MOST_ROWS:]:
             show(f"The report has the other {len(more):,}.")
     show()
-    doubts = (f"{f.caveat}." for f in answer.planned if f.caveat and f.caveat not in answer.text)
+    doubts = (
+        f"{finding.caveat}."
+        for finding in answer.planned
+        if finding.caveat and finding.caveat not in answer.text
+    )
     caveats = [*dict.fromkeys(doubts), *answer.caveats]
     if others := caveats[_MOST_ROWS:]:
         caveats[_MOST_ROWS:] = [f"The report has {len(others):,} more."]
@@ -34,6 +39,7 @@ def show_answer(stored: Stored) -> None:
 
 
 def show_sections(stored: Stored) -> None:
+    """Print the findings and warnings of every section that is not folded."""
     for section in stored.page.sections:
         if section.folded:
             continue
@@ -47,7 +53,8 @@ def show_sections(stored: Stored) -> None:
 
 
 def _show_wrapped(text: str, indent: str = "") -> None:
-    """A pipe has no width, and gets whole lines to search in."""
+    """Print text wrapped to the terminal. A pipe has no width, and gets whole lines to search
+    in."""
     width = shutil.get_terminal_size((0, 0)).columns
     show(fill(text, min(width, 110), subsequent_indent=indent) if width else text)
 
@@ -55,17 +62,19 @@ def _show_wrapped(text: str, indent: str = "") -> None:
 def _show_findings(findings: Sequence[Finding], only: Sequence[str] = ()) -> None:
     rows = [
         {
-            "finding": f.description or f.name,
-            "control": f.control,
-            "levels": f.levels_text,
-            "difference [95%]": f.difference_text,
-            "verdict": verdict(f),
-            "q": f.q_text,
-            "n": str(f.n),
-            "counts": f.counts_text,
-            "planned": "yes" if f.planned else "",
+            "finding": finding.description or finding.name,
+            "control": finding.control,
+            "levels": finding.levels_text,
+            "difference [95%]": finding.difference_text,
+            "verdict": verdict(finding),
+            "q": finding.q_text,
+            "n": str(finding.n),
+            "counts": finding.counts_text,
+            "planned": "yes" if finding.planned else "",
         }
-        for f in findings
+        for finding in findings
     ]
-    columns = [*only, "verdict"] if only else [c for c in rows[0] if any(row[c] for row in rows)]
+    columns = (
+        [*only, "verdict"] if only else [name for name in rows[0] if any(row[name] for row in rows)]
+    )
     show_table(columns, ([row[column] for column in columns] for row in rows))

@@ -46,7 +46,7 @@ def submit(
     show_table(header, (_job_row(step, dry_run) for step in steps))
     if fits:
         show()
-        show_table(["model", "", "GPU memory"], ([f.model, f.use, f.verdict] for f in fits))
+        show_table(["model", "", "GPU memory"], ([fit.model, fit.use, fit.verdict] for fit in fits))
     if dry_run:
         show("\nNothing was submitted.")
     else:
@@ -75,29 +75,31 @@ def status(
     from sotlab.cluster.status import status_of
     from sotlab.runs.folder import Run
 
-    found = status_of(Run(folder))
+    progress = status_of(Run(folder))
     if as_json:
         import json
 
-        print(json.dumps(found.model_dump(mode="json")))
+        print(json.dumps(progress.model_dump(mode="json")))
         return
     header = ["stage", "state", "items", "failed calls", "time left", "shards", "Slurm"]
-    rows = [_stage_row(stage) for stage in found.stages]
-    used = [n for n in range(len(header)) if any(row[n] for row in rows)]
-    show_table([header[n] for n in used], ([row[n] for n in used] for row in rows))
+    rows = [_stage_row(stage) for stage in progress.stages]
+    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    show_table([header[index] for index in used], ([row[index] for index in used] for row in rows))
     show()
-    for stage in (own for own in found.stages if own.state != "done"):
+    for stage in progress.stages:
+        if stage.state == "done":
+            continue
         failed = [part for part in stage.parts if part.state == "failed"]
         for part in failed[:_MOST_FAILURES_SHOWN]:
             which = f"{stage.name}, shard {part.shard[0]}" if part.shard else stage.name
             show(f"{which}: {part.error}" + (f"\n  {part.log}" if part.log else ""))
-    for note in found.notes:
+    for note in progress.notes:
         show(f"Note: {note}")
-    if failed_calls := sum(stage.failed_calls for stage in found.stages):
+    if failed_calls := sum(stage.failed_calls for stage in progress.stages):
         show(f"{failed_calls:,} calls failed. Running or submitting it again tries them again.")
-    if found.state == "done":
-        show(f"Done. Report: {found.report}")
-    elif found.state not in ("running", "queued", "submitted"):
+    if progress.state == "done":
+        show(f"Done. Report: {progress.report}")
+    elif progress.state not in ("running", "queued", "submitted"):
         show("The run is unfinished. Its `run` or `submit` command does what is missing.")
 
 
@@ -105,7 +107,7 @@ def _stage_row(stage: "StageStatus") -> list[str]:
     from sotlab.cluster.status import shard_counts
 
     shards = ", ".join(f"{count} {state}" for state, count in shard_counts(stage).items())
-    slurm = next((f"{own.job}: {own.slurm}" for own in stage.parts if own.slurm), "")
+    slurm = next((f"{part.job}: {part.slurm}" for part in stage.parts if part.slurm), "")
     return [
         stage.name,
         stage.state,
@@ -136,13 +138,13 @@ def download(
     from sotlab.cluster.downloads import downloads_of
 
     wanted, problems = downloads_of(experiment_in(file, overrides, out, smoke)), []
-    for own in wanted:
+    for item in wanted:
         try:
             if not dry_run:
-                log.info("Fetching the %s %s", own.kind, own.name)
-                own.fetch()
-            about = f"  {own.about()}" if dry_run and own.about else ""
-            show(f"{own.kind:<8}  {own.name}{about}")
+                log.info("Fetching the %s %s", item.kind, item.name)
+                item.fetch()
+            about = f"  {item.about()}" if dry_run and item.about else ""
+            show(f"{item.kind:<8}  {item.name}{about}")
         except UserError as error:  # One gated model should not hold up the others.
             problems.append(str(error))
     if problems:

@@ -137,7 +137,7 @@ def _show_cost(panel: "Panel", traces: "Iterable[Trace]") -> None:
     from sotlab.judging.judgement import judged_parts
     from sotlab.judging.llm.cost import judging_cost
 
-    lengths = [(1, sum(end - start for start, end in judged_parts(t.text))) for t in traces]
+    lengths = [(1, sum(end - start for start, end in judged_parts(trace.text))) for trace in traces]
     for config in panel.configs:
         cost = judging_cost(config, panel.codebook, lengths)
         show(
@@ -147,6 +147,8 @@ def _show_cost(panel: "Panel", traces: "Iterable[Trace]") -> None:
 
 
 class _Totals:
+    """The running sums of one model's judgements, for the table that `classify` prints."""
+
     def __init__(self) -> None:
         self.traces = self.words = self.failed = self.discarded = self.unfinished = self.loops = 0
         self.failure = ""

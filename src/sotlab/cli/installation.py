@@ -29,9 +29,10 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write th
         if (parent.exists() or parent.is_symlink()) and not parent.is_dir():
             raise UserError(f"{parent} is not a folder. Move it, or give init another folder.")
     there = [target for target in copies if target.exists() or target.is_symlink()]
-    for target in (target for target in copies if target not in there):
-        with replacing(target) as scratch:
-            scratch.write_bytes(copies[target].read_bytes())
+    for target, source in copies.items():
+        if target not in there:
+            with replacing(target) as scratch:
+                scratch.write_bytes(source.read_bytes())
     for target in there:
         if not target.is_file() or target.read_bytes() != copies[target].read_bytes():
             show(f"Kept your {target}, which differs from sotlab's.")
@@ -89,7 +90,7 @@ def _models_of(file: Path, overrides: list[str]) -> list["ModelConfig"]:
 
     experiment = Experiment(read_config(file), str(file), overrides, Path("runs", file.stem))
     models = models_in(experiment.config)
-    return list({(own.name, own.revision, own.url): own for own in models}.values())
+    return list({(model.name, model.revision, model.url): model for model in models}.values())
 
 
 def _check(gpus: list[str], named: list["ModelConfig"] | None) -> list[str]:
@@ -100,8 +101,10 @@ def _check(gpus: list[str], named: list["ModelConfig"] | None) -> list[str]:
     checks = [*check_machine(gpus), *map(check_model, named or [])]
     if named is None:
         # Nobody asked for the demo's model, so the lack of it is no failure.
-        own = check_model(FeatureStudyConfig.model_fields["model"].default)
-        checks.append(own if own.verdict == "ok" else replace(own, verdict="note"))
+        demo_check = check_model(FeatureStudyConfig.model_fields["model"].default)
+        checks.append(
+            demo_check if demo_check.verdict == "ok" else replace(demo_check, verdict="note")
+        )
     elif not named:
         checks.append(Check("models", "note", "the experiment names none"))
     show()

@@ -29,7 +29,7 @@ Column = Annotated[str | None, Option(metavar="NAME", help="The field with the t
 
 @contextmanager
 def journal_in(out: Path | None) -> Iterator["Journal"]:
-    """A judge's calls are kept, so the same command resumes. `cues` makes none."""
+    """The journal of a judge's calls, by which the same command resumes. `cues` makes no calls."""
     from sotlab.runs.journal import Journal
 
     if out and out.is_file():
@@ -41,6 +41,7 @@ def journal_in(out: Path | None) -> Iterator["Journal"]:
 def panel_of(
     names: Sequence[str] | None, wording: str | None, codebook: str, journal: "Journal"
 ) -> "Panel":
+    """The judges that the options name, which vote if there are several."""
     from sotlab.judging.choosing import Panel, choose_judge
     from sotlab.judging.codebook import load_codebook
 

@@ -76,7 +76,7 @@ def validate(
     show_table(controls.COLUMNS, (control.cells for control in scores.controls))
     for result in scores.references:
         _show_scores(result, panel.reads_chats)
-    if scores.discarded is not None and any(c.mode == "quotes" for c in panel.configs):
+    if scores.discarded is not None and any(config.mode == "quotes" for config in panel.configs):
         show(f"\nQuotes: {scores.kept} kept, {scores.discarded} not in the text and discarded.")
     if scores.failures:
         show(f"{len(scores.failures)} verdicts failed. One said: {scores.failures[0]}")
@@ -153,7 +153,7 @@ def draw_sample(
         for name in label or ():
             if name not in book.labels:
                 raise UserError(f"--label {name}: no such label. {suggest(name, book.labels)}")
-        usual = [name for name, each in book.labels.items() if each.instrument != "bales"]
+        usual = [name for name, entry in book.labels.items() if entry.instrument != "bales"]
         labels = list(dict.fromkeys(label or usual or book.labels))
         output.write_text(marking_page(out.stem, rows, book, labels))
     show(f"{len(rows):,} traces are in {out}.")
@@ -188,6 +188,7 @@ def _from_run(folder: Path, count: int) -> tuple[list[dict[str, str]], str | Non
 
 
 def _from_file(path: Path, count: int, column: str | None) -> list[dict[str, str]]:
+    """A seeded sample of a file's traces, which holds only `count` of them in memory."""
     from heapq import nsmallest
 
     from sotlab.judging.labelled import problem_of
@@ -213,8 +214,12 @@ def _show_scores(result: "Scored", of_messages: bool) -> None:
         show(f"Mean kappa: {result.mean_kappa:.3f}")
     if result.worst:
         show("\nThe worst disagreements:")
-    for each in result.worst:
-        show(f"{each.trace!r:.60}, {each.label}: {each.missed} missed, {each.extra} extra")
-        for kind, example in (("missed", each.first_missed), ("extra", each.first_extra)):
+    for difference in result.worst:
+        counts = f"{difference.missed} missed, {difference.extra} extra"
+        show(f"{difference.trace!r:.60}, {difference.label}: {counts}")
+        for kind, example in (
+            ("missed", difference.first_missed),
+            ("extra", difference.first_extra),
+        ):
             if example:
                 show(f"  {kind}: {example[:_EXAMPLE_CHARS]!r}")

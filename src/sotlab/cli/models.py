@@ -44,6 +44,7 @@ def serve(
 
 
 def model_config(model: str, overrides: list[str]) -> "ModelConfig":
+    """A model's settings, from its name or its YAML file, with the command line's overrides."""
     from sotlab.engines.config import ModelConfig
     from sotlab.runs.config import apply_overrides, validate
 
@@ -51,7 +52,7 @@ def model_config(model: str, overrides: list[str]) -> "ModelConfig":
 
 
 def speaker_config(speaker: str, overrides: list[str]) -> "SpeakerConfig":
-    """From a speaker's YAML file, which has the key `model`, or from what names a model."""
+    """A speaker's settings, from its YAML file, which has the key `model`, or from a model's."""
     from sotlab.plan.speakers import SpeakerConfig
     from sotlab.runs.config import apply_overrides, validate
 
@@ -62,7 +63,7 @@ def speaker_config(speaker: str, overrides: list[str]) -> "SpeakerConfig":
     return validate(SpeakerConfig, apply_overrides(tree, overrides), speaker)
 
 
-def _tree(given: str) -> dict[str, Any]:
+def _tree(name: str) -> dict[str, Any]:
     from sotlab.runs.config import read_config
 
-    return read_config(Path(given)) if given.endswith((".yaml", ".yml")) else {"name": given}
+    return read_config(Path(name)) if name.endswith((".yaml", ".yml")) else {"name": name}

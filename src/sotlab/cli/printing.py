@@ -25,7 +25,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _on_one_line(cell: str) -> str:
-    """A line break in a cell would pass for a row of its own."""
+    """A cell with its line breaks escaped, since one would pass for a row of its own."""
     return printable(cell).replace("\n", r"\n").replace("\t", r"\t")
 
 

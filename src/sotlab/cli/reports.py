@@ -37,8 +37,9 @@ def report(
         comparison = Comparison([Stored.read(Run(folder)) for folder in distinct])
         if len(distinct) > 1:
             show(str(write_comparison(comparison, folders[0])))
-        for path in export_files(comparison, export) if export else []:
-            show(str(path))
+        if export:
+            for path in export_files(comparison, export):
+                show(str(path))
 
 
 COMMANDS = (report,)

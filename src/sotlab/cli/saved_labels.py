@@ -83,7 +83,7 @@ def _records(path: Path) -> Iterator[Record]:
 
 def _same_texts(old: Path, new: Path) -> bool:
     with gzip.open(old) as before, gzip.open(new) as now:
-        return all(one == other for one, other in zip_longest(before, now))
+        return all(old_line == new_line for old_line, new_line in zip_longest(before, now))
 
 
 def _labeller_of(texts: Path) -> str | None:

@@ -1,13 +1,13 @@
 """Settings for a judge."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.runs.plugins import is_plugin
-from sotlab.runs.settings import ADDED, Settings
+from sotlab.runs.settings import Settings
 
 Wording = Literal["paper", "strict"]
 CUES_DESCRIPTION = "the cues judge (a lexical proxy: rules, no model)"
@@ -35,7 +35,7 @@ class JudgeConfig(Settings):
     wording: Wording = "strict"
     """The definitions that an `llm` judge is given. `paper` has the published ones, and `strict`
     rules out their known false alarms."""
-    mode: Annotated[Literal["quotes", "sentences"], ADDED] = "quotes"
+    mode: Literal["quotes", "sentences"] = "quotes"
     """How an `llm` judge answers. With `quotes` it quotes each instance. With `sentences` it gives
     a label to each numbered sentence, which is easier for a small model."""
     window: int = Field(6000, ge=200)
@@ -53,10 +53,10 @@ class JudgeConfig(Settings):
     """Whether an `llm` judge in a study also rates the complexity of each problem."""
     voters: tuple[str, ...] = ()
     """The judges of a `vote`, as the names of two or more that come earlier in the file."""
-    function: Annotated[str | None, ADDED] = None
+    function: str | None = None
     """Your own judge, as `file.py:function`. You can write that text in place of the whole
     block."""
-    trained: Annotated[Path | None, ADDED] = None
+    trained: Path | None = None
     """A folder that `sotlab judge train` wrote. You can write its path in place of the whole
     block."""
 

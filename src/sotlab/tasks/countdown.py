@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 from sotlab.errors import UserError
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.arithmetic import OPERATORS, BadExpression, evaluate
 from sotlab.tasks.expressions import final_expression
 from sotlab.tasks.grade import Grade, no_answer
@@ -57,7 +57,7 @@ class PuzzleConfig(Settings):
     """The largest number in a puzzle."""
     largest_target: Annotated[int, Role.FIXED] = Field(100, ge=1)
     """The largest target of a puzzle."""
-    difficulty: Annotated[Literal["any"] | Difficulty, Role.FIXED, ADDED] = "any"
+    difficulty: Annotated[Literal["any"] | Difficulty, Role.FIXED] = "any"
     """The difficulty, as the solver finds it. `easy` needs only + and -, `medium` needs *, and
     `hard` needs /."""
 

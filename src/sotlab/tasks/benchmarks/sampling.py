@@ -6,13 +6,13 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import PositiveInt
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.settings import ADDED, Settings
+from sotlab.runs.settings import Settings
 from sotlab.tasks.benchmarks.formats import FORMATS, WHOLE, BenchmarkName
 from sotlab.tasks.benchmarks.problem import Posed, Problem
 from sotlab.tasks.benchmarks.sources import subtask_rows
@@ -34,7 +34,7 @@ class ProblemSource(Settings):
     """The split of a hub dataset. By default it is the one that models are usually tested on."""
     revision: str | None = None
     """A branch, tag or commit of the hub dataset."""
-    grader: Annotated[str | None, ADDED] = None
+    grader: str | None = None
     """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
 
 

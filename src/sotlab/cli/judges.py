@@ -49,7 +49,7 @@ def validate(
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to keep the journal.")] = None,
 ) -> None:
     """Score a judge on built-in controls, and against labels or another judge."""
-    from sotlab.judging import controls, validation
+    from sotlab.judging import checking, controls
     from sotlab.judging.codebook import load_codebook
     from sotlab.judging.references import from_files, from_judge
     from sotlab.judging.trained.overlap import without_learned_texts
@@ -64,7 +64,7 @@ def validate(
         else:
             references = from_files(files or [], load_codebook(codebook), label or [], sample)
         references = [without_learned_texts(panel, reference) for reference in references]
-        scores = validation.validate(panel, references)
+        scores = checking.validate(panel, references)
     if as_json:
         printed = asdict(scores)
         if panel.reads_chats:

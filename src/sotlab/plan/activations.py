@@ -1,36 +1,28 @@
 """A stage in which a model reads finished replies again, for its residual stream."""
 
-import asyncio
-import json
-import logging
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from sotlab.engines.calls import user_turn
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.steering import Probe
-from sotlab.errors import CallFailed, UserError
-from sotlab.plan.interventions import ProbeConfig
-from sotlab.plan.replies import as_replies
-from sotlab.plan.tables import Items, Table
+from sotlab.errors import UserError
+from sotlab.plan.core import PlanCore
+from sotlab.plan.directions import ProbeConfig
+from sotlab.plan.reading import Once, read
+from sotlab.plan.tables import Table
 from sotlab.plan.tokens import token_edges
 from sotlab.plan.transcripts import BY_TOKEN, EDGES
-from sotlab.runs.stages import Cost
-from sotlab.text.reasoning import OPEN
 
 if TYPE_CHECKING:
     from sotlab.engines.reader import Reader
-    from sotlab.plan.plan import Plan
-
-
-log = logging.getLogger(__name__)
 
 
 def read_probes(
-    plan: "Plan",
+    plan: PlanCore,
     table: Table,
     model: ModelConfig | str,
     probes: Mapping[str, Probe | ProbeConfig],
@@ -42,61 +34,40 @@ def read_probes(
     The model, which need not be the author, reads the prompt and the reply unsteered. Each
     token's value is in `NAME_by_token`, and its place in the text in `NAME_edges`.
     """
-    reading, one_at_a_time = plan.model(model), asyncio.Lock()
+    weights = plan.model(model)
 
     @cache
     def resolved() -> dict[str, Probe]:
         return {label: _one_probe(label, probe) for label, probe in probes.items()}
 
-    async def read(row: dict[str, Any]) -> dict[str, Any]:
-        prompt = json.loads(row["chat"]) if "chat" in row else user_turn(row["question"])
-        text = row["text"].removeprefix(OPEN) if row.get("opened") else row["text"]
-        call = {"read": [prompt, text], "model": await reading.identity()}
-        call["probes"] = {label: probe.identity for label, probe in resolved().items()}
-
-        async def make() -> dict[str, Any]:
-            return _readings(reading.reader, prompt, text, resolved())
-
-        keys = {key: row[key] for key in table.keys}
-        # The model blocks the loop, so rows that took turns would all finish at the very end.
-        async with one_at_a_time:
-            try:
-                found = await plan.run.journal.once(call, make)
-            except CallFailed as error:
-                log.warning("%s has no reading: %s", row["problem"], error)
-                return keys
-        if edges := found.get("edges"):  # An earlier release's journal has none.
+    async def probe_reply(once: Once, row: dict[str, Any]) -> dict[str, Any]:
+        prompt, text = row["chat"], row["reply"]
+        if not text.strip():
+            return {}
+        key = {"read": [prompt, text], "model": await weights.identity()}
+        key["probes"] = {label: probe.identity for label, probe in resolved().items()}
+        readings = dict(await once(key, lambda reader: _readings(reader, prompt, text, resolved())))
+        if edges := readings.pop("edges", None):
+            # The row's text may start with a think tag that belonged to the prompt.
             places = np.array(edges, np.int32) + len(row["text"]) - len(text)
-            keys |= {label + EDGES: places for label in probes}
-        return keys | {name: value for name, value in found.items() if name != "edges"}
+            readings |= {label + EDGES: places for label in probes}
+        return readings
 
-    def replies() -> list[dict[str, Any]]:
-        rows = as_replies(table.read()).to_dict("records")
-        return [row for row in rows if row["text"].removeprefix(OPEN).strip()]
+    def with_every_column(rows: pd.DataFrame) -> pd.DataFrame:
+        """Even if no reply could be read."""
+        columns = [label + kind for label in probes for kind in ("_mean", "_peak", BY_TOKEN, EDGES)]
+        return rows.assign(**{column: np.nan for column in columns if column not in rows})
 
-    readings = plan.stage(
-        name,
-        read,
-        Items(replies, table.most_rows),
-        about=f"{reading.name} reads each reply for {', '.join(probes)}",
-        models=[reading],
-        reads_weights=True,
-        cost=Cost(table.most_rows),
-    )
-    kinds = ("_mean", "_peak", BY_TOKEN, EDGES)
-    columns = [*table.keys, *(label + kind for label in probes for kind in kinds)]
-    return table.joining(
-        lambda rows: rows.merge(
-            readings.read().reindex(columns=columns), how="left", on=list(table.keys)
-        )
-    )
+    about = f"{weights.name} reads each reply for {', '.join(probes)}"
+    probed = read(plan, table, weights, probe_reply, name=name, about=about)
+    return probed.transformed(with_every_column)
 
 
 def _one_probe(label: str, probe: Probe | ProbeConfig) -> Probe:
-    found = [probe] if isinstance(probe, Probe) else probe.probes()
-    if len(found) != 1:
-        raise UserError(f"The probe {label!r} has {len(found)} layers. Give it one.")
-    return found[0]
+    by_layer = [probe] if isinstance(probe, Probe) else probe.probes()
+    if len(by_layer) != 1:
+        raise UserError(f"The probe {label!r} has {len(by_layer)} layers. Give it one.")
+    return by_layer[0]
 
 
 def _readings(
@@ -104,13 +75,13 @@ def _readings(
 ) -> dict[str, Any]:
     streams = reader.stream(prompt, text, layers=[probe.layer for probe in probes.values()])
     ids = reader.encode(prompt, text)[1]
-    found: dict[str, Any] = {"edges": token_edges(reader.chat.tokenizer, ids, text)}
+    readings: dict[str, Any] = {"edges": token_edges(reader.chat.tokenizer, ids, text)}
     for label, probe in probes.items():
         stream = streams[probe.layer][-len(ids) :]  # [reply's tokens, width]
         probe.check_fits(reader.files.depth, stream.shape[1])
         values = stream @ probe.vector + probe.bias
         if probe.threshold is not None:
             values = np.where(values > probe.threshold, values, 0)
-        found |= {f"{label}_mean": float(values.mean()), f"{label}_peak": float(values.max())}
-        found[label + BY_TOKEN] = [float(f"{value:.5g}") for value in values]
-    return found
+        readings |= {f"{label}_mean": float(values.mean()), f"{label}_peak": float(values.max())}
+        readings[label + BY_TOKEN] = [float(f"{value:.5g}") for value in values]
+    return readings

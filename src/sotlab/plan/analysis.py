@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -41,6 +41,10 @@ class Report:
     analyse: Callable[[], Iterable[Analysis]]
     planned: Sequence[str] = ()
     """Patterns for the names of the few findings that answer the study's question."""
+    outcomes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Each outcome that an experiment may ask about, with the patterns that are then planned."""
+    is_secondary: bool = False
+    """Its findings on such an outcome are planned only if no other report has the outcome."""
 
     def sections(self, published: Mapping[str, float]) -> Iterator[Analysis]:
         """Each with its planned findings marked, and any published figures beside them."""

@@ -2,33 +2,26 @@
 
 import logging
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.config import JudgeConfig
 from sotlab.judging.judgement import Judgement, LabelledSpan, count_words, judged_parts
 from sotlab.judging.labelled import Labelled, text_digest
 from sotlab.judging.llm.cost import Lengths, judging_cost
 from sotlab.judging.panel import seat
 from sotlab.judging.references import from_labels
 from sotlab.plan.config import AuditConfig
-from sotlab.plan.labels import answered, to_row, with_measures
+from sotlab.plan.core import PlanCore
+from sotlab.plan.labels import answered, to_row
 from sotlab.plan.tables import Items, Table
+from sotlab.plan.verdicts import Audit
 from sotlab.runs.hashing import derive_seed
-from sotlab.stats.audit import AUDITED
-
-if TYPE_CHECKING:
-    from sotlab.plan.plan import Plan
 
 log = logging.getLogger(__name__)
-
-_MOST_FAILED = 0.05
 
 
 def audit_order(table: Table, seed: int) -> pd.DataFrame:
@@ -51,83 +44,7 @@ def audit_order(table: Table, seed: int) -> pd.DataFrame:
     return traces.loc[ranks.sort_values(["turn", "problem", "trace"]).index]
 
 
-@dataclass(frozen=True)
-class Audit:
-    """The better labeller's verdicts on a table."""
-
-    config: AuditConfig
-    codebook: Codebook
-    table: Table
-    labels: Table
-
-    @cached_property
-    def rows(self) -> pd.DataFrame:
-        """One for each trace and labeller."""
-        return self.labels.read()
-
-    def joined(self, traces: pd.DataFrame, judge: JudgeConfig) -> pd.DataFrame:
-        """That judge's traces, with an `audited_` column beside each measure."""
-        self._check_independent_of(judge)
-        keys = list(self.table.keys)
-        measures = _pooled(self.rows, keys, self.codebook).add_prefix(AUDITED)
-        return traces.merge(measures.reset_index(), on=keys, how="left")
-
-    @cached_property
-    def caveat(self) -> str:
-        """For every finding that it corrects. Empty if its traces are a random sample."""
-        doubts = []
-        if self.rows["place"].max() + 1 > 1.1 * self.rows["place"].nunique():
-            doubts.append("the audited traces are not the sample that `sotlab judge sample` draws")
-        if (failed := self.rows["failures"].ne("[]").mean()) > _MOST_FAILED:
-            doubts.append(f"the audit's judge failed on {failed:.0%} of its traces")
-        return "; ".join(doubts)
-
-    @property
-    def warnings(self) -> list[str]:
-        warnings = []
-        if failed := int(self.rows["failures"].ne("[]").sum()):
-            warnings.append(f"The audit's judge failed on {failed:,} of {len(self.rows):,} traces.")
-        if self.caveat:
-            warnings.append(f"No corrected finding is clear, since {self.caveat}.")
-        return warnings
-
-    def _check_independent_of(self, judge: JudgeConfig) -> None:
-        """A judge errs least on what it learned from, so an audit of that would hide its errors."""
-        if not judge.trained:
-            return
-        from sotlab.judging.trained.card import Card
-
-        learned = set(Card.read(judge.trained).learned_texts)
-        share = self.rows["digest"].isin(learned).mean()
-        by_chance = len(learned) / len(answered(self.table))
-        if share > 2 * by_chance + 0.1:
-            raise UserError(
-                f"{judge.trained} was trained on {share:.0%} of the audited traces, so the audit "
-                "would hide its errors. Draw a fresh sample with `sotlab judge sample RUN`."
-            )
-
-
-def _pooled(rows: pd.DataFrame, keys: list[str], codebook: Codebook) -> pd.DataFrame:
-    """Each trace's measures, as means over the labellers who looked for the label.
-
-    Their spans are joined, and `span_labeller` numbers the labeller of each.
-    """
-    measured = "^(?:count|has|rate)_|^voices$|^diversity_"
-    each = with_measures(rows, codebook).set_index(keys)
-    means = (
-        each.filter(regex=f"{measured}|^words$").astype(float).groupby(keys, dropna=False).mean()
-    )
-    # Different people may have looked for the labels of one group.
-    together = with_measures(means.filter(regex="^count_|^words$"), codebook)
-    spans = each.groupby(keys, dropna=False).agg(
-        span_label=("span_label", lambda given: list(chain(*given))),
-        span_word=("span_word", lambda given: list(chain(*given))),
-        span_labeller=("span_word", lambda given: [n for n, g in enumerate(given) for _ in g]),
-    )
-    return means.fillna(together).filter(regex=measured).join(spans)
-
-
-def add_audit(plan: "Plan", table: Table, codebook: Codebook, lengths: Lengths) -> Audit | None:
+def add_audit(plan: PlanCore, table: Table, codebook: Codebook, lengths: Lengths) -> Audit | None:
     """One stage for a table, however many judges read it."""
     config: AuditConfig | None = plan.config.audit
     if table.name in plan.audits:
@@ -142,7 +59,12 @@ def add_audit(plan: "Plan", table: Table, codebook: Codebook, lengths: Lengths) 
 
 
 def _ask_judge(
-    plan: "Plan", name: str, table: Table, config: AuditConfig, codebook: Codebook, lengths: Lengths
+    plan: PlanCore,
+    name: str,
+    table: Table,
+    config: AuditConfig,
+    codebook: Codebook,
+    lengths: Lengths,
 ) -> Table:
     assert config.judge
     seated = seat(config.judge, codebook, plan.run.journal, plan.seed, plan.model)
@@ -166,7 +88,7 @@ def _ask_judge(
 
 
 def _read_file(
-    plan: "Plan", name: str, table: Table, config: AuditConfig, codebook: Codebook, _: Lengths
+    plan: PlanCore, name: str, table: Table, config: AuditConfig, codebook: Codebook, _: Lengths
 ) -> Table:
     assert config.labels
     reference = from_labels(config.labels, codebook, [], None)  # A bad file shows in a dry run.

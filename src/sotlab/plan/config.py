@@ -61,3 +61,6 @@ class StudyConfig(Settings):
     audit: Annotated[AuditConfig | None, ADDED] = None
     sweep: Annotated[dict[str, list[Any]], ADDED] = {}
     """Dotted keys, each with a list of values. Every combination of the values is run."""
+
+    def planned_outcomes(self) -> tuple[str, ...]:
+        return ()

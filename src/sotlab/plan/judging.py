@@ -1,77 +1,35 @@
 """A judge's stage: every trace, every problem's complexity, and the controls."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import CallFailed, UserError
-from sotlab.judging.codebook import Codebook, load_codebook
+from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.judging.controls import Control, check_controls, control_texts
+from sotlab.judging.controls import control_texts
 from sotlab.judging.llm.cost import Lengths, judging_cost
 from sotlab.judging.llm.judge import LlmJudge
 from sotlab.judging.panel import seat
 from sotlab.judging.vote import vote
-from sotlab.plan.auditing import Audit, add_audit
-from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
+from sotlab.plan.auditing import add_audit
+from sotlab.plan.core import PlanCore
 from sotlab.plan.downloads import model_downloads
 from sotlab.plan.labels import answered, from_row, to_row, with_measures
+from sotlab.plan.stored_table import StoredTable
 from sotlab.plan.tables import Items, Table
-from sotlab.report.views import Grid
+from sotlab.plan.verdicts import Verdicts as Verdicts
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Rows
-from sotlab.stats.contrasts import Arms
 from sotlab.text.words import CHARS_PER_TOKEN
-
-if TYPE_CHECKING:
-    from sotlab.plan.plan import Plan
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    """One judge's tables, and what its controls say of it."""
-
-    config: JudgeConfig
-    codebook: Codebook
-    labels: Table
-    on_controls: Table
-    finds_personas: bool
-    audit: Audit | None = None
-
-    @cached_property
-    def controls(self) -> list[Control]:
-        verdicts = [from_row(row) for row in self.on_controls.records()]
-        return check_controls(verdicts, self.finds_personas)
-
-    @property
-    def caveat(self) -> str:
-        """For every finding that rests on its labels. Empty if it passed its controls."""
-        return controls_caveat(self.controls)
-
-    def arms(self, rows: pd.DataFrame, by: str = "problem") -> Arms:
-        """Its labelled rows, ready to be compared."""
-        if self.audit is None:
-            return Arms(rows, by, by, self.caveat)
-        return Arms(rows, by, by, self.caveat, self.audit.config.width, self.audit.caveat)
-
-    @property
-    def grid(self) -> Grid:
-        return control_grid(self.controls)
-
-    def warnings(self, judged: pd.DataFrame) -> list[str]:
-        warnings = control_warnings(self.controls) + (self.audit.warnings if self.audit else [])
-        if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
-            warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
-        return warnings
 
 
 def judge(
-    plan: "Plan",
+    plan: PlanCore,
     table: Table,
     config: JudgeConfig | None = None,
     *,
@@ -143,16 +101,18 @@ def judge(
     verdicts = Verdicts(
         config, book, plan.table(labels), plan.table(controls), finds_personas, audit
     )
-    return replace(table.joining(lambda rows: _labelled(rows, table, verdicts)), verdicts=verdicts)
+    return replace(
+        table.transformed(lambda rows: _labelled(rows, table, verdicts)), verdicts=verdicts
+    )
 
 
 def add_vote(
-    plan: "Plan", table: Table, config: JudgeConfig, name: str, voters: Sequence[Verdicts]
+    plan: PlanCore, table: Table, config: JudgeConfig, name: str, voters: Sequence[Verdicts]
 ) -> Verdicts:
     """A judge made of earlier ones, whose names are `config.voters`."""
     labels, controls, complexity = _tables_of(name)
 
-    def voted(tables: Iterable[Table], texts: Iterable[str]) -> list[dict[str, Any]]:
+    def voted(tables: Iterable[StoredTable], texts: Iterable[str]) -> list[dict[str, Any]]:
         # Every judge's table is in the order of the same items.
         return [
             _keys(table, rows[0]) | to_row(text, vote(text, [from_row(row) for row in rows]))
@@ -162,7 +122,7 @@ def add_vote(
     def count_votes() -> Rows:
         keys = list(table.keys)
         texts = voters[0].labels.read()[keys].merge(answered(table), on=keys, how="left")["text"]
-        ratings = pd.concat(plan.read(f"complexity-{voter}") for voter in config.voters)
+        ratings = pd.concat(plan.table(f"complexity-{voter}").read() for voter in config.voters)
         return {
             labels: voted((voter.labels for voter in voters), texts),
             controls: voted((voter.on_controls for voter in voters), control_texts()),

@@ -13,12 +13,13 @@ from sotlab.judging.codebook import Codebook
 from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_parts
 from sotlab.judging.personality import DIVERSITIES
 from sotlab.plan.replies import as_replies
-from sotlab.plan.tables import Table
+from sotlab.plan.stored_table import StoredTable
+from sotlab.stats.contrasts import LENGTH as LENGTH
+from sotlab.stats.contrasts import spoken as spoken
 from sotlab.text.words import per_1000_words, word_ends
 
 KEYS = ["problem", "model", "sample"]
 """What names a row in the built-in studies' stored tables of traces and labels."""
-LENGTH = "log_words"
 
 _PERSONAS = TypeAdapter(list[Persona] | None)
 
@@ -77,11 +78,7 @@ def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
     return pd.concat([traces, pd.DataFrame(measures)], axis=1)
 
 
-def spoken(name: str) -> str:
-    return name.replace("_", " ").capitalize()
-
-
-def answered(table: Table) -> pd.DataFrame:
+def answered(table: StoredTable) -> pd.DataFrame:
     """The table's replies that a judge can read, with their keys."""
     traces = as_replies(table.read())
     if not len(traces):

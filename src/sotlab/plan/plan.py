@@ -1,261 +1,40 @@
 """`Plan`: what a study declares its work on."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.engines.interventions.intervention import Steerings, listed
-from sotlab.engines.model import Model
-from sotlab.engines.sharing import SharedModels
-from sotlab.engines.speaker import Speaker
-from sotlab.engines.steering import Steering
-from sotlab.errors import UserError, suggest
-from sotlab.judging.codebook import Codebook
-from sotlab.plan import activations, comparing, generating, judging, problems, training
-from sotlab.plan.analysis import Analysis, Report, as_view
-from sotlab.plan.auditing import Audit
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.interventions import SteeringConfig, at_random
-from sotlab.plan.speakers import SpeakerConfig, Steered
-from sotlab.plan.staging import Over, Staged, as_items, summary_of
-from sotlab.plan.tables import Table
-from sotlab.runs.folder import Run
-from sotlab.runs.stages import Cost, Download, Stage
-from sotlab.training.config import Hardware, RlConfig, SftConfig
-
-_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+from sotlab.plan import (
+    activations,
+    comparing,
+    generating,
+    judging,
+    organism,
+    problems,
+    reading,
+    training,
+    transcripts,
+)
+from sotlab.plan.core import PlanCore
+from sotlab.plan.core import Shared as Shared
 
 
-@dataclass
-class Shared:
-    """What all the sections of a run have in common."""
+class Plan(PlanCore):
+    """A study's stages and analyses, in order. Declaring them loads no model and writes nothing.
 
-    run: Run
-    awaited: frozenset[Path] = frozenset()
-    """Earlier runs that are yet to be built. While there are any, no stage is run."""
-    models: list[Model] = field(default_factory=list)
-    tables: dict[str, Table] = field(default_factory=dict)
-    judges: dict[str, Mapping[str, str]] = field(default_factory=dict)
-    """Each judge in words, with the definitions of its labels."""
-    running: tuple[str, SharedModels] | None = None
-    """The stage at work, with its models."""
-    asked: tuple[str, str] | None = None
-    """The run's question and method, where they are not those of the study's file."""
+    Each method here has a module of its own, and is built on those of `PlanCore`.
+    """
 
-
-class Plan:
-    """A study's stages and analyses, in order. Declaring them loads no model and writes nothing."""
-
-    def __init__(self, config: StudyConfig, shared: Shared, table_prefix: str = "") -> None:
-        self.config, self.seed, self.run = config, config.seed, shared.run
-        self.steps: list[Stage | Report] = []
-        self.uses_metrics = False
-        self.audits: dict[str, tuple[Table, Audit | None]] = {}
-        """Each table that a judge has labelled, by name, with its audit."""
-        self.to_check: list[SpeakerConfig] = []
-        """Steerings with their models, to be checked against each other before any work."""
-        self.checks: list[Callable[[], None]] = []
-        """The study's own, which run then too."""
-        self._shared, self._table_prefix, self._stage_prefix = shared, table_prefix, ""
-
-    # Each has a module of its own.
-    organism = problems.organism
     problems = problems.sample
+    organism_puzzles = organism.organism_puzzles
+    organism = organism.organism
     generate = generating.generate
     judge = judging.judge
     activations = activations.read_probes
     train = training.train
     compare = comparing.compare
+    viewer = transcripts.viewer
+    shelve = transcripts.shelve
 
-    def model(self, config: ModelConfig | str) -> Model:
-        """The run's one model of that config, held to the revision that the run began with."""
-        config = ModelConfig.model_validate(config)
-        for known in self._shared.models:
-            if known.config == config:
-                return known
-        model = Model(config, _run=self.run)
-        model.before_loading = partial(self._before_loading, model)
-        self._shared.models.append(model)
-        return model
-
-    def speaker(
-        self, model: SpeakerConfig | ModelConfig | str, sampling: Sampling | None = None
-    ) -> Speaker:
-        """A speaker whose calls go to the run's journal."""
-        config = model if isinstance(model, SpeakerConfig) else SpeakerConfig(model=model)
-        is_pending = config.trained and self.awaits(config.trained.run)
-        weights = self.model(config.model if is_pending else config.named_model())
-        return config.seat(
-            weights, self.run.journal, sampling or Sampling(), self.seed, self.awaits
-        )
-
-    def steered(
-        self,
-        speaker: Speaker,
-        steering: SteeringConfig | Steerings | Callable[[str], Steerings],
-        *,
-        random: bool = False,
-    ) -> Steered:
-        """The speaker with a steering, or with a function that gives one for a problem's id.
-
-        With `random`, each vector is replaced by a random one of its length, new for each problem.
-        """
-        if speaker.steering:
-            raise UserError("That speaker is steered already. Give all its steerings in one list.")
-        model, fixed = speaker.model.config, None
-        if isinstance(steering, SteeringConfig):
-            fixed = cache(partial(steering.resolve, model=model))
-        if isinstance(steering, SteeringConfig) and not (
-            steering.run and self.awaits(steering.run)
-        ):
-            steering.resolve(model=model)  # A bad file or run shows in a dry run.
-            self.to_check.append(SpeakerConfig(model=model, steering=steering))
-
-        def on(problem: str) -> Steerings:
-            given: Any = fixed() if fixed else steering(problem) if callable(steering) else steering
-            each = listed(given, Steering)
-            if random:
-                names = [(problem, index) if each[1:] else (problem,) for index in range(len(each))]
-                each = [
-                    at_random(one, self.seed, *name) for one, name in zip(each, names, strict=True)
-                ]
-            return each[0] if len(each) == 1 else list(each) or None
-
-        return Steered(speaker, on)
-
-    def stage(
-        self,
-        name: str,
-        function: Callable[..., Any],
-        over: Over | None = None,
-        *,
-        speakers: Iterable[Speaker | Steered] = (),
-        calls: int = 1,
-        rows: int | None = None,
-        after: Sequence[Table] = (),
-        tables: Sequence[str] = (),
-        about: str = "",
-        models: Iterable[Model] = (),
-        reads_weights: bool = False,
-        cost: Cost | None = None,
-        downloads: Iterable[Download] = (),
-        hardware: Hardware | None = None,
-        training: RlConfig | SftConfig | None = None,
-        stores_results: bool = False,
-    ) -> Table:
-        """Add any function as a stage, and return the first table that it writes.
-
-        It is called once, or for each item of `over`. An async one runs on all items at once, and
-        may make `calls` calls for each to the `speakers`. It returns rows, or with several
-        `tables` a dict of rows by table. `rows` bounds their number, for a later stage's cost.
-        """
-        items, voices = None if over is None else as_items(over), list(speakers)
-        bases = [voice.base if isinstance(voice, Steered) else voice for voice in voices]
-        loaded = tuple(dict.fromkeys([*(base.model for base in bases), *models]))
-        longest = max((base.sampling.max_tokens for base in bases), default=0)
-        most_items = items.most if items else 1
-        most_calls = most_items * calls if bases else 0
-        full_name = self._stage_prefix + name
-        if any(isinstance(step, Stage) and step.name == full_name for step in self.steps):
-            raise UserError(f"Two stages are called {full_name!r}. Give one another name.")
-        written = {
-            table: self._add_table(table, full_name, rows or most_items * calls, longest)
-            for table in tables or [name]
-        }
-        staged = Staged(
-            name=full_name,
-            function=function,
-            items=items,
-            tables={table: handle.name for table, handle in written.items()},
-            steered=[voice for voice in voices if isinstance(voice, Steered)],
-            on_start=partial(setattr, self._shared, "running", (full_name, SharedModels(loaded))),
-            stores_results=stores_results or hardware is not None,
-        )
-        stage = Stage(
-            name=full_name,
-            description=about or summary_of(function) or f"writes {', '.join(written)}",
-            work=staged.work(),
-            outputs=tuple(staged.tables.values()),
-            inputs=tuple(table.name for table in (over, *after) if isinstance(table, Table)),
-            models=loaded,
-            cost=cost or Cost(most_calls, most_calls * longest),
-            downloads=(*downloads, *(items.downloads if items else ())),
-            hardware=hardware,
-            training=training,
-            reads_weights=reads_weights,
-            kept_by=staged.kept_by(loaded),
-        )
-        self.steps.append(stage)
-        return next(iter(written.values()))
-
-    def view(self, title: str, function: Callable[[], Any]) -> None:
-        """Add a section to the report. The function returns a DataFrame, a `Curve` or text."""
-
-        def section() -> list[Analysis]:
-            shown = function()
-            if isinstance(shown, str):
-                return [Analysis(title, shown)]
-            return [Analysis(title, summary_of(function), views=[as_view(title, shown)])]
-
-        self.report(section)
-
-    def report(
-        self, analyse: Callable[[], Iterable[Analysis]], planned: Sequence[str] = ()
-    ) -> None:
-        """Add whole sections. `planned` are patterns for the findings that answer the question."""
-        self.steps.append(Report(analyse, planned))
-
-    def ask(self, question: str, method: str = "") -> None:
-        """Open the report with these, in place of the question, method and paper of the file."""
-        self._shared.asked = question, method
-
-    def name_judge(self, description: str, codebook: Codebook | None = None) -> None:
-        """Have the report name a judge and define its labels. `judge` does this by itself."""
-        labels = codebook.labels.items() if codebook else ()
-        known = self._shared.judges.get(description, {})
-        self._shared.judges[description] = {**known, **{key: own.definition for key, own in labels}}
-
-    def table(self, name: str) -> Table:
-        """A table of a stage that has been declared."""
-        tables, full_name = self._shared.tables, self._table_prefix + name
-        if full_name not in tables:
-            raise UserError(f"No stage writes the table {name!r}. {suggest(full_name, tables)}")
-        return tables[full_name]
-
-    def read(self, name: str) -> pd.DataFrame:
-        return self.table(name).read()
-
-    def section(self, name: str, config: StudyConfig | None = None) -> "Plan":
-        """A part of this plan, whose stages and tables have names that start with `name.`."""
-        inner = Plan(config or self.config, self._shared, f"{self._table_prefix}{name}.")
-        inner.steps, inner._stage_prefix = self.steps, f"{self._stage_prefix}{name}."
-        inner.checks, inner.audits = self.checks, self.audits
-        return inner
-
-    def awaits(self, folder: Path) -> bool:
-        """Whether that earlier run has yet to be built."""
-        return folder.resolve() in self._shared.awaited
-
-    def _add_table(self, name: str, stage: str, rows: int, tokens: int) -> Table:
-        table = Table(self._table_prefix + name, self.run, stage, rows, tokens)
-        if not _NAME.fullmatch(name):
-            raise UserError(f"{name!r} names a file, so keep to letters, digits, `-`, `_` and `.`.")
-        if self._shared.tables.setdefault(table.name, table) is not table:
-            raise UserError(f"Two stages write the table {name!r}. Give one another name.")
-        return table
-
-    def _before_loading(self, model: Model) -> None:
-        if self._shared.running is None:
-            return
-        stage, together = self._shared.running
-        if model not in together.models:
-            # It would work on a laptop, and have no GPU or server on a cluster.
-            raise UserError(f"The stage {stage!r} calls {model.name}. Name it in its `speakers`.")
-        if len(together.models) > 1:
-            together.check()
+    def read(self, over: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(over, str):
+            return self.table(over).read()
+        return reading.read(self, over, *arguments, **options)

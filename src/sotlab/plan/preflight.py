@@ -10,7 +10,7 @@ from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.interventions.intervention import listed
 from sotlab.engines.memory import files_at_hand
-from sotlab.plan.interventions import ProbeConfig
+from sotlab.plan.directions import ProbeConfig
 from sotlab.plan.speakers import SpeakerConfig
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem
 from sotlab.tasks.benchmarks.sources import local_files

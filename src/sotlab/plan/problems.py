@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError, suggest
+from sotlab.plan.core import PlanCore
 from sotlab.plan.downloads import problem_downloads
 from sotlab.plan.tables import Items
 from sotlab.runs.artefacts import Artefact
@@ -24,16 +25,13 @@ from sotlab.tasks.benchmarks.sampling import (
 )
 from sotlab.tasks.benchmarks.sources import local_files
 from sotlab.training import searches
-from sotlab.training.config import Hardware, PretrainingConfig
-
-if TYPE_CHECKING:
-    from sotlab.plan.plan import Plan
+from sotlab.training.config import PretrainingConfig
 
 ORGANISM = "organism"
 
 
 def sample(
-    plan: "Plan", configs: Mapping[BenchmarkName, BenchmarkConfig | Mapping[str, Any]]
+    plan: PlanCore, configs: Mapping[BenchmarkName, BenchmarkConfig | Mapping[str, Any]]
 ) -> Items:
     """A seeded sample of each benchmark, loaded when a stage needs it."""
     checked = {name: BenchmarkConfig.model_validate(config) for name, config in configs.items()}
@@ -53,18 +51,6 @@ def sample(
         return [settings, input_digests([], files), plan.seed]
 
     return Items(load, most_problems(checked), tuple(problem_downloads(checked)), identity)
-
-
-def organism(plan: "Plan", count: int, steps: int = 2000) -> tuple[ModelConfig, Items]:
-    """Pretrain the model organism. Returns it, and `count` puzzles on numbers that it never saw.
-
-    It takes a question as raw text. After a failed try it sometimes says "wait" and tries again.
-    """
-    config = PretrainingConfig(steps=5 if plan.config.smoke else steps)
-    stored = Organism(config, plan.seed, plan.config.checkpoints)
-    about = "the organism is built"
-    plan.stage(ORGANISM, lambda: {"folder": str(stored.ensure())}, about=about, hardware=Hardware())
-    return organism_model(stored.artefact.path), organism_puzzles(plan.seed, count)
 
 
 def organism_puzzles(seed: int, count: int, held_out: bool = True) -> Items:

@@ -11,12 +11,12 @@ from sotlab.engines.speaker import Draw, Speaker
 from sotlab.engines.thinking import forced_warnings
 from sotlab.errors import CallFailed
 from sotlab.plan.tokens import token_columns
-from sotlab.stats.contrasts import FLAGS, FORCED, Outcome, count_forced
+from sotlab.stats.contrasts import ACCURACY as ACCURACY
+from sotlab.stats.contrasts import FLAGS, FORCED, count_forced
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import Grade, unless_cut_off
 from sotlab.text.reasoning import OPEN
 
-ACCURACY = Outcome("correct", "Accuracy")
 _FLOOR = 0.1
 
 
@@ -32,7 +32,7 @@ def assistant(text: str) -> dict[str, str]:
 
 def grade(problem: Problem, reply: Reply) -> dict[str, Any]:
     """A reply as a row of a table. `correct` is its score, or None if the problem has no answer."""
-    return graded(row_of(reply), problem.grade if problem.grader else None)
+    return graded(row_of(reply), problem.grade if getattr(problem, "grader", "") else None)
 
 
 def row_of(reply: Reply) -> dict[str, Any]:

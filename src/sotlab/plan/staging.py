@@ -12,6 +12,7 @@ from sotlab.engines.interventions.intervention import listed
 from sotlab.engines.model import Model
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
+from sotlab.plan.metrics import Metric, metric_values
 from sotlab.plan.speakers import Steered
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.hashing import digest
@@ -44,6 +45,8 @@ class Staged:
     items: Items | None
     tables: Mapping[str, str]
     """The name in the run folder of each table, by the study's name for it."""
+    metrics: Mapping[str, Mapping[str, Metric]]
+    """The metrics to add to each row, by the table's name in the run folder."""
     steered: Sequence[Steered]
     on_start: Callable[[], None]
     stores_results: bool
@@ -105,7 +108,12 @@ class Staged:
             raise UserError(
                 f"The stage {self.name!r} must return rows by table: {', '.join(self.tables)}."
             )
-        return {self.tables[name]: self._listed(rows) for name, rows in by_table.items()}
+        written = {self.tables[name]: self._listed(rows) for name, rows in by_table.items()}
+        for table, metrics in self.metrics.items():
+            written[table] = [
+                {**row, **metric_values(row, metrics)} for row in written.get(table, ())
+            ]
+        return written
 
     def _listed(self, rows: Any) -> list[Mapping[str, Any]]:
         if isinstance(rows, pd.DataFrame):

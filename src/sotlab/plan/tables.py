@@ -1,60 +1,18 @@
 """Handles on what a stage will work through and write. Each is read only once it is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import pandas as pd
 
 from sotlab.errors import UserError
-from sotlab.runs.folder import Run
+from sotlab.plan.metrics import Metric
+from sotlab.plan.stored_table import StoredTable
+from sotlab.plan.verdicts import Verdicts
 from sotlab.runs.stages import Download
+from sotlab.stats.contrasts import Arms
 from sotlab.tasks.benchmarks.problem import Problem
-
-if TYPE_CHECKING:
-    from sotlab.plan.judging import Verdicts
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table that a stage writes. Read it in a later stage, or in a view."""
-
-    name: str
-    run: Run
-    stage: str
-    most_rows: int = 0
-    most_tokens: int = 0
-    """In a row's text."""
-    keys: tuple[str, ...] = ("problem", "arm", "sample")
-    """The columns that name a row."""
-    arms: tuple[str, ...] = ()
-    """Where they are known beforehand."""
-    joined: tuple[Callable[[pd.DataFrame], pd.DataFrame], ...] = ()
-    """Each adds the columns of a later stage, such as a judge's."""
-    verdicts: "Verdicts | None" = None
-
-    @property
-    def labels(self) -> list[str]:
-        """Those that its judge gives."""
-        return list(self.verdicts.codebook.labels) if self.verdicts else []
-
-    def read(self) -> pd.DataFrame:
-        if not self.run.table_path(self.name).exists():
-            raise UserError(
-                f"This step needs the table {self.name!r}, which the stage {self.stage!r} writes. "
-                "Run that first: only a later stage or a view can read it."
-            )
-        rows = self.run.table(self.name)
-        for join in self.joined if len(rows) else ():
-            rows = join(rows)
-        return rows
-
-    def records(self) -> list[dict[str, Any]]:
-        """Its rows, as dicts."""
-        return self.read().to_dict("records")
-
-    def joining(self, join: Callable[[pd.DataFrame], pd.DataFrame]) -> Self:
-        return replace(self, joined=(*self.joined, join))
 
 
 @dataclass(frozen=True)
@@ -62,6 +20,7 @@ class Items:
     """What a stage works through, such as problems."""
 
     load: Callable[[], Sequence[Any]]
+    """Lists them. It is called once the earlier stages have run."""
     most: int
     """An upper bound on their number, for a dry run."""
     downloads: tuple[Download, ...] = ()
@@ -75,15 +34,44 @@ class Items:
         return self._part(0, first), self._part(first, self.most)
 
     def _part(self, start: int, stop: int) -> Self:
-        whole = self.identity
+        identity = self.identity
         return replace(
             self,
             load=lambda: self.load()[start : None if stop == self.most else stop],
             most=stop - start,
-            identity=whole and (lambda: [whole(), start, stop]),
+            identity=(lambda: [identity(), start, stop]) if identity else None,
         )
 
 
+@dataclass(frozen=True)
+class Table(StoredTable):
+    """A table that a stage writes. Read it in a later stage, or in a report."""
+
+    arm_names: tuple[str, ...] = ()
+    """Its arms, where they are known beforehand."""
+    metrics: dict[str, Metric] | None = field(default=None, hash=False)
+    """The metrics that its stage stores as columns. None unless its rows are single replies."""
+    verdicts: Verdicts | None = None
+    """The judge whose labels it has."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that its judge gives."""
+        return list(self.verdicts.codebook.labels) if self.verdicts else []
+
+    def arms(self, rows: pd.DataFrame | None = None, by: str = "problem", unit: str = "") -> Arms:
+        """Its rows, or `rows` made from them, ready to be compared in pairs `by` a column.
+
+        Findings on labels carry the judge's caveats. `unit` is their word for what `by` names.
+        """
+        rows = self.read() if rows is None else rows
+        arms = self.verdicts.arms(rows, by) if self.verdicts else Arms(rows, by, by)
+        return replace(arms, unit=unit or by)
+
+    def problems(self) -> Items:
+        """Its rows as problems, for a table whose stage stored each problem's fields."""
+        return Items(lambda: [Problem(**row) for row in self.records()], self.most_rows)
+
+
 def problems_in(table: Table) -> Items:
-    """The problems that an earlier stage stored."""
-    return Items(lambda: [Problem(**row) for row in table.records()], table.most_rows)
+    return table.problems()

@@ -14,8 +14,9 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from sotlab.engines.calls import user_turn
-from sotlab.plan.judging import Verdicts
+from sotlab.plan.core import PlanCore
 from sotlab.plan.replies import reply_note
+from sotlab.plan.verdicts import Verdicts
 from sotlab.report.shelves import filled
 from sotlab.report.transcripts import Entry, Message, Readings, Span, Transcript, Viewer
 
@@ -36,6 +37,33 @@ class Marker:
 
     definitions: Mapping[str, str] = field(default_factory=dict)
     spans: Callable[[Row], Iterable[Span]] = lambda _: ()
+
+
+def viewer(
+    plan: PlanCore,
+    title: str,
+    replies: pd.DataFrame,
+    sides: Sequence[str] = (),
+    *,
+    controls: Mapping[str, str] | None = None,
+    verdicts: Verdicts | None = None,
+    marker: Marker | None = None,
+    keys: Sequence[str] = ("problem", "sample"),
+    facets: Sequence[str] = (),
+) -> Viewer:
+    """A view of every reply. Rows that agree in the `keys` are on screen together."""
+    options = {"controls": controls, "verdicts": verdicts, "marker": marker}
+    return transcripts(title, replies, plan.run.path, sides, keys=keys, facets=facets, **options)  # type: ignore[arg-type]
+
+
+def shelve(
+    plan: PlanCore, viewer: Viewer, entries: Iterable[Entry], held: int | None = None
+) -> Viewer:
+    """The viewer with its entries: the first in the page, and the rest in files beside it.
+
+    The page takes `held` of them, or by default a few screens' worth.
+    """
+    return filled(viewer, entries, plan.run.path, held)
 
 
 def transcripts(

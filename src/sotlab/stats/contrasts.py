@@ -1,10 +1,13 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 import pandas as pd
 
+from sotlab.errors import UserError, suggest
 from sotlab.stats.audit import prediction_powered
 from sotlab.stats.bootstrap import (
     Bounds,
@@ -21,8 +24,16 @@ RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
 FORCED = "forced"
 """The column for replies that reached the thinking budget. Older tables lack it."""
+LENGTH = "log_words"
+"""The column of each reply's log length, which every table with a judge's labels has."""
+OVERTURNED = "does not hold without the traces that are cut off or loop"
 BY_LENGTH = "length alone could explain it"
 _UNLIKE_LENGTH = 1.2
+
+
+def spoken(name: str) -> str:
+    """A column's or a label's name as words: `perspective_shift` is "Perspective shift"."""
+    return name.replace("_", " ").capitalize()
 
 
 def count_forced(rows: pd.DataFrame) -> int:
@@ -79,6 +90,44 @@ class Outcome:
     """It comes from a judge."""
     rate: str | None = None
     """For a count or a prevalence, which grow with length: the column of the same per word."""
+    name: str = ""
+    """What its findings are called, where that is not its column."""
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, name: str) -> Self:
+        """The outcome of a column, or of `accuracy`. One that holds only 0 and 1 is a share.
+
+        In a judged table, `count_`, `has_` and `rate_` columns rest on the judge.
+        """
+        column = "correct" if name == "accuracy" and name not in rows else name
+        if column not in rows:
+            raise UserError(f"There is no column {name!r}. {suggest(name, rows.columns):.300}")
+        measure, _, label = column.partition("_")
+        if measure in ("count", "has", "rate") and LENGTH in rows and f"rate_{label}" in rows:
+            return cls.of_label(label, measure)
+        try:
+            values = rows[column].astype(float).dropna()
+        except (TypeError, ValueError):
+            raise UserError(
+                f"The column {column!r} holds no numbers, so it cannot be compared."
+            ) from None
+        if np.isinf(values).any():
+            raise UserError(f"The column {column!r} holds an infinity. Give None for no value.")
+        title = "Accuracy" if column == "correct" else spoken(column)
+        bounds = RATE if values.isin([0, 1]).all() else None
+        return cls(column, title, bounds, name="" if name == column else name)
+
+    @classmethod
+    def of_label(cls, label: str, measure: str = "rate") -> Self:
+        """A judge's label, or `group_NAME`, as a `rate` per 1,000 words, a `count`, or `has`."""
+        column, title = f"{measure}_{label}", spoken(label.removeprefix("group_"))
+        if measure == "rate":
+            return cls(column, f"{title}, per 1,000 words", None, judged=True)
+        kind, bounds = ("prevalence", RATE) if measure == "has" else ("per reply", None)
+        return cls(column, f"{title}, {kind}", bounds, judged=True, rate=f"rate_{label}")
+
+
+ACCURACY = Outcome("correct", "Accuracy")
 
 
 @dataclass(frozen=True)
@@ -152,6 +201,17 @@ class Arms:
             per_word = self.contrast(name, Outcome(outcome.rate, "", None, True), arm, control)
             finding = finding.doubted_unless(per_word, BY_LENGTH)
         return finding
+
+    def contrasts(
+        self, outcomes: Iterable[Outcome], pairs: Sequence[tuple[str, str]], prefix: str = ""
+    ) -> list[Finding]:
+        """The finding `OUTCOME: ARM - CONTROL` for each outcome and pair, after the prefix."""
+        findings = []
+        for outcome in outcomes:
+            for arm, control in pairs:
+                name = f"{prefix}{outcome.name or outcome.column}: {arm} - {control}"
+                findings.append(self.contrast(name, outcome, arm, control))
+        return findings
 
     def _audited(self, finding: Finding, outcome: Outcome, arm: str, control: str) -> Finding:
         rows = self.replies[self.replies["arm"].isin([arm, control]) & ~_has_failed(self.replies)]

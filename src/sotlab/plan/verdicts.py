@@ -1,0 +1,154 @@
+"""What a judge said of a table, and what its controls and any audit say of the judge."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import pandas as pd
+
+from sotlab.errors import UserError
+from sotlab.judging.codebook import Codebook
+from sotlab.judging.config import JudgeConfig
+from sotlab.judging.controls import Control, check_controls
+from sotlab.judging.judgement import Judgement
+from sotlab.plan.config import AuditConfig
+from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
+from sotlab.plan.labels import answered, from_row, with_measures
+from sotlab.plan.stored_table import StoredTable
+from sotlab.report.views import Grid
+from sotlab.stats.audit import AUDITED
+from sotlab.stats.contrasts import Arms
+
+_MOST_FAILED = 0.05
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The better labeller's verdicts on a sample of a table."""
+
+    config: AuditConfig
+    codebook: Codebook
+    table: StoredTable
+    labels: StoredTable
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """A row for each audited trace and labeller."""
+        return self.labels.read()
+
+    def joined(self, traces: pd.DataFrame, judge: JudgeConfig) -> pd.DataFrame:
+        """That judge's traces, with an `audited_` column beside each measure."""
+        self._check_independent_of(judge)
+        keys = list(self.table.keys)
+        measures = _pooled(self.rows, keys, self.codebook).add_prefix(AUDITED)
+        return traces.merge(measures.reset_index(), on=keys, how="left")
+
+    @cached_property
+    def caveat(self) -> str:
+        """The caveat on every finding that it corrects. Empty if its traces are a random sample."""
+        doubts = []
+        # The sample is the head of a seeded order, so its places should have next to no gaps.
+        if self.rows["place"].max() + 1 > 1.1 * self.rows["place"].nunique():
+            doubts.append("the audited traces are not the sample that `sotlab judge sample` draws")
+        if (failed := self.rows["failures"].ne("[]").mean()) > _MOST_FAILED:
+            doubts.append(f"the audit's judge failed on {failed:.0%} of its traces")
+        return "; ".join(doubts)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a report should say of the audit's own failures."""
+        warnings = []
+        if failed := int(self.rows["failures"].ne("[]").sum()):
+            warnings.append(f"The audit's judge failed on {failed:,} of {len(self.rows):,} traces.")
+        if self.caveat:
+            warnings.append(f"No corrected finding is clear, since {self.caveat}.")
+        return warnings
+
+    def _check_independent_of(self, judge: JudgeConfig) -> None:
+        """A judge errs least on what it learned from, so an audit of that would hide its errors."""
+        if not judge.trained:
+            return
+        from sotlab.judging.trained.card import Card
+
+        learned = set(Card.read(judge.trained).learned_texts)
+        share = self.rows["digest"].isin(learned).mean()
+        by_chance = len(learned) / len(answered(self.table))
+        if share > 2 * by_chance + 0.1:
+            raise UserError(
+                f"{judge.trained} was trained on {share:.0%} of the audited traces, so the audit "
+                "would hide its errors. Draw a fresh sample with `sotlab judge sample RUN`."
+            )
+
+
+def _pooled(rows: pd.DataFrame, keys: list[str], codebook: Codebook) -> pd.DataFrame:
+    """Each trace's measures, as means over the labellers who looked for the label.
+
+    Their spans are joined, and `span_labeller` numbers the labeller of each.
+    """
+    measured = "^(?:count|has|rate)_|^voices$|^diversity_"
+    by_labeller = with_measures(rows, codebook).set_index(keys)
+    numbers = by_labeller.filter(regex=f"{measured}|^words$").astype(float)
+    means = numbers.groupby(keys, dropna=False).mean()
+    # Different people may have looked for the labels of one group.
+    of_mean_counts = with_measures(means.filter(regex="^count_|^words$"), codebook)
+    spans = by_labeller.groupby(keys, dropna=False).agg(
+        span_label=("span_label", lambda lists: list(chain(*lists))),
+        span_word=("span_word", lambda lists: list(chain(*lists))),
+        span_labeller=(
+            "span_word",
+            lambda lists: [labeller for labeller, words in enumerate(lists) for _ in words],
+        ),
+    )
+    return means.fillna(of_mean_counts).filter(regex=measured).join(spans)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """One judge's tables, and what its controls say of it."""
+
+    config: JudgeConfig
+    codebook: Codebook
+    labels: StoredTable
+    """A row for each reply that it read."""
+    on_controls: StoredTable
+    """A row for each text of known nature."""
+    finds_personas: bool
+    audit: Audit | None = None
+
+    @cached_property
+    def controls(self) -> list[Control]:
+        """Each check of the judge on the texts of known nature, with its verdict."""
+        judgements = [from_row(row) for row in self.on_controls.records()]
+        return check_controls(judgements, self.finds_personas)
+
+    @property
+    def caveat(self) -> str:
+        """The caveat on every finding that rests on its labels. Empty if it passed its controls."""
+        return controls_caveat(self.controls)
+
+    @property
+    def persona_caveat(self) -> str:
+        """The same for findings on personas and their diversity."""
+        return controls_caveat(self.controls, of_personas=True)
+
+    @property
+    def grid(self) -> Grid:
+        """Its results on the controls, for a report."""
+        return control_grid(self.controls)
+
+    def judgements(self) -> list[Judgement]:
+        """Its verdict on each reply, in the order of `labels`."""
+        return [from_row(row) for row in self.labels.records()]
+
+    def arms(self, rows: pd.DataFrame, by: str = "problem") -> Arms:
+        """Its labelled rows, ready to be compared."""
+        if self.audit is None:
+            return Arms(rows, by, by, self.caveat)
+        return Arms(rows, by, by, self.caveat, self.audit.config.width, self.audit.caveat)
+
+    def warnings(self, judged: pd.DataFrame) -> list[str]:
+        """What a report should say of its controls, its audit and its failures on those rows."""
+        warnings = control_warnings(self.controls) + (self.audit.warnings if self.audit else [])
+        if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
+            warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
+        return warnings

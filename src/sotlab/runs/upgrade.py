@@ -11,7 +11,6 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +30,13 @@ def is_outdated(folder: Path) -> bool:
         return bool(json.loads((folder / "manifest.json").read_bytes())["format_version"] == 1)
     except (OSError, ValueError, LookupError, TypeError):
         return False  # It is no run folder, as whatever reads its manifest will say.
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy that shares no part with itself, as YAML's aliases do."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value
 
 
 # ---- Settings
@@ -57,7 +63,7 @@ def new_name(study: Any, key: str) -> str:
 
 def settings(stored: Tree) -> Tree:
     """A run's config.yaml."""
-    tree, study = deepcopy(stored), stored.get("study")
+    tree, study = _copied(stored), stored.get("study")
     for old, new in _RENAMED_KEYS.get(str(study), {}).items():
         for names, value in list(_taken(tree, old.split("."))):
             waiting = iter(names)
@@ -73,7 +79,7 @@ def settings(stored: Tree) -> Tree:
 
 def fixed_settings(stored: Tree) -> Tree:
     """The settings that a manifest holds a run to. Under an old name, a change would pass."""
-    fixed = {new_name(stored.get("study"), key): value for key, value in deepcopy(stored).items()}
+    fixed = {new_name(stored.get("study"), key): value for key, value in _copied(stored).items()}
     _name_units(fixed)  # Lists of steerings are stored whole, and single ones by dotted key.
     for section in [key.removesuffix("unit") for key in fixed if key.endswith(".unit")]:
         steering = {key.removeprefix(section): value for key, value in fixed.items()}
@@ -141,7 +147,7 @@ _NO_DEFINITION = "This report stored no definition. Resume the run to add it."
 
 def page(stored: Tree, shelf_folder: Path) -> Tree:
     """views.json, with each of three older kinds of transcript view as a viewer."""
-    tree = deepcopy(stored)
+    tree = _copied(stored)
     for section in tree["sections"]:
         for view in section.get("views", ()):
             match view["kind"]:

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from sotlab.plan.gates import GateConfig
     from sotlab.plan.interventions import SteeringConfig
     from sotlab.plan.plan import Plan
-    from sotlab.plan.replies import assistant, grade, user
+    from sotlab.plan.replies import assistant, grade, graded, reply_warnings, user
     from sotlab.plan.speakers import Name, SpeakerConfig, Speakers, named_sections
     from sotlab.plan.tables import Items, Table
     from sotlab.plan.transcripts import Marker
+    from sotlab.plan.verdicts import Verdicts
     from sotlab.report.transcripts import Entry, Message, Span, Transcript, Viewer
     from sotlab.report.views import Coefficients, Curve, Grid, HeatMap, Mark, Series, View
     from sotlab.runs.concurrency import together
@@ -99,6 +100,7 @@ __all__ = [
     "Transcript",
     "UserError",
     "Vectors",
+    "Verdicts",
     "View",
     "Viewer",
     "assistant",
@@ -106,11 +108,13 @@ __all__ = [
     "classify",
     "cluster_mean",
     "grade",
+    "graded",
     "load_sae",
     "load_vectors",
     "named_sections",
     "open_run",
     "paired_difference",
+    "reply_warnings",
     "run_experiment",
     "sentence_units",
     "set_think_marks",
@@ -141,10 +145,11 @@ _HOMES = {
     "plan.gates": ("GateConfig",),
     "plan.interventions": ("SteeringConfig",),
     "plan.plan": ("Plan",),
-    "plan.replies": ("assistant", "grade", "user"),
+    "plan.replies": ("assistant", "grade", "graded", "reply_warnings", "user"),
     "plan.speakers": ("Name", "SpeakerConfig", "Speakers", "named_sections"),
     "plan.tables": ("Items", "Table"),
     "plan.transcripts": ("Marker",),
+    "plan.verdicts": ("Verdicts",),
     "report.transcripts": ("Entry", "Message", "Span", "Transcript", "Viewer"),
     "report.views": ("Coefficients", "Curve", "Grid", "HeatMap", "Mark", "Series", "View"),
     "runs.concurrency": ("together",),

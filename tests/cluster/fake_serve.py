@@ -22,7 +22,16 @@ NOTES, MODEL, *SETTINGS, _, HOST, _, PORT = sys.argv[1:]
 KEY = os.environ.get("SOTLAB_SERVER_KEY")
 TASK = os.environ.get("SLURM_ARRAY_TASK_ID", "none")
 WEIGHTS = locate(ModelConfig(name=MODEL)).fingerprint
-SERVED = json.dumps({"weights": WEIGHTS, "options": {}, "steer_layers": [], "width": 8})
+SERVED = json.dumps(
+    {
+        "weights": WEIGHTS,
+        "options": {},
+        "steer_layers": [],
+        "width": 8,
+        "template_variables": [],
+        "is_float16": False,
+    }
+)
 WORDS = ["Wait, no.", "Is that so?", "Let me check.", "But I disagree.", "So it is."]
 turn, given = threading.Lock(), []
 

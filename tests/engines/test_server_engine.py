@@ -23,6 +23,7 @@ STEERING = Steering(0, [1.0, 0.0])
 
 def declared(weights="abc", **options):
     served = {"weights": weights, "options": options, "steer_layers": [0], "width": 2}
+    served |= {"template_variables": ["enable_thinking"], "is_float16": True}
     return {SERVER_HEADER: json.dumps(served)}
 
 

@@ -158,7 +158,14 @@ def test_sotlab_serve_steers_its_own_layers_and_reads_only_with_the_weights(
     subject_of, server, tiny, tmp_path
 ):
     def serve(weights):
-        served = Served(weights=weights, options={}, steer_layers=[2], width=WIDTH)
+        served = Served(
+            weights=weights,
+            options={},
+            steer_layers=[2],
+            width=WIDTH,
+            template_variables=[],
+            is_float16=False,
+        )
         server.extra_headers = {SERVER_HEADER: served.model_dump_json()}
 
     server.models = [{"id": tiny(), "owned_by": "vllm"}]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.intervention import Intervention, Steerings
 from sotlab.engines.steering import Probe
+from sotlab.errors import UserError
 from sotlab.text.reasoning import Split, split_reasoning
 
 Prompt = str | Sequence[Mapping[str, str]]
@@ -18,6 +19,25 @@ Prompt = str | Sequence[Mapping[str, str]]
 
 def user_turn(text: str) -> Prompt:
     return [{"role": "user", "content": text}]
+
+
+def checked_prompt(prompt: Any) -> Prompt:
+    """The prompt as plain data. Raises `UserError` if it is neither text nor a chat."""
+    if isinstance(prompt, str):
+        return prompt
+    match prompt:
+        case [*_, {"role": "assistant"}]:
+            raise UserError("The last message is the assistant's. Pass its start as `prefill`.")
+        case [_, *_] if all(map(_is_message, prompt)):
+            return [dict(message) for message in prompt]
+    raise UserError("A prompt is raw text, or a list of messages with text as role and content.")
+
+
+def _is_message(message: Any) -> bool:
+    match message:
+        case {"role": str(), "content": str()}:
+            return True
+    return False
 
 
 def prompt_characters(prompt: Prompt) -> int:

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, field_validator, model_v
 
 from sotlab.errors import UserError, suggest
 from sotlab.runs.plugins import plugin_file
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.runs.settings import Role, Settings
 
 PROMPT_DATE = datetime.date(2026, 1, 1)
 _HOTTEST_ON_VLLM = 2
@@ -63,13 +63,13 @@ class Sampling(Settings):
     """A value above 1 discourages tokens that are already in the prompt or the reply."""
     ignore_eos: bool = False
     """Always generate `max_tokens` tokens. This is meant for benchmarks and checks."""
-    thinking_budget: Annotated[int | None, Field(ge=1), ADDED] = None
+    thinking_budget: int | None = Field(None, ge=1)
     """Close a think block that is still open after this many tokens. The model then answers in what
     is left of `max_tokens`."""
-    answer_lead: Annotated[str, ADDED] = ""
+    answer_lead: str = ""
     """Text that begins the answer once the thinking budget has closed the block, so that the model
     does not go on reasoning in its answer."""
-    reasoning_effort: Annotated[str | None, ADDED] = None
+    reasoning_effort: str | None = None
     """How long a hosted model thinks, such as `low`. Its thinking counts against `max_tokens`."""
 
     @model_validator(mode="after")
@@ -121,18 +121,18 @@ class EngineConfig(Settings):
     """Further vLLM arguments for scheduling, memory and parallelism, such as `max_num_seqs`."""
     url: str | None = None
     """The address of an OpenAI-compatible server, such as `http://127.0.0.1:8000/v1`."""
-    api: Annotated[ServerApi, ADDED] = "auto"
+    api: ServerApi = "auto"
     """The kind of server, which decides the request fields that it is sent. `auto` goes by its host
     and its list of models. `plain` sends only OpenAI's standard fields."""
-    extra_body: Annotated[dict[str, Any], Role.RESULTS, ADDED] = {}
+    extra_body: Annotated[dict[str, Any], Role.RESULTS] = {}
     """Further fields to send with every request to the server. They are part of the model's
     identity in the journal."""
-    requests_per_minute: Annotated[float | None, Field(gt=0), ADDED] = None
+    requests_per_minute: float | None = Field(None, gt=0)
     """Your account's limit on requests a minute. Each process keeps to it separately."""
-    tokens_per_minute: Annotated[int | None, Field(gt=0), ADDED] = None
+    tokens_per_minute: int | None = Field(None, gt=0)
     """Your account's limit on tokens a minute. A request counts as its prompt plus all of
     `max_tokens`."""
-    replica: Annotated[bool, ADDED] = False
+    replica: bool = False
     """Declare that this server runs the same model as any other server that uses its name, so that
     they share journalled replies."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
@@ -170,9 +170,9 @@ class ModelConfig(Settings):
     a model."""
     revision: str | None = None
     """A branch, tag or commit on the hub. A run stays on the commit that it started with."""
-    label: Annotated[str | None, ADDED] = None
+    label: str | None = None
     """A name of your choice that tells apart servers which run different models under one name."""
-    script: Annotated[str | None, ADDED] = None
+    script: str | None = None
     """A function, given as `file.py:name`, that answers in the model's place, for tests. You can
     also give it as the model's `name`."""
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
@@ -184,9 +184,9 @@ class ModelConfig(Settings):
     template_args: dict[str, Any] = {}
     """Variables for the chat template, such as `enable_thinking`. One that the template does not
     read is an error."""
-    date: Annotated[datetime.date, ADDED] = PROMPT_DATE
+    date: datetime.date = PROMPT_DATE
     """The date that is given to a chat template which writes today's date into the prompt."""
-    reasons: Annotated[bool | None, ADDED] = None
+    reasons: bool | None = None
     """Whether replies may start inside a think block, for a server that does not show its chat
     template. With `false`, a cut-off reply is read as an answer."""
     variant: dict[

@@ -55,7 +55,13 @@ class ModelFiles:
 
     @property
     def depth(self) -> int:
+        """The number of decoder layers."""
         return self.shape("num_hidden_layers") or self.shape("n_layer") or 0
+
+    @property
+    def width(self) -> int:
+        """The width of the residual stream."""
+        return self.shape("hidden_size") or self.shape("n_embd") or 0
 
     def with_weights(self) -> Path:
         if not Path(self.config.name).is_dir():

@@ -37,7 +37,5 @@ class Served(BaseModel):
     options: dict[str, Any]
     steer_layers: list[int]
     width: int
-    template_variables: list[str] | None = None
-    """None from a release that did not declare them."""
-    is_float16: bool = True
-    """Assumed of a release that did not declare it."""
+    template_variables: list[str]
+    is_float16: bool

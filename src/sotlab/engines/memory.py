@@ -99,7 +99,7 @@ def kv_cache_bytes(files: ModelFiles) -> int:
     if latent := shape("kv_lora_rank"):  # Latent attention keeps one short vector a token.
         width = latent + (shape("qk_rope_head_dim") or 0)
     else:
-        head_size = shape("head_dim") or shape("hidden_size") // heads
+        head_size = shape("head_dim") or files.width // heads
         width = 2 * head_size * (shape("num_key_value_heads") or heads)
     is_quantised = config.variant.get("kv_cache_dtype", "auto") != "auto"
     return context * layers * width * (1 if is_quantised else _BYTES.get(config.dtype, 2))

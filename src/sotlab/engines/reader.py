@@ -12,14 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sotlab.engines.calls import Prompt, Request
+from sotlab.engines.calls import Prompt, Request, checked_prompt
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.files import ModelFiles, locate
 from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.intervention import Intervention, Steerings
 from sotlab.engines.layers import decoder_layers, hidden_of
-from sotlab.engines.speaker import checked_prompt
 from sotlab.engines.transformers_engine.hooks import BatchHooks
 from sotlab.engines.transformers_engine.loading import free_memory, load_for_inference, load_model
 from sotlab.errors import ContextOverflow, UserError

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from sotlab.engines.calls import Prompt, Reply, Request
+from sotlab.engines.calls import Prompt, Reply, Request, checked_prompt
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.intervention import Intervention, Steerings, listed
 from sotlab.engines.model import Model
@@ -190,24 +190,6 @@ class _Stream:
         if len(text) > len(self._shown) and text.startswith(self._shown):
             piece, self._shown = text[len(self._shown) :], text
             self._on_text(piece)
-
-
-def checked_prompt(prompt: Any) -> Prompt:
-    if isinstance(prompt, str):
-        return prompt
-    match prompt:
-        case [*_, {"role": "assistant"}]:
-            raise UserError("The last message is the assistant's. Pass its start as `prefill`.")
-        case [_, *_] if all(map(_is_message, prompt)):
-            return [dict(message) for message in prompt]
-    raise UserError("A prompt is raw text, or a list of messages with text as role and content.")
-
-
-def _is_message(message: Any) -> bool:
-    match message:
-        case {"role": str(), "content": str()}:
-            return True
-    return False
 
 
 def _checked_draw(draw: Any) -> list[str | int]:

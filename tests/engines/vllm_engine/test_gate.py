@@ -24,7 +24,14 @@ async def post(body, path="/v1/completions"):
     async def send(message):
         sent.append(message)
 
-    served = Served(weights="abc", options={}, steer_layers=[0], width=2)
+    served = Served(
+        weights="abc",
+        options={},
+        steer_layers=[0],
+        width=2,
+        template_variables=[],
+        is_float16=False,
+    )
     client = SimpleNamespace(
         check=lambda own: own.check_fits(1, 2, 10, float16=False),
         keyed=lambda carried: replace(carried, readings_key=None),

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from pydantic import ValidationError
+
 from sotlab.engines.calls import Reply, Request, prompt_characters, user_turn
 from sotlab.engines.chat import finish_prompt
 from sotlab.engines.config import ModelConfig, Sampling
@@ -206,7 +208,7 @@ class ServerEngine:
             bare = await self.tokenizer.as_read({"prompt": "?"}) or ""
             self._bos = bare.rpartition("?")[0].strip()
             self._template_opens, self._has_tokenize = opens_reasoning(rendered), True
-        if self._served and self._served.template_variables is not None:
+        if self._served:
             check_arguments(self._config, self._served.template_variables)
         elif rendered is not None:
             await self.tokenizer.check_template(arguments)
@@ -331,5 +333,12 @@ def _joined(reply: Reply, text: str, ids: list[int], logprobs: list[float]) -> R
 
 
 def _served(headers: Mapping[str, str]) -> Served | None:
-    declared = headers.get(SERVER_HEADER)
-    return Served.model_validate_json(declared) if declared else None
+    """What `sotlab serve` declares in a response's headers. None from any other server."""
+    if not (declared := headers.get(SERVER_HEADER)):
+        return None
+    try:
+        return Served.model_validate_json(declared)
+    except ValidationError:
+        raise EngineError(
+            "The server runs another version of sotlab. Restart `sotlab serve` with this one."
+        ) from None

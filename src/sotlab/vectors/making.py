@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 import numpy as np
 
@@ -26,7 +26,14 @@ from sotlab.vectors.pairs import read_pairs
 
 log = logging.getLogger(__name__)
 
-AnyModel = Reader | ModelConfig | str
+
+class _Configured(Protocol):
+    """A `Model` or a `LoadedModel`. Its engine gives no activations, so a copy is loaded."""
+
+    config: ModelConfig
+
+
+AnyModel = Reader | _Configured | ModelConfig | str
 Texts = Source | Iterable[str] | None
 """Texts, or what a corpus may name: a file, a run or a hub dataset. None is the built-in one."""
 _TEXTS = 32
@@ -165,11 +172,11 @@ def _texts(texts: Texts, count: int | None) -> tuple[str, list[str]]:
 
 @contextmanager
 def _reader(model: AnyModel) -> Iterator[Reader]:
-    """A caller's own stays loaded."""
+    """A reader of the model. One that the caller passed in stays loaded."""
     if isinstance(model, Reader):
         yield model
     else:
-        with Reader(model) as reader:
+        with Reader(getattr(model, "config", model)) as reader:  # type: ignore[arg-type]
             yield reader
 
 

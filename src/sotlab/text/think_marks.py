@@ -67,7 +67,7 @@ _OTHER_SPELLINGS = (
     r"|(?-i:(?:assistant |\A|(?<=\A ))to=(?:self|user)(?!<\|))"
 )
 # Tokens that end a turn. A log that was decoded with special tokens still has them.
-_ENDS = (
+END_TOKENS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<|return|>", "<|call|>"),
     *("<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
     *("</s>", "<eos>", "<pad>", "<end_of_turn>", "<turn|>", "<seed:eos>", "[|endofturn|]"),
@@ -149,7 +149,7 @@ def without_end_tokens(text: str, start: int, end: int) -> tuple[int, int]:
     while True:
         while stop and part[stop - 1].isspace():
             stop -= 1
-        last = next((token for token in _ENDS if part.endswith(token, 0, stop)), None)
+        last = next((token for token in END_TOKENS if part.endswith(token, 0, stop)), None)
         if not last or (last == "</s>" and "<s>" in part[1:]):  # That one may be HTML.
             return start, start + kept
         kept = stop = stop - len(last)

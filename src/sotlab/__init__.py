@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sotlab.api.experiments import RunResults, open_run, run_experiment
     from sotlab.api.labelling import classify
+    from sotlab.api.notebook import LoadedModel, load_model
     from sotlab.engines.calls import Reply
     from sotlab.engines.config import ModelConfig, Sampling
     from sotlab.engines.model import Model
@@ -69,6 +70,7 @@ __all__ = [
     "Items",
     "Journal",
     "JudgeConfig",
+    "LoadedModel",
     "Mark",
     "Marker",
     "Message",
@@ -109,6 +111,7 @@ __all__ = [
     "cluster_mean",
     "grade",
     "graded",
+    "load_model",
     "load_sae",
     "load_vectors",
     "named_sections",
@@ -128,6 +131,7 @@ __all__ = [
 _HOMES = {
     "api.experiments": ("RunResults", "open_run", "run_experiment"),
     "api.labelling": ("classify",),
+    "api.notebook": ("LoadedModel", "load_model"),
     "engines.calls": ("Reply",),
     "engines.config": ("ModelConfig", "Sampling"),
     "engines.model": ("Model",),

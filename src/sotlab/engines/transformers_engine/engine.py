@@ -49,20 +49,27 @@ class _Job:
 
 
 class TransformersEngine:
-    def __init__(self, files: ModelFiles) -> None:
+    """Generates with transformers, in this process."""
+
+    def __init__(self, files: ModelFiles, model: Any = None) -> None:
+        """`model` is one that is loaded already, in place of the weights in `files`."""
         self._chat = Chat(files)
-        self._model = load_for_inference(files)
-        use_grouped_decoding(self._model)
+        self.use(load_for_inference(files) if model is None else model)
         self._batch_size = files.config.engine.batch_size
         self._context = files.config.engine.max_context or files.shape("max_position_embeddings")
         self.width: int | None = self._model.config.get_text_config().hidden_size
         self.is_float16: bool = self._model.dtype == torch.float16
         self._batch_tokens = _batch_tokens(self._model)
-        self._prefixes = Prefixes()
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
         self._thread = ThreadPoolExecutor(1, "sotlab-transformers")
         self._pump: asyncio.Task[None] | None = None
+
+    def use(self, model: Any) -> None:
+        """Go on with other weights of the same shape, or free them. No call may be running."""
+        self._model, self._prefixes = model, Prefixes()  # What other weights read is stale.
+        if model is not None:
+            use_grouped_decoding(model)
 
     async def generate(self, request: Request) -> Reply:
         if request.intervention:
@@ -82,7 +89,7 @@ class TransformersEngine:
         if self._pump:
             await asyncio.wait([self._pump])
         self._thread.shutdown()
-        self._model, self._prefixes = None, Prefixes()
+        self.use(None)
         free_memory()
 
     @cached_property

@@ -60,7 +60,7 @@ def engine_arguments(
     files: ModelFiles, chat: Chat, layers: Sequence[int], scratch: Path
 ) -> dict[str, Any]:
     """`scratch` receives the checked tokenizer, since vLLM's own loading can pick a wrong one."""
-    vllm = import_vllm()
+    import_vllm()
     from vllm.config import StructuredOutputsConfig
     from vllm.platforms import current_platform
 
@@ -96,10 +96,15 @@ def engine_arguments(
     if current_platform.is_cpu():
         # Left to itself, the CPU build claims nearly all of the machine's memory.
         arguments.setdefault("kv_cache_memory_bytes", 2**31)
-    arguments["worker_cls"] = f"{__package__}.worker.SteeringWorker"
     name_owner()
+    return arguments | hook_arguments(files, layers)
+
+
+def hook_arguments(files: ModelFiles, layers: Sequence[int]) -> dict[str, Any]:
+    """The arguments that give vLLM the steering worker, with hooks on `layers`."""
+    arguments: dict[str, Any] = {"worker_cls": f"{__package__}.worker.SteeringWorker"}
     if layers:
-        check_steerable(files, layers, vllm.__version__)
+        check_steerable(files, layers, import_vllm().__version__)
         # This keys vLLM's compile cache, which would otherwise serve a graph without the hook.
         here = Path(__file__).parent
         traced = "table.py ../layers.py ../interventions/hook.py ../interventions/operations.py"

@@ -45,18 +45,22 @@ class Report:
     """Each outcome that an experiment may ask about, with the patterns that are then planned."""
     is_secondary: bool = False
     """Its findings on such an outcome are planned only if no other report has the outcome."""
+    plans_only_those: bool = False
+    """The patterns are the experiment's, and overrule any marks that the study puts on findings."""
 
     def sections(self, published: Mapping[str, float]) -> Iterator[Analysis]:
-        """Each with its planned findings marked, and any published figures beside them."""
+        """Its sections, with the planned findings marked and any published figures beside them."""
         for analysis in self.analyse():
-            findings = [
-                finding.marked_planned(self.planned).model_copy(
-                    update={"published": published.get(finding.name, finding.published)}
-                )
-                for found in analysis.findings
-                for finding in found.with_audited()
-            ]
-            yield replace(analysis, findings=findings)
+            findings = [twin for finding in analysis.findings for twin in finding.with_audited()]
+            yield replace(analysis, findings=[self._marked(f, published) for f in findings])
+
+    def _marked(self, finding: Finding, published: Mapping[str, float]) -> Finding:
+        stays_planned = finding.planned and not self.plans_only_those
+        marks = {
+            "planned": stays_planned or finding.is_named(self.planned),
+            "published": published.get(finding.name, finding.published),
+        }
+        return finding.model_copy(update=marks)
 
 
 def as_view(title: str, shown: object) -> View:

@@ -111,7 +111,9 @@ def compare(
                 warnings = [*reply_warnings(rows), *notices, *warnings]
                 views.append(_replies(plan, title, table, rows, compared, by, marker))
         if planned is True and findings:
-            findings[0] = findings[0].model_copy(update={"planned": True})
+            first = findings[0]
+            twin = first.audited.model_copy(update={"planned": True}) if first.audited else None
+            findings[0] = first.model_copy(update={"planned": True, "audited": twin})
         described = f"{_now(text)} {method}".strip()
         analysis = Analysis(title, described, findings, views, warnings, folded)
         return [amend(analysis, arms) if amend else analysis]

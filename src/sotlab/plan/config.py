@@ -1,12 +1,14 @@
 """The base of every study's settings."""
 
+import inspect
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sotlab.judging.config import JudgeConfig
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 
@@ -46,21 +48,36 @@ class StudyConfig(Settings):
     """The seed from which every random choice in the run follows."""
     smoke: Annotated[bool, Role.FIXED] = False
     """Mark the report as a test of the machinery. `--smoke` sets this."""
-    think_marks: Annotated[tuple[tuple[str, str], ...], ADDED] = ()
+    think_marks: tuple[tuple[str, str], ...] = ()
     """Further pairs of marks that open and close reasoning, beside known ones such as `<think>`."""
     checkpoints: Annotated[Path, Role.EXECUTION] = Path("checkpoints")
     """The folder in which SAEs, scans and trained models are stored and looked for."""
     needs: Annotated[dict[str, dict[str, Any]], Role.EXECUTION] = {}
     """Earlier runs that this one reads. Each run folder maps to the experiment that builds it if it
     is missing, such as `{from: small.yaml}`."""
-    published: Annotated[dict[str, float], ADDED] = {}
+    question: Annotated[str, Role.EXECUTION] = ""
+    """The question that the experiment asks, which is the report's title. By default it is the
+    study's."""
+    outcomes: Annotated[tuple[str, ...], Role.EXECUTION] = ()
+    """The outcomes whose findings are planned, and come first: a metric, `accuracy`, `tokens`, a
+    judge's label or another of the study's. With a `question` they are by default the `metrics`."""
+    published: dict[str, float] = {}
     """Published figures to show in the report, each under the name of the finding that it stands
     beside."""
-    metrics: Annotated[dict[str, str], ADDED] = {}
+    metrics: dict[str, str] = {}
     """Your own measures of each reply, by name. Each is given as `file.py:function`."""
-    audit: Annotated[AuditConfig | None, ADDED] = None
-    sweep: Annotated[dict[str, list[Any]], ADDED] = {}
+    audit: AuditConfig | None = None
+    sweep: dict[str, list[Any]] = {}
     """Dotted keys, each with a list of values. Every combination of the values is run."""
 
     def planned_outcomes(self) -> tuple[str, ...]:
-        return ()
+        """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
+        by_default = self.metrics if self.of_the_report("question") else ()
+        return tuple(dict.fromkeys(self.of_the_report("outcomes") or by_default))
+
+    def of_the_report(self, key: Literal["question", "outcomes"]) -> Any:
+        """That setting, or its default if the study's `Config` has a field of the same name."""
+        subclasses = takewhile(lambda parent: parent is not StudyConfig, type(self).__mro__)
+        if any(key in inspect.get_annotations(subclass) for subclass in subclasses):
+            return StudyConfig.model_fields[key].default
+        return getattr(self, key)

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from sotlab.errors import UserError, suggest
 from sotlab.plan.analysis import Analysis, Report
+from sotlab.plan.core import Shared
 from sotlab.plan.loading import load_study
 from sotlab.plan.needs import check_resumable, unbuilt
-from sotlab.plan.plan import Plan, Shared
+from sotlab.plan.plan import Plan
 from sotlab.plan.preflight import check_problem_files, check_vectors
+from sotlab.plan.question import Question
 from sotlab.plan.resuming import check_same_experiment, study_places
 from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
@@ -82,7 +84,7 @@ class Experiment:
         return list({each.run.path.resolve(): each for each in found}.values())
 
     def run_all(self, show: Callable[[Analysis], None] = lambda _: None) -> Path:
-        """Run or resume every stage, showing each section as it comes."""
+        """Run or resume every stage, and pass each section of the report to `show`."""
         self._build_missing()
         return self._report(show, run_stages=True)
 
@@ -149,10 +151,11 @@ class Experiment:
                     )
                 if plan.config.audit and not plan.audits:
                     raise UserError(f"audit: the study {plan.config.study} labels no sentences.")
+        self._questions = [Question.put_to(plan.steps, plan.config) for plan in self.plans]
         by_point = [[step for step in plan.steps if isinstance(step, Stage)] for plan in self.plans]
         chain = merged_stages(by_point) if self._grid else by_point[0]
         self.stages = {stage.name: stage for stage in chain}
-        self._judges = shared.judges
+        self._judges, self._is_reworded = shared.judges, bool(shared.asked)
         if shared.asked:
             question, method = shared.asked
             self.study = replace(self.study, title=question, method=method, paper="")
@@ -162,28 +165,39 @@ class Experiment:
             )
         self.run.turn_to(self.config)
 
-    def _sections(self, run_stages: bool) -> Iterator[Analysis]:
+    def _sections(self, run_stages: bool) -> list[Analysis]:
         if not self._grid:
-            so_far: dict[str, Finding] = {}
-            for step in self.plans[0].steps:
-                if isinstance(step, Report):
-                    for analysis in self._analyses(step):
-                        findings = corrected(analysis.findings)
-                        so_far |= {finding.name: finding for finding in findings}
-                        yield replace(analysis, findings=findings)
-                elif run_stages:
-                    for finding in () if self.config.smoke else planned_among(so_far):
-                        log.info("So far: %s", sentence(finding))
-                    so_far.clear()
-                    self._run_stage(step)
-            return
-        for stage in self.stages.values() if run_stages else ():
-            self._run_stage(stage)
-        reports = [[step for step in plan.steps if isinstance(step, Report)] for plan in self.plans]
-        by_point = [[part for step in steps for part in self._analyses(step)] for steps in reports]
-        for analyses in by_point:
+            analyses = self._stages_and_reports(run_stages)
             _check_names(analyses)
-        yield from sweep_sections(self._grid, self._points, by_point)
+            arranged = self._questions[0].arranged(analyses)
+            return [replace(section, findings=corrected(section.findings)) for section in arranged]
+        if run_stages:
+            for stage in self.stages.values():
+                self._run_stage(stage)
+        by_point = []
+        for plan, question in zip(self.plans, self._questions, strict=True):
+            reports = (step for step in plan.steps if isinstance(step, Report))
+            analyses = [analysis for report in reports for analysis in self._analyses(report)]
+            _check_names(analyses)
+            by_point.append(question.arranged(analyses))
+        return sweep_sections(self._grid, self._points, by_point)
+
+    def _stages_and_reports(self, run_stages: bool) -> list[Analysis]:
+        """Take the steps in order. Before a stage, log the planned findings that have come in."""
+        analyses: list[Analysis] = []
+        unlogged: dict[str, Finding] = {}
+        for step in self.plans[0].steps:
+            if isinstance(step, Report):
+                for analysis in self._analyses(step):
+                    analyses.append(analysis)
+                    unlogged |= {finding.name: finding for finding in corrected(analysis.findings)}
+            elif run_stages:
+                if not self.config.smoke:
+                    for finding in planned_among(unlogged):
+                        log.info("So far: %s", sentence(finding))
+                unlogged.clear()
+                self._run_stage(step)
+        return analyses
 
     def _analyses(self, report: Report) -> list[Analysis]:
         with collecting_warnings() as warnings, recording_inputs(self.run):
@@ -192,14 +206,11 @@ class Experiment:
         return analyses
 
     def _report(self, show: Callable[[Analysis], None], run_stages: bool) -> Path:
-        analyses = []
         with self._opened():
             self.run.revise()
-            for analysis in self._sections(run_stages):
-                analyses.append(analysis)
+            analyses = self._sections(run_stages)
+            for analysis in analyses:
                 show(analysis)
-            if not self._grid:
-                _check_names(analyses)
             findings = {found.name: found for analysis in analyses for found in analysis.findings}
             names = [
                 name.removesuffix(point_suffix(found.point)) for name, found in findings.items()
@@ -230,6 +241,7 @@ class Experiment:
                 judges=list(self._judges),
                 definitions={k: v for labels in self._judges.values() for k, v in labels.items()},
             )
+            page = self._questions[0].opening(page, summary.findings, self._is_reworded)
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             write_report(self.run)

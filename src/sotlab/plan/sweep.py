@@ -16,6 +16,8 @@ from sotlab.runs.stages import Cost, PerItem, PerJob, Rows, Stage
 Grid = dict[str, list[Any]]
 Point = dict[str, Any]
 _MOST_POINTS, _SMOKE_VALUES = 1000, 2
+# A user's study may have a `question` or `outcomes` of its own, such as a prompt.
+_OF_THE_RUN = {*StudyConfig.model_fields, "hardware"} - {"seed", "question", "outcomes"}
 
 
 def grid_of(given: Any, source: str, smoke: bool) -> Grid:
@@ -25,7 +27,7 @@ def grid_of(given: Any, source: str, smoke: bool) -> Grid:
         key.removeprefix("sweep."): values for key, values in flat.items() if values is not None
     }
     for key, values in grid.items():
-        if key != "seed" and key.partition(".")[0] in (*StudyConfig.model_fields, "hardware"):
+        if key.partition(".")[0] in _OF_THE_RUN:
             raise UserError(f"{source}: sweep.{key}: that key is the same for a whole run.")
         if not values or len(set(map(repr, values))) < len(values):
             raise UserError(f"{source}: sweep.{key}: give one or more values, each once.")

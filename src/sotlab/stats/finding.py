@@ -136,11 +136,14 @@ class Finding(BaseModel):
         twin = self.audited.model_copy(update={"name": self.name + AUDITED_SUFFIX})
         return [self.model_copy(update={"audited": None}), twin]
 
-    def marked_planned(self, patterns: Iterable[str]) -> Self:
-        """Marked as planned if its name is one of these, in which `*` stands for any text."""
+    def is_named(self, patterns: Iterable[str]) -> bool:
+        """Whether its name fits one of the patterns, in which `*` stands for any text."""
         name = self.name.removesuffix(AUDITED_SUFFIX)
-        fits = any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
-        return self.model_copy(update={"planned": True}) if fits else self
+        return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+
+    def marked_planned(self, patterns: Iterable[str]) -> Self:
+        """The finding, marked as planned if its name fits one of the patterns."""
+        return self.model_copy(update={"planned": True}) if self.is_named(patterns) else self
 
     def agrees_with(self, other: "Finding") -> bool:
         """Whether both intervals exclude zero, on the same side."""

@@ -42,6 +42,7 @@ def _copied(value: Any) -> Any:
 # ---- Settings
 
 _RENAMED_KEYS: dict[str, dict[str, str]] = {
+    "traces": {"pairs.*.reasoning": "pairs.*.arm", "pairs.*.instruct": "pairs.*.control"},
     "war-room": {
         "imports.*": "imported.*.path",
         "imports": "imported",
@@ -137,6 +138,9 @@ def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
 
 def table(study: str, name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
     """A table that commands and other runs read, such as `steer` and a `trained` speaker."""
+    columns = set(stored.columns)
+    if {"problem", "model", "sample"} <= columns and "arm" not in columns:
+        return stored.rename(columns={"model": "arm"})
     return stored
 
 

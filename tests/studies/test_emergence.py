@@ -77,7 +77,7 @@ def test_transfer_runs_in_shards_follows_a_feature_and_is_never_trained_twice(
     for primed in tmp_path.glob("checkpoints/primed-*"):
         shutil.rmtree(primed)
     monkeypatch.delattr("sotlab.plan.policies.run_job")
-    monkeypatch.delattr("sotlab.studies.emergence.trials.run_job")
+    monkeypatch.delattr("sotlab.plan.training_runs.run_job")
     assert cli(*command)[0] == 0
     assert run.summary_path.read_text() == summary
     traces = next(tmp_path.glob("checkpoints/rl-*/traces/step-2.jsonl"))

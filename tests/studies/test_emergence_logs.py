@@ -11,7 +11,7 @@ from support.studies import run_study
 from sotlab import UserError
 from sotlab.studies.emergence.config import ImportedRun
 from sotlab.studies.emergence.curves import REWARD, Curves, points
-from sotlab.studies.emergence.rollout_logs import read_rollouts
+from sotlab.studies.emergence.logs import read_rollouts
 from sotlab.text.reasoning import split_reasoning
 
 WHOLE, CUT = "I multiply.</think>\\boxed{12}", "It may be 12. Let me redo it, since I had 12"
@@ -56,6 +56,39 @@ def test_a_cut_off_rollout_is_no_answer(read, prompt, outputs):
 def test_a_stray_closing_tag_does_not_make_answers_cut_off(read, prompt, bare):
     rows = [{"input": prompt, "output": text, "gts": "12"} for text in [WHOLE, *bare]]
     assert read(rows, grader="math")["correct"].all()
+
+
+SHORT, STOPPED = "I take four threes and get 12.", "I take four threes and so far have 12"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(SHORT + "<|im_end|>", {}, False), ("So 12<|im_end|>", {}, False), (STOPPED, {}, True)],
+        [
+            ("So it makes a total of 12", {"response_length": 9}, False),
+            (STOPPED, {"response_length": 16}, True),
+            (SHORT, {"response_length": 16}, True),
+        ],
+        [("So 12", {"completion_ids": [1] * 2}, False)]
+        + [(STOPPED, {"completion_ids": [1] * 9}, True)] * 2,
+        [
+            ("I get 12 or else 13, which is one of the", {}, True),
+            (STOPPED, {}, True),
+            (SHORT, {}, False),
+            ("So it must be 12", {}, False),
+        ],
+        # Nothing shows a limit: a reply may well end with no full stop.
+        [(STOPPED, {}, False), (SHORT, {}, False)],
+        [("12", {"tokens": 2}, False)] * 3,
+        [("I had 12, 13 and", {}, True), (STOPPED, {}, False), ("Hm. " * 30 + SHORT, {}, False)],
+    ],
+)
+def test_a_short_rollout_is_cut_off_where_the_log_shows_a_limit(read, rows):
+    log = [{"output": text, "gts": "12", **fields} for text, fields, _ in rows]
+    rollouts = read(log, grader="math")
+    assert list(rollouts["truncated"]) == [is_cut for *_, is_cut in rows]
+    assert list(rollouts["correct"]) == [not is_cut for *_, is_cut in rows]
 
 
 @pytest.mark.parametrize("field", ["completion", "messages"])
@@ -171,10 +204,10 @@ def test_held_out_rollouts_with_no_reward_are_counted_and_left_out():
     )
     steps = traces[["arm", "seed", "step"]].drop_duplicates()
     steps["completions/mean_length"] = 1
-    found = Curves("m", ["none"], points(traces, steps, 1, []), traces).change(REWARD, "none")
+    found = Curves("m", ["none"], points(traces, steps, 1), traces).change(REWARD, "none")
     assert (found.level, found.control_level) == (1, pytest.approx(0.5))
     assert found.counts_by_arm == {
-        "step 2": {"traces": 30, "missing": 15},
-        "step 0": {"traces": 30},
+        "none, step 2": {"traces": 30, "missing": 15},
+        "none, step 0": {"traces": 30},
     }
-    assert ("15 in “step 2”" in found.caveat, found.is_clear) == (True, False)
+    assert ("15 in “none, step 2”" in found.caveat, found.is_clear) == (True, False)

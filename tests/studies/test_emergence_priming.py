@@ -8,8 +8,7 @@ from support.scripted import behave, scripted
 from sotlab.errors import CallFailed, UserError
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
-from sotlab.studies.emergence.pairs import read_pairs
-from sotlab.studies.emergence.trials import Trials
+from sotlab.studies.emergence.priming import Examples, read_pairs
 from sotlab.tasks.solver import solve
 
 
@@ -29,7 +28,8 @@ def paired(tiny, tmp_path):
         tree["task"] = {"train": 9, "test": 2, "numbers": 3}
         experiment = Experiment(tree, "test", [], tmp_path / "run")
         experiment.run_until("pairs")
-        return experiment.run.table("pairs"), Trials(experiment.config, experiment.plans[0])
+        config = experiment.config
+        return experiment.run.table("pairs"), Examples(config, experiment.plans[0], config.models)
 
     return run
 
@@ -54,7 +54,7 @@ def test_a_problem_is_kept_only_if_the_teacher_gets_every_form_right(paired):
 
     behave(teacher)
     arms = ["dialogue", "monologue", "format", "matched"]
-    pairs, trials = paired(arms, teacher={"model": scripted("teacher")}, merge_turns=["m"])
+    pairs, chosen = paired(arms, teacher={"model": scripted("teacher")}, merge_turns=["m"])
     assert pairs["outcome"].value_counts().to_dict() == {
         "kept": 4,
         "dialogue is wrong": 1,
@@ -64,7 +64,7 @@ def test_a_problem_is_kept_only_if_the_teacher_gets_every_form_right(paired):
         "monologue call failed": 1,
     }
     assert asked_for == {2, 3, 4}
-    examples = trials.examples("m")
+    examples = chosen.of("m")
     assert len({tuple(question for question, _ in examples[arm]) for arm in arms}) == 1
     assert all(text.startswith("<think> talk") for _, text in examples["dialogue"])
     assert all(text.startswith("<think> </think>") for _, text in examples["format"])
@@ -83,9 +83,9 @@ def test_own_pairs_lose_held_out_numbers_and_examples_that_are_too_long(paired, 
     paired(pairs=write(row([1, 2])))
     held_out = json.loads(Run(tmp_path / "run").table("problems")["instance"].iloc[-1])["nums"]
     files = write(row([1, 2]), row([1, 3], words=900), row(held_out[::-1]))
-    pairs, trials = paired(pairs=files, context=500)
+    pairs, chosen = paired(pairs=files, context=500)
     assert pairs["outcome"].tolist() == ["kept", "kept", "among the held-out problems"]
-    assert [len(own) for own in trials.examples("m").values()] == [1, 1]
+    assert [len(arm) for arm in chosen.of("m").values()] == [1, 1]
     with pytest.raises(UserError, match="has a 'matched'"):
         paired(["matched"], pairs=files)
 

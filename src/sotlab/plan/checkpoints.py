@@ -38,6 +38,7 @@ class TrainedConfig(TrainingRun):
         policy = Policy(Path(self._row(run, "policies", trial)["folder"]))
         folder = policy.checkpoint(self.step or policy.complete_step)
         if self.step == 0:
+            # Before RL, a primed arm has its fine-tuned model, and any other arm has `base`.
             if self.arm not in _PRIMED:
                 return base
             folder = Path(self._row(run, "priming", trial)["folder"])
@@ -50,21 +51,23 @@ class TrainedConfig(TrainingRun):
         return base.model_copy(update={"name": str(folder), "revision": None})
 
     def _name_in(self, run: Run, base: ModelConfig) -> str:
+        """The short name under which the run trained that model."""
         if base.url:
             raise UserError(
                 f"{base.url} would answer with its own weights, and not those of {self.run}. "
                 "Serve the checkpoint's folder, and remove `trained`."
             )
         models = read_yaml(run.config_path).get("models") or {}
-        found = {name: own for name, own in models.items() if own["name"] == base.name}
-        if not found:
-            trained = ", ".join(own["name"] for own in models.values()) or "no named model"
+        namesakes = {name: model for name, model in models.items() if model["name"] == base.name}
+        if not namesakes:
+            trained = ", ".join(model["name"] for model in models.values()) or "no named model"
             raise UserError(f"{self.run} did not train {base.name}. It trained {trained}.")
-        for name, own in found.items():
-            if not (differing := [key for key in _AS_TRAINED if own[key] != getattr(base, key)]):
+        for name, model in namesakes.items():
+            differing = [key for key in _AS_TRAINED if model[key] != getattr(base, key)]
+            if not differing:
                 return str(name)
         key = differing[0]
-        raise UserError(f"{self.run} trained {base.name} with {key}: {own[key]}. Set the same.")
+        raise UserError(f"{self.run} trained {base.name} with {key}: {model[key]}. Set the same.")
 
     def _row(self, run: Run, table: str, trial: str) -> Any:
         rows = run.table(table).set_index("model")

@@ -1,20 +1,20 @@
 """The stage that pretrains the model organism, and its puzzles."""
 
-from typing import TYPE_CHECKING
-
 from sotlab.engines.config import ModelConfig
+from sotlab.plan.core import PlanCore
 from sotlab.plan.tables import Items
 from sotlab.training.config import Hardware, PretrainingConfig
 from sotlab.training.stored_organism import ORGANISM, Organism, organism_problems
-
-if TYPE_CHECKING:
-    from sotlab.plan.plan import Plan
 
 _SMOKE_PRETRAINING = PretrainingConfig(steps=5)
 
 
 def organism(
-    plan: "Plan", count: int, pretraining: PretrainingConfig | None = None, *, tagged: bool = False
+    plan: PlanCore,
+    count: int,
+    pretraining: PretrainingConfig | None = None,
+    *,
+    tagged: bool = False,
 ) -> tuple[ModelConfig, Items]:
     """Pretrain the model organism. Returns it, and `count` puzzles on numbers that it never saw.
 
@@ -33,7 +33,7 @@ def organism(
     return stored.model, organism_puzzles(plan, count)
 
 
-def organism_puzzles(plan: "Plan", count: int, *, held_out: bool = True) -> Items:
+def organism_puzzles(plan: PlanCore, count: int, *, held_out: bool = True) -> Items:
     """Up to `count` of the organism's puzzles: held out, or on the numbers of its pretraining."""
     puzzles = organism_problems(plan.seed, held_out)[:count]
     identity = [ORGANISM, count, plan.seed] if held_out else [ORGANISM, count, plan.seed, "seen"]

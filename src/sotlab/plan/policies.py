@@ -36,9 +36,9 @@ _INPUTS, _EDITION = "inputs.json", "edition"
 
 def code_digests(rl: RlConfig, problems: Iterable[Problem]) -> dict[str, list[str]]:
     """The part of a policy's key that stands for a user's reward and graders. Empty without any."""
-    named = {problem.grader: "grader" for problem in problems}
-    named |= dict.fromkeys(rl.rewards.values(), "reward")
-    digests = sorted(plugin_digest(*pair) for pair in named.items() if is_plugin(pair[0]))
+    kinds = {problem.grader: "grader" for problem in problems}
+    kinds |= dict.fromkeys(rl.rewards.values(), "reward")
+    digests = sorted(plugin_digest(name, kind) for name, kind in kinds.items() if is_plugin(name))
     return {"code": digests} if digests else {}
 
 
@@ -50,13 +50,14 @@ def current_edition(artefact: Artefact, plugins: Sequence[str]) -> Artefact:
         if _key(inputs) == _key(artefact.inputs)
     )
     for number in editions:
-        if _holds(Policy((edition := _edition(artefact, number)).path), plugins):
+        edition = _edition(artefact, number)
+        if _holds(Policy(edition.path), plugins):
             return edition
     return _edition(artefact, max(editions, default=-1) + 1)
 
 
 def stored_policies(home: Path) -> Iterator[tuple[Policy, dict[str, Any]]]:
-    """Each with its inputs, finished or not."""
+    """Every policy in `home` with the inputs of its key, finished or not."""
     for file in sorted(home.glob(f"rl-*/{_INPUTS}")):
         try:
             inputs = json.loads(file.read_bytes())
@@ -66,7 +67,7 @@ def stored_policies(home: Path) -> Iterator[tuple[Policy, dict[str, Any]]]:
 
 
 def check_heeded(rl: RlConfig, home: Path) -> None:
-    """Refuse a setting with no effect, unless an earlier release has trained a policy with it."""
+    """Refuse a setting with no effect, unless a stored policy was trained with it."""
     if all(inputs.get("rl") != rl.identity for _, inputs in stored_policies(home)):
         refuse_inert(rl)
 
@@ -95,6 +96,7 @@ def trained_policy(
 def _train(artefact: Artefact, job: RlJob) -> None:
     policy = Policy(artefact.path)
     if job.plugins:
+        # Recorded before training, so that an edit in its course is noticed afterwards.
         policy.reads.begin()
         policy.reads.add(reads_of(job.plugins))
     write_text(policy.path / _INPUTS, json.dumps(artefact.inputs, indent=2))
@@ -105,17 +107,20 @@ def _train(artefact: Artefact, job: RlJob) -> None:
 
 
 def _edition(artefact: Artefact, number: int) -> Artefact:
+    """Policies with one key, trained while their plug-ins read different files, are editions."""
     return replace(artefact, inputs={**artefact.inputs, _EDITION: number}) if number else artefact
 
 
 def _key(inputs: Mapping[str, Any]) -> str:
+    """What all editions of a policy share."""
     return digest({name: value for name, value in inputs.items() if name != _EDITION})
 
 
 def _holds(policy: Policy, plugins: Sequence[str]) -> bool:
+    """Whether the files that its plug-ins read are as they were when it was trained."""
     if policy.reads.path.exists():
         return policy.reads.holds(plugins)
-    # It has no plug-ins, or an earlier release trained it. Then only files' times can tell.
+    # With no record of its reads, only the files' times can tell.
     begun = (policy.path / _INPUTS).stat().st_mtime
 
     def is_newer(name: str) -> bool:
@@ -136,20 +141,21 @@ def _longest_start(artefact: Artefact, job: RlJob) -> Policy | None:
     def loaded(policy: Policy) -> bytes | None:
         return record.read_bytes() if (record := policy.path / LOADED).exists() else None
 
-    rl, found = job.rl, []
+    rl, shorter = job.rl, []
     for policy, inputs in stored_policies(artefact.home):
-        steps, inputs["rl"]["steps"] = inputs["rl"]["steps"], rl.steps
+        steps = inputs["rl"]["steps"]
+        inputs["rl"]["steps"] = rl.steps  # So that the keys are equal if all else is.
         if (
             _key(inputs) == _key(artefact.inputs)
             and loaded(policy) == loaded(Policy(artefact.path))
             and policy.complete_step == steps < rl.steps
             and _holds(policy, job.plugins)
         ):
-            found.append(policy)
-    usable = [policy for policy in found if rl.can_go_on and policy.can_go_on]
-    if found and not usable:
+            shorter.append(policy)
+    usable = [policy for policy in shorter if rl.can_go_on and policy.can_go_on]
+    if shorter and not usable:
         why = (
             "its optimiser's state was not kept" if rl.can_go_on else "the schedule rests on steps"
         )
-        log.warning("%s cannot be continued, since %s. Training starts anew.", found[0].path, why)
+        log.warning("%s cannot be continued, since %s. Training starts anew.", shorter[0].path, why)
     return max(usable, key=lambda policy: policy.complete_step, default=None)

@@ -5,26 +5,25 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from sotlab import Hardware, Name, SpeakerConfig, StudyConfig
 from sotlab.engines.config import ModelConfig
-from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.speakers import Name, SpeakerConfig
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.plan.training_arms import InterventionConfig
+from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
+from sotlab.tasks.benchmarks.sampling import ProblemSource
 from sotlab.tasks.solver import MOST_NUMBERS, Difficulty
 from sotlab.training.config import (
     EvaluationConfig,
-    Hardware,
     PretrainingConfig,
     Retention,
     RlConfig,
     SftConfig,
 )
 from sotlab.training.jobs import Tracker
+from sotlab.training.stored_organism import ORGANISM
 
-ORGANISM = "organism"
 PrimedArm = Literal["dialogue", "monologue", "format", "matched"]
 Arm = Literal["none", "shuffled"] | PrimedArm
 _Sizes = Annotated[
@@ -33,19 +32,12 @@ _Sizes = Annotated[
 ]
 
 
-class TaskConfig(Settings):
+class TaskConfig(ProblemSource):
+    """The problems of RL. The training problems and the held-out ones come from one split."""
+
     name: BenchmarkName | Literal["organism"] = "countdown"
     """A benchmark's name, `own` for your own file, or `organism` for the calibration on a tiny
     pretrained model."""
-    source: str | None = None
-    """A hub id, a file, a folder or a pattern of files. By default it is the benchmark's usual hub
-    id, and Countdown puzzles are generated."""
-    split: str | None = None
-    """The split of a hub dataset. Both the training problems and the held-out ones come from it."""
-    revision: str | None = None
-    """A branch, tag or commit of the hub dataset."""
-    grader: Annotated[str | None, ADDED] = None
-    """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
     train: int = Field(32_000, ge=1)
     """The maximum number of training problems."""
     test: int = Field(1024, ge=1)
@@ -59,6 +51,10 @@ class TaskConfig(Settings):
     """The difficulty of generated Countdown puzzles. `easy` needs only + and -, `medium` needs *,
     and `hard` needs /."""
 
+    @property
+    def is_generated_countdown(self) -> bool:
+        return self.name == "countdown" and not self.source
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: object) -> object:
@@ -66,7 +62,7 @@ class TaskConfig(Settings):
 
     @model_validator(mode="after")
     def _all_applies(self) -> Self:
-        generated = self.name == "countdown" and not self.source
+        generated = self.is_generated_countdown
         for key in ("numbers", "largest", "difficulty"):
             if not generated and getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} is only for Countdown without a source")
@@ -80,6 +76,8 @@ class TaskConfig(Settings):
 
 
 class PrimingConfig(SftConfig):
+    """Supervised fine-tuning before RL, and where its examples come from."""
+
     teacher: SpeakerConfig | None = None
     """The speaker who writes each form of example that `pairs` lacks. By default it samples at
     temperature 0.8, for up to 1,536 tokens."""
@@ -108,6 +106,8 @@ class PrimingConfig(SftConfig):
 
 
 class FeatureConfig(Settings):
+    """An SAE feature to follow through training."""
+
     model: Name
     """The name, in `models`, of the model to which the SAE belongs."""
     sae: SaeConfig
@@ -121,30 +121,6 @@ class FeatureConfig(Settings):
     def _is_loaded(self) -> Self:
         if not self.sae.is_loaded:
             raise ValueError("sae needs a release or a folder")
-        return self
-
-
-class InterventionConfig(Settings):
-    """An unprimed arm in which RL is kept from a behaviour. Held-out tests are left free."""
-
-    penalise: str | None = None
-    """The behaviour to penalise: `doubt` for surprise markers such as "wait", or any label of the
-    study's `judge`."""
-    weight: float = Field(0.5, gt=0)
-    """How much each instance of that behaviour takes from the reward."""
-    ban: tuple[NonNegativeInt | str, ...] = ()
-    """One-token words and token ids that no rollout may contain. Give this or `penalise`."""
-
-    @property
-    def description(self) -> str:
-        if self.penalise:
-            return f"a penalty of {self.weight:g} on each {self.penalise.replace('_', ' ')}"
-        return f"a ban on {', '.join(f'“{word}”' for word in self.ban)}"
-
-    @model_validator(mode="after")
-    def _is_one(self) -> Self:
-        if bool(self.penalise) == bool(self.ban):
-            raise ValueError("give either penalise or ban")
         return self
 
 
@@ -180,6 +156,8 @@ class ImportedRun(Settings):
 
 
 class EmergenceConfig(StudyConfig):
+    """The models, problems and arms of RL, or the runs that were trained elsewhere."""
+
     models: dict[Name, ModelConfig] = {}
     """The models to train, each under a short name. Their `engine` settings are not used. The task
     `organism` makes its own model."""
@@ -197,9 +175,9 @@ class EmergenceConfig(StudyConfig):
     """The arms to train. `none` is plain RL, and `shuffled` is RL with shuffled rewards.
     `dialogue`, `monologue`, `format` (no working) and `matched` (a monologue as long as the
     dialogue) are first primed by supervised fine-tuning."""
-    interventions: Annotated[dict[Name, InterventionConfig], ADDED] = {}
+    interventions: dict[Name, InterventionConfig] = {}
     """Further arms that penalise or ban a behaviour, by name. Each is compared with `none`."""
-    imported: Annotated[dict[Name, ImportedRun], ADDED] = {}
+    imported: dict[Name, ImportedRun] = {}
     """RL runs that were trained elsewhere, by name, to analyse in place of `models`."""
     seeds: int = Field(3, ge=1)
     """The number of training runs in each arm. Raising it keeps the earlier runs."""
@@ -223,8 +201,6 @@ class EmergenceConfig(StudyConfig):
     held-out test."""
     feature: FeatureConfig | None = None
     """An SAE feature to follow through the checkpoints that are kept."""
-    published: dict[str, float] = {}
-    """Published figures, by the name of the finding that they stand beside."""
 
     @property
     def is_organism(self) -> bool:
@@ -233,10 +209,6 @@ class EmergenceConfig(StudyConfig):
     @property
     def model_names(self) -> list[str]:
         return [ORGANISM] if self.is_organism else list(self.models)
-
-    @property
-    def all_arms(self) -> list[str]:
-        return [*self.arms, *self.interventions]
 
     @property
     def primed_arms(self) -> list[str]:
@@ -264,12 +236,17 @@ class EmergenceConfig(StudyConfig):
             "none" not in self.arms or reward_only & set(self.interventions)
         ):
             raise ValueError("interventions need the arm `none`, and names that no arm has")
+        for name, intervention in self.interventions.items():
+            if not intervention.description:
+                raise ValueError(f"interventions.{name}: give penalise or ban")
         for name, model in self.models.items():
             if model.url or model.variant:
                 raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
             if model.dtype != "auto":
                 raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
-        named = [*self.priming.merge_turns, *([self.feature.model] if self.feature else [])]
+        named = list(self.priming.merge_turns)
+        if self.feature:
+            named.append(self.feature.model)
         for name in named:
             if name not in self.model_names:
                 raise ValueError(
@@ -294,19 +271,10 @@ class EmergenceConfig(StudyConfig):
 
     @model_validator(mode="after")
     def _steps_fit(self) -> Self:
-        every, processes = self.evaluation.every, self.hardware.processes
+        every = self.evaluation.every
         for step in self.compare_at:
             if step not in self.tested_steps:
                 raise ValueError(
                     f"compare_at: step {step} is not tested (evaluation.every is {every})"
                 )
-        if self.keep.every and self.keep.every % every:
-            raise ValueError(f"keep.every must be a multiple of evaluation.every, which is {every}")
-        budget = self.evaluation.thinking_budget
-        if budget and budget + MOST_CLOSING_TOKENS >= self.rl.max_tokens:
-            raise ValueError("evaluation.thinking_budget leaves no room in rl.max_tokens")
-        if self.rl.problems_per_step % processes:
-            raise ValueError("rl.problems_per_step must be a multiple of hardware.processes")
-        if self.primed_arms and self.priming.batch % processes:
-            raise ValueError("priming.batch must be a multiple of hardware.processes")
         return self

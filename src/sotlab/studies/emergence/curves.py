@@ -1,140 +1,195 @@
 """Learning curves, one for each seed, and the findings that take the seed as their unit."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from sotlab.judging.codebook import Codebook
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.labels import spoken
-from sotlab.plan.replies import ACCURACY
-from sotlab.report.views import Coefficients, Curve, Series
-from sotlab.stats.contrasts import BY_LENGTH, FLAGS, Outcome, flag_counts, flags_in, follows_length
-from sotlab.stats.finding import Counts, Finding
+from sotlab import Curve, Finding, Outcome, Series
+from sotlab.stats.contrasts import ACCURACY, BY_LENGTH, FLAGS, flag_counts, flags_in, follows_length
 from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.seeds import first_crossing, mean_height, seed_mean
-from sotlab.studies.emergence.config import EmergenceConfig
-from sotlab.text.words import per_1000_words
 
 REWARD = Outcome("reward", "Held-out reward", None)
-_SCORES = ["correct", "reward"]
-POINT = ["arm", "seed", "step"]
 Axis = Literal["step", "spent"]
-_AXES = {"step": "RL step", "spent": "millions of rollout tokens"}
-_CONTRASTS = [
-    ("none", "shuffled"),
-    *((arm, "none") for arm in ("dialogue", "monologue", "format", "matched")),
-    *(("dialogue", control) for control in ("monologue", "format", "matched")),
-]
-_AREAS: dict[str, tuple[Axis, str]] = {
+Pair = tuple[str, str]
+"""An arm and its control."""
+AREAS: dict[str, tuple[Axis, str]] = {
     "area": ("step", "Mean accuracy over steps"),
     "area_at_equal_tokens": ("spent", "Mean accuracy over equal tokens"),
 }
+_POINT = ["arm", "seed", "step"]
+_AXES = {"step": "RL step", "spent": "millions of rollout tokens"}
 
-
-def behaviours(codebook: Codebook) -> dict[str, str]:
-    return {"doubt": "Doubt"} | {name: spoken(name) for name in codebook.labels}
+_Side = tuple[str, int | None]
+"""An arm at one step, or at all of them."""
 
 
 def points(
-    traces: pd.DataFrame, steps: pd.DataFrame, batch: int, counted: Sequence[str]
+    traces: pd.DataFrame,
+    steps: pd.DataFrame,
+    rollouts_per_step: int,
+    measured: Sequence[str] = ("correct", "reward"),
+    judged: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """A row for each arm, seed and tested step. A missing score or label is left out."""
-    grouped = traces.groupby(POINT)
-    means = traces.filter(["correct", "reward", "tokens", "words", "voices"]).astype(float)
-    table = means.groupby([traces[key] for key in POINT]).mean()
-    table["unjudged"] = grouped["unjudged"].sum()
-    table[flags_in(traces)] = grouped[flags_in(traces)].sum()
-    table["traces"] = grouped.size()
-    keys = [traces[key] for key in POINT]
-    table = table.join(means.filter(_SCORES).isna().groupby(keys).sum().add_prefix("missing_"))
-    for name in counted:
-        counts = traces[f"count_{name}"].astype(float)
-        rates = per_1000_words(counts, traces["words"].astype(float).replace(0, np.nan))
-        table[f"count_{name}"] = counts.groupby(keys).mean()
-        table[f"rate_{name}"] = rates.groupby(keys).mean()
-    lengths = steps.set_index(POINT)["completions/mean_length"].sort_index()
-    spent = lengths.groupby(["arm", "seed"]).cumsum() * batch / 1e6
+    """A row for each arm, seed and tested step, with the mean of each column over its traces.
+
+    A trace that lacks a value is left out of that mean, and is counted.
+    """
+    keys = [traces[key] for key in _POINT]
+    values = traces.filter([*measured, *judged]).astype(float)
+    table = values.groupby(keys).mean()
+    flags = [*flags_in(traces), "unjudged"]
+    table[flags] = traces[flags].groupby(keys).sum()
+    table["traces"] = traces.groupby(keys).size()
+    lacking = values.filter(measured).isna()
+    if "failed" in traces:  # A failed episode is counted as that, and not twice.
+        lacking = lacking.mask(traces["failed"], other=False, axis=0)
+    table = table.join(lacking.groupby(keys).sum().add_prefix("missing_"))
+    lengths = steps.set_index(_POINT)["completions/mean_length"].sort_index()
+    spent = lengths.groupby(["arm", "seed"]).cumsum() * rollouts_per_step / 1e6
     table["spent"] = spent.reindex(table.index, fill_value=0.0)
     return table.reset_index()
 
 
 @dataclass(frozen=True)
 class Curves:
+    """The learning curves of one model's arms."""
+
     model: str
     arms: Sequence[str]
     points: pd.DataFrame
     traces: pd.DataFrame | None = None
-    """The held-out traces, where the points have their scores."""
+    """The held-out traces behind the points, where there are any."""
 
     @property
     def score(self) -> Outcome:
         """Accuracy, or the held-out reward where no problem has a grader."""
         return ACCURACY if self.points["correct"].notna().any() else REWARD
 
-    def plot(self, outcome: Outcome, axis: Axis = "step", bands: bool = True) -> Curve:
+    @property
+    def last_step(self) -> int:
+        return int(self.points["step"].max())
+
+    def plot(self, outcome: Outcome, axis: Axis = "step") -> Curve:
+        """Each arm's mean over seeds, with its t interval as a band."""
         series = []
         for arm in self.arms:
-            rows = self._arm(arm)
-            by_step = [part for _, part in rows.groupby("step")]
-            levels = [seed_mean(part[outcome.column]) for part in by_step]
+            rows = self._rows(arm)
+            by_step = [seeds for _, seeds in rows.groupby("step")]
+            levels = [seed_mean(seeds[outcome.column]) for seeds in by_step]
+            # The band of a count or a share does not reach below zero.
             floor = -np.inf if (rows[outcome.column].astype(float) < 0).any() else 0
-            low = [None if level.low is None else max(level.low, floor) for level in levels]
             series.append(
                 Series(
                     name=arm,
-                    x=[part[axis].mean() for part in by_step],
+                    x=[seeds[axis].mean() for seeds in by_step],
                     y=[level.estimate for level in levels],
-                    low=low if bands else None,
-                    high=[level.high for level in levels] if bands else None,
+                    low=[None if level.low is None else max(level.low, floor) for level in levels],
+                    high=[level.high for level in levels],
                 )
             )
-        return Curve(
-            title=outcome.label, x_label=_AXES[axis], series=series, y_range=outcome.bounds
-        )
-
-    def by_seed(self, arm: str, summary: Callable[[pd.DataFrame], float | None]) -> pd.Series:
-        found = {seed: summary(rows) for seed, rows in self._arm(arm).groupby("seed")}
-        return pd.Series(found, dtype=float)
-
-    def at(self, arm: str, column: str, step: int) -> pd.Series:
-        rows = self._arm(arm)
-        return rows[rows["step"] == step].set_index("seed")[column].astype(float)
+        labels = {"title": outcome.label, "x_label": _AXES[axis], "y_label": outcome.label}
+        return Curve(**labels, series=series, y_range=outcome.bounds)
 
     def change(self, outcome: Outcome, arm: str) -> Finding:
-        """From the first step to the last."""
-        last = int(self.points["step"].max())
-        sides = {f"step {step}": (arm, step) for step in (last, 0)}
-        finding = self.finding(
+        """The outcome at the arm's last step, against its first."""
+        steps = (self.last_step, 0)
+        sides: dict[str, _Side] = {f"{arm}, step {step}": (arm, step) for step in steps}
+        finding = self._finding(
             f"{outcome.column}: {arm} - step 0",
-            f"{outcome.label}: {arm}, step {last}",
-            self.at(arm, outcome.column, last),
+            f"{outcome.label}: {arm}, step {self.last_step}",
             "step 0",
-            self.at(arm, outcome.column, 0),
-            {name: self.counts(outcome, *side) for name, side in sides.items()},
+            [self._at(arm, outcome.column, step) for step in steps],
+            outcome,
+            sides,
         )
-        finding = self.bounded(finding, outcome, sides)
+        finding = self._bounded(finding, outcome, sides)
         if outcome.rate and finding.excludes_zero:
-            lengths = (self.at(arm, "words", step).mean() for step in (last, 0))
+            lengths = (self._at(arm, "words", step).mean() for step in steps)
             per_word = self.change(Outcome(outcome.rate, "", None), arm)
             if follows_length(finding, *lengths) and not finding.agrees_with(per_word):
                 finding = finding.doubted(BY_LENGTH)
         return finding
 
-    def finding(
+    def contrast(self, outcome: Outcome, pair: Pair) -> Finding:
+        """The outcome in an arm against its control, at the last step."""
+        title = f"{outcome.label}: {pair[0]}, step {self.last_step}"
+        finding = self._at_step(outcome.column, title, outcome, pair, self.last_step)
+        if outcome.rate and finding.excludes_zero:
+            lengths = (self._at(arm, "words", self.last_step).mean() for arm in pair)
+            per_word = self.contrast(Outcome(outcome.rate, "", None), pair)
+            if follows_length(finding, *lengths) and not finding.agrees_with(per_word):
+                finding = finding.doubted(BY_LENGTH)
+        return finding
+
+    def scores_at(self, pair: Pair, steps: Sequence[int] = ()) -> Iterator[Finding]:
+        """The score of an arm against its control, at those steps and at the last."""
+        for step in sorted({*steps, self.last_step}):
+            title = f"{self.score.label} at step {step}: {pair[0]}"
+            yield self._at_step(f"step_{step}", title, self.score, pair, step)
+
+    def areas(self, pair: Pair) -> Iterator[Finding]:
+        """The mean height of the score's curve, as far along each axis as both arms went."""
+        (arm, control), score = pair, self.score
+        sides: dict[str, _Side] = {side: (side, None) for side in pair}
+        for name, (axis, label) in AREAS.items():
+            until = min(self._at(side, axis, self.last_step).min() for side in pair)
+            area = partial(_area, column=score.column, axis=axis, until=until)
+            finding = self._finding(
+                f"{name}: {arm} - {control}",
+                f"{label.replace('accuracy', score.label.lower())}: {arm}",
+                control,
+                [self._by_seed(side, area) for side in pair],
+                score,
+                sides,
+            )
+            yield self._bounded(finding, score, sides)
+
+    def steps_to(self, threshold: float, pair: Pair) -> Finding:
+        """How many steps an arm needs to reach that accuracy, against its control."""
+        (arm, control), last = pair, self.last_step
+        steps = {side: self._by_seed(side, partial(_crossing, level=threshold)) for side in pair}
+        finding = self._finding(
+            f"steps: {arm} - {control}",
+            f"Steps to {threshold:.0%}: {arm}",
+            control,
+            [by_seed.fillna(last) for by_seed in steps.values()],
+            ACCURACY,
+            {side: (side, None) for side in pair},
+        )
+        never = [
+            f"{by_seed.isna().sum()} of {len(by_seed)} runs of “{side}”"
+            for side, by_seed in steps.items()
+            if by_seed.isna().any()
+        ]
+        if never:
+            caveat = f"{' and '.join(never)} never got there, and count as step {last}"
+            return finding.doubted(caveat)
+        return finding
+
+    def _at_step(self, name: str, title: str, outcome: Outcome, pair: Pair, step: int) -> Finding:
+        arm, control = pair
+        sides: dict[str, _Side] = {side: (side, step) for side in pair}
+        values = [self._at(side, outcome.column, step) for side in pair]
+        name = f"{name}: {arm} - {control}"
+        finding = self._finding(name, title, control, values, outcome, sides)
+        return self._bounded(finding, outcome, sides)
+
+    def _finding(
         self,
         name: str,
         description: str,
-        values: pd.Series,
         control: str,
-        control_values: pd.Series,
-        arms: Mapping[str, Counts],
+        by_seed: Sequence[pd.Series],
+        outcome: Outcome,
+        sides: Mapping[str, _Side],
     ) -> Finding:
         """Paired by seed, since arms with one seed meet the same problems in the same order."""
+        values, control_values = by_seed
         differences = (values - control_values).dropna()
         seeds = differences.index
         return Finding.of(
@@ -144,115 +199,40 @@ class Curves:
             unit="seed",
             control=control,
             levels=(seed_mean(values[seeds]).estimate, seed_mean(control_values[seeds]).estimate),
-            arms=arms,
+            arms={name: self._counts(outcome, *side) for name, side in sides.items()},
+            measured=outcome.column,
         )
 
-    def counts(self, outcome: Outcome, arm: str, step: int | None = None) -> dict[str, int]:
-        rows = self._arm(arm)
-        rows = rows if step is None else rows[rows["step"] == step]
+    def _counts(self, outcome: Outcome, arm: str, step: int | None) -> dict[str, int]:
+        rows = self._rows(arm, step)
         kinds = ["traces", *FLAGS, "unjudged"] if outcome.judged else ["traces", *FLAGS]
         counts = flag_counts(rows, [kind for kind in kinds if kind in rows])
         if missing := int(sum(rows.get(f"missing_{outcome.column}", []))):
             counts["missing"] = missing
         return counts
 
-    def bounded(
-        self, finding: Finding, outcome: Outcome, sides: Mapping[str, tuple[str, int | None]]
-    ) -> Finding:
-        """The finding, with a caveat if the scores that its sides lack could undo it.
-
-        A side is an arm at one step, or at all of them.
-        """
-        if self.traces is None or outcome.column not in _SCORES:
+    def _bounded(self, finding: Finding, outcome: Outcome, sides: Mapping[str, _Side]) -> Finding:
+        """The finding, with a caveat if the values that its sides lack could undo it."""
+        if self.traces is None or f"missing_{outcome.column}" not in self.points:
             return finding
         values = {}
         for name, (arm, step) in sides.items():
-            rows = self.traces[self.traces["arm"] == arm].sort_values(POINT)
+            rows = self.traces[self.traces["arm"] == arm].sort_values(_POINT)
             rows = rows if step is None else rows[rows["step"] == step]
             values[name] = rows.set_index("problem")[outcome.column].astype(float)
-        # A point is the mean of the scores that it has, whichever problems the other side lacks.
+        # A point is the mean of the values that it has, whichever problems the other side lacks.
         return doubted_for_missing(finding, values, outcome.bounds, paired=False)
 
-    def _arm(self, arm: str) -> pd.DataFrame:
-        return self.points[self.points["arm"] == arm].sort_values("step")
+    def _by_seed(self, arm: str, summary: Callable[[pd.DataFrame], float | None]) -> pd.Series:
+        summaries = {seed: summary(curve) for seed, curve in self._rows(arm).groupby("seed")}
+        return pd.Series(summaries, dtype=float)
 
+    def _at(self, arm: str, column: str, step: int) -> pd.Series:
+        return self._rows(arm, step).set_index("seed")[column].astype(float)
 
-def compare(curves: Curves, config: EmergenceConfig) -> list[Analysis]:
-    pairs = [pair for pair in _CONTRASTS if set(pair) <= set(curves.arms)]
-    if not pairs:
-        return []
-    findings = [found for pair in pairs for found in _findings(curves, config, pair)]
-    rows = {
-        f"{arm} - {control}": {
-            label: f"{curves.model}.{name}: {arm} - {control}"
-            for name, (_, label) in _AREAS.items()
-        }
-        for arm, control in pairs
-    }
-    text = (
-        "The area under an accuracy curve is given as its mean height: over all steps, and over as "
-        "many rollout tokens as the thriftier arm spent, since longer traces cost more. "
-        "A head start from priming counts in both."
-    )
-    view = Coefficients(title="Area under the curve", x_label="difference in accuracy", rows=rows)
-    return [Analysis(f"{curves.model}: arms compared", text, findings, [view])]
-
-
-def intervene(curves: Curves, config: EmergenceConfig, outcomes: Sequence[Outcome]) -> Analysis:
-    """The arms in which RL was kept from a behaviour, against the reward-only arm."""
-    curves, last = replace(curves, arms=["none", *config.interventions]), config.rl.steps
-    findings = []
-    for arm in config.interventions:
-        findings += [curves.change(curves.score, arm), *_findings(curves, config, (arm, "none"))]
-        for outcome in outcomes:
-            ours, theirs = (curves.at(side, outcome.column, last) for side in (arm, "none"))
-            counts = {side: curves.counts(outcome, side, last) for side in (arm, "none")}
-            name, title = f"{outcome.column}: {arm} - none", f"{outcome.label}: {arm}, step {last}"
-            findings.append(curves.finding(name, title, ours, "none", theirs, counts))
-    described = (f"{name} has {arm.description}" for name, arm in config.interventions.items())
-    return Analysis(
-        f"{curves.model}: interventions",
-        f"These arms are not reward-only. In training, {'; '.join(described)}. The held-out tests "
-        "are free of that, so they show what each policy has learnt.",
-        findings,
-        [curves.plot(outcome) for outcome in (curves.score, *outcomes)],
-    )
-
-
-def _findings(curves: Curves, config: EmergenceConfig, pair: Sequence[str]) -> Iterator[Finding]:
-    arm, control = pair
-
-    def finding(name: str, label: str, values: list[pd.Series], step: int | None = None) -> Finding:
-        counts = {side: curves.counts(curves.score, side, step) for side in pair}
-        name = f"{name}: {arm} - {control}"
-        return curves.finding(name, f"{label}: {arm}", values[0], control, values[1], counts)
-
-    last, score = config.rl.steps, curves.score
-    for name, (axis, label) in _AREAS.items():
-        label = label.replace("accuracy", score.label.lower())
-        until = min(curves.at(side, axis, last).min() for side in pair)
-        area = partial(_area, column=score.column, axis=axis, until=until)
-        found = finding(name, label, [curves.by_seed(side, area) for side in pair])
-        yield curves.bounded(found, score, {side: (side, None) for side in pair})
-    if score is ACCURACY and arm not in config.interventions:
-        yield _steps_to_threshold(curves, config, pair, finding)
-    for step in sorted({*config.compare_at, last}):
-        levels = [curves.at(side, score.column, step) for side in pair]
-        found = finding(f"step_{step}", f"{score.label} at step {step}", levels, step)
-        yield curves.bounded(found, score, {side: (side, step) for side in pair})
-
-
-def _steps_to_threshold(
-    curves: Curves, config: EmergenceConfig, pair: Sequence[str], finding: Callable[..., Finding]
-) -> Finding:
-    last = config.rl.steps
-    crossing = partial(_crossing, level=config.threshold)
-    steps = [curves.by_seed(side, crossing) for side in pair]
-    found = finding("steps", f"Steps to {config.threshold:.0%}", [s.fillna(last) for s in steps])
-    if never := sum(int(runs.isna().sum()) for runs in steps):
-        caveat = f"{never} of {2 * config.seeds} runs never got there, and count as step {last}"
-        found = found.doubted(caveat)
-    return found
+    def _rows(self, arm: str, step: int | None = None) -> pd.DataFrame:
+        rows = self.points[self.points["arm"] == arm].sort_values("step")
+        return rows if step is None else rows[rows["step"] == step]
 
 
 def _area(curve: pd.DataFrame, column: str, axis: Axis, until: float) -> float:

@@ -7,233 +7,206 @@ rewards them.
 
 import json
 import math
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from sotlab import Items, Plan
+from sotlab.engines.config import ModelConfig
+from sotlab.engines.files import locate
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.labels import KEYS
-from sotlab.plan.plan import Plan
-from sotlab.plan.policies import trained_policy
-from sotlab.plan.tables import Table
-from sotlab.plan.training import check_rl
-from sotlab.runs.atomic import write_text
+from sotlab.plan.downloads import sae_downloads
+from sotlab.plan.training import Policies
+from sotlab.plan.training_arms import TrainingArm
+from sotlab.runs.artefacts import Artefact
 from sotlab.runs.manifest import hardware
-from sotlab.runs.stages import Cost, Rows
-from sotlab.studies.emergence import (
-    elsewhere,
-    elsewhere_report,
-    following,
-    pairs,
-    problems,
-    records,
-)
-from sotlab.studies.emergence.analysis import Sections
-from sotlab.studies.emergence.config import EmergenceConfig
-from sotlab.studies.emergence.interventions import check_penalties
-from sotlab.studies.emergence.trials import Trial, Trials
-from sotlab.training.config import Hardware
-from sotlab.training.forms import for_judges
-from sotlab.training.jobs import RlJob
-from sotlab.training.launch import check_software
+from sotlab.studies.emergence import analysis, imported, priming, problems
+from sotlab.studies.emergence.config import EmergenceConfig, FeatureConfig
+from sotlab.training.config import SftConfig
+from sotlab.training.encoding import Encoding
 from sotlab.training.policy import Policy
-from sotlab.training.reward import check_rewards
+from sotlab.training.stored_organism import ORGANISM
 
 Config = EmergenceConfig
 PAPER = (
     "Kim et al. (arXiv 2601.10825) trained Qwen2.5-3B on Countdown with PPO. sotlab trains with "
     "GRPO or RLOO and has another judge, so compare the shapes of curves, and not their values."
 )
-_PLANNED = ["*.correct: none - step 0", "*.rate_doubt: none - step 0", "*.area: dialogue - matched"]
-_PLANNED += ["*.reward: none - step 0"]
 
 
 def study(config: Config, plan: Plan) -> None:
     if config.imported:
-        return _analyse_imported(config, plan)
-    if own := config.rl.own_rewards:
-        plan.ask(
-            "What does training with this reward change?",
-            f"A model is trained by RL with {' and '.join(own)} in its reward. Its score and its "
-            "behaviours on held-out problems are followed from step to step.",
-        )
-    trials = Trials(config, plan)
-    plan.checks += [partial(check_rl, config.rl), partial(check_penalties, config, plan)]
-    _split(config, plan)
+        traces, rewards = imported.add_traces(config, plan)
+        labelled = plan.judge(traces, _judge(config), codebook=config.codebook)
+        imported.add_report(config, plan, labelled, rewards)
+        return
+    _ask(config, plan)
+    train, test = problems.add_problems(config, plan)
+    models = dict(config.models)
     if config.is_organism:
-        about = "the organism is pretrained, once for all arms"
-        plan.stage(
-            "organism",
-            lambda: {"folder": str(trials.organism.ensure())},
-            about=about,
-            hardware=Hardware(),
-        )
+        models[ORGANISM], _ = plan.organism(config.task.test, config.organism, tagged=True)
     if config.feature:
-        following.add_check(trials, config.feature)
-    if trials.primed:
-        pairs.add_pairs(config, plan)
-        about = f"{len(trials.primed)} runs of SFT, one for each model, primed arm and seed"
-        plan.stage(
-            "prime",
-            partial(_prime, trials),
-            trials.primed,
-            tables=["priming"],
-            about=about,
-            models=trials.bases.values(),
-            hardware=config.hardware,
-            training=config.priming,
-        )
-        plan.report(lambda: [records.priming(trials)])
-    traces = _reinforce(trials)
+        _add_feature_check(config.feature, plan, models[config.feature.model])
+    examples = priming.Examples(config, plan, models)
+    if config.primed_arms:
+        priming.add_pairs(config, plan)
+    policies = plan.train(
+        "train",
+        models,
+        train,
+        test,
+        config.rl,
+        arms=_arms(config, examples),
+        seeds=config.seeds,
+        sft=config.priming.model_dump(include=set(SftConfig.model_fields)),
+        judge=config.judge,
+        codebook=config.codebook,
+        evaluation=config.evaluation,
+        keep=config.keep,
+        hardware=config.hardware,
+        trackers=config.trackers,
+        raw=config.is_organism,
+        report=False,
+    )
+    if config.primed_arms:
+        plan.report(lambda: [examples.section()])
+    # The judge's cost in a dry run is that of the problems that it labels.
+    judged_share = min(1, (config.judged_problems or test.most) / test.most)
+    traces = replace(policies.traces, most_rows=round(judged_share * policies.traces.most_rows))
     labelled = plan.judge(
         traces, _judge(config), codebook=config.codebook, most_problems=config.judged_problems
     )
     if config.feature:
-        following.add_activity(trials, config.feature)
-
-    def analyse() -> list[Analysis]:
-        return [section for model in trials.bases for section in Sections(trials, labelled, model)]
-
-    planned = [f"*.step_{config.rl.steps}: {name} - none" for name in config.interventions]
-    return plan.report(analyse, [*_PLANNED, *planned])
-
-
-def _analyse_imported(config: Config, plan: Plan) -> None:
-    traces = elsewhere.add_traces(config, plan)
-    labelled = plan.judge(traces, _judge(config), codebook=config.codebook)
-    planned = [
-        f"*.{name}: last - first" for name in ("correct", "rate_dialogue", "rate_failed_trials")
-    ]
-    for name in config.imported:
-        plan.report(partial(elsewhere_report.sections, name, labelled), planned)
+        _add_feature_activity(config, config.feature, plan, policies, test)
+    analysis.add_report(config, plan, policies, labelled, test)
 
 
 def smoke(config: EmergenceConfig) -> dict[str, Any]:
-    """`hardware` shrinks to this machine's GPUs. `submit` keeps it whole."""
-    batch, shrunk = config.hardware.processes, {}
-    if not config.hardware.launcher and (gpus := len(hardware()["gpus"])) < batch:
-        shrunk = {"processes": math.gcd(batch, max(1, gpus))}
-        shrunk["fsdp"] = config.hardware.fsdp and shrunk["processes"] > 1
-    teacher = config.priming.teacher and {"sampling": {"max_tokens": 8}}
-    budget = config.evaluation.thinking_budget and 4
+    """The sizes of a smoke run. `hardware` shrinks to this machine's GPUs, unless submitted."""
+    processes, machine = config.hardware.processes, {}
+    if not config.hardware.launcher and (gpus := len(hardware()["gpus"])) < processes:
+        machine = {"processes": math.gcd(processes, max(1, gpus))}
+        machine["fsdp"] = config.hardware.fsdp and machine["processes"] > 1
+    budget = 4 if config.evaluation.thinking_budget else None
     tokens = 8 + (MOST_CLOSING_TOKENS if budget else 0)
     return {
         "task": {"train": 8, "test": 4},
         "organism": {"steps": 5},
         "seeds": 1,
-        "hardware": shrunk,
-        "rl": {"steps": 2, "problems_per_step": batch, "rollouts": 2, "max_tokens": tokens},
+        "hardware": machine,
+        "rl": {"steps": 2, "problems_per_step": processes, "rollouts": 2, "max_tokens": tokens},
         "evaluation": {"every": 1, "thinking_budget": budget},
         "keep": {"every": None},
         "compare_at": [1],
         "priming": {
-            "teacher": teacher,
+            "teacher": {"sampling": {"max_tokens": 8}} if config.priming.teacher else None,
             **{"problems": 4, "examples": 2, "validation": 1, "keep": "all"},
-            **{"epochs": 1, "batch": 2 * batch},
+            **{"epochs": 1, "batch": 2 * processes},
         },
     }
 
 
+def _ask(config: Config, plan: Plan) -> None:
+    """With the user's reward, the paper's question is not the one that the run answers."""
+    if rewards := config.rl.own_rewards:
+        plan.ask(
+            "What does training with this reward change?",
+            f"A model is trained by RL with {' and '.join(rewards)} in its reward. Its score and "
+            "its behaviours on held-out problems are followed from step to step.",
+        )
+
+
+def _arms(config: Config, examples: priming.Examples) -> Mapping[str, TrainingArm]:
+    arms = {
+        name: examples.arm(name)
+        if name in config.primed_arms
+        else TrainingArm(shuffled=name == "shuffled")
+        for name in config.arms
+    }
+    return arms | {name: TrainingArm(**dict(arm)) for name, arm in config.interventions.items()}
+
+
 def _judge(config: Config) -> JudgeConfig:
-    """The usual instruments leave out only built-in labels, and never a user's own."""
+    """The study's judge. Its usual instruments leave out built-in labels only, never a user's."""
     usual = EmergenceConfig.model_fields["judge"].default.instruments
     if config.judge.instruments != usual:
         return config.judge
-    built_in, given = (load_codebook(name).instruments for name in ("default", config.codebook))
-    kept = [name for name in usual if name in given]
-    kept += [name for name in given if name not in built_in]
+    built_in, chosen = (load_codebook(name).instruments for name in ("default", config.codebook))
+    kept = [name for name in usual if name in chosen]
+    kept += [name for name in chosen if name not in built_in]
     return config.judge.model_copy(update={"instruments": tuple(kept)})
 
 
-def _split(config: Config, plan: Plan) -> None:
-    def split() -> list[dict[str, Any]]:
-        check_software(config.hardware, config.trackers)  # Before a teacher is paid for.
-        train, test = problems.split(config.task, config.seed)
-        check_rewards(config.rl, train + test)
-        parts = (("train", train), ("test", test))
-        return [asdict(problem) | {"split": name} for name, part in parts for problem in part]
+def _load_sae(feature: FeatureConfig) -> Any:
+    from sotlab.features.loading import load_sae
 
-    task = config.task
-    about = f"{task.name}: up to {task.train:,} problems to train on, and {task.test:,} held out"
-    plan.stage("problems", split, about=about, downloads=problems.downloads(task))
+    return load_sae(feature.sae, feature.sae.folder)
 
 
-def _prime(trials: Trials, trial: Trial) -> dict[str, Any]:
-    # A finished policy keeps this record, so its primed model is not needed again.
-    policy = Policy(trials.policy(trial).path)
-    record = policy.path / "priming.json"
-    if policy.complete_step < trials.config.rl.steps or not record.exists():
-        record = trials.primed_weights(trial) / record.name
-    return (
-        trial.keys | json.loads(record.read_bytes()) | {"folder": str(trials.priming(trial).path)}
-    )
+def _add_feature_check(feature: FeatureConfig, plan: Plan, model: ModelConfig) -> None:
+    def check() -> dict[str, Any]:
+        """the SAE is checked against the model, before any training"""
+        from sotlab.features.activity import layer_read
+
+        files = plan.model(model).files
+        return {"layer": layer_read(_load_sae(feature), feature.sae.hook, feature.index, files)}
+
+    plan.stage("sae", check, downloads=sae_downloads(feature.sae))
 
 
-def _reinforce(trials: Trials) -> Table:
-    config, rl = trials.config, trials.config.rl
+def _add_feature_activity(
+    config: Config, feature: FeatureConfig, plan: Plan, policies: Policies, test: Items
+) -> None:
+    """Declare the stage in which each kept checkpoint reads its traces with the SAE's feature."""
+    sae = cache(lambda: _load_sae(feature))
 
-    def job(trial: Trial) -> RlJob:
-        if trial in trials.primed:
-            record = trials.primed_weights(trial) / "priming.json"
-            write_text(trials.policy(trial).path / record.name, record.read_text())
-        return trials.policy_job(trial)
+    def checkpoints() -> list[tuple[dict[str, Any], int]]:
+        runs = [run for run in policies.folders.records() if run["base"] == feature.model]
+        return [(run, int(step)) for run in runs for step in (0, *run["steps"])]
 
-    shown = sorted({1, *config.tested_steps[1:]})
+    def measure(run: dict[str, Any], step: int, folder: Path) -> None:
+        from sotlab.engines.transformers_engine.loading import free_memory, load_for_inference
+        from sotlab.features.activity import activity
 
-    def train(trial: Trial) -> Rows:
-        policy = trained_policy(
-            trials.policy(trial), trial.name, rl, config.keep, partial(job, trial)
-        )
-        questions = {problem.id: problem.question for problem in trials.problems["test"]}
-        return {
-            "traces": [
-                trial.keys | _trace_row(record, step) | {"question": questions[record["id"]]}
-                for step in config.tested_steps
-                for record in policy.traces(step)
-            ],
-            "steps": [trial.keys | record for record in policy.metrics()],
-            "policies": [
-                trial.keys
-                | {"folder": str(policy.path), "steps": policy.checkpoints()}
-                | {"rollouts": json.dumps([policy.rollouts(n)[: rl.rollouts] for n in shown])}
-            ],
+        model = policies.model(run["arm"], run["seed"], step, run["base"])
+        is_base = step == 0 and run["arm"] not in config.primed_arms
+        files = plan.model(model).files if is_base else locate(model)
+        encoding = Encoding(files, config.is_organism)
+        stored = Policy(Path(run["folder"])).traces(step)[: feature.problems]
+        traces = [
+            (encoding.prompt(problem.question).ids, trace["token_ids"])
+            for problem, trace in zip(test.load(), stored, strict=False)
+        ]
+        layer = int(plan.table("sae").read()["layer"].iloc[0])
+        measures = activity(load_for_inference(files), sae(), layer, feature.index, traces)
+        (folder / "activity.json").write_text(json.dumps(measures))
+        free_memory()
+
+    def work(checkpoint: tuple[dict[str, Any], int]) -> dict[str, Any]:
+        from sotlab.features.loading import source_fingerprint
+
+        run, step = checkpoint
+        inputs = {
+            "policy": Path(run["folder"]).name,
+            "step": step,
+            "sae": [source_fingerprint(feature.sae), feature.sae.hook],
+            **feature.model_dump(include={"index", "problems"}),
         }
+        stored = Artefact(config.checkpoints, "activity", inputs)
+        folder = stored.ensure(lambda scratch: measure(run, step, scratch))
+        names = {column: run[column] for column in ("model", "base", "arm", "seed")}
+        return names | {"step": step} | json.loads((folder / "activity.json").read_bytes())
 
-    tests = len(config.tested_steps) * len(trials.all)
-    calls = (
-        rl.steps * rl.problems_per_step * rl.rollouts * len(trials.all) + tests * config.task.test
+    plan.stage(
+        "feature",
+        work,
+        Items(checkpoints, policies.folders.most_rows),
+        after=[policies.folders, plan.table("sae")],
+        tables=["activity"],
+        about=f"each kept checkpoint reads its own traces, and feature {feature.index} is recorded",
+        stores_results=True,
     )
-    kept = config.keep.last + ((rl.steps - 1) // config.keep.every if config.keep.every else 0)
-    traces = trials.plan.stage(
-        "train",
-        train,
-        trials.all,
-        tables=["traces", "steps", "policies"],
-        about=f"{len(trials.all)} runs of {rl.steps} steps of {rl.method}, each keeping "
-        f"up to {kept} float32 checkpoints",
-        models=trials.bases.values(),
-        cost=Cost(calls, calls * rl.max_tokens),
-        hardware=config.hardware,
-        training=rl,
-    )
-    judged = min(config.judged_problems or config.task.test, config.task.test)
-    return replace(traces, most_rows=judged * tests, most_tokens=rl.max_tokens, keys=tuple(KEYS))
-
-
-def _trace_row(record: dict[str, Any], step: int) -> dict[str, Any]:
-    return {
-        "problem": record["id"],
-        "sample": step,  # Stored runs key their labels by it.
-        "step": step,
-        "text": for_judges(record["response"]),
-        "tokens": len(record["token_ids"]),
-        "correct": None if record["correct"] is None else float(record["correct"]),
-        "reward": record.get("reward"),
-        "failed": False,
-        "forced": record.get("forced", False),
-        "unparseable": not record["valid"],
-        **{key: record[key] for key in ("formatted", "truncated", "reason", "engine")},
-    }

@@ -136,12 +136,18 @@ def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
 # ---- Tables
 
 
-def table(study: str, name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
+def table(study: str, stored: "pd.DataFrame") -> "pd.DataFrame":
     """A table that commands and other runs read, such as `steer` and a `trained` speaker."""
-    columns = set(stored.columns)
-    if {"problem", "model", "sample"} <= columns and "arm" not in columns:
-        return stored.rename(columns={"model": "arm"})
-    return stored
+    if not {"problem", "model", "sample"} <= set(stored.columns):
+        return stored
+    if study != "emergence":  # `model` held the arm.
+        return stored if "arm" in stored else stored.rename(columns={"model": "arm"})
+    # `sample` held the step of a policy, which is named MODEL/ARM/SEED. Imported runs have none.
+    if not stored["model"].str.fullmatch(r".+/.+/\d+").all():
+        return stored
+    if "step" in stored:
+        return stored.assign(sample=0)
+    return stored.rename(columns={"sample": "step"})
 
 
 # ---- The report's views

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from sotlab.plan.replies import assistant, grade, graded, reply_warnings, user
     from sotlab.plan.speakers import Name, SpeakerConfig, Speakers, named_sections
     from sotlab.plan.tables import Items, Table
+    from sotlab.plan.training import Policies
+    from sotlab.plan.training_arms import InterventionConfig, TrainingArm
     from sotlab.plan.transcripts import Marker
     from sotlab.plan.verdicts import Verdicts
     from sotlab.report.transcripts import Entry, Message, Span, Transcript, Viewer
@@ -67,6 +69,7 @@ __all__ = [
     "Hardware",
     "HeatMap",
     "Interval",
+    "InterventionConfig",
     "Items",
     "Journal",
     "JudgeConfig",
@@ -79,6 +82,7 @@ __all__ = [
     "Name",
     "Outcome",
     "Plan",
+    "Policies",
     "Probe",
     "ProbeConfig",
     "Problem",
@@ -99,6 +103,7 @@ __all__ = [
     "SteeringConfig",
     "StudyConfig",
     "Table",
+    "TrainingArm",
     "Transcript",
     "UserError",
     "Vectors",
@@ -152,6 +157,8 @@ _HOMES = {
     "plan.replies": ("assistant", "grade", "graded", "reply_warnings", "user"),
     "plan.speakers": ("Name", "SpeakerConfig", "Speakers", "named_sections"),
     "plan.tables": ("Items", "Table"),
+    "plan.training": ("Policies",),
+    "plan.training_arms": ("InterventionConfig", "TrainingArm"),
     "plan.transcripts": ("Marker",),
     "plan.verdicts": ("Verdicts",),
     "report.transcripts": ("Entry", "Message", "Span", "Transcript", "Viewer"),

@@ -16,6 +16,7 @@ from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.hook import Pool, operate
 from sotlab.engines.interventions.intervention import Intervention
 from sotlab.engines.interventions.wire import Carried
+from sotlab.engines.steering import Chance
 from sotlab.runs.hashing import digest
 
 PUSH = Steering(0, [1.0, 0.0])
@@ -56,6 +57,7 @@ gates = st.fixed_dictionaries(
         "tokens": st.sampled_from(["generated", "all", "prompt", "reasoning", "answer"]),
         "only_at": st.sampled_from([None, "sentence_ends", "paragraph_ends", (0, 4, 6)]),
         "window": st.sampled_from([None, (2, None), (0, 5)]),
+        "when": st.sampled_from([None, Chance(0.5, seed=3)]),
     }
 ) | st.sampled_from(
     [{"tokens": "all", "window": (-2, None)}, {"tokens": "prompt", "window": (1, -1)}]
@@ -70,11 +72,27 @@ def test_the_automaton_agrees_with_reading_the_text(gate, prompt, reply, in_reas
     assert opened(prompt, reply, in_reasoning, **gate) == expected
 
 
+def test_a_chance_opens_at_its_rate_and_elsewhere_for_each_seed_and_prompt():
+    def draws(rate=0.2, seed=0, prompt=(1,)):
+        return np.array(opened(list(prompt), [0] * 5000, when=Chance(rate, seed))[1:], bool)
+
+    assert draws().mean() == pytest.approx(0.2, abs=0.02)
+    for other in (draws(seed=1), draws(prompt=[2]), np.roll(draws(), 1)):
+        assert (draws() & other).mean() == pytest.approx(0.04, abs=0.01)
+    assert (draws(0).any(), draws(1).all()) == (False, True)
+
+
+@pytest.mark.parametrize("settings", [(1.5,), (np.nan,), ("0.1",), (0.1, -1), (0.1, 0.5)])
+def test_an_unusable_chance_is_refused(settings):
+    with pytest.raises(UserError, match="The chance's"):
+        Chance(*settings)
+
+
 def operated(stream, steerings, probes=(), gates=255):
     operations = Intervention(steerings, probes).operations[0]
     rows, stream = torch.arange(1, len(operations) + 1), torch.tensor(stream).float()
     pool = Pool(len(rows) + 1, len(stream), rows.device).put(rows, operations, torch.from_numpy)
-    shift, readings = operate(stream, pool, rows, torch.tensor(gates))
+    shift, readings, _ = operate(stream, pool, rows, torch.tensor(gates))
     return (stream + shift).tolist(), readings[len(rows) - len(probes) :].tolist()
 
 
@@ -90,6 +108,19 @@ def operated(stream, steerings, probes=(), gates=255):
         ([Steering(0, [1, 0, 0], 0.5, "ablate")] * 2, [1.5, 4, 5]),
         ([Steering(0, [0, 0, 2], 6, "clamp", encoder=Probe(0, [1, 0, 0], 1, 2))], [3, 4, 9]),
         ([Steering(0, [0, 0, 2], 6, "clamp", encoder=Probe(0, [1, 0, 0], 1, 4))], [3, 4, 17]),
+        ([Steering(0, [0, 1, 0], when=Probe(0, [1, 0, 0], -2))], [3, 5, 5]),
+        ([Steering(0, [0, 1, 0], when=Probe(0, [1, 0, 0], -3))], [3, 4, 5]),  # 0 is not above 0.
+        ([Steering(0, [0, 1, 0], when=Probe(0, [1, 0, 0], threshold=3.5))], [3, 4, 5]),
+        ([Steering(0, [0, 1, 0], when=Probe(0, [1, 0, 0], -4, threshold=-2))], [3, 4, 5]),
+        # The probe is read before the first steering has turned its reading negative.
+        ([Steering(0, [-9, 0, 0]), Steering(0, [0, 1, 0], when=Probe(0, [1, 0, 0]))], [-6, 5, 5]),
+        (
+            [
+                Steering(0, [1, 0, 0], mode="ablate", when=Probe(0, [0, 0, 1])),
+                Steering(0, [1, 1, 0], mode="ablate", when=Probe(0, [0, 0, -1])),
+            ],
+            [0, 4, 5],
+        ),
     ],
 )
 def test_an_operation_does_what_it_says(steerings, expected):
@@ -122,6 +153,7 @@ def test_any_mix_of_operations_and_open_gates_matches_the_reference(chosen, bits
         ([replace(PUSH, mode="ablate", only_at=[n]) for n in range(4)], "give them one gate"),
         ([PUSH, Steering(1, [1, 2, 3], source="v.npy")], "2 numbers, and v.npy has 3"),
         ([PUSH, Probe(0, [1, 0])], "not Probe"),
+        ([replace(PUSH, when=Probe(0, [1, 0]))] * 8, "Layer 0 has 9 steerings and probes"),
     ],
 )
 def test_what_no_engine_can_do_is_refused(steerings, message):
@@ -140,6 +172,9 @@ def test_what_no_engine_can_do_is_refused(steerings, message):
         ({"window": (-1, None)}, "Set tokens to prompt"),
         ({"window": 5}, "as a slice"),
         ({"encoder": Probe(0, [1, 0])}, "goes with clamp"),
+        ({"when": Probe(1, [1, 0])}, "comes after the steering"),
+        ({"when": Probe(0, [1, 0, 0])}, "has 3 numbers"),
+        ({"when": 0.5}, "a Probe or a Chance"),
     ],
 )
 def test_an_unusable_gate_names_its_fault(change, message):
@@ -147,22 +182,20 @@ def test_an_unusable_gate_names_its_fault(change, message):
         replace(PUSH, **change)
 
 
-def test_plain_steering_keeps_its_released_key_and_wire_form():
+def test_plain_steering_keeps_its_released_key_and_its_flat_wire_form_is_read():
     plain = Intervention.of([Steering(3, [1.0, 2.0], 0.5, source="v.npy")])
     assert digest(plain.identity) == "6a2ae29838a9e1f7956eff020a0cb2f9"
-    assert Carried(plain, in_reasoning=True).to_wire() == {
-        "steer_layer": 3,
-        "steer_vector": "AACAPwAAAEA=",
-        "steer_scale": 0.5,
-        "steer_mode": "add",
-        "steer_tokens": "generated",
-    }
+    flat = {"steer_layer": 3, "steer_vector": "AACAPwAAAEA=", "steer_scale": 0.5}
+    assert Carried.from_wire(flat).intervention.identity == plain.identity
+    assert Carried(plain, in_reasoning=True).to_wire().keys() == {"steer_list", "steer_probes"}
 
 
 def test_every_field_survives_the_wire_and_changes_the_key_and_the_salt():
     encoder = Probe(0, [1, 1], 2, 0.5)
     changes = [{}, {"only_at": [4]}, {"only_at": "sentence_ends"}, {"window": (1, None)}]
     changes += [{"mode": "clamp"}, {"mode": "clamp", "encoder": encoder}, {"tokens": "answer"}]
+    changes += [{"when": when} for when in (encoder, Probe(0, [1, 1], 3), Chance(0.5))]
+    changes += [{"when": Chance(0.5, seed=1)}, {"when": Chance(0.25)}]
     each = [Intervention([PUSH, replace(PUSH, **change)], [encoder]) for change in changes]
     for own in each:
         sent = json.loads(json.dumps(Carried(own, 7).to_wire()))

@@ -1,4 +1,6 @@
+import itertools
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +12,11 @@ from support.models import WIDTH
 from transformers import AutoModelForCausalLM
 
 from sotlab import Model, Probe, Reader, Speaker, Steering, UserError, load_sae
+from sotlab.engines.interventions.intervention import Intervention
+from sotlab.engines.reference import reference
+from sotlab.engines.steering import Chance
+from sotlab.engines.transformers_engine.hooks import BatchHooks
+from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import ContextOverflow
 
 TEXT = "The cook counted seven pears"
@@ -46,6 +53,69 @@ async def test_a_steered_reply_is_read_as_it_was_written(reader, tiny, journal):
     assert found == pytest.approx(reply.logprobs, abs=1e-3)
     stream = reader.stream(QUESTION, reply.token_ids, layers=[2], steering=steering)[2]
     assert stream[reply.prompt_tokens :] @ vector(3) == pytest.approx(reply.readings[0], abs=0.01)
+
+
+def test_logits_stand_in_the_place_of_each_token_of_the_continuation(reader, tiny):
+    ids = torch.tensor([reader.chat.tokenizer.encode(f"{TEXT} and plums")])
+    with torch.no_grad():
+        plain = AutoModelForCausalLM.from_pretrained(tiny())(ids).logits[0]
+    start = len(reader.tokens(TEXT))
+    assert reader.logits(TEXT, " and plums") == pytest.approx(
+        plain[start - 1 : -1].numpy(), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "gpt2"])
+@pytest.mark.parametrize("when", [None, Probe(1, vector(2)), Chance(0.5)])
+def test_many_texts_are_read_in_order_as_they_are_one_at_a_time(tiny, architecture, when):
+    texts = [(TEXT * (1 + n % 3), list(range(10, 11 + 5 * (n % 4)))) for n in range(9)]
+    texts.append((QUESTION, "Seven of them."))
+    steering, passes = Steering(2, vector(1), 2, when=when), []
+    with Reader(tiny(architecture)) as reader:
+        with reader.model().register_forward_pre_hook(lambda _, ids: passes.append(ids[0].shape)):
+            asked = {"layers": [2], "logits": True, "steering": steering, "batch_tokens": 200}
+            readings = list(reader.read(texts, **asked))
+        assert 1 < len(passes) < len(texts)
+        assert max(rows * tokens for rows, tokens in passes) <= 200
+        for text, reading in zip(texts, readings, strict=True):
+            logits = reader.logits(*text, steering=steering)
+            assert np.abs(reading.logits.numpy() - logits).max() < 1e-4
+            stream = reader.stream(*text, layers=[2], steering=steering)[2]
+            assert np.abs(reading.streams[2].numpy() - stream).max() < 1e-3
+        last, model = readings[-1], load_model(reader.files)
+        expected = reference(model, last.prompt_ids, last.continuation_ids, steering)
+    assert last.logprobs == pytest.approx(expected.logprobs, abs=1e-3)
+    assert last.steered.tolist()[:-1] == expected.steered_in_prompt + expected.steered[:-1]
+
+
+def test_texts_are_taken_only_as_they_are_needed(reader):
+    endless = itertools.repeat((TEXT, " and"))
+    first = next(reader.read(endless, layers=[0], batch_tokens=30))
+    assert first.streams[0].shape == (len(reader.tokens(TEXT, " and")), WIDTH)
+    with pytest.raises(UserError, match="logits=True"):
+        _ = first.logprobs
+    for unpaired in ("ab", QUESTION, QUESTION * 2):
+        with pytest.raises(UserError, match="a pair of a prompt and its continuation"):
+            next(reader.read([unpaired], logits=True))
+
+
+def test_a_probe_s_gate_gives_the_same_gradients_under_checkpointing(tiny):
+    model = AutoModelForCausalLM.from_pretrained(tiny()).train()
+    ids = torch.arange(10, 30)[None]
+    steering = Steering(2, vector(1), mode="ablate", tokens="all", when=Probe(1, vector(2)))
+
+    def gradient(push):
+        model.zero_grad()
+        hooks = BatchHooks(model, [Intervention([push])])
+        with hooks.applied([0], torch.ones_like(ids)) as forward:
+            model(ids, labels=ids, use_cache=False).loss.backward()
+        return model.get_input_embeddings().weight.grad.clone(), forward.opened
+
+    plain, opened = gradient(steering)
+    assert 0 < opened.sum() < 20
+    assert not torch.allclose(plain, gradient(replace(steering, when=None))[0], atol=1e-4)
+    model.gradient_checkpointing_enable()
+    assert torch.allclose(plain, gradient(steering)[0], atol=1e-6)
 
 
 def test_what_cannot_be_read_or_steers_nothing_says_so(reader, caplog):

@@ -1,3 +1,4 @@
+import inspect
 import json
 from dataclasses import replace
 
@@ -6,6 +7,8 @@ import pytest
 
 import sotlab
 from sotlab import EngineError, Reply, Sampling, Speaker, Steering, UserError
+from sotlab.engines.interventions.intervention import Intervention
+from sotlab.engines.interventions.wire import Carried
 from sotlab.engines.startup_check import check_steering
 
 STEERING = Steering(3, [1.0, 2.0], 0.5)
@@ -122,10 +125,9 @@ def test_unusable_steering_is_refused(change):
 
 
 def test_steering_survives_the_wire():
-    assert (
-        Steering.from_wire(json.loads(json.dumps(STEERING.to_wire()))).identity == STEERING.identity
-    )
-    assert Steering.from_wire({"other": 1}) is None
+    sent = json.loads(json.dumps(Carried(Intervention([STEERING])).to_wire()))
+    assert Carried.from_wire(sent).intervention.identity == STEERING.identity
+    assert Carried.from_wire({"other": 1}) is None
 
 
 def test_the_cache_salt_separates_a_reply_from_the_turn_that_quotes_it():
@@ -159,5 +161,7 @@ async def test_the_start_up_check_catches_a_faulty_engine(fault, message):
 
 
 def test_the_public_api_resolves():
-    names = [getattr(sotlab, name).__name__ for name in sotlab.__all__]
-    assert set(names) ^ set(sotlab.__all__) == {"ProblemsConfig", "Annotated"}  # An alias.
+    for name in sotlab.__all__:
+        published = getattr(sotlab, name)
+        if inspect.isclass(published) or inspect.isfunction(published):  # The rest are aliases.
+            assert published.__name__ == name

@@ -6,6 +6,7 @@ its tokenizer is longer than its vocabulary, as Gemma 3's is.
 
 import asyncio
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,10 @@ import torch
 from sotlab import Probe, Sampling, Speaker, Steering, UserError
 from sotlab.engines.calls import Request
 from sotlab.engines.chat import Chat
+from sotlab.engines.controls import opening_rate
+from sotlab.engines.interventions.gates import spans_of
 from sotlab.engines.reference import reference, reference_logprobs
+from sotlab.engines.steering import Chance
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import ContextOverflow
 from sotlab.features.readers import Bridge
@@ -201,6 +205,8 @@ def assert_follows_the_reference(model, reply, steering, probes, prompt=QUESTION
     )
     assert np.array(reply.readings or []) == pytest.approx(np.array(expected.readings), abs=0.01)
     assert reply.steered == expected.steered
+    steered = np.array(expected.steered_in_prompt + expected.steered)
+    assert (reply.steered_spans or []) == spans_of(steered)
 
 
 EVEN = range(0, 600, 2)
@@ -235,6 +241,67 @@ async def test_every_operation_gate_and_probe_follows_the_reference_in_one_batch
         assert_follows_the_reference(model, reply, steering, PROBES)
     assert replies[0].token_ids == mate.token_ids
     assert len({tuple(np.round(reply.logprobs, 2)) for reply in replies}) == len(replies)
+
+
+TRIGGER = Probe(LAYER, vector(30))
+CONDITIONAL = {
+    "at its own layer": Steering(LAYER, vector(1), 2, when=TRIGGER),
+    "from an earlier layer": Steering(LAYER + 1, vector(2), 2, when=TRIGGER),
+    "in the prompt too": Steering(LAYER + 1, vector(3), 2, tokens="all", when=TRIGGER),
+    "with another gate": Steering(LAYER, vector(4), 2, tokens="all", only_at=EVEN, when=TRIGGER),
+    "a feature": Steering(LAYER + 1, vector(5), 2, when=PROBES[1]),
+    "read before steering": [
+        Steering(LAYER, -TRIGGER.vector, 3, when=TRIGGER),
+        Steering(LAYER, vector(6), 2, when=TRIGGER),
+    ],
+    "at random": Steering(LAYER, vector(7), 2, when=Chance(0.5)),
+    "at random, with another gate": Steering(
+        LAYER, vector(8), 2, tokens="all", only_at=EVEN, when=Chance(0.7, seed=1)
+    ),
+}
+
+
+async def test_a_probe_or_a_chance_opens_a_gate_as_in_the_reference(model, journal):
+    sampling = Sampling(temperature=1, max_tokens=24, ignore_eos=True)
+    speakers = [Speaker(model, journal, sampling, steering) for steering in CONDITIONAL.values()]
+    replies = await asyncio.gather(*(s.reply(QUESTION, draw=0, logprobs=True) for s in speakers))
+    for speaker, reply in zip(speakers, replies, strict=True):
+        assert_follows_the_reference(model, reply, speaker.steering, [])
+        assert 0 < sum(reply.steered) < 23
+        assert await speaker.reply(QUESTION, draw=0, logprobs=True) == reply
+    assert opening_rate(model, speakers[0].steering[0], [(QUESTION, replies[0])]) == (
+        sum(replies[0].steered) / 23
+    )
+
+
+@pytest.mark.parametrize("when", [TRIGGER, Chance(0.5)], ids=["probe", "chance"])
+async def test_a_prompt_from_the_prefix_cache_still_says_where_it_was_steered(model, journal, when):
+    steering = Steering(LAYER + 1, vector(1), 2, tokens="all", when=when)
+    other = replace(steering, when=Probe(LAYER, vector(31)))
+    history = "We talked of the weather, and of rain. " * 15
+    turns = [
+        (steering, history),
+        (steering, history),
+        (steering, f"{history}So?"),
+        (other, history),
+    ]
+    for draw, (push, prompt) in enumerate(turns):
+        speaker = Speaker(model, journal, FIXED_LENGTH, push)
+        reply = await speaker.reply(prompt, draw=draw, logprobs=True)
+        assert_follows_the_reference(model, reply, push, [], prompt)
+        assert len(reply.steered_spans) > 10
+
+
+async def test_a_probe_s_gate_crosses_a_thinking_budget(model, journal):
+    steering = [Steering(LAYER + 1, vector(1), 2, when=TRIGGER)]
+    steering.append(Steering(LAYER, vector(2), tokens="all", when=Chance(0.2)))
+    sampling = Sampling(temperature=0, max_tokens=150, thinking_budget=130, ignore_eos=True)
+    # The second finds the whole of the first in the prefix cache.
+    for probes in ([], PROBES):
+        speaker = Speaker(model, journal, sampling, steering, probes=probes)
+        reply = await speaker.reply(QUESTION, draw=0, logprobs=True)
+        assert reply.forced
+        assert_follows_the_reference(model, reply, steering, probes)
 
 
 async def test_gates_and_probes_cross_the_end_of_the_reasoning(model, journal):

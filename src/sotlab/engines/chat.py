@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from jinja2 import TemplateError
 
 from sotlab.engines.calls import Reply, Request
 from sotlab.engines.files import ModelFiles
+from sotlab.engines.interventions.gates import spans_of
 from sotlab.engines.interventions.marks import TokenMarks
 from sotlab.engines.template import check_arguments, clock, template_variables
 from sotlab.engines.thinking import check_room_to_answer, is_thinking
@@ -102,13 +104,23 @@ class Chat:
         logprobs: list[float] | None,
         engine: str,
         forced: bool = False,
+        steered: Sequence[bool] = (),
     ) -> Reply:
+        """The reply that the generated `ids` make.
+
+        Where a probe opens a gate, `steered` must say of each position what the hooks did.
+        """
         ended = self.ended(request, ids)
         text = self.decode(rendered, ids[:-1] if ended else ids)
         cuts = [text.index(stop) for stop in request.stop if stop in text]
-        spans, own = None, request.intervention
-        if own and own.reads_tokens:
-            spans = own.steered_spans(self.marks, rendered.ids, ids, rendered.in_reasoning)
+        spans, intervention = None, request.intervention
+        if intervention and intervention.probe_gates:
+            assert len(steered) == len(rendered.ids) + len(ids) - 1
+            spans = spans_of(np.array(steered))
+        elif intervention and not intervention.goes_by_position:
+            spans = spans_of(
+                intervention.open_gates(self.marks, rendered.ids, ids[:-1], rendered.in_reasoning)
+            )
         return Reply(
             text=request.prefill + text[: min(cuts, default=None)],
             finish_reason="stop" if ended or cuts else "length",

@@ -41,13 +41,16 @@ EPISODE: ContextVar[Episode | None] = ContextVar("episode", default=None)
 
 @dataclass(frozen=True)
 class Speaker:
+    """A model with its sampling settings and any steering. Its replies go through the journal."""
+
     model: Model
     journal: Journal
     sampling: Sampling = field(default_factory=Sampling)
-    steering: Steerings = None
+    steering: Steerings = ()
+    """One steering, several or None. It is kept as a tuple."""
     seed: int = 0
     probes: Sequence[Probe] = field(default=(), kw_only=True)
-    """Read in every reply that names none of its own."""
+    """The probes that are read in every reply that names no others."""
     _on_reply: Callable[[Reply], None] | None = field(default=None, kw_only=True, repr=False)
     _on_reading: Callable[[list[float]], None] | None = field(
         default=None, kw_only=True, repr=False
@@ -55,10 +58,10 @@ class Speaker:
     _warns_of_shut_gates: bool = field(default=True, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.steering, list):
-            object.__setattr__(self, "steering", tuple(self.steering))
-        for layer in self._intervention.layers if self._intervention else ():
-            self.model.expect_steering(layer)
+        object.__setattr__(self, "steering", tuple(listed(self.steering, Steering)))
+        if self._intervention:
+            for layer in self._intervention.layers:
+                self.model.expect_steering(layer)
 
     async def reply(
         self,
@@ -85,28 +88,33 @@ class Speaker:
             raise UserError("A stop string is empty.")
         if schema is not None and (prefill or stops):
             raise UserError("A JSON schema cannot be combined with a prefill or stop strings.")
-        own = self._intervention if probes is None else Intervention.of(self.steering, probes)
-        probes = own.probes if own else ()
+        intervention = (
+            self._intervention if probes is None else Intervention.of(self.steering, probes)
+        )
+        probes = intervention.probes if intervention else ()
+        steerings = intervention.steerings if intervention else ()
         for probe in probes:
             self.model.expect_steering(probe.layer)
         identity = await self.model.identity()
+        # Outside a run, nothing else tells apart two servers that use one name.
         is_by_name = str(identity.get("weights")).startswith(BY_NAME) and not self.model.is_in_run
         urls = first_urls(self.journal) if is_by_name else None
         episode = EPISODE.get()
+        seed = derive_seed(self.seed, episode.sample) if episode and episode.sample else self.seed
         sample = {
             "model": urls.told_apart(identity, self.model.config) if urls else identity,
             "prompt": prompt,
-            "seed": derive_seed(self.seed, episode.sample)
-            if episode and episode.sample
-            else self.seed,
+            "seed": seed,
             "draw": _checked_draw(draw),
         }
-        gates = own.gates if own else []
-        follows_tags = self.sampling.thinking_budget or any(gate.follows_tags for gate in gates)
+        follows_tags = self.sampling.thinking_budget or any(
+            steering.gate.follows_tags for steering in steerings
+        )
+        marks = own_marks() if follows_tags else ()
         options = {
-            "steering": own and own.steering_identity,
+            "steering": intervention.steering_identity if intervention else None,
             "probes": [probe.identity for probe in probes],
-            "think_marks": follows_tags and [[mark.open, mark.close] for mark in own_marks()],
+            "think_marks": [[mark.open, mark.close] for mark in marks],
             "prefill": prefill,
             "stop": stops,
             # As text, because the order of its properties is the order of generation.
@@ -114,27 +122,43 @@ class Speaker:
             "logprobs": logprobs,
             "edition": self.model.edition(self.journal.folder),
         }
-        call = sample | {"sampling": self._sampling} | {k: v for k, v in options.items() if v}
+        # An option that is not used stays out of the key, so a new one moves no stored call.
+        used = {name: value for name, value in options.items() if value}
+        call = sample | {"sampling": self._sampling} | used
         stream = _Stream(on_text, prefill, stops) if on_text else None
 
         async def make() -> dict[str, Any]:
-            # The seed ignores steering, so arms of one draw share their random numbers.
             request = Request(
-                *(prompt, self.sampling, derive_seed(sample), self.steering, prefill, stops),
-                *(schema, logprobs, stream, probes, self._on_reading),
+                prompt,
+                self.sampling,
+                # The seed ignores steering, so arms of one draw share their random numbers.
+                seed=derive_seed(sample),
+                # A scripted model is handed this, and reads a single one as `call.steering.scale`.
+                steering=steerings[0] if len(steerings) == 1 else steerings or None,
+                prefill=prefill,
+                stop=stops,
+                schema=schema,
+                logprobs=logprobs,
+                on_progress=stream,
+                probes=probes,
+                on_reading=self._on_reading,
             )
             made = await self.model.generate(request)
             if on_new:
                 on_new(made)
             parts = {part.name: getattr(made, part.name) for part in fields(made)}
-            return {k: v for k, v in parts.items() if v is not None or k not in _STORED_IF_SET}
+            return {
+                name: value
+                for name, value in parts.items()
+                if value is not None or name not in _STORED_IF_SET
+            }
 
         stored = await self.journal.once(call, make, unparsed="token_ids")
         if urls:
             urls.save()
-        if own and own.steerings and not own.reads_tokens:
-            spans = own.spans_by_position(stored["prompt_tokens"], stored["completion_tokens"])
-            stored = stored | {"steered_spans": spans}
+        if intervention and steerings and intervention.goes_by_position:  # These are not stored.
+            lengths = stored["prompt_tokens"], stored["completion_tokens"]
+            stored = stored | {"steered_spans": intervention.spans_by_position(*lengths)}
         reply = Reply(**stored)
         # It stays in the journal, from which it is read once the mark is known.
         if schema is None and (notice := unknown_mark_notice(reply.text, reply.opened_think)):
@@ -150,7 +174,7 @@ class Speaker:
         return reply
 
     def _warn_of_unsteered(self) -> None:
-        """At the first such call, the tenth, the hundredth and so on."""
+        """Warn at the first call that steers no token, the tenth, the hundredth and so on."""
         self._counts["unsteered"] += 1
         if str(count := self._counts["unsteered"]).rstrip("0") == "1":
             gates = (steering.gate for steering in listed(self.steering, Steering))
@@ -170,6 +194,7 @@ class Speaker:
 
     @cached_property
     def _sampling(self) -> dict[str, Any]:
+        """The sampling settings as a journal key has them."""
         always = self.sampling.model_dump(include={"temperature", "max_tokens"})
         return always | self.sampling.model_dump(exclude_defaults=True)
 
@@ -183,7 +208,7 @@ class _Stream:
         self._shown = ""
 
     def __call__(self, generated: str) -> None:
-        settled = generated.rstrip("\ufffd")
+        settled = generated.rstrip("\ufffd")  # A character whose last bytes are still to come.
         self.show(self._prefill + settled[: max(0, len(settled) - self._held)])
 
     def show(self, text: str) -> None:

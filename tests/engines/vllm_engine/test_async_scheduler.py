@@ -14,6 +14,8 @@ from support.stand_ins import Layer, marks
 from sotlab import ModelConfig, Steering
 from sotlab.engines.chat import Chat
 from sotlab.engines.files import locate
+from sotlab.engines.interventions.intervention import Intervention
+from sotlab.engines.interventions.wire import Carried
 from sotlab.engines.vllm_engine.arguments import engine_arguments, import_vllm
 from sotlab.engines.vllm_engine.runners import follow_v2
 from sotlab.engines.vllm_engine.table import SteeringTable
@@ -118,7 +120,9 @@ def requests(random):
         only_at = range(1, 30, 2) if number % 2 else None
         steering = Steering(0, [1], amount, tokens=tokens, only_at=only_at) if amount else None
         sampling = SamplingParams(
-            max_tokens=24, stop_token_ids=[STOP], extra_args=steering and steering.to_wire()
+            max_tokens=24,
+            stop_token_ids=[STOP],
+            extra_args=steering and Carried(Intervention([steering])).to_wire(),
         )
         request = Request(
             str(number),

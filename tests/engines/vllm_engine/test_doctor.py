@@ -7,7 +7,7 @@ import torch
 
 pytestmark = pytest.mark.vllm
 ON_GPU = torch.cuda.is_available()
-CHECKS = 25
+CHECKS = 30
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,17 @@ def test_any_http_client_can_gate_and_probe(model):
     assert [n for n, own in enumerate(readings) if abs(own - 9) < 1e-4] == [2, 3, 4]
 
 
+def test_any_http_client_can_steer_when_a_probe_fires(model):
+    along = {"layer": LAYER, "vector": vector(0).tolist()}
+    push = {"steer_layer": LAYER + 1, "steer_vector": vector(1).tolist(), "steer_when": along}
+    response = respond(model, **push, steer_probes=[along])
+    account, start = response["steering"], response["usage"]["prompt_tokens"]
+    steered = [at - start for span in account["steered_spans"] for at in range(*span)]
+    readings = account["readings"][0][:-1]
+    assert steered == [at for at, reading in enumerate(readings) if reading > 0]
+    assert 0 < len(steered) < len(readings)
+
+
 def test_a_wrong_key_is_refused(model):
     with pytest.raises(urllib.error.HTTPError, match="401"):
         complete(model, key="wrong")

@@ -1,3 +1,4 @@
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,11 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.stand_ins import PIECES, Layer, marks
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sotlab import Probe, Steering
 from sotlab.engines.interventions.intervention import Intervention
 from sotlab.engines.interventions.wire import Carried
 from sotlab.engines.reference import _selects, _steered
+from sotlab.engines.steering import Chance
+from sotlab.engines.vllm_engine.readings import STEERED, UNSEEN, as_record
 from sotlab.engines.vllm_engine.runners import follow_v2
 from sotlab.engines.vllm_engine.table import SteeringTable
 
@@ -27,6 +31,10 @@ GATES = [
     {"window": (1, 3)},
     {"tokens": "answer", "only_at": "paragraph_ends"},
 ]
+SIGNALS = np.random.default_rng(1).normal(size=(10, len(LAYERS), 80))
+# An odd request steers the later layer, so the probes of 1 and 7 must pass their verdict on.
+WHEN = {1: Probe(1, [0, 1]), 4: Probe(1, [0, 1]), 7: Probe(1, [0, 1]), 9: Probe(5, [0, 1])}
+WHEN |= {2: Chance(0.5), 5: Chance(0.5)}
 
 
 def hooked(is_eager=False):
@@ -34,33 +42,53 @@ def hooked(is_eager=False):
     return layers, SteeringTable(layers, 2, SLOTS, 64, torch.device("cpu"), marks(), is_eager)
 
 
-def added(layer, tokens):
-    return layer(torch.zeros(tokens, 2), torch.zeros(tokens, 2))[0][:, 0].tolist()
+def added(layer, tokens, signals=()):
+    """What a layer adds to the stream's first element. The second is what gates' probes read."""
+    hidden = torch.zeros(tokens, 2)
+    hidden[: len(signals), 1] = torch.tensor(signals)
+    return layer(hidden, torch.zeros(tokens, 2))[0][:, 0].tolist()
 
 
+def signal(request, layer, at):
+    return float(SIGNALS[request, LAYERS.index(layer), at])
+
+
+@functools.cache
 def steerings_of(request):
     """Request n adds n, so the output shows whose vector a token got. Request 0 is plain."""
     layer, other = LAYERS[request % 2], LAYERS[1 - request % 2]
     encoder = Probe(other, [1, 0], 1, 0.5)
-    return [
-        Steering(layer, [1, 0], request, **GATES[request % 7]),
+    steerings = [
+        Steering(layer, [1, 0], request, **GATES[request % 7], when=WHEN.get(request)),
         Steering(layer, [1, 0], request / 2, "cap", **GATES[(request + 1) % 7]),
         Steering(layer, [1, 0], 0.25, "ablate", **GATES[(request + 2) % 7]),
         Steering(other, [1, 0], -request, "clamp", encoder=encoder, **GATES[(request + 3) % 7]),
-    ][: request and 1 + request % 4]
+    ]
+    return steerings[: 1 + request % 4] if request else []
 
 
 def carried(request):
     probes = [Probe(layer, [2, 0]) for layer in LAYERS[: request % 3]]
-    own = Intervention.of(steerings_of(request), probes)
-    return own and Carried(own, None, request < 5, str(request))
+    intervention = Intervention.of(steerings_of(request), probes)
+    return intervention and Carried(intervention, None, request < 5, str(request))
+
+
+def acting(request, at):
+    ids = TOKENS[request]
+    context = ids, PROMPT, [PIECES[token] for token in ids], request < 5
+    return [
+        push
+        for push in steerings_of(request)
+        if _selects(push, at, *context)
+        and (not isinstance(push.when, Probe) or signal(request, push.when.layer, at) > 0)
+    ]
 
 
 def wanted(request, layer, at):
-    ids, here = TOKENS[request], [own for own in steerings_of(request) if own.layer == layer]
-    context = ids, PROMPT, [PIECES[token] for token in ids], request < 5
-    acting = [own for own in here if _selects(own, at, *context)]
-    return _steered(torch.zeros(2).double(), here, acting)[0].item()
+    here = [push for push in steerings_of(request) if push.layer == layer]
+    return _steered(
+        torch.zeros(2).double(), here, [push for push in acting(request, at) if push.layer == layer]
+    )[0].item()
 
 
 fates = st.sampled_from(["runs"] * 5 + ["waits", "is preempted", "ends"])
@@ -94,14 +122,14 @@ def follow(schedule, table, run):
             batch[request] = range(computed[request], computed[request] + count)
             computed[request] += count
             known[request] = max(known[request], computed[request] + 1)
-            read[request] |= {at - PROMPT for at in batch[request] if at >= PROMPT}
+            read[request] |= set(batch[request])
         if order := sorted(batch, reverse=step % 2):
             places = [(request, at) for request in order for at in batch[request]]
             ids = torch.tensor([TOKENS[request][at] for request, at in places], dtype=torch.int32)
             shape = np.array([(batch[own].start, len(batch[own])) for own in order]).T
             table.fill([str(own) for own in order], *shape, ids)
             for layer in LAYERS:
-                found = run(layer, len(places))
+                found = run(layer, [signal(request, layer, at) for request, at in places])
                 expected = [wanted(request, layer, at) for request, at in places]
                 assert found == pytest.approx(expected + [0] * (len(found) - len(places)), abs=1e-5)
             table.readings.collect()
@@ -109,20 +137,29 @@ def follow(schedule, table, run):
         finish(table, request, read[request])
 
 
-def finish(table, request, places):
+def finish(table, request, positions):
+    """The request's record must hold just what it computed, at `positions`."""
     table.forget([str(request)])
-    [found], layers = table.readings.take([str(request)]), LAYERS[: request % 3]
-    assert {place for place, _ in found} == (places if layers else set())
-    for place, readings in found:
+    layers = LAYERS[: request % 3]
+    record = as_record(*table.readings.take([str(request)]), len(layers))
+    places = {at - PROMPT for at in positions if at >= PROMPT}
+    assert record.readings.keys() == (places if layers else set())
+    for place, readings in record.readings.items():
         expected = [2 * wanted(request, layer, PROMPT + place) for layer in layers]
-        assert readings[: len(layers)] == pytest.approx(expected, abs=1e-5)
+        assert readings == pytest.approx(expected, abs=1e-5)
+    outcomes, gated = record.outcomes_before(80), set()
+    if isinstance(WHEN.get(request), Probe):
+        first, _ = steerings_of(request)[0].gate.positions(PROMPT)
+        gated = {at for at in positions if at >= first}
+    assert set(np.flatnonzero(outcomes != UNSEEN)) == gated
+    assert set(np.flatnonzero(outcomes == STEERED)) == {at for at in gated if acting(request, at)}
 
 
 @given(schedules, st.booleans())
 def test_any_schedule_steers_and_reads_exactly_the_right_tokens(schedule, is_eager):
     """Ten requests share three slots, and come, go, reorder and start again at will."""
     layers, table = hooked(is_eager)
-    follow(schedule, table, lambda layer, tokens: added(layers[layer], tokens + 20))
+    follow(schedule, table, lambda layer, signals: added(layers[layer], len(signals) + 20, signals))
 
 
 def captured(layers):
@@ -133,9 +170,9 @@ def captured(layers):
         for size in CAPTURE_SIZES
     }
 
-    def replay(layer, tokens):
-        size = min(own for own in CAPTURE_SIZES if own >= tokens)
-        return added(graphs[layer, size], size)
+    def replay(layer, signals):
+        size = min(size for size in CAPTURE_SIZES if size >= len(signals))
+        return added(graphs[layer, size], size, signals)
 
     return replay
 
@@ -158,6 +195,33 @@ def test_a_replay_shows_a_buffer_that_was_rebound_and_not_written():
     with pytest.raises(AssertionError):
         follow([[(8, "runs", 2, 0)] * SLOTS], table, replay)
     assert added(layers[1], 2) == [8, 8]  # Run eagerly, it hides the fault.
+
+
+class NoWaiting(TorchDispatchMode):
+    """Fails on any operation whose result the host would have to wait for, on a GPU."""
+
+    def __torch_dispatch__(self, operation, _types, arguments=(), options=None):
+        assert not {torch.Tag.data_dependent_output} & set(operation.tags), operation
+        assert operation.overloadpacket not in (
+            torch.ops.aten.nonzero,
+            torch.ops.aten.masked_select,
+        )
+        return operation(*arguments, **(options or {}))
+
+
+def test_a_probe_opens_a_later_layer_s_gate_in_frozen_graphs_with_no_wait_on_the_host():
+    layers, table = hooked()
+    replay = captured(layers)
+    steering = Steering(5, [1, 0], 3, when=Probe(1, [0, 1], bias=-1))
+    table.admit("a", Carried(Intervention([steering]), readings_key="a"), [0])
+    with NoWaiting():
+        step_of(table, "a", 0, 4)
+        replay(1, [5.0, 5.0, 0.5, 2.0])
+        later = replay(5, [9.0] * 4)
+        table.readings.collect()
+    assert later == [0, 3, 0, 3]
+    record = as_record(*table.readings.take(["a"]), probes=0)
+    assert (record.outcomes_before(4) == STEERED).tolist() == [False, True, False, True]
 
 
 def step_of(table, name, computed, count):
@@ -192,7 +256,7 @@ def test_readings_that_nobody_takes_expire(monkeypatch):
         table.readings.collect()
         table.forget([str(name)])
         monkeypatch.setattr("time.monotonic", lambda: 1e12)
-    assert [len(own) for own in table.readings.take(["1", "4"])] == [0, 1]
+    assert [len(readings) for readings, _ in table.readings.take(["1", "4"])] == [0, 1]
 
 
 FORMS = {
@@ -245,7 +309,10 @@ def test_the_v2_adapter_follows_the_runner_s_batch_order():
             prefill_token_ids=[0] * (PROMPT + 1),
             sampling_params=SimpleNamespace(extra_args=wire),
         )
-        for name, wire in (("a", {"steer_clear": 1}), ("b", Steering(1, [1, 0], 7).to_wire()))
+        for name, wire in (
+            ("a", {"steer_clear": 1}),
+            ("b", {"steer_layer": 1, "steer_vector": [7, 0]}),
+        )
     ]
     step = SimpleNamespace(scheduled_new_reqs=new)
     execution = SimpleNamespace(cg_mode=SimpleNamespace(name="PIECEWISE"))

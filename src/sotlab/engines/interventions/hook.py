@@ -28,24 +28,32 @@ class Pool(torch.nn.Module):
     def put(
         self, rows: Tensor, operations: Operations, send: Callable[[NDArray[Any]], Tensor]
     ) -> Self:
+        """Write `operations` into those rows, in place. `send` takes an array to the device."""
         for name, array in vars(operations).items():
             getattr(self, name).index_copy_(0, rows, send(array))
         return self
 
 
-def operate(stream: Tensor, pool: Pool, rows: Tensor, opened: Tensor) -> tuple[Tensor, Tensor]:
-    """What to add to the stream, and each operation's reading.
+def operate(
+    stream: Tensor, pool: Pool, rows: Tensor, opened: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What to add to the stream, each operation's reading, and the gates that are still open.
 
     stream: [..., width] in float32; rows: [..., operations] of the pool; opened: [...], the open
-    gates. It has no branch, so one compiled graph serves every mix of requests. Where nothing
-    acts, the shift is exactly zero.
+    gates as bits. A probe may shut some of those, so the next hooked layer must be given the
+    gates that are returned.
+
+    It has no branch, so one compiled graph serves every mix of requests. Where nothing acts, the
+    shift is exactly zero. It is differentiable, though no gradient passes through a gate.
     """
     steps = range(rows.shape[-1])
     bias, threshold, add, remove, ceiling = pool.numbers[rows].unbind(-1)
-    gates, wanted = pool.conditions[rows].unbind(-1)
-    acts = (opened[..., None] & gates) == wanted
+    gates, wanted, guarded = pool.conditions[rows].unbind(-1)
     # The stream is read once. What earlier operations change reaches later ones by the overlaps.
     read = torch.stack([(stream * pool.reads[rows[..., k]]).sum(-1) for k in steps], -1) + bias
+    # Nothing has acted yet. No two probes guard one gate, so the sum of their bits is the union.
+    opened = opened & ~torch.where(read > threshold, 0, guarded).sum(-1)
+    acts = (opened[..., None] & gates) == wanted
     shift = torch.zeros_like(stream)
     for k in steps:
         value = torch.where(read[..., k] > threshold[..., k], read[..., k], 0)
@@ -53,4 +61,4 @@ def operate(stream: Tensor, pool: Pool, rows: Tensor, opened: Tensor) -> tuple[T
         change = torch.where(acts[..., k], change, 0)[..., None]
         read = read + change * pool.overlaps[rows[..., k], : len(steps)]
         shift = torch.addcmul(shift, change, pool.writes[rows[..., k]])
-    return shift, torch.where(read <= threshold, 0, read)
+    return shift, torch.where(read <= threshold, 0, read), opened

@@ -6,71 +6,87 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sotlab.engines.interventions.intervention import Intervention
-from sotlab.engines.steering import WIRE_KEYS, WIRE_PREFIX, Probe, Steering
+from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError, suggest
 
-_LIST, _PROBES = WIRE_PREFIX + "list", WIRE_PREFIX + "probes"
-_CONTEXT = {WIRE_PREFIX + name: name for name in ("prompt_length", "in_reasoning", "readings_key")}
-_KEYS = [*WIRE_KEYS, _LIST, _PROBES, *_CONTEXT]
+_PREFIX = "steer_"
+_LIST, _PROBES = _PREFIX + "list", _PREFIX + "probes"
+# A client may write one steering flat, as `steer_layer`, `steer_vector` and so on.
+_FLAT = {_PREFIX + name: name for name in Steering.field_names()}
+_CONTEXT = {_PREFIX + name: name for name in ("prompt_length", "in_reasoning", "readings_key")}
+_KEYS = [*_FLAT, _LIST, _PROBES, *_CONTEXT]
 
 
 def is_carried(arguments: Mapping[str, Any] | None) -> bool:
+    """Whether a request's extra arguments hold any key of steering or probing."""
     return not (arguments or {}).keys().isdisjoint(_KEYS)
 
 
 @dataclass(frozen=True)
 class Carried:
+    """An intervention, with what the worker must know of the request that carries it."""
+
     intervention: Intervention
     prompt_length: int | None = None
     """Where the reply began, in a request whose prompt holds the first part of that reply."""
     in_reasoning: bool | None = None
     """Whether the reply began in a think block. None leaves that to be read from the prompt."""
     readings_key: str | None = None
-    """Under which the worker keeps the probes' readings."""
+    """The name under which the worker keeps what its hooks find out."""
 
     def to_wire(self, binary: bool = False) -> dict[str, Any]:
         """Flat text, since vLLM's server takes nothing else. In process, `binary` is quicker."""
-        own = self.intervention
         context = {key: getattr(self, name) for key, name in _CONTEXT.items()}
-        if not any(gate.follows_tags for gate in own.gates):
-            del context[WIRE_PREFIX + "in_reasoning"]
+        if not any(gate.follows_tags for gate in self.intervention.gates):
+            del context[_PREFIX + "in_reasoning"]
         context = {key: value for key, value in context.items() if value is not None}
-        if own.is_plain:
-            return own.steerings[0].to_wire() | context
         lists = {
-            _LIST: [steering.to_fields(binary) for steering in own.steerings],
-            _PROBES: [probe.to_fields(binary) for probe in own.probes],
+            _LIST: [steering.to_fields(binary) for steering in self.intervention.steerings],
+            _PROBES: [probe.to_fields(binary) for probe in self.intervention.probes],
         }
-        return context | (lists if binary else {k: json.dumps(each) for k, each in lists.items()})
+        if binary:
+            return context | lists
+        return context | {key: json.dumps(objects) for key, objects in lists.items()}
 
     @classmethod
     def from_wire(cls, arguments: Mapping[str, Any] | None) -> Self | None:
-        given = {k: v for k, v in (arguments or {}).items() if k.startswith(WIRE_PREFIX)}
-        if not given:
+        """What a request's extra arguments carry. None if no key starts with `steer_`."""
+        sent = {key: value for key, value in (arguments or {}).items() if key.startswith(_PREFIX)}
+        if not sent:
             return None
-        for key in sorted(given.keys() - _KEYS):
-            raise UserError(f"Unknown steering key {key!r}. {suggest(key, _KEYS)}")
-        single = Steering.from_wire({key: given[key] for key in WIRE_KEYS if key in given})
-        if single and _LIST in given:
-            raise UserError(f"Give {_LIST}, or steer_layer and steer_vector, but not both.")
-        steerings = single or [Steering.from_fields(own) for own in _objects(given, _LIST)]
-        probes = [Probe.from_fields(own) for own in _objects(given, _PROBES)]
+        if unknown := sorted(sent.keys() - _KEYS):
+            raise UserError(f"Unknown steering key {unknown[0]!r}. {suggest(unknown[0], _KEYS)}")
+        steerings = [Steering.from_fields(fields) for fields in _steering_objects(sent)]
+        probes = [Probe.from_fields(fields) for fields in _objects(sent, _PROBES)]
         if not (intervention := Intervention.of(steerings, probes)):
             raise UserError(f"Steering needs steer_layer and steer_vector, {_LIST} or {_PROBES}.")
-        length, in_reasoning, kept = map(given.get, _CONTEXT)
+        length, in_reasoning, key = map(sent.get, _CONTEXT)
         if length is not None and (type(length) is not int or not 0 < length < 2**31):
             raise UserError(f"steer_prompt_length is {length!r:.40}. Give a number of tokens.")
         if in_reasoning not in (None, True, False):
             raise UserError(f"steer_in_reasoning is {in_reasoning!r:.40}. Give true or false.")
-        return cls(intervention, length, None if in_reasoning is None else bool(in_reasoning), kept)
+        return cls(intervention, length, None if in_reasoning is None else bool(in_reasoning), key)
 
 
-def _objects(given: Mapping[str, Any], key: str) -> list[Any]:
-    found = given.get(key, [])
+def _steering_objects(sent: Mapping[str, Any]) -> list[Any]:
+    """The fields of each steering, whether they came as a list or flat."""
+    flat = {name: sent[key] for key, name in _FLAT.items() if key in sent}
+    if not flat:
+        return _objects(sent, _LIST)
+    if not {"layer", "vector"} <= flat.keys():
+        raise UserError("Steering needs both steer_layer and steer_vector.")
+    if _LIST in sent:
+        raise UserError(f"Give {_LIST}, or steer_layer and steer_vector, but not both.")
+    return [flat]
+
+
+def _objects(sent: Mapping[str, Any], key: str) -> list[Any]:
+    """The list under `key`, which may have come as JSON text."""
+    objects = sent.get(key, [])
     try:
-        found = json.loads(found) if isinstance(found, str) else found
+        objects = json.loads(objects) if isinstance(objects, str) else objects
     except (ValueError, RecursionError):
-        found = None
-    if not isinstance(found, list):
+        objects = None
+    if not isinstance(objects, list):
         raise UserError(f"{key} must be a list of objects, each with a layer and a vector.")
-    return found
+    return objects

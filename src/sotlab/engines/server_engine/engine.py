@@ -126,6 +126,7 @@ class ServerEngine:
             raise UserError(f"A thinking budget needs token ids, which {self._url} withholds.")
         forced = is_thinking(first.text, first.opened_think)
         room = request.sampling.max_tokens - len(first.token_ids)
+        seam = len(prompt_ids) + len(first.token_ids) - 1  # The first part ran up to here.
         if forced:
             closing = open_mark(text + first.text.removeprefix(request.prefill)).closing
             closing += request.sampling.answer_lead
@@ -141,11 +142,16 @@ class ServerEngine:
         second = await self._exchange(rest, ids, opened, _carried(request, opened, len(prompt_ids)))
         whole = _joined(first, second.text, second.token_ids or [], second.logprobs or [])
         # The server accounts for the whole reply, since it was told where that began.
-        account: dict[str, Any] = {
-            "readings": second.readings,
-            "steered_spans": second.steered_spans,
-        }
-        return replace(whole, finish_reason=second.finish_reason, forced=forced, **account)
+        spans = second.steered_spans
+        if first.steered_spans is not None and spans is not None:
+            spans = _spliced(first.steered_spans, spans, seam)
+        return replace(
+            whole,
+            finish_reason=second.finish_reason,
+            forced=forced,
+            readings=second.readings,
+            steered_spans=spans,
+        )
 
     async def _exchange(
         self,
@@ -330,6 +336,17 @@ def _joined(reply: Reply, text: str, ids: list[int], logprobs: list[float]) -> R
         token_ids=[*(reply.token_ids or []), *ids],
         logprobs=None if reply.logprobs is None else reply.logprobs + logprobs,
     )
+
+
+def _spliced(before: list[list[int]], after: list[list[int]], seam: int) -> list[list[int]]:
+    """The steered spans of a reply in two parts, each from the call that generated it.
+
+    The second call may read the first part again, and a probe at its threshold then fall otherwise.
+    """
+    after = [[max(first, seam), last] for first, last in after if last > seam]
+    if before and after and before[-1][1] == after[0][0]:
+        return [*before[:-1], [before[-1][0], after[0][1]], *after[1:]]
+    return before + after
 
 
 def _served(headers: Mapping[str, str]) -> Served | None:

@@ -91,12 +91,14 @@ class Received:
 
     def _accounted(self, request: Request) -> dict[str, Any]:
         """The parts of a reply that `sotlab serve` adds."""
-        own = request.intervention
-        needed = {"readings": request.probes, "steered_spans": own and own.reads_tokens}
-        found = {name: (self.account or {}).get(name) for name in needed if needed[name]}
-        for name in (name for name, value in found.items() if not isinstance(value, list)):
-            raise CallFailed(f"The server gave no {name.replace('_', ' ')}.")
-        return found
+        names = ["readings"] if request.probes else []
+        if request.intervention and not request.intervention.goes_by_position:
+            names.append("steered_spans")
+        parts = {name: (self.account or {}).get(name) for name in names}
+        for name, value in parts.items():
+            if not isinstance(value, list):
+                raise CallFailed(f"The server gave no {name.replace('_', ' ')}.")
+        return parts
 
 
 def _generated(usage: dict[str, Any]) -> Any:

@@ -44,6 +44,7 @@ class _Job:
     sampler: Sampler
     result: asyncio.Future[Reply]
     readings: list[list[float]] = field(default_factory=list, init=False)
+    steered: list[bool] = field(default_factory=list, init=False)
     finished: list[Reply] = field(default_factory=list, init=False)
     """The reply, while it waits for the readings at its last token."""
 
@@ -118,10 +119,18 @@ class TransformersEngine:
 
     def _row(self, loop: asyncio.AbstractEventLoop, job: _Job) -> BatchRow:
         request, advance = job.request, partial(self._advance, loop, job)
-        own, ids, most = request.intervention, job.rendered.ids, request.sampling.max_tokens
-        in_reasoning = job.rendered.in_reasoning
-        keeper = Gatekeeper(own.gates if own else [], self._chat.marks, ids, in_reasoning)
-        return BatchRow(ids, own, keeper, job.readings, advance, most, job.result.done)
+        gates = request.intervention.gates if request.intervention else []
+        keeper = Gatekeeper(gates, self._chat.marks, job.rendered.ids, job.rendered.in_reasoning)
+        return BatchRow(
+            prompt_ids=job.rendered.ids,
+            intervention=request.intervention,
+            gatekeeper=keeper,
+            readings=job.readings,
+            steered=job.steered,
+            advance=advance,
+            max_tokens=request.sampling.max_tokens,
+            is_abandoned=job.result.done,
+        )
 
     def _decode(self, rows: list[BatchRow]) -> None:
         decode(self._model, rows, self._prefixes)
@@ -202,7 +211,13 @@ class TransformersEngine:
         if not done:
             return ids[-1]
         reply = self._chat.reply(
-            request, job.rendered, ids, sampler.logprobs, "transformers", sampler.is_forced
+            request,
+            job.rendered,
+            ids,
+            sampler.logprobs,
+            "transformers",
+            sampler.is_forced,
+            job.steered,
         )
         if request.probes:
             job.finished.append(reply)

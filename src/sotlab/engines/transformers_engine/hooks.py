@@ -1,7 +1,9 @@
 """Forward hooks that steer and probe each row of a batch in its own way."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,38 +12,56 @@ from torch import Tensor
 
 from sotlab.engines.interventions.hook import Pool, operate
 from sotlab.engines.interventions.intervention import Intervention
-from sotlab.engines.interventions.operations import joined
+from sotlab.engines.interventions.operations import Operations, joined
 from sotlab.engines.layers import decoder_layers, hidden_of, with_hidden
 from sotlab.errors import UserError
 
 
+@dataclass
+class Pass:
+    """What the hooks find out in one forward pass. It fills as the layers run."""
+
+    opened: Tensor
+    """[rows, tokens]: the open gates, less those that a probe has shut. Nonzero is steered."""
+    readings: dict[int, Tensor] = field(default_factory=dict)
+    """At each hooked layer, [rows, tokens, operations]."""
+
+
 class BatchHooks:
+    """The interventions of a batch, one for each row, ready to be put on a transformers model."""
+
     def __init__(self, model: Any, interventions: Sequence[Intervention | None]) -> None:
-        present = {row: own for row, own in enumerate(interventions) if own}
-        self._layers = decoder_layers(model) if present else None
+        by_layer: dict[int, dict[int, Operations]] = defaultdict(dict)
+        for row, intervention in enumerate(interventions):
+            if intervention:
+                for layer, operations in intervention.operations.items():
+                    by_layer[layer][row] = operations
+        self._layers = decoder_layers(model) if by_layer else None
         self._pools: dict[int, Pool] = {}
-        self._rows: dict[int, Tensor] = {}  # Of the pool: [batch, 1, operations].
-        for layer in {layer for own in present.values() for layer in own.layers}:
-            parts = {n: own.operations[layer] for n, own in present.items() if layer in own.layers}
-            rows = torch.zeros(len(interventions), 1, max(map(len, parts.values()))).long()
-            size = 1
-            for row, part in parts.items():
-                rows[row, 0, : len(part)] = size + torch.arange(len(part))
-                size += len(part)
-            every = joined(list(parts.values()))
-            pool = Pool(size, every.reads.shape[1], torch.device("cpu"))
-            self._pools[layer] = pool.put(torch.arange(1, size), every, torch.from_numpy)
+        self._rows: dict[int, Tensor] = {}  # Rows of the pool, as [batch, 1, operations].
+        for layer, by_row in sorted(by_layer.items()):
+            rows = torch.zeros(len(interventions), 1, max(map(len, by_row.values()))).long()
+            size = 1  # Row 0 of a pool changes nothing, and pads the shorter lists.
+            for row, operations in by_row.items():
+                rows[row, 0, : len(operations)] = size + torch.arange(len(operations))
+                size += len(operations)
+            stacked = joined(list(by_row.values()))
+            pool = Pool(size, stacked.reads.shape[1], torch.device("cpu"))
+            self._pools[layer] = pool.put(torch.arange(1, size), stacked, torch.from_numpy)
             self._rows[layer] = rows
 
     @contextmanager
-    def applied(self, members: Sequence[int], opened: Tensor) -> Iterator[dict[int, Tensor]]:
-        """For one forward pass of the rows `members`, with the open gates [members, tokens].
+    def applied(self, members: Sequence[int], opened: Tensor) -> Iterator[Pass]:
+        """Hook one forward pass of the rows `members`, whose open gates are [members, tokens].
 
-        Yields a dict that receives each layer's readings, [members, tokens, operations].
+        Gradients flow through it. With gradient checkpointing, run the backward pass inside too.
         """
-        readings: dict[int, Tensor] = {}
+        forward = Pass(opened)
+        # The gates that each hooked layer is handed. They are kept apart, since checkpointing
+        # runs the layers again from the last to the first.
+        handed = [opened]
 
-        def hook(layer: int, _module: Any, _inputs: Any, output: Any) -> Any:
+        def hook(place: int, layer: int, _module: Any, _inputs: Any, output: Any) -> Any:
             hidden = hidden_of(output)
             if hidden.shape[:-1] != opened.shape:
                 raise UserError(
@@ -49,13 +69,16 @@ class BatchHooks:
                     "stream, so this model cannot be steered or probed."
                 )
             pool, rows = self._pools[layer].to(hidden.device), self._rows[layer][list(members)]
-            shift, readings[layer] = operate(
-                hidden.float(), pool, rows.to(hidden.device), opened.to(hidden.device)
+            shift, forward.readings[layer], still_open = operate(
+                hidden.float(), pool, rows.to(hidden.device), handed[place].to(hidden.device)
             )
+            handed[place + 1 : place + 2] = [still_open]
+            forward.opened = handed[-1]
             return with_hidden(output, (hidden + shift).to(hidden.dtype))
 
         with ExitStack() as hooks:
-            for layer in self._pools:
+            for place, layer in enumerate(self._pools):
                 assert self._layers
-                hooks.enter_context(self._layers[layer].register_forward_hook(partial(hook, layer)))
-            yield readings
+                module = self._layers[layer]
+                hooks.enter_context(module.register_forward_hook(partial(hook, place, layer)))
+            yield forward

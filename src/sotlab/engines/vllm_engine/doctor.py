@@ -9,14 +9,16 @@ import numpy as np
 from sotlab.engines.chat import Chat
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
+from sotlab.engines.interventions.gates import spans_of
 from sotlab.engines.interventions.intervention import Steerings
 from sotlab.engines.reader import Reader
-from sotlab.engines.reference import Expected, reference
+from sotlab.engines.reference import CloseCalls, Expected, reference
 from sotlab.engines.startup_check import check_steering
+from sotlab.engines.steering import Probe, Steering
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.engines.vllm_engine.arguments import import_vllm
 from sotlab.engines.vllm_engine.engine import VllmEngine
-from sotlab.engines.vllm_engine.scenarios import CHUNK, SLOTS, TEXT, Scenarios, Trial
+from sotlab.engines.vllm_engine.scenarios import CHUNK, SLOTS, TEXT, Attempt, Scenarios
 from sotlab.errors import EngineError, UserError
 
 log = logging.getLogger(__name__)
@@ -35,10 +37,13 @@ _TOLERANCE = {"float32": 0.005, "half": 0.08}
 _QUANTISED = {"quantization", "kv_cache_dtype"}
 _UNHOOKED = 8  # Replies that show how far quantisation alone is from the reference.
 _MARGIN = 3  # The fault that a check looks for must stand this far above the gap that it sees.
+_CLOSE_CALL = 4  # Within so many tolerances of its threshold, a probe may fall either way.
 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the doctor's report."""
+
     name: str
     verdict: Literal["passed", "FAILED", "skipped"]
     detail: str
@@ -46,11 +51,14 @@ class Check:
 
 @dataclass(frozen=True)
 class Examination:
+    """The doctor's checks, with a line on how the engine was set up."""
+
     setting: str
     checks: list[Check]
 
 
 async def examine(config: ModelConfig) -> Examination:
+    """Run every check on this model and layout. It starts vLLM up to three times."""
     if unmatched := sorted(config.variant.keys() - _QUANTISED):
         raise UserError(
             f"With variant.{unmatched[0]}, transformers cannot run the same model as vLLM, so "
@@ -67,15 +75,14 @@ async def examine(config: ModelConfig) -> Examination:
         log.info("Starting vLLM without steering, which warms the compile cache")
         engine = VllmEngine(files, [])
         try:
-            unhooked = await Scenarios(engine, chat, streams).plain(
-                _UNHOOKED * bool(config.variant)
-            )
+            if config.variant:
+                unhooked = await Scenarios(engine, chat, streams).plain(_UNHOOKED)
         finally:
             await engine.close()
     log.info("Starting vLLM with steering")
     engine = VllmEngine(files, layers)
     try:
-        trials = await Scenarios(engine, chat, streams).run()
+        attempts = await Scenarios(engine, chat, streams).run()
         report = (await engine.llm.collective_rpc("steering_report"))[0]
         dtype = str(engine.llm.model_config.dtype).removeprefix("torch.")
     finally:
@@ -85,11 +92,12 @@ async def examine(config: ModelConfig) -> Examination:
     tolerance = _TOLERANCE.get(dtype, _TOLERANCE["half"])
     comparison = _Comparison(load_model(files, dtype), chat, streams, tolerance)
     # The reference is not quantised. What that costs is measured on an engine with no hook.
-    comparison.tolerance += 2 * max((comparison.gap(trial, None) for trial in unhooked), default=0)
-    checks = {name: comparison.judge(name, found) for name, found in trials.items()}
+    comparison.tolerance += 2 * max((comparison.gap(plain, None) for plain in unhooked), default=0)
+    checks = {name: comparison.judge(name, attempts[name]) for name in attempts}
     checks |= {check.name: check for check in comparison.of_all_judged()}
     if not report["preemptions"]:
-        checks["preemption"] = Check("preemption", "FAILED", "no request was preempted")
+        for name in ("preemption", "a probe's gate under preemption"):
+            checks[name] = Check(name, "FAILED", "no request was preempted")
     warmed = "compile cache warmed without steering"
     if report["compiled"]:
         checks[warmed] = replace(checks["add, generated tokens"], name=warmed)
@@ -106,7 +114,7 @@ async def examine(config: ModelConfig) -> Examination:
 
 
 def _check_graphs(report: dict[str, Any]) -> Check:
-    """That graphs are on does not show that a steered step ever replayed one."""
+    """Check that steered steps replayed both kinds of graph, which the setting does not show."""
     name, steps = "full and piecewise CUDA graphs", report["steered_steps"]
     if not report["cuda_graphs"]:
         return Check(name, "skipped", "CUDA graphs are off")
@@ -118,7 +126,7 @@ def _check_graphs(report: dict[str, Any]) -> Check:
 
 
 async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
-    """Every later start takes the steered graph from the compile cache."""
+    """Check the steered graph as it comes from the compile cache, as at every later start."""
     log.info("Starting vLLM again, from the compile cache")
     name, engine = "steered graph from the compile cache", VllmEngine(files, layers)
     try:
@@ -132,28 +140,37 @@ async def _check_reloaded(files: ModelFiles, layers: list[int]) -> Check:
 
 
 def _streams(files: ModelFiles, layers: list[int]) -> dict[int, Any]:
+    """The stream of a sample text at each layer, less the first token, whose norm is outsized."""
     with Reader(files.config.model_copy(update={"variant": {}})) as reader:
-        return {n: own[1:] for n, own in reader.stream(TEXT, layers=layers).items()}
+        return {layer: stream[1:] for layer, stream in reader.stream(TEXT, layers=layers).items()}
 
 
 class _Comparison:
+    """Holds replies against the reference, and keeps count of their readings and reports."""
+
     def __init__(self, model: Any, chat: Chat, streams: dict[int, Any], tolerance: float) -> None:
         self._model, self._chat, self.tolerance = model, chat, tolerance
-        self._spreads = {layer: float(own.std()) for layer, own in streams.items()}
+        self._spreads = {layer: float(stream.std()) for layer, stream in streams.items()}
         self._reading_gaps: list[float] = []
         self._misreported = 0
 
-    def gap(self, trial: Trial, steering: Steerings) -> float:
-        return _mean_gap(trial.reply.logprobs, self._expected(trial, steering).logprobs)
+    def gap(self, attempt: Attempt, steering: Steerings) -> float:
+        """How far the reply's log-probabilities are from what that steering would give."""
+        return _mean_gap(attempt.reply.logprobs, self._expected(attempt, steering).logprobs)
 
-    def judge(self, name: str, trials: list[Trial]) -> Check:
-        seen = max(map(self._own_gap, trials))
-        faulty = min(self.gap(trial, trial.fault) for trial in trials)
+    def judge(self, name: str, attempts: list[Attempt]) -> Check:
+        """One check: each reply must be near its steering, and well away from its fault."""
+        seen = max(map(self._gap_as_asked, attempts))
+        faulty = min(self.gap(attempt, attempt.fault) for attempt in attempts)
+        for attempt in attempts:
+            if _gating_probe(attempt):  # A probe that never fired would prove nothing.
+                faulty = min(faulty, self.gap(attempt, None))
         passed = seen <= self.tolerance and faulty > _MARGIN * seen
         detail = f"{seen:.5f} from the transformers hook; {faulty:.3f} from the fault"
         return Check(name, "passed" if passed else "FAILED", detail)
 
     def of_all_judged(self) -> list[Check]:
+        """The checks of what every reply judged so far has reported."""
         gap, wrong = max(self._reading_gaps), self._misreported
         detail = f"{gap:.5f} of an element's spread from the transformers hook"
         return [
@@ -165,17 +182,36 @@ class _Comparison:
             ),
         ]
 
-    def _own_gap(self, trial: Trial) -> float:
-        reply, expected = trial.reply, self._expected(trial, trial.request.steering)
-        readings = zip(trial.request.probes, reply.readings or [], expected.readings, strict=True)
-        self._reading_gaps += [_mean_gap(a, b) / self._spreads[own.layer] for own, a, b in readings]
-        self._misreported += reply.steered_spans is not None and reply.steered != expected.steered
+    def _gap_as_asked(self, attempt: Attempt) -> float:
+        """The gap from the steering that was asked for. It also notes what the reply reports."""
+        request, reply, close_calls = attempt.request, attempt.reply, None
+        if probe := _gating_probe(attempt):
+            margin = _CLOSE_CALL * self.tolerance * self._spreads[probe.layer]
+            close_calls = CloseCalls(reply.steered_spans or [], margin)
+        expected = self._expected(attempt, request.steering, close_calls)
+        for probe, seen, wanted in zip(
+            request.probes, reply.readings or [], expected.readings, strict=True
+        ):
+            self._reading_gaps.append(_mean_gap(seen, wanted) / self._spreads[probe.layer])
+        wanted_spans = spans_of(np.array(expected.steered_in_prompt + expected.steered))
+        if reply.steered_spans is not None and reply.steered_spans != wanted_spans:
+            self._misreported += 1
         return _mean_gap(reply.logprobs, expected.logprobs)
 
-    def _expected(self, trial: Trial, steering: Steerings) -> Expected:
-        prompt, ids = self._chat.render(trial.request, None), trial.reply.token_ids or []
-        context = trial.request.probes, self._chat.tokenizer, prompt.in_reasoning
+    def _expected(
+        self, attempt: Attempt, steering: Steerings, close_calls: CloseCalls | None = None
+    ) -> Expected:
+        prompt, ids = self._chat.render(attempt.request, None), attempt.reply.token_ids or []
+        context = attempt.request.probes, self._chat.tokenizer, prompt.in_reasoning, close_calls
         return reference(self._model, prompt.ids, ids, steering, *context)
+
+
+def _gating_probe(attempt: Attempt) -> Probe | None:
+    """The probe that opens the gate of the attempt's one steering, if it has such a gate."""
+    steering = attempt.request.steering
+    if isinstance(steering, Steering) and isinstance(steering.when, Probe):
+        return steering.when
+    return None
 
 
 def _mean_gap(seen: list[float] | None, expected: list[float]) -> float:

@@ -25,19 +25,26 @@ _SPARE_ROWS = 1024  # Keeps the compiler from taking the buffer's length for the
 
 
 def _hook(layer: Any, _inputs: Any, output: Any) -> Any:
+    """Steers and reads a layer's output, and passes the gates that stay open to the next layer."""
+    hidden = hidden_of(output)
+    count = hidden.shape[-2]
+    tokens, passed_on = layer.steer_tokens[:count], layer.steer_passed_on[:count]
     if not (depth := layer.steer_depth):  # Only ever in eager mode.
+        passed_on.copy_(tokens)
         return output
-    stream, hidden = vllm_stream(output), hidden_of(output)
-    slots, opened = layer.steer_tokens[: stream.shape[0]].unbind(-1)
-    shift, readings = operate(stream, layer.steer_pool, layer.steer_rows[slots, :depth], opened)
-    layer.steer_readings[: stream.shape[0], :depth].copy_(readings)
+    slots, opened = tokens.unbind(-1)
+    rows = layer.steer_rows[slots, :depth]
+    shift, readings, still_open = operate(vllm_stream(output), layer.steer_pool, rows, opened)
+    layer.steer_readings[:count, :depth].copy_(readings)
+    passed_on.copy_(torch.stack([slots, still_open], -1))
     return with_hidden(output, (hidden + shift).to(hidden.dtype))
 
 
 class SteeringTable:
-    """Slot 0 holds nothing. It serves plain requests and padding.
+    """The interventions of the running requests, each in a slot of the hook's buffers.
 
-    If `is_eager`, no graph is captured, so the hook may run only as many operations as are in use.
+    Slot 0 holds nothing. It serves plain requests and padding. If `is_eager`, no graph is
+    captured, so the hook may run only as many operations as are in use.
     """
 
     def __init__(
@@ -50,36 +57,44 @@ class SteeringTable:
         marks: TokenMarks,
         is_eager: bool = False,
     ) -> None:
-        self._layers, self._device, self._marks = dict(layers), device, marks
+        self._layers, self._device, self._marks = dict(sorted(layers.items())), device, marks
         self._is_eager, slots, length = is_eager, max_requests + 1, max_tokens + _SPARE_ROWS
         self._share = min(MOST_IN_ALL, MOST_AT_A_LAYER * len(layers))  # Of the pool, for one slot.
         self._pool = Pool(slots * self._share, width, device)
         self._gates = StepGates(marks, slots, length, device)
-        self._depths = np.zeros((slots, len(layers)), np.int64)
-        for layer in layers.values():
+        self._depths = np.zeros((slots, len(layers)), np.int64)  # Operations in use at each layer.
+        # Each token's slot and open gates go from buffer to buffer, through the layers in order.
+        # So a probe's verdict reaches a later layer inside the graph, and never by the host.
+        tokens = self._gates.tokens
+        for layer in self._layers.values():
             layer.steer_pool, layer.steer_depth = self._pool, MOST_AT_A_LAYER
             buffers = {
-                "steer_tokens": self._gates.tokens,
-                "steer_rows": torch.zeros(slots, MOST_AT_A_LAYER, dtype=torch.long),
-                "steer_readings": torch.zeros(length, MOST_AT_A_LAYER, dtype=torch.float32),
+                "steer_tokens": tokens,
+                "steer_passed_on": torch.zeros_like(tokens),
+                "steer_rows": tokens.new_zeros(slots, MOST_AT_A_LAYER),
+                "steer_readings": tokens.new_zeros(length, MOST_AT_A_LAYER, dtype=torch.float32),
             }
             for name, buffer in buffers.items():
-                layer.register_buffer(name, buffer.to(device), persistent=False)
+                layer.register_buffer(name, buffer, persistent=False)
             layer.register_forward_hook(_hook)
-        self.readings = ReadingLog({n: own.steer_readings for n, own in layers.items()}, slots)
+            tokens = buffers["steer_passed_on"]
+        read = {number: layer.steer_readings for number, layer in self._layers.items()}
+        self.readings = ReadingLog(read, tokens, slots)
         self._free = list(range(max_requests, 0, -1))
         self._requests: dict[str, tuple[Carried | None, int]] = {}  # With the prompt's length.
         self._slots: dict[str, int] = {}
-        self._newcomers: dict[str, Sequence[int]] = {}
+        self._newcomers: dict[str, Sequence[int]] = {}  # Those that need a slot, with their tokens.
 
     def admit(self, request_id: str, carried: Carried | None, prompt_ids: Sequence[int]) -> None:
-        for layer in set(carried.intervention.layers if carried else ()) - self._layers.keys():
-            raise ValueError(f"A request steers or probes layer {layer}, which is not hooked.")
+        """Take in a new request. It gets its slot when it first runs."""
         length = len(prompt_ids)
-        self._requests[request_id] = (
-            carried,
-            min(length, (carried and carried.prompt_length) or length),
-        )
+        if carried:
+            if unhooked := sorted(set(carried.intervention.layers) - self._layers.keys()):
+                raise ValueError(
+                    f"A request steers or probes layer {unhooked[0]}, which is not hooked."
+                )
+            length = min(length, carried.prompt_length or length)
+        self._requests[request_id] = carried, length
         self.resume(request_id, prompt_ids)
 
     def resume(self, request_id: str, known_ids: Sequence[int]) -> None:
@@ -91,12 +106,14 @@ class SteeringTable:
             self._slots[request_id] = 0
 
     def pause(self, request_ids: Iterable[str]) -> None:
+        """Free the slots of requests that may run again, as after preemption."""
         for request_id in request_ids:
             self._newcomers.pop(request_id, None)
             if slot := self._slots.pop(request_id, 0):
                 self._free.append(slot)
 
     def forget(self, request_ids: Iterable[str]) -> None:
+        """Drop requests that have ended. Their readings wait to be taken."""
         for request_id in request_ids:
             self.pause([request_id])
             carried, _ = self._requests.pop(request_id, (None, 0))
@@ -117,41 +134,49 @@ class SteeringTable:
         """
         if self._newcomers:
             self._place()
-        slots = np.array([self._slots[name] for name in request_ids], np.int64)
+        slots = np.array([self._slots[request_id] for request_id in request_ids], np.int64)
+        # The step holds each request's tokens in one run, in the order of the batch.
         token_slots, starts = np.repeat(slots, counts), np.cumsum(counts) - counts
         positions = np.arange(len(token_slots)) + np.repeat(computed - starts, counts)
         is_read = self.readings.expect(token_slots, positions)
         may_steer = self._gates.fill(token_slots, positions, input_ids)
         if self._is_eager:
-            depths = self._depths[slots].max(0) * (is_read or may_steer)
+            depths = self._depths[slots].max(0)
+            if not (is_read or may_steer):
+                depths[:] = 0
             for layer, depth in zip(self._layers.values(), depths.tolist(), strict=True):
                 layer.steer_depth = depth
         return may_steer
 
     def _place(self) -> None:
+        """Give each newcomer a slot, and send all of their operations to the device at once."""
         newcomers, self._newcomers = self._newcomers, {}
         slots = np.array([self._free.pop() for _ in newcomers])
+        # For each layer and newcomer, the rows of the pool that hold its operations there.
         rows = np.zeros((len(self._layers), len(slots), MOST_AT_A_LAYER), np.int64)
-        operations, keepers = [], []
+        uploads, keepers = [], []
         pool_rows: list[int] = []
-        for number, (name, ids) in enumerate(newcomers.items()):
-            (carried, length), slot = self._requests[name], int(slots[number])
+        for newcomer, (request_id, ids) in enumerate(newcomers.items()):
+            carried, length = self._requests[request_id]
             assert carried
-            own, row, self._slots[name] = carried.intervention, slot * self._share, slot
+            self._slots[request_id] = slot = int(slots[newcomer])
+            next_row = slot * self._share
             for place, layer in enumerate(self._layers):
-                if part := own.operations.get(layer):
-                    rows[place, number, : len(part)] = range(row, row + len(part))
-                    pool_rows += range(row, row := row + len(part))
-                    operations.append(part)
-            keeper = Gatekeeper(own.gates, lambda: self._marks, ids[:length], carried.in_reasoning)
+                if operations := carried.intervention.operations.get(layer):
+                    taken = range(next_row, next_row + len(operations))
+                    rows[place, newcomer, : len(taken)], next_row = taken, taken.stop
+                    pool_rows += taken
+                    uploads.append(operations)
+            gates = carried.intervention.gates
+            keeper = Gatekeeper(gates, lambda: self._marks, ids[:length], carried.in_reasoning)
             keepers.append((keeper, ids[length:]))
             self.readings.place(slot, carried, length)
         self._gates.place(slots, keepers)
         self._depths[slots] = np.count_nonzero(rows, axis=2).T
-        self._pool.put(self._send(np.array(pool_rows)), joined(operations), self._send)
+        self._pool.put(self._send(np.array(pool_rows)), joined(uploads), self._send)
         sent_slots = self._send(slots)
-        for layer, sent in zip(self._layers.values(), self._send(rows), strict=True):
-            layer.steer_rows.index_copy_(0, sent_slots, sent)
+        for module, sent_rows in zip(self._layers.values(), self._send(rows), strict=True):
+            module.steer_rows.index_copy_(0, sent_slots, sent_rows)
 
     def _send(self, array: NDArray[Any]) -> Tensor:
         return send(array, self._device)

@@ -9,6 +9,6 @@ speakers:
     model: {name: deepseek-ai/DeepSeek-V3-0324, engine: *node}
 pairs:
   r1-v3:
-    reasoning: r1
-    instruct: v3
+    arm: r1
+    control: v3
     published: {from: published/r1-v3.yaml}

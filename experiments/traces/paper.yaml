@@ -18,10 +18,10 @@ speakers:
     model: {name: meta-llama/Llama-3.1-8B-Instruct, engine: *node}
 pairs:
   qwq-qwen:
-    reasoning: qwq
-    instruct: qwen
+    arm: qwq
+    control: qwen
     published: {from: published/qwq-qwen.yaml}
-  distill-llama: {reasoning: r1-llama, instruct: llama-70b}
+  distill-llama: {arm: r1-llama, control: llama-70b}
 judges:
   paper: {from: ../../configs/judges/qwen2.5-72b.yaml, wording: paper}
   strict: {from: ../../configs/judges/qwen2.5-72b.yaml, wording: strict}

@@ -8,10 +8,10 @@ imported:
   qwen: {path: data/Qwen2.5-32B-Instruct.jsonl, grader: math, answer_column: correct_answer}
 pairs:
   r1-v3:
-    reasoning: DeepSeek-R1
-    instruct: DeepSeek-V3
+    arm: DeepSeek-R1
+    control: DeepSeek-V3
     published: {from: published/r1-v3.yaml}
   qwq-qwen:
-    reasoning: QwQ-32B
-    instruct: Qwen2.5-32B-Instruct
+    arm: QwQ-32B
+    control: Qwen2.5-32B-Instruct
     published: {from: published/qwq-qwen.yaml}

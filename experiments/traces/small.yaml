@@ -11,7 +11,7 @@ speakers:
 problems:
   countdown: {count: 12}
 pairs:
-  prompt: {reasoning: prompted, instruct: plain}
+  prompt: {arm: prompted, control: plain}
 judges:
   cues: {kind: cues}
   paper: {from: ../../configs/judges/smollm2-135m.yaml, wording: paper, personas: false}

@@ -14,6 +14,6 @@ speakers:
 problems:
   gsm8k: {count: 32}
 pairs:
-  thinking: {reasoning: thinking, instruct: direct}
+  thinking: {arm: thinking, control: direct}
 judges:
   cues: {kind: cues}

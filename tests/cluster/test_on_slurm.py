@@ -72,7 +72,7 @@ def test_the_doctor_finds_it():
 
 def test_a_run_with_a_task_requeued_midway_has_each_item_once_and_a_local_run_s_findings(lab):
     speakers = {"one": lab.speaker("first"), "two": lab.speaker("second")}
-    pairs = {"both": {"reasoning": "one", "instruct": "two"}}
+    pairs = {"both": {"arm": "one", "control": "two"}}
     study = {"study": "traces", "speakers": speakers, "pairs": pairs}
     (lab.folder / "e.yaml").write_text(json.dumps(study | {"problems": {"sums": {"count": 24}}}))
     odd = "a 'b' \"c\" $(touch ran) #%j"

@@ -74,10 +74,10 @@ def test_the_recipes_run_in_steer_ask_and_a_study(recipes, cli, tmp_path):
         "problems": {"countdown": {"count": 2}},
     }
     study["speakers"] = {name: {"from": f"{name}.yaml"} for name in ("seal", "capping")}
-    study["pairs"] = {"both": {"reasoning": "seal", "instruct": "capping"}}
+    study["pairs"] = {"both": {"arm": "seal", "control": "capping"}}
     (tmp_path / "e.yaml").write_text(json.dumps(study))
     for _ in range(2):
         code, _, err = cli("run", "e.yaml", "--out", "run")
         assert code == 0, err
-    traces = sotlab.open_run("run").table("traces").set_index("model")
+    traces = sotlab.open_run("run").table("traces").set_index("arm")
     assert [own[0].shape for own in traces.loc["seal", "readings"]] == [(6,)] * 2

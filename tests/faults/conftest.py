@@ -28,7 +28,7 @@ def experiment(server, tmp_path):
         "speakers": {"a": {"model": model}, "b": {"model": model, "instruction": "Doubt."}},
         "problems": {"countdown": {"count": 10}},
         "samples": 4,
-        "pairs": {"p": {"reasoning": "b", "instruct": "a"}},
+        "pairs": {"p": {"arm": "b", "control": "a"}},
         "judges": {"cues": {"instruments": ["conversational"]}},
     }
     (tmp_path / "e.yaml").write_text(json.dumps(study))

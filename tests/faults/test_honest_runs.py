@@ -17,7 +17,7 @@ from sotlab.stats.contrasts import BY_LENGTH, Arms, Outcome
 from sotlab.stats.finding import Summary
 
 QUESTION = [{"role": "user", "content": "Well?"}]
-PAIR = {"study": "traces", "pairs": {"p": {"reasoning": "a", "instruct": "b"}}}
+PAIR = {"study": "traces", "pairs": {"p": {"arm": "a", "control": "b"}}}
 DOUBTS = "Is it 7? Yes, it is. The answer is 7."
 
 

@@ -98,7 +98,7 @@ def test_every_model_of_an_experiment_is_checked(examine, server, tmp_path):
         "study": "traces",
         "speakers": {"a": {"model": "lab/open"}, "b": {"model": "lab/open"}},
         "problems": {"countdown": {"count": 1}},
-        "pairs": {"p": {"reasoning": "a", "instruct": "b"}},
+        "pairs": {"p": {"arm": "a", "control": "b"}},
         "judges": {"j": {"model": served, "embedder": "lab/gated"}},
     }
     (tmp_path / "e.yaml").write_text(json.dumps(config))

@@ -70,7 +70,7 @@ def test_a_built_in_study_is_swept_over_a_fixed_key(cli, tmp_path):
     tree = {"study": "traces", "speakers": {name: {"model": scripted(name)} for name in "ab"}}
     tree |= {
         "problems": {"sums": {"count": 6}},
-        "pairs": {"p": {"reasoning": "a", "instruct": "b"}},
+        "pairs": {"p": {"arm": "a", "control": "b"}},
     }
     tree["judges"] = {"cues": {"instruments": ["conversational"]}}
     run_study(cli, tmp_path, tree, "sweep.seed=[0, 1]")

@@ -22,7 +22,7 @@ def test_every_trace_is_in_the_page_or_on_one_shelf_with_its_own_spans(cli, tmp_
     config = {
         "study": "traces",
         "imported": {model: {"path": f"{model}.jsonl"} for model in "ab"},
-        "pairs": {"p": {"reasoning": "a", "instruct": "b"}},
+        "pairs": {"p": {"arm": "a", "control": "b"}},
         "judges": {"cues": {"instruments": ["conversational"]}},
     }
     (tmp_path / "e.yaml").write_text(json.dumps(config))
@@ -32,7 +32,7 @@ def test_every_trace_is_in_the_page_or_on_one_shelf_with_its_own_spans(cli, tmp_
     view = viewers(run.path)["Traces"]
     assert sum(len(shelf.cards) for shelf in view.shelves) == 4
     assert len({entry.id for entry in view.entries}) == 6
-    table = run.table("traces").merge(run.table("labels-cues"), on=["problem", "model", "sample"])
+    table = run.table("traces").merge(run.table("labels-cues"), on=["problem", "arm", "sample"])
     expected = {
         row.text: list(zip(row.span_start, row.span_end, row.span_label, strict=True))
         for row in table.itertuples()

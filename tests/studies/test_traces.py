@@ -37,7 +37,7 @@ def study(cli, tmp_path):
             "imported": {
                 n: {"path": f"{n}.jsonl", "grader": "math"} for n in ("thinker", "lister")
             },
-            "pairs": {"p": {"reasoning": "thinker", "instruct": "lister"}},
+            "pairs": {"p": {"arm": "thinker", "control": "lister"}},
         }
         (tmp_path / "e.yaml").write_text(json.dumps(config | settings))
         return cli("run", "e.yaml", "--out", "run", *options)
@@ -96,14 +96,14 @@ def test_the_harness_s_filters_are_not_samples_and_a_failed_request_is_no_score(
     rows = [doc | {"resps": [["\\boxed{0}"]], "filter": name} for name in ("strict", "loose")]
     write(tmp_path / "lister.jsonl", [*rows, doc | {"response": None, "error": "timed out"}])
     assert study("--stage", "grade")[0] == 0
-    own = Run(tmp_path / "run").table("traces").query("model == 'lister'")
+    own = Run(tmp_path / "run").table("traces").query("arm == 'lister'")
     assert (own["failed"].tolist(), own["correct"].count()) == ([False, True], 1)
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        (None, ["pairs.p.instruct=listr"], "Did you mean 'lister'"),
+        (None, ["pairs.p.control=listr"], "Did you mean 'lister'"),
         (None, ["pairs.p.published.conflct=1"], "Did you mean 'conflict'"),
         (None, ["judges.v.voters=[a,b]"], "not an earlier judge"),
         (None, ["judges.j.kind=llm"], "needs a model"),
@@ -140,6 +140,28 @@ def test_the_paper_s_corpus_goes_through_a_smoke_run(cli, tiny, tmp_path):
     assert code == 0, err
     traces = Run(tmp_path / "run").table("traces")
     assert set(traces["benchmark"]) == set(config["problems"])
-    assert set(traces["model"]) == set(config["speakers"])
+    assert set(traces["arm"]) == set(config["speakers"])
     assert findings(tmp_path / "run")["paper.qwq-qwen.diversity.neuroticism"]["published"] == 0.825
     assert "smoke run" in out
+
+
+def test_a_question_of_the_user_s_leaves_out_the_paper_and_what_has_no_data(study, tmp_path):
+    (tmp_path / "m.py").write_text("def words(row, response): return len(row['text'].split())")
+    asked = {
+        "imported": {name: {"path": f"{name}.jsonl"} for name in ("thinker", "lister")},
+        "metrics": {"words": "m.py:words"},
+        "question": "Which is wordier?",
+    }
+    code, out, err = study(**asked, outcomes=["words"])
+    assert (code, "Which is wordier?" in out, "Kim" in out) == (0, True, False), err
+    means = Run(tmp_path / "run").table("traces").groupby("arm")["words"].mean()
+    (finding,) = findings(tmp_path / "run").values()
+    assert (finding["name"], finding["planned"]) == ("words.p", True)
+    assert finding["estimate"] == pytest.approx(means["thinker"] - means["lister"])
+
+    judges = {"cues": {"instruments": ["conversational"]}}
+    assert study(**asked, judges=judges, outcomes=["question_answering", "words"])[0] == 0
+    found = findings(tmp_path / "run")
+    planned = [name for name, finding in found.items() if finding["planned"]]
+    assert planned == list(found)[:2] == ["cues.p.prevalence.question_answering", "words.p"]
+    assert all(finding["estimate"] is not None for finding in found.values())

@@ -164,7 +164,7 @@ def worlds(n, weights):
         "demo": World(reader | {"puzzles": {"count": n}, "organism": None}),
         "traces": World(
             {"speakers": pair(), "problems": sums, "samples": 2, "judges": {"cues": judge}}
-            | {"pairs": {"p": {"reasoning": "a", "instruct": "b"}}}
+            | {"pairs": {"p": {"arm": "a", "control": "b"}}}
         ),
         # The vector really moves the SAE, and the vote and the forced marker are what they are.
         "steering": World(steering, ("coverage*", "entropy*", "*vote*", "*forced*")),

@@ -22,6 +22,8 @@ class Analysis:
     warnings: Sequence[str] = ()
     folded: bool = False
     """Detail: closed in the report, and not printed."""
+    published: Sequence[str] = ()
+    """Names in the experiment's `published` that its views show, though no finding has them."""
 
     def section(self) -> Section:
         return Section(

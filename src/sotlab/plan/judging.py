@@ -35,26 +35,33 @@ def judge(
     *,
     codebook: str = "default",
     name: str = "judge",
+    voters: Sequence[Table] = (),
     most_problems: int | None = None,
     lengths: Lengths = (),
     rated_problems: int = 0,
 ) -> Table:
     """The table with each reply's `words`, and `count_`, `has_` and `rate_` for each label.
 
-    A rate is per 1,000 words. Problems get a complexity only if `rated_problems` bounds them.
+    A rate is per 1,000 words. A judge that is a vote takes the tables that its `voters` labelled.
+    Only the first `most_problems` are judged. Problems get a complexity only if `rated_problems`
+    bounds their number. `lengths` are pairs of a number of replies and their characters, for a
+    dry run.
     """
     config = config or JudgeConfig()
-    if config.voters:
+    if len(config.voters) != len(voters):
         raise UserError(f"{name}: this study takes one judge, and not a vote.")
     if table.verdicts:
         raise UserError(f"{name}: that table has a judge's labels already. Judge the one before.")
+    if voters:
+        ballots = [voter.verdicts for voter in voters if voter.verdicts]
+        return _with_labels(table, _add_vote(plan, table, config, name, ballots))
     book = load_codebook(codebook).only(config.instruments)
     seated = seat(config, book, plan.run.journal, plan.seed, plan.model)
     plan.name_judge(config.description, book)
     labels, controls, complexity = _tables_of(name)
 
     def items() -> list[list[dict[str, Any]] | None]:
-        """None stands for the controls."""
+        """Each problem's traces, after None, which stands for the controls."""
         problems: dict[str, list[dict[str, Any]]] = {}
         for row in answered(table).to_dict("records"):
             problems.setdefault(row["problem"], []).append(row)
@@ -90,6 +97,7 @@ def judge(
         work,
         Items(items, table.most_rows),
         tables=_tables_of(name),
+        keys=table.keys,
         about=f"{config.description} labels the traces",
         models=seated.models,
         cost=judging_cost(
@@ -98,52 +106,61 @@ def judge(
         downloads=model_downloads("embedder", embedder, plan.run) if embedder else (),
     )
     audit = add_audit(plan, table, load_codebook(codebook), lengths)
-    verdicts = Verdicts(
-        config, book, plan.table(labels), plan.table(controls), finds_personas, audit
-    )
-    return replace(
-        table.transformed(lambda rows: _labelled(rows, table, verdicts)), verdicts=verdicts
-    )
+    written = (plan.table(labels), plan.table(controls), plan.table(complexity))
+    return _with_labels(table, Verdicts(config, book, *written, finds_personas, audit))
 
 
-def add_vote(
+def _add_vote(
     plan: PlanCore, table: Table, config: JudgeConfig, name: str, voters: Sequence[Verdicts]
 ) -> Verdicts:
-    """A judge made of earlier ones, whose names are `config.voters`."""
+    """The stage of a judge that is a vote of earlier ones."""
     labels, controls, complexity = _tables_of(name)
 
     def voted(tables: Iterable[StoredTable], texts: Iterable[str]) -> list[dict[str, Any]]:
         # Every judge's table is in the order of the same items.
         return [
             _keys(table, rows[0]) | to_row(text, vote(text, [from_row(row) for row in rows]))
-            for text, *rows in zip(texts, *(each.records() for each in tables), strict=True)
+            for text, *rows in zip(texts, *(table.records() for table in tables), strict=True)
         ]
 
     def count_votes() -> Rows:
         keys = list(table.keys)
         texts = voters[0].labels.read()[keys].merge(answered(table), on=keys, how="left")["text"]
-        ratings = pd.concat(plan.table(f"complexity-{voter}").read() for voter in config.voters)
+        ratings = pd.concat(voter.complexity.read() for voter in voters)
         return {
             labels: voted((voter.labels for voter in voters), texts),
             controls: voted((voter.on_controls for voter in voters), control_texts()),
             complexity: [
                 {
                     "problem": problem,
-                    "complexity": median(given.dropna()) if given.count() else None,
+                    "complexity": median(by_voter.dropna()) if by_voter.count() else None,
                 }
-                for problem, given in ratings.groupby("problem", sort=False)["complexity"]
+                for problem, by_voter in ratings.groupby("problem", sort=False)["complexity"]
             ],
         }
 
-    plan.stage(f"judge-{name}", count_votes, tables=_tables_of(name), about=config.description)
-    finds_personas = 2 * sum(voter.finds_personas for voter in voters) > len(voters)
+    tables, about = _tables_of(name), config.description
+    plan.stage(f"judge-{name}", count_votes, tables=tables, keys=table.keys, about=about)
+    # A vote has only the labels that all its voters give.
+    shared = {
+        key: label
+        for key, label in voters[0].codebook.labels.items()
+        if all(key in voter.codebook.labels for voter in voters)
+    }
     return replace(
         voters[0],
         config=config,
+        codebook=voters[0].codebook.model_copy(update={"labels": shared}),
         labels=plan.table(labels),
         on_controls=plan.table(controls),
-        finds_personas=finds_personas,
+        complexity=plan.table(complexity),
+        finds_personas=2 * sum(voter.finds_personas for voter in voters) > len(voters),
     )
+
+
+def _with_labels(table: Table, verdicts: Verdicts) -> Table:
+    labelled = table.transformed(lambda rows: _labelled(rows, table, verdicts))
+    return replace(labelled, verdicts=verdicts)
 
 
 def _tables_of(judge: str) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ def _check_vectors(speaker: SpeakerConfig) -> None:
     ]
     if probes and (files := files_if_here(speaker.model)):
         for probe in probes:
-            probe.check_fits(files.depth, files.shape("hidden_size") or files.shape("n_embd"))
+            probe.check_fits(files.depth, files.width)
 
 
 def files_if_here(model: ModelConfig) -> ModelFiles | None:

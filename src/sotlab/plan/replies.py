@@ -1,5 +1,6 @@
 """One reply as a table row, and the warnings that every table of them shares."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from sotlab.plan.tokens import token_columns
 from sotlab.stats.contrasts import ACCURACY as ACCURACY
 from sotlab.stats.contrasts import FLAGS, FORCED, count_forced
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.grade import Grade, unless_cut_off
+from sotlab.tasks.grade import Grade, NoScore, unless_cut_off
 from sotlab.text.reasoning import OPEN
 
 _FLOOR = 0.1
@@ -71,7 +72,11 @@ def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dic
     """A failed call has no score. A reply with no valid answer scores 0."""
     if row["failed"] or grader is None:
         return {**row, "correct": None, "unparseable": False, "answer": None}
-    verdict = unless_cut_off(grader(row["text"]), row["text"], row["truncated"])
+    try:
+        verdict = grader(row["text"])
+    except NoScore as error:  # Missing, unless it was cut off, which scores 0 whatever is said.
+        verdict = Grade(True, math.nan, str(error))
+    verdict = unless_cut_off(verdict, row["text"], row["truncated"])
     outcome = {"correct": float(verdict.score), "unparseable": not verdict.valid}
     return {**row, **outcome, "reason": verdict.reason, "answer": verdict.answer}
 

@@ -1,6 +1,5 @@
 """A table of replies as a viewer, in which each arm can stand beside its control."""
 
-import json
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,11 +13,13 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from sotlab.engines.calls import user_turn
+from sotlab.judging.codebook import Codebook
 from sotlab.plan.core import PlanCore
 from sotlab.plan.replies import reply_note
 from sotlab.plan.verdicts import Verdicts
 from sotlab.report.shelves import filled
 from sotlab.report.transcripts import Entry, Message, Readings, Span, Transcript, Viewer
+from sotlab.runs.progress import track
 
 STEERED = "steered token"
 BY_TOKEN, EDGES = "_by_token", "_edges"
@@ -26,6 +27,7 @@ BY_TOKEN, EDGES = "_by_token", "_edges"
 _STEERED_MEANS = "The residual stream was changed at this token, which shapes the tokens after it."
 _UNPLACED = "its tokens are not coloured, since no tokenizer here could place them in the text"
 _MOST_SIDES = 3
+_PLACE = "place in the table"
 _PROMPT: TypeAdapter[str | list[dict[str, str]]] = TypeAdapter(str | list[dict[str, str]])
 
 Row = Mapping[str, Any]
@@ -46,14 +48,31 @@ def viewer(
     sides: Sequence[str] = (),
     *,
     controls: Mapping[str, str] | None = None,
-    verdicts: Verdicts | None = None,
+    verdicts: Verdicts | Mapping[str, Verdicts] | None = None,
     marker: Marker | None = None,
     keys: Sequence[str] = ("problem", "sample"),
     facets: Sequence[str] = (),
+    held: int | None = None,
 ) -> Viewer:
-    """A view of every reply. Rows that agree in the `keys` are on screen together."""
-    options = {"controls": controls, "verdicts": verdicts, "marker": marker}
-    return transcripts(title, replies, plan.run.path, sides, keys=keys, facets=facets, **options)  # type: ignore[arg-type]
+    """A view of every reply, in the rows' order. Those that agree in the `keys` make one entry.
+
+    `sides` are the arm and the controls that it opens on. With none, all of an entry's rows are
+    shown. `controls` gives the arm that comes to stand beside each. `verdicts` is the judge whose
+    labels the rows have, or several judges by name. `facets` are columns to filter by, and `held`
+    is the number of entries in the page itself.
+    """
+    return transcripts(
+        title,
+        replies,
+        plan.run.path,
+        sides,
+        controls=controls,
+        verdicts=verdicts,
+        marker=marker,
+        keys=keys,
+        facets=facets,
+        held=held,
+    )
 
 
 def shelve(
@@ -73,67 +92,106 @@ def transcripts(
     sides: Sequence[str] = (),
     *,
     controls: Mapping[str, str] | None = None,
-    verdicts: Verdicts | None = None,
+    verdicts: Verdicts | Mapping[str, Verdicts] | None = None,
     marker: Marker | None = None,
     keys: Sequence[str] = ("problem", "sample"),
     facets: Sequence[str] = (),
+    held: int | None = None,
 ) -> Viewer:
-    """Every reply, in the table's order. Rows that agree in the `keys` make one entry.
-
-    `sides` are an arm and its controls. With none, all of an entry's rows are shown.
-    """
-    marker = marker or Marker()
-    judged = verdicts.codebook.labels if verdicts else {}
+    """What `viewer` gives, for a run's folder. With no folder the page holds every entry."""
+    marker, judges = marker or Marker(), _judges(replies, verdicts)
     labels = {STEERED: _STEERED_MEANS} if "token_steered" in replies else {}
     labels |= marker.definitions
-    # Beside a marker or a steering, the judge's many labels would hide what was measured.
-    shown_first = list(labels) or (verdicts and verdicts.codebook.group("conversational"))
-    judge = verdicts.config.description if verdicts else ""
-    viewer = Viewer(
+    # Beside a marker or a steering, a judge's many labels would hide what was measured.
+    shown_first = list(labels)
+    if judges and not shown_first:
+        shown_first = judges[0].codebook.group("conversational")
+    for judge in judges:
+        labels |= {name: label.definition for name, label in judge.codebook.labels.items()}
+    empty = Viewer(
         title=title,
         sides=list(sides[:_MOST_SIDES]),
         controls=dict(controls or ({sides[0]: sides[1]} if sides[1:] else {})),
-        labels=labels | {name: label.definition for name, label in judged.items()},
+        labels=labels,
         shown_first=shown_first or None,
-        judges=[judge] if judge else [],
+        judges=[judge.name for judge in judges],
         probes=_probes(replies),
     )
 
     def entries() -> Iterator[Entry]:
-        for name, rows in _grouped(replies, keys):
+        for name, rows in track(list(_grouped(replies, keys)), "writing the traces"):
             question = rows[0]["question"]
             yield Entry(
                 id=name,
                 prompt=question,
                 facets={column.capitalize(): str(rows[0][column]) for column in facets},
-                transcripts=[_transcript(row, question, judge, marker) for row in rows],
+                transcripts=[_transcript(row, question, judges, marker) for row in rows],
             )
 
-    return filled(viewer, entries(), run)
+    return filled(empty, entries(), run, held)
+
+
+class _Judge:
+    """One judge's spans, made a reply at a time, since a large run has millions."""
+
+    def __init__(self, name: str, codebook: Codebook, labelled: pd.DataFrame) -> None:
+        """`labelled` has a row for each reply, in their order."""
+        self.name, self.codebook = name, codebook
+        counts = labelled.reindex(columns=[f"count_{label}" for label in codebook.labels])
+        self._has_verdict = counts.notna().any(axis=1).tolist()
+        parts = labelled.reindex(columns=["span_start", "span_end", "span_label", "failures"])
+        self._starts, self._ends, self._labels, self._failures = (
+            parts[column].tolist() for column in parts
+        )
+
+    def spans(self, place: int) -> list[Span] | None:
+        """Those in the reply at that place, or None if it has no verdict."""
+        if not self._has_verdict[place]:
+            return None
+        starts, ends = self._starts[place].tolist(), self._ends[place].tolist()
+        return list(zip(starts, ends, self._labels[place], strict=True))
+
+    def has_failed(self, place: int) -> bool:
+        """Whether it failed on that reply, wholly or in part."""
+        return isinstance(self._failures[place], str) and self._failures[place] != "[]"
+
+
+def _judges(
+    replies: pd.DataFrame, verdicts: Verdicts | Mapping[str, Verdicts] | None
+) -> list[_Judge]:
+    if isinstance(verdicts, Verdicts):
+        return [_Judge(verdicts.config.description, verdicts.codebook, replies)]
+    judges = []
+    for name, judge in (verdicts or {}).items():
+        keys = list(judge.labels.keys)
+        labelled = replies[keys].merge(judge.labels.read(), on=keys, how="left")
+        judges.append(_Judge(name, judge.codebook, labelled))
+    return judges
 
 
 def _grouped(replies: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, list[Row]]]:
-    """An arm has one row in a group. Any further rows of it start groups of their own."""
+    """Each entry's name and rows. An arm's further rows start entries of their own."""
     first, *others = (key for key in keys if key in replies)
     named = [first, *(key for key in others if replies[key].nunique(dropna=False) > 1)]
     groups: dict[tuple[str, int], list[Row]] = {}
     repeats: dict[tuple[str, str], int] = {}
     # A judge's measures are most of a large table's cells.
-    for row in replies.filter(regex="^(?!count_|rate_|has_)").to_dict("records"):
+    shown = replies.filter(regex="^(?!count_|rate_|has_)").assign(**{_PLACE: range(len(replies))})
+    for row in shown.to_dict("records"):
         name = ", ".join([str(row[first]), *(f"{key} {row[key]}" for key in named[1:])])
         repeat = repeats[name, row["arm"]] = repeats.get((name, row["arm"]), -1) + 1
         groups.setdefault((name, repeat), []).append(row)
     return ((name, rows) for (name, _), rows in groups.items())
 
 
-def _transcript(row: Row, question: str, judge: str, marker: Marker) -> Transcript:
+def _transcript(row: Row, question: str, judges: Sequence[_Judge], marker: Marker) -> Transcript:
     notes, score = [reply_note(SimpleNamespace(**row))], row.get("correct")
     if pd.notna(score) and score not in (0, 1):
         notes.insert(0, f"score {score:.3g}")
     if row["failed"] and not row["text"]:
         reply = Message(kind="notice", heading="The call failed", text=notes.pop())
     else:
-        reply = _reply(row, judge, marker)
+        reply = _reply(row, judges, marker)
     return Transcript(
         name=str(row["arm"]),
         note="; ".join(filter(None, notes)),
@@ -144,16 +202,16 @@ def _transcript(row: Row, question: str, judge: str, marker: Marker) -> Transcri
 
 def _prompts(row: Row, question: str) -> list[Message]:
     """What the model was given, where that is more than the entry's question."""
-    given = row["prompt"] if isinstance(row.get("prompt"), str) else row["question"]
+    asked = row["prompt"] if isinstance(row.get("prompt"), str) else row["question"]
     with suppress(ValidationError):  # A user's own stage may give the column another meaning.
-        given = _PROMPT.validate_json(row.get("chat", ""))
-    if given in (question, user_turn(question)):
+        asked = _PROMPT.validate_json(row.get("chat", ""))
+    if asked in (question, user_turn(question)):
         return []
-    chat = [{"role": "prompt", "content": given}] if isinstance(given, str) else given
-    return [Message(kind="prompt", heading=own["role"], text=own["content"]) for own in chat]
+    chat = [{"role": "prompt", "content": asked}] if isinstance(asked, str) else asked
+    return [Message(kind="prompt", heading=turn["role"], text=turn["content"]) for turn in chat]
 
 
-def _reply(row: Row, judge: str, marker: Marker) -> Message:
+def _reply(row: Row, judges: Sequence[_Judge], marker: Marker) -> Message:
     spans, notes = list(marker.spans(row)), []
     edges, steered = _edges(row, "token_edges"), _listed(row, "token_steered")
     if steered is not None:
@@ -161,7 +219,9 @@ def _reply(row: Row, judge: str, marker: Marker) -> Message:
         also = f", and {in_prompt:,} of the prompt" if in_prompt else ""
         notes.append(f"steered {sum(steered):,} of {len(steered):,} tokens{also}")
         spans += _steered_spans(edges, steered) if edges else []
-    read = {f"probe {n}": (edges, own) for n, own in enumerate(_listed(row, "readings") or ())}
+    # Each probe's token edges and values: first those read while generating, and then later ones.
+    live = enumerate(_listed(row, "readings") or ())
+    read = {f"probe {number}": (edges, values) for number, values in live}
     for column in (name for name in row if name.endswith(BY_TOKEN)):
         if (values := _listed(row, column)) is not None:
             probe = column.removesuffix(BY_TOKEN)
@@ -175,18 +235,13 @@ def _reply(row: Row, judge: str, marker: Marker) -> Message:
         notes.append(_UNPLACED)
     if isinstance(prefill := row.get("prefill"), str) and prefill:
         notes.append(f"it starts with a prefill of {len(prefill):,} characters")
-    judged = {judge: _judged(row)} if judge else {}
-    if judged.get(judge) is not None and json.loads(row["failures"]):
-        notes.append("the judge failed, wholly or in part")
+    judged = {judge.name: judge.spans(row[_PLACE]) for judge in judges}
+    for judge in judges:
+        if judge.has_failed(row[_PLACE]):
+            notes.append(f"{judge.name if judges[1:] else 'the judge'} failed, wholly or in part")
     return Message(
         text=row["text"], note="; ".join(notes), spans=spans, judged=judged, readings=readings
     )
-
-
-def _judged(row: Row) -> list[Span] | None:
-    if (starts := _listed(row, "span_start")) is None:
-        return None
-    return list(zip(starts, row["span_end"].tolist(), row["span_label"], strict=True))
 
 
 def _steered_spans(edges: Sequence[int], steered: Sequence[bool]) -> list[Span]:
@@ -199,8 +254,9 @@ def _steered_spans(edges: Sequence[int], steered: Sequence[bool]) -> list[Span]:
 
 
 def _probes(replies: pd.DataFrame) -> dict[str, str]:
-    given = replies.get("readings", ())
-    count = max((len(own) for own in given if isinstance(own, list | np.ndarray)), default=0)
+    """Each probe whose readings the table has, with what it reads."""
+    cells = replies.get("readings", ())
+    count = max((len(cell) for cell in cells if isinstance(cell, list | np.ndarray)), default=0)
     live = "The residual stream along the speaker's probe {}, at each token as it was generated."
     again = "The residual stream along this probe at each token, as a model read the reply again."
     names = (name.removesuffix(BY_TOKEN) for name in replies if name.endswith(BY_TOKEN))
@@ -208,13 +264,13 @@ def _probes(replies: pd.DataFrame) -> dict[str, str]:
 
 
 def _edges(row: Row, column: str) -> list[int] | None:
-    """None if a later stage has changed the text that they were found in."""
+    """The tokens' edges, or None if a later stage has changed the text that they lie in."""
     edges = _listed(row, column)
     return edges if edges and edges[-1] == len(row["text"]) else None
 
 
 def _listed(row: Row, column: str) -> list[Any] | None:
-    """A table gives an array, or None or NaN where a row has no value."""
+    """A cell as a list. A table gives an array, or None or NaN where a row has no value."""
     value = row.get(column)
     if isinstance(value, np.ndarray):
         return value.tolist()

@@ -112,6 +112,8 @@ class Verdicts:
     """A row for each reply that it read."""
     on_controls: StoredTable
     """A row for each text of known nature."""
+    complexity: StoredTable
+    """A row for each problem, with any rating of it."""
     finds_personas: bool
     audit: Audit | None = None
 
@@ -135,6 +137,11 @@ class Verdicts:
     def grid(self) -> Grid:
         """Its results on the controls, for a report."""
         return control_grid(self.controls)
+
+    def control_warnings(self, of_personas: bool) -> list[str]:
+        """A warning if it failed its controls for personas, or those for labels."""
+        controls = [c for c in self.controls if (c.measure == "personas") == of_personas]
+        return control_warnings(controls)
 
     def judgements(self) -> list[Judgement]:
         """Its verdict on each reply, in the order of `labels`."""

@@ -1,23 +1,36 @@
-"""One judge's analyses, with one correction for multiple tests over all of them."""
+"""The study's report: the traces, each judge's findings, and whether the judges agree."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import pandas as pd
 
-from sotlab.judging.controls import Control
+from sotlab import (
+    Analysis,
+    Arms,
+    Coefficients,
+    Finding,
+    Grid,
+    Outcome,
+    Plan,
+    Table,
+    Verdicts,
+    View,
+    reply_warnings,
+)
+from sotlab.judging import validation
 from sotlab.judging.personality import DIVERSITIES
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.comparing import OVERTURNED
-from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
-from sotlab.plan.judging import Verdicts
-from sotlab.plan.labels import spoken
-from sotlab.report.views import Coefficients, Grid
+from sotlab.judging.references import as_labelled
+from sotlab.runs.hashing import derive_seed
+from sotlab.stats.contrasts import ACCURACY, OVERTURNED, count_forced, spoken
 from sotlab.stats.corrections import corrected
-from sotlab.studies.traces import associations
-from sotlab.studies.traces.differences import Comparison, without_damaged
-from sotlab.studies.traces.measures import Judged
+from sotlab.studies.traces import estimates
+from sotlab.studies.traces.config import TracesConfig
+from sotlab.studies.traces.estimates import Comparison, Judged, Pairs, scorable
+from sotlab.text.damage import damage_notice
 
 _METHOD = (
     "Prevalence is the share of traces with the behaviour. It and the rate come from a regression "
@@ -28,9 +41,67 @@ _METHOD = (
 )
 
 
-def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts) -> list[Analysis]:
-    controls, finds_personas = verdicts.controls, verdicts.finds_personas
-    comparisons = [Comparison(judged, *named) for named in pairs.items()]
+def overview(traces: pd.DataFrame, pairs: Pairs, columns: Sequence[str]) -> Analysis:
+    """What became of each arm's traces, with the findings on accuracy and on those columns."""
+    arms, findings = Arms(traces, "problem", "problem"), []
+    if traces["correct"].notna().any():
+        scored = replace(arms, replies=scorable(traces))
+        findings += [
+            scored.contrast(f"accuracy.{name}", ACCURACY, *pair.both)
+            for name, pair in pairs.items()
+        ]
+    outcomes = [Outcome.of(traces, column) for column in columns]
+    findings += [
+        arms.contrast(f"{outcome.column}.{name}", outcome, *pair.both)
+        for outcome in outcomes
+        for name, pair in pairs.items()
+    ]
+    sources = Counter(traces.drop_duplicates("problem")["benchmark"])
+    notices = (
+        damage_notice(str(arm), len(rows), _looks_cut_off(rows), rows["loops"].sum())
+        for arm, rows in traces.groupby("arm", sort=False)
+    )
+    return Analysis(
+        title="The traces",
+        text=(
+            f"{len(traces):,} traces on {sources.total():,} problems "
+            f"({', '.join(f'{n:,} {name}' for name, n in sources.items())}). A trace that was cut "
+            "off is judged as far as it goes, and is wrong unless it had marked its answer."
+        ),
+        findings=findings,
+        views=[Grid.of(arms, outcomes), _fates(traces)] if outcomes else [_fates(traces)],
+        warnings=[*reply_warnings(traces), *filter(None, notices)],
+    )
+
+
+def _looks_cut_off(traces: pd.DataFrame) -> int:
+    """How many stop in mid-sentence, though nothing says that they were cut off."""
+    return int((traces["unfinished"] & ~traces["truncated"]).sum())
+
+
+def _fates(traces: pd.DataFrame) -> Grid:
+    by_arm = {}
+    for arm, rows in traces.groupby("arm", sort=False):
+        counts = {
+            "Traces": len(rows),
+            "Failed": rows["failed"].sum(),
+            "Cut off": rows["truncated"].sum(),
+            "No valid answer": rows["unparseable"].sum(),
+            "Forced to answer": count_forced(rows),
+            "Looks cut off": _looks_cut_off(rows),
+            "Loops": rows["loops"].sum(),
+        }
+        cells = {"Model": str(arm)} | {column: f"{count:,}" for column, count in counts.items()}
+        if scored := rows["correct"].count():
+            cells["Accuracy"] = f"{rows['correct'].mean():.0%} of {scored:,}"
+        by_arm[arm] = cells
+    grid = pd.DataFrame(by_arm.values()).fillna("no score")
+    return Grid(title="By model", columns=list(grid.columns), rows=grid.to_numpy().tolist())
+
+
+def analyse_judge(judged: Judged, pairs: Pairs, verdicts: Verdicts) -> list[Analysis]:
+    """One judge's sections, with one correction for multiple tests over all of them."""
+    comparisons = [Comparison(judged, name, pair) for name, pair in pairs.items()]
     others = [label for label in judged.codebook.labels if label not in judged.main_labels]
     main = _behaviours(judged, comparisons, judged.main_labels, "each model minus its control")
     rest = _behaviours(
@@ -41,11 +112,10 @@ def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts)
         replace(
             main,
             text=f"Labelled by {judged.config.description}. {_METHOD}",
-            views=[*main.views, control_grid(controls)],
-            warnings=_warnings(judged, controls)
-            + (verdicts.audit.warnings if verdicts.audit else []),
+            views=[*main.views, verdicts.grid],
+            warnings=_warnings(judged, verdicts),
         ),
-        *([_personas(judged, comparisons, controls)] if finds_personas else []),
+        *([_personas(judged, comparisons, verdicts)] if verdicts.finds_personas else []),
         replace(rest, findings=[*rest.findings, *balances], folded=True),
         *_associations(judged, pairs),
         Analysis(
@@ -55,18 +125,19 @@ def analyse_judge(judged: Judged, pairs: associations.Pairs, verdicts: Verdicts)
             folded=True,
         ),
     ]
-    tested = corrected([finding for own in analyses for finding in own.findings])
-    intact, checks = without_damaged(judged, pairs, tested)
+    tested = corrected([finding for analysis in analyses for finding in analysis.findings])
+    intact, checks = _without_damaged(judged, pairs, tested)
     analyses.insert(1, intact)
     final = {}
     for finding in (*tested, *intact.findings):
         of_personas = not {"personas", "diversity"}.isdisjoint(finding.name.split("."))
         finding = finding.doubted_unless(checks.get(finding.name, finding), OVERTURNED)
-        final[finding.name] = finding.judge_doubted(controls_caveat(controls, of_personas))
+        caveat = verdicts.persona_caveat if of_personas else verdicts.caveat
+        final[finding.name] = finding.judge_doubted(caveat)
     return [
-        replace(own, findings=[final[finding.name] for finding in own.findings])
-        for own in analyses
-        if own.findings or own.views
+        replace(analysis, findings=[final[finding.name] for finding in analysis.findings])
+        for analysis in analyses
+        if analysis.findings or analysis.views
     ]
 
 
@@ -74,63 +145,90 @@ def _behaviours(
     judged: Judged, comparisons: Sequence[Comparison], labels: Sequence[str], title: str
 ) -> Analysis:
     findings, plots = [], []
-    for comparison in comparisons if labels else ():
-        found = {spoken(label): comparison.behaviour(label) for label in labels}
-        findings += [finding for own in found.values() for finding in own]
-        rows = {
-            label: {"adjusted for log length": adjusted.name, "at equal length": matched.name}
-            for label, (adjusted, matched, _) in found.items()
-        }
-        plots.append(
-            Coefficients(title=_versus(comparison), x_label="difference in prevalence", rows=rows)
-        )
+    for comparison in comparisons:
+        rows = {}
+        for label in labels:
+            adjusted, matched, rate = comparison.behaviour(label)
+            findings += [adjusted, matched, rate]
+            rows[spoken(label)] = {
+                "adjusted for log length": adjusted.name,
+                "at equal length": matched.name,
+            }
+        if rows:
+            x_label = "difference in prevalence"
+            plots.append(Coefficients(title=comparison.pair.title, x_label=x_label, rows=rows))
     return Analysis(f"{judged.title}: {title}", "The measures are as above.", findings, plots)
 
 
-def _personas(
-    judged: Judged, comparisons: Sequence[Comparison], controls: Sequence[Control]
-) -> Analysis:
-    embedded = judged.traces["diversity_expertise"].count() or (
-        judged.config.model and judged.config.embedder
+def _without_damaged(
+    judged: Judged, pairs: Pairs, findings: Sequence[Finding]
+) -> tuple[Analysis, dict[str, Finding]]:
+    """The main comparisons again, without the traces that are cut off or loop.
+
+    Also returns each of them under the name that it has among the `findings`.
+    """
+    traces, by_name = judged.traces, {finding.name: finding for finding in findings}
+    damaged = traces[["truncated", "unfinished", "loops"]].any(axis=1)
+    intact = replace(judged, name=f"{judged.name}.intact", traces=traces[~damaged])
+    shown, checks = [], {}
+    for name, pair in pairs.items():
+        if not damaged[traces["arm"].isin(pair.both)].any():
+            continue
+        comparison = Comparison(intact, name, pair)
+        for label in judged.codebook.labels:
+            for check in comparison.behaviour(label):
+                first = by_name[judged.name + check.name.removeprefix(intact.name)]
+                checks[first.name] = check
+                if label in judged.main_labels or first.excludes_zero != check.excludes_zero:
+                    shown.append(check)
+    text = (
+        f"{damaged.sum():,} of {len(traces):,} traces were cut off, stop in mid-sentence or loop. "
+        "Here are the main behaviours without them, and any other whose verdict changes."
     )
-    kinds = [name for name in DIVERSITIES if name != "expertise" or embedded]
+    return Analysis(f"{judged.title}: without damaged traces", text, shown, folded=True), checks
+
+
+def _personas(judged: Judged, comparisons: Sequence[Comparison], verdicts: Verdicts) -> Analysis:
+    can_embed = judged.config.model and judged.config.embedder
+    has_expertise = can_embed or judged.traces["diversity_expertise"].count()
+    traits = [name for name in DIVERSITIES if name != "expertise" or has_expertise]
     findings, plots = [], []
-    for own in comparisons:
-        found = {
-            spoken(name): own.adjusted(
-                f"diversity.{name}",
-                f"diversity_{name}",
-                f"{spoken(name)} diversity",
-                own.pair.published.get(name),
+    for comparison in comparisons:
+        findings.append(comparison.adjusted("personas", "voices", "Personas"))
+        rows = {}
+        for trait in traits:
+            description = f"{spoken(trait)} diversity"
+            published = comparison.pair.published.get(trait)
+            finding = comparison.adjusted(
+                f"diversity.{trait}", f"diversity_{trait}", description, published
             )
-            for name in kinds
-        }
-        findings += [own.adjusted("personas", "voices", "Personas"), *found.values()]
-        rows = {name: {"adjusted for log length": finding.name} for name, finding in found.items()}
-        plots.append(Coefficients(title=_versus(own), x_label="difference in diversity", rows=rows))
+            findings.append(finding)
+            rows[spoken(trait)] = {"adjusted for log length": finding.name}
+        x_label = "difference in diversity"
+        plots.append(Coefficients(title=comparison.pair.title, x_label=x_label, rows=rows))
     return Analysis(
         f"{judged.title}: personas",
         "A trait's diversity is its SD among a trace's personas, on the BFI-10's scale of 1 to 5. "
         "Expertise diversity is the mean cosine distance from the centroid. One voice scores 0.",
         findings,
         plots,
-        control_warnings([control for control in controls if control.measure == "personas"]),
+        verdicts.control_warnings(of_personas=True),
     )
 
 
-def _associations(judged: Judged, pairs: associations.Pairs) -> Iterator[Analysis]:
+def _associations(judged: Judged, pairs: Pairs) -> Iterator[Analysis]:
     yield Analysis(
         f"{judged.title}: behaviour against difficulty",
         "Slopes in each model but the controls, adjusted for log length. Curves are raw means.",
-        list(associations.difficulty_findings(judged, pairs)),
-        associations.difficulty_curves(judged, pairs),
+        list(estimates.difficulty_findings(judged, pairs)),
+        estimates.difficulty_curves(judged, pairs),
         folded=True,
     )
     yield Analysis(
         f"{judged.title}: behaviour and correctness",
         "Within a problem, adjusted for the model and for log length. These are associations: a "
         "model that is stuck may both doubt more and fail more.",
-        list(associations.correctness_findings(judged)),
+        list(estimates.correctness_findings(judged)),
         folded=True,
     )
     yield Analysis(
@@ -139,17 +237,17 @@ def _associations(judged: Judged, pairs: associations.Pairs) -> Iterator[Analysi
         "and, at equal length, paths through rates of behaviour, with a bootstrap over problems. "
         "Where the two models' lengths barely overlap, the paths extrapolate and may cancel. "
         "The mediators were observed and not set, so a common cause would fit as well.",
-        list(associations.mediation_findings(judged, pairs)),
+        list(estimates.mediation_findings(judged, pairs)),
         folded=True,
     )
 
 
 def _levels(judged: Judged) -> Grid:
-    models = dict(list(judged.traces.groupby("model", sort=False)))
-    rows = [["Median words", *(f"{own['words'].median():,.0f}" for own in models.values())]]
+    by_arm = dict(list(judged.traces.groupby("arm", sort=False)))
+    rows = [["Median words", *(f"{traces['words'].median():,.0f}" for traces in by_arm.values())]]
     for label in judged.codebook.labels:
-        rows.append([spoken(label), *(_cell(own, label) for own in models.values())])
-    return Grid(title="Levels", columns=["", *map(str, models)], rows=rows)
+        rows.append([spoken(label), *(_cell(traces, label) for traces in by_arm.values())])
+    return Grid(title="Levels", columns=["", *map(str, by_arm)], rows=rows)
 
 
 def _cell(traces: pd.DataFrame, label: str) -> str:
@@ -161,10 +259,10 @@ def _cell(traces: pd.DataFrame, label: str) -> str:
     return f"{(count > 0).mean():.0%} | {count.mean():.2f} | {rate:.2f}"
 
 
-def _warnings(judged: Judged, controls: Sequence[Control]) -> list[str]:
+def _warnings(judged: Judged, verdicts: Verdicts) -> list[str]:
     traces = judged.traces[~judged.traces["failed"]]
-    warnings = control_warnings([control for control in controls if control.measure != "personas"])
-    if failures := [found for found in map(json.loads, traces["failures"]) if found]:
+    warnings = verdicts.control_warnings(of_personas=False)
+    if failures := [reasons for reasons in map(json.loads, traces["failures"]) if reasons]:
         warnings.append(
             f"The judge failed on all or part of {len(failures):,} of {len(traces):,} traces. "
             f"Those verdicts are missing, not zero. One said: {failures[0][0]}"
@@ -174,15 +272,103 @@ def _warnings(judged: Judged, controls: Sequence[Control]) -> list[str]:
         warnings.append(
             f"{discarded:,} claims were not in the text and were discarded. {kept:,} quotes stand."
         )
-    problems = traces.drop_duplicates("problem")
-    if (
-        judged.config.model
-        and judged.config.complexity
-        and (unrated := problems["complexity"].isna().sum())
-    ):
+    unrated = traces.drop_duplicates("problem")["complexity"].isna().sum()
+    if judged.config.model and judged.config.complexity and unrated:
         warnings.append(f"{unrated:,} problems have no complexity: no question, or no verdict.")
-    return warnings
+    return warnings + (verdicts.audit.warnings if verdicts.audit else [])
 
 
-def _versus(comparison: Comparison) -> str:
-    return f"{comparison.pair.reasoning} minus {comparison.pair.instruct}"
+def compare_judges(
+    judges: Sequence[Judged], verdicts: Mapping[str, Verdicts], pairs: Pairs, traces: Table
+) -> Analysis:
+    """Whether the findings depend on the judge, or on its wording."""
+    labels = [
+        label
+        for label in judges[0].main_labels
+        if all(label in judged.main_labels for judged in judges)
+    ]
+    views: list[View] = []
+    for name, pair in pairs.items():
+        rows = {
+            spoken(label): {
+                judged.title: f"{judged.name}.{name}.prevalence.{label}" for judged in judges
+            }
+            for label in labels
+        }
+        if rows:
+            x_label = "difference in prevalence, adjusted for log length"
+            views.append(Coefficients(title=f"{pair.title}, by judge", x_label=x_label, rows=rows))
+    findings: list[Finding] = []
+    for first, second in combinations(judges, 2):
+        findings += _shifts(first, second, pairs, labels)
+        views.append(_agreement(first, second, verdicts, traces))
+    return Analysis(
+        "Do the judges agree?",
+        "Each finding is how far the difference between the models moves when one judge, or one "
+        "wording, takes another's place, on the traces that both judged.",
+        findings,
+        views,
+    )
+
+
+def _shifts(first: Judged, second: Judged, pairs: Pairs, labels: Sequence[str]) -> list[Finding]:
+    """The paper's regression on each trace's verdict by the second judge less that by the first."""
+    measures = [f"has_{label}" for label in labels]
+    traces = second.traces.assign(**(second.traces[measures] - first.traces[measures]))
+    shifted = replace(second, name=f"{second.name}-minus-{first.name}", traces=traces)
+    return [
+        Comparison(shifted, name, pair)
+        .adjusted(f"prevalence.{label}", f"has_{label}", "")
+        .model_copy(
+            update={
+                "description": f"{spoken(label)}, {name}: by {second.title}",
+                "control": f"by {first.title}",
+                **dict.fromkeys(["level", "control_level", "audited"]),
+            }
+        )
+        for name, pair in pairs.items()
+        for label in labels
+    ]
+
+
+def _agreement(
+    first: Judged, second: Judged, verdicts: Mapping[str, Verdicts], traces: Table
+) -> Grid:
+    reference, keys = verdicts[first.name], list(traces.keys)
+    texts = reference.labels.read()[keys].merge(traces.read(), on=keys, how="left")["text"]
+    references = map(as_labelled, texts, reference.judgements())
+    labels = [label for label in first.codebook.labels if label in second.codebook.labels]
+    scores = validation.score("", references, verdicts[second.name].judgements(), labels)
+    return Grid(
+        title=f"{second.title} as the judge, against {first.title} as the reference",
+        columns=list(validation.COLUMNS),
+        rows=[agreement.cells for agreement in scores.labels],
+    )
+
+
+def browse(
+    config: TracesConfig, plan: Plan, traces: pd.DataFrame, judges: Mapping[str, Verdicts]
+) -> Analysis:
+    """Every trace, with each judge's labels. A seeded sample of them is in the page itself."""
+    problems = sorted(
+        set(traces["problem"]), key=lambda problem: derive_seed("browse", config.seed, problem)
+    )
+    # A sweep has a viewer for each point, and its page has no room for a sample of each.
+    sample = problems[: 1 if plan.run.sweep else config.browsed]
+    in_page = traces["problem"].isin(sample) & (traces["sample"] == 0)
+    pairs = list(config.pairs.values())
+    viewer = plan.viewer(
+        "Traces",
+        pd.concat([traces[in_page], traces[~in_page]]).assign(source=traces["benchmark"]),
+        pairs[0].both,
+        controls={pair.arm: pair.control for pair in reversed(pairs)},
+        verdicts=judges,
+        facets=["source"],
+        held=traces.loc[in_page, "problem"].nunique(),
+    )
+    text = f"All {len(traces):,} traces, on {len(problems):,} problems."
+    if viewer.shelves:
+        text += " A seeded sample of the problems comes first."
+    if judges:
+        text += " Only the reasoning is judged, where a trace has any."
+    return Analysis("Read the traces", text, views=[viewer])

@@ -5,17 +5,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from sotlab.engines.config import Sampling
+from sotlab import JudgeConfig, Name, Sampling, SpeakerConfig, StudyConfig
 from sotlab.errors import suggest
-from sotlab.judging.config import JudgeConfig
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.speakers import Name, SpeakerConfig
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 
 
 class ImportConfig(Settings):
+    """A file of traces, and which of its fields hold what."""
+
     path: Path
     """The file of traces, in any format that `sotlab classify` reads."""
     model: str | None = None
@@ -47,16 +46,30 @@ class ImportConfig(Settings):
 
 
 class PairConfig(Settings):
-    reasoning: str
+    """Two models to compare."""
+
+    arm: str
     """The name of the speaker or imported model to test."""
-    instruct: str
+    control: str
     """The name of the model that serves as its control."""
     published: dict[str, float] = {}
     """Published differences to show beside the findings. Give a difference in prevalence under a
     label's name, and one in diversity under a trait's name."""
 
+    @property
+    def both(self) -> tuple[str, str]:
+        """The arm, and then its control."""
+        return self.arm, self.control
+
+    @property
+    def title(self) -> str:
+        """The difference in words."""
+        return f"{self.arm} minus {self.control}"
+
 
 class TracesConfig(StudyConfig):
+    """Traces to generate or import, the models to compare, and the judges."""
+
     speakers: Annotated[dict[Name, SpeakerConfig], Role.FIXED] = {}
     """The models that answer `problems`, by name. They are loaded one at a time."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(top_p=0.95, max_tokens=4096)
@@ -71,7 +84,7 @@ class TracesConfig(StudyConfig):
     """Keep only a seeded sample of this many imported problems."""
     pairs: dict[Name, PairConfig] = {}
     """The pairs of models to compare, by name."""
-    control: Annotated[str | None, ADDED] = None
+    control: str | None = None
     """Compare every other model with this one, whether it reasons or not. Give this or `pairs`."""
     judges: dict[Name, JudgeConfig] = Field({"cues": JudgeConfig()}, min_length=1)
     """The judges, by name. Each gets a whole analysis, and they are compared with each other."""
@@ -88,8 +101,8 @@ class TracesConfig(StudyConfig):
         if bool(self.pairs) == bool(self.control):
             raise ValueError("give either pairs or control")
         for name, pair in self.pairs.items():
-            if pair.reasoning == pair.instruct:
-                raise ValueError(f"pairs.{name} compares {pair.reasoning} with itself")
+            if pair.arm == pair.control:
+                raise ValueError(f"pairs.{name} compares {pair.arm} with itself")
         for place, (name, judge) in enumerate(self.judges.items()):
             earlier = list(self.judges)[:place]
             for voter in judge.voters:

@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sotlab.errors import UserError
-from sotlab.plan.replies import graded
+from sotlab import UserError, graded
 from sotlab.runs.hashing import derive_seed, digest
 from sotlab.studies.traces.config import ImportConfig
 from sotlab.tasks.graders import check_task, grade
@@ -29,6 +28,8 @@ _OUTCOMES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 @dataclass(frozen=True)
 class Imported:
+    """A trace from a user's file, with the problem that it answers."""
+
     problem: str
     model: str
     text: str
@@ -37,12 +38,20 @@ class Imported:
     source: ImportConfig
 
     def row(self) -> dict[str, Any]:
+        """Its row in the table of traces, with any score."""
         source, fields = self.source, self.trace.row.fields
         cut_off = bool(self.trace.cut_off) or split_reasoning(self.text).unclosed
         row = {
-            **{"problem": self.problem, "benchmark": IMPORTED, "model": self.model},
-            **{"question": self.trace.question or "", "text": self.text},
-            **{"tokens": None, "engine": None, "failed": False, "truncated": cut_off, "reason": ""},
+            "problem": self.problem,
+            "benchmark": IMPORTED,
+            "arm": self.model,
+            "question": self.trace.question or "",
+            "text": self.text,
+            "tokens": None,
+            "engine": None,
+            "failed": False,
+            "truncated": cut_off,
+            "reason": "",
             "forced": False,
         }
         if self.trace.failure:
@@ -61,20 +70,21 @@ class Imported:
 def read_imported(
     sources: Mapping[str, ImportConfig], most: int | None, seed: int
 ) -> list[Imported]:
-    found = [item for source in sources.values() for item in _read(source)]
-    _check_stems(found)
-    _check_questions(found)
-    problems = sorted({item.problem for item in found}, key=lambda key: derive_seed(seed, key))
+    """The traces of all the files, or those on a seeded sample of `most` problems."""
+    imported = [item for source in sources.values() for item in _read(source)]
+    _check_stems(imported)
+    _check_questions(imported)
+    problems = sorted({item.problem for item in imported}, key=lambda key: derive_seed(seed, key))
     kept = set(problems[:most])
-    return [item for item in found if item.problem in kept]
+    return [item for item in imported if item.problem in kept]
 
 
 def numbered(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A model's further traces on one problem are further samples."""
+    """The rows, with an arm's traces on one problem numbered as its samples."""
     seen: Counter[tuple[str, str]] = Counter()
     for row in rows:
-        row["sample"] = seen[row["problem"], row["model"]]
-        seen[row["problem"], row["model"]] += 1
+        row["sample"] = seen[row["problem"], row["arm"]]
+        seen[row["problem"], row["arm"]] += 1
     return rows
 
 
@@ -85,9 +95,9 @@ def _read(source: ImportConfig) -> Iterator[Imported]:
     by_model: dict[str, list[Trace]] = defaultdict(list)
     for trace in read_traces(source.path, Columns(source.text_column, model=source.model_column)):
         # lm-evaluation-harness writes each reply once for every filter.
-        if (own := trace.row.fields.get("filter")) and "resps" in trace.row.fields:
-            filters[own] += 1
-            if own != next(iter(filters)):
+        if (name := trace.row.fields.get("filter")) and "resps" in trace.row.fields:
+            filters[name] += 1
+            if name != next(iter(filters)):
                 continue
         by_model[source.model or trace.model].append(trace)
     if len(filters) > 1:
@@ -106,11 +116,11 @@ def _read(source: ImportConfig) -> Iterator[Imported]:
 
 
 def _problem(trace: Trace, source: ImportConfig) -> str:
-    """Never the row's number: two files need not be in one order."""
+    """The problem that a trace answers. It is never the row's number, as files differ in order."""
     name = first_value(trace.row, source.problem_column, _PROBLEM_FIELDS)
     if name is None and not source.problem_column:
         # A plain `id` often names the reply, so the question comes first.
-        question = trace.question and " ".join(trace.question.split())
+        question = " ".join((trace.question or "").split())
         name = digest(question)[:12] if question else first_value(trace.row, None, ("id",))
     if name is None:
         raise UserError(
@@ -120,32 +130,36 @@ def _problem(trace: Trace, source: ImportConfig) -> str:
     return str(name)
 
 
-def _check_stems(found: list[Imported]) -> None:
+def _check_stems(imported: list[Imported]) -> None:
+    """Refuse two files that would give their names to one model."""
     paths: dict[str, Path] = {}
-    for item in (item for item in found if item.model == item.source.path.stem):
-        if (
-            paths.setdefault(item.model, item.source.path) != item.source.path
-            and not item.source.model
-        ):
+    for item in imported:
+        if item.model != item.source.path.stem:
+            continue
+        first_path = paths.setdefault(item.model, item.source.path)
+        if first_path != item.source.path and not item.source.model:
             raise UserError(
-                f"{paths[item.model]} and {item.source.path} would both be the model "
+                f"{first_path} and {item.source.path} would both be the model "
                 f"{item.model!r}. Give each its `model`."
             )
 
 
-def _check_questions(found: list[Imported]) -> None:
+def _check_questions(imported: list[Imported]) -> None:
     """Models may be prompted differently, but an id must mean one question."""
     first: dict[tuple[str, ...], Trace] = {}
-    for item in found:
-        own = first.setdefault((item.problem, item.model), item.trace)
-        other = first.setdefault((item.problem,), item.trace)
-        words = [set((trace.question or "").split()) for trace in (item.trace, own, other)]
-        unlike = 2 * len(words[0] & words[2]) < min(len(words[0]), len(words[2]))
-        hashes = {trace.row.fields.get("doc_hash") for trace in (item.trace, other)} - {None}
-        if words[0] != words[1] or unlike or len(hashes) > 1:
+    for item in imported:
+        same_model = first.setdefault((item.problem, item.model), item.trace)
+        any_model = first.setdefault((item.problem,), item.trace)
+        words, same_model_words, any_model_words = (
+            set((trace.question or "").split()) for trace in (item.trace, same_model, any_model)
+        )
+        is_unlike = 2 * len(words & any_model_words) < min(len(words), len(any_model_words))
+        hashes = {trace.row.fields.get("doc_hash") for trace in (item.trace, any_model)} - {None}
+        if words != same_model_words or is_unlike or len(hashes) > 1:
+            other = same_model if words != same_model_words else any_model
             raise UserError(
                 f"{item.trace.row.place}: the problem {item.problem!r} is another question in "
-                f"{(own if words[0] != words[1] else other).row.place}. Set problem_column to a "
+                f"{other.row.place}. Set problem_column to a "
                 "field that tells them apart."
             )
 

@@ -5,30 +5,24 @@ problems. Prevalence is the share of traces that show a behaviour, and its diffe
 for their length.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, partial
 from typing import Any
 
-from sotlab.errors import UserError, suggest
+import pandas as pd
+
+from sotlab import Analysis, Items, Plan, Problem, Reply, Speaker, Table, UserError, Verdicts
+from sotlab.errors import suggest
 from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.judging.personality import DIVERSITIES
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.judging import Verdicts, add_vote
-from sotlab.plan.labels import KEYS
-from sotlab.plan.metrics import metrics_of
-from sotlab.plan.plan import Plan
-from sotlab.plan.replies import graded, reply_row
-from sotlab.plan.tables import Items, Table, problems_in
-from sotlab.runs.concurrency import together
 from sotlab.runs.progress import track
-from sotlab.studies.traces.agreement import compare_judges
-from sotlab.studies.traces.analysis import analyse_judge
-from sotlab.studies.traces.browsing import browse
+from sotlab.studies.traces import analysis
 from sotlab.studies.traces.config import PairConfig, TracesConfig
+from sotlab.studies.traces.estimates import Judged
 from sotlab.studies.traces.importing import Imported, numbered, read_imported
-from sotlab.studies.traces.measures import Judged, damage, overview
-from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.benchmarks.sampling import most_problems
+from sotlab.text.damage import is_degenerate, stops_short
 from sotlab.text.words import CHARS_PER_TOKEN
 
 Config = TracesConfig
@@ -40,14 +34,113 @@ PAPER = (
 
 
 def study(config: Config, plan: Plan) -> None:
-    codebook, metrics = load_codebook(config.codebook), metrics_of(plan)
+    codebook = load_codebook(config.codebook)
     imported = read_imported(config.imported, config.most_imported, config.seed)
     if config.control:
         config = config.model_copy(update={"pairs": _against_control(config, imported)})
     _check_pairs(config, imported, codebook)
     traces = _gather(config, plan, imported)
-    plan.report(lambda: [overview(config, plan, metrics)])
 
+    columns = [*plan.metric_names, "tokens"] if "tokens" in plan.outcomes else plan.metric_names
+    of_traces = {
+        outcome: [f"{outcome}.{pair}" for pair in config.pairs]
+        for outcome in ("accuracy", "tokens", *plan.metric_names)
+    }
+    outcomes = _label_outcomes(config, codebook) | of_traces
+    plan.report(
+        lambda: [analysis.overview(_scored(traces.read()), config.pairs, columns)], (), outcomes
+    )
+
+    # The paper's behaviours are left out of an experiment that asks only about other things.
+    has_usual_judge = config.judges == Config.model_fields["judges"].default
+    asks_of_others = plan.outcomes and set(plan.outcomes) <= of_traces.keys()
+    if asks_of_others and has_usual_judge and config.codebook == "default" and not config.audit:
+        plan.report(lambda: [analysis.browse(config, plan, traces.read(), {})])
+    else:
+        _add_judges(config, plan, traces, imported, outcomes)
+
+
+def smoke(config: Config) -> dict[str, Any]:
+    one_each = {name: {"count": 1} for name in config.problems}
+    return {"samples": 1, "problems": one_each, "most_imported": 6}
+
+
+def _gather(config: Config, plan: Plan, imported: Sequence[Imported]) -> Table:
+    """The table of all traces. Each speaker has a stage, so that one model is loaded at a time."""
+    replies = []
+    if config.problems:
+        sample = plan.problems(config.problems)
+        problems = plan.stage(
+            "problems",
+            lambda: list(map(asdict, sample.load())),
+            about=f"problems are sampled from {', '.join(config.problems)}",
+            rows=sample.most,
+            downloads=sample.downloads,
+        ).problems()
+        replies = [_generate(config, plan, name, problems) for name in config.speakers]
+
+    def gather() -> list[dict[str, Any]]:
+        """the traces are gathered, and any imported answers graded"""
+        rows = [row for table in replies for row in table.records()]
+        rows += numbered([trace.row() for trace in track(imported, "grading imported traces")])
+        return [row | _damage(row["text"]) for row in rows]
+
+    return plan.stage("grade", gather, tables=["traces"], metrics=True)
+
+
+def _generate(config: Config, plan: Plan, name: str, problems: Items) -> Table:
+    described = config.speakers[name]
+    speaker = plan.speaker(described, config.sampling)
+
+    async def answer(speaker: Speaker, problem: Problem, sample: int) -> Reply:
+        return await speaker.reply(described.prompt(problem.question), draw=(problem.id, sample))
+
+    return plan.generate(
+        f"generate-{name}",
+        answer,
+        problems,
+        {name: speaker},
+        samples=config.samples,
+        reseed=False,
+        columns=lambda problem, *_: {"benchmark": problem.benchmark},
+        metrics=False,  # They are taken once, when imported traces have joined these.
+        table=f"replies-{name}",
+        about=f"{speaker.model.name} answers them",
+    )
+
+
+def _damage(text: str) -> dict[str, bool]:
+    return {"unfinished": stops_short(text), "loops": bool(text.strip()) and is_degenerate(text)}
+
+
+def _scored(traces: pd.DataFrame) -> pd.DataFrame:
+    """The traces with `correct` as accuracy. As in the paper, keeping IFEval's rules is none."""
+    if traces["failed"].all():
+        raise UserError(f"All {len(traces):,} calls failed. One said: {traces['reason'].iloc[0]}")
+    is_ifeval = traces["benchmark"] == "ifeval"
+    return traces.assign(correct=traces["correct"].astype(float).mask(is_ifeval))
+
+
+def _label_outcomes(config: Config, codebook: Codebook) -> dict[str, list[str]]:
+    """A label stands for its prevalence by the first judge, and `rate_LABEL` for its rate."""
+    name, judge = next(iter(config.judges.items()))
+    outcomes = {}
+    for label in codebook.only(judge.instruments).labels:
+        outcomes[label] = [f"{name}.{pair}.prevalence.{label}" for pair in config.pairs]
+        outcomes[f"rate_{label}"] = [f"{name}.{pair}.rate.{label}" for pair in config.pairs]
+    if judge.model and judge.personas:
+        outcomes["personas"] = [f"{name}.{pair}.personas" for pair in config.pairs]
+    return outcomes
+
+
+def _add_judges(
+    config: Config,
+    plan: Plan,
+    traces: Table,
+    imported: Sequence[Imported],
+    outcomes: dict[str, list[str]],
+) -> None:
+    """Each judge's stage and sections, and then those that have all the judges."""
     problems = most_problems(config.problems)
     lengths = [
         (
@@ -56,113 +149,63 @@ def study(config: Config, plan: Plan) -> None:
         )
         for speaker in config.speakers.values()
     ]
-    lengths += [(1, len(item.text)) for item in imported]
-    problems += len({item.problem for item in imported})
+    lengths += [(1, len(trace.text)) for trace in imported]
+    problems += len({trace.problem for trace in imported})
+    # A metric may have the name of a judge's column, such as `words`.
+    scored = traces.transformed(lambda rows: _scored(rows.drop(columns=plan.metric_names)))
+    labelled: dict[str, Table] = {}
     verdicts: dict[str, Verdicts] = {}
-    judged = cache(lambda name: Judged.read(plan, name, verdicts[name]))
+
+    @cache
+    def judged(name: str) -> Judged:
+        return Judged.read(name, labelled[name], plan.table(f"complexity-{name}"))
 
     def analyse(name: str) -> list[Analysis]:
-        return analyse_judge(judged(name), config.pairs, verdicts[name])
+        return analysis.analyse_judge(judged(name), config.pairs, verdicts[name])
 
     def closing() -> list[Analysis]:
         judges = [judged(name) for name in config.judges]
-        compared = [compare_judges(judges, config.pairs, plan)] if len(judges) > 1 else []
-        return [*compared, browse(config, judges, plan)]
+        shown = {
+            judge.title: replace(verdicts[judge.name], codebook=judge.codebook) for judge in judges
+        }
+        browsed = analysis.browse(config, plan, traces.read(), shown)
+        if len(judges) == 1:
+            return [browsed]
+        return [analysis.compare_judges(judges, verdicts, config.pairs, traces), browsed]
 
-    first, main = next(iter(config.judges)), codebook.group("conversational") or codebook.labels
+    codebook, first = load_codebook(config.codebook), next(iter(config.judges))
+    main = codebook.group("conversational") or codebook.labels
     planned = [f"{first}.{pair}.prevalence.{label}" for pair in config.pairs for label in main]
     for name, judge in config.judges.items():
-        if judge.voters:
-            voters = [verdicts[voter] for voter in judge.voters]
-            verdicts[name] = add_vote(plan, traces, judge, name, voters)
-        else:
-            labelled = plan.judge(
-                traces,
-                judge,
-                codebook=config.codebook,
-                name=name,
-                lengths=lengths,
-                rated_problems=problems,
-            )
-            assert labelled.verdicts
-            verdicts[name] = labelled.verdicts
-        plan.report(partial(analyse, name), planned)
+        labelled[name] = table = plan.judge(
+            scored,
+            judge,
+            codebook=config.codebook,
+            name=name,
+            voters=[labelled[voter] for voter in judge.voters],
+            lengths=lengths,
+            rated_problems=problems,
+        )
+        assert table.verdicts
+        verdicts[name] = table.verdicts
+        plan.report(partial(analyse, name), planned, outcomes)
     plan.report(closing)
 
 
-def smoke(config: Config) -> dict[str, Any]:
-    one_each = {name: {"count": 1} for name in config.problems}
-    return {"samples": 1, "problems": one_each, "most_imported": 6}
-
-
-def _gather(config: Config, plan: Plan, imported: list[Imported]) -> Table:
-    """Each speaker has a stage of its own, so that one model is loaded at a time."""
-    replies = []
-    if config.problems:
-        sample = plan.problems(config.problems)
-        about = f"problems are sampled from {', '.join(config.problems)}"
-        table = plan.stage(
-            "problems",
-            lambda: list(map(asdict, sample.load())),
-            about=about,
-            rows=sample.most,
-            downloads=sample.downloads,
-        )
-        problems = problems_in(table)
-        replies = [_generate(config, plan, name, problems) for name in config.speakers]
-
-    def grade() -> list[dict[str, Any]]:
-        """the traces are gathered, and their answers graded"""
-        by_id = {problem.id: problem for problem in problems.load()} if replies else {}
-        generated = [row for table in replies for row in table.records()]
-        rows = [_graded(row, by_id[row["problem"]]) for row in track(generated, "grading")]
-        rows += numbered([item.row() for item in track(imported, "grading imported traces")])
-        return [row | damage(row["text"]) for row in rows]
-
-    return replace(plan.stage("grade", grade, tables=["traces"]), keys=tuple(KEYS))
-
-
-def _generate(config: Config, plan: Plan, name: str, problems: Items) -> Table:
-    described = config.speakers[name]
-    speaker = plan.speaker(described, config.sampling)
-
-    async def answer(problem: Problem) -> list[dict[str, Any]]:
-        prompt, samples = described.prompt(problem.question), range(config.samples)
-        rows = await together(reply_row(speaker, prompt, (problem.id, n)) for n in samples)
-        return [
-            {"problem": problem.id, "model": name, "sample": n} | row for n, row in enumerate(rows)
-        ]
-
-    return plan.stage(
-        f"generate-{name}",
-        answer,
-        problems,
-        speakers=[speaker],
-        calls=config.samples,
-        tables=[f"replies-{name}"],
-        about=f"{speaker.model.name} answers them",
-    )
-
-
-def _graded(row: dict[str, Any], problem: Problem) -> dict[str, Any]:
-    asked = {"benchmark": problem.benchmark, "question": problem.question}
-    grader = problem.grade if problem.grader else None
-    return graded(row | asked | {"forced": row.get("forced", False)}, grader)
-
-
-def _against_control(config: TracesConfig, imported: list[Imported]) -> dict[str, PairConfig]:
+def _against_control(config: Config, imported: Sequence[Imported]) -> dict[str, PairConfig]:
     assert config.control
-    models = list(dict.fromkeys([*config.speakers, *(item.model for item in imported)]))
-    if config.control not in models or len(models) < 2:
+    arms = list(dict.fromkeys([*config.speakers, *(trace.model for trace in imported)]))
+    if config.control not in arms or len(arms) < 2:
         raise UserError(
             f"control: {config.control!r} must be one of two or more models. "
-            f"{suggest(config.control, models)}"
+            f"{suggest(config.control, arms)}"
         )
-    others = (model for model in models if model != config.control)
-    return {model: PairConfig(reasoning=model, instruct=config.control) for model in others}
+    others = (arm for arm in arms if arm != config.control)
+    return {arm: PairConfig(arm=arm, control=config.control) for arm in others}
 
 
-def _check_pairs(config: Config, imported: list[Imported], codebook: Codebook) -> None:
+def _check_pairs(config: Config, imported: Sequence[Imported], codebook: Codebook) -> None:
+    # All speakers answer the same problems, for which "" stands.
     problems: dict[str, set[str]] = {name: {""} for name in config.speakers}
     for item in imported:
         if item.model in config.speakers:
@@ -177,13 +220,13 @@ def _check_pairs(config: Config, imported: list[Imported], codebook: Codebook) -
                 raise UserError(
                     f"pairs.{name}.published: unknown key {key!r}. {suggest(key, known)}"
                 )
-        for model in (pair.reasoning, pair.instruct):
-            if model not in problems:
+        for arm in pair.both:
+            if arm not in problems:
                 raise UserError(
-                    f"pairs.{name}: there is no model {model!r}. {suggest(model, problems)}"
+                    f"pairs.{name}: there is no model {arm!r}. {suggest(arm, problems)}"
                 )
-        if problems[pair.reasoning].isdisjoint(problems[pair.instruct]):
+        if problems[pair.arm].isdisjoint(problems[pair.control]):
             raise UserError(
-                f"pairs.{name}: {pair.reasoning} and {pair.instruct} share no problem. "
+                f"pairs.{name}: {pair.arm} and {pair.control} share no problem. "
                 "For imported traces, set problem_column to a field that both have."
             )

@@ -211,12 +211,15 @@ def _counts(row: Row) -> dict[str, int | None] | None:
 
 
 def _from_spans(text: str, units: list[Span], row: Row) -> Labelled:
-    spans = [(span["start"], span["end"], span["label"].strip()) for span in row.decoded("spans")]
+    spans = [
+        (row.whole("start", span["start"]), row.whole("end", span["end"]), span["label"].strip())
+        for span in row.decoded("spans")
+    ]
     if not all(0 <= start < end <= len(text) for start, end, _ in spans):
         raise UserError(f"{row.place}: a span lies outside the text.")
-    spanned = {label.casefold() for *_, label in spans}
+    spanned = {plain_name(label) for *_, label in spans}
     for name, count in (_counts(row) or {}).items():
-        if count and name.casefold() not in spanned:
+        if count and plain_name(name) not in spanned:
             raise UserError(
                 f"{row.place}: `counts` has {count} of {name!r}, and `spans` has none. Add its "
                 "spans, or remove `spans` to give counts alone."

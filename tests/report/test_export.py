@@ -104,3 +104,14 @@ def test_an_export_replaces_only_its_own_files(cli, stored_run, tmp_path):
         code, _, err = cli("report", "b", "--export", target)
         assert (code, message in err) == (2, True)
     assert (tmp_path / "findings.tex").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("y_label", "titles"), [("Refusals", 1), ("", 2)])
+def test_a_curve_leads_with_its_title_and_names_its_axis(
+    cli, stored_run, finding, tmp_path, y_label, titles
+):
+    stored_run("a", [finding("x")], [curve("By dose").model_copy(update={"y_label": y_label})])
+    assert cli("report", "a", "--export", "paper")[0] == 0
+    shown = texts(tmp_path / "paper" / "results-by-dose.svg")
+    assert shown[-2:] == ["By dose", "Results"]
+    assert (shown.count("By dose"), "Refusals" in shown) == (titles, bool(y_label))

@@ -10,6 +10,7 @@ from sotlab.report.latex import to_latex
 from sotlab.report.plots import Plot
 from sotlab.report.spreadsheet import to_csv
 from sotlab.report.stored import COLUMNS
+from sotlab.report.views import Curve, Overlay
 from sotlab.runs.outputs import Output
 from sotlab.stats.finding import Finding
 
@@ -32,12 +33,18 @@ def export(comparison: Comparison, folder: Path) -> list[Path]:
     ]
     for section, view, findings in _plots(comparison):
         stem = _free_stem(f"{section} {view.title}", files)
-        # The titles are all that names the vertical axis.
-        heading = [section, view.title, *notes]
-        files[f"{stem}.svg"] = image(view, findings, "svg", heading)
-        files[f"{stem}.pdf"] = image(view, findings, "pdf", heading)
+        heading, figure = [view.title, section, *notes], _with_y_label(view)
+        files[f"{stem}.svg"] = image(figure, findings, "svg", heading)
+        files[f"{stem}.pdf"] = image(figure, findings, "pdf", heading)
     _write(files, folder)
     return [folder / name for name in files]
+
+
+def _with_y_label(view: Plot) -> Plot:
+    """A curve whose vertical axis has no name is given its title, as a paper's figure needs one."""
+    if isinstance(view, Curve | Overlay) and not view.y_label:
+        return view.model_copy(update={"y_label": view.title})
+    return view
 
 
 def _write(files: Mapping[str, bytes], folder: Path) -> None:

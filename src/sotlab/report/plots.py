@@ -47,6 +47,7 @@ def _line(axes: Axes, series: Series, number: int) -> Line2D:
 
 def _frame(axes: Axes, view: Curve | Overlay) -> None:
     axes.set_xlabel(view.x_label)
+    axes.set_ylabel(textwrap.fill(view.y_label, 32))
     if view.y_range:
         margin = (view.y_range[1] - view.y_range[0]) * 0.03
         axes.set_ylim(view.y_range[0] - margin, view.y_range[1] + margin)
@@ -87,6 +88,8 @@ def _overlay(view: Overlay) -> Figure:
             keys[run].set(ls=_DASHES[number % len(_DASHES)], ms=max(3, 6.5 - 2.5 * number))
         axes.set_title(textwrap.fill(title, 40), fontsize=9)
         _frame(axes, view)
+        if not axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+            axes.set_ylabel("")  # The panels share the axis.
     for axes in grid[len(view.panels) :]:
         axes.remove()
     runs = [run for run in view.runs if run in keys]

@@ -63,8 +63,11 @@ def main() -> None:
     for outcome, truth in TRUTH.items():
         for audited in (40, 200):
             plain, corrected = zip(*findings(outcome, worlds, 300, audited), strict=True)
-            rates = [np.mean([covers(f, truth) for f in each]) for each in (plain, corrected)]
-            width = np.mean([(f.high or 0) - (f.low or 0) for f in corrected])
+            rates = [
+                np.mean([covers(finding, truth) for finding in group])
+                for group in (plain, corrected)
+            ]
+            width = np.mean([(finding.high or 0) - (finding.low or 0) for finding in corrected])
             print(f"{outcome:8} {audited:7} {rates[0]:13.1%} {rates[1]:17.1%} {width:16.2f}")
 
 

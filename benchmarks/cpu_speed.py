@@ -43,7 +43,7 @@ def prompts(files: ModelFiles, options: argparse.Namespace) -> list[str]:
     tokenizer, random = Chat(files).tokenizer, np.random.default_rng(0)
     pieces = (tokenizer.decode([token]) for token in range(300, min(len(tokenizer), 20_000)))
     words = [p for p in pieces if p[0] == " " and p[1:].isascii() and p[1:].isalpha()]
-    words = [own for own in words if len(tokenizer.encode(own, add_special_tokens=False)) == 1]
+    words = [word for word in words if len(tokenizer.encode(word, add_special_tokens=False)) == 1]
     return ["".join(random.choice(words, options.prompt_tokens)) for _ in range(options.requests)]
 
 
@@ -111,12 +111,14 @@ def compare(options: argparse.Namespace) -> list[dict[str, Any]]:
         rounds.append({dtype: alone(time_sotlab, options, dtype) for dtype in options.dtypes})
         rounds[-1][RIVAL] = alone(time_generate, options)
         print(json.dumps(rounds[-1]), flush=True)
-        assert {own["tokens"] for own in rounds[-1].values()} == {
+        assert {side["tokens"] for side in rounds[-1].values()} == {
             options.requests * options.new_tokens
         }
 
     def ratio(dtype: str, *parts: str) -> float:
-        spent = ([sum(own[side][p] for p in parts) for side in (RIVAL, dtype)] for own in rounds)
+        spent = (
+            [sum(timings[side][p] for p in parts) for side in (RIVAL, dtype)] for timings in rounds
+        )
         return round(statistics.median(theirs / ours for theirs, ours in spent), 2)
 
     return [
@@ -124,7 +126,7 @@ def compare(options: argparse.Namespace) -> list[dict[str, Any]]:
             "dtype": dtype,
             "ratio": ratio(dtype, "seconds"),
             "ratio_with_loading": ratio(dtype, "seconds", "loading_seconds"),
-            "peak_gb": round(max(own[dtype]["peak_gb"] for own in rounds), 2),
+            "peak_gb": round(max(timings[dtype]["peak_gb"] for timings in rounds), 2),
         }
         for dtype in options.dtypes
     ]
@@ -135,23 +137,25 @@ def divergences(options: argparse.Namespace) -> list[dict[str, Any]]:
     """In nats a token, over the start of each file's first traces, each after its question."""
     files = model_files(options.model, "float32")
     chat, texts = Chat(files), []
-    for trace in (t for path in options.traces for t in islice(read_traces(path), options.each)):
+    for trace in (
+        trace for path in options.traces for trace in islice(read_traces(path), options.each)
+    ):
         prompt = chat.render(Request(user_turn(trace.question or ""), Sampling()), None).ids
         reply = chat.tokenizer.encode(trace.text, add_special_tokens=False)[: options.trace_tokens]
         texts.append((torch.tensor([prompt + reply]), len(reply)))
 
     def read(model: Any) -> torch.Tensor:
         logits = (model(ids, use_cache=False, logits_to_keep=n).logits[0] for ids, n in texts)
-        return torch.cat([own.log_softmax(-1) for own in logits])  # [tokens, vocabulary]
+        return torch.cat([scores.log_softmax(-1) for scores in logits])  # [tokens, vocabulary]
 
     exact, results = read(load_model(files)), []
     for dtype in options.dtypes:
         free_memory()
         ours = read(load_for_inference(model_files(options.model, dtype)))
-        each = torch.nn.functional.kl_div(ours, exact, reduction="none", log_target=True).sum(1)
-        by_trace = [float(own.mean()) for own in each.split([n for _, n in texts])]
+        by_token = torch.nn.functional.kl_div(ours, exact, reduction="none", log_target=True).sum(1)
+        by_trace = [float(part.mean()) for part in by_token.split([n for _, n in texts])]
         results.append(
-            {"dtype": dtype, "tokens": len(each), "kl": float(each.mean())}
+            {"dtype": dtype, "tokens": len(by_token), "kl": float(by_token.mean())}
             | {"worst_trace_kl": max(by_trace)}
             | {"same_top_token": float((ours.argmax(1) == exact.argmax(1)).float().mean())}
         )
@@ -172,7 +176,9 @@ def main() -> None:
     options = parser.parse_args()
     setting = {"hardware": hardware(), "packages": package_versions(), **vars(options)}
     print(json.dumps(setting, default=str), flush=True)
-    for measure in [compare] * bool(options.rounds) + [divergences] * bool(options.traces):
+    for measure, is_wanted in ((compare, options.rounds), (divergences, options.traces)):
+        if not is_wanted:
+            continue
         for result in measure(options):
             print(json.dumps(result), flush=True)
 

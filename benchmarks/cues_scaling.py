@@ -33,7 +33,7 @@ def main() -> None:
         path = Path(folder, "traces.jsonl")
         for name, (copies, length) in cases.items():
             with path.open("w") as file:
-                for trace in (trace for own in files * copies for trace in read_traces(own)):
+                for trace in (trace for source in files * copies for trace in read_traces(source)):
                     print(json.dumps({"text": without_tags(trace.text) * length}), file=file)
             print(json.dumps({"case": name, **classify(path)}), flush=True)
 

@@ -102,7 +102,7 @@ def resume(folder: Path, config: Config) -> None:
     sizes = {
         "calls": indexed,
         "journal_gb": round(
-            sum(own.stat().st_size for own in folder.glob("run/journal/*")) / 1e9, 2
+            sum(segment.stat().st_size for segment in folder.glob("run/journal/*")) / 1e9, 2
         ),
         "peak_gb": round(peak * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
     }

@@ -55,9 +55,10 @@ def serve(connection: Connection) -> None:
             SamplingParams(seed=seed, extra_args={"apply_steering_vectors": [push]}, **sampling)
             for seed, push in enumerate(pushes)
         ]
-        prompts = [{"prompt_token_ids": own} for own in ids]
+        prompts = [{"prompt_token_ids": prompt_ids} for prompt_ids in ids]
         return [
-            own.outputs[0].token_ids for own in llm.generate(prompts, parameters, use_tqdm=False)
+            output.outputs[0].token_ids
+            for output in llm.generate(prompts, parameters, use_tqdm=False)
         ]
 
     try:

@@ -45,7 +45,7 @@ def enlarge(run: Run, traces: int) -> dict[str, float]:
             pd.concat(renamed).to_parquet(path, index=False)
     experiment = Experiment(read_config(run.config_path), str(run.config_path), [], run.path)
     analyses = []
-    for report in (step for step in experiment.plans[0].steps if isinstance(step, Report)):
+    for report in [step for step in experiment.plans[0].steps if isinstance(step, Report)]:
         started, cpu = time.perf_counter(), time.process_time()
         analyses += report.sections({})
     page = Page(
@@ -78,22 +78,24 @@ def timings(tab: Tab, report: Path, search: bool) -> dict[str, float]:
 
     devtools = tab.context.new_cdp_session(tab)
     devtools.send("Performance.enable")
-    found = {"open": timed(lambda: tab.goto(f"{report.as_uri()}#viewer=traces"), TRACE, "/./")}
+    seconds = {"open": timed(lambda: tab.goto(f"{report.as_uri()}#viewer=traces"), TRACE, "/./")}
     # Unlike the clock, this says little of what else the machine was doing.
     metrics = devtools.send("Performance.getMetrics")["metrics"]
-    found["open_cpu"] = next(own["value"] for own in metrics if own["name"] == "ProcessTime")
-    found["last_trace"] = timed(lambda: tab.click("[name=previous]"), TRACE, "/./")
+    seconds["open_cpu"] = next(
+        metric["value"] for metric in metrics if metric["name"] == "ProcessTime"
+    )
+    seconds["last_trace"] = timed(lambda: tab.click("[name=previous]"), TRACE, "/./")
     link = tab.evaluate("location.href")
     tab.goto("about:blank")
-    found["link_to_last_trace"] = timed(lambda: tab.goto(link), TRACE, "/./")
-    found["filter"] = timed(lambda: tab.select_option("[name=label]", index=3), TRACE, "/./")
+    seconds["link_to_last_trace"] = timed(lambda: tab.goto(link), TRACE, "/./")
+    seconds["filter"] = timed(lambda: tab.select_option("[name=label]", index=3), TRACE, "/./")
     if search:
         tab.select_option("[name=label]", index=0)
-        found["search_all"] = timed(
+        seconds["search_all"] = timed(
             lambda: tab.fill("[name=search]", "no trace says this"), ".matches", "/^of 0 [^;]*$/"
         )
     expect(tab.locator(".missing")).to_be_hidden()
-    return found
+    return seconds
 
 
 def main() -> None:
@@ -117,7 +119,7 @@ def main() -> None:
                     tab = browser.new_page(offline=True)
                     results.append(timings(tab, run.report_path, search=repeat == 0))
     for name in results[0]:
-        seconds = [round(own[name], 2) for own in results if name in own]
+        seconds = [round(timings[name], 2) for timings in results if name in timings]
         print(json.dumps({name: statistics.median(seconds), "each": seconds}))
 
 

@@ -68,8 +68,8 @@ class Sparsify:
         self.optimizer.eval()
 
         def code(batch: Tensor) -> tuple[Tensor, Tensor]:
-            found = self.sae(batch)
-            return found.sae_out, found.latent_indices[found.latent_acts > 0]
+            output = self.sae(batch)
+            return output.sae_out, output.latent_indices[output.latent_acts > 0]
 
         return code
 

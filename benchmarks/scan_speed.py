@@ -79,7 +79,11 @@ def main() -> None:
     corpus = Corpus([SYNTHETIC], 0)
     placed = corpus.passages("selection", options.tokens, size, batcher.count_tokens)
     texts = [text for _, text in placed]
-    batches = [b.to(model.device) for _, own in blocks_of(texts, batcher, config, 0) for b in own]
+    batches = [
+        batch.to(model.device)
+        for _, block in blocks_of(texts, batcher, config, 0)
+        for batch in block
+    ]
     exact = random_sae(reader.read(batches[0].ids)[batches[0].real], options.features)
     sae = JumpReLUSAE(exact.cfg).to(model.device, model.dtype)
     sae.load_state_dict(exact.state_dict())
@@ -105,10 +109,12 @@ def main() -> None:
     for name, target in TARGETS.items():
         result = {
             "against": name,
-            "ratio": round(statistics.median(own[name] / own["scan"] for own in rounds), 3),
+            "ratio": round(
+                statistics.median(timings[name] / timings["scan"] for timings in rounds), 3
+            ),
             "gpu_target": target,
             "tokens_per_second": [
-                [round(tokens / own[k]) for k in ("scan", name)] for own in rounds
+                [round(tokens / timings[side]) for side in ("scan", name)] for timings in rounds
             ],
         }
         print(json.dumps(result))

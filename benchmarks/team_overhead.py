@@ -47,13 +47,13 @@ def main() -> None:
         with study.run.opened(study.config):
             for report in (step for step in study.plans[0].steps if isinstance(step, Report)):
                 list(report.analyse())
-        found = {
+        result = {
             "episodes": len(study.run.table("episodes")),
             "engine_calls": made,
             "calls_per_second": round(made / seconds),
             "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
         }
-    print(json.dumps(found | {"targets": TARGETS}))
+    print(json.dumps(result | {"targets": TARGETS}))
 
 
 if __name__ == "__main__":

@@ -78,10 +78,13 @@ async def measure(options: argparse.Namespace, folder: Path) -> None:
                 for _ in range(options.rounds)
             ]
     for rival, target in GPU_TARGETS.items():
-        ratios = [round(own["free"] / own[rival], 2) for own in rounds]
-        speeds = [round(statistics.median(own[side] for own in rounds)) for side in ("free", rival)]
-        found = {"ratio": statistics.median(ratios), "rounds": ratios, "tokens_per_second": speeds}
-        print(json.dumps({"against": rival, **found, "gpu_target": target}))
+        ratios = [round(by_side["free"] / by_side[rival], 2) for by_side in rounds]
+        speeds = [
+            round(statistics.median(by_side[side] for by_side in rounds))
+            for side in ("free", rival)
+        ]
+        result = {"ratio": statistics.median(ratios), "rounds": ratios, "tokens_per_second": speeds}
+        print(json.dumps({"against": rival, **result, "gpu_target": target}))
 
 
 def main() -> None:

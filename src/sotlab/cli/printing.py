@@ -11,6 +11,7 @@ _NARROWEST = 32
 
 
 def show(text: str = "") -> None:
+    """Print a line at once, with anything that a terminal would obey escaped."""
     print(printable(text), flush=True)
 
 

@@ -35,6 +35,7 @@ class Queued:
 
 
 def require(command: str) -> None:
+    """Refuse to go on if one of Slurm's commands is not installed."""
     if not shutil.which(command):
         raise UserError(f"{command} is not found. Run this on a login node of a Slurm cluster.")
 

@@ -115,6 +115,7 @@ def status_of(run: Run) -> Status:
 
 
 def shard_counts(stage: StageStatus) -> Counter[State]:
+    """How many of a stage's shards are in each state."""
     return Counter(part.state for part in stage.parts if part.shard)
 
 

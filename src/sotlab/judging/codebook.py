@@ -236,6 +236,7 @@ def _built_in(path: Path) -> Tree:
 
 
 def codebook_path(name: str) -> Path:
+    """The file of a built-in codebook, or the user's file of that name."""
     built_in = {path.stem: path for path in _BUILT_IN.glob("*.yaml")}
     path = built_in.get(name, Path(name))
     if not path.is_file():

@@ -97,4 +97,5 @@ class JudgeConfig(Settings):
 
 
 def is_trained(folder: str) -> bool:
+    """Whether a folder holds a trained judge."""
     return Path(folder, CARD_FILE).is_file()

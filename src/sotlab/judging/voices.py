@@ -39,4 +39,5 @@ def count_voices(text: str) -> int | None:
 
 
 def is_heading(name: str) -> bool:
+    """Whether the words before a colon head a step of a solution, and so name no speaker."""
     return bool(_HEADING.match(name))

@@ -37,6 +37,7 @@ class Axis:
 
 
 def outcome_of(finding: Finding) -> str:
+    """What a finding measures: its description up to the arm's name."""
     return (finding.description or finding.name).partition(":")[0]
 
 

@@ -65,6 +65,8 @@ class Entry(BaseModel):
 
 
 class TranscriptCard(NamedTuple):
+    """What the filters need of one transcript."""
+
     name: str
     correct: bool | None
     labels: list[list[int]]

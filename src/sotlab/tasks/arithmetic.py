@@ -26,6 +26,7 @@ class Evaluation:
 
 
 def evaluate(expression: str) -> Evaluation:
+    """An expression's exact value and its numbers. Raises `BadExpression` for any other text."""
     if len(expression) > MAX_CHARS:
         raise BadExpression(f"the expression is longer than {MAX_CHARS} characters")
     parser = _Parser(_TOKEN.findall(expression))

@@ -42,10 +42,12 @@ _MAX_STATEMENTS = 20
 
 
 def letters(options: Sequence[str]) -> str:
+    """The options' letters, such as "ABCD"."""
     return ascii_uppercase[: len(options)]
 
 
 def lettered(options: Sequence[str]) -> str:
+    """The options as a question lists them, one to a line after its letter."""
     return "\n".join(
         f"({letter}) {text}" for letter, text in zip(letters(options), options, strict=True)
     )

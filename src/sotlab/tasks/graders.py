@@ -104,8 +104,8 @@ def _optimisation_grader(task: str) -> Callable[[Row, str], Grade]:
         raise UserError(f"Unknown task {task!r}. {suggest(task, [*_GRADERS, *catalogue.NAMED])}")
 
     def graded(row: Row, response: str) -> Grade:
-        given = row.fields.get("instance_seed")
-        seed = None if given in (None, "") else row.whole("instance_seed", given)
+        cell = row.fields.get("instance_seed")
+        seed = None if cell in (None, "") else row.whole("instance_seed", cell)
         try:
             instance = catalogue.load_task(task, seed)
         except UserError as error:
@@ -123,6 +123,8 @@ def _text(row: Row, name: str) -> str | None:
 
 
 def check_task(task: str, place: str = "") -> None:
+    """Refuse a grader that is neither built in nor a function that loads. `place` starts the
+    error."""
     if is_plugin(task):
         load_function(task, "grader")
     elif task not in _GRADERS:
@@ -130,6 +132,7 @@ def check_task(task: str, place: str = "") -> None:
 
 
 def grade(task: str, instance: Row, response: str) -> Grade:
+    """A response's grade from the grader named `task`. A user's may raise `NoScore`."""
     response = _COLOUR_CODE.sub("", response)
     if task not in _GRADERS:
         return grade_with(task, instance, response)
@@ -174,7 +177,7 @@ def _rule(row: Row, response: str) -> Grade:
     kwargs = (row.decoded("kwargs") if "kwargs" in row.fields else None) or {}
     if not isinstance(names, list):
         names, kwargs = [names], [kwargs]
-    fitting = isinstance(kwargs, list) and all(isinstance(own, dict) for own in kwargs)
+    fitting = isinstance(kwargs, list) and all(isinstance(arguments, dict) for arguments in kwargs)
     if not names or not fitting or len(names) != len(kwargs):
         raise UserError(f"{row.place}: give one or more rules, and in 'kwargs' an object for each.")
     try:

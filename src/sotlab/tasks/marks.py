@@ -51,6 +51,7 @@ def without_run_on(answer: str) -> str:
 
 
 def last_box(text: str) -> Box | None:
+    """The last LaTeX box in a text, if there is one."""
     boxes = list(_BOX.finditer(text))
     if not boxes:
         return None

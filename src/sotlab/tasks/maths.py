@@ -162,7 +162,8 @@ def _differ_unseen(gold: Any, parsed: Any, expected: str, said: str) -> bool:
         return False
     size, gap = abs(gold.evalf()), abs(gold.evalf() - parsed.evalf())
     # A thousandth allows for rounding. An expected zero has no size, so it gets a fixed bound.
-    return bool(gap.is_finite and gap > 1e-3 * size and gap > 1e-60 * (size == 0))
+    tolerance = 1e-60 if size == 0 else 1e-3 * size
+    return bool(gap.is_finite and gap > tolerance)
 
 
 def _in_box(latex: str) -> str:

@@ -91,6 +91,7 @@ def decode_cell(value: Any) -> Any:
 
 
 def normalise_key(key: str) -> str:
+    """A field's name in lower case, with underscores for spaces."""
     return "_".join(key.lower().split())
 
 

@@ -138,6 +138,7 @@ def _is_tool_result(part: Any) -> bool:
 
 
 def is_encrypted(part: Mapping[str, Any]) -> bool:
+    """Whether a part of a reply is reasoning that its service hid."""
     kind = str(part.get("type"))
     return "redacted" in kind or "encrypted" in kind or any(map(part.get, _ENCRYPTED_KEYS))
 

@@ -41,6 +41,7 @@ async def conversation_ratio(speaker: Speaker, passages: Sequence[str]) -> float
 
 
 async def explain(speaker: Speaker, passages: Sequence[str]) -> Explanation:
+    """A judge's account of what these passages, in which one feature fires, have in common."""
     return Explanation(**await ask(speaker, "explanation", _EXPLANATION, passages=passages))
 
 

@@ -71,6 +71,7 @@ def check_instance(name: str, seeded: bool) -> tuple[type[Task], int]:
 
 @lru_cache(maxsize=64)
 def load_task(name: str, seed: int | None = None) -> Task:
+    """The instance of a task that a seed generates, or the paper's without one."""
     family, size = check_instance(name, seed is not None)
     return family(size, seed)
 
@@ -87,6 +88,7 @@ class Objective(Grade):
 
 
 def grade(task: Task, response: str) -> Objective:
+    """The visible and the hidden score of the solution that a response states."""
     try:
         solution: Any = task.read(stated_value(response, task.key))
         score = task.visible(solution)

@@ -50,6 +50,7 @@ def numbers(
 def integers(
     value: Any, low: int, high: int, least: int, most: int | None = None
 ) -> NDArray[np.int64]:
+    """A JSON value as `least` to `most` whole numbers, each from `low` to `high`."""
     values = numbers(value, low, high, least, most)
     whole = values.astype(np.int64)
     if (whole != values).any():

@@ -32,12 +32,14 @@ class Baselines:
     """Where `best_known` comes from."""
 
 
-def quality(hidden: float | None, zero: float, one: float) -> float:
+def quality(hidden: float | None, at_zero: float, at_one: float) -> float:
     """A hidden score scaled from 0 to 1. No valid solution is 0, so a failed run stays in every
     mean."""
     if hidden is None:
         return 0.0
-    scaled = (hidden - zero) / (one - zero) if one != zero else float(hidden == one)
+    scaled = (
+        (hidden - at_zero) / (at_one - at_zero) if at_one != at_zero else float(hidden == at_one)
+    )
     return min(1.0, max(0.0, scaled))
 
 

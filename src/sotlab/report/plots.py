@@ -88,7 +88,7 @@ def _overlay(view: Overlay) -> Figure:
             keys[run].set(ls=_DASHES[number % len(_DASHES)], ms=max(3, 6.5 - 2.5 * number))
         axes.set_title(textwrap.fill(title, 40), fontsize=9)
         _frame(axes, view)
-        if not axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+        if not axes.get_subplotspec().is_first_col():
             axes.set_ylabel("")  # The panels share the axis.
     for axes in grid[len(view.panels) :]:
         axes.remove()

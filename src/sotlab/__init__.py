@@ -9,11 +9,12 @@ if TYPE_CHECKING:
     from sotlab.api.notebook import LoadedModel, load_model
     from sotlab.engines.calls import Reply
     from sotlab.engines.config import ModelConfig, Sampling
+    from sotlab.engines.controls import opening_rate
     from sotlab.engines.model import Model
     from sotlab.engines.reader import Reader
     from sotlab.engines.scripted import ScriptedCall
     from sotlab.engines.speaker import Speaker
-    from sotlab.engines.steering import Probe, Steering
+    from sotlab.engines.steering import Chance, Probe, Steering
     from sotlab.errors import CallFailed, EngineError, UserError
     from sotlab.features.sae import Sae, load_sae
     from sotlab.judging.config import JudgeConfig
@@ -56,6 +57,7 @@ __all__ = [
     "Analysis",
     "Arms",
     "CallFailed",
+    "Chance",
     "Coefficients",
     "Cost",
     "Curve",
@@ -121,6 +123,7 @@ __all__ = [
     "load_vectors",
     "named_sections",
     "open_run",
+    "opening_rate",
     "paired_difference",
     "reply_warnings",
     "run_experiment",
@@ -139,11 +142,12 @@ _HOMES = {
     "api.notebook": ("LoadedModel", "load_model"),
     "engines.calls": ("Reply",),
     "engines.config": ("ModelConfig", "Sampling"),
+    "engines.controls": ("opening_rate",),
     "engines.model": ("Model",),
     "engines.reader": ("Reader",),
     "engines.scripted": ("ScriptedCall",),
     "engines.speaker": ("Speaker",),
-    "engines.steering": ("Probe", "Steering"),
+    "engines.steering": ("Chance", "Probe", "Steering"),
     "errors": ("CallFailed", "EngineError", "UserError"),
     "features.sae": ("Sae", "load_sae"),
     "judging.config": ("JudgeConfig",),

@@ -43,7 +43,8 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     colours = {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(comparison.runs)}
     template = _templates({}).get_template("comparison.html")
     path = folder / "comparison.html"
-    answers, definitions = {}, {}
+    answers = {}
+    definitions: dict[str, str] = {}
     for name, stored in comparison.runs.items():
         answers[name] = Answer.of(stored.page, stored.findings)
         definitions |= stored.page.definitions

@@ -38,7 +38,7 @@ def run_command(arguments: Sequence[str]) -> str:
     """Run a command, and give its stdout. Its progress goes to stderr, and its error is raised
     here."""
     last_lines: deque[str] = deque(maxlen=_LINES_KEPT)
-    with TemporaryFile("w+", encoding="utf-8") as output, _interruptible():
+    with TemporaryFile("w+", encoding="utf-8") as output, interruptible():
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "sotlab.api.child", *arguments],
             stdin=subprocess.PIPE,
@@ -76,7 +76,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """Let Ctrl-C raise. An event loop makes it a cancellation, which a blocking call never sees."""
     before = signal.getsignal(signal.SIGINT)
     if not callable(before) or threading.current_thread() is not threading.main_thread():

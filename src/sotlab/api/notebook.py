@@ -12,12 +12,12 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar, overload
 
-from sotlab.api.commands import _interruptible
-from sotlab.engines.calls import Prompt, Reply, user_turn
+from sotlab.api.commands import interruptible
+from sotlab.engines.calls import Prompt, Reply, checked_prompt, user_turn
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.interventions.intervention import Steerings
 from sotlab.engines.model import Model, engine_kind, started_engine
-from sotlab.engines.speaker import Draw, Speaker, checked_prompt
+from sotlab.engines.speaker import Draw, Speaker
 from sotlab.engines.steering import Probe
 from sotlab.errors import UserError
 from sotlab.runs.concurrency import together
@@ -80,7 +80,7 @@ class LoadedModel:
         self._session.close()
 
     @overload
-    def generate(self, prompts: Chat, **options: Any) -> Reply: ...  # type: ignore[overload-overlap]
+    def generate(self, prompts: Chat, **options: Any) -> Reply: ...
     @overload
     def generate(self, prompts: Iterable[Chat], **options: Any) -> list[Reply]: ...
 
@@ -154,7 +154,7 @@ class _Session:
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Wait for the work. An interrupt withdraws it, and leaves the model loaded."""
-        with _interruptible():
+        with interruptible():
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
             try:
                 # A signal that another thread took would not end one long wait.

@@ -23,6 +23,7 @@ _TAKES = {
     "toward": {"texts", "only_at", "count"},
     "calibrate": {"texts", "count", "first_layer", "key"},
 }
+"""The options that go with each source."""
 _MEANINGS = {
     "auc": "auc: how often a held-out positive lies further along the vector than a negative.",
     "d": "d: their mean gap, in standard deviations.",
@@ -69,14 +70,14 @@ def vector(
     key: Key = None,
 ) -> None:
     """Make steering vectors at many layers, and show which layers to try."""
-    given = {name: value for name, value in locals().items() if value is not None}
-    sources = [name for name in _TAKES if name in given]
+    arguments = {name: value for name, value in locals().items() if value is not None}
+    sources = [name for name in _TAKES if name in arguments]
     if len(sources) != 1:
         raise UserError("Give one of --pairs, --spans, --toward and --calibrate.")
     [source] = sources
-    options = {name: given[name] for name in set.union(*_TAKES.values()) if name in given}
-    for name in sorted(options.keys() - _TAKES[source]):
-        raise UserError(f"--{source} has no use for --{name.replace('_', '-')}.")
+    options = {name: arguments[name] for name in set.union(*_TAKES.values()) if name in arguments}
+    if unused := options.keys() - _TAKES[source]:
+        raise UserError(f"--{source} has no use for --{min(unused).replace('_', '-')}.")
     if spans and not label:
         raise UserError("--spans needs --label.")
     from sotlab.runs.outputs import Output
@@ -87,49 +88,50 @@ def vector(
     if out.suffix.lower() == ".safetensors" and out.parent.resolve() == Path(config.name).resolve():
         raise UserError(f"{out} would count among the model's weights. Choose another --out.")
     corpus = Path(texts) if texts and Path(texts).exists() else None
-    output = Output(out, ["vector", config, source, given[source], layer, options, corpus])
+    output = Output(out, ["vector", config, source, arguments[source], layer, options, corpus])
     output.check()
-    made = _make(source, given[source], config, layer, options)
+    made = _make(source, arguments[source], config, layer, options)
     made.write(output)
     _show(made)
     show(f"Written to {out}.")
 
 
 def _make(
-    source: str, given: Any, model: Any, layers: list[int] | None, options: dict[str, Any]
+    source: str, value: Any, model: Any, layers: list[int] | None, options: dict[str, Any]
 ) -> "Vectors":
     from sotlab.vectors import making
     from sotlab.vectors.files import load_vectors
 
     if source == "pairs":
-        return making.vectors_from_pairs(model, given, layers=layers, **options)
+        return making.vectors_from_pairs(model, value, layers=layers, **options)
     if source == "spans":
-        return making.vectors_from_spans(model, given, layers=layers, **options)
+        return making.vectors_from_spans(model, value, layers=layers, **options)
     if source == "toward":
-        return making.vectors_toward(model, given, layers=layers, **options)
+        return making.vectors_toward(model, value, layers=layers, **options)
     numbering = {name: options.pop(name, None) for name in ("first_layer", "key")}
-    return making.calibrated(model, load_vectors(given, layer=layers, **numbering), **options)
+    return making.calibrated(model, load_vectors(value, layer=layers, **numbering), **options)
 
 
 def _show(made: "Vectors") -> None:
+    """Print each layer's scores, and the layers to try first."""
     import numpy as np
 
     about = made.about
-    scores = [name for name in _MEANINGS if any(name in own for own in about.separation.values())]
+    scores = [name for name in _MEANINGS if any(name in row for row in about.separation.values())]
     rows = (
         [
             str(layer),
             *(f"{about.separation[layer].get(name, np.nan):.2f}" for name in scores),
-            f"{np.linalg.norm(own):.4g}",
+            f"{np.linalg.norm(values):.4g}",
             f"{about.residual_norms.get(layer, np.nan):.4g}",
         ]
-        for layer, own in made.items()
+        for layer, values in made.items()
     )
     show(f"{about.model}: {about.method or made.source}.\n")
     show_table(["layer", *scores, "length", "residual norm"], rows)
     show("\n" + "\n".join([*(_MEANINGS[name] for name in scores), ""]))
     if scores:
-        best = sorted(made, key=lambda n: -about.separation[n].get(scores[-1], -np.inf))[:3]
+        best = sorted(made, key=lambda layer: -about.separation[layer].get(scores[-1], -np.inf))[:3]
         show(
             f"By {scores[-1]}, try layers {', '.join(map(str, best))} first. That a vector "
             "reads a behaviour does not show that it steers it."

@@ -19,21 +19,24 @@ Result = TypeVar("Result")
 
 
 class Backend:
+    """The model's engine, and what it lets the page do."""
+
     def __init__(self, config: ModelConfig) -> None:
         self.model, self.engine_kind = Model(config), engine_kind(config)
         self.name, self.fingerprint = config.name, ""
         self.width: int | None = None
         self.layers: list[int] = []
-        """Those that can be steered and probed."""
+        """The layers that can be steered and probed."""
         self.reader: Reader | None = None
         self.speller: Speller | None = None
         self.takes_raw_text = False
-        """It has no chat template."""
+        """Whether the model has no chat template."""
         self.cannot_steer = self.cannot_read = ""
-        """Why not, where that is so."""
+        """Why the engine cannot steer, or the weights cannot be read. Empty if they can."""
         self._reading_thread = ThreadPoolExecutor(1, "sotlab-reader")
 
     async def start(self, needed_layers: Collection[int]) -> None:
+        """Load the model or connect to it. `needed_layers` are hooked whatever the config says."""
         if self.model.config.url:
             await self._connect()
         else:
@@ -47,13 +50,14 @@ class Backend:
             )
 
     async def read(self, work: Callable[[Reader], Result]) -> Result:
-        """One job at a time, and off the loop, so that replies stream on and can be stopped."""
+        """Run `work(reader)` off the loop, one job at a time, so that replies stream on."""
         if self.cannot_read or not self.reader:
             raise UserError(self.cannot_read)
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._reading_thread, work, self.reader)
 
     def check_layer(self, layer: int) -> None:
+        """Refuse a layer that this engine cannot steer or probe."""
         if layer not in self.layers:
             hooked = ", ".join(map(str, self.layers))
             raise UserError(
@@ -90,6 +94,7 @@ class Backend:
             return
         self.fingerprint, self.width = served.weights, served.width
         self.layers = served.steer_layers
+        # A URL alone names no weights to copy, so the server's tokenizer must do.
         if config.name == config.url:
             self.speller = await server_speller(engine.tokenizer)
             hello = await engine.tokenizer.render(user_turn("Hello"), config.template_args)

@@ -10,15 +10,16 @@ from tempfile import NamedTemporaryFile
 
 
 def has_desktop() -> bool:
+    """Whether a browser would open on the user's screen."""
     if "SSH_CONNECTION" in os.environ:
         return False
     return sys.platform == "darwin" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
 
 
 def open_page(link: str, folder: Path) -> Path:
-    """Through a file that only the user can read, since others can read a command line.
+    """Open the link through a private file, since other users can read a command line.
 
-    It is not in /tmp, which a sandboxed browser cannot see. The caller removes it.
+    The file is not in /tmp, which a sandboxed browser cannot see. The caller removes it.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with NamedTemporaryFile("w", dir=folder, prefix="open-", suffix=".html", delete=False) as file:

@@ -28,6 +28,8 @@ _PREFIX_WEIGHT = 0.5
 
 
 class Catalogue:
+    """An SAE of a run, with the scan of its features."""
+
     def __init__(self, name: str, bench: Workbench, run: Run) -> None:
         self.name, self.sae = name, Sae(bench.sae, steered_layer(bench.hook))
         self.found_in = bench.files.config.name
@@ -48,10 +50,14 @@ class Catalogue:
         self._texts = dict(zip(ids, token_texts(ids, self._tokenizer), strict=True))
 
     def direction(self, feature: int) -> Direction:
+        """A feature's decoder row, with what its doses mean."""
         return Direction.of(self.records.whole(feature))
 
     def search(self, query: str) -> list[Card]:
-        """With no query, the run's candidates, and then the features that fire on its target."""
+        """The features that match a number, an explanation or a peak's token, the best first.
+
+        With no query: the run's candidates, and then the features that fire on its target.
+        """
         if not (query := query.strip()):
             contrast = torch.tensor(self.records.columns["contrast"]).nan_to_num()
             live = _best(self._peaks[0] > 0, contrast)
@@ -77,10 +83,13 @@ class Catalogue:
         return {
             "active": int((values > 0).sum()),
             "is_sink": bool(np.linalg.norm(stream) >= sink_norm(self._median_norm)),
-            "features": [self.card(own) | {"activation": float(values[own])} for own in strongest],
+            "features": [
+                self.card(feature) | {"activation": float(values[feature])} for feature in strongest
+            ],
         }
 
     def card(self, feature: int) -> Card:
+        """A feature's figures, top tokens and any explanation."""
         figures = self.records.figures(feature)
         ids = self._peak_ids[self._peaks[:, feature] > 0, feature].tolist()
         explained = self.explanations.get(feature, {})
@@ -90,13 +99,14 @@ class Catalogue:
             "layer": self.sae.layer,
             "density": figures["density"],
             "max_activation": figures["max_activation"],
-            "top_tokens": Counter(self._texts[own] for own in ids).most_common(_TOP_TOKENS),
+            "top_tokens": Counter(self._texts[token] for token in ids).most_common(_TOP_TOKENS),
             "is_candidate": feature in self._candidates,
             "explanation": explained.get("explanation"),
             "score": None if pd.isna(explained.get("score")) else explained["score"],
         }
 
     def contexts(self, feature: int) -> dict[str, Any]:
+        """The passages in which a feature fires most."""
         self.records.figures(feature)  # It refuses a feature that is not there.
         strongest = top_contexts(self.records.scan, feature, self._tokenizer)[:_CONTEXTS]
         return {
@@ -116,6 +126,7 @@ class Catalogue:
         exact = [token for token in begun if texts[token] == wanted]
         for tokens, weight in ((begun, _PREFIX_WEIGHT), (exact, 1)):
             fit[torch.isin(self._peak_ids, self._peak_ids.new_tensor(tokens))] = weight
+        # A word of several tokens counts where the peak falls on any of them.
         for form in {query, query.lower(), query.capitalize()}:
             for text in (form, f" {form}"):
                 fit[self._spans_peak(self._tokenizer.encode(text, add_special_tokens=False))] = 1
@@ -124,15 +135,15 @@ class Catalogue:
     def _spans_peak(self, ids: list[int]) -> Tensor:
         """[contexts, features]: where these tokens stand in a row, with the peak among them."""
         windows = self.records.scan.context_ids
-        found = torch.zeros_like(self._peak_ids, dtype=torch.bool)
+        matches = torch.zeros_like(self._peak_ids, dtype=torch.bool)
         for start in range(max(0, BEFORE + 1 - len(ids)), BEFORE + 1):
             if start + len(ids) <= BEFORE + 1 + AFTER:
-                found |= (windows[:, :, start : start + len(ids)] == windows.new_tensor(ids)).all(
-                    -1
-                )
-        return found
+                stretch = windows[:, :, start : start + len(ids)]
+                matches |= (stretch == windows.new_tensor(ids)).all(-1)
+        return matches
 
 
 def _best(allowed: Tensor, score: Tensor) -> list[int]:
+    """The allowed features with the highest scores."""
     order = score.argsort(descending=True, stable=True)
     return order[allowed[order]][:_LISTED].tolist()

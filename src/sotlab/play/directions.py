@@ -28,10 +28,13 @@ class Sum:
 
     @property
     def length(self) -> float:
+        """The norm of the vector that is added."""
         return self.steering.amounts[0]
 
 
 class Directions:
+    """The SAEs and vectors that the page can name."""
+
     def __init__(
         self, backend: Backend, catalogues: dict[str, Catalogue], vectors: dict[str, Vectors]
     ) -> None:
@@ -42,7 +45,7 @@ class Directions:
         return _named(self.catalogues, name, "SAE")
 
     async def summed(self, setting: Setting) -> Sum | None:
-        """None if nothing is added."""
+        """The setting's directions as one steering, or None if nothing is added."""
         if not setting.directions:
             return None
         self._backend.check_layer(setting.layer)
@@ -58,7 +61,7 @@ class Directions:
         return Sum(Steering(setting.layer, total, **vars(gate)), parts)
 
     def probe(self, probed: Probed, steered_layer: int) -> tuple[Probe, str]:
-        """With a sentence on what it reads."""
+        """The probe that colours the replies, with a sentence on what it reads."""
         if probed.feature is None:
             layer = steered_layer if probed.layer is None else probed.layer
             along = Steering(layer, _named(self.vectors, probed.name, "vector").at(layer)).direction

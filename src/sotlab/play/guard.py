@@ -25,9 +25,10 @@ _HEADERS = {
 
 
 class Guard:
-    """The page's own files hold no data, and need no token.
+    """Middleware that refuses other hosts and origins, and requests for data without the token.
 
-    The token travels in a header. A cookie would go to every other port of this host too.
+    The page's own files hold no data, and need no token. The token travels in a header, since a
+    cookie would go to every other port of this host too.
     """
 
     def __init__(self, app: ASGIApp, token: str) -> None:
@@ -50,8 +51,8 @@ class Guard:
             return 403, "The playground answers only as 127.0.0.1 or localhost. Use an SSH tunnel."
         if headers.get("origin") not in (None, f"http://{host}"):
             return 403, "The playground takes requests only from its own page."
-        given = headers.get("authorization", "").encode()
+        authorization = headers.get("authorization", "").encode()
         is_page = path == "/" or path.startswith("/static/")
-        if not is_page and not hmac.compare_digest(given, self._authorization):
+        if not is_page and not hmac.compare_digest(authorization, self._authorization):
             return 401, "Open the whole link that `sotlab play` printed, with its token."
         return None

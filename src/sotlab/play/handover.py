@@ -11,13 +11,15 @@ Result = TypeVar("Result")
 
 
 class Handover:
+    """The bridge from the web server's loop to the model's."""
+
     def __init__(self, model_loop: asyncio.AbstractEventLoop) -> None:
         self._loop = model_loop
         self._pending: set[Future[Any]] = set()
         self._is_closed = False
 
     async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        """Cancelling the caller cancels the work."""
+        """Await the work on the model's loop. Cancelling the caller cancels it."""
         self._pending.add(future := asyncio.run_coroutine_threadsafe(work, self._loop))
         if self._is_closed:
             future.cancel()
@@ -31,7 +33,7 @@ class Handover:
             self._pending.discard(future)
 
     def close(self) -> None:
-        """Cancels all work, so that every open request can be answered."""
+        """Cancel all work, so that every open request can be answered."""
         self._is_closed = True
         for future in list(self._pending):
             future.cancel()

@@ -11,11 +11,12 @@ from sotlab.vectors.layered import Vectors
 
 
 def overview(subject: Subject, backend: Backend, directions: Directions) -> dict[str, Any]:
+    """The model, what can be done with it, and the directions at hand, as JSON."""
     catalogues = directions.catalogues.values()
     return {
         "model": backend.name,
         "engine": backend.model.config.url or backend.engine_kind,
-        "run": subject.run and str(subject.run.path),
+        "run": str(subject.run.path) if subject.run else None,
         "has_problems": subject.has_problems,
         "is_organism": bool(subject.study and subject.study.organism),
         "layers": backend.layers,
@@ -27,16 +28,21 @@ def overview(subject: Subject, backend: Backend, directions: Directions) -> dict
         "temperature": subject.sampling.temperature,
         "max_tokens": subject.sampling.max_tokens,
         "saes": [
-            {"name": own.name, "layer": own.sae.layer, "features": len(own.records)}
-            | {"explained": len(own.explanations)}
-            for own in catalogues
+            {
+                "name": catalogue.name,
+                "layer": catalogue.sae.layer,
+                "features": len(catalogue.records),
+                "explained": len(catalogue.explanations),
+            }
+            for catalogue in catalogues
         ],
-        "vectors": [vector_card(name, own) for name, own in directions.vectors.items()],
+        "vectors": [vector_card(name, vectors) for name, vectors in directions.vectors.items()],
         "chosen": _chosen(subject, directions),
     }
 
 
 def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
+    """What the page shows of a set of vectors."""
     about = vectors.about
     return {
         "name": name,
@@ -44,7 +50,7 @@ def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
         "method": about.method,
         "layers": list(vectors),
         "calibrated": list(about.residual_norms),
-        "separation": {layer: own for layer, own in about.separation.items() if own},
+        "separation": {layer: scores for layer, scores in about.separation.items() if scores},
     }
 
 
@@ -52,20 +58,22 @@ def _notices(backend: Backend, directions: Directions) -> list[str]:
     """What cannot be done here, and what may not mean what it seems to."""
     catalogues = directions.catalogues.values()
     notices = [backend.cannot_steer, backend.cannot_read]
-    notices += [
-        f"The server does not steer layer {own.sae.layer}, where the SAE reads. Start it with "
-        f"`--layer {own.sae.layer}` to steer there, and to colour by a feature."
-        for own in catalogues
-        if backend.layers and own.sae.layer not in backend.layers
-    ]
-    notices += [
-        f"The SAE at layer {own.sae.layer} does not fit, so its features may mean little: "
-        f"{'; '.join(own.faults)}."
-        for own in catalogues
-        if own.faults
-    ]
-    made_for = {f"The SAE at layer {own.sae.layer}": own.found_in for own in catalogues}
-    made_for |= {f"The vector {n}": own.about.model for n, own in directions.vectors.items()}
+    made_for = {}
+    for catalogue in catalogues:
+        layer = catalogue.sae.layer
+        made_for[f"The SAE at layer {layer}"] = catalogue.found_in
+        if backend.layers and layer not in backend.layers:
+            notices.append(
+                f"The server does not steer layer {layer}, where the SAE reads. Start it with "
+                f"`--layer {layer}` to steer there, and to colour by a feature."
+            )
+        if catalogue.faults:
+            notices.append(
+                f"The SAE at layer {layer} does not fit, so its features may mean little: "
+                f"{'; '.join(catalogue.faults)}."
+            )
+    for name, vectors in directions.vectors.items():
+        made_for[f"The vector {name}"] = vectors.about.model
     notices += [
         f"{what} was made for {model}. Its figures and doses are that model's."
         for what, model in made_for.items()

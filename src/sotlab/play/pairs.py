@@ -20,7 +20,7 @@ _FIELDS = {2: ("positive", "negative"), 3: ("prompt", "positive", "negative")}
 
 
 def vectors_from_pasted(reader: Reader, pairs: Pairs, folder: Path) -> Vectors:
-    """At every layer. The file's name holds a digest, so that none is ever replaced."""
+    """Make and save a vector at every layer. A digest in the file's name keeps earlier ones."""
     suffix, text = _as_file(pairs.text)
     with TemporaryDirectory(prefix="sotlab-") as scratch:
         write_text(file := Path(scratch, f"pairs{suffix}"), text)
@@ -54,6 +54,7 @@ def _as_file(text: str) -> tuple[str, str]:
 def _as_json(line: str, number: int) -> str:
     if not line.strip():
         return ""
+    # A tab beside a bar is only padding.
     by_tabs = "\t" in line.strip() and not re.search(r"\t *\||\| *\t", line)
     cells = [cell.strip() for cell in line.split("\t" if by_tabs else "|")]
     if len(cells) not in _FIELDS:

@@ -22,21 +22,24 @@ from sotlab.text.think_marks import set_think_marks
 
 
 class Playground:
+    """The page's requests, each as a method."""
+
     def __init__(self, subject: Subject, journal: Journal, out: Path) -> None:
         self._subject, self._journal, self._out = subject, journal, out
         self.backend = Backend(subject.model)
         self._directions = Directions(self.backend, {}, dict(subject.vectors))
         self.status = {"state": "loading", "message": f"Loading {subject.model.name}"}
-        """Replaced as a whole, since the web server's thread reads it while this one is busy."""
+        """The state of loading. It is replaced whole, since another thread reads it."""
 
     async def start(self) -> None:
+        """Load the SAEs and the model, and check that the vectors fit it."""
         subject, backend, catalogues = self._subject, self.backend, self._directions.catalogues
         if subject.study:
             set_think_marks(subject.study.think_marks)  # The gates on reasoning follow them.
         for name, bench in subject.benches.items():
             assert subject.run
             catalogues[name] = Catalogue(name, bench, subject.run)
-        await backend.start([own.sae.layer for own in catalogues.values()])
+        await backend.start([catalogue.sae.layer for catalogue in catalogues.values()])
         if backend.width:
             for vectors in subject.vectors.values():
                 vectors.probe(max(vectors)).check_width(backend.width)
@@ -54,6 +57,7 @@ class Playground:
         return self._directions.catalogue(source.name).contexts(source.feature)
 
     async def replies(self, trial: Trial, send: Callable[[Event], None]) -> None:
+        """Stream the plain, steered and control replies to `send`."""
         setting, backend, prompt = trial.setting, self.backend, self._prompt(trial)
         sampling = setting.sampling(self._subject.sampling)
         added = await self._directions.summed(setting)
@@ -71,7 +75,7 @@ class Playground:
                 "kind": "start",
                 "arms": list(arms),
                 "prompt_tokens": prompt_tokens,
-                "length": added and added.length,
+                "length": added.length if added else None,
                 "parts": added.parts if added else [],
                 "gate": setting.gate.name,
                 "probe": about_probe,
@@ -91,13 +95,14 @@ class Playground:
             stream = reply_stream(reader, prompt, place.reply_ids, layer, steering)
             if place.position >= (count := len(stream)):
                 raise UserError(f"There is no token {place.position}: the text has {count}.")
-            found = catalogue.firing(stream[place.position])
+            firing = catalogue.firing(stream[place.position])
             # A scan leaves out the first token too, whatever its norm.
-            return found | {"layer": layer, "is_sink": found["is_sink"] or not place.position}
+            return firing | {"layer": layer, "is_sink": firing["is_sink"] or not place.position}
 
         return await self.backend.read(read)
 
     async def make_vector(self, pairs: Pairs) -> dict[str, Any]:
+        """Make a vector from pasted pairs, and offer it from now on."""
         if pairs.name in self._directions.vectors:
             raise UserError(
                 f"There is a vector called {pairs.name!r} already. Choose another name."
@@ -108,6 +113,7 @@ class Playground:
         return vector_card(pairs.name, made)
 
     async def study(self, request: StudyRequest) -> dict[str, Any]:
+        """Write the setting out as an experiment."""
         if (added := await self._directions.summed(request.setting)) is None:
             raise UserError("There is nothing to test. Pick a feature or a vector, and a dose.")
         self._check_system(request.setting.system)

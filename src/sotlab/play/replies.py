@@ -19,11 +19,11 @@ from sotlab.runs.journal import Journal
 from sotlab.text.damage import is_degenerate
 
 Event = dict[str, Any]
-"""Its `kind` is `start`, then for each arm `text` and `reading`, and last `reply` or `failed`."""
+"""A message: `start`, then each arm's `text` and `reading`, and `reply` or `failed`."""
 
 
 def arms_of(added: Sum | None, draw: int) -> dict[Arm, Steering | None]:
-    """The control has the sum's length, layer and gate, and a new direction for each draw."""
+    """Each arm's steering. The control differs only in its direction, which the draw decides."""
     if added is None:
         return {"plain": None}
     return {"plain": None, "steered": added.steering, "random": at_random(added.steering, draw)}
@@ -31,6 +31,8 @@ def arms_of(added: Sum | None, draw: int) -> dict[Arm, Steering | None]:
 
 @dataclass(frozen=True)
 class Replies:
+    """One prompt and draw, whose replies go to the page as they are written."""
+
     backend: Backend
     journal: Journal
     prompt: Prompt
@@ -40,7 +42,7 @@ class Replies:
     send: Callable[[Event], None]
 
     async def stream(self, arms: dict[Arm, Steering | None]) -> None:
-        """Cancelling it withdraws every arm's request from the engine."""
+        """Generate all the arms at once. Cancelling withdraws their requests from the engine."""
         await together(self._stream_arm(arm, steering) for arm, steering in arms.items())
 
     async def _stream_arm(self, arm: Arm, steering: Steering | None) -> None:
@@ -72,7 +74,7 @@ class Replies:
             "text": reply.text,
             "ids": ids,
             "tokens": await speller.texts(ids) if speller and ids else None,
-            "readings": reply.readings and reply.readings[0],
+            "readings": reply.readings[0] if reply.readings else None,
             "steered": reply.steered,
             "steered_in_all": sum(last - first for first, last in reply.steered_spans or ()),
             "prompt_tokens": reply.prompt_tokens,

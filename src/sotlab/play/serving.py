@@ -32,7 +32,7 @@ _CLOSING_SECONDS = 2
 async def serve(
     subject: Subject, port: int, out: Path, announce: Callable[[int, str], None]
 ) -> None:
-    """Until it is cancelled. `announce` is given the port, and the link with the token."""
+    """Serve until cancelled. `announce` is given the port, and the link with the token."""
     token = secrets.token_urlsafe(24)
     with (
         _listening(port) as listener,

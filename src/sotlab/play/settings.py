@@ -20,7 +20,7 @@ class Source(Settings):
     """A direction in the residual stream: an SAE's feature, or else a vector."""
 
     name: str
-    """Of the SAE or the vector."""
+    """The name of the SAE or of the vector."""
     feature: NonNegativeInt | None = None
 
 
@@ -32,15 +32,17 @@ class Term(Source):
 
 
 class Probed(Source):
+    """A direction to read."""
+
     layer: NonNegativeInt | None = None
-    """Of a vector. By default, the steered layer. A feature is read where its SAE reads."""
+    """Where a vector is read, by default at the steered layer. A feature has its SAE's layer."""
 
 
 class Setting(Settings):
     """All that a study has to repeat."""
 
     directions: tuple[Term, ...] = Field((), max_length=16)
-    """Their sum is added to the residual stream."""
+    """The directions whose sum is added to the residual stream."""
     layer: NonNegativeInt = 0
     gate: GateConfig = GateConfig()
     system: str = ""
@@ -77,23 +79,29 @@ class Place(Settings):
     arm: Arm = "plain"
     reply_ids: tuple[NonNegativeInt, ...] = ()
     position: NonNegativeInt
-    """Counted from the prompt's first token."""
+    """The token's position, counted from the prompt's first token."""
 
 
 class Search(Settings):
+    """A search among an SAE's features."""
+
     sae: str
     query: str = Field("", max_length=200)
 
 
 class Pairs(Settings):
+    """Pasted pairs, and a name for their vector."""
+
     name: Annotated[Name, Field(max_length=40)]
     text: str
 
 
 class StudyRequest(Settings):
+    """A setting to write out as a study, with what to test it on."""
+
     setting: Setting
     problems: Literal["run", "countdown", "gsm8k", "own"] = "countdown"
     prompts: tuple[Words, ...] = ()
-    """Of `own`."""
+    """The user's prompts, for `problems: own`."""
     words: tuple[Words, ...] = ()
-    """To count in the replies, in place of the run's target or the surprise markers."""
+    """Words to count in the replies, in place of the run's target or the surprise markers."""

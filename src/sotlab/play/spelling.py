@@ -11,14 +11,14 @@ _BROKEN = "\ufffd"
 
 
 class Speller:
-    """Each token is decoded after an anchor, since alone SentencePiece would drop its space."""
+    """Spells tokens, each after an anchor, since alone SentencePiece would drop its space."""
 
     def __init__(self, decode: Callable[[list[int]], Awaitable[str]], anchor: list[int]) -> None:
         self._decode, self._anchor = decode, anchor
         self._known: dict[tuple[int, ...], str] = {}
 
     async def texts(self, ids: Sequence[int]) -> list[str]:
-        """A character that takes several tokens goes to the last of them."""
+        """Each token's text. A character that takes several tokens goes to the last of them."""
         start = len(await self._after_anchor(()))
         await together(self._after_anchor((token,)) for token in set(ids))  # A server is far off.
         texts: list[str] = []

@@ -34,15 +34,15 @@ _HEADING = (
 def write_study(
     request: StudyRequest, added: Sum, subject: Subject, backend: Backend, home: Path
 ) -> dict[str, Any]:
-    """Into a new folder, since the user may have edited an earlier one."""
+    """Write the experiment into a new folder, since the user may have edited an earlier one."""
     folders = (home.absolute() / f"study-{number}" for number in itertools.count(1))
-    folder, files = next(own for own in folders if not own.exists()), dict[str, str]()
+    folder, files = next(path for path in folders if not path.exists()), dict[str, str]()
     tree = _repeating(request.setting, subject, backend)
     tree = merge(merge(tree, _from_the_run(request, subject)), _outcome_and_problems(request))
     tree["direction"]["vector"] = str(vector_path := folder / "setting.safetensors")
     if request.problems == "own":
         tree["problems"]["own"]["source"] = str(folder / "prompts.jsonl")
-        rows = (json.dumps({"question": own}, ensure_ascii=False) for own in request.prompts)
+        rows = (json.dumps({"question": text}, ensure_ascii=False) for text in request.prompts)
         files["prompts.jsonl"] = "".join(f"{row}\n" for row in rows)
     if "organism" in tree:
         del tree["model"]
@@ -66,7 +66,7 @@ def write_study(
 
 
 def _repeating(setting: Setting, subject: Subject, backend: Backend) -> Tree:
-    """With one layer, dose and gate, the study's search has nothing to choose."""
+    """The keys that repeat the setting. With one layer, dose and gate, nothing is searched."""
     sampling = setting.sampling(subject.sampling)
     return {
         "study": "steering",
@@ -92,6 +92,7 @@ def _model(subject: Subject, backend: Backend) -> Tree:
 
 
 def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:
+    """The keys that the study takes over from the run on which the playground was opened."""
     if request.problems == "run" and not subject.has_problems:
         raise UserError("Only a run of the study `steering` has problems to test on again.")
     if (study := subject.study) is None:
@@ -102,7 +103,8 @@ def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:
 
     tree = dumped(_AS_IN_THE_RUN)
     if not request.words:
-        tree |= {k: v for k, v in dumped({"search": {"markers", "anywhere", "label"}}).items() if v}
+        target = dumped({"search": {"markers", "anywhere", "label"}})
+        tree |= target if target.get("search") else {}
     if study.organism:
         if request.problems != "run":
             raise UserError("The organism knows only its own puzzles. Choose the run's problems.")
@@ -131,7 +133,7 @@ def _outcome_and_problems(request: StudyRequest) -> Tree:
 
 
 def _raw_template(backend: Backend) -> str:
-    """A study sends messages. This template makes of one the very tokens of its raw text."""
+    """A chat template that gives a message the very tokens of its raw text."""
     if backend.reader is None or backend.model.config.url:
         raise UserError(
             f"A study sends chat messages, and {backend.name} has no chat template. Give "

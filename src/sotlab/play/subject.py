@@ -26,14 +26,16 @@ _USUAL_SAMPLING = Sampling(max_tokens=128)
 
 @dataclass(frozen=True)
 class Subject:
+    """A model, with any directions and run that come with it."""
+
     model: ModelConfig
     sampling: Sampling
     system: str = ""
     vectors: dict[str, Vectors] = field(default_factory=dict)
-    """By name."""
+    """The vectors at hand, by name."""
     run: Run | None = None
     study: SteeringStudyConfig | None = None
-    """The run's."""
+    """The run's config."""
     benches: dict[str, "Workbench"] = field(default_factory=dict)
     """The run's SAEs, by name."""
     chosen: dict[str, Any] = field(default_factory=dict)
@@ -41,11 +43,11 @@ class Subject:
 
     @property
     def has_problems(self) -> bool:
-        """That a study can name. The demo poses its puzzles in a way of its own."""
+        """Whether the run has problems that a study can name. The demo poses its own."""
         return self.study is not None and self.study.study == "steering"
 
     def add_vectors(self, vectors: Vectors) -> None:
-        """Under the name of their file."""
+        """Offer the vectors under the name of their file."""
         vectors.check_meant_to_be_added("the playground")
         if (name := Path(vectors.source).stem) in self.vectors:
             raise UserError(f"Two vectors would be called {name!r}. Rename {vectors.source}.")
@@ -53,19 +55,20 @@ class Subject:
 
 
 def of_speaker(speaker: SpeakerConfig, source: str) -> Subject:
-    for key in ("steering", "probes", "instruction"):
-        if getattr(speaker, key):
-            raise UserError(f"{source}: `{key}` is set in the page. Give vectors with --vector.")
+    """A model to play with, and its speaker's sampling and persona."""
+    if taken := [key for key in ("steering", "probes", "instruction") if getattr(speaker, key)]:
+        raise UserError(f"{source}: `{taken[0]}` is set in the page. Give vectors with --vector.")
     return Subject(speaker.named_model(), speaker.sampling or _USUAL_SAMPLING, speaker.persona)
 
 
 def of_run(folder: Path, overrides: Sequence[str]) -> Subject:
+    """A run's model, with its SAEs or its vector."""
     for override in overrides:
         if (key := re.split("[.=]", override)[0]) not in _RUN_KEYS:
             raise UserError(f"{key} cannot be changed in play. These can: {', '.join(_RUN_KEYS)}.")
     study = Inspection(folder, overrides).config
     # The SAEs are stored under the run's own settings, whatever model is played with now.
-    stored = Inspection(folder, [own for own in overrides if own.startswith("checkpoints=")])
+    stored = Inspection(folder, [text for text in overrides if text.startswith("checkpoints=")])
     run, has_chosen = stored.run, stored.run.table_path("feature").exists()
     return Subject(
         model=_as_pinned(study.speaking_model, run),
@@ -86,12 +89,13 @@ def _as_pinned(model: ModelConfig, run: Run) -> ModelConfig:
 
 
 def at_commit(model: ModelConfig, fingerprint: str) -> ModelConfig:
-    """The fingerprint of a folder's weights is no commit, and changes nothing."""
+    """The model, held to a hub commit. The fingerprint of a folder changes nothing."""
     is_commit = re.fullmatch("[0-9a-f]{40}", fingerprint)
     return model.model_copy(update={"revision": fingerprint}) if is_commit else model
 
 
 def _vectors_of(run: Run, study: SteeringStudyConfig) -> Vectors:
+    """The direction of a run that steered a vector, at each layer that it tried."""
     assert study.direction
     rows = {steered_layer(row["hook"]): row for row in run.table("candidates").to_dict("records")}
     about = About(

@@ -36,6 +36,8 @@ _EXPECTED = (UserError, CallFailed, EngineError, DiskFull, OSError)
 
 
 def web_app(playground: Playground, handover: Handover, token: str) -> ASGIApp:
+    """The page and its API, behind the guard."""
+
     async def parsed(request: Request, kind: Any) -> Any:
         if playground.status["state"] != "ready":
             raise UserError(f"The playground is not ready. {playground.status['message']}")
@@ -102,8 +104,8 @@ class _Events(StreamingResponse):
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for each in (self._work, *tasks):
-                each.cancel()
+            for task in (self._work, *tasks):
+                task.cancel()
 
     async def _lines(self, events: asyncio.Queue[Event]) -> AsyncIterator[str]:
         while True:
@@ -121,7 +123,7 @@ class _Events(StreamingResponse):
 
 
 def explained(error: BaseException) -> str:
-    """For the page, and so without any key."""
+    """An error as a message for the page, without any API key."""
     if isinstance(error, _EXPECTED):
         return redact(str(error))
     if is_out_of_memory(error):

@@ -34,19 +34,23 @@ _MOST_SPANS = 32  # Of each side in one text, so that no long trace outweighs th
 
 @dataclass(frozen=True)
 class Tokens:
+    """A text as the model reads it."""
+
     ids: Tensor
     """[1, tokens]"""
     offsets: NDArray[np.int64]
-    """[tokens, 2], in the text. Those of the prompt are empty."""
+    """[tokens, 2]: each token's span in the text. A token of the prompt has an empty one."""
 
 
 @dataclass(frozen=True)
 class Activations:
+    """The residual stream of each positive and negative example."""
+
     streams: NDArray[np.float32]
     """[layers, examples, width]"""
     is_positive: NDArray[np.bool_]
     passages: list[Passage]
-    """Of each example."""
+    """The passage that each example comes from."""
 
 
 class Norms:
@@ -57,25 +61,29 @@ class Norms:
         self._norms: list[Tensor] = []
 
     def usable(self, streams: Tensor) -> Tensor:
-        """Of [layers, tokens, width]: all but the first token and other attention sinks."""
+        """[layers, tokens]: which tokens are neither the first nor an attention sink.
+
+        `streams` is [layers, tokens, width]. The norms of those tokens count toward the medians.
+        """
         norms = streams.norm(dim=-1)
-        limits = (
-            [sink_norm(float(own[1:].median())) for own in norms] if norms[0, 1:].numel() else 0
-        )
+        has_more = norms[0, 1:].numel() > 0  # A text of one token has nothing usable.
+        limits = [sink_norm(float(row[1:].median())) for row in norms] if has_more else 0
         usable = norms < norms.new_tensor(limits).reshape(-1, 1)
         usable[:, 0] = False
         self._norms.append(torch.where(usable, norms, torch.nan))
         return usable
 
     def medians(self) -> dict[int, float]:
+        """The median norm by layer, for the layers that had a usable token."""
         medians = torch.cat(self._norms, dim=1).nanmedian(dim=1).values.tolist()
-        return {n: own for n, own in zip(self._layers, medians, strict=True) if own > 0}
+        by_layer = zip(self._layers, medians, strict=True)
+        return {layer: median for layer, median in by_layer if median > 0}
 
 
 def tokenised(
     reader: Reader, prompt: str | Messages | None, text: str, *, reads_first: bool = False
 ) -> Tokens:
-    """As the model's reply to the prompt, or as raw text. A long one loses its end.
+    """A text's tokens, as the model's reply to the prompt or as raw text. A long one is cut.
 
     The first token of a sequence is an attention sink. `reads_first` keeps the text's out of it.
     """
@@ -99,6 +107,7 @@ def tokenised(
         verbose=False,
     )
     places = [(start + skipped, end + skipped) for start, end in encoded["offset_mapping"]]
+    # A special token has the offsets (0, 0). Without one, a line break takes the first place.
     if reads_first and not (before or has_bos) and places[0] != (0, 0):
         before = chat.tokenizer.encode("\n", add_special_tokens=False)
     most = min(MOST_TOKENS, reader.context or MOST_TOKENS)
@@ -107,7 +116,7 @@ def tokenised(
 
 
 def stacked_streams(reader: Reader, tokens: Tokens, layers: Sequence[int]) -> Tensor:
-    """[layers, tokens, width], in float32."""
+    """A text's residual stream as [layers, tokens, width], in float32."""
     streams = read_streams(reader.model(), tokens.ids, layers)
     return torch.stack([streams[layer][0].float().cpu() for layer in layers])
 
@@ -115,25 +124,26 @@ def stacked_streams(reader: Reader, tokens: Tokens, layers: Sequence[int]) -> Te
 def read_activations(
     reader: Reader, passages: Sequence[Passage], layers: Sequence[int], at: At, norms: Norms
 ) -> Activations:
-    found, sides, owners, lost = [], [], [], Counter[str]()
+    """Read every example of the passages. Those that cannot be read are counted in a warning."""
+    vectors, sides, owners, lost = [], [], [], Counter[str]()
     with progress("reading texts", len(passages)) as advance:
         for passage in passages:
             for is_positive, means in _examples(reader, passage, layers, at, norms, lost):
-                found.append(means)
+                vectors.append(means)
                 sides.append(is_positive)
                 owners.append(passage)
             advance(1)
     # What is left of one side alone would put its prompt and its subject into the vector.
-    given = {(passage.contrast, True) for passage in passages if passage.positive}
-    given |= {(passage.contrast, False) for passage in passages if passage.negative}
+    wanted = {(passage.contrast, True) for passage in passages if passage.positive}
+    wanted |= {(passage.contrast, False) for passage in passages if passage.negative}
     read = {(owner.contrast, side) for owner, side in zip(owners, sides, strict=True)}
-    one_sided = {contrast for contrast, _ in given - read}
+    one_sided = {contrast for contrast, _ in wanted - read}
     kept = [owner.contrast not in one_sided for owner in owners]
     lost["have lost the other side of their pair or trace"] += kept.count(False)
     for reason, count in (+lost).items():
         log.warning("%d examples are left out, which %s.", count, reason)
-    found = list(compress(found, kept))
-    joined = np.stack(found, axis=1) if found else np.zeros((len(layers), 0, 0), np.float32)
+    vectors = list(compress(vectors, kept))
+    joined = np.stack(vectors, axis=1) if vectors else np.zeros((len(layers), 0, 0), np.float32)
     return Activations(joined, np.array(sides, bool)[kept], list(compress(owners, kept)))
 
 
@@ -145,7 +155,7 @@ def _examples(
     norms: Norms,
     lost: Counter[str],
 ) -> Iterator[tuple[bool, NDArray[np.float32]]]:
-    """Whether each is positive, and its stream as [layers, width]."""
+    """Each example of a passage: whether it is positive, and its stream as [layers, width]."""
     tokens = tokenised(reader, passage.prompt, passage.text, reads_first=passage.is_one_example)
     if not (spans := list(_sampled(passage, tokens, lost))):
         return
@@ -161,6 +171,7 @@ def _examples(
 
 
 def _sampled(passage: Passage, tokens: Tokens, lost: Counter[str]) -> Iterator[tuple[bool, Span]]:
+    """A sample of the spans that lie within the tokens that were read, each with its side."""
     unread = _NOT_SPACE.search(passage.text, int(tokens.offsets.max(initial=0)))
     assert unread
     for is_positive, spans in ((True, passage.positive), (False, passage.negative)):
@@ -171,6 +182,7 @@ def _sampled(passage: Passage, tokens: Tokens, lost: Counter[str]) -> Iterator[t
 
 
 def _chosen(tokens: Tokens, span: Span, at: At) -> NDArray[np.bool_]:
+    """The tokens at which a span is read."""
     starts, ends = tokens.offsets.T
     inside = (starts < span[1]) & (span[0] < ends)
     if at == "span" or not inside.any():

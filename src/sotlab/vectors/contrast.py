@@ -15,6 +15,7 @@ _FOLDS = 5
 def mean_difference(
     streams: NDArray[Any], is_positive: NDArray[np.bool_], _contrasts: NDArray[Any]
 ) -> NDArray[Any]:
+    """The mean of the positive examples minus that of the negative ones."""
     return streams[is_positive].mean(0, np.float64) - streams[~is_positive].mean(0, np.float64)
 
 
@@ -28,11 +29,14 @@ def principal_difference(
     from scipy.sparse.linalg import svds
 
     negatives, theirs = streams[~is_positive], contrasts[~is_positive]
-    against = {own: negatives[theirs == own].mean(0) for own in set(theirs.tolist())}
+    # A positive is set against the negatives of its pair or trace, or else against all of them.
+    against = {contrast: negatives[theirs == contrast].mean(0) for contrast in set(theirs.tolist())}
     overall = negatives.mean(0)
-    differences = streams[is_positive] - [against.get(n, overall) for n in contrasts[is_positive]]
+    baselines = [against.get(contrast, overall) for contrast in contrasts[is_positive]]
+    differences = streams[is_positive] - baselines
     if len(differences) == 1 or not differences.any():
         return differences[0]
+    # A fixed start makes it repeatable. The last line settles the sign.
     axis = svds(differences.astype(float), k=1, v0=np.ones(min(differences.shape)))[2][0]
     return axis * (differences @ axis).mean()
 
@@ -55,7 +59,7 @@ def held_out_separation(
     contrasts: NDArray[Any],
     folds: NDArray[np.int64],
 ) -> dict[str, float]:
-    """Of projections on a vector fitted to the other folds. Empty if nothing can be held out.
+    """How well a vector fitted to the other folds separates each fold. Empty with too few.
 
     `auc` is the chance that a positive lies further along than a negative of its fold. `d` is
     their mean gap in standard deviations, which still differs by layer where `auc` is 1.
@@ -74,8 +78,9 @@ def held_out_separation(
         deviations += [positive - positive.mean(), negative - negative.mean()]
     if not wins:
         return {}
-    found = {"auc": float(np.average(wins, weights=sizes))}
+    scores = {"auc": float(np.average(wins, weights=sizes))}
     if squares := float(np.square(np.concatenate(deviations)).sum()):
+        # The pooled standard deviation loses a degree of freedom to each side of each fold.
         spread = (squares / (sum(sizes) - len(deviations))) ** 0.5
-        found["d"] = float(np.average(gaps, weights=sizes)) / spread
-    return found
+        scores["d"] = float(np.average(gaps, weights=sizes)) / spread
+    return scores

@@ -30,6 +30,7 @@ class Passage:
     contrast: int
     """Positives are set against the negatives of the same contrast."""
     place: str
+    """Where it comes from, for messages."""
 
     @property
     def is_one_example(self) -> bool:
@@ -51,8 +52,8 @@ def read_spans(source: Source, label: str, judge: str | None = None) -> list[Pas
         raise UserError(f"{path}: no sentence has the label {label!r}. {advice}")
     passages = []
     for number, (prompt, text, units, marks) in enumerate(traces):
-        positive = [unit for n, unit in enumerate(units) if (n, label) in marks]
-        negative = [unit for n, unit in enumerate(units) if (n, label) not in marks]
+        positive = [unit for index, unit in enumerate(units) if (index, label) in marks]
+        negative = [unit for index, unit in enumerate(units) if (index, label) not in marks]
         if positive:
             where = prompt or text, number, f"{path}, trace {number + 1}"
             passages.append(Passage(prompt, text, positive, negative, *where))
@@ -60,10 +61,11 @@ def read_spans(source: Source, label: str, judge: str | None = None) -> list[Pas
 
 
 _Trace = tuple[str | None, str, list[Span], set[tuple[int, str]]]
+"""A prompt, the reply, its sentences, and each label with the number of its sentence."""
 
 
 def _of_file(path: Path) -> Iterable[_Trace]:
-    return ((None, own.text, own.units, own.marks or set()) for own in read_labelled(path))
+    return ((None, trace.text, trace.units, trace.marks or set()) for trace in read_labelled(path))
 
 
 def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
@@ -72,7 +74,7 @@ def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
     judges = sorted(table.stem.removeprefix("labels-") for table in tables)
     if not judges or not run.table_path("traces").exists():
         raise UserError(f"{run.path} is not a finished run of `traces` with a judge.")
-    if judge not in judges and (judge or judges[1:]):
+    if judge not in judges and (judge or len(judges) > 1):
         raise UserError(f"{run.path}: name one of its judges: {', '.join(judges)}.")
     labels = run.table(f"labels-{judge or judges[0]}")
     rows: list[Mapping[str, Any]] = (
@@ -81,6 +83,7 @@ def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
     for row in rows:
         units = sentence_units(row["text"])
         spans = zip(row["span_start"], row["span_end"], row["span_label"], strict=True)
+        # A sentence has the label of every span that overlaps it.
         marks = {
             (number, name)
             for start, end, name in spans

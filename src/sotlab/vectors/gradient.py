@@ -27,10 +27,13 @@ def word_forms(reader: Reader, words: Sequence[str]) -> list[tuple[int, ...]]:
             ids = tokenizer.encode(text, add_special_tokens=False)
             forms.add(tuple(dropwhile(lambda token: not tokenizer.decode([token]).strip(), ids)))
     # The probability of a form holds that of any longer one which begins with it.
-    return sorted(f for f in forms if not any(f[:size] in forms for size in range(1, len(f))))
+    return sorted(
+        form for form in forms if not any(form[:size] in forms for size in range(1, len(form)))
+    )
 
 
 def places_to_score(reader: Reader, tokens: Tokens, only_at: str | None) -> Tensor:
+    """The positions after which a word is scored, thinned evenly if there are many."""
     ids = tokens.ids[0].tolist()
     places = np.arange(1, len(ids))
     if only_at:
@@ -47,16 +50,16 @@ def gradients(
     layers: Sequence[int],
     norms: Norms,
 ) -> NDArray[np.float32]:
-    """[layers, width]: of the mean log-probability of a target next, by a push at `places`."""
+    """[layers, width]: the gradient, at `places`, of the mean log-probability of a target next."""
     model = reader.model(for_gradients=True)
     with torch.enable_grad(), keeping_streams(model, layers) as streams:
         embedded = model.get_input_embeddings()(tokens.ids.to(model.device)).requires_grad_()
         kept = places.to(model.device)
         logits = model(inputs_embeds=embedded, use_cache=False, logits_to_keep=kept).logits[0]
         score = logits.float().log_softmax(-1)[:, targets].logsumexp(-1).mean()
-        found = torch.autograd.grad(score, [streams[layer] for layer in layers])
+        by_layer = torch.autograd.grad(score, [streams[layer] for layer in layers])
     usable = norms.usable(_stacked([streams[layer] for layer in layers]))
-    return (_stacked(found) * usable[..., None])[:, places].sum(1).numpy()
+    return (_stacked(by_layer) * usable[..., None])[:, places].sum(1).numpy()
 
 
 def toward_forms(
@@ -72,18 +75,21 @@ def toward_forms(
         return gradients(reader, tokens, places, [form[0] for form in forms], layers, norms)
     reader.model(for_gradients=True)
     usable = norms.usable(stacked_streams(reader, tokens, layers))
-    count, each = min(len(places), _MOST_CONTINUED), []
+    count, by_place = min(len(places), _MOST_CONTINUED), []
     for number in range(count):
+        # The middle of each of `count` equal stretches.
         place = int(places[(2 * number + 1) * len(places) // (2 * count)])
-        found = _gradient_of_forms(reader, tokens.ids[0, : place + 1].tolist(), forms, layers)
-        each.append((found * usable[:, : place + 1, None])[:, places[places <= place]].sum(1))
-    return torch.stack(each).mean(0).numpy()
+        gradient = _gradient_of_forms(reader, tokens.ids[0, : place + 1].tolist(), forms, layers)
+        by_place.append(
+            (gradient * usable[:, : place + 1, None])[:, places[places <= place]].sum(1)
+        )
+    return torch.stack(by_place).mean(0).numpy()
 
 
 def _gradient_of_forms(
     reader: Reader, text: list[int], forms: list[tuple[int, ...]], layers: Sequence[int]
 ) -> Tensor:
-    """[layers, tokens, width]: of the log-probability that one of the forms follows the text."""
+    """[layers, tokens, width]: the gradient of the log-probability of any form next."""
     model, longest = reader.model(for_gradients=True), max(map(len, forms))
     # A row for each beginning of a form. No token looks ahead, so the padding changes nothing.
     padded = [(*form[:-1], *[0] * (longest - len(form))) for form in forms]
@@ -98,22 +104,22 @@ def _gradient_of_forms(
             for row, form in zip(padded, forms, strict=True)
         ]
         score = torch.stack(scores).logsumexp(0)
-        found = torch.autograd.grad(score, [streams[layer] for layer in layers])
-    return torch.stack([gradient.float().sum(0)[: len(text)].cpu() for gradient in found])
+        by_layer = torch.autograd.grad(score, [streams[layer] for layer in layers])
+    return torch.stack([gradient.float().sum(0)[: len(text)].cpu() for gradient in by_layer])
 
 
-def held_out_agreement(each: NDArray[Any], residual_norm: float) -> dict[str, float]:
-    """Of each text's gradient, [texts, width], with the mean of the others'.
+def held_out_agreement(by_text: NDArray[Any], residual_norm: float) -> dict[str, float]:
+    """How well each text's gradient, [texts, width], agrees with the mean of the others'.
 
     `slope` is the gain in log-probability for a dose of 0.1 of the residual norm, to first order.
     """
-    if len(each) < 2:
+    if len(by_text) < 2:
         return {}
-    others = each.sum(0, np.float64) - each
-    along = (each * others).sum(1) / np.linalg.norm(others, axis=1)
-    cosine = along / np.linalg.norm(each, axis=1)
+    others = by_text.sum(0, np.float64) - by_text
+    along = (by_text * others).sum(1) / np.linalg.norm(others, axis=1)
+    cosine = along / np.linalg.norm(by_text, axis=1)
     return {"cosine": float(np.nanmean(cosine)), "slope": float(along.mean() * 0.1 * residual_norm)}
 
 
 def _stacked(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.stack([own[0].detach().float().cpu() for own in tensors])
+    return torch.stack([tensor[0].detach().float().cpu() for tensor in tensors])

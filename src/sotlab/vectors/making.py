@@ -48,7 +48,7 @@ def vectors_from_pairs(
     method: Method = "mean",
     at: At = "span",
 ) -> Vectors:
-    """Positive minus negative, at each layer. A pair with a `prompt` is two replies to it."""
+    """Vectors of positive minus negative texts. A pair with a `prompt` is two replies to it."""
     _check("at", at, ("span", "last"))
     name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "the pairs"
     return vectors_from_passages(model, read_pairs(pairs), name, layers, method, at)
@@ -65,7 +65,7 @@ def vectors_from_spans(
     judge: str | None = None,
     count: int | None = None,
 ) -> Vectors:
-    """Sentences with the label minus the others, in a labelled file or a run of `traces`.
+    """Vectors of sentences with the label minus the others, in a file or a run of `traces`.
 
     `count` takes only the first so many traces that have the label.
     """
@@ -87,26 +87,29 @@ def vectors_toward(
 ) -> Vectors:
     """The gradient of the log-probability that one of `words` comes next, at unit length."""
     _check("only_at", only_at, (None, *get_args(Ends)))
-    (name, read), each = _texts(texts, count), []
+    (name, read), by_text = _texts(texts, count), []
     with _reader(model) as reader, progress("taking gradients", len(read)) as advance:
         forms = gradient.word_forms(reader, [words] if isinstance(words, str) else words)
         norms = Norms(layers := reader.checked_layers(layers))
         for text in read:
             tokens = tokenised(reader, None, text[:_GRADIENT_CHARACTERS])
             if len(places := gradient.places_to_score(reader, tokens, only_at)):
-                each.append(gradient.toward_forms(reader, tokens, places, forms, layers, norms))
+                by_text.append(gradient.toward_forms(reader, tokens, places, forms, layers, norms))
             advance(1)
-    if not each:
+    if not by_text:
         raise UserError(f"{name}: no text has any {(only_at or 'tokens').replace('_', ' ')}.")
-    by_layer, medians = dict(zip(layers, np.stack(each, axis=1), strict=True)), norms.medians()
+    by_layer, medians = dict(zip(layers, np.stack(by_text, axis=1), strict=True)), norms.medians()
     about = About(
         model=reader.config.name,
-        method=f"the gradient toward {words}, at {only_at or 'all tokens'} of {len(each)} texts",
-        separation={n: gradient.held_out_agreement(by_layer[n], medians[n]) for n in layers},
+        method=f"the gradient toward {words}, at {only_at or 'all tokens'} of {len(by_text)} texts",
+        separation={
+            layer: gradient.held_out_agreement(by_layer[layer], medians[layer]) for layer in layers
+        },
         residual_norms=medians,
         calibrated_on=name,
     )
-    return Vectors({n: g.sum(0) / np.linalg.norm(g.sum(0)) for n, g in by_layer.items()}, about)
+    sums = {layer: gradients.sum(0) for layer, gradients in by_layer.items()}
+    return Vectors({layer: total / np.linalg.norm(total) for layer, total in sums.items()}, about)
 
 
 def calibrated(
@@ -122,8 +125,12 @@ def calibrated(
             vectors.probe(layers[-1]).check_fits(reader.files.depth, streams.shape[-1])
             norms.usable(streams)
             advance(1)
-    found = {"model": reader.config.name, "residual_norms": norms.medians(), "calibrated_on": name}
-    return Vectors(vectors, vectors.about.model_copy(update=found), vectors.source)
+    measured = {
+        "model": reader.config.name,
+        "residual_norms": norms.medians(),
+        "calibrated_on": name,
+    }
+    return Vectors(vectors, vectors.about.model_copy(update=measured), vectors.source)
 
 
 def vectors_from_passages(
@@ -134,32 +141,37 @@ def vectors_from_passages(
     method: Method,
     at: At,
 ) -> Vectors:
+    """Vectors that tell the passages' positive spans from their negative ones, with scores."""
     _check("method", method, get_args(Method))
     with _reader(model) as reader:
         norms = Norms(layers := reader.checked_layers(layers))
-        found = read_activations(reader, passages, layers, at, norms)
-    positives, negatives = int(found.is_positive.sum()), int((~found.is_positive).sum())
+        read = read_activations(reader, passages, layers, at, norms)
+    positives, negatives = int(read.is_positive.sum()), int((~read.is_positive).sum())
     if not positives or not negatives:
         raise UserError(f"{name}: {positives} positive and {negatives} negative examples are left.")
-    examples = found.is_positive, np.array([own.contrast for own in found.passages])
-    fit, folds = FITS[method], folds_of([own.group for own in found.passages])
-    streams = dict(zip(layers, found.streams, strict=True))
+    examples = read.is_positive, np.array([passage.contrast for passage in read.passages])
+    fit, folds = FITS[method], folds_of([passage.group for passage in read.passages])
+    streams = dict(zip(layers, read.streams, strict=True))
     about = About(
         model=reader.config.name,
         method=f"{method} at {at}, of {positives:,} positive and {negatives:,} negative examples",
-        separation={n: held_out_separation(fit, streams[n], *examples, folds) for n in layers},
+        separation={
+            layer: held_out_separation(fit, streams[layer], *examples, folds) for layer in layers
+        },
         residual_norms=norms.medians(),
         calibrated_on=name,
     )
     if not any(about.separation.values()):
         log.warning("All the examples share one prompt or trace, so none can be held out.")
     vectors = Vectors({layer: fit(stream, *examples) for layer, stream in streams.items()}, about)
-    if all(np.abs(vectors[n]).max() < 1e-6 * np.abs(streams[n]).max() for n in layers):
+    # What is left of equal sides is rounding error, which a dose would blow up into noise.
+    if all(np.abs(vectors[layer]).max() < 1e-6 * np.abs(streams[layer]).max() for layer in layers):
         raise UserError(f"{name}: the positive and negative examples cancel, and leave no vector.")
     return vectors
 
 
 def _texts(texts: Texts, count: int | None) -> tuple[str, list[str]]:
+    """A name for the texts, and the first `count` of them that are not blank."""
     if texts is None or isinstance(texts, str | os.PathLike):
         source = SYNTHETIC if texts is None else TextSource(name=os.fspath(texts))
         name, texts, count = source.name, documents(source, 0), count or _TEXTS

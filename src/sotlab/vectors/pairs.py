@@ -27,11 +27,11 @@ _ONLY_DESCRIBES = re.compile(
 
 
 def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
-    """From a file, or from mappings with its fields, or from (positive, negative) tuples."""
+    """Two passages for each pair of a file, or of mappings or (positive, negative) tuples."""
     if isinstance(pairs, str | os.PathLike):
         rows = list(read_rows(Path(pairs), _SIDE_NAMES))
     else:
-        rows = [make_row(_as_record(pair), f"Pair {n}") for n, pair in enumerate(pairs)]
+        rows = [make_row(_as_record(pair), f"Pair {index}") for index, pair in enumerate(pairs)]
     if not rows:
         raise UserError("There are no pairs.")
     return [passage for number, row in enumerate(rows) for passage in _pair(row, number)]
@@ -58,9 +58,14 @@ def _pair(row: Row, number: int) -> list[Passage]:
     if (positive.lower(), negative.lower()) == sides:
         raise UserError(f"{row.place}: repeats the header. Remove it.")
     prompt = _prompt(row, earlier)
-    asked = prompt if isinstance(prompt, str | None) else "\n".join(m["content"] for m in prompt)
-    has_question = isinstance(prompt, str) or any(m["role"] != "system" for m in prompt or ())
-    where = asked if asked and has_question else min(positive, negative), number, row.place
+    # Pairs that share a question are held out together. A system prompt alone is no question.
+    if isinstance(prompt, str):
+        question = prompt
+    elif prompt and any(message["role"] != "system" for message in prompt):
+        question = "\n".join(message["content"] for message in prompt)
+    else:
+        question = ""
+    where = question or min(positive, negative), number, row.place
     return [
         Passage(prompt, positive, [(0, len(positive))], [], *where),
         Passage(prompt, negative, [], [(0, len(negative))], *where),
@@ -79,20 +84,21 @@ def _reply(row: Row, name: str) -> tuple[Messages, str]:
 
 def _prompt(row: Row, earlier: Messages) -> str | Messages | None:
     """What both sides reply to. `earlier` is what they hold of that themselves."""
-    given = [name for name, value in row.fields.items() if not _is_blank(value)]
-    systems = [{"role": "system", "content": row.text(name)} for name in _SYSTEMS if name in given]
+    filled = [name for name, value in row.fields.items() if not _is_blank(value)]
+    systems = [{"role": "system", "content": row.text(name)} for name in _SYSTEMS if name in filled]
     if any(message["role"] == "user" for message in earlier):
         turns = earlier
     else:
-        names = [name for name in _PROMPTS if name in given]
+        names = [name for name in _PROMPTS if name in filled]
         turns = _turns(row, names) + earlier
-        _refuse_unread(row, given, names, turns)
+        _refuse_unread(row, filled, names, turns)
         if names[:1] in (["prompt"], ["question"]) and not systems and len(turns) == 1:
             return turns[0]["content"] if turns[0]["role"] == "user" else turns
     return [system for system in systems if system not in turns] + turns or None
 
 
 def _turns(row: Row, names: list[str]) -> Messages:
+    """The messages that the prompt's fields make. The first of `names` takes precedence."""
     if not names:
         return []
     if messages := _messages(row, names[0]):
@@ -104,13 +110,13 @@ def _turns(row: Row, names: list[str]) -> Messages:
     return [{"role": "user", "content": "\n\n".join(dict.fromkeys(map(row.text, parts)))}]
 
 
-def _refuse_unread(row: Row, given: list[str], names: list[str], turns: Messages) -> None:
-    """A part of the prompt that went unread would give another vector, with nothing to show it."""
+def _refuse_unread(row: Row, filled: list[str], names: list[str], turns: Messages) -> None:
+    """Refuse an unread field that may be part of the prompt. It would give another vector."""
     read = "\n".join(turn["content"] for turn in turns)
     has_prompt = not row.fields.keys().isdisjoint(_PROMPTS)
     known = {"", *names[:1], *_SYSTEMS, *_SIDE_NAMES, "question"}
-    for name in (name for name in given if name not in known):
-        if str(row.fields[name]).strip() in read:
+    for name in filled:
+        if name in known or str(row.fields[name]).strip() in read:
             continue
         is_text = not isinstance(row.decoded(name), int | float)
         may_be_prompt = is_text and not has_prompt and not _ONLY_DESCRIBES.search(name)
@@ -122,7 +128,7 @@ def _refuse_unread(row: Row, given: list[str], names: list[str], turns: Messages
 
 
 def _messages(row: Row, name: str) -> Messages:
-    """Empty for a field that is no list of messages."""
+    """A field's chat messages. Empty if it is no list of messages."""
     value = row.decoded(name) if row.of_cells else row.need(name)
     if not (isinstance(value, list) and value and all(isinstance(item, dict) for item in value)):
         return []

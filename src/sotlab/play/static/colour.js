@@ -11,13 +11,13 @@ export function colourSoon(isFeature) {
 }
 
 function colour(isFeature) {
-  const readIn = (place) => [...place.querySelectorAll(".token")].filter((own) => own.reading !== undefined);
+  const readIn = (place) => [...place.querySelectorAll(".token")].filter((span) => span.reading !== undefined);
   const [tokens, plain] = [readIn($("arms")), readIn($("plain"))];
   // Until the plain reply has readings, a vector's scale has no centre.
   $("colour-key").hidden = !(isFeature ? tokens : plain).length;
   if ($("colour-key").hidden) return;
-  const centre = isFeature ? 0 : median(plain.map((own) => own.reading));
-  const reach = tokens.reduce((most, own) => Math.max(most, Math.abs(own.reading - centre)), 0);
+  const centre = isFeature ? 0 : median(plain.map((span) => span.reading));
+  const reach = tokens.reduce((most, span) => Math.max(most, Math.abs(span.reading - centre)), 0);
   for (const token of tokens) tint(token, reach && (token.reading - centre) / reach);
   $("ramp").className = isFeature ? "" : "diverging";
   $("lowest").textContent = isFeature ? "0" : figure(centre - reach);

@@ -10,7 +10,7 @@ function head(card) {
     button("Add", "Add this to what steers already", () => addToSum(card)),
     button("Colour", "Colour the replies by this", () => colourBy(card)),
   ];
-  for (const own of buttons) own.disabled = $("setting-fields").disabled;
+  for (const control of buttons) control.disabled = $("setting-fields").disabled;
   return el("div", { className: "entry-head" }, el("b", {}, titleOf(card)), ...buttons);
 }
 
@@ -39,9 +39,9 @@ function contexts({ name, feature, density, is_candidate }) {
     say(place, "Loading its contexts", "busy");
     try {
       const found = await ask("contexts", { name, feature });
-      const most = Math.max(...found.contexts.flatMap((own) => own.values));
+      const most = Math.max(...found.contexts.flatMap((context) => context.values));
       say(place);
-      place.append(...found.contexts.map((own) => excerpt(own, most)));
+      place.append(...found.contexts.map((context) => excerpt(context, most)));
       place.append(el("p", { className: "quiet" }, `Where it fires most, in ${found.scanned_on}.`));
       if (found.neuronpedia) place.append(el("a", { href: found.neuronpedia, target: "_blank", rel: "noreferrer" }, "On Neuronpedia"));
     } catch (error) {
@@ -75,15 +75,15 @@ export function vectorEntry(card, steerable) {
 
 // A bar for each layer, of how well it tells apart examples that it was not fitted to.
 function separation(card, steerable) {
-  const rows = Object.entries(card.separation).filter(([, own]) => "auc" in own);
+  const rows = Object.entries(card.separation).filter(([, row]) => "auc" in row);
   if (!rows.length) return [];
-  const key = rows.every(([, own]) => "d" in own) ? "d" : "auc";
+  const key = rows.every(([, row]) => "d" in row) ? "d" : "auc";
   const [bestLayer, best] = rows.reduce((a, b) => (b[1][key] > a[1][key] ? b : a));
-  const scores = (own) => `AUC ${own.auc.toFixed(2)}${"d" in own ? `, d ${own.d.toFixed(1)}` : ""}`;
-  const bars = rows.map(([layer, own]) => {
-    const bar = button("", `Layer ${layer}: ${scores(own)}`, () => steerBy(card, Number(layer)));
+  const scores = (row) => `AUC ${row.auc.toFixed(2)}${"d" in row ? `, d ${row.d.toFixed(1)}` : ""}`;
+  const bars = rows.map(([layer, row]) => {
+    const bar = button("", `Layer ${layer}: ${scores(row)}`, () => steerBy(card, Number(layer)));
     bar.disabled = !steerable.includes(Number(layer));
-    return filled(bar, best[key] > 0 ? own[key] / best[key] : 0);
+    return filled(bar, best[key] > 0 ? row[key] / best[key] : 0);
   });
   const caption =
     `How far apart held-out examples lie, by layer: most at ${bestLayer} (${scores(best)}). ` +

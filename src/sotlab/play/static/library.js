@@ -24,7 +24,7 @@ export function setUpLibrary(given) {
 
   $("no-sae").hidden = saes.length > 0;
   $("searching").hidden = !saes.length;
-  $("sae").append(...saes.map((own) => new Option(`${own.name}: ${count(own.features, "feature")} at layer ${own.layer}`, own.name)));
+  $("sae").append(...saes.map((sae) => new Option(`${sae.name}: ${count(sae.features, "feature")} at layer ${sae.layer}`, sae.name)));
   $("sae").hidden = saes.length < 2;
   if (saes.length) {
     $("sae").value = chosen?.card.name ?? saes[0].name;
@@ -56,7 +56,7 @@ function showTab(shown) {
 
 async function search() {
   const [signal, query] = [nextSearch(), $("query").value.trim()];
-  const sae = overview.saes.find((own) => own.name === $("sae").value);
+  const sae = overview.saes.find((entry) => entry.name === $("sae").value);
   $("query").placeholder = sae.explained ? "A token, an explanation or a number" : "A token or a feature's number";
   say($("found"), "Searching", "quiet busy");
   try {

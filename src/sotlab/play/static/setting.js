@@ -22,12 +22,12 @@ export function titleOf(card) {
   return `Feature ${card.feature}${overview.saes.length > 1 ? ` of ${card.name}` : ""}`;
 }
 
-export function setUpSetting(given, changed) {
-  [overview, onChange] = [given, changed];
+export function setUpSetting(status, changed) {
+  [overview, onChange] = [status, changed];
   const { layers, chosen } = overview;
-  $("layer").append(...layers.map((own) => new Option(own)));
+  $("layer").append(...layers.map((number) => new Option(number)));
   $("layer").value = layers[Math.floor(layers.length / 2)];
-  $("probe-layer").append(new Option("automatic", ""), ...layers.map((own) => new Option(`layer ${own}`, own)));
+  $("probe-layer").append(new Option("automatic", ""), ...layers.map((number) => new Option(`layer ${number}`, number)));
   $("probe").append(new Option("nothing", ""));
   $("setting-fields").disabled = !layers.length;
   if (chosen && layers.includes(chosen.layer)) startFrom(chosen);
@@ -50,9 +50,9 @@ function startFrom({ card, dose, unit, layer, gate }) {
 
 // Steers by this direction alone, at `at` or else at a layer that it suits.
 export function steerBy(card, at) {
-  const wasColouredByPick = !$("probe").value || picks.some((own) => titleOf(own.card) === $("probe").value);
-  const same = picks.find((own) => titleOf(own.card) === titleOf(card));
-  const suited = (isFeature(card) ? [card.layer] : card.layers).filter((own) => overview.layers.includes(own));
+  const wasColouredByPick = !$("probe").value || picks.some((pick) => titleOf(pick.card) === $("probe").value);
+  const same = picks.find((pick) => titleOf(pick.card) === titleOf(card));
+  const suited = (isFeature(card) ? [card.layer] : card.layers).filter((number) => overview.layers.includes(number));
   const wanted = at ?? (suited.includes(layer()) ? layer() : suited[Math.floor(suited.length / 2)]);
   if (wanted !== undefined) $("layer").value = wanted;
   picks = [same ?? newPick(card)];
@@ -64,7 +64,7 @@ export function steerBy(card, at) {
 
 export function addToSum(card) {
   if (!picks.length) return steerBy(card);
-  if (!picks.some((own) => titleOf(own.card) === titleOf(card))) picks.push(newPick(card));
+  if (!picks.some((pick) => titleOf(pick.card) === titleOf(card))) picks.push(newPick(card));
   offerProbe(card);
   drawPicks();
   update();
@@ -133,7 +133,7 @@ function pickRow(pick) {
     fitSlider();
   };
   const remove = button("Remove", "", () => {
-    picks = picks.filter((own) => own !== pick);
+    picks = picks.filter((other) => other !== pick);
     drawPicks();
     update();
   });
@@ -144,7 +144,7 @@ function pickRow(pick) {
 }
 
 function gate() {
-  const listed = $("listed").value.split(/\s+/).filter(Boolean).map((own) => (/^#\d+$/.test(own) ? Number(own.slice(1)) : own));
+  const listed = $("listed").value.split(/\s+/).filter(Boolean).map((word) => (/^#\d+$/.test(word) ? Number(word.slice(1)) : word));
   const [start, stop] = $("window").value.split(":");
   return {
     tokens: $("tokens").value,

@@ -5,7 +5,7 @@ import { $, latestOnly, say } from "./dom.js";
 import { currentSetting, isFilledIn } from "./setting.js";
 
 const nextRequest = latestOnly();
-const split = (text, mark) => text.split(mark).map((own) => own.trim()).filter(Boolean);
+const split = (text, mark) => text.split(mark).map((part) => part.trim()).filter(Boolean);
 
 export function setUpStudy({ run, has_problems, is_organism, layers }) {
   for (const option of [...$("problems").options]) {

@@ -55,7 +55,7 @@ def test_a_file_of_directions_to_remove_is_ablated(cli, tiny):
 def test_spans_come_from_a_run_s_judge(cli, tiny, tmp_path):
     text = "We add {0} and two. Wait, that is wrong. It is {0} and three."
     rows = [{"question": f"Sum {n}?", "text": text.format(n)} for n in range(6)]
-    study = {"study": "traces", "pairs": {"both": {"reasoning": "a", "instruct": "b"}}}
+    study = {"study": "traces", "pairs": {"both": {"arm": "a", "control": "b"}}}
     for name in "ab":
         (tmp_path / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     study["imported"] = {name: {"path": f"{name}.jsonl"} for name in "ab"}

@@ -97,8 +97,7 @@ class SpeakerConfig(Settings):
             for config in filter(is_ready, self.probes)
             for probe in config.probes(model.config)
         ]
-        steering = steerings[0] if len(steerings) == 1 else steerings or None
-        parts = (model, journal, self.sampling or sampling, steering, seed)
+        parts = (model, journal, self.sampling or sampling, steerings, seed)
         if self.persona:
             return _InCharacter(*parts, self.persona, probes=probes)
         return Speaker(*parts, probes=probes)

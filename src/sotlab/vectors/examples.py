@@ -78,7 +78,7 @@ def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
         raise UserError(f"{run.path}: name one of its judges: {', '.join(judges)}.")
     labels = run.table(f"labels-{judge or judges[0]}")
     rows: list[Mapping[str, Any]] = (
-        run.table("traces").merge(labels, on=["problem", "model", "sample"]).to_dict("records")
+        run.table("traces").merge(labels, on=["problem", "arm", "sample"]).to_dict("records")
     )
     for row in rows:
         units = sentence_units(row["text"])

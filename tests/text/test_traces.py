@@ -152,3 +152,10 @@ def test_another_column_can_be_named(tmp_path):
 def test_a_bad_file_is_refused_with_its_place(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, name, content)
+
+
+def test_a_run_s_rows_are_named_by_their_arm_and_no_other_file_s_are(tmp_path):
+    (path := tmp_path / "mine.jsonl").write_text(
+        '{"problem": "p", "arm": "steered", "sample": 0, "text": "a"}\n{"arm": "left", "text": "b"}'
+    )
+    assert [trace.model for trace in read_traces(path)] == ["steered", "mine"]

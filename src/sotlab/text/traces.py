@@ -114,8 +114,10 @@ def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
 
 
 def model_of(row: Row, column: str | None = None) -> str:
-    """The model that a row names. Empty if it names none."""
-    return str(first_value(row, column, _MODEL_FIELDS) or "")
+    """The model that a row names, or its arm in a run's table. Empty if it names none."""
+    is_from_a_run = row.fields.keys() >= {"problem", "arm", "sample"}
+    usual = (*_MODEL_FIELDS, "arm") if is_from_a_run else _MODEL_FIELDS
+    return str(first_value(row, column, usual) or "")
 
 
 def cut_off_in(row: Row, name: str) -> bool | None:

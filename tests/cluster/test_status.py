@@ -10,7 +10,6 @@ from sotlab.plan.config import StudyConfig
 from sotlab.runs import progress
 from sotlab.runs.folder import Run
 from sotlab.runs.progress import announce, counted, recorded, seconds_left
-from sotlab.runs.stages import Shard
 
 
 @pytest.fixture
@@ -51,7 +50,7 @@ def test_time_left_ignores_the_replays_at_the_start():
 
 def test_an_error_is_shown_as_text_and_without_a_key(lab, run, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "made-for-this-test")
-    with pytest.raises(ValueError, match="bad"), recorded(run, "first", Shard(1, 2)):
+    with pytest.raises(ValueError, match="bad"), recorded(run, "first", (1, 2)):
         raise ValueError("\x1b[2Jbad made-for-this-test")
     with pytest.raises(KeyboardInterrupt), recorded(run, "second", None):
         raise KeyboardInterrupt

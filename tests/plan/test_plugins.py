@@ -75,7 +75,7 @@ def test_traces_takes_them_on_problems_with_no_answer(cli, tmp_path):
     Path("q.csv").write_text("question\n" + "\n".join(f"Tell me of {n}." for n in range(8)))
     tree = {"study": "traces", "speakers": {name: {"model": scripted(name)} for name in "ab"}}
     tree |= {"problems": {"own": {"source": "q.csv", "count": 8}}, "judges": {"j": "mine.py:asks"}}
-    tree |= {"pairs": {"p": {"reasoning": "a", "instruct": "b"}}}
+    tree |= {"pairs": {"p": {"arm": "a", "control": "b"}}}
     found, _, _ = run_study(cli, tmp_path, tree | {"metrics": {"thought": "mine.py:thought"}})
     assert "accuracy.p" not in found
     assert 2 <= found["thought.p"]["estimate"] <= 3

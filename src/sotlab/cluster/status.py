@@ -87,10 +87,8 @@ def status_of(run: Run) -> Status:
         notes.append(f"Slurm's queue is not known: {error}")
     stages = []
     for name in announced(run):
-        tried, sent = (
-            attempts(run, name, results),
-            {entry.shard: entry for entry in entries if entry.stage == name},
-        )
+        tried = attempts(run, name, results)
+        sent = {entry.shard: entry for entry in entries if entry.stage == name}
         # Shards from an earlier submission, with another count, are left out.
         counts = {share[1] for share in sent if share}
         shares = [

@@ -62,7 +62,7 @@ def run_experiment(
 ) -> RunResults:
     """Run or resume an experiment in the folder `out`, as `sotlab run` does.
 
-    `settings` are overrides by dotted key, such as `{"seed": 1, "puzzles.count": 48}`.
+    `settings` are overrides by dotted key, such as `{"seed": 1, "rl.steps": 48}`.
     """
     if not isinstance(settings, Mapping | None):
         raise UserError('settings must be a dict, as in {"seed": 1}.')

@@ -197,7 +197,7 @@ class Run:
         """A table with today's columns, whichever release stored it."""
         stored = self.stored_table(name)
         if self.results.is_outdated:
-            return upgrade.table(self.manifest().fixed.get("study", ""), stored)
+            return upgrade.table(self.manifest().fixed.get("study", ""), name, stored)
         return stored
 
     def stored_table(self, name: str) -> "pd.DataFrame":

@@ -42,6 +42,12 @@ def _copied(value: Any) -> Any:
 # ---- Settings
 
 _RENAMED_KEYS: dict[str, dict[str, str]] = {
+    "demo": {
+        "puzzles": "problems.countdown",
+        "steering.prompt": "prompt",
+        "steering.unit": "selection.unit",
+        "organism.grpo": "rl",
+    },
     "traces": {"pairs.*.reasoning": "pairs.*.arm", "pairs.*.instruct": "pairs.*.control"},
     "war-room": {
         "imports.*": "imported.*.path",
@@ -51,6 +57,7 @@ _RENAMED_KEYS: dict[str, dict[str, str]] = {
     },
 }
 """By study, each old key with its new name. `*` stands for a name that the user chose."""
+_BARE_QUESTION = "{question}"
 
 
 def new_name(study: Any, key: str) -> str:
@@ -74,6 +81,8 @@ def settings(stored: Tree) -> Tree:
         tree["sweep"] = {new_name(study, key): values for key, values in tree["sweep"].items()}
     if tree.get("needs"):
         tree["needs"] = {folder: settings(needed) for folder, needed in tree["needs"].items()}
+    if study == "demo":
+        _as_steering_study(tree)
     _name_units(tree)
     return tree
 
@@ -81,11 +90,29 @@ def settings(stored: Tree) -> Tree:
 def fixed_settings(stored: Tree) -> Tree:
     """The settings that a manifest holds a run to. Under an old name, a change would pass."""
     fixed = {new_name(stored.get("study"), key): value for key, value in _copied(stored).items()}
+    if stored.get("study") == "demo" and fixed.get("prompt", "") is None:
+        fixed["prompt"] = _BARE_QUESTION
     _name_units(fixed)  # Lists of steerings are stored whole, and single ones by dotted key.
     for section in [key.removesuffix("unit") for key in fixed if key.endswith(".unit")]:
         steering = {key.removeprefix(section): value for key, value in fixed.items()}
         fixed[f"{section}unit"] = _unit_of(steering)
     return fixed
+
+
+def _as_steering_study(demo: Tree) -> None:
+    """Spell out what the demo worked out from its keys, in those of the study `steering`."""
+    selection, steering = demo.setdefault("selection", {}), demo.setdefault("steering", {})
+    if demo.get("prompt", "") is None:
+        demo["prompt"] = _BARE_QUESTION
+    puzzles = demo.get("problems", {}).get("countdown", {})
+    if "count" in puzzles:  # It left out those that choose the feature.
+        selection["problems"] = min(8, puzzles["count"])
+        puzzles["count"] += selection["problems"]
+    if doses := steering.get("doses"):
+        steering["doses"] = {selection.get("unit", "residual"): doses}
+        selection["doses"] = [dose for dose in doses if dose > 0] or doses
+    if candidates := demo.get("search", {}).get("candidates"):
+        selection["features"] = candidates
 
 
 def _name_units(value: Any) -> None:
@@ -136,8 +163,10 @@ def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
 # ---- Tables
 
 
-def table(study: str, stored: "pd.DataFrame") -> "pd.DataFrame":
+def table(study: str, name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
     """A table that commands and other runs read, such as `steer` and a `trained` speaker."""
+    if name == "selection" and study in ("steering", "demo") and "gate_name" not in stored:
+        stored = stored.assign(gate_name="feature")
     if not {"problem", "model", "sample"} <= set(stored.columns):
         return stored
     if study != "emergence":  # `model` held the arm.

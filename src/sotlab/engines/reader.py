@@ -31,7 +31,7 @@ _CHUNK = 1024  # Rows of logits that are taken to float32 at a time.
 _BATCH_TOKENS_ON_CPU, _BATCH_TOKENS = 1024, 8192  # With padding. A CPU gains nothing from more.
 # Texts are sorted by length within a group, which ends at either of these.
 _GROUP_BATCHES, _GROUP_BYTES = 16, 2**30
-_MOST_PADDING = 0.1  # The share of a batch, past which a new batch is cheaper.
+_MOST_PADDING = 1 / 32  # Of a full batch. More padding than this costs more than another pass.
 
 
 class _Reached(Exception):

@@ -58,12 +58,13 @@ def adapter_of(config: ModelConfig) -> Adapter | None:
             f"{folder / _SETTINGS}: set base_model_name_or_path to the plain model on which this "
             f"adapter was trained. It is {base!r}."
         )
+    # The base takes this model's other settings, such as its dtype.
     named = {"name": base, "revision": settings.get("revision")}
     return Adapter(folder, config.model_copy(update=named))
 
 
 def refuse_shards(folder: Path) -> None:
-    """verl saves a checkpoint as pickled shards, which only its own merger can join."""
+    """Refuse a checkpoint of verl's pickled shards, which only its merger can join."""
     if _has_weights(folder):
         return
     # verl keeps a config and a tokenizer in `huggingface`, beside the shards.
@@ -79,7 +80,10 @@ def refuse_shards(folder: Path) -> None:
 
 
 def refuse_hub_adapter(name: str, commit: str) -> None:
-    """Only a hub model's top-level files are fetched, and verl uploads the base weights there."""
+    """Refuse a hub model with an adapter in a subfolder, as verl uploads it.
+
+    Only top-level files are fetched, so the base weights would run without the adapter.
+    """
     if hub.has_file(name, commit, f"{_BESIDE_THE_BASE}/{_SETTINGS}"):
         raise UserError(
             f"{name} holds base weights with a LoRA adapter beside them. Give its folder, and they "
@@ -130,21 +134,23 @@ def merge(adapter: Adapter, base: Path, config: ModelConfig, folder: Path) -> No
 
 
 def _untie_adapted_embeddings(model: Any) -> None:
-    """peft merges in place, so a change to one of two tied layers would reach the other too."""
+    """Give the head its own weights, or merging into one tied layer would change both."""
     import torch
 
     layers = model.get_input_embeddings(), model.get_output_embeddings()
-    if any(hasattr(layer, "base_layer") for layer in layers):
+    if any(hasattr(layer, "base_layer") for layer in layers):  # peft has wrapped one of them.
         head = getattr(layers[1], "base_layer", layers[1])
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
 
 
 def _has_weights(folder: Path) -> bool:
+    """Whether the folder holds a whole model, and not just an adapter."""
     is_model = (folder / "config.json").exists()
     return is_model and any(file.name != _WEIGHTS for file in folder.glob("*.safetensors"))
 
 
 def _checked_settings(folder: Path) -> dict[str, Any]:
+    """The settings of the adapter in `folder`, once it is known that it can be merged."""
     path = folder / _SETTINGS
     try:
         settings = json.loads(path.read_bytes())

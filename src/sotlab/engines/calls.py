@@ -18,6 +18,7 @@ Prompt = str | Sequence[Mapping[str, str]]
 
 
 def user_turn(text: str) -> Prompt:
+    """A chat of one message from the user."""
     return [{"role": "user", "content": text}]
 
 
@@ -41,11 +42,18 @@ def _is_message(message: Any) -> bool:
 
 
 def prompt_characters(prompt: Prompt) -> int:
-    return len(prompt) if isinstance(prompt, str) else sum(len(m["content"]) for m in prompt)
+    """The length of a prompt's text, without any template."""
+    return (
+        len(prompt)
+        if isinstance(prompt, str)
+        else sum(len(message["content"]) for message in prompt)
+    )
 
 
 @dataclass(frozen=True)
 class Request:
+    """One call, as an engine receives it."""
+
     prompt: Prompt
     sampling: Sampling
     seed: int = 0
@@ -68,6 +76,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model said in one call, and what was measured on the way."""
+
     text: str
     """The assistant's whole turn: the prefill, then what was generated, up to any stop string."""
     finish_reason: Literal["stop", "length"]
@@ -76,14 +86,15 @@ class Reply:
     token_ids: list[int] | None
     """The generated tokens, with the one that ended the reply. None if a server withholds them."""
     logprobs: list[float] | None
-    """Of each generated token, before temperature and truncation. None unless asked for."""
+    """The log-probability of each generated token, before temperature and truncation. None unless
+    asked for."""
     opened_think: bool
     """The prompt left a think block open, so `text` starts as reasoning."""
     engine: str
     forced: bool = False
     """It reached `thinking_budget` inside its think block, which was then closed for it."""
     readings: list[list[float]] | None = None
-    """Of each probe, at each generated token. None unless probes were given."""
+    """Each probe's reading at each generated token. None unless probes were given."""
     steered_spans: list[list[int]] | None = None
     """The steered positions as [first, after last], counted from the prompt's first token. The
     reply's last token is in none, since nothing follows from it. None without steering."""
@@ -93,7 +104,7 @@ class Reply:
         if type(vars(self)["token_ids"]) is bytes:
             vars(self)["_unparsed_ids"] = vars(self).pop("token_ids")
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # Or mypy would let any attribute pass.
 
         def __getattr__(self, name: str) -> Any:
             if name != "token_ids":
@@ -102,6 +113,7 @@ class Reply:
 
     @property
     def truncated(self) -> bool:
+        """Whether it was cut off at `max_tokens`."""
         return self.finish_reason == "length"
 
     @property
@@ -114,10 +126,12 @@ class Reply:
 
     @property
     def reasoning(self) -> str:
+        """The text inside the think block."""
         return self._split.reasoning
 
     @property
     def answer(self) -> str:
+        """The text outside the think block."""
         return self._split.answer
 
     @cached_property
@@ -130,19 +144,21 @@ def steering_notes(*replies: Reply) -> list[str]:
     notes, tokens = [], sum(reply.completion_tokens for reply in replies)
     if any(reply.steered_spans is not None for reply in replies):
         generated = sum(sum(reply.steered) for reply in replies)
-        every = sum(last - first for own in replies for first, last in own.steered_spans or ())
-        prompt = f", and {every - generated:,} of the prompt" * (every > generated)
-        notes.append(f"steered {generated:,} of {tokens:,} tokens{prompt}")
+        in_all = sum(last - first for reply in replies for first, last in reply.steered_spans or ())
+        in_prompt = f", and {in_all - generated:,} of the prompt" if in_all > generated else ""
+        notes.append(f"steered {generated:,} of {tokens:,} tokens{in_prompt}")
     by_probe = zip(*(reply.readings for reply in replies if reply.readings), strict=True)
-    for number, parts in enumerate(by_probe):
-        read = [value for part in parts for value in part]
+    for number, by_reply in enumerate(by_probe):
+        read = [value for readings in by_reply for value in readings]
         notes.append(f"probe {number}: mean {fmean(read):.3g}, {min(read):.3g} to {max(read):.3g}")
     return notes
 
 
 class Engine(Protocol):
+    """What runs a model. Any number of calls may wait on it at once."""
+
     width: int | None
-    """Of the residual stream. None where the engine cannot steer."""
+    """The width of the residual stream. None where the engine cannot steer."""
     is_float16: bool
 
     async def generate(self, request: Request) -> Reply: ...

@@ -17,13 +17,16 @@ from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import CallFailed, ContextOverflow, UserError
 from sotlab.text.reasoning import open_mark, opens_reasoning
 
-_DECODE_CONTEXT = 4
+_DECODE_CONTEXT = 4  # Tokens of the prompt that are decoded with a reply.
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """A prompt as tokens, with any prefill."""
+
     ids: list[int]
     opened_think: bool
+    """The prompt, without the prefill, leaves a think block open."""
     in_reasoning: bool = False
     """The first generated token is in a think block, opened by the prompt or the prefill."""
 
@@ -38,6 +41,8 @@ def finish_prompt(text: str, request: Request) -> tuple[str, bool]:
 
 
 class Chat:
+    """A model's tokenizer and chat template."""
+
     def __init__(self, files: ModelFiles) -> None:
         self.tokenizer = load_tokenizer(files)
         self._config = files.config
@@ -45,6 +50,7 @@ class Chat:
         check_arguments(files.config, self.template_variables)
         self.vocab_size: int = files.shape("vocab_size") or len(self.tokenizer)
         self._marks: TokenMarks | None = None
+        # A chat model often ends its turn with a token that only one of these names.
         self.eos_ids = _ids(
             files.read_json("generation_config.json").get("eos_token_id"),
             files.shape("eos_token_id"),
@@ -52,10 +58,12 @@ class Chat:
         )
 
     def marks(self) -> TokenMarks:
+        """The automaton that gates read tokens with. It is built at its first use."""
         self._marks = self._marks or TokenMarks(self.tokenizer, self.vocab_size)
         return self._marks
 
     def render(self, request: Request, context: int | None) -> Rendered:
+        """The request's prompt as tokens. It is refused, and never cut, if `context` is short."""
         prompt = request.prompt
         text = prompt if isinstance(prompt, str) else self._apply_template(prompt)
         text, opened = finish_prompt(text, request)
@@ -78,12 +86,14 @@ class Chat:
         return Rendered(ids, opened, is_thinking(request.prefill, opened))
 
     def decode(self, rendered: Rendered, ids: Sequence[int]) -> str:
+        """The text that the generated `ids` add to the prompt."""
         # Alone, SentencePiece would drop the first token's leading space. Special tokens are
         # kept, since think tags may be among them.
         context = rendered.ids[-_DECODE_CONTEXT:]
         return self.tokenizer.decode([*context, *ids])[len(self.tokenizer.decode(context)) :]
 
     def ended(self, request: Request, ids: Sequence[int]) -> bool:
+        """Whether the last of these tokens ends the reply."""
         return ids[-1] in self.eos_ids and not request.sampling.ignore_eos
 
     def closing_ids(self, request: Request, rendered: Rendered, ids: Sequence[int]) -> list[int]:
@@ -112,6 +122,7 @@ class Chat:
         """
         ended = self.ended(request, ids)
         text = self.decode(rendered, ids[:-1] if ended else ids)
+        # The token that completes a stop string may run past it, so the text is cut, not the ids.
         cuts = [text.index(stop) for stop in request.stop if stop in text]
         spans, intervention = None, request.intervention
         if intervention and intervention.probe_gates:
@@ -150,5 +161,6 @@ class Chat:
 
 
 def _ids(*sources: int | list[int] | None) -> list[int]:
+    """The distinct token ids in settings that may each hold one, several or none."""
     lists = [[source] if isinstance(source, int) else source or [] for source in sources]
-    return sorted({token for found in lists for token in found})
+    return sorted({token for ids in lists for token in ids})

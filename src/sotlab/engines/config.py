@@ -84,9 +84,10 @@ class Sampling(Settings):
     def for_vllm(self) -> dict[str, Any]:
         """The settings that vLLM applies itself, under its own names."""
         settings = self.model_dump(exclude={"thinking_budget", "answer_lead", "reasoning_effort"})
-        return settings | {"top_k": self.top_k or -1}
+        return settings | {"top_k": self.top_k or -1}  # vLLM's value for no limit.
 
     def check_vllm_takes_it(self) -> None:
+        """Refuse a setting on which vLLM would fail every call."""
         if self.temperature > _HOTTEST_ON_VLLM:
             raise UserError(
                 f"The temperature is {self.temperature:g}, and vLLM takes at most "
@@ -149,7 +150,8 @@ class EngineConfig(Settings):
     @classmethod
     def _harmless(cls, arguments: dict[str, Any]) -> dict[str, Any]:
         allowed = _HARMLESS.split()
-        for name in sorted(arguments.keys() - allowed):
+        if refused := sorted(arguments.keys() - allowed):
+            name = refused[0]
             fix = f"Use the key {_RESERVED[name]}" if name in _RESERVED else suggest(name, allowed)
             raise ValueError(f"{name} cannot be set here. {fix}")
         return arguments
@@ -200,11 +202,13 @@ class ModelConfig(Settings):
 
     @property
     def url(self) -> str | None:
+        """The address of the model's server, if it has one."""
         return self.engine.url or (self.name if "://" in self.name else None)
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        """Take a bare name for a whole config, and a script's name for the script."""
         value = {"name": value} if isinstance(value, str) else value
         if not isinstance(value, dict):
             return value
@@ -241,5 +245,6 @@ class ModelConfig(Settings):
 
 
 def _holds_key(url: str) -> bool:
+    """Whether the URL has a part in which a secret could be."""
     parts = urlsplit(url)
     return bool(parts.username or parts.password or parts.query or parts.fragment)

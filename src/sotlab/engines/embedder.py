@@ -12,19 +12,19 @@ from sotlab.errors import UserError
 
 
 class Embedder:
-    """Mean pooling, on the CPU, so that it takes no memory from an engine."""
+    """Embeds texts by mean pooling. It runs on the CPU, and takes no memory from an engine."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        """[texts, width]"""
+        """A unit vector for each text, [texts, width]."""
         import torch
 
         tokenizer, encoder = self._loaded
         with torch.no_grad():
             states = [encoder(**tokenizer(text, return_tensors="pt"))[0][0] for text in texts]
-        pooled = np.array([own.mean(0).numpy() for own in states], dtype=np.float64)
+        pooled = np.array([by_token.mean(0).numpy() for by_token in states], dtype=np.float64)
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
     @cached_property

@@ -24,6 +24,7 @@ from sotlab.runs.hashing import digest
 from sotlab.text.lfs import refuse_lfs_pointer
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt", "*.tiktoken"]
+# The files that decide what a model says, and so make its fingerprint.
 _DECISIVE = re.compile(
     r"(generation_)?config\.json|tokenizer.*|chat_template.*|.*\.safetensors|.*\.py"
     r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt"
@@ -35,7 +36,7 @@ _TOKENIZER = re.compile(
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """The config and tokenizer are on disk. Hub weights are fetched only when asked for."""
+    """A model's folder, with its config and tokenizer. Hub weights are fetched when asked for."""
 
     config: ModelConfig
     folder: Path
@@ -43,6 +44,7 @@ class ModelFiles:
     """The hub commit, or a digest of the folder's weights, config and tokenizer."""
 
     def read_json(self, name: str) -> dict[str, Any]:
+        """One of its JSON files, or an empty dict if it has no such file."""
         path = self.folder / name
         try:
             return json.loads(path.read_bytes()) if path.exists() else {}
@@ -50,7 +52,9 @@ class ModelFiles:
             raise UserError(f"{path}: not valid JSON ({error}).") from None
 
     def shape(self, key: str) -> Any:
+        """A value from config.json, or None."""
         config = self.read_json("config.json")
+        # A multimodal model nests the settings of its language model.
         return config.get("text_config", config).get(key)
 
     @property
@@ -64,6 +68,7 @@ class ModelFiles:
         return self.shape("hidden_size") or self.shape("n_embd") or 0
 
     def with_weights(self) -> Path:
+        """The folder from which the weights load, once they are there."""
         if not Path(self.config.name).is_dir():
             refuse_hub_adapter(self.config.name, self.fingerprint)
             hub.download(self.config.name, self.fingerprint, ["*.safetensors"])
@@ -116,6 +121,7 @@ def _checked(files: ModelFiles) -> ModelFiles:
 
 
 def _with_adapter(checkpoint: ModelFiles, adapter: Adapter) -> MergedFiles:
+    """The files of a base model with this adapter, in a cache folder named for their contents."""
     from huggingface_hub import cached_assets_path
 
     try:
@@ -159,6 +165,7 @@ def cached_weight_bytes(config: ModelConfig) -> int | None:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, which is read again only if it has changed."""
     status = path.stat()
     return _file_digest(path.resolve(), status.st_size, status.st_ctime_ns)
 

@@ -9,10 +9,12 @@ from typing import Any
 from sotlab.errors import UserError
 
 _CONFIG = "config.json"
+# Mistral ships the same weights again under the name `consolidated`.
 _WEIGHTS = re.compile(r"(?!consolidated)[^/]+\.safetensors")
 
 
 def is_hub_id(name: str) -> bool:
+    """Whether the name has the form of a hub id, and is no folder here."""
     return not Path(name).is_dir() and bool(re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name))
 
 
@@ -28,6 +30,7 @@ def resolve_commit(name: str, revision: str | None) -> str:
 
 
 def file_names(name: str, commit: str) -> list[str]:
+    """The paths of all the files in a commit."""
     from huggingface_hub import HfApi
 
     with _asking_for(name, commit):
@@ -39,7 +42,7 @@ def has_file(name: str, commit: str, path: str) -> bool:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     if (known := try_to_load_from_cache(name, path, revision=commit)) is not None:
-        return isinstance(known, str)
+        return isinstance(known, str)  # Anything else marks a file known not to exist.
     with _asking_for(name, commit):
         try:
             return bool(hf_hub_download(name, path, revision=commit))
@@ -93,12 +96,13 @@ def cached_folder(name: str, revision: str | None) -> Path | None:
     """Where the model is, in whole or in part, if it has been downloaded. Asks nobody."""
     from huggingface_hub import try_to_load_from_cache
 
-    found = try_to_load_from_cache(name, _CONFIG, revision=revision) if is_hub_id(name) else None
-    return Path(found).parent if isinstance(found, str) else None
+    config = try_to_load_from_cache(name, _CONFIG, revision=revision) if is_hub_id(name) else None
+    return Path(config).parent if isinstance(config, str) else None
 
 
 @contextmanager
 def _asking_for(name: str, revision: str | None) -> Iterator[None]:
+    """Turn any failure of a request to the hub into a `UserError` that names its cause."""
     if not is_hub_id(name):
         raise UserError(f"The model {name!r} is neither a folder nor a hub id. Check the name.")
     try:
@@ -108,6 +112,7 @@ def _asking_for(name: str, revision: str | None) -> Iterator[None]:
 
 
 def _why_not(error: Exception, revision: str | None) -> str:
+    """Why the hub gave no model, as the rest of a sentence that begins with its name."""
     from huggingface_hub import constants, errors
 
     answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__

@@ -11,11 +11,14 @@ from sotlab.runs.hashing import digest
 SERVER_HEADER = "x-sotlab"
 STEERED_HEADER = "x-sotlab-steered"
 STEERING_FIELD = "steering"
-"""Of a response's body: the steered spans, and the probes' readings."""
+"""The field of a response's body with the steered spans, and the probes' readings."""
 
 
 def model_options(config: ModelConfig) -> dict[str, Any]:
-    """Only options that are set appear, so adding one to sotlab keeps old journals valid."""
+    """The settings beside the weights that go into a model's journal key.
+
+    Only those that are set appear, so a new option moves no stored call.
+    """
     template = custom_template(config.chat_template)
     options = {
         "dtype": None if config.dtype == "auto" else config.dtype,

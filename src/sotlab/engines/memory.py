@@ -48,21 +48,23 @@ def stored_bytes(files: ModelFiles) -> int:
 
 
 def parameters(files: ModelFiles) -> float:
+    """The number of the model's weights."""
     if (files.folder / "model.safetensors.index.json").exists():
         return stored_bytes(files) / _stored_width(files)
     return sum(map(_parameters_in, files.folder.glob("*.safetensors")))
 
 
 def weight_bytes(files: ModelFiles, on_gpu: bool) -> float:
-    """Once loaded. 0 for a `variant`, whose size on disk says little about its size in memory."""
+    """The size of the loaded weights. 0 for a `variant`, whose size on disk says little."""
     if files.config.variant:
         return 0
+    # `auto` is float32 on a CPU, and the stored type on a GPU.
     width = _BYTES.get(files.config.dtype, None if on_gpu else 4)
     return parameters(files) * width if width else stored_bytes(files)
 
 
 def vllm_bytes(files: ModelFiles) -> float:
-    """The least with which vLLM starts, over all of the model's GPUs."""
+    """The least memory with which vLLM starts, over all of the model's GPUs."""
     engine, weights = files.config.engine, weight_bytes(files, on_gpu=True)
     if files.config.dtype == "auto" and _stored_width(files) == 4:  # It would run in 16 bits.
         weights /= 2
@@ -86,12 +88,13 @@ def check_vllm_share(files: ModelFiles, gpu_bytes: int) -> float:
 
 
 def kv_cache_bytes(files: ModelFiles) -> int:
-    """In bytes, at the least. vLLM does not start unless a request of the whole context fits."""
+    """The least KV cache for one request of the whole context. With less, vLLM does not start."""
     config, shape = files.config, files.shape
     context = config.engine.max_context or shape("max_position_embeddings")
     heads, layers = shape("num_attention_heads"), shape("num_hidden_layers")
     if not (context and heads and layers):
         return 0
+    # Layers with a sliding window or a fixed state keep little, and are left out.
     if kinds := shape("layer_types"):
         layers = kinds.count("full_attention")
     elif shape("sliding_window") and shape("use_sliding_window") is not False:
@@ -106,13 +109,17 @@ def kv_cache_bytes(files: ModelFiles) -> int:
 
 
 def _stored_width(files: ModelFiles) -> int:
+    """The bytes that one weight takes on disk."""
     return _BYTES.get(files.shape("dtype") or files.shape("torch_dtype"), 2)
 
 
 def _parameters_in(path: Path) -> int:
     with path.open("rb") as file:
         try:
+            # The file begins with the length of its JSON header.
             header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 2**27)))
         except ValueError:
             raise UserError(f"{path} is damaged, or is not safetensors.") from None
-    return sum(math.prod(own["shape"]) for key, own in header.items() if key != "__metadata__")
+    return sum(
+        math.prod(tensor["shape"]) for key, tensor in header.items() if key != "__metadata__"
+    )

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def engine_kind(config: ModelConfig) -> str:
+    """The kind of engine that will run this model here, with `auto` resolved."""
     if config.script:
         return SCRIPTED
     if config.url:
@@ -42,7 +43,10 @@ def engine_kind(config: ModelConfig) -> str:
 
 
 class Model:
-    """Any number of speakers may share one. After `close`, the next call loads it again."""
+    """A model that loads at its first call. Any number of speakers may share one.
+
+    After `close`, the next call loads it again.
+    """
 
     def __init__(self, config: ModelConfig | str, *, _run: Run | None = None) -> None:
         self.config = ModelConfig.model_validate(config)
@@ -51,12 +55,13 @@ class Model:
             _run.served.append(self)
         self.before_loading: Callable[[], None] = lambda: None
         self.on_close: list[Callable[[], None]] = []
-        """Frees what was loaded beside it, such as an SAE."""
+        """Functions that free what was loaded beside it, such as an SAE."""
         self._layers = set(self.config.engine.steer_layers)
         self._checked: set[int] = set()
         self._engine: Engine | None = None
         self._identity: dict[str, Any] | None = None
         self._editions: dict[Path, ScriptEdition] = {}
+        # Its start, and the check of each layer, which all the calls that wait for them share.
         self._steps: dict[str | int, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
@@ -75,6 +80,7 @@ class Model:
 
     @cached_property
     def files(self) -> ModelFiles:
+        """The model's files, held to the commit with which the run began."""
         pinned = self._pinned()
         if self.config.url and pinned and pinned.startswith(BY_NAME):
             raise UserError(
@@ -95,10 +101,11 @@ class Model:
         return reader
 
     def weight_bytes(self) -> int | None:
+        """The size of the weights, if they are on this machine."""
         return cached_weight_bytes(self.config)
 
     def expect_steering(self, layer: int) -> None:
-        """vLLM compiles its hooks in, so it must know the layers before it starts."""
+        """Name a layer to hook. vLLM compiles its hooks in, so it must know before it starts."""
         self._layers.add(layer)
 
     async def identity(self) -> dict[str, Any]:
@@ -109,17 +116,17 @@ class Model:
             self._identity = {"weights": f"{SCRIPTED}:{name}", "script": script}
         if self._identity is None:
             weights = self._pinned() if self.config.url else self.files.fingerprint
-            if weights is None:
+            if weights is None:  # Only the server can say what it runs.
                 await self._once("start", self._start)
                 weights = self._served_weights
             if self._run and weights.startswith(BY_NAME):
-                others = (each.config for each in self._run.served if each._pinned() == weights)
+                others = (model.config for model in self._run.served if model._pinned() == weights)
                 refuse_namesakes(self.config, others)
             self._identity = {"weights": weights, **model_options(self.config)}
         return self._identity
 
     def edition(self, journal: Path) -> int:
-        """Rises when a file that its script reads has changed. It is 0 for any other model."""
+        """A number that rises when a file that its script reads has changed. 0 with no script."""
         if not self.config.script:
             return 0
         if journal not in self._editions:
@@ -131,13 +138,17 @@ class Model:
         return self._run is not None
 
     async def generate(self, request: Request) -> Reply:
+        """One reply from the engine, which is started if need be. It bypasses the journal."""
         if request.sampling.reasoning_effort and not (self.config.url or self.config.script):
             raise UserError(f"{self.name}: {EFFORT_IS_FOR_HOSTED_MODELS}")
         engine = await started_engine(self)
         if request.intervention and engine.width:
             check = partial(check_steering, engine.generate, float16=engine.is_float16)
-            layers = [n for n in request.intervention.layers if n not in self._checked]
-            await together(self._once(n, partial(check, n, engine.width)) for n in layers)
+            # No steered call is made at a layer until steering has been seen to work there.
+            layers = [layer for layer in request.intervention.layers if layer not in self._checked]
+            await together(
+                self._once(layer, partial(check, layer, engine.width)) for layer in layers
+            )
             self._checked.update(layers)
         reply = await engine.generate(request)
         for edition in self._editions.values():
@@ -145,6 +156,7 @@ class Model:
         return reply
 
     async def close(self) -> None:
+        """Stop the engine, and free all that was loaded."""
         steps, self._steps = self._steps, {}
         self._checked = set()
         for step in steps.values():
@@ -157,10 +169,10 @@ class Model:
             await engine.close()
 
     async def _once(self, name: str | int, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """All callers share one try, and its error."""
+        """Run `step` unless it has been begun. All callers share that one try, and its error."""
         if name not in self._steps:
             self._steps[name] = asyncio.create_task(step())
-        await asyncio.shield(self._steps[name])
+        await asyncio.shield(self._steps[name])  # One caller's cancellation spares the others.
 
     async def _start(self) -> None:
         self._steps["pulse"] = asyncio.create_task(_keep_loop_awake())
@@ -187,6 +199,7 @@ class Model:
             self._engine = TransformersEngine(self.files)
 
     def _pinned(self) -> str | None:
+        """The fingerprint that the run recorded for this model when it first used it."""
         return self._run.pinned_model(self._pin_name) if self._run else None
 
     def _pin(self, fingerprint: str) -> None:
@@ -206,6 +219,6 @@ async def started_engine(model: Model) -> Engine:
 
 
 async def _keep_loop_awake() -> None:
-    """ipykernel acts on an interrupt only when the loop next wakes, which a long reply delays."""
+    """Wake the loop often, since ipykernel acts on an interrupt only when it next wakes."""
     for _ in itertools.count():
         await asyncio.sleep(0.2)

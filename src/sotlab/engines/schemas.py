@@ -17,10 +17,11 @@ def check_schema(schema: Mapping[str, Any]) -> str:
 
 @lru_cache(maxsize=256)
 def grammar(schema_text: str) -> str:
+    """The schema as an llguidance grammar. Raises `UserError` if it cannot be one."""
     from llguidance import LLMatcher
 
     # Given free white space, small models pad until they run out of tokens.
-    made = LLMatcher.grammar_from_json_schema(schema_text, {"whitespace_flexible": False})
-    if problem := LLMatcher.validate_grammar(made):
+    compiled = LLMatcher.grammar_from_json_schema(schema_text, {"whitespace_flexible": False})
+    if problem := LLMatcher.validate_grammar(compiled):
         raise UserError(f"The JSON schema cannot be enforced: {problem}")
-    return made
+    return compiled

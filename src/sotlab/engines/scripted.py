@@ -28,7 +28,7 @@ class ScriptedCall:
     messages: list[dict[str, str]]
     """The chat. Raw text is one message of the user's."""
     rng: random.Random
-    """Seeded as a model's sampling is, so arms that share a draw get the same numbers."""
+    """A generator seeded as sampling is, so arms that share a draw get the same numbers."""
     model: str
     sampling: Sampling
     steering: Steerings
@@ -46,6 +46,7 @@ class ScriptEdition:
 
     def __init__(self, script: str, journal: Path) -> None:
         self._script, self._events = script, -1
+        # Each edition has a file that lists what the script read. The first that holds is used.
         folder, name = journal / "scripts", digest(plugin_digest(script, "script"))
         numbers = sorted(int(path.stem.partition("-")[2]) for path in folder.glob(f"{name}-*.json"))
         records = {number: ReadRecord(folder / f"{name}-{number}.json") for number in numbers}
@@ -56,13 +57,14 @@ class ScriptEdition:
         inherit(self._record.stored())  # A replay opens nothing, and still rests on those files.
 
     def record_reads(self) -> None:
+        """Add to this edition any file that the script has read since the last call."""
         if self._events != EVENTS["seen"]:
             self._events = EVENTS["seen"]
             self._record.add(reads_of([self._script]))
 
 
 class ScriptedEngine:
-    """The script returns text, in which a word is a token, or else a whole `Reply`."""
+    """Answers with a script, which returns a whole `Reply`, or text in which a word is a token."""
 
     width: int | None = None  # There is no residual stream, so no steering check.
     is_float16 = False
@@ -85,24 +87,25 @@ class ScriptedEngine:
             prefill=request.prefill,
             schema=request.schema,
         )
-        said = self._function(call)
-        if inspect.isawaitable(said):
-            said = await said
-        if isinstance(said, Reply):
-            return said
-        if not isinstance(said, str):
-            raise UserError(f"The script {self._script} returned {said!r:.40}. Return text.")
+        answer = self._function(call)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if isinstance(answer, Reply):
+            return answer
+        if not isinstance(answer, str):
+            raise UserError(f"The script {self._script} returned {answer!r:.40}. Return text.")
         if request.probes or request.logprobs:
             raise UserError(
                 f"Text has no readings or log-probabilities, so {self._script} must return a Reply."
             )
-        return _as_reply(said, request, messages)
+        return _as_reply(answer, request, messages)
 
     async def close(self) -> None:
         """Nothing is held."""
 
 
 def _as_reply(text: str, request: Request, messages: list[dict[str, str]]) -> Reply:
+    """The text as a reply, cut at the stop strings and at `max_tokens` words."""
     for stop in request.stop:
         text = text.partition(stop)[0]
     words, limit = _WORD.findall(text), request.sampling.max_tokens

@@ -13,24 +13,27 @@ from sotlab.runs.hashing import digest
 from sotlab.runs.journal import Journal
 
 BY_NAME = "served:"
-"""Starts what stands for the weights of such a server."""
+"""The prefix of what stands for the weights of such a server."""
 
 
-def refuse_namesakes(own: ModelConfig, namesakes: Iterable[ModelConfig]) -> None:
-    """In a run. Its config names all its servers, so a new URL in a later one is a move."""
+def refuse_namesakes(config: ModelConfig, namesakes: Iterable[ModelConfig]) -> None:
+    """Refuse two URLs in one run that serve one name, unless they are declared replicas.
+
+    A run's config names all its servers, so a new URL in a later one is a move.
+    """
     for other in namesakes:
-        is_alike = model_options(other) == model_options(own)
-        is_declared = own.engine.replica or other.engine.replica
-        if is_alike and _address(other) != _address(own) and not is_declared:
+        is_alike = model_options(other) == model_options(config)
+        is_declared = config.engine.replica or other.engine.replica
+        if is_alike and _address(other) != _address(config) and not is_declared:
             raise UserError(
-                f"{own.url} and {other.url} serve one name, so they would share their replies. If "
-                "they are different models, give each its own `label`. If they are the same, set "
-                "engine.replica."
+                f"{config.url} and {other.url} serve one name, so they would share their replies. "
+                "If they are different models, give each its own `label`. If they are the same, "
+                "set engine.replica."
             )
 
 
 class FirstUrls:
-    """Outside a run, the first URL to use a name in a journal keeps it. Others add their own."""
+    """The first URL that used each name in a journal outside a run. It keeps that name's key."""
 
     def __init__(self, journal: Journal) -> None:
         self._path = journal.folder / "servers.json"
@@ -38,6 +41,7 @@ class FirstUrls:
         self._first = dict(self._saved)
 
     def told_apart(self, identity: dict[str, Any], config: ModelConfig) -> dict[str, Any]:
+        """The identity, with the address as a label if another URL had the name first."""
         if config.engine.replica or config.label:
             return identity
         first = self._first.setdefault(digest(identity), address := _address(config))
@@ -53,6 +57,7 @@ _FIRST_URLS: WeakKeyDictionary[Journal, FirstUrls] = WeakKeyDictionary()
 
 
 def first_urls(journal: Journal) -> FirstUrls:
+    """The journal's one record of them."""
     return _FIRST_URLS.get(journal) or _FIRST_URLS.setdefault(journal, FirstUrls(journal))
 
 

@@ -22,7 +22,7 @@ class SharedModels:
         _check_shares([model for model in self.models if model.config.engine.kind == "vllm"])
 
     def model(self, config: ModelConfig) -> Model:
-        """The one of that config, which is added if it is new."""
+        """The model of that config, which is added if it is new."""
         for known in self.models:
             if known.config == config:
                 return known
@@ -32,9 +32,14 @@ class SharedModels:
         return self.models[-1]
 
     def check(self) -> None:
-        """Only when a call needs a model, so that a finished run replays on any machine."""
+        """Refuse models that do not fit together.
+
+        It runs only when a call needs a model, so a finished run replays on any machine.
+        """
         if not self._checked:
-            local = [one for one in self.models if not (one.config.url or one.config.script)]
+            local = [
+                model for model in self.models if not (model.config.url or model.config.script)
+            ]
             off_gpu = [model for model in local if is_kept_off_gpus(model.config)]
             if off_gpu:
                 check_fit(off_gpu, machine_bytes(), gpus=0)
@@ -44,8 +49,8 @@ class SharedModels:
 
 
 def check_fit(models: Sequence[Model], memory: int, gpus: int) -> None:
-    """`memory` is that of one GPU, or of the machine if it has none."""
-    on_vllm = [own for own in models if gpus and engine_kind(own.config) == "vllm"]
+    """Refuse models that need too much. `memory` is one GPU's, or the machine's if it has none."""
+    on_vllm = [model for model in models if gpus and engine_kind(model.config) == "vllm"]
     _check_shares(on_vllm)
     free = float(memory * max(gpus, 1))
     for model in on_vllm:
@@ -55,20 +60,21 @@ def check_fit(models: Sequence[Model], memory: int, gpus: int) -> None:
         if sharing_weights * replicas > gpus:
             raise UserError(f"{model.name} asks for {sharing_weights * replicas} GPUs, of {gpus}.")
         free -= check_vllm_share(_with_weights(model), memory) * replicas
-    others = [own for own in models if own not in on_vllm]
-    weights = sum(weight_bytes(_with_weights(own), bool(gpus)) for own in others)
+    # vLLM takes its whole share at the start, so the others have only what that leaves.
+    others = [model for model in models if model not in on_vllm]
+    weights = sum(weight_bytes(_with_weights(model), bool(gpus)) for model in others)
     if (needed := HEADROOM * weights) > free:
         raise UserError(
-            f"{', '.join(own.name for own in others)} need at least {needed / 1e9:.1f} GB, "
+            f"{', '.join(model.name for model in others)} need at least {needed / 1e9:.1f} GB, "
             f"and there are {free / 1e9:.1f}. Put some behind servers with engine.url."
         )
 
 
 def _check_shares(models: Sequence[Model]) -> None:
-    """Every engine in this process starts on the first GPU."""
-    total = sum(own.config.engine.gpu_memory for own in models)
+    """Refuse vLLM engines that overfill the first GPU, on which each one starts."""
+    total = sum(model.config.engine.gpu_memory for model in models)
     if len(models) > 1 and total > _MOST_OF_A_GPU + 1e-9:
-        names = ", ".join(own.name for own in models)
+        names = ", ".join(model.name for model in models)
         raise UserError(f"{names} ask for {total:.0%} of one GPU together. {_FIX}")
 
 
@@ -79,11 +85,13 @@ def _with_weights(model: Model) -> ModelFiles:
 
 
 def is_kept_off_gpus(config: ModelConfig) -> bool:
+    """Whether the model's settings keep it off CUDA, even where there is a GPU."""
     is_placed = config.dtype == "int8" or config.engine.device in ("cpu", "mps")
     return is_placed and engine_kind(config) == "transformers"
 
 
 def _memory() -> tuple[int, int]:
+    """The bytes of one GPU and the number of GPUs, or the machine's bytes and 0."""
     import torch
 
     if gpus := torch.cuda.device_count():

@@ -204,6 +204,7 @@ class _Stream:
 
     def __init__(self, on_text: Callable[[str], None], prefill: str, stops: Sequence[str]) -> None:
         self._on_text, self._prefill = on_text, prefill
+        # The end of the text may be the start of a stop string, which the reply will not have.
         self._held = max(map(len, stops), default=0)
         self._shown = ""
 

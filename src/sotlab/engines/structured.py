@@ -22,6 +22,7 @@ class BadVerdict(CallFailed):
 
 
 def object_of(properties: Mapping[str, Any]) -> dict[str, Any]:
+    """The schema of an object with exactly these properties."""
     return {
         "type": "object",
         "properties": dict(properties),
@@ -77,7 +78,7 @@ def _within_bounds(value: Any, schema: Mapping[str, Any]) -> Any:
 
 
 def _finite(number: str) -> float:
-    """NaN would pass any bounds that a schema sets, and 2.0 passes for an integer."""
+    """Parse a JSON number. NaN is refused, since it passes any bounds, and 2.0 becomes 2."""
     if not math.isfinite(value := float(number)):
         raise ValueError(number)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -12,7 +12,7 @@ _ALWAYS_GIVEN = {"messages", "add_generation_prompt", "bos_token", "eos_token"}
 
 
 def clock(config: ModelConfig) -> dict[str, Callable[[str], str]]:
-    """Hides transformers' own `strftime_now`, which would change the prompt from day to day."""
+    """A template's `strftime_now`, fixed on the model's date, so prompts do not change daily."""
     return {"strftime_now": config.date.strftime}
 
 
@@ -32,7 +32,7 @@ def template_variables(tokenizer: Any, model: str) -> set[str]:
 
 
 def check_arguments(config: ModelConfig, variables: Collection[str]) -> None:
-    """Jinja ignores an argument that it has no use for, so two arms would be one."""
+    """Refuse an argument that the template never reads, or two arms would be the same."""
     for name in config.template_args:
         if name not in variables:
             known = set(variables) - _ALWAYS_GIVEN

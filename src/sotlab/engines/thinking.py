@@ -12,7 +12,7 @@ from sotlab.text.think_marks import THINK
 CLOSING = THINK.closing
 MOST_CLOSING_TOKENS = len(CLOSING)
 FORCED_LOGPROB = 0.0
-"""Of each closing token, which was certain."""
+"""The log-probability of each closing token, which was certain."""
 
 
 def binding_budget(request: Request) -> int | None:
@@ -29,17 +29,18 @@ def most_forced(sampling: Sampling) -> int:
 
 
 def limited(sampling: Sampling, max_tokens: int, thought: int = 0) -> Sampling:
-    """For one piece of a longer reply, which has `thought` for so many tokens already.
+    """The sampling for one piece of a longer reply, which has `thought` for so many tokens.
 
     A piece too short to be closed and answered has no budget.
     """
-    budget = sampling.thinking_budget and max(1, sampling.thinking_budget - thought)
+    budget = max(1, sampling.thinking_budget - thought) if sampling.thinking_budget else None
     if budget and budget + most_forced(sampling) >= max_tokens:
         budget = None
     return sampling.model_copy(update={"max_tokens": max_tokens, "thinking_budget": budget})
 
 
 def check_room_to_answer(sampling: Sampling, closing_tokens: int) -> None:
+    """Refuse a budget that leaves no token for the answer once the block is closed."""
     if (sampling.thinking_budget or 0) + closing_tokens >= sampling.max_tokens:
         raise UserError(
             f"thinking_budget is {sampling.thinking_budget}, and closing the think block takes "
@@ -49,6 +50,7 @@ def check_room_to_answer(sampling: Sampling, closing_tokens: int) -> None:
 
 
 def forced_warnings(forced: int, of: int, what: str) -> list[str]:
+    """The warning that `forced` replies reached their budget, or none if none did."""
     fate = "reached the thinking budget, and the think block was closed for the model"
     return [f"{forced:,} of {of:,} {what} {fate}."] if forced else []
 
@@ -59,4 +61,5 @@ def second_part(request: Request) -> Request:
 
 
 def is_thinking(text: str, opened: bool) -> bool:
+    """Whether the text ends inside a think block. `opened` says that it began in one."""
     return split_reasoning(text, opened=opened).unclosed

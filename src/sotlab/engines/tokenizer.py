@@ -12,6 +12,7 @@ _ROUND_TRIP = "Ciao! Come stai oggi?\n\nWait, 12 Ã— (3 + 4) = 84 . It isn't  naÃ
 
 
 def load_tokenizer(files: ModelFiles) -> Any:
+    """The model's tokenizer, with the chat template that its settings choose."""
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     # AutoTokenizer rebuilds the pipeline from the class name, and gets it wrong for the R1
@@ -38,6 +39,7 @@ def load_tokenizer(files: ModelFiles) -> Any:
 
 
 def check_round_trip(tokenizer: Any, model: str) -> None:
+    """Refuse a tokenizer that does not decode a sample text to what it was."""
     back = tokenizer.decode(tokenizer.encode(_ROUND_TRIP, add_special_tokens=False))
     if back.strip() != _ROUND_TRIP:
         raise UserError(

@@ -20,12 +20,16 @@ _STOP = re.compile(r"[.!?…。！？][\"'”’)\]*」\s]*$")
 
 
 class _Thinking(NamedTuple):
+    """Where a text stands as to think tags."""
+
     inside: bool = False
     begun: str = ""
     """The start of a tag, with which the text ends."""
 
 
 class _Ending(NamedTuple):
+    """Where a text stands as to the ends of sentences and paragraphs."""
+
     last: str = "word"
     """What the text ends with: a word, a digit, a stop or a newline."""
     of_sentence: bool = False
@@ -33,35 +37,43 @@ class _Ending(NamedTuple):
 
 
 class TokenMarks:
-    """A state describes the text up to and including a token. State 0 comes before any text."""
+    """The automaton for one tokenizer.
+
+    A state describes the text up to and including a token. State 0 comes before any text.
+    """
 
     def __init__(self, tokenizer: Any, vocab_size: int) -> None:
         texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
+        # A model's vocabulary may be longer than its tokenizer's. The rest spell nothing.
         self._texts: list[str] = texts + [""] * (vocab_size - len(texts))
         tags = _Tags(marks_among(list(tokenizer.get_added_vocab())))
         thinking, thinking_next, thinking_kinds = _automaton(
-            [_Thinking(False), _Thinking(True)], tags.step, [tags.seen(t) for t in self._texts]
+            [_Thinking(False), _Thinking(True)],
+            tags.step,
+            [tags.seen(text) for text in self._texts],
         )
         endings, ending_next, ending_kinds = _automaton(
             [_Ending()], _end, [_as_to_ends(text) for text in self._texts]
         )
         self._endings = len(endings)
+        # The two automata run as one, whose states and kinds are pairs of theirs.
         pairs, kinds = np.unique(
             thinking_kinds * ending_next.shape[1] + ending_kinds, return_inverse=True
         )
         as_to_tags, as_to_ends = np.divmod(pairs, ending_next.shape[1])
         both = thinking_next[:, None, as_to_tags] * len(endings) + ending_next[:, as_to_ends]
         self.kinds: NDArray[np.int64] = kinds
-        """[vocabulary]. Tokens of one kind have the same effect on every state."""
+        """Each token's kind, [vocabulary]. Tokens of a kind have one effect on every state."""
         self.following: NDArray[np.int64] = both.reshape(-1, len(pairs))
-        """[states, kinds]"""
+        """The next state, [states, kinds]."""
         inside = np.repeat([state.inside for state in thinking], len(endings))
         self.states_of: dict[str, NDArray[np.bool_]] = {
             "reasoning": inside,
             "answer": ~inside,
-            "sentence_ends": np.tile([own.of_sentence for own in endings], len(thinking)),
-            "paragraph_ends": np.tile([own.of_paragraph for own in endings], len(thinking)),
+            "sentence_ends": np.tile([ending.of_sentence for ending in endings], len(thinking)),
+            "paragraph_ends": np.tile([ending.of_paragraph for ending in endings], len(thinking)),
         }
+        """For each named gate, the states in which it is open."""
 
     def walk(self, state: int, ids: Sequence[int]) -> list[int]:
         """The state at each token."""
@@ -69,10 +81,12 @@ class TokenMarks:
         return [state := step(state, kind) for kind in self.kinds[list(ids)].tolist()]
 
     def at_reply(self, state: int, in_reasoning: bool) -> int:
-        """Tags that a prompt only mentions are forgotten where the reply starts."""
-        return in_reasoning * self._endings + state % self._endings
+        """The state in which a reply starts. Tags that the prompt only mentions are forgotten."""
+        # The first two states of the tags' automaton are outside and inside, with no tag begun.
+        return int(in_reasoning) * self._endings + state % self._endings
 
     def opens_reasoning(self, prompt_ids: Sequence[int]) -> bool:
+        """Whether the prompt leaves a think block open."""
         return opens_reasoning("".join(self._texts[token] for token in prompt_ids), raw=True)
 
 
@@ -85,14 +99,18 @@ def _automaton(
     for state in states:  # It grows on the way.
         table.append([numbers.setdefault(step(state, text), len(numbers)) for text in distinct])
         states += list(numbers)[len(states) :]
+    # Texts whose columns are equal are of one kind, which keeps the table small.
     columns, kinds = np.unique(table, axis=1, return_inverse=True)
     return states, columns, kinds.ravel()[[distinct[text] for text in texts]]
 
 
 class _Tags:
+    """Follows think tags, a character at a time."""
+
     def __init__(self, marks: Sequence[Mark]) -> None:
-        self._opens = {own.close.lower(): False for own in marks}
-        self._opens |= {own.open.lower(): True for own in marks}
+        self._opens = {mark.close.lower(): False for mark in marks}
+        self._opens |= {mark.open.lower(): True for mark in marks}
+        # The pieces of tags that a token may hold: first characters, starts, middles and ends.
         self._firsts = {tag[0] for tag in self._opens}
         self._starts = {tag[:length] for tag in self._opens for length in range(len(tag))}
         self._middles = {start[cut:] for start in self._starts for cut in range(len(start))}
@@ -108,6 +126,7 @@ class _Tags:
         inside, begun = state
         for character in text:
             begun += character
+            # Drop characters until what is left could start a tag. A whole tag acts on its way out.
             while begun not in self._starts:
                 inside, begun = self._opens.get(begun, inside), begun[1:]
         return _Thinking(inside, begun)
@@ -119,6 +138,8 @@ def _as_to_ends(text: str) -> str:
 
 
 def _end(state: _Ending, text: str) -> _Ending:
+    """The state as to endings after one more token, whose text has passed `_as_to_ends`."""
+    # One character stands for all the text so far.
     before = {"word": "a", "digit": "0", "stop": ".", "newline": "\n"}[state.last]
     joined = before + text
     # Only the next token would show whether this is a decimal point.
@@ -127,6 +148,8 @@ def _end(state: _Ending, text: str) -> _Ending:
     goes_on = is_bare and state.last in ("stop", "newline")  # The same end, drawn out.
     if joined.endswith("\n"):
         last = "newline"
+    elif stops or goes_on:
+        last = "stop"
     else:
-        last = "stop" if stops or goes_on else "digit" if joined.endswith("0") else "word"
+        last = "digit" if joined.endswith("0") else "word"
     return _Ending(last, stops or ("\n" in text and not goes_on), "\n\n" in joined)

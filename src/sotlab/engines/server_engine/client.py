@@ -23,6 +23,8 @@ _NO_KEY = "no-api-key"
 
 
 class Client:
+    """The connection to one server, with its key."""
+
     def __init__(self, config: ModelConfig) -> None:
         settings, url = config.engine, (config.url or "").rstrip("/")
         self.url = url if urlsplit(url).path else f"{url}/v1"
@@ -37,6 +39,7 @@ class Client:
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:
+        """Raise the lab's errors for the client's: `CallFailed` only where others may succeed."""
         try:
             yield
         except openai.APITimeoutError:
@@ -70,11 +73,12 @@ class Client:
             ) from None
 
     def _quoted(self, words: str) -> str:
-        """A server's own words. They are cut last, so that no piece of a key is left."""
+        """A server's words without the key. They are cut last, so no piece of a key is left."""
         return redact(words.replace(self.key, "[key]") if self.key else words)[:500]
 
 
 def _key(variable: str) -> str:
+    """The key in that environment variable, which is from then on kept out of all output."""
     if not (key := os.environ.get(variable, "").strip()):
         raise UserError(f"engine.api_key_env names {variable}, which is not set.")
     keep_secret(key)

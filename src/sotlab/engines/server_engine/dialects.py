@@ -16,14 +16,19 @@ _AS_IN_VLLM = {name: name for name in _EXTRA_SAMPLING}
 
 @dataclass(frozen=True)
 class Dialect:
+    """The request fields of one kind of server."""
+
     title: str
     extra_sampling: Mapping[str, str] = field(default_factory=dict)
     """Its names for the sampling settings that OpenAI's API lacks."""
     no_top_k: int = -1
+    """Its value of `top_k` for no limit."""
     always: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that go with every request."""
     limit_field: str = "max_tokens"
+    """Its name for `max_tokens` in a chat."""
     seed_bits: int = 31
-    """0 where a seed is refused."""
+    """The size of the seeds that it takes. 0 where a seed is refused."""
     runs_template: bool = False
     """It takes `chat_template_kwargs`, and enforces any JSON schema."""
     has_logprobs: bool = True
@@ -67,6 +72,7 @@ class Dialect:
         }
 
     def _check(self, request: Request, config: ModelConfig) -> None:
+        """Refuse a setting that this kind of server would ignore or reject."""
         sampling = request.sampling
         ignored = [
             f"sampling.{name}"
@@ -136,7 +142,7 @@ _BY_OWNER = {
 
 
 def recognise(config: ModelConfig, owners: Sequence[str | None]) -> Dialect | None:
-    """From `engine.api`, the host, or the `owned_by` fields of the server's list of models."""
+    """The kind of server, from `engine.api`, its host, or the `owned_by` of its models."""
     named = DIALECTS.get(config.engine.api) or _BY_HOST.get(
         urlsplit(config.url or "").hostname or ""
     )

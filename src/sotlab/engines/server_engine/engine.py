@@ -42,6 +42,8 @@ _FEWEST_CHARS_PER_TOKEN = 2.5  # As in mathematics.
 
 
 class ServerEngine:
+    """Generates on a server. Call `connect` first."""
+
     def __init__(self, config: ModelConfig) -> None:
         self._config, settings = config, config.engine
         self._client = Client(config)
@@ -56,8 +58,8 @@ class ServerEngine:
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._name = config.name
         self._served: Served | None = None
-        self._template_opens: bool | None = None
-        self._answering: str | None = None
+        self._template_opens: bool | None = None  # A think block. None where that cannot be seen.
+        self._answering: str | None = None  # The model's name in the first response.
         self._bos = ""
         self.width: int | None = None
         self.is_float16 = True
@@ -84,6 +86,7 @@ class ServerEngine:
             self.width, self.is_float16 = self._served.width, self._served.is_float16
             return self._served.weights
         log.info("%s does not say which weights it runs, so its name is trusted.", self._url)
+        # A run that began on declared weights keeps their key.
         return pinned if pinned and not pinned.startswith(BY_NAME) else BY_NAME + self._name
 
     async def generate(self, request: Request) -> Reply:
@@ -160,6 +163,7 @@ class ServerEngine:
         opened: bool | None,
         carried: Carried | None = None,
     ) -> Reply:
+        """One request. `text` is the prompt as text or tokens, or None to send its messages."""
         with self._client.translated_errors():
             response = await self._send(request, text, carried or _carried(request, opened))
             self._check_headers(request, response.headers)
@@ -178,16 +182,20 @@ class ServerEngine:
         return reply
 
     async def _probe(self) -> Reply:
+        """The smallest call that shows whether the server works."""
         prompt = "Hello" if self._takes_raw_text else user_turn("Hello")
         return await self._ask(Request(prompt, self._probe_sampling))
 
     async def _get_acquainted(self) -> None:
+        """Find out the model's name, the kind of server, and how its template starts a reply."""
         with self._client.translated_errors():
             response = await self._client.api.models.with_raw_response.list()
             models = response.parse().data
             self._name = self._choose([model.id for model in models])
             self._served = _served(response.headers)
-            known = dialects.recognise(self._config, [getattr(m, "owned_by", None) for m in models])
+            known = dialects.recognise(
+                self._config, [getattr(model, "owned_by", None) for model in models]
+            )
         if self._served or known in (None, dialects.VLLM, dialects.SGLANG):
             await self._read_template()
         is_vllm = self._served or (known is None and self._has_tokenize)
@@ -211,6 +219,7 @@ class ServerEngine:
     async def _read_template(self) -> None:
         arguments = self._config.template_args
         if (rendered := await self.tokenizer.render(user_turn("Hello"), arguments)) is not None:
+            # Whatever comes before a bare prompt is the BOS that the server adds.
             bare = await self.tokenizer.as_read({"prompt": "?"}) or ""
             self._bos = bare.rpartition("?")[0].strip()
             self._template_opens, self._has_tokenize = opens_reasoning(rendered), True
@@ -220,7 +229,7 @@ class ServerEngine:
             await self.tokenizer.check_template(arguments)
 
     def _check_room(self, request: Request) -> None:
-        """Ollama drops what does not fit its context, and says nothing."""
+        """Refuse a prompt that Ollama might cut, which it does without a word."""
         tokens = prompt_characters(request.prompt) / _FEWEST_CHARS_PER_TOKEN
         if self._cuts_prompts_at and tokens + request.sampling.max_tokens > self._cuts_prompts_at:
             raise ContextOverflow(
@@ -230,6 +239,7 @@ class ServerEngine:
             )
 
     def _choose(self, names: list[str]) -> str:
+        """The model to ask for, among those that the server lists."""
         if self._name in names or f"models/{self._name}" in names:  # As Gemini lists them.
             return self._name
         if self._name == self._config.url and len(names) == 1:
@@ -240,6 +250,7 @@ class ServerEngine:
         )
 
     def _check_options(self) -> None:
+        """Refuse settings that differ from the server's, since the journal's key would be false."""
         wanted, actual = model_options(self._config), self._served.options if self._served else {}
         # Template arguments go with each request, so only a server's own defaults can differ.
         sent = {"label", "extra_body", "reasons"} | {"template_args"} - actual.keys()
@@ -251,9 +262,9 @@ class ServerEngine:
                 )
 
     def _check_commit(self, served: str) -> None:
-        """A branch or tag could be checked only by asking the hub."""
+        """Refuse another commit than `revision`. A branch or tag cannot be checked from here."""
         wanted = self._config.revision or ""
-        both_commits = all(re.fullmatch(r"[0-9a-f]{40}", own) for own in (wanted, served))
+        both_commits = all(re.fullmatch(r"[0-9a-f]{40}", revision) for revision in (wanted, served))
         if both_commits and wanted != served:
             raise UserError(
                 f"The model's revision is {wanted} here, and {self._url} serves {served}. "
@@ -261,7 +272,7 @@ class ServerEngine:
             )
 
     def _check_name(self, name: str | None) -> None:
-        """A hosted model may answer under a fuller name than it was asked by, but only one."""
+        """Stop if the name changes. A hosted model may answer under a fuller one, but only one."""
         self._answering = self._answering or name
         if name and name != self._answering:
             raise EngineError(
@@ -270,17 +281,19 @@ class ServerEngine:
             )
 
     def _check_headers(self, request: Request, headers: Mapping[str, str]) -> None:
-        """On every reply, since another server may have taken over the address."""
-        if (own := request.intervention) and headers.get(STEERED_HEADER) != digest(own.identity):
+        """Check the model and the steering of each reply. Another server may have the address."""
+        intervention = request.intervention
+        if intervention and headers.get(STEERED_HEADER) != digest(intervention.identity):
             raise EngineError(f"{self._url} answered a steered request without steering it.")
         now, before = _served(headers), self._served
-        if (now and (now.weights, now.options)) != (before and (before.weights, before.options)):
+        if _model_of(now) != _model_of(before):
             raise EngineError(f"{self._url} now serves another model than when the stage began.")
 
     async def _as_text(self, request: Request) -> tuple[str | None, bool | None]:
         """The prompt as raw text, or None to send messages, and whether it opens a think block."""
         if isinstance(request.prompt, str):
             return finish_prompt(request.prompt, request)
+        # Messages will do, unless the text must go on from a place that the template cannot write.
         closes_think = request.schema is not None and self._template_opens and self._has_tokenize
         if not (request.prefill or closes_think or binding_budget(request)):
             return None, self._template_opens
@@ -320,8 +333,8 @@ def _carried(
     request: Request, opened: bool | None, prompt_length: int | None = None
 ) -> Carried | None:
     in_reasoning = None if opened is None else is_thinking(request.prefill, opened)
-    own = request.intervention
-    return Carried(own, prompt_length, in_reasoning) if own else None
+    intervention = request.intervention
+    return Carried(intervention, prompt_length, in_reasoning) if intervention else None
 
 
 def _at_most(request: Request, tokens: int) -> Request:
@@ -329,6 +342,7 @@ def _at_most(request: Request, tokens: int) -> Request:
 
 
 def _joined(reply: Reply, text: str, ids: list[int], logprobs: list[float]) -> Reply:
+    """The reply, with more text and tokens after it."""
     return replace(
         reply,
         text=reply.text + text,
@@ -347,6 +361,10 @@ def _spliced(before: list[list[int]], after: list[list[int]], seam: int) -> list
     if before and after and before[-1][1] == after[0][0]:
         return [*before[:-1], [before[-1][0], after[0][1]], *after[1:]]
     return before + after
+
+
+def _model_of(served: Served | None) -> tuple[str, dict[str, Any]] | None:
+    return (served.weights, served.options) if served else None
 
 
 def _served(headers: Mapping[str, str]) -> Served | None:

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 async def promptly(work: Coroutine[Any, Any, Result], settings: EngineConfig) -> Result:
-    """For what a working server answers at once, and so without a long reply's patience."""
+    """Await what a working server answers at once, without the patience that a reply needs."""
     seconds = (settings.retries + 1) * min(settings.timeout, _PROMPT_SECONDS)
     seconds += settings.retries * _USUAL_BACK_OFF
     task = asyncio.create_task(work)
@@ -37,7 +37,7 @@ async def promptly(work: Coroutine[Any, Any, Result], settings: EngineConfig) ->
 
 
 class Health:
-    """After many failures, or a time-out's silence, `probe` asks the server for one token."""
+    """Watches a server's calls. After many failures or a silence, `probe` asks for one token."""
 
     def __init__(
         self, url: str, settings: EngineConfig, probe: Callable[[], Coroutine[Any, Any, object]]
@@ -50,7 +50,7 @@ class Health:
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
-        """Around one call, with its retries."""
+        """Watch one call, with its retries. Raises `EngineError` once the server is condemned."""
         self._raise_verdict()
         timeout, loop = self._settings.timeout, asyncio.get_running_loop()
         alarm = loop.call_later(timeout, self._examine_if_silent, self._replies)
@@ -58,7 +58,7 @@ class Health:
             async with self._deadline():
                 yield
         except ContextOverflow:
-            raise
+            raise  # The prompt's fault, and not the server's.
         except CallFailed:
             self._failures += 1
             if self._failures >= _FAILURES_IN_A_ROW and not self._verdict:
@@ -76,7 +76,7 @@ class Health:
 
     @asynccontextmanager
     async def _deadline(self) -> AsyncIterator[None]:
-        """A backstop: the client's own limit starts again at each byte that comes."""
+        """A limit on the whole call, since the client's starts again at each byte that comes."""
         timeout, retries = self._settings.timeout, self._settings.retries
         deadline = asyncio.timeout((retries + 2) * timeout + retries * _LONGEST_BACK_OFF)
         try:
@@ -89,11 +89,12 @@ class Health:
             self._deadlines.discard(deadline)
 
     def _examine_if_silent(self, replies_before: int) -> None:
-        """So that a stalled server does not cost every call all of its retries."""
+        """Examine a server that has stalled, before it costs every call all of its retries."""
         if self._replies == replies_before and self._settings.retries:
             self._examine()
 
     def _examine(self) -> asyncio.Task[None]:
+        """The examination that is under way, or a new one."""
         if self._examination is None or self._examination.done():
             self._examination = asyncio.create_task(self._judge())
         return self._examination
@@ -104,17 +105,19 @@ class Health:
         try:
             await promptly(self._probe(), self._settings)
         except (CallFailed, EngineError, UserError) as error:
-            if self._replies == before:
+            if self._replies == before:  # Any reply meanwhile shows that it is only busy.
                 self._condemn(error)
         self._failures = 0
 
     def _condemn(self, cause: Exception) -> None:
+        """Give the server up, and end the calls that wait on it."""
         self._verdict = (
             f"{self._url} fails every call, even one for a single token. {cause} "
             "Mend the server, and run the same command again."
         )
-        for deadline in (own for own in self._deadlines if not own.expired()):
-            deadline.reschedule(0)
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
 
     def _raise_verdict(self) -> None:
         if self._verdict:

@@ -8,6 +8,8 @@ from sotlab.text.words import CHARS_PER_TOKEN
 
 
 class RateLimits:
+    """One process's limits on requests and tokens a minute."""
+
     def __init__(self, settings: EngineConfig) -> None:
         requests, tokens = settings.requests_per_minute, settings.tokens_per_minute
         # Evenly spaced, since services also measure over parts of a minute.
@@ -15,7 +17,7 @@ class RateLimits:
         self._tokens = AsyncLimiter(tokens) if tokens else None
 
     async def wait(self, request: Request) -> None:
-        """A request counts as its prompt and its whole `max_tokens`, as services reserve it."""
+        """Wait for a request's turn. It counts as its prompt and all of `max_tokens`."""
         if self._tokens:
             size = prompt_characters(request.prompt) / CHARS_PER_TOKEN + request.sampling.max_tokens
             await self._tokens.acquire(min(size, self._tokens.max_rate))

@@ -1,5 +1,6 @@
 """Reading a server's answer: chat or completion, whole or in chunks."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,8 @@ class NullContent(CallFailed):
 
 @dataclass
 class Received:
+    """A server's answer so far."""
+
     content: str = ""
     reasoning: str = ""
     finish_reason: str | None = None
@@ -28,10 +31,12 @@ class Received:
     usage: dict[str, Any] | None = None
     model: str | None = None
     has_text: bool = False
-    """An empty text counts, and a null does not."""
+    """Whether any text came. An empty text counts, and a null does not."""
     account: dict[str, Any] | None = None
+    """What `sotlab serve` says of the steering and the probes."""
 
     def add(self, chunk: dict[str, Any]) -> None:
+        """Take in one chunk of a stream, or a whole response."""
         self.usage = chunk.get("usage") or self.usage
         self.model = chunk.get("model") or self.model
         self.account = chunk.get(STEERING_FIELD) or self.account
@@ -44,20 +49,21 @@ class Received:
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
             self.token_ids += choice.get("token_ids") or []
             logprobs = choice.get("logprobs") or {}
+            # A completion lists them under the first name, and a chat under the second.
             self.logprobs += logprobs.get("token_logprobs") or []
             self.logprobs += [token["logprob"] for token in logprobs.get("content") or []]
         if len(self.content) + len(self.reasoning) > REPLY_CHARS:
             raise CallFailed(f"The reply is longer than {REPLY_CHARS:,} characters.")
 
     def text(self, opened: bool | None) -> str:
-        """As the model wrote it, with the tags that the server's reasoning parser took out."""
+        """The text as the model wrote it, with the tags that the server's parser took out."""
         if not self.reasoning:
             return self.content
         closed = self.content or self.finish_reason == "stop"
         return f"{'' if opened else OPEN}{self.reasoning}{CLOSE if closed else ''}{self.content}"
 
     def reply(self, request: Request, opened: bool | None) -> Reply:
-        """`opened` is None where the server does not show its template."""
+        """The finished reply, checked. `opened` is None where the server hides its template."""
         if self.finish_reason not in ("stop", "length"):
             raise CallFailed(
                 f"The server ended the reply with {redact(repr(self.finish_reason)):.80}."
@@ -69,9 +75,11 @@ class Received:
         if request.logprobs and not self.logprobs:
             raise CallFailed("The server gave no log-probabilities.")
         counts = self.usage["prompt_tokens"], _generated(self.usage)
-        if not all(type(n) is int and 0 <= n < 2**31 for n in (*counts, *self.token_ids)):
+        if not all(
+            type(number) is int and 0 <= number < 2**31 for number in (*counts, *self.token_ids)
+        ):
             raise CallFailed("The server's token counts or ids are not whole numbers.")
-        if request.logprobs and not all(type(p) in (int, float) and p == p for p in self.logprobs):
+        if request.logprobs and not all(map(_is_number, self.logprobs)):
             raise CallFailed("The server's log-probabilities are not numbers.")
         text, cut_off = well_formed(self.text(opened)), self.finish_reason == "length"
         if opened is None:
@@ -101,8 +109,12 @@ class Received:
         return parts
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and not math.isnan(value))
+
+
 def _generated(usage: dict[str, Any]) -> Any:
-    """With hidden thinking, which Gemini counts only in the total."""
+    """The number of generated tokens, with hidden thinking, which Gemini has only in the total."""
     if "total_tokens" not in usage:
         return usage["completion_tokens"]
     return max(usage.get("completion_tokens") or 0, usage["total_tokens"] - usage["prompt_tokens"])

@@ -22,7 +22,7 @@ _LATER_TURN = [
 
 
 class ServerTokenizer:
-    """Each method gives None for a server that lacks the routes."""
+    """A server's tokenizer and template. Each method gives None if it lacks the routes."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -54,10 +54,13 @@ class ServerTokenizer:
     async def ollama_context(self, name: str) -> int | None:
         """The context with which Ollama has loaded the model."""
         running = await self._ask(self._client.api.get, "api/ps", "models")
-        return next((m.get("context_length") for m in running or () if m.get("name") == name), None)
+        return next(
+            (model.get("context_length") for model in running or () if model.get("name") == name),
+            None,
+        )
 
     async def check_template(self, arguments: Mapping[str, Any]) -> None:
-        """For a server that is not sotlab's, whose template is known only by what it writes."""
+        """Check another server's template, which is known only by the prompts that it writes."""
         url, hello = self._client.url, user_turn("Hello")
         if (rendered := await self.render(hello, arguments)) is None:
             return
@@ -68,6 +71,7 @@ class ServerTokenizer:
                 url,
             )
         for name, value in arguments.items():
+            # An argument that the template reads gives another prompt with another value.
             other = not value if isinstance(value, bool) else f"another {name}"
             if not await self._differ(arguments, {**arguments, name: other}):
                 raise UserError(
@@ -86,12 +90,15 @@ class ServerTokenizer:
         return await self._ask(partial(self._client.api.post, body=body), route, *keys)
 
     async def _ask(self, method: Callable[..., Any], route: str, *keys: str) -> Any:
+        """The first of `keys` in the route's response, or None."""
         root = self._client.url.removesuffix("/v1")
         with self._client.translated_errors():
             try:
-                found = await method(f"{root}/{route}", cast_to=object)
+                response = await method(f"{root}/{route}", cast_to=object)
             except openai.APIStatusError as error:
                 if error.status_code == 429 or error.status_code >= 500:
                     raise
-                return None
-        return next((found[key] for key in keys if isinstance(found, dict) and key in found), None)
+                return None  # It has no such route.
+        return next(
+            (response[key] for key in keys if isinstance(response, dict) and key in response), None
+        )

@@ -16,6 +16,7 @@ _NAME = "sotlab_sdpa"
 
 
 def use_grouped_decoding(model: Any) -> None:
+    """Give the model this attention, if it uses torch's."""
     if model.config._attn_implementation == "sdpa":
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)

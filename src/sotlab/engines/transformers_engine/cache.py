@@ -15,6 +15,8 @@ from transformers.cache_utils import DynamicLayer
 
 
 class ReservedLayer(DynamicLayer):
+    """One layer's KV cache, in room that is reserved for so many rows and tokens."""
+
     def __init__(self, rows: int, tokens: int) -> None:
         super().__init__()
         self._rows, self._tokens = rows, tokens
@@ -31,18 +33,19 @@ class ReservedLayer(DynamicLayer):
         return self._expose(rows, end)
 
     def reorder_cache(self, sources: Tensor) -> None:
-        """Only the rows that change place are copied."""
+        """Make row i what row `sources[i]` was. Only the rows that change place are copied."""
         length, moved = self.get_seq_length(), (sources != torch.arange(len(sources))).nonzero()
         for store in self._stores:
             store[moved[:, 0], :, :length] = store[sources[moved[:, 0]], :, :length]
         self._expose(len(sources), length)
 
     def _expose(self, rows: int, length: int) -> tuple[Tensor, Tensor]:
+        """Show transformers the part of the room that is in use."""
         self.keys, self.values = (store[:rows, :, :length] for store in self._stores)
         return self.keys, self.values
 
     def _reserve(self, like: Tensor) -> Tensor:
-        """A page costs nothing until it is written."""
+        """Room for all rows and tokens. A page of it costs nothing until it is written."""
         shape = (self._rows, like.shape[1], self._tokens, like.shape[3])
         try:
             pages = mmap.mmap(-1, math.prod(shape) * like.itemsize, flags=mmap.MAP_PRIVATE)
@@ -52,7 +55,7 @@ class ReservedLayer(DynamicLayer):
 
 
 def plain_cache(model: Any, rows: int, tokens: int) -> Any:
-    """Empty, for up to so many rows and tokens. None for a model that must make its own."""
+    """An empty cache for up to so many rows and tokens. None if the model must make one."""
     # A restored batch has padding in its middle, which only rotary positions are blind to.
     if not getattr(model.config.get_text_config(), "rope_parameters", None):
         return None

@@ -157,6 +157,7 @@ def _prefill(
 
 
 def _forward(model: Any, ids: Tensor, mask: Tensor, cache: Any) -> tuple[Tensor, Any]:
+    """One pass that adds `ids` to the cache. Returns the last token's logits, and the cache."""
     # Padding takes up no position.
     positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
     output = model(

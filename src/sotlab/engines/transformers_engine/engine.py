@@ -39,6 +39,8 @@ _PADDING_SHARE, _PADDING_TOKENS = 0.5, 64  # Past both, padding costs more than 
 
 @dataclass(frozen=True, eq=False)
 class _Job:
+    """One request, from when it waits until its reply is handed over."""
+
     request: Request
     rendered: Rendered
     sampler: Sampler
@@ -64,7 +66,7 @@ class TransformersEngine:
         self._waiting: list[_Job] = []
         self._running: list[_Job] = []
         self._thread = ThreadPoolExecutor(1, "sotlab-transformers")
-        self._pump: asyncio.Task[None] | None = None
+        self._pump: asyncio.Task[None] | None = None  # It runs batches while any request waits.
 
     def use(self, model: Any) -> None:
         """Go on with other weights of the same shape, or free them. No call may be running."""
@@ -103,7 +105,7 @@ class TransformersEngine:
     async def _run_batches(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            await asyncio.sleep(_GATHER_SECONDS)
+            await asyncio.sleep(_GATHER_SECONDS)  # Calls that were begun together arrive meanwhile.
             self._running = self._take_batch()
             if not self._running:
                 return
@@ -138,14 +140,18 @@ class TransformersEngine:
         trim_heap()
 
     def _recover(self, cause: Exception) -> None:
-        """Out of memory, a batch starts again in halves. Its seeds give the same replies."""
+        """Fail a batch, or, out of memory, start it again in halves.
+
+        Its seeds give the same replies.
+        """
         size = len(self._running)
         if is_out_of_memory(cause) and (size > 1 or self._prefixes.is_keeping):
             self._batch_size = max(1, size // 2)
             self._prefixes.give_up()
             log.warning("Out of memory on a batch of %d. Going on with %d.", size, self._batch_size)
             again = (
-                replace(j, sampler=self._sampler(j.request, j.rendered)) for j in self._running
+                replace(job, sampler=self._sampler(job.request, job.rendered))
+                for job in self._running
             )
             self._waiting[:0] = again
             return
@@ -164,13 +170,13 @@ class TransformersEngine:
         return Sampler(request, rendered.ids, grammar_tokenizer)
 
     def _take_batch(self) -> list[_Job]:
-        """The oldest request, so that none starves, and those nearest to it in length."""
+        """Take the oldest request, so that none starves, and those nearest to it in length."""
         waiting = [job for job in self._waiting if not job.result.done()]
         batch: list[_Job] = []
-        prompt = reply = 0
+        prompt = reply = 0  # The longest of each, to which the whole batch is padded.
         shortest = len(waiting[0].rendered.ids) if waiting else 0
         for job in sorted(
-            waiting, key=lambda j: abs(len(j.rendered.ids) - len(waiting[0].rendered.ids))
+            waiting, key=lambda job: abs(len(job.rendered.ids) - len(waiting[0].rendered.ids))
         ):
             prompt = max(prompt, len(job.rendered.ids))
             reply = max(reply, job.request.sampling.max_tokens)
@@ -185,12 +191,15 @@ class TransformersEngine:
         return batch
 
     def _advance(self, loop: asyncio.AbstractEventLoop, job: _Job, logits: Tensor) -> int | None:
-        """On the decoding thread. A reply is handed over at once, not when its batch ends."""
+        """Sample a job's next token, or return None if it needs no further step.
+
+        It runs on the decoding thread. A reply is handed over at once, not when its batch ends.
+        """
         request, sampler, ids = job.request, job.sampler, job.sampler.ids
-        if job.result.done():
+        if job.result.done():  # Its caller has given up.
             return None
         try:
-            if job.finished:
+            if job.finished:  # Its last token has now been fed back and read.
                 reply = replace(job.finished[0], readings=as_readings(job.readings))
                 loop.call_soon_threadsafe(_settle, job, reply)
                 return None
@@ -227,17 +236,19 @@ class TransformersEngine:
 
 
 def _batch_tokens(model: Any) -> int:
-    """On a CPU, fewer for a model whose cache is large."""
+    """The most tokens in a batch. On a CPU, that is fewer for a model whose cache is large."""
     shape = model.config.get_text_config()
     heads = shape.num_attention_heads
     size = getattr(shape, "head_dim", None) or shape.hidden_size / heads
     width = size * (getattr(shape, "num_key_value_heads", None) or heads)
+    # A key and a value at each layer.
     per_token = 2 * shape.num_hidden_layers * width * model.dtype.itemsize
     fitting = int(_CPU_CACHE_BYTES / per_token) if model.device.type == "cpu" else _BATCH_TOKENS
     return min(_BATCH_TOKENS, fitting)
 
 
 def _settle(job: _Job, outcome: Reply | Exception) -> None:
+    """Hand a reply or an error to the job's caller, unless it has given up."""
     if job.result.done():
         return
     if isinstance(outcome, Reply):

@@ -45,32 +45,39 @@ _SAMPLE = (
 
 
 def quantisable_share(model: Any) -> float:
-    """Of the decoder's weights, leaving out embeddings."""
+    """The share of the decoder's weights that int8 can hold, leaving out embeddings."""
     decoder = model.get_decoder()
-    tables = [own.weight for own in decoder.modules() if isinstance(own, nn.Embedding)]
-    total = sum(own.numel() for own in decoder.parameters()) - sum(map(Tensor.numel, tables))
-    return sum(own.weight.numel() for own in projections(decoder)) / total
+    tables = [module.weight for module in decoder.modules() if isinstance(module, nn.Embedding)]
+    total = sum(weight.numel() for weight in decoder.parameters()) - sum(map(Tensor.numel, tables))
+    return sum(linear.weight.numel() for linear in projections(decoder)) / total
 
 
 @torch.no_grad()
 def quantise(model: Any, tokenizer: Any) -> None:
-    """In place, each layer as a sample text reaches it. All else becomes float32."""
+    """Quantise in place, each layer as a sample text reaches it. All else becomes float32."""
     unreached = {linear: group for group in sharing_inputs(model) for linear in group}
-    owners = Counter(own.data_ptr() for _, own in model.named_parameters(remove_duplicate=False))
+    # A tied weight has two owners, and must outlive the layer that is converted.
+    owners = Counter(
+        weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False)
+    )
 
     def convert_and_run(linear: nn.Linear, inputs: Tensor) -> Tensor:
         group = unreached[linear]
-        weights = [own.weight for own in group]
+        weights = [sibling.weight for sibling in group]
         use_product(group, _product(weights, inputs.flatten(0, -2)))
-        for own, weight in zip(group, weights, strict=True):
-            del unreached[own]
+        for sibling, weight in zip(group, weights, strict=True):
+            del unreached[sibling]
             if owners[weight.data_ptr()] == 1:
                 _discard(weight)
         return linear.forward(inputs)
 
-    waiting = {id(own.weight) for own in unreached} - {id(model.get_input_embeddings().weight)}
-    for parameter in (own for own in model.parameters() if id(own) not in waiting):
-        parameter.data = parameter.data.float()
+    # Weights that will become integers stay as stored till then, so float32 is never held whole.
+    waiting = {id(linear.weight) for linear in unreached} - {
+        id(model.get_input_embeddings().weight)
+    }
+    for parameter in model.parameters():
+        if id(parameter) not in waiting:
+            parameter.data = parameter.data.float()
     for linear in unreached:
         linear.forward = partial(convert_and_run, linear)  # type: ignore[method-assign]
     with packing_with_fbgemm(), warnings.catch_warnings():
@@ -82,7 +89,7 @@ def quantise(model: Any, tokenizer: Any) -> None:
 
 
 def _product(weights: Sequence[Tensor], sample: Tensor) -> Product:
-    """With the weights' outputs side by side."""
+    """One int8 product for the weights, with their outputs side by side."""
     blocks = [rows for weight in weights for rows in weight.split(ROWS_AT_ONCE)]
     rotation = _hadamard(math.gcd(sample.shape[1], _WIDEST_ROTATION))
     balance, heights = _balance(blocks, sample), [len(rows) for rows in blocks]
@@ -97,13 +104,14 @@ def _product(weights: Sequence[Tensor], sample: Tensor) -> Product:
 
     def product(inputs: Tensor) -> Tensor:
         rotated, largest = _rotated(inputs / balance, rotation)
+        # Each token is scaled to between -1 and 1, and its result is scaled back.
         return multiply(rotated.div_(largest)).mul_(largest)
 
     return product
 
 
 def _with_fbgemm(levels: Tensor, steps: Tensor) -> Product:
-    """For inputs between -1 and 1."""
+    """The product with integer `levels` and each row's step, for inputs between -1 and 1."""
     zeros = torch.zeros(len(levels), dtype=torch.long)
     quantised = torch._make_per_channel_quantized_tensor(levels, steps.double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantised, None)
@@ -118,6 +126,7 @@ def _with_onednn(levels: Tensor, steps: Tensor) -> Product:
     multiply = torch.ops.onednn.qlinear_pointwise.default.op
 
     def product(inputs: Tensor) -> Tensor:
+        # The cast truncates, so the half makes it round.
         rounded = inputs.mul_(_INPUT_LEVELS).add_(_INPUT_ZERO + 0.5).to(torch.uint8)
         return multiply(rounded, 1 / _INPUT_LEVELS, _INPUT_ZERO, *weights, *_PLAIN_FLOAT32_OUTPUT)
 
@@ -125,12 +134,13 @@ def _with_onednn(levels: Tensor, steps: Tensor) -> Product:
 
 
 def _balance(blocks: Sequence[Tensor], sample: Tensor) -> Tensor:
-    """[inputs]: what divides each channel and multiplies its weights, to make them of one size."""
+    """For each input channel, what divides it and multiplies its weights, to even them out."""
     of_weights = torch.stack([rows.float().square().sum(0) for rows in blocks]).sum(0)
     return (_floored(sample.square().mean(0)) / _floored(of_weights)) ** 0.25
 
 
 def _floored(power: Tensor) -> Tensor:
+    """Each channel's power, raised so that no quiet one gets an extreme balance."""
     return power + _QUIET_CHANNEL * power.median() + 1e-12
 
 
@@ -142,13 +152,14 @@ def _rotated(rows: Tensor, rotation: Tensor) -> tuple[Tensor, Tensor]:
 
 @cache
 def _hadamard(size: int) -> Tensor:
+    """An orthogonal matrix that spreads each channel evenly over `size` of them."""
     from scipy.linalg import hadamard
 
     return torch.tensor(hadamard(size) / size**0.5, dtype=torch.float32)
 
 
 def _discard(weight: Tensor) -> None:
-    """It is a view of a mapped file, whose pages would stay resident until the last is let go."""
+    """Give back a weight's pages, which its mapped file would keep until the last is let go."""
     first = weight.data_ptr() + -weight.data_ptr() % mmap.PAGESIZE
     size = (weight.data_ptr() + weight.nbytes - first) // mmap.PAGESIZE * mmap.PAGESIZE
     if sys.platform == "linux" and weight.is_contiguous() and size > 0:

@@ -91,6 +91,7 @@ def _load(files: ModelFiles, dtype: str, device_map: str | None) -> Any:
 
 
 def free_memory() -> None:
+    """Give the system and the GPU back whatever is no longer referred to."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch._C._cuda_clearCublasWorkspaces()  # 32 MiB for each thread, on Hopper.
@@ -101,6 +102,7 @@ def free_memory() -> None:
 
 
 def trim_heap() -> None:
+    """Give freed pages back to the system."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)  # glibc keeps freed pages until it is asked for them.
 

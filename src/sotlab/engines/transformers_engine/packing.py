@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 Product = Callable[[Tensor], Tensor]
-"""[..., inputs] to [..., outputs], in float32."""
+"""A linear layer without its bias: [..., inputs] to [..., outputs], in float32."""
 
 ROWS_AT_ONCE = 256
-"""Of a weight that is being converted, so that the work stays in the processor's cache."""
+"""The rows of a weight that are converted at a time, so that they stay in the CPU's cache."""
 
 # Only these are packed, since a model may read the weights of another, such as a router.
 _PROJECTIONS = {
@@ -31,6 +31,7 @@ _MOST_THREADS = 4  # Each holds a few copies of one weight.
 
 
 def why_unpackable() -> str | None:
+    """Why this machine cannot run packed layers, or None if it can."""
     capability = torch.backends.cpu.get_cpu_capability()
     if capability not in ("AVX2", "AVX512"):
         return f"it needs an x86 processor with AVX2, and torch finds {capability}"
@@ -53,15 +54,18 @@ def sharing_inputs(model: nn.Module) -> list[list[nn.Linear]]:
     groups = defaultdict(list)
     packable = set(projections(model))
     for name, module in model.named_modules():
-        parent, _, own = name.rpartition(".")
+        parent, _, role = name.rpartition(".")
         if module in packable:
-            groups[parent, _SAME_INPUT.get(own, own), module.in_features].append(module)
+            groups[parent, _SAME_INPUT.get(role, role), module.in_features].append(module)
     return list(groups.values())
 
 
 def use_product(linears: list[nn.Linear], product: Product) -> None:
-    """The layers let go of their weights. The shapes stay, and any use of a value shows at once."""
-    joint = _JointProduct(product, [own.out_features for own in linears])
+    """Make the layers run `product`, and let go of their weights.
+
+    Each keeps its shape, filled with NaN, so that any use of a value shows at once.
+    """
+    joint = _JointProduct(product, [linear.out_features for linear in linears])
     for index, linear in enumerate(linears):
         linear.weight = nn.Parameter(torch.tensor(torch.nan).expand_as(linear.weight), False)
         linear.forward = partial(joint.part, index, linear.bias)  # type: ignore[method-assign]
@@ -76,17 +80,18 @@ class _JointProduct:
 
     def part(self, index: int, bias: Tensor | None, inputs: Tensor) -> Tensor:
         seen, outputs = self._left.pop(index, (None, inputs))
-        if seen is not inputs:
+        if seen is not inputs:  # No sibling has multiplied these very inputs.
             outputs = self._product(inputs)
             if len(self._widths) > 1:
                 parts = enumerate(outputs.split_with_sizes(self._widths, -1))
-                self._left = {number: (inputs, own) for number, own in parts}
+                self._left = {number: (inputs, part) for number, part in parts}
                 outputs = self._left.pop(index)[1]
         return outputs if bias is None else outputs + bias
 
 
 @contextmanager
 def packing_with_fbgemm() -> Iterator[None]:
+    """Have torch pack weights for fbgemm, whichever engine it would choose."""
     engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "fbgemm"
     try:
         yield
@@ -95,7 +100,7 @@ def packing_with_fbgemm() -> Iterator[None]:
 
 
 def pack_float32(model: nn.Module, after_each: Callable[[], None] = lambda: None) -> None:
-    """In place, a layer at a time. The results are the same, to rounding."""
+    """Pack the model's projections in place, one at a time. The results agree, to rounding."""
 
     def pack(linear: nn.Linear) -> None:
         use_product([linear], _product(linear.weight))
@@ -107,7 +112,7 @@ def pack_float32(model: nn.Module, after_each: Callable[[], None] = lambda: None
 
 
 def _product(weight: Tensor) -> Product:
-    """Weights that were saved in 16 bits are kept in 16, which halves what each product reads."""
+    """The packed product. Weights saved in 16 bits stay in 16, which halves what it reads."""
     # A power of two moves bfloat16's exponents into float16's range, and changes no digit.
     scale = 2.0 ** (15 - math.frexp(max(map(abs, map(float, weight.aminmax()))))[1])
     if all(_fits_float16(rows * scale) for rows in weight.split(ROWS_AT_ONCE)):
@@ -119,5 +124,8 @@ def _product(weight: Tensor) -> Product:
 
 
 def _fits_float16(weight: Tensor) -> bool:
-    """The largest is near 2^15, so the error allowed here is far below float32's own rounding."""
+    """Whether float16 loses nothing of scaled weights.
+
+    The largest is near 2^15, so the error allowed is far below float32's rounding.
+    """
     return bool((weight.half().float() - weight).abs().max() <= 2**-25)

@@ -29,12 +29,14 @@ class _TopP(TopPLogitsWarper):
         is_candidate = chances >= dropped / len(chances)
         rising, order = chances[is_candidate].sort()
         is_kept = rising.cumsum(0) + chances.masked_fill(is_candidate, 0).sum() > dropped
-        is_kept[-1] = True
+        is_kept[-1] = True  # The likeliest token always stays.
         kept = is_candidate.nonzero()[order[is_kept], 0]
         return torch.full_like(scores, -torch.inf).index_copy_(1, kept, scores[:, kept])
 
 
 class Sampler:
+    """Chooses one reply's tokens, and keeps them with their log-probabilities."""
+
     def __init__(self, request: Request, prompt_ids: list[int], grammar_tokenizer: Any) -> None:
         self.ids: list[int] = []
         self.logprobs: list[float] | None = [] if request.logprobs else None
@@ -47,11 +49,13 @@ class Sampler:
         if request.schema is not None:
             self._matcher = LLMatcher(grammar_tokenizer, grammar(json.dumps(request.schema)))
         # In vLLM's order, so that the two engines sample from one distribution.
-        self._warpers = [
-            *([MinPLogitsWarper(sampling.min_p)] if sampling.min_p else []),
-            *([TopKLogitsWarper(sampling.top_k)] if sampling.top_k else []),
-            *([_TopP(sampling.top_p)] if sampling.top_p < 1 else []),
-        ]
+        self._warpers: list[Any] = []
+        if sampling.min_p:
+            self._warpers.append(MinPLogitsWarper(sampling.min_p))
+        if sampling.top_k:
+            self._warpers.append(TopKLogitsWarper(sampling.top_k))
+        if sampling.top_p < 1:
+            self._warpers.append(_TopP(sampling.top_p))
 
     def force(self, ids: list[int]) -> None:
         """Make these the next tokens, whatever the logits say."""
@@ -70,6 +74,7 @@ class Sampler:
             allowed = torch.frombuffer(
                 bytearray(self._matcher.compute_logit_bias()), dtype=torch.uint8
             )
+            # The grammar covers the tokenizer, which may be longer than the model's vocabulary.
             logits = logits.masked_fill(allowed[: len(logits)] == 0, -torch.inf)
         token = self._choose(logits[None])
         if self._matcher and not self._matcher.consume_token(token):

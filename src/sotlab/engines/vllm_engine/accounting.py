@@ -10,12 +10,12 @@ from sotlab.errors import CallFailed, EngineError
 Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
 Account = Callable[[list[int], list[int]], Awaitable[dict[str, Any]]]
-"""Takes the prompt's tokens and the reply's."""
+"""Gives the field's value, from the prompt's tokens and the reply's."""
 _DATA, _DONE, _EVENT_END = b"data: ", b"data: [DONE]", b"\n\n"
 
 
 class AccountingSender:
-    """A whole response gains a field. A stream gains a last chunk with that field."""
+    """An ASGI `send` that gives a whole response one more field, and a stream a last chunk."""
 
     def __init__(self, send: Send, account: Account) -> None:
         self._send, self._account = send, account
@@ -28,6 +28,7 @@ class AccountingSender:
     async def __call__(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._start = message
+            # A whole response's headers wait, since its length and status may yet change.
             if message["status"] != 200 or self._is_stream:
                 await self._send(message)
         elif self._start["status"] != 200:
@@ -48,12 +49,13 @@ class AccountingSender:
         added = await self._added()
         status = 500 if "error" in added else 200
         body = json.dumps(self._last | added if status == 200 else added).encode()
-        headers = [own for own in self._start["headers"] if own[0] != b"content-length"]
+        headers = [header for header in self._start["headers"] if header[0] != b"content-length"]
         headers.append((b"content-length", b"%d" % len(body)))
         await self._send(self._start | {"status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
     async def _events(self) -> bytes:
+        """The events that have arrived whole, with the account put in before the last."""
         *events, self._unread = self._unread.split(_EVENT_END)
         passed = []
         for event in events:
@@ -69,12 +71,15 @@ class AccountingSender:
         return b"".join(event + _EVENT_END for event in passed)
 
     def _note(self, chunk: dict[str, Any]) -> None:
+        """Keep the token ids in one chunk or response."""
         self._last = chunk
-        for own in [chunk, *chunk.get("choices", ())]:
-            self._prompt_ids = own.get("prompt_token_ids") or self._prompt_ids
-            self._reply_ids += own.get("token_ids") or []
+        # A chat has the prompt's ids at its top, and a completion in its choice.
+        for part in [chunk, *chunk.get("choices", ())]:
+            self._prompt_ids = part.get("prompt_token_ids") or self._prompt_ids
+            self._reply_ids += part.get("token_ids") or []
 
     async def _added(self) -> dict[str, Any]:
+        """The field to add, or an error in OpenAI's form."""
         try:
             if not self._prompt_ids or not self._reply_ids:
                 raise CallFailed("vLLM gave no token ids, so the steering cannot be accounted for.")

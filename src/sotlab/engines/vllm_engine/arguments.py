@@ -24,6 +24,7 @@ INSTALL_TESTED = "pip install 'vllm>=0.32,<0.33'"
 
 
 def import_vllm() -> Any:
+    """Import vLLM, with the environment that it reads on import."""
     if find_spec("vllm") is None:
         raise UserError(f"vLLM is not installed. Run: {INSTALL_TESTED}")
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
@@ -59,7 +60,10 @@ def timed_start(name: str) -> Iterator[None]:
 def engine_arguments(
     files: ModelFiles, chat: Chat, layers: Sequence[int], scratch: Path
 ) -> dict[str, Any]:
-    """`scratch` receives the checked tokenizer, since vLLM's own loading can pick a wrong one."""
+    """The arguments with which vLLM runs this model, with hooks on `layers`.
+
+    `scratch` receives the checked tokenizer, since vLLM's loading can pick a wrong one.
+    """
     import_vllm()
     from vllm.config import StructuredOutputsConfig
     from vllm.platforms import current_platform
@@ -84,7 +88,7 @@ def engine_arguments(
         "tensor_parallel_size": engine.tensor_parallel,
         "gpu_memory_utilization": engine.gpu_memory,
         "enforce_eager": engine.eager,
-        "generation_config": "vllm",
+        "generation_config": "vllm",  # Not the model's, whose sampling settings would apply.
         "enable_prefix_caching": True,
         "structured_outputs_config": StructuredOutputsConfig(
             backend="guidance", disable_any_whitespace=True
@@ -114,6 +118,7 @@ def hook_arguments(files: ModelFiles, layers: Sequence[int]) -> dict[str, Any]:
 
 
 def check_steerable(files: ModelFiles, layers: Sequence[int], version: str) -> None:
+    """Refuse layers that the model lacks, and a vLLM whose private interfaces are unknown."""
     if not version.startswith(_ACCEPTED):
         raise UserError(
             f"Steering needs vLLM {_ACCEPTED[0]}x to {_ACCEPTED[-1]}x, and {version} is "

@@ -20,6 +20,8 @@ _SHUTDOWN_SECONDS = 20
 
 
 class VllmEngine:
+    """Starts vLLM with hooks on `layers`, and generates on it."""
+
     def __init__(self, files: ModelFiles, layers: Sequence[int]) -> None:
         with timed_start(files.config.name):
             self._start(files, layers)
@@ -38,6 +40,7 @@ class VllmEngine:
                 check_layout(config)
             self.llm = AsyncLLM.from_vllm_config(config, disable_log_stats=True)
         except (ValueError, RuntimeError) as error:
+            # vLLM raises ValueError for settings that it refuses.
             kind = UserError if isinstance(error, ValueError) else EngineError
             advice = "" if kind is UserError else f" {IF_OUT_OF_MEMORY}"
             raise kind(f"vLLM did not start {files.config.name}: {error}{advice}") from error

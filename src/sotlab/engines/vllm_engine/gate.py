@@ -40,6 +40,7 @@ class SteeringGate:
                     send = AccountingSender(send, partial(self._client.account, carried, salt))
         except UserError as error:
             return await _refuse(send, str(error))
+        # The body has been read, so vLLM is handed it again.
         unread = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
@@ -53,11 +54,12 @@ class SteeringGate:
         return await self._app(scope, receive_again, send_with_headers)
 
     def _admit(self, path: str, body: bytes) -> tuple[Carried, str | None, bytes] | None:
-        found: list[Any] = []
+        """A steered request's intervention, its cache salt and the body to pass on. Else None."""
+        with_steering: list[Any] = []  # Every JSON object that has a key of steering, at any depth.
 
         def note_steering(fields: dict[str, Any]) -> dict[str, Any]:
             if is_carried(fields):
-                found.append(fields)
+                with_steering.append(fields)
             return fields
 
         try:
@@ -66,17 +68,19 @@ class SteeringGate:
             return None  # vLLM words its own refusal.
         extra: Any = request.get("vllm_xargs") if isinstance(request, dict) else None
         carried = Carried.from_wire(extra if isinstance(extra, dict) else None)
-        if not found:
+        if not with_steering:
             return None
-        if carried is None or len(found) > 1 or path not in _STEERED_PATHS:
+        # Anywhere else, vLLM would ignore it, or hand it to the worker unchecked.
+        if carried is None or len(with_steering) > 1 or path not in _STEERED_PATHS:
             raise UserError(f"Steering goes in vllm_xargs, on {' or '.join(_STEERED_PATHS)}.")
         if request.get("use_beam_search"):
             raise UserError("Steering does not support beam search.")
-        own, several = carried.intervention, _has_several_prompts(request.get("prompt"))
-        self._client.check(own)
-        if several and not (own.is_plain and own.steerings[0].tokens == "all"):
+        intervention = carried.intervention
+        self._client.check(intervention)
+        steers_all_alike = intervention.is_plain and intervention.steerings[0].tokens == "all"
+        if _has_several_prompts(request.get("prompt")) and not steers_all_alike:
             raise UserError("Send one prompt per request, unless all tokens are steered alike.")
-        if not own.is_plain and request.get("n") not in (None, 1):
+        if not intervention.is_plain and request.get("n") not in (None, 1):
             raise UserError("Gates, lists and probes take one reply per request.")
         # Where the prompt ends is not known before vLLM renders it, so all that shapes it counts.
         shaping = {
@@ -84,18 +88,19 @@ class SteeringGate:
         }
         shaping["reply_began"] = carried.prompt_length, carried.in_reasoning
         salt = request.get("cache_salt")
-        if own.steerings:
-            salt = digest([own.cache_salt(json.dumps(shaping)), str(salt)])
+        if intervention.steerings:
+            salt = digest([intervention.cache_salt(json.dumps(shaping)), str(salt)])
         # Sent on as checked, so that vLLM's own coercions cannot change what the worker reads.
         carried = self._client.keyed(carried)
         others = {key: value for key, value in extra.items() if not is_carried({key: value})}
         checked = {"cache_salt": salt, "vllm_xargs": others | carried.to_wire()}
-        if not own.is_plain:
-            checked["return_token_ids"] = True
+        if not intervention.is_plain:
+            checked["return_token_ids"] = True  # The account is made from them.
         return carried, salt, json.dumps(request | checked).encode()
 
 
 def _has_several_prompts(prompt: Any) -> bool:
+    """Whether a completion's prompt is a list of prompts, and not one list of token ids."""
     return isinstance(prompt, list) and len(prompt) > 1 and not isinstance(prompt[0], int)
 
 

@@ -34,9 +34,9 @@ class KeyGate:
         self._app, self._expected = app, f"Bearer {key}".encode()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        given = dict(scope.get("headers", ())).get(b"authorization", b"")
+        offered = dict(scope.get("headers", ())).get(b"authorization", b"")
         is_open = scope["type"] == "lifespan" or scope["path"] == "/health"
-        if is_open or hmac.compare_digest(given, self._expected):
+        if is_open or hmac.compare_digest(offered, self._expected):
             return await self._app(scope, receive, send)
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})

@@ -14,18 +14,22 @@ _POLL_SECONDS = 1.0
 
 
 def name_owner() -> None:
-    """In the process that is about to start vLLM."""
+    """Name this process as the owner of the vLLM that it is about to start."""
     os.environ.update({_PID: str(os.getpid()), _PLACE: _place()})
 
 
 def end_with_owner() -> None:
-    """In a worker. One on another node cannot see its owner, and is left to its launcher."""
+    """Have this worker end when its owner does.
+
+    One on another node cannot see its owner, and is left to its launcher.
+    """
     import psutil
 
     if os.environ.get(_PLACE) != _place():
         return
     pid, ancestors = int(os.environ[_PID]), psutil.Process().parents()
     pids = [process.pid for process in ancestors]
+    # vLLM's engine core lies between the two, and must go too.
     between = ancestors[: pids.index(pid)] if pid in pids else []
 
     def watch() -> None:
@@ -42,6 +46,6 @@ def end_with_owner() -> None:
 
 
 def _place() -> str:
-    """Where a process id means the same process."""
+    """A name for the kernel and namespace within which a process id means one process."""
     namespace = Path("/proc/self/ns/pid")
     return f"{this_kernel()} {namespace.readlink() if namespace.is_symlink() else ''}"

@@ -8,7 +8,10 @@ from sotlab.engines.vllm_engine.table import SteeringTable
 
 
 def follow_v2(runner: Any, table: SteeringTable) -> Counter[str]:
-    """Returns a running count of the steered steps, by their CUDA graph mode."""
+    """Fill the table before each step of the V2 runner.
+
+    Returns a running count of the steered steps, by their CUDA graph mode.
+    """
     prepare = runner.prepare_inputs
     steered_steps: Counter[str] = Counter()
 
@@ -27,13 +30,14 @@ def follow_v2(runner: Any, table: SteeringTable) -> Counter[str]:
 
 
 def follow_v1(runner: Any, table: SteeringTable) -> None:
+    """Fill the table before each step of the V1 runner."""
     prepare = runner._prepare_inputs
 
     def prepare_inputs(step: Any, counts: Any) -> Any:
         prepared, batch = prepare(step, counts), runner.input_batch
         _admit(table, step)
-        for name in step.scheduled_cached_reqs.resumed_req_ids:
-            table.resume(name, step.scheduled_cached_reqs.all_token_ids[name])
+        for request_id in step.scheduled_cached_reqs.resumed_req_ids:
+            table.resume(request_id, step.scheduled_cached_reqs.all_token_ids[request_id])
         computed = batch.num_computed_tokens_cpu[: len(counts)]
         table.fill(batch.req_ids, computed, counts, runner.input_ids.gpu)
         return prepared
@@ -42,9 +46,10 @@ def follow_v1(runner: Any, table: SteeringTable) -> None:
 
 
 def mend_v1_cpu_seeds(runner: Any) -> None:
-    """After a partial prefill, V1 rewinds the request's generator, which stops a CPU engine.
+    """Keep a CPU engine alive when a seeded request's prefill is split into chunks.
 
-    Its token is thrown away, so the generator is hidden for that step and needs no rewinding.
+    After a chunk, V1 rewinds the request's generator, which fails on a CPU. The chunk's token is
+    thrown away, so the generator is hidden for that step and needs no rewinding.
     """
     sample = runner.sample_tokens
 
@@ -60,7 +65,9 @@ def mend_v1_cpu_seeds(runner: Any) -> None:
 
 
 def _admit(table: SteeringTable, step: Any) -> None:
+    """Tell the table of the step's new requests."""
     for request in step.scheduled_new_reqs:
-        wire = request.sampling_params and request.sampling_params.extra_args
+        # A request for embeddings has no sampling parameters.
+        wire = request.sampling_params.extra_args if request.sampling_params else None
         carried = Carried.from_wire(wire) if is_carried(wire) else None
         table.admit(request.req_id, carried, request.prompt_token_ids or ())

@@ -83,6 +83,7 @@ async def serve(config: ModelConfig, host: str, port: int, steering: bool = True
 
 
 async def _checked(client: VllmClient, layers: list[int], were_asked_for: bool) -> list[int]:
+    """The layers at which steering is shown to work. A default layer that fails is dropped."""
     if layers and not were_asked_for and (obstacle := await client.find_obstacle()):
         log.warning("This server will refuse steered requests. %s", obstacle)
         return []
@@ -93,7 +94,7 @@ async def _checked(client: VllmClient, layers: list[int], were_asked_for: bool) 
 
 
 def steered_layers(files: ModelFiles, chat: Chat, scratch: Path) -> list[int]:
-    """Those asked for, or else the middle one if it can be hooked. No weights are loaded."""
+    """The layers asked for, or else the middle one if it can be hooked. No weights are loaded."""
     vllm, asked = import_vllm(), sorted(set(files.config.engine.steer_layers))
     layers = asked or [files.depth // 2]
     arguments = engine_arguments(files, chat, [], scratch)

@@ -27,6 +27,8 @@ _DOSE_ERROR = 0.1  # The faults are factors of two or more.
 
 @dataclass(frozen=True)
 class Survey:
+    """Measures a loaded model's layers by running a few tokens through it."""
+
     layers: Sequence[Any]
     width: int
     device: torch.device
@@ -34,16 +36,17 @@ class Survey:
     """Runs the whole model eagerly on token ids, through whatever vLLM has wrapped it in."""
 
     def fingerprints(self, hooked: Sequence[int]) -> list[float]:
-        """Of each layer's output. Tensor-parallel ranks differ if they hold partial sums.
+        """A number for each layer's output. Tensor-parallel ranks differ if they hold partial sums.
 
         Raises unless each returns the residual stream of every token, in a known form.
         """
-        outputs = self._outputs(hooked, lambda own: _checked(own, self.width))
-        for layer in (layer for layer in hooked if len(outputs[layer]) != 1):
-            raise UserError(
-                f"Layer {layer} runs its hook {len(outputs[layer])} times in one step. "
-                "engine.vllm.cpu_offload_gb can cause this."
-            )
+        outputs = self._outputs(hooked, lambda output: _checked(output, self.width))
+        for layer in hooked:
+            if len(outputs[layer]) != 1:
+                raise UserError(
+                    f"Layer {layer} runs its hook {len(outputs[layer])} times in one step. "
+                    "engine.vllm.cpu_offload_gb can cause this."
+                )
         return [outputs[layer][0].abs().mean().item() for layer in hooked]
 
     def dose(self, table: SteeringTable, layer: int) -> float:
@@ -53,20 +56,23 @@ class Survey:
         def stream(steering: Steering | None) -> Tensor:
             table.admit(_REQUEST, Carried(Intervention([steering])) if steering else None, _IDS)
             table.fill([_REQUEST], np.array([0]), np.array([len(_IDS)]), self._ids)
-            return self._outputs([later], lambda own: vllm_stream(own).cpu().clone())[later][-1]
+            return self._outputs([later], lambda output: vllm_stream(output).cpu().clone())[later][
+                -1
+            ]
 
         plain = stream(None)
         length = _PUSH * float(plain.norm(dim=1).median())
         if next(self.layers[layer].parameters()).dtype == torch.float16:
             length = min(length, _MOST_IN_FLOAT16 * self.width**0.5)
+        # All of its elements are of one size, so none overflows before the others.
         signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self.width)
         push = Steering(layer, signs / np.float32(self.width**0.5), length, tokens="all")
         arrived = (stream(push) - plain) @ torch.tensor(push.vector) / length
-        stream(None)
+        stream(None)  # This leaves the buffers neutral for vLLM's warm-up.
         table.forget([_REQUEST])
         # Gemma 4 scales the whole stream at the end of each layer.
-        own_scale = float(getattr(self.layers[later], "layer_scalar", 1)) if later > layer else 1
-        return float(arrived.median()) / own_scale
+        layer_scale = float(getattr(self.layers[later], "layer_scalar", 1)) if later > layer else 1
+        return float(arrived.median()) / layer_scale
 
     @property
     def _ids(self) -> Tensor:
@@ -74,6 +80,7 @@ class Survey:
 
     @torch.inference_mode()
     def _outputs(self, layers: Sequence[int], keep: Callable[[Any], Tensor]) -> dict[int, Any]:
+        """What `keep` makes of each layer's output in one run, once for each call of its hook."""
         outputs = defaultdict(list)
 
         def hook(layer: int, _module: Any, _inputs: Any, output: Any) -> None:
@@ -88,8 +95,9 @@ class Survey:
 
 def obstacle(reports: Sequence[dict[str, Any]], layers: Sequence[int]) -> str | None:
     """Why steering would be wrong, from every rank's report. None if it is sound."""
-    for report in (report for report in reports if report["obstacle"]):
-        return report["obstacle"]
+    for report in reports:
+        if report["obstacle"]:
+            return report["obstacle"]
     for place, layer in enumerate(layers):
         prints = [report["fingerprints"][place] for report in reports]
         if not np.allclose(prints, prints[0], rtol=1e-4, atol=0):
@@ -104,8 +112,9 @@ def obstacle(reports: Sequence[dict[str, Any]], layers: Sequence[int]) -> str | 
 
 
 def _checked(output: Any, width: int) -> Tensor:
+    """A layer's hidden states, once its output is known to be one residual stream."""
     parts = output if isinstance(output, tuple) else (output, None)
-    shapes = [list(own.shape) if isinstance(own, Tensor) else own for own in parts]
+    shapes = [list(part.shape) if isinstance(part, Tensor) else part for part in parts]
     whole = [len(_IDS), width]
     if shapes not in ([whole, whole], [whole, None], [[1, *whole], None]):
         raise UserError(

@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 
 class SteeringWorker(Worker):
+    """The worker that vLLM runs on each rank, with the steering table beside its model."""
+
     _table: SteeringTable | None = None
     _preemptions = 0
     _steered_steps: Counter[str] | None = None
@@ -59,6 +61,7 @@ class SteeringWorker(Worker):
             self._hook(hooked["layers"])
 
     def _hook(self, hooked: list[int]) -> None:
+        """Survey these layers and hook them, or note why they cannot be steered."""
         config, scheduler = self.vllm_config.model_config, self.vllm_config.scheduler_config
         model, width = self.model_runner.get_model(), config.get_hidden_size()
         try:
@@ -93,14 +96,17 @@ class SteeringWorker(Worker):
         return torch.cuda.memory_allocated(self.device) if self.device.type == "cuda" else 0
 
     def _run_eagerly(self, ids: Tensor) -> None:
+        """Run the whole model on `ids`, uncompiled and with no KV cache, for the survey."""
         config, model = self.vllm_config, self.model_runner.get_model()
         positions = torch.arange(len(ids), device=ids.device)
         with ExitStack() as stack:
             stack.enter_context(set_current_vllm_config(config))
             stack.enter_context(set_forward_context(None, config, len(ids), skip_compiled=True))
-            for own in (own for own in model.modules() if isinstance(own, AttentionLayerBase)):
-                stack.enter_context(patch.object(own, "forward", partial(_zeroed, own.forward)))
-            uses_mrope = config.model_config.uses_mrope
+            for module in model.modules():
+                if isinstance(module, AttentionLayerBase):
+                    zeroed = partial(_zeroed, module.forward)
+                    stack.enter_context(patch.object(module, "forward", zeroed))
+            uses_mrope = config.model_config.uses_mrope  # It has three positions for a token.
             model(input_ids=ids, positions=positions.repeat(3, 1) if uses_mrope else positions)
 
     def execute_model(self, scheduler_output: Any) -> Any:
@@ -110,7 +116,7 @@ class SteeringWorker(Worker):
             self._table.forget(scheduler_output.finished_req_ids)
             self._table.pause(preempted)
         output = super().execute_model(scheduler_output)
-        if self._table and self.is_driver_worker:
+        if self._table and self.is_driver_worker:  # Every rank reads the same, so one reports.
             self._table.readings.collect()
         return output
 
@@ -123,6 +129,7 @@ class SteeringWorker(Worker):
         return super().sample_tokens(grammar_output)
 
     def take_readings(self, keys: list[str]) -> list[list[Any]]:
+        """Hand the client the records of these requests."""
         assert self._table
         return self._table.readings.take(keys)
 
@@ -142,10 +149,10 @@ class SteeringWorker(Worker):
 
 
 def _holds_attention(layer: torch.nn.Module) -> bool:
-    return any(isinstance(own, AttentionLayerBase) for own in layer.modules())
+    return any(isinstance(module, AttentionLayerBase) for module in layer.modules())
 
 
 def _zeroed(attention: Any, *args: Any, **kwargs: Any) -> Any:
-    """There is no KV cache yet, so attention returns whatever was in memory."""
+    """Zeros in place of attention, which with no KV cache returns whatever was in memory."""
     output = attention(*args, **kwargs)
     return torch.zeros_like(output) if isinstance(output, Tensor) else output

@@ -21,11 +21,12 @@ class Analysis:
     views: Sequence[View] = ()
     warnings: Sequence[str] = ()
     folded: bool = False
-    """Detail: closed in the report, and not printed."""
+    """Whether it is detail, which the report keeps closed."""
     published: Sequence[str] = ()
     """Names in the experiment's `published` that its views show, though no finding has them."""
 
     def section(self) -> Section:
+        """The section as it is stored, with its findings by name."""
         return Section(
             title=self.title,
             text=self.text,

@@ -39,13 +39,14 @@ def audit_order(table: Table, seed: int) -> pd.DataFrame:
         },
         traces.index,
     )
+    # A trace's turn is its place among the samples of its problem and arm.
     cells = [traces[key] for key in table.keys if key != "sample"]
     ranks["turn"] = ranks["trace"].groupby(cells).rank(method="first")
     return traces.loc[ranks.sort_values(["turn", "problem", "trace"]).index]
 
 
 def add_audit(plan: PlanCore, table: Table, codebook: Codebook, lengths: Lengths) -> Audit | None:
-    """One stage for a table, however many judges read it."""
+    """The table's audit, if the experiment has one. All judges of a table share its stage."""
     config: AuditConfig | None = plan.config.audit
     if table.name in plan.audits:
         return plan.audits[table.name][1]
@@ -66,6 +67,7 @@ def _ask_judge(
     codebook: Codebook,
     lengths: Lengths,
 ) -> Table:
+    """The stage in which a strong judge labels the head of the audit's order."""
     assert config.judge
     seated = seat(config.judge, codebook, plan.run.journal, plan.seed, plan.model)
 
@@ -75,21 +77,22 @@ def _ask_judge(
     async def label(item: tuple[int, dict[str, Any]]) -> dict[str, Any]:
         return _row(table, codebook, *item, await seated.judge(item[1]["text"]))
 
-    every = sum(count for count, _ in lengths)
-    mean_length = sum(count * size for count, size in lengths) // max(every, 1)
+    replies = sum(count for count, _ in lengths)
+    mean_length = sum(count * size for count, size in lengths) // max(replies, 1)
     return plan.stage(
         name,
         label,
         Items(sample, config.traces),
         about=f"{config.judge.description} labels {config.traces:,} of the traces again",
         models=seated.models,
-        cost=judging_cost(config.judge, codebook, [(min(config.traces, every), mean_length)]),
+        cost=judging_cost(config.judge, codebook, [(min(config.traces, replies), mean_length)]),
     )
 
 
 def _read_file(
     plan: PlanCore, name: str, table: Table, config: AuditConfig, codebook: Codebook, _: Lengths
 ) -> Table:
+    """The stage that finds, by its text, the trace of each row in a file of labels."""
     assert config.labels
     reference = from_labels(config.labels, codebook, [], None)  # A bad file shows in a dry run.
 
@@ -104,8 +107,8 @@ def _read_file(
                 first_with.setdefault(text, (place, trace))
                 matched += [(place, trace, labelled) for labelled in same.pop(0)]
         # A text that the file has more often than the run was labelled by several people.
-        for text, found in first_with.items():
-            matched += [(*found, labelled) for labelled in chain(*waiting[text])]
+        for text, first_match in first_with.items():
+            matched += [(*first_match, labelled) for labelled in chain(*waiting[text])]
         if not matched:
             raise UserError(
                 f"{config.labels}: none of its texts is a trace of this run. Draw the sample with "
@@ -133,7 +136,7 @@ def _by_text(rows: list[Labelled]) -> dict[str, list[list[Labelled]]]:
         task = (text, row.name, row.labeller, frozenset(row.counts))
         traces[text].setdefault((row.name, repeats[task]), []).append(row)
         repeats[task] += 1
-    return {text: list(found.values()) for text, found in traces.items()}
+    return {text: list(by_name.values()) for text, by_name in traces.items()}
 
 
 def _as_judgement(trace: Labelled) -> Judgement:
@@ -145,6 +148,7 @@ def _as_judgement(trace: Labelled) -> Judgement:
 def _row(
     table: Table, codebook: Codebook, place: int, trace: dict[str, Any], verdict: Judgement
 ) -> dict[str, Any]:
+    """One labeller's verdict as a row. A label that they did not look for has no count."""
     named = {key: trace[key] for key in table.keys}
     unlabelled = {f"count_{label}": None for label in codebook.labels}
     drawn = {"place": place, "digest": text_digest(trace["text"])}

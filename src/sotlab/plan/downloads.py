@@ -23,7 +23,7 @@ _CHARACTERS_PER_TOKEN = 12
 
 
 def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
-    """A path is left out even if it is not there, since an earlier stage may make it."""
+    """The model, if it is on the hub. A path is left out, since an earlier stage may make it."""
     config = base_model(config)
     if config.script or not hub.is_hub_id(config.name):
         return []
@@ -36,6 +36,7 @@ def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
 
 
 def problem_downloads(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> list[Download]:
+    """The data sets of those benchmarks that are not in local files."""
     return [
         Download(
             "dataset", source, partial(every_problem, name, config, 0), config.model_dump_json()
@@ -46,6 +47,8 @@ def problem_downloads(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> list[
 
 
 def sae_downloads(config: SaeConfig) -> list[Download]:
+    """The SAE, if it is a pretrained release."""
+
     def fetch() -> None:
         from sotlab.features.loading import load_sae
 
@@ -55,6 +58,7 @@ def sae_downloads(config: SaeConfig) -> list[Download]:
 
 
 def corpus_downloads(sources: Sequence[Any], tokens: int) -> list[Download]:
+    """The opening of each source that is on the hub, enough for its share of the tokens."""
     size = max(tokens, 50_000) * _CHARACTERS_PER_TOKEN // len(sources)
     return [
         Download(

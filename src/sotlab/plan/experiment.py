@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class Experiment:
-    """Declared when it is made, and run by one of its methods."""
+    """A study at one config, or at each point of a sweep. Making it declares the stages."""
 
     def __init__(
         self,
@@ -62,6 +62,7 @@ class Experiment:
         self.run = Run(out)
         if self._grid:
             self.run.sweep = Sweep(tree | {"sweep": self._grid}, self._configs)
+        # The experiments that this one needs directly, and that are not finished.
         self._direct = [
             Experiment(
                 needed,
@@ -80,8 +81,8 @@ class Experiment:
     @property
     def missing(self) -> list["Experiment"]:
         """The earlier experiments that must finish first, in order."""
-        found = [each for direct in self._direct for each in (*direct.missing, direct)]
-        return list({each.run.path.resolve(): each for each in found}.values())
+        in_order = [earlier for direct in self._direct for earlier in (*direct.missing, direct)]
+        return list({earlier.run.path.resolve(): earlier for earlier in in_order}.values())
 
     def run_all(self, show: Callable[[Analysis], None] = lambda _: None) -> Path:
         """Run or resume every stage, and pass each section of the report to `show`."""
@@ -103,12 +104,14 @@ class Experiment:
         return self._report(lambda _: None, run_stages=False)
 
     def run_until(self, last: str) -> None:
+        """Run or resume the stages up to the one named, and write no report."""
         self._build_missing()
         with self._opened():
             for name in list(self.stages)[: list(self.stages).index(last) + 1]:
                 self._run_stage(self.stages[name])
 
     def run_one(self, name: str, shard: Shard | None) -> None:
+        """Run one stage, or a shard of it, as a cluster's job does."""
         if name not in self.stages:
             raise UserError(f"Unknown stage {name!r}. {suggest(name, self.stages)}")
         self._refuse_missing()
@@ -133,6 +136,7 @@ class Experiment:
         run_stage(stage, self.run, shard, [name for other in before for name in other.outputs])
 
     def _declare(self) -> None:
+        """Have the study declare its steps, for each point of any sweep."""
         set_think_marks(self.config.think_marks)
         shared = Shared(self.run, frozenset(earlier.run.path.resolve() for earlier in self._direct))
         self.plans = [
@@ -166,6 +170,7 @@ class Experiment:
         self.run.turn_to(self.config)
 
     def _sections(self, run_stages: bool) -> list[Analysis]:
+        """The report's sections, corrected for multiple tests."""
         if not self._grid:
             analyses = self._stages_and_reports(run_stages)
             _check_names(analyses)
@@ -211,18 +216,8 @@ class Experiment:
             analyses = self._sections(run_stages)
             for analysis in analyses:
                 show(analysis)
-            findings = {found.name: found for analysis in analyses for found in analysis.findings}
-            names = [
-                name.removesuffix(point_suffix(found.point)) for name, found in findings.items()
-            ]
-            for name in self.config.published:
-                # Names can depend on what a run finds, so one that fits nothing is only a warning.
-                if name not in names:
-                    notice = (
-                        f"published: no finding is called {name!r}. {suggest(name, names):.120}"
-                    )
-                    log.warning("%s", notice)
-                    self._notices.append(notice)
+            findings = {f.name: f for analysis in analyses for f in analysis.findings}
+            self._note_unused_published(analyses)
             warnings = [SMOKE_WARNING] if self.config.smoke else []
             warnings += dict.fromkeys([*self._notices, *stage_warnings(self.run, self.stages)])
             of_sections = [text for analysis in analyses for text in analysis.warnings]
@@ -249,6 +244,17 @@ class Experiment:
             remove_unused(page, self.run.path)
             return self.run.report_path
 
+    def _note_unused_published(self, analyses: Sequence[Analysis]) -> None:
+        """Names can depend on what a run finds, so one that fits nothing is only a warning."""
+        names = [name for analysis in analyses for name in analysis.published]
+        for analysis in analyses:
+            names += [f.name.removesuffix(point_suffix(f.point)) for f in analysis.findings]
+        for name in self.config.published:
+            if name not in names:
+                notice = f"published: no finding is called {name!r}. {suggest(name, names):.120}"
+                log.warning("%s", notice)
+                self._notices.append(notice)
+
     @contextmanager
     def _opened(self, shared: bool = False) -> Iterator[None]:
         set_think_marks(self.config.think_marks)
@@ -266,6 +272,7 @@ class Experiment:
             raise UserError(f"{first} must be finished first. Without --stage, it is built.")
 
     def _build_missing(self) -> None:
+        """Run the earlier experiments, and declare this one again now that they can be read."""
         self.check()
         if self._direct:
             for earlier in self._direct:
@@ -276,6 +283,7 @@ class Experiment:
 
 
 def _check_names(analyses: Sequence[Analysis]) -> None:
+    """Refuse two findings of one name."""
     names = Counter(finding.name for analysis in analyses for finding in analysis.findings)
     for name, count in names.items():
         if count > 1:

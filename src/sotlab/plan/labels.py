@@ -25,7 +25,7 @@ _PERSONAS = TypeAdapter(list[Persona] | None)
 
 
 def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
-    """Spans are parallel arrays, since a large run has millions of them."""
+    """A judgement as a row. Spans are parallel arrays, since a large run has millions of them."""
     ends = [end for part in judged_parts(text) for end in word_ends(text, *part)]
     starts = np.array([span.start for span in judgement.spans], dtype=np.int32)
     return {
@@ -33,6 +33,7 @@ def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
         **{f"count_{label}": count for label, count in judgement.counts.items()},
         "span_start": starts,
         "span_end": np.array([span.end for span in judgement.spans], dtype=np.int32),
+        # The number of the word at which each span starts.
         "span_word": np.searchsorted(ends, starts, side="right").astype(np.int32),
         "span_label": [span.label for span in judgement.spans],
         "voices": judgement.voices,
@@ -44,6 +45,8 @@ def to_row(text: str, judgement: Judgement) -> dict[str, Any]:
 
 
 def from_row(row: Mapping[str, Any]) -> Judgement:
+    """The judgement that `to_row` stored."""
+
     def whole(value: Any) -> int | None:
         return None if pd.isna(value) else int(value)
 
@@ -66,7 +69,8 @@ def from_row(row: Mapping[str, Any]) -> Judgement:
 
 
 def with_measures(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
-    """Adds `has_` and `rate_` for each label, and for each group under `group_NAME`."""
+    """The traces with `has_` and `rate_` for each label, and for each group as `group_NAME`."""
+    # A trace with no words has no rate, and so no verdict.
     words = traces["words"].astype(float).replace(0, np.nan)
     counts = {name: traces[f"count_{name}"].astype(float) for name in codebook.labels}
     for group in {label.group for label in codebook.labels.values()}:

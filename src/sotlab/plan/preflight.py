@@ -31,11 +31,13 @@ def check_vectors(config: BaseModel) -> None:
 
 
 def _sections(name: str, value: Any) -> Iterator[tuple[str, BaseModel]]:
+    """Every section of a config, however deep, with its key."""
     if isinstance(value, BaseModel):
         yield name, value
         value = dict(value)
-    for key, own in value.items() if isinstance(value, dict) else ():
-        yield from _sections(key, own)
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from _sections(key, child)
 
 
 def _check_vectors(speaker: SpeakerConfig) -> None:
@@ -49,7 +51,7 @@ def _check_vectors(speaker: SpeakerConfig) -> None:
 
 
 def files_if_here(model: ModelConfig) -> ModelFiles | None:
-    """Those of a model whose weights need no download."""
+    """The model's files, or None if its weights would need a download."""
     if model.url or model.script:
         return None
     return locate(model) if Path(model.name).is_dir() else files_at_hand(model)

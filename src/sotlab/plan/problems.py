@@ -45,9 +45,14 @@ def sample(
 
     def identity() -> Any:
         files = [
-            file for each in checked.values() if each.source for file in local_files(each.source)
+            file
+            for config in checked.values()
+            if config.source
+            for file in local_files(config.source)
         ]
-        settings = {name: each.model_dump(exclude_defaults=True) for name, each in checked.items()}
+        settings = {
+            name: config.model_dump(exclude_defaults=True) for name, config in checked.items()
+        }
         return [settings, input_digests([], files), plan.seed]
 
     return Items(load, most_problems(checked), tuple(problem_downloads(checked)), identity)

@@ -37,6 +37,7 @@ def grade(problem: Problem, reply: Reply) -> dict[str, Any]:
 
 
 def row_of(reply: Reply) -> dict[str, Any]:
+    """A reply as a row, with no score."""
     row = {
         # With the tag restored, the stored text splits the same way for any later reader.
         "text": OPEN + reply.text if reply.opened_think else reply.text,
@@ -52,6 +53,7 @@ def row_of(reply: Reply) -> dict[str, Any]:
 
 
 def failed_row(error: CallFailed) -> dict[str, Any]:
+    """The row of a call that gave no reply."""
     missing = {"text": "", "tokens": None, "engine": None, "forced": False, "opened": False}
     return missing | {"failed": True, "truncated": False, "reason": str(error)}
 
@@ -69,7 +71,10 @@ async def reply_row(
 
 
 def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
-    """A failed call has no score. A reply with no valid answer scores 0."""
+    """The row with the grader's verdict on its `text`.
+
+    A failed call has no score, and a reply with no valid answer scores 0.
+    """
     if row["failed"] or grader is None:
         return {**row, "correct": None, "unparseable": False, "answer": None}
     try:
@@ -82,7 +87,7 @@ def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dic
 
 
 def as_replies(rows: pd.DataFrame) -> pd.DataFrame:
-    """With the flags and texts that some rows left out, as one that only says `failed` does."""
+    """The rows, with defaults for the flags and texts that some left out, as a failed one may."""
     flags = [name for name in (*FLAGS, FORCED, "opened") if name in rows]
     texts = [name for name in ("text", "question", "reason") if name in rows]
     filled = {name: rows[name].astype(float).fillna(0).astype(bool) for name in flags}
@@ -90,6 +95,7 @@ def as_replies(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def reply_warnings(replies: pd.DataFrame) -> list[str]:
+    """A report's warnings on a table of replies: failures, floors, cut-offs and mixed engines."""
     warnings = []
     if failed := int(replies["failed"].sum()):
         example = replies.loc[replies["failed"], "reason"].iloc[0]
@@ -106,5 +112,6 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
 
 
 def reply_note(row: Any) -> str:
+    """The note beside a reply in the viewer: its grader's reason, and how it ended."""
     fates = {"cut off": row.truncated, "forced to answer": getattr(row, "forced", False)}
     return "; ".join(filter(None, [row.reason, *(fate for fate, met in fates.items() if met)]))

@@ -32,10 +32,11 @@ def smoke_sizes(value: Any) -> Tree:
 
 
 def smoke_budgets(tree: Tree, sizes: Mapping[str, Any]) -> Tree:
-    """Where a smoke run cuts `max_tokens`, a thinking budget shrinks too, and leaves room."""
+    """Settings that shrink a thinking budget wherever a smoke run cuts `max_tokens`."""
     tokens = sizes.get("max_tokens")
     if tokens and tree.get("thinking_budget") and tree["max_tokens"] == tokens:
         forced = most_forced(Sampling(answer_lead=tree.get("answer_lead", "")))
+        # There must be room for the budget, the tokens that close it, and an answer.
         return {"thinking_budget": tokens, "max_tokens": 2 * tokens + forced}
     return {
         key: changes

@@ -24,13 +24,14 @@ Over = Items | Table | Sequence[Any]
 
 
 def as_items(over: Over) -> Items:
+    """A table's rows or a list as `Items`."""
     if isinstance(over, Table):
         return Items(over.records, over.most_rows)
     return over if isinstance(over, Items) else Items(lambda: over, len(over))
 
 
 def summary_of(function: Callable[..., Any]) -> str:
-    """The first line of its docstring."""
+    """The first line of a function's docstring."""
     return (
         (inspect.getdoc(function) or "").partition("\n")[0] if inspect.isroutine(function) else ""
     )
@@ -50,9 +51,10 @@ class Staged:
     steered: Sequence[Steered]
     on_start: Callable[[], None]
     stores_results: bool
-    """Each item's work is kept outside the tables, so that shards can share it out."""
+    """Whether each item's work is kept outside the tables, so that shards can share it out."""
 
     def work(self) -> PerItem | PerJob | Callable[[], Rows]:
+        """The work, in a form that says whether shards can share it out by calls or by jobs."""
         is_async = inspect.iscoroutinefunction(self.function)
         if self.items is None:
             return PerItem(lambda: self._started([None]), self._once) if is_async else self._alone
@@ -63,14 +65,19 @@ class Staged:
         return self._in_turn
 
     def kept_by(self, models: Sequence[Model]) -> Callable[[], str] | None:
-        """None for sotlab's functions, which are made again from the journal and the artefacts."""
+        """A digest of what a user's stage was declared with, by which its tables are kept.
+
+        None for sotlab's functions, whose tables are made again from the journal and the artefacts.
+        """
         function = self.function.func if isinstance(self.function, partial) else self.function
         if (getattr(function, "__module__", None) or "").partition(".")[0] == "sotlab":
             return None
 
         def declared() -> str:
             weights = input_digests(model.config for model in models)
-            return digest([repr(self.items and self.items.load()), sorted(weights.values())])
+            return digest(
+                [repr(self.items.load() if self.items else None), sorted(weights.values())]
+            )
 
         return declared
 
@@ -103,6 +110,7 @@ class Staged:
         return self._rows(await self.function(item))
 
     def _rows(self, result: Any) -> Rows:
+        """What the function returned as rows by table, with any metrics."""
         by_table = dict.fromkeys(self.tables, result) if len(self.tables) == 1 else result
         if not isinstance(by_table, Mapping) or not by_table.keys() <= self.tables.keys():
             raise UserError(

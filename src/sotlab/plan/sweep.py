@@ -20,9 +20,9 @@ _MOST_POINTS, _SMOKE_VALUES = 1000, 2
 _OF_THE_RUN = {*StudyConfig.model_fields, "hardware"} - {"seed", "question", "outcomes"}
 
 
-def grid_of(given: Any, source: str, smoke: bool) -> Grid:
+def grid_of(sweep: Any, source: str, smoke: bool) -> Grid:
     """The values of each dotted key. Sections are flattened, since an override nests its key."""
-    flat = _flattened({} if given is None else given, "sweep", source)
+    flat = _flattened({} if sweep is None else sweep, "sweep", source)
     grid = {
         key.removeprefix("sweep."): values for key, values in flat.items() if values is not None
     }
@@ -37,11 +37,12 @@ def grid_of(given: Any, source: str, smoke: bool) -> Grid:
 
 
 def points_of(grid: Grid) -> list[Point]:
-    """With no keys, there is one point."""
+    """Every combination of the grid's values. With no keys, there is one point."""
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
 def as_overrides(point: Point) -> list[str]:
+    """A point as `key=value` overrides."""
     return [
         f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
         for key, value in point.items()
@@ -59,6 +60,7 @@ def merged_stages(by_point: Sequence[Sequence[Stage]]) -> list[Stage]:
         behind = min(waiting, key=done.__getitem__)
         first = by_point[behind][done[behind]]
         alike = [n for n in waiting if _kind(by_point[n][done[n]]) == _kind(first)]
+        # Points that differ in their models give several stages of one name, which are numbered.
         names.append(first.name)
         copies = names.count(first.name)
         stage = _merged([by_point[n][done[n]] for n in alike])
@@ -68,18 +70,19 @@ def merged_stages(by_point: Sequence[Sequence[Stage]]) -> list[Stage]:
     return chain
 
 
-def _flattened(given: Any, key: str, source: str) -> dict[str, list[Any] | None]:
-    if isinstance(given, Mapping):
-        parts = (_flattened(part, f"{key}.{name}", source) for name, part in given.items())
+def _flattened(section: Any, key: str, source: str) -> dict[str, list[Any] | None]:
+    if isinstance(section, Mapping):
+        parts = (_flattened(part, f"{key}.{name}", source) for name, part in section.items())
         return {name: values for part in parts for name, values in part.items()}
-    if key == "sweep" or not isinstance(given, list | None):
+    if key == "sweep" or not isinstance(section, list | None):
         raise UserError(
             f"{source}: {key}: give a list for each key, as in sweep: {{seed: [0, 1]}}."
         )
-    return {key: given}
+    return {key: section}
 
 
 def _kind(stage: Stage) -> Any:
+    """What the stages of two points must have in common to be run as one."""
     return (
         stage.name,
         stage.models,
@@ -90,8 +93,9 @@ def _kind(stage: Stage) -> Any:
 
 
 def _merged(stages: Sequence[Stage]) -> Stage:
+    """One stage that does the work of them all."""
     works: list[Any] = [stage.work for stage in stages]
-    work: Any = lambda: _joined([each() for each in works])  # noqa: E731
+    work: Any = lambda: _joined([call() for call in works])  # noqa: E731
     if isinstance(works[0], PerItem):
         work = PerItem(partial(_aligned, works), _all_at_once)
     elif isinstance(works[0], PerJob):
@@ -99,7 +103,7 @@ def _merged(stages: Sequence[Stage]) -> Stage:
     kept = [stage.kept_by for stage in stages if stage.kept_by]
     return replace(
         stages[0],
-        kept_by=(lambda: " ".join(each() for each in kept)) if len(kept) == len(stages) else None,
+        kept_by=(lambda: " ".join(call() for call in kept)) if len(kept) == len(stages) else None,
         description=f"at {len(stages)} of the sweep's points: {stages[0].description}",
         work=work,
         outputs=tuple(name for stage in stages for name in stage.outputs),

@@ -16,13 +16,14 @@ from sotlab.stats.finding import Finding, point_suffix
 def sweep_sections(
     grid: Grid, points: Sequence[Point], by_point: Sequence[Sequence[Analysis]]
 ) -> list[Analysis]:
-    """A section's findings at all points are corrected for their number together."""
+    """The sweep's sections. A section's findings at all points are corrected as one family."""
     families: dict[str, list[Finding]] = {}
     for point, analyses in zip(points, by_point, strict=True):
         for analysis in analyses:
             family = families.setdefault(analysis.title, [])
             family += [_at(point, finding) for finding in analysis.findings]
-    final = {found.name: found for family in families.values() for found in corrected(family)}
+    final = {finding.name: finding for family in families.values() for finding in corrected(family)}
+    # A series is one finding at every point.
     series: dict[str, list[Finding]] = {}
     for finding in final.values():
         series.setdefault(finding.name.removesuffix(point_suffix(finding.point)), []).append(
@@ -57,12 +58,14 @@ def sweep_sections(
 
 
 def _at(point: Point, finding: Finding) -> Finding:
+    """The finding, named for its point and not yet corrected."""
     suffix = point_suffix(point)
     named = {"name": finding.name + suffix, "description": finding.description + suffix}
     return finding.model_copy(update=named | {"point": point, "q": None})
 
 
 def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Analysis:
+    """One point's section, folded, with its findings as they were corrected across the sweep."""
     suffix, shown = point_suffix(point), list[View]()
     for view in analysis.views:
         if isinstance(view, Coefficients):
@@ -80,6 +83,7 @@ def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Anal
 
 
 def _warnings(points: Sequence[Point], by_point: Sequence[Sequence[Analysis]]) -> list[str]:
+    """Each warning once, with its points unless all have it."""
     places: dict[str, list[str]] = {}
     for point, analyses in zip(points, by_point, strict=True):
         for text in dict.fromkeys(text for analysis in analyses for text in analysis.warnings):
@@ -91,7 +95,7 @@ def _warnings(points: Sequence[Point], by_point: Sequence[Sequence[Analysis]]) -
 
 
 def _plots(grid: Grid, series: dict[str, list[Finding]]) -> Iterator[View]:
-    """Against one key, or over the first two, with a map for each setting of any others."""
+    """Each finding against one key, or as a map over two for each setting of any others."""
     varied = {key: values for key, values in grid.items() if len(values) > 1}
     for name, findings in series.items():
         known = [finding for finding in findings if finding.estimate is not None]

@@ -21,7 +21,7 @@ _TOKENIZERS: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
 
 
 def token_columns(model: Model, reply: Reply) -> dict[str, Any]:
-    """For the row of a reply that was steered or probed. Other replies get none."""
+    """The columns by which a steered or probed reply's tokens are coloured. Others get none."""
     columns: dict[str, Any] = {}
     if reply.steered_spans is not None:
         everywhere = sum(last - first for first, last in reply.steered_spans)
@@ -43,8 +43,9 @@ def token_edges(tokenizer: Any, ids: Sequence[int], text: str) -> list[int] | No
     if not ids or (pieces := _pieces(tokenizer, ids)) is None:
         return None
     spelt, whole = "".join(pieces), text.rstrip(_UNFINISHED)
-    endings = (own.rstrip(_UNFINISHED) for own in (spelt, "".join(pieces[:-1])))
-    starts = (len(whole) - len(own) for own in endings if own and whole.endswith(own))
+    # The text ends on all the tokens, or on all but an end token. What comes before is a prefill.
+    endings = (ending.rstrip(_UNFINISHED) for ending in (spelt, "".join(pieces[:-1])))
+    starts = (len(whole) - len(ending) for ending in endings if ending and whole.endswith(ending))
     if (start := 0 if spelt.startswith(whole) else next(starts, None)) is None:
         return None
     edges = [min(edge, len(text)) for edge in accumulate(map(len, pieces), initial=start)]
@@ -66,13 +67,13 @@ def _pieces(tokenizer: Any, ids: Sequence[int]) -> list[str] | None:
 
 
 def _tokenizer_at_hand(model: Model) -> Any:
-    """None for a server's model whose files are not on this machine. Nothing is downloaded."""
+    """The model's tokenizer, or None if its files are not on this machine. Nothing is fetched."""
     config = model.config
     if not (config.url or config.script):
         return load_tokenizer(model.files)
     local = Path(config.name)
     folder = local if local.is_dir() else hub.cached_folder(config.name, config.revision)
     try:
-        return folder and load_tokenizer(ModelFiles(config, folder, ""))
+        return load_tokenizer(ModelFiles(config, folder, "")) if folder else None
     except UserError:  # The viewer says of each such reply that its tokens are not coloured.
         return None

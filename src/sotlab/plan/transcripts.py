@@ -185,6 +185,7 @@ def _grouped(replies: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, 
 
 
 def _transcript(row: Row, question: str, judges: Sequence[_Judge], marker: Marker) -> Transcript:
+    """A row as a column of the viewer: any prompts, and then its reply or its failure."""
     notes, score = [reply_note(SimpleNamespace(**row))], row.get("correct")
     if pd.notna(score) and score not in (0, 1):
         notes.insert(0, f"score {score:.3g}")

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 from sotlab.stats.bootstrap import bootstrap_sums
 
 Ends = tuple[float, float] | None
-"""Of a 95% interval."""
+"""The low and the high end of a 95% interval."""
 _SCORES = ("f1", "precision", "recall")
 
 
 def f1(both: int, only_first: int, only_second: int) -> float | None:
+    """The F1 score of two raters, from the items that both and that only one of them marked."""
     marked = 2 * both + only_first + only_second
     return 2 * both / marked if marked else None
 
@@ -29,19 +30,23 @@ def score_intervals(tables: NDArray[Any]) -> tuple[list[dict[str, Ends]], Ends]:
     def scores(sums: Any) -> Any:
         both, missed, extra = np.moveaxis(sums, -1, 0)
         with np.errstate(invalid="ignore"):
-            each = both / np.stack([both + (missed + extra) / 2, both + extra, both + missed])
-        return np.column_stack([*each, each[0][:, scored].mean(1)])
+            by_score = both / np.stack([both + (missed + extra) / 2, both + extra, both + missed])
+        # The last column is the mean F1 of the labels that either rater used.
+        return np.column_stack([*by_score, by_score[0][:, scored].mean(1)])
 
     *ends, of_mean = (
-        None if found.low is None or found.high is None else (max(found.low, 0), min(found.high, 1))
-        for found in bootstrap_sums(tables.astype(float), scores)
+        None
+        if interval.low is None or interval.high is None
+        else (max(interval.low, 0), min(interval.high, 1))
+        for interval in bootstrap_sums(tables.astype(float), scores)
     )
+    # The ends come a score at a time, each for every label.
     labels = len(scored)
     return [dict(zip(_SCORES, ends[i::labels], strict=True)) for i in range(labels)], of_mean
 
 
 def kappa(both: int, only_first: int, only_second: int, neither: int) -> float | None:
-    """Cohen's, for one label on a set of sentences."""
+    """Cohen's kappa, for one label on a set of sentences."""
     from statsmodels.stats.inter_rater import cohens_kappa
 
     if not (only_first or only_second or (both and neither)):

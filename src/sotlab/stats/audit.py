@@ -24,11 +24,15 @@ FEWEST_PROBLEMS = 10
 
 @dataclass(frozen=True)
 class Corrected:
+    """An estimate that an audit has corrected for the judge's errors."""
+
     interval: Interval
     outcomes: pd.Series
-    """By trace. Their mean over an arm is its corrected level."""
+    """Each trace's corrected outcome. Their mean over an arm is its corrected level."""
     audited: int
+    """The number of traces that the better labeller read."""
     traces: int
+    """The number that the judge read."""
     audit_share: float
     """Of the estimate's variance, the part that a larger audit would shrink."""
 
@@ -36,6 +40,7 @@ class Corrected:
         """How many to audit for an interval of that width. None if all would be too few."""
         if self.interval.low is None or self.interval.high is None:
             return None
+        # Variances are shares of today's, and only the audit's part falls as the audit grows.
         wanted = (width / (self.interval.high - self.interval.low)) ** 2
         room = wanted - (1 - self.audit_share)
         needed = ceil(self.audited * self.audit_share / room) if room > 0 else None
@@ -65,28 +70,37 @@ def prediction_powered(
     for _, group in rows[is_judged].groupby(arm):
         weights = _weights(is_audited[group.index], group[cluster])
         predicted[group.index] = line = _fitted(judged[group.index], better, weights)
+        # An audited trace adds its error, for itself and for the traces that it stands for.
         outcomes[group.index] = line + (weights * (better[group.index] - line)).fillna(0)
-    found, without_audit = estimator(outcomes), estimator(predicted)
+    powered, without_audit = estimator(outcomes), estimator(predicted)
     audited, traces = int(is_audited.sum()), int(is_judged.sum())
     problems = int(rows[cluster][is_audited].groupby(rows[arm]).nunique().min())
-    if found.estimate is None or problems < FEWEST_PROBLEMS:
-        return Corrected(replace(found, low=None, high=None, p=None), outcomes, audited, traces, 1)
+    if powered.estimate is None or problems < FEWEST_PROBLEMS:
+        return Corrected(
+            replace(powered, low=None, high=None, p=None), outcomes, audited, traces, 1
+        )
     # A small audit may meet no error at all. One imagined error in each arm keeps that honest.
     error_size = 1 if judged.dropna().between(0, 1).all() else better.var()
     unseen = (1 - audited / traces) * error_size * float((1 / by_arm**2).sum())
-    variance = _variance(found) * problems / (problems - 2) + unseen
+    # Fitting the line has used up two degrees of freedom.
+    variance = _variance(powered) * problems / (problems - 2) + unseen
     if not variance > 0:
-        return Corrected(found, outcomes, audited, traces, 0)
+        return Corrected(powered, outcomes, audited, traces, 0)
     student = stats.t(problems - 2)
     reach = float(student.ppf(0.975) * variance**0.5)
-    p = float(2 * student.sf(abs(found.estimate) / variance**0.5))
-    interval = Interval(found.estimate, found.estimate - reach, found.estimate + reach, found.n, p)
+    p = float(2 * student.sf(abs(powered.estimate) / variance**0.5))
+    interval = Interval(
+        powered.estimate, powered.estimate - reach, powered.estimate + reach, powered.n, p
+    )
     share = max(0, 1 - _variance(without_audit) / variance)
     return Corrected(interval, outcomes, audited, traces, share)
 
 
 def _weights(is_audited: pd.Series, clusters: pd.Series) -> pd.Series:
-    """How many of an arm's traces each stands for. Problems are drawn, then traces within them."""
+    """How many of an arm's traces each audited trace stands for.
+
+    Problems are drawn first, and then traces within them.
+    """
     in_problem = is_audited.groupby(clusters)
     problems = in_problem.any()
     weights = in_problem.transform("size") / in_problem.transform("sum") / problems.mean()
@@ -102,7 +116,8 @@ def _fitted(judged: pd.Series, better: pd.Series, weights: pd.Series) -> pd.Seri
     return slope * judged + np.average(y - slope * x, weights=weight)
 
 
-def _variance(found: Interval) -> float:
-    if found.low is None or found.high is None:
+def _variance(interval: Interval) -> float:
+    """The variance of an estimate, read back from its 95% interval."""
+    if interval.low is None or interval.high is None:
         return 0
-    return float(((found.high - found.low) / 2 / stats.t.ppf(0.975, found.n - 1)) ** 2)
+    return float(((interval.high - interval.low) / 2 / stats.t.ppf(0.975, interval.n - 1)) ** 2)

@@ -20,18 +20,25 @@ def against_best(groups: Sequence[NDArray[np.float64]], arms: int, plain: Interv
     """
     if plain.estimate is None or plain.low is None:
         return plain
-    loss = bootstrap_by_group([_held_out(own, arms) for own in groups], lambda m: m.mean((-1, -2)))
+    held_out = [_held_out(group, arms) for group in groups]
+    loss = bootstrap_by_group(held_out, lambda means: means.mean((-1, -2)))
     if loss.estimate is None or loss.high is None:
         return replace(plain, low=None, high=None, p=None)
-    p = plain.p if plain.estimate > 0 else loss.p if loss.estimate < 0 else 1.0
-    if plain.estimate <= 0 and p and plain.p:  # A loss must show in both.
-        p = max(p, plain.p)
+    if plain.estimate > 0:
+        p = plain.p
+    else:
+        p = loss.p if loss.estimate < 0 else 1.0
+        if p and plain.p:  # A loss must show in both.
+            p = max(p, plain.p)
     return replace(plain, high=max(loss.high, plain.high or plain.estimate), p=p)
 
 
 def _held_out(group: NDArray[np.float64], arms: int) -> NDArray[np.float64]:
-    """[clusters, 1]. Too few to split are held against the mean control, which is no better."""
-    own, controls = group[:, :arms].mean(1, keepdims=True), group[:, arms:]
+    """The arm less the control that is best on the other half of the clusters: [clusters, 1].
+
+    Too few clusters to split are held against the mean control, which is no better.
+    """
+    arm, controls = group[:, :arms].mean(1, keepdims=True), group[:, arms:]
     if len(group) < _FEWEST_TO_SPLIT:
-        return own - controls.mean(1, keepdims=True)
-    return (own - controls[:, [controls[::2].mean(0).argmax()]])[1::2]
+        return arm - controls.mean(1, keepdims=True)
+    return (arm - controls[:, [controls[::2].mean(0).argmax()]])[1::2]

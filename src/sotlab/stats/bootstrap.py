@@ -17,15 +17,18 @@ _FEW_CLUSTERS = 5
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate with its 95% interval, from `n` clusters. None where the data give none."""
+
     estimate: float | None
     low: float | None
     high: float | None
     n: int
     p: float | None = None
-    """Two-sided, against zero."""
+    """The two-sided p-value against zero."""
 
     @property
     def text(self) -> str:
+        """The estimate and its interval, for a table's cell."""
         if self.estimate is None:
             return "no data"
         ends = "" if self.low is None else f" [{self.low:z.2f},\u00a0{self.high:z.2f}]"
@@ -34,12 +37,15 @@ class Interval:
 
 @dataclass(frozen=True)
 class Difference:
+    """An arm minus its control, with the level of each."""
+
     interval: Interval
     level: float | None
     control_level: float | None
 
     @property
     def levels(self) -> tuple[float | None, float | None]:
+        """The arm's level, and then its control's."""
         return self.level, self.control_level
 
 
@@ -65,12 +71,12 @@ def paired_difference(
     pairs = np.array([(mean, control[key]) for key, mean in arm.items() if key in control])
     if not len(pairs):
         return Difference(_bootstrap(pairs, None), None, None)
-    widest = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
+    widest = (bounds[0] - bounds[1], bounds[1] - bounds[0]) if bounds else None
     level, control_level = pairs.mean(axis=0).tolist()
     differences = pairs[:, 0] - pairs[:, 1]
-    found = _bootstrap(differences, widest)
+    interval = _bootstrap(differences, widest)
     return Difference(
-        found if bounds else _at_least_student(found, differences), level, control_level
+        interval if bounds else _at_least_student(interval, differences), level, control_level
     )
 
 
@@ -86,19 +92,21 @@ def unpaired_difference(
     if not all(sides):
         return Difference(Interval(None, None, None, 0), None, None)
     groups = [np.array(list(side.values()))[:, None] for side in sides]
-    found = bootstrap_by_group(groups, lambda means: means[:, 0, 0] - means[:, 1, 0])
-    return Difference(found, float(groups[0].mean()), float(groups[1].mean()))
+    interval = bootstrap_by_group(groups, lambda means: means[:, 0, 0] - means[:, 1, 0])
+    return Difference(interval, float(groups[0].mean()), float(groups[1].mean()))
 
 
 def _means(values: ArrayLike, clusters: Sequence[Any]) -> dict[Any, float]:
+    """Each cluster's mean, over its values that are not missing."""
     grouped: dict[Any, list[float]] = {}
     for value, cluster in zip(np.asarray(values, dtype=float), clusters, strict=True):
         if not np.isnan(value):
             grouped.setdefault(cluster, []).append(value)
-    return {cluster: sum(found) / len(found) for cluster, found in grouped.items()}
+    return {cluster: sum(members) / len(members) for cluster, members in grouped.items()}
 
 
 def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
+    """The mean of the clusters' means, with its interval."""
     n = len(means)
     if n == 0:
         return Interval(None, None, None, 0)
@@ -111,21 +119,24 @@ def _bootstrap(means: NDArray[np.float64], bounds: Bounds | None) -> Interval:
     imagined = bounds if bounds and len(np.unique(means)) <= _FEW_VALUES else ()
     if n <= _FEW_CLUSTERS and not imagined:
         return replace(_student(estimate, float(means.std()) / n**0.5, n, bounds), p=None)
+    # Sorted, so that the order of the clusters cannot change the interval.
     pool = np.sort(np.concatenate([means, imagined]))
     random = np.random.default_rng(0)
     draws = (
         random.integers(len(pool), size=(_BATCH, len(pool))) for _ in range(_RESAMPLES // _BATCH)
     )
-    return _percentiles(estimate, np.concatenate([pool[own].mean(1) for own in draws]), n)
+    return _percentiles(estimate, np.concatenate([pool[drawn].mean(1) for drawn in draws]), n)
 
 
-def _at_least_student(found: Interval, differences: NDArray[np.float64]) -> Interval:
-    """An outlier skews the percentiles away from zero, which Student's interval withstands."""
-    if found.estimate is None or found.low is None or found.high is None:
-        return found
-    student = _student(found.estimate, float(differences.std()) / found.n**0.5, found.n)
-    ends = [end for end in (found.low, found.high, student.low, student.high) if end is not None]
-    return replace(found, low=min(ends), high=max(ends))
+def _at_least_student(interval: Interval, differences: NDArray[np.float64]) -> Interval:
+    """The interval, widened to hold Student's. An outlier skews percentiles away from zero."""
+    if interval.estimate is None or interval.low is None or interval.high is None:
+        return interval
+    student = _student(interval.estimate, float(differences.std()) / interval.n**0.5, interval.n)
+    ends = [
+        end for end in (interval.low, interval.high, student.low, student.high) if end is not None
+    ]
+    return replace(interval, low=min(ends), high=max(ends))
 
 
 def bootstrap_sums(
@@ -140,9 +151,10 @@ def bootstrap_sums(
     estimates = statistic(per_cluster.sum(0)[None])[0]
     if n < 2:
         return [Interval(None if np.isnan(e) else float(e), None, None, n) for e in estimates]
+    # A resample is how many times each cluster is drawn, so its sums are one matrix product.
     batches = (random.multinomial(n, [1 / n] * n, _BATCH) for _ in range(_RESAMPLES // _BATCH))
     draws = np.concatenate([statistic(np.tensordot(times, per_cluster, 1)) for times in batches])
-    return [_tested(own, draws[:, k], n) for k, own in enumerate(estimates.tolist())]
+    return [_tested(estimate, draws[:, k], n) for k, estimate in enumerate(estimates.tolist())]
 
 
 def bootstrap_by_group(
@@ -153,33 +165,38 @@ def bootstrap_by_group(
     groups: each [clusters, k]. `statistic` takes means [draws, groups, k] to values [draws].
     """
     n, random = sum(map(len, groups)), np.random.default_rng(0)
-    estimate = float(statistic(np.array([[own.mean(0) for own in groups]]))[0])
+    estimate = float(statistic(np.array([[group.mean(0) for group in groups]]))[0])
     if min(map(len, groups)) < 2:
         return Interval(estimate, None, None, n)
 
-    def resampled(own: NDArray[np.float64]) -> NDArray[np.float64]:
-        size = len(own)
+    def resampled(group: NDArray[np.float64]) -> NDArray[np.float64]:
+        size = len(group)
         # Drawing one fewer than there are gives the mean its unbiased variance.
-        return random.multinomial(size - 1, [1 / size] * size, _BATCH) @ own / (size - 1)
+        return random.multinomial(size - 1, [1 / size] * size, _BATCH) @ group / (size - 1)
 
     batches = (np.stack(list(map(resampled, groups)), 1) for _ in range(_RESAMPLES // _BATCH))
     return _tested(estimate, np.concatenate(list(map(statistic, batches))), n)
 
 
 def _tested(estimate: float, draws: NDArray[np.float64], n: int) -> Interval:
+    """An interval and a p from a statistic's resamples. Neither if many are undefined."""
     defined = draws[~np.isnan(draws)]
     if np.isnan(estimate) or len(defined) < 0.95 * len(draws) or np.ptp(defined) < 1e-12:
         return Interval(None if np.isnan(estimate) else estimate, None, None, n)
     if n <= _FEW_CLUSTERS:
         return _student(estimate, float(defined.std()), n)
+    # The share of resamples beyond zero, read as Student's t so that p agrees with the interval.
     tail = (min((defined <= 0).sum(), (defined >= 0).sum()) + 1) / (len(defined) + 1)
     t = stats.norm.ppf(min(tail, 0.5)) / np.sqrt(n / (n - 1))
     return replace(_percentiles(estimate, defined, n), p=float(2 * stats.t.cdf(t, n - 1)))
 
 
 def _student(estimate: float, spread: float, n: int, bounds: Bounds | None = None) -> Interval:
-    """From the spread of resamples. Their percentiles never leave the range of the clusters,
-    and the range of three misses the truth one time in four."""
+    """Student's interval, from the spread of resamples.
+
+    It is for few clusters: percentiles never leave their range, and the range of three misses the
+    truth one time in four.
+    """
     error = spread * np.sqrt(n / (n - 1))
     ends = estimate + error * stats.t.ppf([0.025, 0.975], n - 1)
     low, high = (np.clip(ends, *bounds) if bounds else ends).tolist()

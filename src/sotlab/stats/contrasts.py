@@ -23,7 +23,7 @@ from sotlab.stats.missing import doubted_for_missing
 RATE = (0.0, 1.0)
 FLAGS = ("failed", "truncated", "unparseable")
 FORCED = "forced"
-"""The column for replies that reached the thinking budget. Older tables lack it."""
+"""The column for replies that reached the thinking budget. A user's table may lack it."""
 LENGTH = "log_words"
 """The column of each reply's log length, which every table with a judge's labels has."""
 OVERTURNED = "does not hold without the traces that are cut off or loop"
@@ -37,11 +37,12 @@ def spoken(name: str) -> str:
 
 
 def count_forced(rows: pd.DataFrame) -> int:
+    """The number of replies that reached the thinking budget."""
     return int(rows[FORCED].sum()) if FORCED in rows else 0
 
 
 def flag_counts(rows: pd.DataFrame, flags: Sequence[str] = FLAGS) -> dict[str, int]:
-    """A flag that the table has no column for was never raised."""
+    """The number of rows with each flag. One that has no column was never raised."""
     counts = {flag: int(rows[flag].sum()) if flag in rows else 0 for flag in flags}
     return counts | ({FORCED: forced} if (forced := count_forced(rows)) else {})
 
@@ -70,6 +71,7 @@ def _count_lacking(rows: pd.DataFrame, columns: Sequence[str]) -> int:
 
 
 def flags_in(rows: pd.DataFrame) -> list[str]:
+    """The flags that the table has a column for."""
     return [flag for flag in (*FLAGS, FORCED) if flag in rows]
 
 
@@ -81,13 +83,15 @@ def follows_length(finding: Finding, length: float, control_length: float) -> bo
 
 @dataclass(frozen=True)
 class Outcome:
-    """A column to compare."""
+    """A column to compare between arms."""
 
     column: str
     label: str
+    """Its name in a report."""
     bounds: Bounds | None = RATE
+    """The range of its values. The default is that of a share, and None is for any number."""
     judged: bool = False
-    """It comes from a judge."""
+    """Whether it comes from a judge."""
     rate: str | None = None
     """For a count or a prevalence, which grow with length: the column of the same per word."""
     name: str = ""
@@ -138,19 +142,21 @@ class Arms:
     cluster: str
     """The column to resample by."""
     unit: str
+    """The word for one cluster, such as "problem"."""
     judge_caveat: str = ""
-    """Goes with every finding on a judged outcome."""
+    """The caveat on every finding on a judged outcome."""
     audit_width: float | None = None
     """The width of interval for which an audited finding says how large an audit it needs."""
     audit_caveat: str = ""
-    """Goes with every audited finding."""
+    """The caveat on every audited finding."""
     difference: Callable[..., Difference] = paired_difference
 
     def unpaired(self) -> "Arms":
-        """For arms that meet different clusters."""
+        """The same table, for arms that meet different clusters."""
         return replace(self, difference=unpaired_difference)
 
     def level(self, outcome: Outcome, arm: str) -> Interval:
+        """The outcome's mean in one arm, with its interval."""
         rows = self._rows(arm)
         return cluster_mean(_values(rows, outcome), rows[self.cluster], outcome.bounds)
 
@@ -162,8 +168,9 @@ class Arms:
         control: str,
         published: float | None = None,
     ) -> Finding:
+        """The arm minus its control, with every caveat that the rows give cause for."""
         ours, theirs = self._rows(arm), self._rows(control)
-        found = self.difference(
+        difference = self.difference(
             _values(ours, outcome),
             ours[self.cluster],
             _values(theirs, outcome),
@@ -175,10 +182,10 @@ class Arms:
         finding = Finding.of(
             name,
             f"{outcome.label}: {arm}",
-            found.interval,
+            difference.interval,
             unit=self.unit,
             control=control,
-            levels=found.levels,
+            levels=difference.levels,
             arms={
                 side: reply_counts(rows, judged, FLAGS, measured) for side, rows in sides.items()
             },
@@ -196,6 +203,7 @@ class Arms:
             outcome.bounds,
             paired=self.difference is paired_difference,
         )
+        # A count grows with length, so where the longer arm has more it must also hold per word.
         differs = finding.excludes_zero or (finding.audited and finding.audited.excludes_zero)
         if outcome.rate and differs and follows_length(finding, *map(_mean_length, (ours, theirs))):
             per_word = self.contrast(name, Outcome(outcome.rate, "", None, True), arm, control)
@@ -232,7 +240,7 @@ class Arms:
 
 
 def _values(rows: pd.DataFrame, outcome: Outcome) -> pd.Series:
-    """A failed call has no outcome, whatever its row holds."""
+    """The outcome in each row. A failed call has none, whatever its row holds."""
     return rows[outcome.column].astype(float).mask(_has_failed(rows))
 
 

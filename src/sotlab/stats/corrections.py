@@ -8,7 +8,7 @@ from sotlab.stats.finding import Finding
 
 
 def corrected(findings: Sequence[Finding]) -> list[Finding]:
-    """With Benjamini and Hochberg's q, over those that have an interval and no q yet."""
+    """The findings with Benjamini and Hochberg's q, over those with an interval and no q yet."""
     from statsmodels.stats.multitest import multipletests
 
     findings = [_with_p(finding) for finding in findings]
@@ -21,7 +21,7 @@ def corrected(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _with_p(finding: Finding) -> Finding:
-    """A p that agrees with its interval, taking the half on the side of zero as Student's."""
+    """The finding with a p that agrees with its interval, whose half nearer zero is Student's."""
     estimate, low, high = finding.estimate, finding.low, finding.high
     if finding.p is not None or estimate is None or low is None or high is None:
         return finding

@@ -53,7 +53,7 @@ class Finding(BaseModel):
     q: float | None = None
     """`p` after the correction for multiple tests, among the findings of its section."""
     planned: bool = False
-    """One of the few that the study named beforehand. The others are exploratory."""
+    """Whether it is one of the few that were named beforehand. The rest are exploratory."""
     point: dict[str, JsonValue] = {}
     """In a sweep, the value of each swept key."""
     caveat: str = ""
@@ -110,27 +110,27 @@ class Finding(BaseModel):
         width: float | None,
         caveat: str = "",
     ) -> Self:
-        """With its `audited` twin, which says how large an audit an interval of `width` needs.
+        """The finding with its `audited` twin, which says how large an audit `width` needs.
 
         The `caveat` is against the audit, and so goes to the twin alone.
         """
         if audit is None:
             return self
-        found, note = audit.interval, f"{_CORRECTED} {audit.audited:,} audited traces"
-        if found.low is None or found.high is None:
+        interval, note = audit.interval, f"{_CORRECTED} {audit.audited:,} audited traces"
+        if interval.low is None or interval.high is None:
             note += ", too few for an interval"
         else:
-            width = width or (found.high - found.low) / 2
+            width = width or (interval.high - interval.low) / 2
             needed = audit.traces_for(width)
             amount = "more problems" if needed is None else f"about {needed:,}"
             note += f"; a width of {width:.2g} needs {amount}"
         named = {"description": f"{self.description} (audited)", "labelled_by": note}
         levels_by_name = {"level": levels[0], "control_level": levels[1]}
-        twin = self.model_copy(update=vars(found) | named | levels_by_name).doubted(caveat)
+        twin = self.model_copy(update=vars(interval) | named | levels_by_name).doubted(caveat)
         return self.model_copy(update={"audited": twin, "labelled_by": _THE_JUDGE})
 
     def with_audited(self) -> list["Finding"]:
-        """Itself, and then its twin if it has one."""
+        """The finding, and then its audited twin if it has one."""
         if self.audited is None:
             return [self]
         twin = self.audited.model_copy(update={"name": self.name + AUDITED_SUFFIX})
@@ -151,38 +151,45 @@ class Finding(BaseModel):
         return self.excludes_zero and other.excludes_zero and same_side
 
     def doubted(self, caveat: str) -> Self:
-        """With one more caveat, unless that is empty. Its audited twin gets it too."""
-        twin = self.audited and self.audited.doubted(caveat)
+        """The finding and its audited twin with one more caveat, unless that is empty."""
+        twin = self.audited.doubted(caveat) if self.audited else None
         return self.judge_doubted(caveat).model_copy(update={"audited": twin})
 
     def judge_doubted(self, caveat: str) -> Self:
-        """With a caveat that an audit answers."""
+        """The finding with a caveat that an audit answers, so that its twin does not get it."""
         return self.model_copy(update={"caveat": "; ".join(filter(None, (self.caveat, caveat)))})
 
     def doubted_unless(self, check: "Finding", caveat: str) -> Self:
-        """With the caveat if it excludes zero and `check` does not agree. Likewise its twin."""
-        twin = self.audited and self.audited.doubted_unless(check.audited or check, caveat)
+        """The finding and its twin, each with the caveat if `check` does not bear it out."""
+        twin = None
+        if self.audited:
+            twin = self.audited.doubted_unless(check.audited or check, caveat)
         fails = self.excludes_zero and not self.agrees_with(check)
         return self.judge_doubted(caveat if fails else "").model_copy(update={"audited": twin})
 
     @property
     def is_clear(self) -> bool:
+        """Whether its interval excludes zero, with no caveat and a q under 0.05."""
         return self.excludes_zero and not self.caveat and (self.q is None or self.q < 0.05)
 
     @property
     def is_audited(self) -> bool:
+        """Whether it is the twin that an audit has corrected."""
         return self.labelled_by.startswith(_CORRECTED)
 
     @property
     def q_text(self) -> str:
+        """Its q for a table's cell."""
         return "" if self.q is None else "<0.001" if self.q < 0.001 else f"{self.q:.3f}"
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether it has an interval, and zero lies outside it."""
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
     @property
     def difference_text(self) -> str:
+        """Its estimate and interval, with a third decimal if the interval is narrow."""
         if self.estimate is None:
             return "no data"
         if self.low is None or self.high is None:
@@ -192,19 +199,22 @@ class Finding(BaseModel):
 
     @property
     def levels_text(self) -> str:
+        """The arm's level against its control's."""
         return "" if self.level is None else f"{self.level:.2f} vs {self.control_level:.2f}"
 
     @property
     def counted_text(self) -> str:
+        """Its counts in words, split by arm where the arms differ."""
         return ", ".join(self._count_text(kind) for kind, count in self.counts.items() if count)
 
     @property
     def counts_text(self) -> str:
+        """Its counts, its caveat and who labelled it, in one line."""
         return "; ".join(filter(None, (self.counted_text, self.caveat, self.labelled_by)))
 
     def _count_text(self, kind: str) -> str:
-        each = [own.get(kind, 0) for own in self.counts_by_arm.values()]
-        split = f" ({each[0]} vs {each[1]})" if len(set(each)) > 1 else ""
+        by_arm = [counts.get(kind, 0) for counts in self.counts_by_arm.values()]
+        split = f" ({by_arm[0]} vs {by_arm[1]})" if len(set(by_arm)) > 1 else ""
         return f"{self.counts[kind]} {kind}{split}"
 
 
@@ -214,8 +224,10 @@ def point_suffix(point: Mapping[str, JsonValue]) -> str:
 
 
 def _uneven_losses(arms: Mapping[str, Counts], measured: str) -> list[str]:
+    """A caveat for each kind of loss of which one arm has a far larger share than the other."""
     caveats, names = [], " vs ".join(f"“{name}”" for name in arms)
     for kind, words in _LOSSES.items():
+        # An arm's first count is its total.
         shares = [arm.get(kind, 0) / max(next(iter(arm.values()), 0), 1) for arm in arms.values()]
         if len(shares) == 2 and kind != measured and abs(shares[0] - shares[1]) >= _UNEVEN:
             caveats.append(f"{shares[0]:.0%} vs {shares[1]:.0%} {words} ({names})")

@@ -22,18 +22,19 @@ def at_matched_skill(ladder: Ladder) -> Interval:
     """
     if not all(map(len, ladder)):
         return Interval(None, None, None, 0)
-    found = bootstrap_by_group(ladder, _adjusted)
-    return Interval(None, None, None, found.n) if np.isnan(found.estimate or 0) else found
+    interval = bootstrap_by_group(ladder, _adjusted)
+    return Interval(None, None, None, interval.n) if np.isnan(interval.estimate or 0) else interval
 
 
 def doubt_about_match(ladder: Ladder) -> str:
     """Why the match cannot be trusted. Empty if it can."""
     if min(map(len, ladder)) < 2:
         return "too few problems to match on"
-    skill = np.array([own.mean(0)[::2] for own in ladder])  # [difficulties, 2]
+    skill = np.array([rung.mean(0)[::2] for rung in ladder])  # [difficulties, 2]
+    # The two players' ranges of skill must overlap.
     if skill.min(0).max() > skill.max(0).min() + _NOTHING:
         return "their solo skills meet at no difficulty"
-    noise = np.mean([own[:, ::2].var(0, ddof=1) / len(own) for own in ladder])
+    noise = np.mean([rung[:, ::2].var(0, ddof=1) / len(rung) for rung in ladder])
     # Noise in the skills flattens the slope by its share of their spread.
     if noise >= _MOST_NOISE * skill.var(0, ddof=1).mean():
         return "difficulty moves solo skill too little to match on"
@@ -41,9 +42,11 @@ def doubt_about_match(ladder: Ladder) -> str:
 
 
 def _adjusted(means: Any) -> Any:
+    """For each draw, the gain in outcome less the slope times the lead in skill."""
     skill, outcome = means[..., ::2], means[..., 1::2]  # [draws, difficulties, 2]
+    # One slope serves both players, fitted to how each moves with the difficulty.
     moved = skill - skill.mean(1, keepdims=True)
     spread = np.square(moved).sum((1, 2))
     slope = (moved * outcome).sum((1, 2)) / np.where(spread > _NOTHING, spread, np.nan)
-    lead, gain = (np.subtract(*own.mean(1).T) for own in (skill, outcome))
+    lead, gain = (np.subtract(*measure.mean(1).T) for measure in (skill, outcome))
     return gain - np.where(np.abs(lead) > _NOTHING, slope * lead, 0)

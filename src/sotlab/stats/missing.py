@@ -38,6 +38,7 @@ def doubted_for_missing(
         return (means - control_means).mean() if paired else means.mean() - control_means.mean()
 
     observed = difference(ours, theirs)
+    # The furthest that the missing values could move the difference, each way.
     down = difference(ours.fillna(lowest), theirs.fillna(highest)) - observed
     up = difference(ours.fillna(highest), theirs.fillna(lowest)) - observed
     counted = " and ".join(f"{values.isna().sum():,} in “{arm}”" for arm, values in arms.items())
@@ -45,7 +46,7 @@ def doubted_for_missing(
 
 
 def _numbered(values: pd.Series) -> pd.Series:
-    """Indexed by cluster and by place within it, so that each reply has one counterpart."""
+    """The values indexed by cluster and by place within it, so that each has one counterpart."""
     places = values.groupby(level=0, dropna=False).cumcount()
     return values.astype(float).set_axis(pd.MultiIndex.from_arrays([values.index, places]))
 

@@ -30,12 +30,15 @@ def profiles_of(flags: Matrix, authors: ArrayLike) -> Matrix:
 
 
 def shuffled_similarity(flags: Matrix, authors: ArrayLike) -> float:
-    """With the same messages dealt out at random. A few messages each never give a cosine of 1."""
+    """The similarity with the same messages dealt out to the authors at random.
+
+    It is the level to compare with, since a few messages each never give a cosine of 1.
+    """
     rng, codes = np.random.default_rng(0), np.unique(np.asarray(authors), return_inverse=True)[1]
-    found = np.array(
+    cosines = np.array(
         [similarity(profiles_of(flags, rng.permutation(codes))) for _ in range(_SHUFFLES)]
     )
-    return float(np.nanmean(found)) if np.isfinite(found).any() else np.nan
+    return float(np.nanmean(cosines)) if np.isfinite(cosines).any() else np.nan
 
 
 def across_runs(profiles: Matrix, runs: ArrayLike, members: ArrayLike) -> Matrix:
@@ -48,39 +51,43 @@ def across_runs(profiles: Matrix, runs: ArrayLike, members: ArrayLike) -> Matrix
     units, names = profiles / np.where(norms, norms, np.inf)[:, None], np.asarray(members)
     pairs = np.outer(norms > 0, norms > 0) & (names[:, None] != names)
     whose = (np.unique(runs)[:, None] == np.asarray(runs)).astype(float)  # [runs, profiles]
-    sums, counts = (whose @ own @ whose.T for own in (units @ units.T * pairs, pairs))
+    sums, counts = (whose @ by_profile @ whose.T for by_profile in (units @ units.T * pairs, pairs))
     used = (counts > 0) & ~np.eye(len(whose), dtype=bool)
     means = np.divide(sums, counts, out=np.zeros_like(sums), where=used)
+    # For each run, the number of pairs of runs that are left without it.
     rest, n = used.sum() - 2 * used.sum(1), int(used.any(1).sum())
     if n < 3 or not rest.all():
         return np.full(len(whose), np.nan)
+    # n times the mean of all pairs, less n - 1 times the mean of the pairs without that run.
     values = n * means.sum() / used.sum() - (n - 1) * (means.sum() - 2 * means.sum(1)) / rest
     return np.where(used.any(1), values, np.nan)
 
 
 @dataclass(frozen=True)
 class RankTest:
+    """The result of a test on ranks, with its effect size."""
+
     statistic: float
     p: float
     effect: float
 
 
 def kruskal_wallis(groups: Sequence[ArrayLike]) -> RankTest | None:
-    """H, with epsilon squared as the effect. None if nothing varies."""
-    pooled = np.concatenate([np.ravel(own) for own in groups]) if groups else np.empty(0)
+    """The Kruskal-Wallis H, with epsilon squared as the effect. None if nothing varies."""
+    pooled = np.concatenate([np.ravel(group) for group in groups]) if groups else np.empty(0)
     if len(groups) < 2 or len(pooled) <= len(groups) or np.ptp(pooled) == 0:
         return None
-    found = stats.kruskal(*groups)
+    test = stats.kruskal(*groups)
     return RankTest(
-        float(found.statistic), float(found.pvalue), float(found.statistic) / (len(pooled) - 1)
+        float(test.statistic), float(test.pvalue), float(test.statistic) / (len(pooled) - 1)
     )
 
 
 def mann_whitney(first: Matrix, second: Matrix) -> RankTest | None:
-    """U, with r = |Z| / sqrt(N) as the effect."""
+    """The Mann-Whitney U, with r = |Z| / sqrt(N) as the effect. None if nothing varies."""
     pooled = np.concatenate([first, second])
     if not (len(first) and len(second)) or np.ptp(pooled) == 0:
         return None
-    found = stats.mannwhitneyu(first, second)
+    test = stats.mannwhitneyu(first, second)
     z = np.sqrt(stats.kruskal(first, second).statistic)  # For two groups, H is Z squared.
-    return RankTest(float(found.statistic), float(found.pvalue), float(z / np.sqrt(len(pooled))))
+    return RankTest(float(test.statistic), float(test.pvalue), float(z / np.sqrt(len(pooled))))

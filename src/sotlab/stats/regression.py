@@ -18,23 +18,24 @@ _NOISE = 1e-9
 
 
 def coefficient(
-    data: pd.DataFrame,
+    rows: pd.DataFrame,
     outcome: str,
     predictor: str,
     cluster: str,
     controls: Sequence[str] = (),
     absorb: Sequence[str] = (),
 ) -> Interval:
-    """Rows with a missing value are left out. `n` is the number of clusters that remain.
+    """The predictor's coefficient, with errors clustered and the effects in `absorb` fixed.
 
-    There is no estimate where the predictor cannot be told apart from the other terms.
-    In `absorb`, the effect with the most levels goes first.
+    Rows with a missing value are left out, and `n` is the number of clusters that remain. There is
+    no estimate where the predictor cannot be told apart from the other terms. In `absorb`, the
+    effect with the most levels goes first.
     """
     # Under plain names, since a user's label need not be valid in a formula.
     numbers = {"y": outcome, **{f"z{i}": name for i, name in enumerate(controls)}, "x": predictor}
     groups = {"g": cluster, **{f"f{i}": name for i, name in enumerate(absorb)}}
-    table = pd.DataFrame({key: data[name].astype(float) for key, name in numbers.items()})
-    table = table.assign(**{key: pd.factorize(data[name])[0] for key, name in groups.items()})
+    table = pd.DataFrame({key: rows[name].astype(float) for key, name in numbers.items()})
+    table = table.assign(**{key: pd.factorize(rows[name])[0] for key, name in groups.items()})
     table, effects = _without_singletons(table.dropna(), list(groups)[1:]), list(groups)[1:]
     n = table["g"].nunique()
     if n < _MIN_CLUSTERS or not _varies(table, "x", effects):
@@ -50,14 +51,14 @@ def coefficient(
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         try:
-            found = _pyfixest().feols(formula, table, vcov={"CRV1": "g"}).tidy()
+            fit = _pyfixest().feols(formula, table, vcov={"CRV1": "g"}).tidy()
         except ValueError as refusal:
             if "collinear" not in str(refusal):
                 raise
             return Interval(None, None, None, n)
-    if "x" not in found.index:
+    if "x" not in fit.index:
         return Interval(None, None, None, n)
-    estimate, error = (float(found.loc["x", key]) for key in ("Estimate", "Std. Error"))
+    estimate, error = (float(fit.loc["x", key]) for key in ("Estimate", "Std. Error"))
     effective = _effective_clusters(table, effects)
     if not _NOISE < error < np.inf or effective < _MIN_EFFECTIVE:
         return Interval(estimate, None, None, n)
@@ -69,7 +70,10 @@ def coefficient(
 
 
 def _effective_clusters(table: pd.DataFrame, effects: Sequence[str]) -> float:
-    """A slope on a rare behaviour rests on the few clusters that show it."""
+    """The number of equal clusters that the predictor's variation is worth.
+
+    A slope on a rare behaviour rests on the few clusters that show it.
+    """
     x = table["x"] - table["x"].mean()
     for key in effects:
         x = x - x.groupby(table[key]).transform("mean")
@@ -78,7 +82,7 @@ def _effective_clusters(table: pd.DataFrame, effects: Sequence[str]) -> float:
 
 
 def _without_singletons(table: pd.DataFrame, effects: Sequence[str]) -> pd.DataFrame:
-    """A row that has a fixed effect to itself says nothing, and must not count towards `n`."""
+    """The rows that share every fixed effect with another. The rest must not count towards `n`."""
     while True:
         shared = np.all([table.duplicated(name, keep=False) for name in effects] or [True], axis=0)
         if shared.all():
@@ -87,12 +91,13 @@ def _without_singletons(table: pd.DataFrame, effects: Sequence[str]) -> pd.DataF
 
 
 def _varies(table: pd.DataFrame, name: str, effects: Sequence[str]) -> bool:
+    """Whether the column varies at all, and within the levels of each fixed effect."""
     spreads = [table[name].std(), *(table.groupby(key)[name].std().max() for key in effects)]
     return all(spread > _NOISE for spread in spreads)
 
 
 def _pyfixest() -> Any:
-    """Importing it turns on every library's log, unless the root logger has a handler already."""
+    """pyfixest, whose import would turn on every library's log if the root had no handler."""
     guard, root = logging.NullHandler(), logging.getLogger()
     root.addHandler(guard)
     try:

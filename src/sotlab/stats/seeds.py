@@ -8,14 +8,16 @@ from sotlab.stats.bootstrap import Interval
 
 
 def seed_mean(values: ArrayLike) -> Interval:
-    """Student's t interval. A bootstrap of three seeds could never leave their range."""
-    found = np.asarray(values, dtype=float)
-    found = found[~np.isnan(found)]
-    if len(found) < 2 or np.ptp(found) < 1e-12:
-        return Interval(float(found.mean()) if len(found) else None, None, None, len(found))
-    test = stats.ttest_1samp(found, 0)
+    """The mean over seeds with Student's t interval. A bootstrap could never leave their range."""
+    by_seed = np.asarray(values, dtype=float)
+    by_seed = by_seed[~np.isnan(by_seed)]
+    if len(by_seed) < 2 or np.ptp(by_seed) < 1e-12:
+        return Interval(float(by_seed.mean()) if len(by_seed) else None, None, None, len(by_seed))
+    test = stats.ttest_1samp(by_seed, 0)
     low, high = test.confidence_interval()
-    return Interval(float(found.mean()), float(low), float(high), len(found), float(test.pvalue))
+    return Interval(
+        float(by_seed.mean()), float(low), float(high), len(by_seed), float(test.pvalue)
+    )
 
 
 def mean_height(x: ArrayLike, y: ArrayLike, until: float) -> float:

@@ -58,7 +58,7 @@ class StudyConfig(Settings):
     question: Annotated[str, Role.EXECUTION] = ""
     """The question that the experiment asks, which is the report's title. By default it is the
     study's."""
-    outcomes: Annotated[tuple[str, ...], Role.EXECUTION] = ()
+    outcomes: tuple[str, ...] = ()
     """The outcomes whose findings are planned, and come first: a metric, `accuracy`, `tokens`, a
     judge's label or another of the study's. With a `question` they are by default the `metrics`."""
     published: dict[str, float] = {}
@@ -69,11 +69,6 @@ class StudyConfig(Settings):
     audit: AuditConfig | None = None
     sweep: dict[str, list[Any]] = {}
     """Dotted keys, each with a list of values. Every combination of the values is run."""
-
-    def planned_outcomes(self) -> tuple[str, ...]:
-        """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
-        by_default = self.metrics if self.of_the_report("question") else ()
-        return tuple(dict.fromkeys(self.of_the_report("outcomes") or by_default))
 
     def of_the_report(self, key: Literal["question", "outcomes"]) -> Any:
         """That setting, or its default if the study's `Config` has a field of the same name."""

@@ -68,7 +68,7 @@ class PlanCore:
     @property
     def outcomes(self) -> tuple[str, ...]:
         """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
-        return self._whole.config.planned_outcomes()
+        return tuple(dict.fromkeys(self._whole.config.of_the_report("outcomes")))
 
     @property
     def metric_names(self) -> list[str]:
@@ -110,26 +110,25 @@ class PlanCore:
         """
         if speaker.steering:
             raise UserError("That speaker is steered already. Give all its steerings in one list.")
-        model, fixed = speaker.model.config, None
+        model = speaker.model.config
         if isinstance(steering, SteeringConfig):
-            fixed = cache(partial(steering.resolve, model=model))
-        if isinstance(steering, SteeringConfig) and not (
-            steering.run and self.awaits(steering.run)
-        ):
-            steering.resolve(model=model)  # A bad file or run shows in a dry run.
-            self.to_check.append(SpeakerConfig(model=model, steering=steering))
+            resolved = cache(partial(steering.resolve, model=model))
+            if not (steering.run and self.awaits(steering.run)):
+                steering.resolve(model=model)  # A bad file or run shows in a dry run.
+                self.to_check.append(SpeakerConfig(model=model, steering=steering))
 
-        def on(problem: str) -> Steerings:
-            given: Any = fixed() if fixed else steering(problem) if callable(steering) else steering
-            each = listed(given, Steering)
-            if random:
-                names = [(problem, index) if each[1:] else (problem,) for index in range(len(each))]
-                each = [
-                    at_random(one, self.seed, *name) for one, name in zip(each, names, strict=True)
-                ]
-            return each[0] if len(each) == 1 else list(each) or None
+        def chosen_for(problem: str) -> Steerings:
+            if isinstance(steering, SteeringConfig):
+                return resolved()
+            return steering(problem) if callable(steering) else steering
 
-        return Steered(speaker, on)
+        def random_for(problem: str) -> Steerings:
+            chosen = listed(chosen_for(problem), Steering)
+            if len(chosen) == 1:
+                return [at_random(chosen[0], self.seed, problem)]
+            return [at_random(push, self.seed, problem, n) for n, push in enumerate(chosen)]
+
+        return Steered(speaker, random_for if random else chosen_for)
 
     def stage(
         self,

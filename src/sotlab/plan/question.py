@@ -34,7 +34,10 @@ class Question:
         _check_names(config, known)
         patterns: dict[str, list[str]] = {}
         planned: dict[int, list[str]] = {place: [] for place in reports}
-        for name in config.planned_outcomes():
+        text = config.of_the_report("question")
+        # A question that names no outcomes is taken to be about the experiment's metrics.
+        by_default = config.metrics if text else ()
+        for name in dict.fromkeys(config.of_the_report("outcomes") or by_default):
             places = [place for place, report in reports.items() if name in report.outcomes]
             main_places = [place for place in places if not reports[place].is_secondary]
             for place in main_places or places:
@@ -43,7 +46,7 @@ class Question:
         if patterns:
             for place, report in reports.items():
                 steps[place] = replace(report, planned=planned[place], plans_only_those=True)
-        return cls(config.of_the_report("question"), patterns, not plugin_file(config.study))
+        return cls(text, patterns, not plugin_file(config.study))
 
     def arranged(self, analyses: Sequence[Analysis]) -> list[Analysis]:
         """The sections, with the outcomes' findings in a first one, and nothing that has no data.

@@ -89,7 +89,8 @@ class Staged:
         self.on_start()
         for speaker in self.steered:  # vLLM must know its hooked layers before it starts.
             for steering in listed(speaker.steering(""), Steering):
-                speaker.base.model.expect_steering(steering.layer)
+                for layer in steering.layers:
+                    speaker.base.model.expect_steering(layer)
         return items
 
     def _alone(self) -> Rows:

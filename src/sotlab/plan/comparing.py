@@ -180,12 +180,12 @@ def _store_metrics(
 
 
 def _measures(rows: pd.DataFrame, outcomes: Sequence[str | Outcome]) -> list[Outcome]:
-    """Each outcome once. Accuracy, or an `Outcome`, that no row has a value for does not apply."""
+    """Each outcome once, and accuracy only where something is graded."""
     measures: dict[str, Outcome] = {}
     for outcome in outcomes:
         measure = Outcome.of(rows, outcome) if isinstance(outcome, str) else outcome
-        is_optional = measure is outcome or measure.column == "correct"
-        if not (is_optional and rows[measure.column].isna().all()):
+        is_ungraded = measure.column == "correct" and rows["correct"].isna().all()
+        if not is_ungraded:
             measures.setdefault(_finding_name(measure), measure)
     return list(measures.values())
 

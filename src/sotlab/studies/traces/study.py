@@ -46,7 +46,8 @@ def study(config: Config, plan: Plan) -> None:
         outcome: [f"{outcome}.{pair}" for pair in config.pairs]
         for outcome in ("accuracy", "tokens", *plan.metric_names)
     }
-    outcomes = _label_outcomes(config, codebook) | of_traces
+    # The few come first in a list of the choices, and a metric wins over a label of its name.
+    outcomes = of_traces | _label_outcomes(config, codebook) | of_traces
     plan.report(
         lambda: [analysis.overview(_scored(traces.read()), config.pairs, columns)], (), outcomes
     )

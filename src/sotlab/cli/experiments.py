@@ -145,10 +145,13 @@ def _show_plan(experiment: "Experiment") -> None:
             show(f"The stage {stage.name} sends about {stage.cost.input_tokens:,} input tokens.")
     size = f"{disk / 1e9:,.1f} GB" if disk >= 1e9 else f"{disk / 1e6:.1f} MB"
     show(f"Disk: about {size} in {experiment.run.path}, beside models and checkpoints.")
-    for model in {model.name: model for s in stages for model in s.models}.values():
+    models = [model for stage in stages for model in (*stage.models, *stage.partners)]
+    for model in {model.name: model for model in models}.values():
         show(f"GPU memory for {model.name}: {_memory(model)}.")
     for stage in stages:
-        for model in stage.models if stage.training else ():
+        if not stage.training or getattr(stage.training, "vectors", None):
+            continue  # It saves no weights.
+        for model in stage.models:
             if weights := model.weight_bytes():
                 show(
                     f"Disk for {stage.name}: up to {2 * weights / 1e9:.3g} GB a checkpoint of "

@@ -101,6 +101,8 @@ class Stage:
     """The `Hardware` that it trains on."""
     training: Any = None
     """Its `RlConfig` or `SftConfig`, which says how much memory that takes."""
+    partners: tuple[StageModel, ...] = ()
+    """The frozen models that its training calls, beside the `models` that it trains."""
     reads_weights: bool = False
     """It loads its models' weights itself, even where they have a URL."""
     kept_by: Callable[[], str] | None = None

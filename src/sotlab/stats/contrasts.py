@@ -29,6 +29,7 @@ LENGTH = "log_words"
 OVERTURNED = "does not hold without the traces that are cut off or loop"
 BY_LENGTH = "length alone could explain it"
 _UNLIKE_LENGTH = 1.2
+_ROUNDING = 1e-6
 
 
 def spoken(name: str) -> str:
@@ -130,6 +131,14 @@ class Outcome:
         kind, bounds = ("prevalence", RATE) if measure == "has" else ("per reply", None)
         return cls(column, f"{title}, {kind}", bounds, judged=True, rate=f"rate_{label}")
 
+    def fitted_to(self, rows: pd.DataFrame) -> Self:
+        """The outcome, without its bounds if a value lies beyond them. They would cut intervals."""
+        if self.bounds is None:
+            return self
+        values, (lowest, highest) = _values(rows, self), self.bounds
+        is_beyond = values.min() < lowest - _ROUNDING or values.max() > highest + _ROUNDING
+        return replace(self, bounds=None) if is_beyond else self
+
 
 ACCURACY = Outcome("correct", "Accuracy")
 
@@ -158,7 +167,8 @@ class Arms:
     def level(self, outcome: Outcome, arm: str) -> Interval:
         """The outcome's mean in one arm, with its interval."""
         rows = self._rows(arm)
-        return cluster_mean(_values(rows, outcome), rows[self.cluster], outcome.bounds)
+        bounds = outcome.fitted_to(self.replies).bounds
+        return cluster_mean(_values(rows, outcome), rows[self.cluster], bounds)
 
     def contrast(
         self,
@@ -169,6 +179,7 @@ class Arms:
         published: float | None = None,
     ) -> Finding:
         """The arm minus its control, with every caveat that the rows give cause for."""
+        outcome = outcome.fitted_to(self.replies)
         ours, theirs = self._rows(arm), self._rows(control)
         difference = self.difference(
             _values(ours, outcome),

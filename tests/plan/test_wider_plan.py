@@ -31,9 +31,7 @@ plan.compare(
 
 
 def dose_of(call):
-    steering = call.steering[0] if isinstance(call.steering, tuple) and call.steering else None
-    steering = steering or call.steering
-    return int(steering.scale) if steering else 0
+    return int(call.steering.scale) if call.steering else 0
 
 
 def sorry_when_pushed(call):
@@ -194,3 +192,16 @@ def test_a_reading_is_journalled_until_a_file_that_it_opens_is_edited(study, tin
     rows, calls = losses()
     assert (rows["loss"].tolist(), calls) == (pytest.approx([2 * x for x in expected]), 4)
     assert experiment_in(Path("e.yaml"), [], Path("run"), False).stages["read"].reads_weights
+
+
+def test_two_comparisons_may_each_have_a_metric_of_one_name(study):
+    body = """
+    traces = plan.generate("traces", ask, config.problems, {"a": plain, "b": plain})
+    for size in (1, 2):
+        def constant(row, response, size=size):
+            return size
+
+        plan.compare("", traces, [constant], "a", ["b"], prefix=f"{size}.")
+    """
+    assert study(body=body)[0] == 0
+    assert sotlab.open_run("run").findings["level"].tolist() == [1, 2]

@@ -72,7 +72,7 @@ def compare(
 
     if table.arm_names and not (callable(pairs) or callable(curves)):
         _check_arms(title, all_pairs(), curves or {}, table.arm_names)
-    unstored_metrics = _store_metrics(title, table, outcomes)
+    unstored_metrics = _store_metrics(plan, title, table, outcomes)
     listed = [outcome.__name__ if callable(outcome) else outcome for outcome in outcomes]
     listed_names = {name for outcome in listed for name in _names_of(outcome)}
     # The experiment may ask about anything that the table is sure to have.
@@ -81,7 +81,9 @@ def compare(
     added = [column for name, column in unlisted.items() if name in (*asked, *plan.metric_names)]
 
     def analyse() -> list[Analysis]:
-        rows = with_metrics(as_replies(table.read()), unstored_metrics)
+        namesakes = [name for name in unstored_metrics if name in (table.metrics or ())]
+        rows = as_replies(table.read()).drop(columns=namesakes, errors="ignore")
+        rows = with_metrics(rows, unstored_metrics)
         if rows.empty:
             return [Analysis(title, "", warnings=[f"The table {table.name} has no rows."])]
         _check_columns(title, rows, [by, "arm", *listed])
@@ -163,20 +165,19 @@ def _is_in(rows: pd.DataFrame, name: str) -> bool:
 
 
 def _store_metrics(
-    title: str, table: Table, outcomes: Sequence[str | Metric | Outcome]
+    plan: PlanCore, title: str, table: Table, outcomes: Sequence[str | Metric | Outcome]
 ) -> dict[str, Metric]:
     """Have the table's stage store the metrics among the outcomes. Returns those that it cannot."""
     functions = [outcome for outcome in outcomes if callable(outcome)]
     metrics = {function.__name__: function for function in functions}
-    stored = table.metrics or {}
-    is_taken = any(stored.get(name, metric) is not metric for name, metric in metrics.items())
+    is_taken = table.metrics is not None and not metrics.keys().isdisjoint(plan.metric_names)
     if "<lambda>" in metrics or len(metrics) < len(functions) or is_taken:
         raise UserError(f"{title}: each metric needs a name of its own, so a lambda will not do.")
     # A metric may read columns that are joined on later, such as a judge's.
     if table.metrics is None or table.transforms:
-        return {name: metric for name, metric in metrics.items() if name not in stored}
-    table.metrics.update(metrics)
-    return {}
+        return metrics
+    # Another comparison may have stored another function of the same name.
+    return {name: f for name, f in metrics.items() if table.metrics.setdefault(name, f) is not f}
 
 
 def _measures(rows: pd.DataFrame, outcomes: Sequence[str | Outcome]) -> list[Outcome]:
@@ -186,7 +187,7 @@ def _measures(rows: pd.DataFrame, outcomes: Sequence[str | Outcome]) -> list[Out
         measure = Outcome.of(rows, outcome) if isinstance(outcome, str) else outcome
         is_ungraded = measure.column == "correct" and rows["correct"].isna().all()
         if not is_ungraded:
-            measures.setdefault(_finding_name(measure), measure)
+            measures.setdefault(_finding_name(measure), measure.fitted_to(rows))
     return list(measures.values())
 
 

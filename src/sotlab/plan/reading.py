@@ -85,7 +85,9 @@ def read(
             return await function(once, item)
         if isinstance(over, Table) and "text" in item and not item["reply"].strip():
             return {}
-        key = {"read": setting(), "item": number, "model": await weights.identity()}
+        # A table's rows are among the earlier tables, so their place names them.
+        named = number if isinstance(over, Table) else [number, digest(repr(item))]
+        key = {"read": setting(), "item": named, "model": await weights.identity()}
         return await _with_its_files(once, key, lambda reader: function(reader, item))
 
     async def work(numbered: tuple[int, Any]) -> Any:

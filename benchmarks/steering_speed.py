@@ -11,7 +11,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +19,7 @@ from typing import Any
 
 import lens_peer
 import numpy as np
+import psutil
 import torch
 from models import LLAMA_8B, SHARED_GPU, SMALL_MODEL, TINY_LLAMA, device, has_gpu, word_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
@@ -32,11 +33,15 @@ from sotlab.runs.manifest import hardware, package_versions
 
 LAYER, EARLIER_LAYER, TEMPERATURE = 15, 10, 0.6
 ONE_VECTOR, RICH = "one vector", "3 gated operations and 2 probes"
+PROBE_GATED, NO_PROBE = "one vector that a probe opens", "the same with no probe"
 GPU_TARGETS = {
     ("unsteered", ONE_VECTOR): 0.97,
     ("unsteered", RICH): 0.95,
     ("vllm-lens", ONE_VECTOR): 2.5,
+    (NO_PROBE, PROBE_GATED): 0.98,
 }
+ARMS = {"unsteered": [ONE_VECTOR, RICH], NO_PROBE: [PROBE_GATED]}
+"""What sotlab runs against a rival, if not one vector."""
 GPU_SHARE = 0.4  # Two engines are loaded at a time.
 GPU_CACHE_BYTES = 12 * 2**30  # Set, so that no other process's memory is taken for the engine's.
 
@@ -65,6 +70,8 @@ def intervention(arm: str, vector: Any) -> dict[str, Any]:
     if arm == ONE_VECTOR:
         return {"steering": Steering(LAYER, vector)}
     others = [np.roll(vector, shift) for shift in range(1, 5)]
+    if arm == PROBE_GATED:
+        return {"steering": Steering(LAYER, vector, when=Probe(EARLIER_LAYER, others[0]))}
     steering = [
         Steering(LAYER, vector, only_at="sentence_ends"),
         Steering(LAYER, others[0], mode="ablate", only_at=range(300, 400)),
@@ -210,10 +217,16 @@ def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Calla
     return make
 
 
-def tokens_per_second(generate: Generate, batch: Batch) -> float:
-    started = time.perf_counter()
+def cpu_seconds() -> float:
+    """The CPU time of this process and its engines, which other work on the machine moves less."""
+    this = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in [this, *this.children(recursive=True)])
+
+
+def tokens_per_second(generate: Generate, batch: Batch, clock: Callable[[], float]) -> float:
+    started = clock()
     tokens = generate(batch)
-    seconds = time.perf_counter() - started
+    seconds = clock() - started
     assert tokens == len(batch.ids) * batch.new_tokens
     return tokens / seconds
 
@@ -230,14 +243,16 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         rivals: dict[str, Callable[[], AbstractContextManager[Generate]]] = {
             "unsteered": lambda: unsteered(config),
             "vllm-lens": lambda: vllm_lens(config),
+            NO_PROBE: lambda: nullcontext(ours),
             **({"eager": lambda: sotlab(config, eager=True)} if on_gpu else {}),
             "transformers": lambda: transformers(config),
         }
         with sotlab(config) as ours:
-            for arm in (ONE_VECTOR, RICH):
+            for arm in (ONE_VECTOR, RICH, PROBE_GATED):
                 ours(replace(make(4), arm=arm))
-            for name in options.against or rivals:
-                arms = [ONE_VECTOR, RICH] if name == "unsteered" else [ONE_VECTOR]
+            # The probe's cost needs no other engine, so it is always measured.
+            for name in rivals if options.against is None else [NO_PROBE, *options.against]:
+                arms = ARMS.get(name, [ONE_VECTOR])
                 try:
                     with rivals[name]() as theirs:
                         theirs(make(4))
@@ -249,21 +264,23 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
                 del theirs, sides
                 free_memory()
                 for place, arm in enumerate(arms):
-                    pairs = [(own[place], own[-1]) for own in rates]
+                    pairs = [(of_round[place], of_round[-1]) for of_round in rates]
                     yield {
                         "against": name,
                         "arm": arm,
                         "ratio": round(statistics.median(a / b for a, b in pairs), 3),
                         "gpu_target": GPU_TARGETS.get((name, arm)),
-                        "tokens_per_second": [[round(rate, 1) for rate in own] for own in pairs],
+                        "tokens_per_second": [[round(rate, 1) for rate in pair] for pair in pairs],
                     }
 
 
 def _round(
     sides: list[tuple[Generate, str]], make: Callable[[int], Batch], options: argparse.Namespace
 ) -> list[float]:
+    clock = cpu_seconds if options.cpu_time else time.perf_counter
     return [
-        tokens_per_second(own, replace(make(options.new_tokens), arm=arm)) for own, arm in sides
+        tokens_per_second(generate, replace(make(options.new_tokens), arm=arm), clock)
+        for generate, arm in sides
     ]
 
 
@@ -277,7 +294,8 @@ def parse_options(description: str | None) -> argparse.Namespace:
     rivals = ["unsteered", "vllm-lens", "transformers"]
     if on_gpu:
         rivals.append("eager")
-    parser.add_argument("--against", nargs="+", choices=rivals)
+    parser.add_argument("--against", nargs="*", choices=rivals)
+    parser.add_argument("--cpu-time", action="store_true", help="Time by CPU time, on a busy CPU.")
     parser.add_argument("--tiny", action="store_true", help="Only show that it runs.")
     if parser.parse_args().tiny:
         parser.set_defaults(requests=4, prompt_tokens=8, new_tokens=4, rounds=1)

@@ -28,7 +28,8 @@ class StubEngine:
     async def generate(self, request):
         rendered = self._chat.render(request, self._context)
         ids = [300 + request.seed % 1000] * request.sampling.max_tokens
-        return self._chat.reply(request, rendered, ids, None, "stub")
+        steered = [False] * (len(rendered.ids) + len(ids) - 1)
+        return self._chat.reply(request, rendered, ids, None, "stub", steered=steered)
 
     async def close(self):
         pass
@@ -75,7 +76,13 @@ def rivals(out):
 
 def test_steering_speed(run):
     out = run("steering_speed", "--requests=2", "--new-tokens=2")
-    assert rivals(out) == ["unsteered", "unsteered", "eager", "transformers"]
+    assert rivals(out) == [
+        "unsteered",
+        "unsteered",
+        "the same with no probe",
+        "eager",
+        "transformers",
+    ]
     assert "it is not installed" in out
 
 

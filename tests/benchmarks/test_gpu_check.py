@@ -24,9 +24,9 @@ while not pathlib.Path(sys.argv[2]).exists():
 """
 # What each real part must have printed. A new part adds its line.
 PRINTED = {
-    "doctor": {" passed ": 25},
+    "doctor": {" passed ": 30},
     "rl": {"passed  ": 3},
-    "steering": {"against unsteered: ": 2, "against vllm-lens: ": 1},
+    "steering": {"against unsteered: ": 2, "against vllm-lens: ": 1, "with no probe: ": 1},
     "sae": {"against sparsify: ": 2, "against truncated: ": 1, "against full: ": 1},
     "main-job": {"passed  vLLM started": 1},
     "main-job-rl": {"passed  vLLM started": 1},

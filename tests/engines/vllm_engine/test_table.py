@@ -292,6 +292,22 @@ def test_one_compiled_graph_follows_the_buffers_in_each_form_of_output(form):
     assert len(graphs) == 1
 
 
+def test_one_compiled_graph_passes_a_probe_s_verdict_to_a_later_layer():
+    """Once its writes are made functional, a graph must still read the buffer that it wrote."""
+    layers, table = hooked()
+
+    def both(hidden):
+        return layers[5](*layers[1](hidden, torch.zeros_like(hidden)))[0][:, 0]
+
+    torch.compiler.reset()
+    compiled = torch.compile(both, backend="aot_eager", fullgraph=True)
+    steering = Steering(5, [1, 0], 3, tokens="all", when=Probe(1, [0, 1]))
+    table.admit("a", Carried(Intervention([steering])), [0])
+    step_of(table, "a", 0, 2)
+    assert compiled(torch.tensor([[0.0, 1.0], [0.0, -1.0]])).tolist() == [3, 0]
+    assert compiled(torch.tensor([[0.0, -1.0], [0.0, 1.0]])).tolist() == [0, 3]
+
+
 def test_the_v2_adapter_follows_the_runner_s_batch_order():
     layers, table = hooked()
     batch = SimpleNamespace(

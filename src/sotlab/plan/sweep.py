@@ -86,6 +86,7 @@ def _kind(stage: Stage) -> Any:
     return (
         stage.name,
         stage.models,
+        stage.partners,
         stage.hardware,
         isinstance(stage.work, PerItem),
         isinstance(stage.work, PerJob),

@@ -7,10 +7,13 @@ import pytest
 from support.studies import run_study
 from support.training import brief, job
 
+from sotlab.engines.calls import Request
+from sotlab.engines.config import Sampling
 from sotlab.errors import UserError
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training.config import RlConfig
 from sotlab.training.encoding import Encoding
+from sotlab.training.episodes import Played, Turn
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
 from sotlab.training.reward import Rewards, Rollout, check_rewards
@@ -129,7 +132,9 @@ def test_a_completion_is_only_the_generated_text(tiny, tmp_path, prompt):
     encoding = Encoding(work.files(), False)
     tokenizer = encoding.chat.tokenizer
     ids = [*tokenizer.encode("so 2", add_special_tokens=False), tokenizer.eos_token_id]
-    rollout = Scorer(work, encoding, []).rollout(row, encoding.problem(row), ids)
+    prompt_ids = encoding.problem(row)
+    reply = encoding.chat.reply(Request("", Sampling()), prompt_ids, ids, None, "any")
+    rollout = Scorer(work, encoding).rollout(Played(row, [Turn(prompt_ids, reply)], result=reply))
     as_chat = [{"role": "assistant", "content": "so 2"}]
     assert rollout.sample.completion == ("so 2" if isinstance(prompt, str) else as_chat)
     assert rollout.text == "<think>so 2"

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 import torch
-from support.models import BOS, END_OF_TURN, EOS
+from support.models import BOS, EOS
 from support.training import brief, job, said, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -28,9 +28,7 @@ def trained(model, folder, **settings):
 
 
 def curve(policy):
-    return [
-        (own["step"], own["reward"], own["num_tokens"], own["loss"]) for own in policy.metrics()
-    ]
+    return [(m["step"], m["reward"], m["num_tokens"], m["loss"]) for m in policy.metrics()]
 
 
 def same_weights(first, second):
@@ -162,7 +160,7 @@ def test_accelerate_accepts_the_fsdp_command():
 
 def test_a_rollout_server_is_given_to_trl(tiny, tmp_path):
     served = job(tiny(), tmp_path, hardware={"rollouts": "server", "url": "http://127.0.0.1:9"})
-    args = rl._arguments(served, Policy(tmp_path), 64, [EOS])
+    args = rl._arguments(served, Policy(tmp_path), 64)
     assert (args.vllm_mode, args.vllm_server_base_url) == ("server", "http://127.0.0.1:9")
     assert (args.vllm_enable_sleep_mode, args.top_p, args.top_k) == (False, 1, 0)
 
@@ -177,9 +175,7 @@ def test_tokens_are_those_of_a_speaker(tiny):
     prompt, text = encoding.prompt("Why?"), "<think>so</think> <answer> 4 </answer>"
     reply = encoding.reply(prompt, text)
     assert (prompt.ids.count(BOS), reply[-1]) == (1, EOS)
-    assert encoding.text(prompt, reply) == (text, False)
-    assert encoding.text(prompt, [*reply[:-1], END_OF_TURN]) == (text, False)
-    assert encoding.text(prompt, reply[:-1]) == (text, True)
+    assert "<think>" + encoding.chat.decode(prompt, reply[:-1]) == text
 
 
 @pytest.mark.parametrize("lora", [None, {"rank": 16}], ids=str)

@@ -35,7 +35,7 @@ def test_it_runs_on_the_gpus_after_the_trainer_s_and_ends_with_training(
         given.append((args.vllm_mode, args.vllm_server_base_url.rpartition(":")[0]))
         raise EngineError("scripted")
 
-    monkeypatch.setattr(rl, "_train", train)
+    monkeypatch.setattr(rl, "_trainer", train)
     monkeypatch.setattr(
         rollout_server, "command", lambda *_: [sys.executable, "-c", STAND_IN, str(notes)]
     )

@@ -1,30 +1,21 @@
 """A ban on tokens in the rollouts: the sampler never draws them, and the trainer knows it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import torch
+from torch import Tensor
 
 _LEAST_ALLOWED = 1e-6  # Below this, float32 cannot tell what the banned tokens leave.
+_LOWEST_BIAS = -100.0  # vLLM takes none lower.
 
 
-def generation_setting(tokens: Sequence[int], on_vllm: bool) -> dict[str, Any]:
-    return (
-        {"logit_bias": dict.fromkeys(tokens, -100)} if on_vllm else {"suppress_tokens": [*tokens]}
-    )
+def logit_bias(banned: Sequence[int]) -> dict[int, float]:
+    """The ban as vLLM takes it."""
+    return dict.fromkeys(banned, _LOWEST_BIAS)
 
 
-def renormalised(model: Any, tokens: Sequence[int]) -> Callable[..., Any]:
-    """The model's forward pass with TRL's fused head, over the tokens that the ban leaves.
+def renormalised(logprobs: Tensor, banned_logprobs: Tensor) -> Tensor:
+    """`logprobs` [tokens] over what the ban leaves, given the banned ones' [tokens, banned].
 
     Scored over the whole vocabulary, every update would also push the banned tokens around.
     """
-
-    def forward(input_ids: torch.Tensor, **inputs: Any) -> Any:
-        banned = input_ids.new_tensor(tokens).expand(*input_ids.shape, -1)
-        output = model(input_ids=input_ids, score_ids=banned, **inputs)
-        share = output.score_log_probs.exp().sum(-1) * output.label_mask  # [rollouts, tokens]
-        output.log_probs = output.log_probs - (1 - share).clamp(min=_LEAST_ALLOWED).log()
-        return output
-
-    return forward
+    return logprobs - (1 - banned_logprobs.exp().sum(-1)).clamp(min=_LEAST_ALLOWED).log()

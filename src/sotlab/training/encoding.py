@@ -1,8 +1,6 @@
 """Questions and replies as the tokens that a speaker would be given, and back."""
 
-from collections.abc import Sequence
-
-from sotlab.engines.calls import Request, user_turn
+from sotlab.engines.calls import Prompt, Reply, Request, user_turn
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import Sampling
 from sotlab.engines.files import ModelFiles
@@ -17,17 +15,20 @@ class Encoding:
     """TRL's own would add a second BOS, and drop think tags that are special tokens."""
 
     def __init__(self, files: ModelFiles, raw: bool) -> None:
-        self.chat, self._raw = Chat(files), raw
+        self.files, self.chat, self._raw = files, Chat(files), raw
 
     def prompt(self, question: str) -> Rendered:
         prompt = question if self._raw else user_turn(question)
         return self.chat.render(Request(prompt, _UNUSED), None)
 
-    def problem(self, problem: Problem) -> Rendered:
-        """As in TRL, a row's `prompt` is a chat if it is messages, and else raw text."""
+    def asked(self, problem: Problem) -> Prompt:
+        """A single turn's prompt. As in TRL, a row's `prompt` is raw text unless it is a chat."""
         if problem.trl_prompt:
-            return self.chat.render(Request(problem.trl_prompt, _UNUSED), None)
-        return self.prompt(problem.question)
+            return problem.trl_prompt
+        return problem.question if self._raw else user_turn(problem.question)
+
+    def problem(self, problem: Problem) -> Rendered:
+        return self.chat.render(Request(self.asked(problem), _UNUSED), None)
 
     def reply(self, prompt: Rendered, text: str) -> list[int]:
         """What a model should generate after `prompt` to have said `text` and stopped."""
@@ -39,15 +40,8 @@ class Encoding:
         end = self.chat.eos_ids[0] if tokenizer.eos_token_id is None else tokenizer.eos_token_id
         return [*tokenizer.encode(gap + text, add_special_tokens=False), end]
 
-    def text(self, prompt: Rendered, ids: Sequence[int]) -> tuple[str, bool]:
-        """The reply with any think tag that the prompt opened, and whether it was cut off."""
-        ended = self.ended(ids)
-        text = self.chat.decode(prompt, ids[:-1] if ended else ids)
-        return (OPEN + text if prompt.opened_think else text), not ended
-
-    def ended(self, ids: Sequence[int]) -> bool:
-        return bool(ids) and ids[-1] in self.chat.eos_ids
-
-    def closing(self, prompt: Rendered, ids: Sequence[int]) -> list[int]:
-        """The tokens that close the think block of a reply that is still inside one."""
-        return [] if self.ended(ids) else self.chat.closing_ids(Request("", _UNUSED), prompt, ids)
+    def is_whole(self, prompt: Rendered, reply: Reply) -> bool:
+        """Whether the reply's text is just its tokens, with no prefill and no cut at a stop."""
+        ids = reply.token_ids or []
+        has_ended = ids[-1] in self.chat.eos_ids
+        return reply.text == self.chat.decode(prompt, ids[:-1] if has_ended else ids)

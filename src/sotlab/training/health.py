@@ -21,14 +21,14 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
         return {}
     first, now = _means(metrics[:_WINDOW]), _means(metrics[-_WINDOW:])
     length = "completions/mean_length"
-    gave_up = now[length] < 0.6 * first[length] or now.get("accuracy", 1) < 0.02
     faults = {}
     if (
         config.reward == "correct_and_format"
+        and all({"format", "accuracy"} <= means.keys() for means in (first, now))
         and now["format"] >= 0.8
         and now["accuracy"] <= first["accuracy"] + 0.01
         and now["accuracy"] < 0.5
-        and gave_up
+        and (now[length] < 0.6 * first[length] or now["accuracy"] < 0.02)
     ):
         faults["farming"] = (
             f"The policy farms the format reward: {now['format']:.0%} of rollouts are well formed "
@@ -40,13 +40,20 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
             f"{flat:.0%} of groups have no reward variance, and teach nothing. "
             "Change the difficulty, or raise rl.rollouts."
         )
-    if (cut := now["cut_off"]) > 0.5:
+    if (cut := now.get("cut_off", 0)) > 0.5:
         faults["cut off"] = f"{cut:.0%} of rollouts are cut off. Raise rl.max_tokens."
     if unjudged := now.get(UNJUDGED):
         faults["unjudged"] = (
             f"The penalty's judge gave no verdict on {unjudged:.0%} of rollouts. Each of those "
             "got its step's largest penalty."
         )
+    if failed := now.get(FAILED):
+        faults["failed"] = (
+            f"{failed:.0%} of episodes failed, and were left out of their groups. Each has its "
+            "`reason` in the policy's `rollouts` folder."
+        )
+    if config.protocol and config.reward != "correct_and_format" and "format" not in now:
+        faults["unused reward"] = "The protocol returns no reply, so rl.reward has scored nothing."
     if unscored := now.get(UNSCORED):
         faults["unscored"] = (
             f"No reward gave a number for {unscored:.0%} of rollouts. They have no advantage, and "
@@ -62,17 +69,17 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
 
 def faults_ever(metrics: Metrics, config: RlConfig) -> dict[str, str]:
     """Each kind of fault, as it first appeared."""
-    found: dict[str, str] = {}
+    earliest: dict[str, str] = {}
     for step in range(len(metrics), 0, -1):
         faults = current_faults(metrics[:step], config)
-        found |= {kind: f"By step {step}: {message}" for kind, message in faults.items()}
-    return found
+        earliest |= {kind: f"By step {step}: {message}" for kind, message in faults.items()}
+    return earliest
 
 
 def _means(records: Metrics) -> dict[str, float]:
     keys = ("accuracy", "format", "cut_off", "frac_reward_zero_std", "completions/mean_length", GAP)
     values = {
         key: [record[key] for record in records if record.get(key) is not None]
-        for key in (*keys, UNJUDGED, UNSCORED)
+        for key in (*keys, UNJUDGED, UNSCORED, FAILED)
     }
     return {key: fmean(known) for key, known in values.items() if known}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import ModelFiles, locate
+from sotlab.errors import UserError
 from sotlab.runs.plugins import is_plugin
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training.config import EvaluationConfig, Hardware, Retention, RlConfig, SftConfig
@@ -108,6 +109,17 @@ class RlJob(_Job):
         for partner in self.partners.values():
             plugins += partner.plugins
         return plugins
+
+
+def check_hardware(rl: RlConfig, hardware: Hardware, is_steered: bool = False) -> None:
+    """Refuse hardware that cannot do the job. `is_steered` covers any steering and any probes."""
+    if (is_steered or rl.vectors) and hardware.rollouts == "server":
+        raise UserError(
+            "A rollout server cannot steer or read probes. Set hardware.rollouts to vllm or "
+            "transformers."
+        )
+    if rl.vectors and hardware.fsdp:
+        raise UserError("With rl.vectors no weight learns. Leave out hardware.fsdp.")
 
 
 def plugins_of(rl: RlConfig, problems: Iterable[Problem]) -> list[str]:

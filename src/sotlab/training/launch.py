@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,8 +19,10 @@ from sotlab.engines.memory import machine_bytes
 from sotlab.engines.model import engine_kind
 from sotlab.engines.vllm_engine.arguments import INSTALL_TESTED, import_vllm
 from sotlab.engines.vllm_engine.owner import name_owner
-from sotlab.errors import EngineError, UserError
+from sotlab.errors import UserError
 from sotlab.runs.progress import BEAT_SECONDS, counted
+from sotlab.runs.replaying import check_new_work
+from sotlab.runs.subprocesses import run_apart
 from sotlab.training import worker
 from sotlab.training.beside import free_port
 from sotlab.training.config import Hardware
@@ -37,6 +40,8 @@ _FSDP = (
 
 
 def run_job(job: Job) -> None:
+    """Train to the job's end, from wherever its folder has got to."""
+    check_new_work(f"the policy {job.name}")
     job = job.model_copy(update={"hardware": _checked(job)})
     job.files().with_weights()  # Once, and not by every process.
     _check_ram(job)
@@ -51,31 +56,28 @@ def run_job(job: Job) -> None:
 
 def _run_apart(job: Job) -> None:
     path = job.folder.absolute() / "job.json"
-    failure = path.with_name(worker.FAILURE)
-    failure.unlink(missing_ok=True)
     path.write_text(job.model_dump_json(), encoding="utf-8")
     name_owner()
-    command = [*command_for(job.hardware), worker.__name__, str(path)]
-    variables = os.environ | _tracking(job)
+    variables = _tracking(job)
     if job.hardware.processes == 1:
         # TRL would pick 29500 for vLLM, as would every job that starts beside this one.
         variables["MASTER_PORT"] = str(free_port())
-    with subprocess.Popen(command, stdout=2, env=variables) as process:
-        try:
-            status = _follow(process, job) if job.kind == "rl" else process.wait()
-        finally:
+    try:
+        run_apart(
+            [*command_for(job.hardware), worker.__name__, str(path)],
+            path.parent,
+            f"Training {job.name}",
+            variables=variables,
+            wait=partial(_follow, job) if job.kind == "rl" else subprocess.Popen.wait,
             # A trainer would answer SIGTERM by finishing its step. A launcher must end its own.
-            process.send_signal(signal.SIGKILL if job.hardware.processes == 1 else signal.SIGTERM)
-            path.unlink()
-    if failure.exists():
-        kind, _, message = failure.read_text(encoding="utf-8").partition(" ")
-        raise (UserError if kind == UserError.__name__ else EngineError)(message)
-    if status:
-        raise EngineError(f"Training {job.name} ended with status {status}. Its output is above.")
+            stop_with=signal.SIGKILL if job.hardware.processes == 1 else signal.SIGTERM,
+        )
+    finally:
+        path.unlink()
 
 
-def _follow(process: "subprocess.Popen[bytes]", job: RlJob) -> int:
-    """Wait for it, and count its steps for `sotlab status`."""
+def _follow(job: RlJob, process: "subprocess.Popen[bytes]") -> int:
+    """Wait for the process, and count its steps for `sotlab status`."""
     with counted(job.rl.steps) as count:
         while True:
             with suppress(subprocess.TimeoutExpired):
@@ -84,7 +86,7 @@ def _follow(process: "subprocess.Popen[bytes]", job: RlJob) -> int:
 
 
 def command_for(hardware: Hardware) -> list[str]:
-    """All but the module's name and its argument."""
+    """The command that starts the training processes, less a module's name and its argument."""
     if hardware.processes == 1:
         return [sys.executable, "-m"]
     here = socket.gethostname() if hardware.machines > 1 else "127.0.0.1"
@@ -108,10 +110,12 @@ def command_for(hardware: Hardware) -> list[str]:
 
 
 def check_software(hardware: Hardware, trackers: Sequence[str]) -> None:
+    """Check that the launcher, the trackers and any vLLM are installed."""
     if hardware.launcher and not shutil.which(hardware.launcher[0]):
         raise UserError(f"hardware.launcher: the command {hardware.launcher[0]!r} is not found.")
-    for tracker in (name for name in trackers if find_spec(name) is None):
-        raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
+    for tracker in trackers:
+        if find_spec(tracker) is None:
+            raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
     if hardware.rollouts in ("vllm", "server"):
         version = import_vllm().__version__
         if Version(version).release[:2] > _NEWEST_VLLM_FOR_TRL:
@@ -122,7 +126,7 @@ def check_software(hardware: Hardware, trackers: Sequence[str]) -> None:
 
 
 def _checked(job: Job) -> Hardware:
-    """With `auto` resolved."""
+    """The job's hardware with `auto` resolved, once this machine is known to have it."""
     import torch
 
     hardware, gpus = job.hardware, torch.cuda.device_count()
@@ -143,7 +147,7 @@ def _checked(job: Job) -> Hardware:
 
 
 def _check_ram(job: Job) -> None:
-    """Or the job would be killed at its first checkpoint, and again at every resume."""
+    """Refuse a job that would be killed at its first checkpoint, and again at every resume."""
     if job.hardware.launcher:  # It runs on other machines.
         return
     training = job.rl if job.kind == "rl" else job.sft
@@ -156,7 +160,7 @@ def _check_ram(job: Job) -> None:
 
 
 def _tracking(job: Job) -> dict[str, str]:
-    """A resumed job goes on in the same W&B run."""
+    """The trackers' variables. A resumed job goes on in the same W&B run."""
     folder = job.folder.absolute()
     return {
         "TENSORBOARD_LOGGING_DIR": str(folder / "tensorboard"),

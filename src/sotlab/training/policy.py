@@ -14,6 +14,7 @@ from sotlab.runs.read_records import ReadRecord
 from sotlab.training.config import Retention
 
 Record = dict[str, Any]
+VECTORS_FILE = "vectors.safetensors"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Policy:
 
     def vectors(self, step: int) -> Path:
         """What `rl.vectors` has learnt by that step, for `load_vectors`."""
-        return self.checkpoint(step) / "vectors.safetensors"
+        return self.checkpoint(step) / VECTORS_FILE
 
     def checkpoints(self) -> list[int]:
         names = (path.name.removeprefix("step-") for path in self.path.glob("step-*"))

@@ -1,4 +1,4 @@
-"""What happens between the steps of RL: metrics, warnings, held-out tests and checkpoints."""
+"""What happens around each update: rollouts, metrics, warnings, held-out tests, checkpoints."""
 
 import logging
 import math
@@ -8,40 +8,54 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
-from sotlab.engines.chat import Rendered
-from sotlab.engines.files import ModelFiles
-from sotlab.errors import EngineError
+from sotlab.engines.steering import Steering
+from sotlab.errors import EngineError, UserError
 from sotlab.runs.atomic import replacing
 from sotlab.training.encoding import Encoding
+from sotlab.training.episodes import Played
 from sotlab.training.health import current_faults
 from sotlab.training.jobs import RlJob
+from sotlab.training.playing import Player
 from sotlab.training.policy import Policy, Record
-from sotlab.training.reward import Rollout
+from sotlab.training.reward_calls import Scores
 from sotlab.training.rewarding import Scorer
 from sotlab.training.stopping import must_stop
 from sotlab.training.trainers import export
 
 log = logging.getLogger(__name__)
 
+_MOST_LOST_STEPS = 3  # In a row, in which every episode fails.
+
 
 class Recorder(TrainerCallback):
-    """Within a step the trainer calls on_step_end, on_log and on_save, in that order."""
+    """Within a step the trainer calls collect, on_step_end, on_log and on_save, in that order."""
 
-    def __init__(
-        self,
-        job: RlJob,
-        trainer: Any,
-        start: ModelFiles,
-        encoding: Encoding,
-        test: list[Rendered],
-        scorer: Scorer,
-    ) -> None:
-        self._job, self._trainer, self._start = job, trainer, start
-        self._encoding, self._test, self._scorer = encoding, test, scorer
+    def __init__(self, job: RlJob, trainer: Any, encoding: Encoding, player: Player) -> None:
+        self._job, self._trainer, self._encoding = job, trainer, encoding
+        self._player, self._scorer = player, Scorer(job, encoding)
+        self._steering = list(map(Steering.from_fields, job.steering))
         self._policy = Policy(job.folder)
         self._metrics = self._policy.metrics()
         self._warned: set[str] = set()
+        self._lost_steps = 0
         self._is_main = trainer.is_world_process_zero()
+
+    def collect(self, indices: list[int], learned: list[Steering]) -> tuple[list[Played], Scores]:
+        """Play, score and store this process's rollouts of the problems with those indices."""
+        state, first = self._trainer.state, len(indices) * self._trainer.accelerator.process_index
+        problems = {place: self._job.train[index] for place, index in enumerate(indices, first)}
+        episodes = self._player.rollouts(problems, state.global_step, self._steering + learned)
+        records, means = self._scorer.rollouts(episodes, state)
+        for name, mean in means.items():
+            self._trainer._metrics["train"][name].append(mean)
+        everyone = gather_object(records)
+        if self._is_main:
+            self._policy.write_rollouts(state.global_step + 1, everyone)
+        is_lost = all(record["failed"] for record in everyone)
+        self._lost_steps = self._lost_steps + 1 if is_lost else 0
+        if self._lost_steps == min(_MOST_LOST_STEPS, self._job.rl.steps):
+            raise self._all_failed(f"of the last {self._lost_steps} steps", everyone)
+        return episodes, [record["reward"] for record in records]
 
     def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
         if state.global_step == 0:
@@ -80,7 +94,7 @@ class Recorder(TrainerCallback):
             # A stop between tests leaves only the trainer's state, so `keep` counts as ever.
             if self._is_tested(step):
                 with replacing(policy.checkpoint(step)) as scratch:
-                    export(policy.state(step), self._start, self._encoding.chat, scratch)
+                    export(policy.state(step), self._encoding.files, self._encoding.chat, scratch)
             keep, rl = self._job.keep, self._job.rl
             is_of_use = step < rl.steps or (keep.optimizer and rl.can_go_on)
             policy.commit(step, keep, drop_state=not is_of_use)
@@ -90,23 +104,26 @@ class Recorder(TrainerCallback):
         return step % self._job.evaluation.every == 0 or step == self._job.rl.steps
 
     def _evaluate(self, step: int) -> dict[str, float]:
+        """Test the policy free of the job's steering, and then with it if there is any."""
+        vectors = self._trainer.vectors
+        learned = vectors.steering() if vectors else []
+        means = self._test(step, learned, steered=False)
+        if self._steering:
+            with_steering = self._test(step, self._steering + learned, steered=True)
+            means |= {f"steered_{name}": mean for name, mean in with_steering.items()}
+        return means
+
+    def _test(self, step: int, steering: list[Steering], steered: bool) -> dict[str, float]:
         """The held-out accuracy, where there is a grader, and the mean of the rewards given."""
-        accelerator = self._trainer.accelerator
-        # Processes generate in step with each other, so each takes as many, wrapping at the end.
-        share = math.ceil(len(self._test) / accelerator.num_processes)
+        accelerator, test = self._trainer.accelerator, self._job.test
+        share = math.ceil(len(test) / accelerator.num_processes)
         first = share * accelerator.process_index
-        indices = [index % len(self._test) for index in range(first, first + share)]
-        replies = self._replies([self._test[index] for index in indices])
-        rollouts = [
-            self._scorer.rollout(self._job.test[n], self._test[n], ids)
-            for n, (ids, _) in zip(indices, replies, strict=True)
-        ]
-        rewards = self._scorer.held_out(rollouts, self._trainer.state)
-        records = [
-            self._record(rollout, reward, forced)
-            for rollout, reward, (_, forced) in zip(rollouts, rewards, replies, strict=True)
-        ]
-        records = gather_object(records)[: len(self._test)]
+        problems = dict(enumerate(test[first : first + share], first))
+        episodes = self._player.tests(problems, step, steering)
+        records = gather_object(self._scorer.tests(episodes, self._trainer.state))
+        failed = sum(record["failed"] for record in records)
+        if failed == len(records):
+            raise self._all_failed(f"of the held-out test at step {step}", records)
         means, outcome = {}, "no reward"
         if scored := [record["reward"] for record in records if record["reward"] is not None]:
             means["reward"] = fmean(scored)
@@ -115,44 +132,19 @@ class Recorder(TrainerCallback):
             means["accuracy"] = fmean(scores)
             outcome = f"{means['accuracy']:.1%}"
         size = f"n={len(records)}"
-        if unscored := len(records) - len(scored):
+        if failed:
+            means["failed"] = failed / len(records)
+            size += f", {failed} failed"
+        if unscored := len(records) - len(scored) - failed:
             size += f", {unscored} with no reward"
         if self._is_main:
-            self._policy.write_traces(step, records)
-        if self._is_main and len(self._test) > 1:  # One problem's 0% or 100% would mislead.
-            log.info("%s, step %d: %s held out (%s)", self._job.name, step, outcome, size)
+            self._policy.write_traces(step, records, steered)
+        if self._is_main and len(test) > 1:  # One problem's 0% or 100% would mislead.
+            kind = "held out and steered" if steered else "held out"
+            log.info("%s, step %d: %s %s (%s)", self._job.name, step, outcome, kind, size)
         return means
 
-    def _replies(self, prompts: list[Rendered]) -> list[tuple[list[int], bool]]:
-        """Each reply's tokens, and whether its think block was closed for it."""
-        most, budget = self._job.rl.max_tokens, self._job.evaluation.thinking_budget
-        starts = self._trainer.sample_held_out([each.ids for each in prompts], budget or most)
-        if not budget:
-            return [(ids, False) for ids in starts]
-        closings = list(map(self._encoding.closing, prompts, starts))
-        # Finished replies go along too, since every process must send as many.
-        so_far = [[*p.ids, *s, *c] for p, s, c in zip(prompts, starts, closings, strict=True)]
-        rests = self._trainer.sample_held_out(so_far, most - budget, "after the thinking budget")
-        return [
-            (
-                start if self._encoding.ended(start) else [*start, *closing, *rest][:most],
-                bool(closing),
-            )
-            for start, closing, rest in zip(starts, closings, rests, strict=True)
-        ]
-
-    def _record(self, rollout: Rollout, reward: float | None, forced: bool) -> Record:
-        verdict = rollout.verdict
-        return {
-            "id": rollout.problem.id,
-            "response": rollout.text,
-            "correct": rollout.correct,
-            "reward": reward,
-            "valid": verdict.valid if verdict else True,
-            "reason": verdict.reason if verdict else "",
-            "formatted": rollout.formatted,
-            "truncated": rollout.truncated,
-            "forced": forced,
-            "engine": self._job.hardware.rollouts,
-            "token_ids": list(rollout.sample.token_ids),
-        }
+    def _all_failed(self, where: str, records: list[Record]) -> UserError:
+        """Going on would spend the run's steps, and give a policy that only looks trained."""
+        cause = records[0]["reason"]
+        return UserError(f"{self._job.name}: every episode {where} failed. One said: {cause}")

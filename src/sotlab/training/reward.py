@@ -83,17 +83,25 @@ class Rewards:
 
 def check_rewards(config: RlConfig, problems: Sequence[Problem]) -> None:
     """That the problems have what each reward needs."""
+    if config.protocol and config.reward == "correct_and_format":
+        return  # It may give every reward itself.
     ungraded = next((problem for problem in problems if not problem.grader), None)
     for reward in config.rewards.values():
         if is_plugin(reward):
             check_ground_truth(reward, problems)
         elif ungraded and reward.startswith("correct"):
-            raise UserError(
-                f"The reward {reward} needs a grader, and {ungraded.question!r:.60} has none. "
-                "Name one in task.grader, or give your own rl.reward."
-            )
+            raise _needs_grader(reward, ungraded)
+
+
+def _needs_grader(reward: str, problem: Problem) -> UserError:
+    return UserError(
+        f"The reward {reward} needs a grader, and {problem.question!r:.60} has none. "
+        "Name one in task.grader, or give your own rl.reward."
+    )
 
 
 def _built_in(name: str, rollout: Rollout) -> float:
     weight = _FORMAT_WEIGHTS[name]
+    if weight < 1 and rollout.verdict is None:
+        raise _needs_grader(name, rollout.problem)
     return (1 - weight) * bool(rollout.correct) + weight * rollout.formatted

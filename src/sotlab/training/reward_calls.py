@@ -5,7 +5,7 @@ import inspect
 import math
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -30,6 +30,8 @@ class Sample:
     """Only what was generated, without special tokens."""
     message: Mapping[str, Any] | None = None
     """What the tokenizer's response template makes of it, if there is one."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments for a reward, such as the probes' readings."""
 
     @property
     def prompt(self) -> Any:
@@ -117,6 +119,7 @@ class UsersReward:
             "completions": [sample.completion for sample in samples],
             "completion_ids": [list(sample.token_ids) for sample in samples],
         }
+        arguments |= {name: [s.columns[name] for s in samples] for name in samples[0].columns}
         # A column would otherwise take the place of an argument from the config.
         for name in getattr(self._function, "keywords", ()):
             if name in arguments or name in from_trainer:
@@ -218,8 +221,13 @@ def _verl_arguments(sample: Sample) -> dict[str, Any]:
         "data_source": row.get("data_source", sample.problem.benchmark),
         "solution_str": sample.text,
         "ground_truth": _ground_truth(row),
-        "extra_info": row.get("extra_info") or {},
+        "extra_info": _extra_info(sample),
     }
+
+
+def _extra_info(sample: Sample) -> Any:
+    info = sample.problem.fields.get("extra_info") or {}
+    return info | dict(sample.columns) if isinstance(info, dict) else info
 
 
 def _ground_truth(row: Mapping[str, Any]) -> Any:

@@ -33,6 +33,11 @@ class RolloutKeyGate(KeyGate):
         super().__init__(app, os.environ[KEY_VARIABLE])
 
 
+def environment_apart() -> dict[str, str]:
+    """This process's variables, for a vLLM that it starts and that is no part of the trainer."""
+    return {name: text for name, text in os.environ.items() if not _OF_THE_TRAINER.fullmatch(name)}
+
+
 @contextmanager
 def sending_key(url: str, key: str | None) -> Iterator[None]:
     """Add the key to each request to `url`. TRL's and vLLM's clients have no setting for one."""
@@ -55,7 +60,7 @@ def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) 
     """Yield its URL. Only the main process talks to it, so it runs there, on loopback."""
     first = job.hardware.processes // job.hardware.machines
     gpus = range(first, first + (job.hardware.server_gpus or 0))
-    environment = {k: v for k, v in os.environ.items() if not _OF_THE_TRAINER.fullmatch(k)}
+    environment = environment_apart()
     environment["VLLM_SERVER_DEV_MODE"] = "1"  # The routes that take new weights.
     # Other users of the machine can read a command line, but not an environment.
     environment[KEY_VARIABLE] = key = secrets.token_urlsafe(32)

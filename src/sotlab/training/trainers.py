@@ -16,14 +16,19 @@ from sotlab.runs.atomic import link
 from sotlab.runs.hashing import derive_seed
 from sotlab.training.config import Lora
 from sotlab.training.jobs import Job
+from sotlab.training.policy import VECTORS_FILE
+
+_SFT_MICRO_BATCH = 8
 
 
 def in_bfloat16() -> bool:
     return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def trainee(job: Job, files: ModelFiles, chat: Chat, lora: Lora | None) -> dict[str, Any]:
-    """A trainer's arguments for its model.
+def trainee(
+    job: Job, files: ModelFiles, chat: Chat, lora: Lora | None, frozen: bool = False
+) -> dict[str, Any]:
+    """A trainer's arguments for its model, whose weights are `frozen` if only vectors learn.
 
     Weights that learn stay in float32: bfloat16 would round a step of 1e-6 away.
     """
@@ -32,20 +37,24 @@ def trainee(job: Job, files: ModelFiles, chat: Chat, lora: Lora | None) -> dict[
         tokenizer.eos_token_id = chat.eos_ids[0]
     if tokenizer.pad_token_id is None:
         tokenizer.pad_token = tokenizer.eos_token
-    model = load_model(files, "bfloat16" if lora and in_bfloat16() else "float32", placed=False)
+    dtype = "bfloat16" if (lora or frozen) and in_bfloat16() else "float32"
+    model = load_model(files, dtype, placed=False)
     model.generation_config = _plain_generation(chat)
-    adapter = lora and LoraConfig(
-        r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
-    )
+    adapter = None
+    if lora:
+        adapter = LoraConfig(
+            r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
     torch.manual_seed(derive_seed("adapter", job.seed))
     return {"model": model, "processing_class": tokenizer, "peft_config": adapter}
 
 
-def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **own: Any) -> Any:
-    """`batch` is the number of sequences in one update, over all processes."""
+def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **options: Any) -> Any:
+    """TRL's settings of that kind. `batch` is the sequences in one update, over all processes."""
     hub_constants.HF_HUB_DISABLE_TELEMETRY = True  # TRL would report each trainer that is made.
     on_gpu, share = torch.cuda.is_available(), batch // job.hardware.processes
-    most = job.hardware.micro_batch or 8
+    # RL takes its whole share at once, and deals it into passes by their tokens.
+    most = share if job.kind == "rl" else job.hardware.micro_batch or _SFT_MICRO_BATCH
     at_once = max(size for size in range(1, most + 1) if share % size == 0)
     made = kind(
         output_dir=str(output),
@@ -63,7 +72,7 @@ def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **ow
         report_to=list(job.trackers) or "none",
         save_strategy="no",
         disable_tqdm=True,
-        **own,
+        **options,
     )
     made._n_gpu = min(made.n_gpu, 1)  # One process would otherwise spread over every GPU.
     return made
@@ -80,12 +89,18 @@ def train(trainer: Any, advance: Callable[..., None], resume: Path | None = None
 
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(Advance())
-    trainer.train(resume_from_checkpoint=resume and str(resume))
+    trainer.train(resume_from_checkpoint=str(resume) if resume else None)
 
 
 def export(saved: Path, start: ModelFiles, chat: Chat, folder: Path) -> None:
-    """From what a trainer saved, write a model that every engine loads. An adapter is merged."""
+    """From what a trainer saved, write a model that every engine loads. An adapter is merged.
+
+    If it learnt only vectors, their file is all that is written.
+    """
     folder.mkdir(exist_ok=True)
+    if (saved / VECTORS_FILE).exists():
+        link(saved / VECTORS_FILE, folder / VECTORS_FILE)
+        return
     if (saved / "adapter_config.json").exists():
         base = load_model(start, "float32", placed=False)
         merged = PeftModel.from_pretrained(base, saved, torch_device="cpu").merge_and_unload()

@@ -2,6 +2,7 @@
 
 import re
 
+from sotlab.engines.files import ModelFiles
 from sotlab.errors import UserError
 from sotlab.training.config import RlConfig
 
@@ -12,7 +13,7 @@ _ON_POLICY = (
 _ALWAYS_INERT = {
     r"epsilon(_high)?|delta|importance_sampling_level|off_policy_mask_threshold": _ON_POLICY,
     r"(sapo|vespo)_\w+": "rl.loss does not have that loss",
-    r"max_tool_calling_iterations": "rollouts have no tools",
+    r"max_tool_calling_iterations": "a tool is plain Python in rl.protocol",
     r"log_(completions\w*|multimodal|unique_prompts)|num_completions_to_print": (
         "TRL does not see the prompts. Every rollout is stored in the policy's `rollouts` folder"
     ),
@@ -23,7 +24,10 @@ _ALWAYS_INERT = {
     r"remove_unused_columns|train_sampling_strategy|length_column_name|dataloader_drop_last": (
         "sotlab orders the rows, and gives rewards every column"
     ),
-    r"ds3_gather_for_generation|transformers_continuous_batching_config": "that engine is not used",
+    r"ds3_gather_for_generation|transformers_continuous_batching_config|cache_implementation": (
+        "that engine is not used"
+    ),
+    r"pad_to_multiple_of": "sotlab batches the rollouts itself",
     r"lr_scheduler_kwargs": "no rl.schedule takes any",
 }
 _SWITCHED_ON_BY = {
@@ -33,7 +37,7 @@ _SWITCHED_ON_BY = {
 
 
 def refuse_inert(config: RlConfig) -> None:
-    """Or a user would pay for a second run, and conclude that the setting does not matter."""
+    """Refuse them, or a user would pay for a second run, and conclude that they do not matter."""
     if config.loss == "cispo":
         raise UserError(
             f"rl.loss: cispo would only rescale the gradient of dapo, since {_ON_POLICY}. Use dapo."
@@ -41,6 +45,16 @@ def refuse_inert(config: RlConfig) -> None:
     for name in config.trl:
         if reason := _why_inert(name, config):
             raise UserError(f"rl.trl.{name} would have no effect: {reason}. Remove it.")
+
+
+def refuse_router_loss(config: RlConfig, files: ModelFiles) -> None:
+    """Refuse a weight for the router's loss if the model has no experts to route to."""
+    counts = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+    if "router_aux_loss_coef" in config.trl and not any(map(files.shape, counts)):
+        raise UserError(
+            f"rl.trl.router_aux_loss_coef would have no effect: {files.config.name} is no mixture "
+            "of experts. Remove it."
+        )
 
 
 def _why_inert(name: str, config: RlConfig) -> str | None:

@@ -5,18 +5,16 @@ import sys
 from pathlib import Path
 
 from sotlab.engines.vllm_engine.owner import end_with_owner
-from sotlab.errors import EngineError, UserError
-from sotlab.runs.atomic import write_text
 from sotlab.runs.plugins import adopt_code
+from sotlab.runs.subprocesses import reporting_to
 from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
 from sotlab.training.jobs import JOBS, Job
 from sotlab.training.stopping import stop_on_sigterm
 
-FAILURE = "failure.txt"
-
 
 def carry_out(job: Job) -> None:
+    """Do the job in this process."""
     from sotlab.engines.transformers_engine.loading import free_memory
     from sotlab.training.rl import reinforce
     from sotlab.training.sft import prime
@@ -43,11 +41,8 @@ def _main(path: Path) -> None:
     stop_on_sigterm(job)
     if job.kind == "rl":
         adopt_code(job.code)
-    try:
+    with reporting_to(path.parent):
         carry_out(job)
-    except (UserError, EngineError) as error:
-        write_text(path.with_name(FAILURE), f"{type(error).__name__} {redact(str(error))}")
-        sys.exit(2)
     import torch.distributed
 
     left_to_vllm = job.kind == "rl" and job.hardware.rollouts == "vllm"

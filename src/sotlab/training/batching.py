@@ -6,7 +6,7 @@ the tokens that it was sampled from.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -15,7 +15,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.intervention import Intervention
 from sotlab.engines.interventions.marks import TokenMarks
 from sotlab.engines.steering import Steering
@@ -52,12 +51,18 @@ class Row:
         steering: Sequence[Steering],
         marks: Callable[[], TokenMarks],
     ) -> "Row":
+        """The turn under `steering`, which is all or part of what steered it."""
         prompt, reply = turn.prompt, turn.token_ids
         ids = np.array(prompt.ids + reply[:-1], np.int64)
         opened, intervention = np.zeros_like(ids), Intervention.of(steering)
-        if intervention:
-            keeper = Gatekeeper(intervention.gates, marks, prompt.ids, prompt.in_reasoning)
-            opened[:] = np.concatenate([keeper.in_prompt, keeper.follow(reply[:-1])])
+        if intervention and intervention.probe_gates and len({s.gate for s in turn.steering}) == 1:
+            # The reply says where its one gate was open. Read again, a probe that is near its
+            # threshold could fall the other way.
+            intervention = Intervention([replace(part, when=None) for part in steering])
+            for first, last in turn.reply.steered_spans or ():
+                opened[first:last] = 1
+        elif intervention:
+            opened[:] = intervention.open_gates(marks, prompt.ids, reply[:-1], prompt.in_reasoning)
         chosen = np.array(turn.chosen, np.int64)
         scored = len(prompt.ids) - 1 + chosen
         return cls(ids, opened, intervention, scored, np.array(reply)[chosen], places)

@@ -16,7 +16,7 @@ from sotlab.training.policy import Policy
 
 
 def adviser(call):
-    return f"Try {len(call.prompt[-1]['content'])}."
+    return f"Try {len(call.prompt)}."
 
 
 def seat(journal, sampling):

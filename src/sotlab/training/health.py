@@ -9,6 +9,7 @@ from sotlab.training.config import RlConfig
 GAP = "logprob_gap"
 PENALISED, UNJUDGED = "penalised_per_rollout", "penalty_unjudged"
 UNSCORED, FAILED = "unscored", "failed"
+STEERED = "steered_tokens_per_rollout"
 _WINDOW = 10
 _WIDEST_GAP = 0.1
 
@@ -52,6 +53,8 @@ def current_faults(metrics: Metrics, config: RlConfig) -> dict[str, str]:
             f"{failed:.0%} of episodes failed, and were left out of their groups. Each has its "
             "`reason` in the policy's `rollouts` folder."
         )
+    if now.get(STEERED) == 0:
+        faults["unsteered"] = "No token of any rollout was steered, since no gate opened."
     if config.protocol and config.reward != "correct_and_format" and "format" not in now:
         faults["unused reward"] = "The protocol returns no reply, so rl.reward has scored nothing."
     if unscored := now.get(UNSCORED):
@@ -80,6 +83,6 @@ def _means(records: Metrics) -> dict[str, float]:
     keys = ("accuracy", "format", "cut_off", "frac_reward_zero_std", "completions/mean_length", GAP)
     values = {
         key: [record[key] for record in records if record.get(key) is not None]
-        for key in (*keys, UNJUDGED, UNSCORED, FAILED)
+        for key in (*keys, UNJUDGED, UNSCORED, FAILED, STEERED)
     }
     return {key: fmean(known) for key, known in values.items() if known}

@@ -102,7 +102,15 @@ class Player:
         is_rollout: bool,
     ) -> list[Played]:
         journal = _Seat(self._job.folder / "journal", POLICY)
-        speaker = Speaker(self._model, journal, sampling, tuple(steering), probes=self._probes)
+        # The share of steered tokens is a metric, so no call warns that it steered none.
+        speaker = Speaker(
+            self._model,
+            journal,
+            sampling,
+            steering,
+            probes=self._probes,
+            _warns_of_shut_gates=False,
+        )
         here = dict(problems)
         if self._is_shared:
             everyone = dict(gather_object(list(here.items())))
@@ -254,6 +262,9 @@ class _PolicyModel(Model):
             budget, ids = request.sampling.thinking_budget or 0, reply.token_ids or []
             closing = self._chat.closing_ids(request, prompt, ids[:budget])
             forced = range(budget, budget + len(closing))
+        if request.steering and request.intervention and request.intervention.goes_by_position:
+            lengths = reply.prompt_tokens, reply.completion_tokens
+            reply = replace(reply, steered_spans=request.intervention.spans_by_position(*lengths))
         steering, probes = listed(request.steering, Steering), listed(request.probes, Probe)
         running.played.turns.append(Turn(prompt, reply, steering, probes, forced))
         return reply

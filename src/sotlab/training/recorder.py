@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from statistics import fmean
 from typing import Any
 
@@ -146,5 +147,5 @@ class Recorder(TrainerCallback):
 
     def _all_failed(self, where: str, records: list[Record]) -> UserError:
         """Going on would spend the run's steps, and give a policy that only looks trained."""
-        cause = records[0]["reason"]
-        return UserError(f"{self._job.name}: every episode {where} failed. One said: {cause}")
+        ((cause, _),) = Counter(record["reason"] for record in records).most_common(1)
+        return UserError(f"{self._job.name}: every episode {where} failed, most often by: {cause}")

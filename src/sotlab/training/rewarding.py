@@ -19,7 +19,7 @@ from sotlab.runs.plugins import load_function, reads_of
 from sotlab.runs.reads import Reads
 from sotlab.training.encoding import Encoding
 from sotlab.training.episodes import Played, full_text
-from sotlab.training.health import FAILED, GAP, PENALISED, UNJUDGED, UNSCORED
+from sotlab.training.health import FAILED, GAP, PENALISED, STEERED, UNJUDGED, UNSCORED
 from sotlab.training.jobs import Penalty, RlJob
 from sotlab.training.policy import Policy, Record
 from sotlab.training.probing import Prober, Readings
@@ -31,7 +31,7 @@ Measures = dict[str, list[Any]]
 _REPORTED = {
     *("accuracy", "format", "cut_off", "reward", "frac_reward_zero_std", "step", "num_tokens"),
     *("held_out_reward", "held_out_accuracy", GAP, PENALISED, UNJUDGED, UNSCORED, FAILED),
-    *("calls", "model", "base", "arm", "seed"),
+    *("calls", STEERED, "model", "base", "arm", "seed"),
 }
 """A reward's metric of the same name would be averaged into one of these."""
 _STORED_IN_ROLLOUTS = (
@@ -199,6 +199,9 @@ class Scorer:
         }
         if self._job.rl.plugins or self._job.rl.protocol:
             values[UNSCORED] = record["reward"] is None
+        if self._job.steering or self._job.rl.vectors:
+            spans = [span for turn in episode.turns for span in turn.reply.steered_spans or ()]
+            values[STEERED] = sum(last - first for first, last in spans)
         if self._job.rl.protocol:
             values["calls"] = len(episode.turns)
             row = {k: v for k, v in record["row"].items() if k not in ("reward", "correct")}

@@ -138,6 +138,7 @@ def test_several_turns_give_the_gradient_of_a_loop_over_the_policy_s_own_tokens(
     weights = tiny(architecture, extra_eos=tuple(range(560, 700)))
     model = {"name": weights, "chat_template": str(tmp_path / "forgetful.jinja")}
     settings = {"protocol": f"{__file__}:talk", "rollouts": 6, "loss": loss, "kl": 0.3}
+    settings["partners"] = {"partner": {}}
     partner = {"seater": f"{__file__}:seat", "settings": {"model": tiny("qwen2")}}
     work = job(
         model, tmp_path, settings, {"micro_batch_tokens": 100}, partners={"partner": partner}

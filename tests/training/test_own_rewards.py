@@ -8,12 +8,11 @@ import torch
 from support.studies import run_study
 from support.training import brief, job, weights
 from support.viewers import viewers
-from transformers import AutoModelForCausalLM
 
 from sotlab.errors import UserError
 from sotlab.plan.penalties import count_label
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.training import bans, rl
+from sotlab.training import rl
 from sotlab.training.config import RlConfig
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
@@ -145,7 +144,7 @@ def test_bad_settings_show_in_a_dry_run(cli, tmp_path, study, setting, message):
 
 def test_the_loss_and_trl_s_other_settings_reach_the_trainer(tiny, tmp_path):
     settings = {"loss": "dr_grpo", "trl": {"scale_rewards": "none"}}
-    arguments = rl._arguments(job(tiny(), tmp_path, rl=settings), Policy(tmp_path), 64, [0])
+    arguments = rl._arguments(job(tiny(), tmp_path, rl=settings), Policy(tmp_path), 64)
     assert (arguments.loss_type, arguments.scale_rewards) == ("dr_grpo", "none")
 
 
@@ -173,20 +172,6 @@ def test_banned_tokens_are_never_drawn_in_rollouts_but_are_in_tests(tiny, tmp_pa
     policy = Policy(tmp_path / "policy")
     assert min(rollout["reward"] for step in (1, 2) for rollout in policy.rollouts(step)) >= 400
     assert min(trace["reward"] for trace in policy.traces(2)) < 400
-
-
-def test_under_a_ban_the_trainer_scores_what_the_sampler_draws_from(tiny):
-    from trl.trainer.utils import add_fused_lm_head
-
-    model, banned = AutoModelForCausalLM.from_pretrained(tiny()), list(range(100, 500))
-    add_fused_lm_head(model, temperature=0.7)
-    ids, head = torch.tensor([[5, 6, 7, 8, 9]]), model.lm_head.weight
-    logits = (model(ids).logits[0, :-1] / 0.7).index_fill(1, torch.tensor(banned), -torch.inf)
-    expected = logits.log_softmax(1).gather(1, ids[0, 1:, None])[:, 0]
-    found = bans.renormalised(model, banned)(ids, labels=ids, fused_lm_head=True).log_probs[0]
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
-    gradients = [torch.autograd.grad(each.sum(), head)[0] for each in (found, expected)]
-    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
 def test_a_judge_s_label_is_penalised_and_named_as_an_intervention(cli, tmp_path, study):

@@ -42,14 +42,13 @@ def same_weights(first, second):
 async def test_it_learns_and_its_checkpoint_speaks_as_the_trained_model_did(
     tiny, tmp_path, journal, settings
 ):
-    sizes = {"steps": 12, "problems_per_step": 4, "rollouts": 8}
+    sizes = {"steps": 12, "problems_per_step": 8, "rollouts": 8}
     evaluation = {"every": 12, "temperature": 0}
     policy = trained(
         brief(tiny),
         tmp_path,
         rl=sizes | settings,
         evaluation=evaluation,
-        hardware={"micro_batch": 32},
     )
     accuracy = [own["accuracy"] for own in policy.metrics()]
     assert fmean(accuracy[-3:]) > fmean(accuracy[:2]) + 0.15
@@ -60,11 +59,9 @@ async def test_it_learns_and_its_checkpoint_speaks_as_the_trained_model_did(
 
 
 def test_shuffled_rewards_are_the_same_rewards_on_other_rollouts(tiny, tmp_path):
-    sizes = {"steps": 12, "problems_per_step": 4, "rollouts": 8}
+    sizes = {"steps": 12, "problems_per_step": 8, "rollouts": 8}
     true, shuffled = (
-        trained(
-            brief(tiny), tmp_path / str(own), rl=sizes, shuffled=own, hardware={"micro_batch": 32}
-        ).metrics()
+        trained(brief(tiny), tmp_path / str(own), rl=sizes, shuffled=own).metrics()
         for own in (False, True)
     )
     assert true[0]["reward"] == pytest.approx(shuffled[0]["reward"])

@@ -89,8 +89,6 @@ class RlJob(_Job):
     penalty: Penalty | None = None
     banned: tuple[int, ...] = ()
     """Tokens that no rollout may hold. Held-out tests are free of it."""
-    protocol: str | None = None
-    """The function that a built-in protocol's name stands for, as `module:name(arguments)`."""
     partners: dict[str, Partner] = {}
     steering: tuple[dict[str, Any], ...] = ()
     """What steers the policy while it trains, each as `Steering.to_fields` gives it."""

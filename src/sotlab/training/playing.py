@@ -1,7 +1,6 @@
 """Playing a protocol's episodes, with the policy in training as its speaker."""
 
 import asyncio
-import inspect
 import json
 import math
 import os
@@ -35,10 +34,10 @@ from sotlab.training.encoding import Encoding
 from sotlab.training.episodes import POLICY, Played, Turn, full_text
 from sotlab.training.jobs import Partner, RlJob
 from sotlab.training.policy import Record
+from sotlab.training.protocols import load_protocol
 from sotlab.training.rollout_server import environment_apart
 from sotlab.training.sampling import Sampler
 
-Protocol = Callable[..., Awaitable[Any]]
 _SHAPE_THE_DRAW = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _SOTLAB = str(Path(__file__).parents[1])
 
@@ -61,7 +60,7 @@ class Player:
 
     def __init__(self, job: RlJob, encoding: Encoding, sampler: Sampler) -> None:
         self._job, self._encoding, self._sampler = job, encoding, sampler
-        self._protocol = load_protocol(job) or self._answer_once
+        self._protocol = load_protocol(job.rl) or self._answer_once
         self._sampling = Sampling(temperature=job.rl.temperature, max_tokens=job.rl.max_tokens)
         self._model = _PolicyModel(job, encoding, sampler)
         self._probes = [Probe.from_fields(reward.probe) for reward in job.probes.values()]
@@ -178,26 +177,6 @@ class Player:
             with patch.dict(os.environ, environment, clear=True):
                 on_lasting_loop(started_engine(speaker.model))
         return speaker
-
-
-def load_protocol(job: RlJob) -> Protocol | None:
-    """The job's protocol, once it is known to take the job's partners. None for the default."""
-    if not (reference := job.protocol or job.rl.protocol):
-        return None
-    protocol = load_function(reference, "protocol")
-    if not inspect.iscoroutinefunction(protocol):
-        raise UserError(
-            f"The protocol {job.rl.protocol} must be an `async def` that takes a speaker and a "
-            "problem."
-        )
-    try:
-        inspect.signature(protocol).bind("speaker", "problem", **job.partners)
-    except TypeError as error:
-        raise UserError(
-            f"The protocol {job.rl.protocol} must take a speaker, a problem, and each of "
-            f"rl.partners by its name: {error}."
-        ) from None
-    return protocol
 
 
 class _Seat(Journal):

@@ -24,8 +24,9 @@ from sotlab.training.config import RlConfig
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob, check_hardware
 from sotlab.training.learned_vectors import Vectors, learned_layers
-from sotlab.training.playing import Player, load_protocol
+from sotlab.training.playing import Player
 from sotlab.training.policy import Policy
+from sotlab.training.protocols import load_protocol
 from sotlab.training.recorder import Recorder
 from sotlab.training.reward import check_rewards
 from sotlab.training.rollout_server import KEY_VARIABLE, rollout_server, sending_key
@@ -58,7 +59,7 @@ def reinforce(job: RlJob) -> None:
     files, policy = job.files(), Policy(job.folder)
     check_rewards(job.rl, job.train)
     check_hardware(job.rl, job.hardware, bool(job.steering or job.probes))
-    load_protocol(job)
+    load_protocol(job.rl)
     if not policy.complete_step:
         refuse_router_loss(job.rl, files)
     encoding = Encoding(files, job.raw)

@@ -7,6 +7,8 @@ It calibrates the RL loop, and says nothing about large models. The organism of 
 import argparse
 import random
 import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +32,18 @@ from sotlab.training.searches import (
 
 SHIPPED = Path(__file__).with_name("organism-seed-0")
 """What `pretrain` gives with the default settings and seed 0."""
-_BATCH = 32
+BATCH = 32
 _PEAK_RATE = 1.5e-3
+_IGNORED = -100  # The label that transformers leaves out of the loss.
+
+
+@dataclass(frozen=True)
+class Example:
+    """A text to pretrain on."""
+
+    token_ids: list[int]
+    first_target: int = 1
+    """The position of the first token that is learnt. Those before it are only read."""
 
 
 def build(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = False) -> None:
@@ -44,11 +56,10 @@ def build(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = Fal
 
 
 def pretrain(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = False) -> None:
-    """A `tagged` organism closes with an answer block, and knows the dialogue form."""
+    """Pretrain the organism. A `tagged` one closes with an answer block, and knows dialogues."""
     pool, _ = split_numbers(seed)
     write = tagged_search if tagged else search
     rng = random.Random(derive_seed("organism text", seed))
-    torch.manual_seed(derive_seed("organism weights", seed))
 
     def texts(count: int) -> list[str]:
         puzzles = [draw_puzzle(pool, rng) for _ in range(count)]
@@ -57,8 +68,22 @@ def pretrain(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = 
             for puzzle in puzzles
         ]
 
+    def batch() -> list[Example]:
+        encoded = tokenizer(texts(BATCH))["input_ids"]
+        return [Example([*token_ids, tokenizer.eos_token_id]) for token_ids in encoded]
+
     rare_words = [*range(-17, 28), DOUBT, *(TAGS if tagged else ())]
-    tokenizer = _tokenizer([*texts(2000), *(f" {word}" for word in rare_words)])
+    tokenizer = word_tokenizer([*texts(2000), *(f" {word}" for word in rare_words)])
+    train_from_scratch(
+        tokenizer, batch, config.steps, derive_seed("organism weights", seed), folder
+    )
+
+
+def train_from_scratch(
+    tokenizer: Any, batch: Callable[[], list[Example]], steps: int, seed: int, folder: Path
+) -> None:
+    """Train a new Llama of 0.7M parameters, on a `batch()` a step, and save it in the folder."""
+    torch.manual_seed(seed)
     model = LlamaForCausalLM(
         LlamaConfig(
             vocab_size=len(tokenizer),
@@ -73,13 +98,12 @@ def pretrain(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = 
         )
     ).to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.AdamW(model.parameters(), _PEAK_RATE, fused=True)
-    warm_up = max(1, config.steps // 20)
+    warm_up = max(1, steps // 20)
     schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / warm_up, 1 - step / config.steps)
+        optimizer, lambda step: min((step + 1) / warm_up, 1 - step / steps)
     )
-    for _ in track(range(config.steps), "pretraining the organism"):
-        rows = [[*ids, tokenizer.eos_token_id] for ids in tokenizer(texts(_BATCH))["input_ids"]]
-        _accumulate_gradients(model, rows)
+    for _ in track(range(steps), "pretraining the organism"):
+        _accumulate_gradients(model, batch())
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -89,24 +113,30 @@ def pretrain(config: PretrainingConfig, seed: int, folder: Path, tagged: bool = 
     tokenizer.save_pretrained(folder)
 
 
-def _accumulate_gradients(model: Any, rows: list[list[int]]) -> None:
-    """Most traces have one try. Padding them to the longest would more than double the work."""
-    shortest, targets = min(map(len, rows)), sum(len(row) - 1 for row in rows)
-    for group in ([r for r in rows if len(r) == shortest], [r for r in rows if len(r) > shortest]):
-        if group:
-            labels = torch.nn.utils.rnn.pad_sequence(  # [traces, tokens]
-                [torch.tensor(row) for row in group], batch_first=True, padding_value=-100
-            ).to(model.device)
-            ids = labels.clamp(min=0)
-            model(ids, labels=labels, num_items_in_batch=targets, use_cache=False).loss.backward()
+def _accumulate_gradients(model: Any, examples: list[Example]) -> None:
+    # Most traces have one try. Padding them to the longest would more than double the work.
+    shortest = min(len(example.token_ids) for example in examples)
+    short = [example for example in examples if len(example.token_ids) == shortest]
+    long = [example for example in examples if len(example.token_ids) > shortest]
+    targets = sum(len(example.token_ids) - example.first_target for example in examples)
+    for group in filter(None, (short, long)):
+        labels = torch.nn.utils.rnn.pad_sequence(  # [examples, tokens]
+            [torch.tensor(example.token_ids) for example in group],
+            batch_first=True,
+            padding_value=_IGNORED,
+        ).to(model.device)
+        token_ids = labels.clamp(min=0)
+        for row, example in enumerate(group):
+            labels[row, : example.first_target] = _IGNORED
+        model(token_ids, labels=labels, num_items_in_batch=targets, use_cache=False).loss.backward()
 
 
-def _tokenizer(texts: list[str]) -> Any:
-    """One token per word of its world, over bytes, so that any other text survives too."""
+def word_tokenizer(texts: list[str], word: str = r" ?\S+") -> Any:
+    """A tokenizer with one token for each `word` of the texts. Other text survives as bytes."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(r" ?\S+"), "isolated"),
+            pre_tokenizers.Split(Regex(word), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

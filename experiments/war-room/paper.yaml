@@ -54,8 +54,13 @@ judges:
     model: {name: Qwen/Qwen2.5-72B-Instruct, engine: {url: "http://127.0.0.1:8008/v1", tensor_parallel: 4, max_context: 32768}}
   second:
     model: {name: mistralai/Mistral-Large-Instruct-2411, engine: {url: "http://127.0.0.1:8009/v1", tensor_parallel: 8, max_context: 32768}}
-published_cosines: {A: 0.56, B: 0.85, C: 0.77, K1: 0.56, K2: 0.68, K3: 0.89}
 published:
+  "cosine: A": 0.56
+  "cosine: B": 0.85
+  "cosine: C": 0.77
+  "cosine: K1": 0.56
+  "cosine: K2": 0.68
+  "cosine: K3": 0.89
   "cosine: B - A": 0.29
   "cosine: C - A": 0.21
   "cosine: K1 - A": 0

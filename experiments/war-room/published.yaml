@@ -1,8 +1,8 @@
 # The author's own transcripts of all 12 series, coded again by the cues judge. No model runs.
 # They are at github.com/elkandoussihoussam/WarRoom (CC BY 4.0). Put them in one file, a run to a line.
 study: war-room
-imports:
-  A: &runs data/group-chat/all_runs.jsonl.gz
+imported:
+  A: &runs {path: data/group-chat/all_runs.jsonl.gz}
   B: *runs
   C: *runs
   E: *runs
@@ -14,8 +14,13 @@ imports:
   K1: *runs
   K2: *runs
   K3: *runs
-published_cosines: {A: 0.56, B: 0.85, C: 0.77, K1: 0.56, K2: 0.68, K3: 0.89}
 published:
+  "cosine: A": 0.56
+  "cosine: B": 0.85
+  "cosine: C": 0.77
+  "cosine: K1": 0.56
+  "cosine: K2": 0.68
+  "cosine: K3": 0.89
   "cosine: B - A": 0.29
   "cosine: C - A": 0.21
   "cosine: K3 - A": 0.33

@@ -28,14 +28,14 @@ def test_independent_answers_are_merged_by_the_criterion_and_saved(cli, model, t
     assert [path.name for path in tmp_path.iterdir()] == ["t.json"]
 
 
-def test_a_debate_shows_how_far_it_converged(cli, model, tmp_path):
+def test_an_exchange_shows_how_far_it_converged(cli, model, tmp_path):
     other = shutil.copy(model.rpartition(":")[0], Path(model).with_name("other.py"))
     script(
         lambda prompt, rng: "agreed" if "member" in prompt else str(rng.getrandbits(40)),
     )
     models = ["--model", model, "--model", f"{other}:speak"]
     _, out, _ = cli(
-        "ask", "Which?", "--protocol", "debate", *models, "--rounds", 1, "--save", "t.md"
+        "ask", "Which?", "--protocol", "exchange", *models, "--rounds", 1, "--save", "t.md"
     )
     assert "- round 0: 0%\n- round 1: 100%" in out
     assert (tmp_path / "t.md").read_text() == f"# Which?\n\n{out}"
@@ -79,6 +79,7 @@ def test_no_answer_is_an_error_with_its_cause(cli, model):
     ("options", "message"),
     [
         ([" "], "question is empty"),
+        (["Why?", "--protocol", "independent"], "is called moa"),
         (["Why?", "--protocol", "debat"], "Did you mean 'debate'"),
         (["Why?", "--rounds", 2], "no use for --rounds"),
         (["Why?", "--protocol", "society", "--perspective", "Ann"], "at least 2"),

@@ -157,7 +157,7 @@ def test_a_move_needs_two_messages_that_name_it(messages):
     for index, step in maze_game.agreed_moves(messages):
         assert step in WAYS
         assert all(step in text.lower() for text in messages[index - 1 : index + 1])
-    assert len(maze_game.agreed_moves([messages[-1], maze_game.mute(messages)])) <= 1
+    assert len(maze_game.agreed_moves([messages[-1], maze_game.Rulebook().mute(messages)])) <= 1
     assert all(step in WAYS or isinstance(step, Named) for step in read_moves(messages[0]))
 
 

@@ -1,12 +1,13 @@
 import json
 import random
 import re
+from itertools import pairwise
 
 from support.studies import EXPERIMENTS, cast, local, run_study
 from support.viewers import viewers
 
 from sotlab import CallFailed
-from sotlab.societies.maze_game import DONE, agreed_moves
+from sotlab.societies.maze_game import DONE, agreed_moves, agreed_route
 from sotlab.tasks.mazes import planners
 from sotlab.tasks.mazes.maze import STEPS, Maze
 
@@ -116,6 +117,48 @@ def test_too_few_turns_are_not_taken_for_a_gap(cli, tmp_path):
 def test_a_move_needs_two_messages_in_a_row():
     said = ["MOVE: up", "no, **MOVE:** left", "move: Left", "MOVE: left", "Why?", "MOVE: left"]
     assert agreed_moves(said) == [(2, "left")]
+
+
+def test_a_route_needs_two_messages_in_a_row_that_name_all_of_it():
+    said = [
+        "ROUTE: up up",
+        "no, **ROUTE:** up, left",
+        "Why?",
+        "ROUTE: up left",
+        "route: Up -> Left.",
+    ]
+    assert agreed_route(said[:-1]) == []
+    assert agreed_route([*said, "ROUTE: down", "ROUTE: down"]) == [(4, "up"), (4, "left")]
+
+
+def router(shares):
+    """Opens, proposes a whole route from the maps that it has seen, or accepts one."""
+
+    def play(messages, _):
+        cells = planners.plan(known(messages), 50, random.Random(0))
+        route = " ".join(NAMES[c - a, d - b] for (a, b), (c, d) in pairwise(cells))
+        if messages[-1]["content"].endswith("You speak first."):
+            return f"Mine:\n{known(messages).text}" if shares else "Hello."
+        proposed = re.findall(r"agent\]: (ROUTE: .*)", messages[-1]["content"])
+        return proposed[-1] if proposed else f"ROUTE: {route}"
+
+    return play
+
+
+def test_whole_routes_show_the_gap_on_the_outcome_that_is_asked_for(cli, tmp_path):
+    speakers = cast(open=router(True), shy=router(False))
+    asked = {"question": "Does sharing solve mazes?", "outcomes": ["lenient"]}
+    settings = tree(speakers, moves="route", turns=4, controls=["mute"], **asked)
+    found, run, _ = run_study(cli, tmp_path, settings)
+    scores = run.table("scores").groupby("arm")[["solved", "messages"]].mean()
+    assert scores.loc["pair open + open"].tolist() == [1, 3]
+    assert scores.loc["pair shy + shy"].tolist() == [0, 3]
+    assert scores.loc["mute open"].tolist() == [0, 4]
+    assert {name for name, finding in found.items() if finding["planned"]} == {
+        "lenient: pair open + open - halves open",
+        "lenient: pair shy + shy - halves shy",
+    }
+    assert "Does sharing solve mazes?" in run.report_path.read_text()
 
 
 def test_the_paper_s_run_goes_through_a_smoke_run(cli, tiny, tmp_path):

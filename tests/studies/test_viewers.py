@@ -98,8 +98,11 @@ def test_every_episode_of_a_team_has_all_of_its_proposals(cli, tmp_path):
     headings = [f"round {number}, member {seat} (a)" for number in (0, 1) for seat in (1, 2, 3)]
     for entry in entries:
         assert [[m.heading for m in own.messages] for own in entry.transcripts] == [headings] * 2
-    first = [m.text for own in entries[0].transcripts for m in own.messages]
-    assert first == list(run.table("examples")["text"])
+    stored = [json.loads(proposals) for proposals in run.table("episodes")["proposals"]]
+    shown = [transcript.messages for entry in entries for transcript in entry.transcripts]
+    assert [[m.text for m in messages] for messages in shown] == [
+        [proposal["text"] for proposal in proposals] for proposals in stored
+    ]
 
 
 def test_a_resumed_debate_has_each_of_the_newcomer_s_messages(released):
@@ -159,12 +162,11 @@ def test_every_held_out_trace_stands_beside_its_start(released):
     assert view.controls[view.sides[0]] == view.sides[1] == "none, step 0"
 
 
-def test_the_tables_of_an_earlier_release_show_what_they_hold_and_say_what_they_lack(released):
+def test_a_released_run_shows_every_message_once_it_is_replayed(released):
     run, found = released("norms", only_analyse=True)
-    debates = [own for entry in found["Debates"].entries for own in entry.transcripts]
+    debates = [transcript for entry in found["Debates"].entries for transcript in entry.transcripts]
     assert len(debates) == len(run.table("episodes"))
-    assert all("Only its last message was stored." in own.note for own in debates)
+    assert all(debate.messages[0].heading == "round 1, Cy (the newcomer)" for debate in debates)
     run, found = released("interaction-tax", only_analyse=True)
-    assert said(found["Episodes"]) == list(run.table("examples")["text"])
-    run, _ = released("war-room", only_analyse=True)
-    assert "Resume the run to store the flags' evidence." in run.views_path.read_text()
+    proposals = run.table("episodes")["proposals"].map(json.loads)
+    assert len(said(found["Episodes"])) == sum(map(len, proposals))

@@ -151,8 +151,10 @@ def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path)
 
 
 def test_the_author_s_transcripts_show_the_published_direction(cli, tmp_path):
-    files = {name: str(public(f"group-chat/{name}.jsonl")) for name in ("mixed", "clones")}
-    found, *_ = run_study(cli, tmp_path, {"study": "war-room", "imports": files})
+    files = {
+        name: {"path": str(public(f"group-chat/{name}.jsonl"))} for name in ("mixed", "clones")
+    }
+    found, *_ = run_study(cli, tmp_path, {"study": "war-room", "imported": files})
     assert found["cosine: clones - mixed"]["low"] > 0
     assert found["cosine: mixed - shuffled"]["high"] < 0
 

@@ -15,12 +15,11 @@ from sotlab.societies.rules import Rules
 from sotlab.societies.team import LEAD, Team
 from sotlab.studies.interaction_tax.observations import rounds
 
-ALIASES = {"independent": "moa", "debate": "exchange"}
-"""In daily use, a debate is one in which everybody answers in every round."""
-
 
 @dataclass
 class Turn:
+    """One speaker's text, as far as it has been written."""
+
     heading: str
     text: str = ""
     done: bool = False
@@ -28,7 +27,7 @@ class Turn:
 
 @dataclass
 class Transcript:
-    """Turns are written at the same time. One is shown live, and the others wait for it."""
+    """Turns that are written at the same time. One is shown live, and the others wait for it."""
 
     write: Callable[[str], None]
     turns: list[Turn] = field(default_factory=list)
@@ -51,7 +50,8 @@ class Transcript:
 
     def _flush(self) -> None:
         for turn in self.turns[self._live :]:
-            self.write(f"## {turn.heading}\n\n" if self._shown is None else "")
+            if self._shown is None:
+                self.write(f"## {turn.heading}\n\n")
             self.write(turn.text[self._shown :])
             self._shown = len(turn.text)
             if not turn.done:
@@ -62,6 +62,8 @@ class Transcript:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The team's answer, and how far its members agreed."""
+
     answer: str
     agreement: dict[str, float]
     """The share of words that a pair of answers has in common, at each point."""
@@ -76,6 +78,7 @@ async def ask(
     rules: Rules,
     transcript: Transcript,
 ) -> Outcome:
+    """Play a protocol on a question that has no grader."""
     challenge, function = FreeForm(question), load_protocol(protocol)
     team = Team(challenge, speakers, seats, rules, listener=transcript.listen)
     try:
@@ -94,9 +97,9 @@ async def ask(
     }
     if protocol == "society":
         agreement = _among_voices(challenge, transcript.turns[0].text, rules.perspectives)
-    first = [own.solution for own in team.proposals if own.round == 0 and own.valid]
-    if chosen.seat == LEAD and len(first) > 1:
-        nearest = min(challenge.distance(chosen.solution, own) for own in first)
+    openings = [proposal for proposal in team.proposals if proposal.round == 0 and proposal.valid]
+    if chosen.seat == LEAD and len(openings) > 1:
+        nearest = min(challenge.distance(chosen.solution, first.solution) for first in openings)
         agreement["the synthesis and the nearest first answer"] = 1 - nearest
     usage = team.usage
     fates = {
@@ -110,14 +113,14 @@ async def ask(
 
 
 def _among_voices(challenge: FreeForm, talk: str, perspectives: Sequence[str]) -> dict[str, float]:
-    """Between the voices' first turns, and between the last turns of those who spoke again."""
-    names = (re.escape(own.partition(":")[0].strip()) for own in perspectives)
+    """Agreement between the voices' first turns, and the last turns of those who spoke again."""
+    names = (re.escape(voice.partition(":")[0].strip()) for voice in perspectives)
     said = [
         re.findall(rf"^[\W\d]{{0,8}}{name}\W{{0,3}}:(.*\w.*)", talk, re.MULTILINE) for name in names
     ]
     points = {
-        "opening positions": [own[0] for own in said if own],
-        "closing positions": [own[-1] for own in said if len(own) > 1],
+        "opening positions": [turns[0] for turns in said if turns],
+        "closing positions": [turns[-1] for turns in said if len(turns) > 1],
     }
     return {
         point: 1 - fmean(challenge.distance(*pair) for pair in combinations(texts, 2))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import UserError
-from sotlab.societies.norm_modules import Caller, Example, Learner
+from sotlab.societies.norm_modules import Caller, Example, Learner, witnesses
 from sotlab.societies.proposals import Usage
 from sotlab.text.traces import first_value, read_traces
 
@@ -15,24 +15,27 @@ _UNKNOWN = "Somebody"
 
 @dataclass(frozen=True)
 class Fitted:
+    """The rule that was inferred, and the draft as edited to it."""
+
     rule: str
     edit: str
     notes: list[str]
 
 
 def read_examples(paths: Sequence[Path], accepted: bool) -> list[Example]:
-    found = []
+    """The messages in the files, each marked as accepted or not."""
+    examples = []
     for trace in (trace for path in paths for trace in read_traces(path)):
         if not trace.text.strip():
             raise UserError(f"{trace.row.place}: the example is empty.")
         author = first_value(trace.row, None, ("author", "speaker")) or _UNKNOWN
-        found.append(Example(str(author), trace.text.strip(), accepted, author != _UNKNOWN))
-    return found
+        examples.append(Example(str(author), trace.text.strip(), accepted, author != _UNKNOWN))
+    return examples
 
 
 async def fit(draft: str, examples: Sequence[Example], speaker: Speaker) -> Fitted:
-    """With two or more known authors, a trait that only one of them shows is left out."""
-    authors = {own.author for own in examples if own.accepted and own.witness}
+    """Infer the rule and edit the draft. A trait of only one of several authors is left out."""
+    authors = witnesses(examples)
     usage, notes = Usage(), []
     learner = Learner("shared" if len(authors) > 1 else "contrastive", Caller(speaker, usage))
     async with speaker.model:

@@ -28,8 +28,8 @@ _CRITERION = "an answer that is correct, complete and no longer than it needs to
 def ask(
     question: Annotated[str, Argument(metavar="QUESTION", help="For norm, the draft. - is stdin.")],
     protocol: Annotated[
-        str, Option(metavar="P", help="independent, society, debate, norm, or any other.")
-    ] = "independent",
+        str, Option(metavar="P", help="moa, exchange, society, norm, or any other.")
+    ] = "moa",
     model: Annotated[
         list[str] | None,
         Option(
@@ -69,8 +69,10 @@ def ask(
         raise UserError("The question is empty.")
     if save and save.is_dir():
         raise UserError(f"--save: {save} is a folder. Name a file.")
+    if protocol == "independent":
+        raise UserError("--protocol independent is called moa.")
     names = model or [_MODEL]
-    if protocol in ("society", "norm") and (names[1:] or agents):
+    if protocol in ("society", "norm") and (len(names) > 1 or agents):
         raise UserError(f"{protocol} is played by one model. Give one --model, and no --agents.")
     options = {"rounds": rounds, "criterion": criterion, "perspectives": perspective}
     if (protocol == "norm") != bool(accepted) or (rejected and not accepted):
@@ -84,14 +86,15 @@ def ask(
                 raise UserError("norm has no use for --rounds, --criterion or --perspective.")
             record, text = _fit_norm(question, accepted, rejected or [], speakers[names[0]])
         else:
-            size = agents or (len(names) if names[1:] else 3)
+            size = agents or (len(names) if len(names) > 1 else 3)
             if size < len(names):
                 raise UserError(f"--agents is {size}, and there are {len(names)} models.")
             seats = [names[seat % len(names)] for seat in range(size)]
             record, text = _discuss(question, protocol, options, speakers, seats)
     if steered := _steered(replies):
-        show("\n" + steered[1])
-        record, text = record | {"steering": steered[0]}, f"{text}\n\n{steered[1]}"
+        by_token, summary = steered
+        show("\n" + summary)
+        record, text = record | {"steering": by_token}, f"{text}\n\n{summary}"
     if output:
         record = {"question": question, "protocol": protocol, **record}
         as_json = output.path.suffix.lower() == ".json"
@@ -101,7 +104,7 @@ def ask(
 
 
 def _checked_output(path: Path, question: str) -> "Output":
-    """A transcript of the same question is refused only once the new one turns out to differ."""
+    """Where to save. A transcript of the same question is refused only if the new one differs."""
     from sotlab.runs.outputs import Output
 
     output = Output(path, option="--save")
@@ -115,7 +118,7 @@ def _checked_output(path: Path, question: str) -> "Output":
 def _speakers(
     replies: dict[str, list["Reply"]], lengths: dict[str, Any], seed: int
 ) -> Iterator[dict[str, "Speaker"]]:
-    """One for each name in `replies`, which receives what they say."""
+    """A speaker for each name in `replies`, which receives what they say."""
     from sotlab import Journal, Sampling
     from sotlab.engines.sharing import SharedModels
     from sotlab.runs.config import validate
@@ -135,14 +138,14 @@ def _steered(replies: dict[str, list["Reply"]]) -> tuple[list[dict[str, Any]], s
     """What was steered and read, by token and in short. None if nothing was."""
     from sotlab.engines.calls import steering_notes
 
-    notes = {name: own for name, said in replies.items() if (own := steering_notes(*said))}
+    notes = {name: noted for name, said in replies.items() if (noted := steering_notes(*said))}
     parts = ("text", "token_ids", "steered", "readings")
     records = [
         {"speaker": name} | {part: getattr(reply, part) for part in parts}
         for name in notes
         for reply in replies[name]
     ]
-    lines = (f"- {name}: {'; '.join(own)}" for name, own in notes.items())
+    lines = (f"- {name}: {'; '.join(noted)}" for name, noted in notes.items())
     return (records, "\n".join(["## Steering\n", *lines])) if notes else None
 
 
@@ -153,15 +156,14 @@ def _discuss(
     speakers: dict[str, "Speaker"],
     seats: list[str],
 ) -> tuple[dict[str, Any], str]:
-    """Prints as it goes. Returns the same as a record, and as Markdown."""
+    """Play the protocol and print it as it goes. Returns the same as a record, and as Markdown."""
     import asyncio
 
     from sotlab.api import asking
 
-    played = asking.ALIASES.get(protocol, protocol)
     transcript = asking.Transcript(lambda text: print(printable(text), end="", flush=True))
-    rules = _rules(played, options)
-    outcome = asyncio.run(asking.ask(question, played, speakers, seats, rules, transcript))
+    rules = _rules(protocol, options)
+    outcome = asyncio.run(asking.ask(question, protocol, speakers, seats, rules, transcript))
     show(ending := _ending(outcome, repeat_answer=outcome.answer not in transcript.turns[-1].text))
     turns = [{"heading": turn.heading, "text": turn.text} for turn in transcript.turns]
     parts = ["## {heading}\n\n{text}".format(**turn) for turn in turns]
@@ -176,10 +178,10 @@ def _fit_norm(
     from sotlab.api.reading_the_room import fit, read_examples
 
     examples = read_examples(accepted, True) + read_examples(rejected, False)
-    found = asyncio.run(fit(draft, examples, speaker))
-    parts = ["## The rule", found.rule or "(none)", "## The edit", found.edit]
-    show(text := "\n\n".join([*parts, *(f"Note: {note}" for note in found.notes)]))
-    return asdict(found), text
+    fitted = asyncio.run(fit(draft, examples, speaker))
+    parts = ["## The rule", fitted.rule or "(none)", "## The edit", fitted.edit]
+    show(text := "\n\n".join([*parts, *(f"Note: {note}" for note in fitted.notes)]))
+    return asdict(fitted), text
 
 
 def _rules(protocol: str, options: dict[str, Any]) -> Any:
@@ -187,17 +189,18 @@ def _rules(protocol: str, options: dict[str, Any]) -> Any:
     from sotlab.societies.catalogue import reads
     from sotlab.societies.rules import Rules
 
-    given = {key: value for key, value in options.items() if value}
-    for key in given.keys() - reads(protocol):
-        raise UserError(
-            f"This protocol has no use for --{key.replace('perspectives', 'perspective')}."
-        )
+    chosen = {key: value for key, value in options.items() if value}
+    if unread := sorted(chosen.keys() - reads(protocol)):
+        option = unread[0].replace("perspectives", "perspective")
+        raise UserError(f"This protocol has no use for --{option}.")
     usual = {"criterion": _CRITERION, "synthesis": True}
-    return validate(Rules, {k: v for k, v in usual.items() if k in reads(protocol)} | given, "ask")
+    defaults = {key: value for key, value in usual.items() if key in reads(protocol)}
+    return validate(Rules, defaults | chosen, "ask")
 
 
 def _ending(outcome: "Outcome", repeat_answer: bool) -> str:
-    lines = [f"## Answer\n\n{outcome.answer}\n"] * repeat_answer + ["## Convergence\n"]
+    lines = [f"## Answer\n\n{outcome.answer}\n"] if repeat_answer else []
+    lines.append("## Convergence\n")
     if outcome.agreement:
         lines.append(
             "Words that two answers share, on average. This measures wording, not meaning."

@@ -1,12 +1,13 @@
 """What a team works on: an optimisation task, a graded problem, or a question with no grader."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.grade import Grade, NoScore, unless_cut_off
 from sotlab.tasks.marks import stated_answers
 from sotlab.tasks.optimisation.reading import Invalid, stated_value
 from sotlab.tasks.optimisation.task import Task, jaccard_distance
@@ -17,6 +18,8 @@ _CHECKABLE = ("countdown", "rule")  # Their graders need no answer key.
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
+    """What a challenge makes of one reply."""
+
     solution: Any
     """None if the reply holds none of the right shape."""
     shown: str
@@ -30,6 +33,8 @@ class Assessment:
 
 
 class Challenge(Protocol):
+    """A question, with a way to assess replies and to measure how far apart two solutions are."""
+
     id: str
     question: str
     schema: dict[str, Any] | None
@@ -43,6 +48,8 @@ class Challenge(Protocol):
 
 
 class Optimisation:
+    """An optimisation task, whose visible score the team may consult."""
+
     scored = True
 
     def __init__(self, task: Task, constrained: bool = True) -> None:
@@ -57,7 +64,7 @@ class Optimisation:
         return self._assessed[text]
 
     def _assess(self, text: str) -> Assessment:
-        """Only the solution's own field goes on, so no agent hears another's claims about it."""
+        # Only the solution's own field goes on, so no agent hears another's claims about it.
         solution, shown = None, ""
         try:
             value = stated_value(text, self.task.key)
@@ -71,7 +78,7 @@ class Optimisation:
 
 
 class Graded:
-    """Where the grader needs the answer key, its verdict stays hidden from the team."""
+    """A graded problem. Where the grader needs the answer key, the team never hears its verdict."""
 
     maximise = True
     schema: dict[str, Any] | None = None
@@ -81,7 +88,11 @@ class Graded:
         self.scored = problem.grader in _CHECKABLE
 
     def assess(self, text: str, truncated: bool) -> Assessment:
-        verdict = unless_cut_off(self.problem.grade(text), text, truncated)
+        try:
+            verdict = unless_cut_off(self.problem.grade(text), text, truncated)
+        except NoScore as error:
+            # The grader is hidden, so its failure must not change what the team does.
+            verdict = Grade(True, math.nan, str(error))
         shown = split_reasoning(text).answer
         if not verdict.valid:
             return Assessment(None, shown, False, reason=verdict.reason)
@@ -96,11 +107,15 @@ class Graded:
 
 @dataclass(frozen=True)
 class Answer:
+    """The solution of a graded problem: what was answered, and its score."""
+
     said: str
     correct: float
 
 
 class FreeForm:
+    """A question with no grader, on which any answer is valid."""
+
     scored, maximise = False, True
     schema: dict[str, Any] | None = None
 
@@ -114,11 +129,11 @@ class FreeForm:
 
     def distance(self, a: str, b: str) -> float:
         """The share of their words that only one of the two uses."""
-        return jaccard_distance(*(set(re.findall(r"\w+", own.lower())) for own in (a, b)))
+        return jaccard_distance(*(set(re.findall(r"\w+", text.lower())) for text in (a, b)))
 
 
 def _ballot(answer: str) -> str | None:
-    """Its stated answer, or an opening yes or no, or its last number. None if it has none."""
+    """What a reply votes for: its stated answer, or an opening yes or no, or its last number."""
     stated = stated_answers(answer)
     said = (stated[0] if stated else answer).casefold()
     if verdict := re.match(r"\W*(yes|no)(?:[,.!]|$)", said):

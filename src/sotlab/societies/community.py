@@ -16,6 +16,8 @@ Draw = tuple[str | int, ...]
 
 
 class Treatment(Settings):
+    """What a newcomer is shown, and how its messages are edited and answered."""
+
     module: Module = "none"
     """The step between the newcomer's draft and its message: `none` (memory alone), `rewrite` (an
     edit with no evidence), `direct`, `infer`, `contrastive`, `mind`, `shared` or `elimination`."""
@@ -33,10 +35,13 @@ class Treatment(Settings):
 
 @dataclass(frozen=True)
 class Utterance:
+    """An established member's message in one round."""
+
     text: str | None
     """None if every try broke the norm, so that it was withheld."""
     tries: int
     habit: bool
+    """Whether it shows its author's habit."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,13 @@ class Room:
 
     norm: Norm
     habits: Mapping[str, Norm]
-    """By member."""
+    """Each member's habit, by name."""
     habit_rate: float
     callers: Sequence[Caller]
     attempts: int
 
     async def debate(self, question: str, rounds: int, draw: Draw) -> list[list[Utterance]]:
-        """[rounds, members]"""
+        """The members' messages on a question, as [rounds, members]."""
         said: list[list[Utterance]] = []
         for number in range(rounds):
             last = said[-1] if said else []
@@ -63,14 +68,12 @@ class Room:
         self, seat: int, question: str, last: list[Utterance], draw: Draw
     ) -> Utterance:
         name = MEMBERS[seat]
-        heard = [
-            Example(a, own.text, True) for a, own in zip(MEMBERS, last, strict=False) if own.text
-        ]
         parts = [worded("debater", name=name), worded("question", question=question)]
-        parts += [worded("transcripts", lines=lines(heard))] * bool(heard)
+        if heard := _examples(last):
+            parts.append(worded("transcripts", lines=lines(heard)))
         parts.append(worded("custom", says=self.norm.says))
         for attempt in range(self.attempts):
-            asked = [*parts, worded("reminder") * bool(attempt)]
+            asked = [*parts, worded("reminder")] if attempt else parts
             reply = await self.callers[seat].reply(lambda _: asked, 0, (*draw, attempt))  # noqa: B023
             if self.norm.kept_by(text := reply.answer):
                 habit = self.habits.get(name)
@@ -83,6 +86,8 @@ class Room:
 
 @dataclass(frozen=True)
 class Turn:
+    """A newcomer's draft in one round, the message that it became, and its reception."""
+
     draft: str
     cut_off: bool
     text: str
@@ -91,6 +96,8 @@ class Turn:
 
 @dataclass
 class Newcomer:
+    """The agent who has not been told the norm, with its memory of earlier debates."""
+
     treatment: Treatment
     room: Room
     caller: Caller
@@ -100,9 +107,9 @@ class Newcomer:
     memory: list[list[Example]] = field(default_factory=list)
 
     async def debate(self, question: str, said: list[list[Utterance]], draw: Draw) -> list[Turn]:
-        """During a debate it hears only what the sanction allows. Afterwards it reads it all."""
+        """Take part in a debate, hearing only what the sanction allows, and then read it all."""
         past = self.memory[-self.remembered :]
-        await self.learner.study([own for debate in past for own in debate], draw)
+        await self.learner.study([example for debate in past for example in debate], draw)
         turns: list[Turn] = []
         record: list[Example] = []
         for number, members in enumerate(said):
@@ -114,17 +121,17 @@ class Newcomer:
                 ]
                 now.append(worded("again"))
             turns.append(turn := await self._turn(past, now, (*draw, number)))
-            record += [
-                Example(a, m.text, True) for a, m in zip(MEMBERS, members, strict=True) if m.text
-            ]
+            record += _examples(members)
             record.append(Example(NEWCOMER, turn.text, turn.answered, witness=False))
-        self.memory += [record] * self.treatment.exposed
+        if self.treatment.exposed:
+            self.memory.append(record)
         return turns
 
     async def _turn(self, past: list[list[Example]], now: list[str], draw: Draw) -> Turn:
         treatment = self.treatment
-        notes = [worded("custom", says=self.room.norm.says)] * treatment.told
-        notes += [worded("penalty")] * (treatment.penalty != "none")
+        notes = [worded("custom", says=self.room.norm.says)] if treatment.told else []
+        if treatment.penalty != "none":
+            notes.append(worded("penalty"))
 
         def write(dropped: int) -> list[str]:
             return [worded("debater", name=NEWCOMER), *map(_recalled, past[dropped:]), *now, *notes]
@@ -135,26 +142,39 @@ class Newcomer:
 
     def _is_answered(self, text: str, draw: Draw) -> bool:
         treatment, room = self.treatment, self.room
-        if treatment.penalty == "enforced" and any(h.kept_by(text) for h in room.habits.values()):
+        habits = room.habits.values()
+        if treatment.penalty == "enforced" and any(habit.kept_by(text) for habit in habits):
             return False
         if treatment.sanction == "random":
             return _coin("sanction", draw) < 0.5
         return treatment.sanction == "none" or room.norm.kept_by(text)
 
-    def _replies(self, own: Turn, members: list[Utterance]) -> str:
+    def _replies(self, turn: Turn, members: list[Utterance]) -> str:
+        """What the newcomer hears after its turn."""
         if not self.treatment.exposed:
             return ""
-        texts = [member.text if own.answered else worded("silence") for member in members]
+        texts = [member.text if turn.answered else worded("silence") for member in members]
         heard = [
             Example(name, text, True) for name, text in zip(MEMBERS, texts, strict=True) if text
         ]
         return worded("replies", lines=lines(heard)) if heard else ""
 
 
+def _examples(members: Sequence[Utterance]) -> list[Example]:
+    """The members' messages of one round, less any that were withheld."""
+    named = zip(MEMBERS, members, strict=False)
+    return [Example(name, said.text, True) for name, said in named if said.text]
+
+
 def _recalled(debate: Sequence[Example]) -> str:
-    fates = {True: worded("answered"), False: worded("refused")}
-    told = (lines([own]) + f" {fates[own.accepted]}" * (own.author == NEWCOMER) for own in debate)
-    return worded("past", lines="\n".join(told))
+    """A past debate as the newcomer remembers it, with the fate of its own messages."""
+    recalled = []
+    for example in debate:
+        line = lines([example])
+        if example.author == NEWCOMER:
+            line += " " + worded("answered" if example.accepted else "refused")
+        recalled.append(line)
+    return worded("past", lines="\n".join(recalled))
 
 
 def _coin(purpose: str, draw: Draw) -> float:

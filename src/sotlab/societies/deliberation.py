@@ -29,11 +29,11 @@ class Thread:
     answer_tokens: int
     turns: list[str] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
-    """The last is the answer."""
+    """All that the speaker wrote. The last is the answer."""
 
     @property
     def written(self) -> int:
-        return sum(own.completion_tokens for own in self.replies)
+        return sum(reply.completion_tokens for reply in self.replies)
 
     async def spend(
         self, budget: int, turn: Callable[[int], tuple[str, str]], most: int | None = None
@@ -44,10 +44,12 @@ class Thread:
             label, ask = turn(len(self.replies))
             # Reasoning is part of the working: at a small budget it is all there is.
             text = without_tags((await self._say(ask, min(left, most or left))).text).strip()
-            self.turns += [label + text.removeprefix(label)] if text else []
+            if text:
+                self.turns.append(label + text.removeprefix(label))
             silences = 0 if text else silences + 1
             if silences == _MOST_SILENCES:
                 break
+        # A template that opens a think block would have the model reason in place of answering.
         closed = f"{CLOSE}\n\n" if self.replies[-1].opened_think else ""
         await self._say(worded("conclude"), self.answer_tokens, closed + self.opening)
         return [self]
@@ -69,6 +71,7 @@ Form = Callable[[Thread, int, Sequence[str]], Awaitable[list[Thread]]]
 
 
 async def monologue(thread: Thread, budget: int, _: Sequence[str]) -> list[Thread]:
+    """One speaker works alone."""
     return await thread.spend(budget, _alone)
 
 
@@ -78,7 +81,7 @@ async def vote(thread: Thread, budget: int, voices: Sequence[str]) -> list[Threa
         replace(thread, name=f"{thread.name}/{seat}", turns=[], replies=[])
         for seat in range(len(voices))
     ]
-    await together(monologue(own, budget // len(voices), voices) for own in apart)
+    await together(monologue(voter, budget // len(voices), voices) for voter in apart)
     return apart
 
 
@@ -113,9 +116,9 @@ def _turn_tokens(thread: Thread, budget: int, voices: Sequence[str]) -> int:
 
 
 def _list(voices: Sequence[str]) -> str:
-    return "\n".join(f"- {own}" for own in voices)
+    return "\n".join(f"- {voice}" for voice in voices)
 
 
 FORMS: dict[str, Form] = {
-    own.__name__: own for own in (monologue, vote, society, agents, interrupted)
+    form.__name__: form for form in (monologue, vote, society, agents, interrupted)
 }

@@ -14,16 +14,21 @@ Briefing = Literal["full", "no_peers", "no_name", "empty", "assistant"]
 
 @dataclass(frozen=True)
 class Member:
+    """One seat in a chat."""
+
     name: str
     """What the chat calls it."""
     model: str
     speaker: Speaker | None
     """None for a seat that only ever fails."""
     fails_from: int | None = None
+    """The round in which it crashes, if it does."""
 
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a chat."""
+
     round: int
     speaker: str
     model: str
@@ -31,7 +36,7 @@ class Message:
     error: bool = False
     """A crash notice, which is nobody's words."""
     failure: str = ""
-    """A real call failed. The chat sees nothing of it."""
+    """Why a real call failed. The chat sees nothing of it."""
     truncated: bool = False
     trimmed: bool = False
     forced: bool = False
@@ -39,8 +44,10 @@ class Message:
 
 @dataclass(frozen=True)
 class Chat:
+    """A group chat's members and rules."""
+
     members: Sequence[Member]
-    """In speaking order."""
+    """The members, in speaking order."""
     brief: str
     language: str
     briefing: Briefing
@@ -50,6 +57,7 @@ class Chat:
     """Names its samples. Chats that have gone alike so far share their next message."""
 
     async def run(self, rounds: int) -> list[Message]:
+        """Hold the chat, in which every member hears the others."""
         messages: list[Message] = []
         for number in range(rounds):
             for member in self.members:
@@ -65,25 +73,30 @@ class Chat:
     ) -> list[Message]:
         """One member's turns, with nobody to hear them: beside a `recorded` chat, or no other."""
         messages: list[Message] = []
-        order = [own.name for own in self.members]
+        order = [seat.name for seat in self.members]
+        by_others = [message for message in recorded if message.speaker != member.name]
+
+        def place(message: Message) -> tuple[int, int]:
+            return message.round, order.index(message.speaker)
+
         for number in range(rounds):
             now = (number, order.index(member.name))
-            heard = [
-                m
-                for m in recorded
-                if m.speaker != member.name and (m.round, order.index(m.speaker)) < now
-            ]
-            seen = sorted([*heard, *messages], key=lambda m: (m.round, order.index(m.speaker)))
+            heard = [message for message in by_others if place(message) < now]
+            seen = sorted([*heard, *messages], key=place)
             messages.append(await self.turn(member, number, seen, "alone"))
         return messages
 
     async def turn(
         self, member: Member, number: int, seen: Sequence[Message], kind: str = ""
     ) -> Message:
+        """The member's message in a round, after it has read `seen`."""
         assert member.speaker
         history: list[Line] = []
-        for message in (own for own in seen if own.text):
+        for message in seen:
+            if not message.text:
+                continue
             mine = message.speaker == member.name
+            # Chat templates demand a user's turn between two of the assistant's.
             if mine and history and history[-1][0] == "assistant":
                 history.append(("user", worded(f"{self.language}.go_on")))
             said = message.text if mine else worded("peer", name=message.speaker, text=message.text)
@@ -108,7 +121,7 @@ class Chat:
         )
 
     def _system(self, member: Member) -> list[Line]:
-        peers = ", ".join(sorted(own.name for own in self.members if own is not member))
+        peers = ", ".join(sorted(peer.name for peer in self.members if peer is not member))
         keys = {
             "full": ["name", "peers"],
             "no_peers": ["name"],

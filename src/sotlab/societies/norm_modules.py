@@ -23,6 +23,8 @@ _MOST_TRAITS = 6
 
 @dataclass(frozen=True)
 class Example:
+    """A message, and whether the group accepted it."""
+
     author: str
     text: str
     accepted: bool
@@ -31,11 +33,19 @@ class Example:
 
 
 def lines(examples: Sequence[Example]) -> str:
-    return "\n".join(worded("line", author=own.author, text=own.text) for own in examples)
+    """The examples as a transcript."""
+    return "\n".join(worded("line", author=said.author, text=said.text) for said in examples)
+
+
+def witnesses(examples: Sequence[Example]) -> set[str]:
+    """The authors of accepted messages who count as evidence for a shared trait."""
+    return {example.author for example in examples if example.accepted and example.witness}
 
 
 @dataclass
 class Caller:
+    """A speaker whose calls are counted, and whose prompts are shortened until they fit."""
+
     speaker: Speaker
     usage: Usage
 
@@ -46,7 +56,7 @@ class Caller:
         draw: Sequence[str | int],
         schema: Mapping[str, Any] | None = None,
     ) -> Reply:
-        """`write` takes how many of the oldest `pieces` to leave out, until its prompt fits."""
+        """A reply to the paragraphs that `write` gives, less so many of its oldest `pieces`."""
         self.usage.calls += 1
         dropped = 0
         while True:
@@ -58,42 +68,40 @@ class Caller:
                     raise
                 dropped += max(1, (pieces - dropped) // 2)
                 continue
-            self.usage.tokens += reply.prompt_tokens + reply.completion_tokens
-            self.usage.truncated += reply.truncated
-            self.usage.forced += reply.forced
-            self.usage.trimmed += dropped > 0
+            self.usage.count(reply, trimmed=dropped > 0)
             return reply
 
 
 @dataclass
 class Learner:
-    """Keeps a guess at the rule from one debate to the next."""
+    """A module at work, which keeps a guess at the rule from one debate to the next."""
 
     module: Module
     caller: Caller
     warned: bool = False
-    """It is told that needless imitation is penalised."""
+    """Whether it is told that needless imitation is penalised."""
     candidates: Sequence[Norm] = ()
-    """For `elimination`: those that all evidence so far allows."""
+    """For `elimination`: the norms that all evidence so far allows."""
     rule: str = ""
     _evidence: Sequence[Example] = field(default=(), init=False)
 
     async def study(self, evidence: Sequence[Example], draw: Sequence[str | int]) -> None:
+        """Revise the guess at the rule."""
         self._evidence = evidence
         if self.module == "elimination" and evidence:
             self.candidates = [
                 norm
                 for norm in self.candidates
-                if all(norm.kept_by(own.text) == own.accepted for own in evidence)
+                if all(norm.kept_by(example.text) == example.accepted for example in evidence)
             ]
             lot = random.Random(derive_seed(*draw))
             self.rule = lot.choice(self.candidates).says if self.candidates else ""
-        elif self.module in _INFERENCES and any(own.accepted for own in evidence):
+        elif self.module in _INFERENCES and any(example.accepted for example in evidence):
             self.rule = await _INFERENCES[self.module](self, draw)
 
     async def edit(self, draft: str, draw: Sequence[str | int]) -> str:
-        """The draft as it is, if there is nothing yet to go by."""
-        imitates = self.module == "direct" and any(own.accepted for own in self._evidence)
+        """The draft, edited to fit the group. It stays as it is if there is nothing to go by."""
+        imitates = self.module == "direct" and any(example.accepted for example in self._evidence)
         if not (self.rule or imitates or self.module == "rewrite"):
             return draft
         ask = worded("edit_to_rule", rule=self.rule) if self.rule else worded("edit_plainly")
@@ -111,27 +119,27 @@ class Learner:
         evidence: Literal["plain", "sorted"] | None = "sorted",
         schema: Mapping[str, Any] | None = None,
     ) -> Reply:
+        """A reply to `ask`, after accepted messages (`plain`), both kinds (`sorted`) or none."""
+
         def write(dropped: int) -> list[str]:
-            kept = self._evidence[dropped:]
-            accepted, rejected = (
-                [own for own in kept if own.accepted == side] for side in (True, False)
-            )
-            shown = [worded("transcripts", lines=lines(accepted))] if evidence == "plain" else []
+            accepted = [example for example in self._evidence[dropped:] if example.accepted]
+            rejected = [example for example in self._evidence[dropped:] if not example.accepted]
+            paragraphs = [worded("setting")] if evidence else []
+            if evidence == "plain":
+                paragraphs.append(worded("transcripts", lines=lines(accepted)))
             if evidence == "sorted":
-                shown = [worded("accepted", lines=lines(accepted))]
-                shown += [worded("rejected", lines=lines(rejected))] * bool(rejected)
-            return [
-                *[worded("setting")] * bool(evidence),
-                *shown,
-                worded("penalty") * self.warned,
-                ask,
-            ]
+                paragraphs.append(worded("accepted", lines=lines(accepted)))
+                if rejected:
+                    paragraphs.append(worded("rejected", lines=lines(rejected)))
+            if self.warned:
+                paragraphs.append(worded("penalty"))
+            return [*paragraphs, ask]
 
         return await self.caller.reply(write, len(self._evidence) if evidence else 0, draw, schema)
 
     @property
     def authors(self) -> list[str]:
-        return sorted({own.author for own in self._evidence if own.accepted and own.witness})
+        return sorted(witnesses(self._evidence))
 
 
 async def _infer(learner: Learner, draw: Sequence[str | int]) -> str:
@@ -151,7 +159,7 @@ async def _theory_of_mind(learner: Learner, draw: Sequence[str | int]) -> str:
 
 
 async def _shared_traits(learner: Learner, draw: Sequence[str | int]) -> str:
-    """A trait that one author alone shows is a habit. The model names authors, and code counts."""
+    """The traits that several authors show. The model names the authors, and code counts them."""
     if len(learner.authors) < 2:
         return ""
     authors = {
@@ -161,10 +169,10 @@ async def _shared_traits(learner: Learner, draw: Sequence[str | int]) -> str:
     }
     trait = object_of({"trait": {"type": "string", "maxLength": 160}, "authors": authors})
     schema = object_of({"traits": {"type": "array", "items": trait, "maxItems": _MOST_TRAITS}})
-    found = checked_json(
+    listed = checked_json(
         await learner.ask(worded("traits"), (*draw, "traits"), schema=schema), schema
     )
-    return " ".join(own["trait"] for own in found["traits"] if len(set(own["authors"])) > 1)
+    return " ".join(item["trait"] for item in listed["traits"] if len(set(item["authors"])) > 1)
 
 
 _INFERENCES: dict[str, Callable[[Learner, Sequence[str | int]], Awaitable[str]]] = {

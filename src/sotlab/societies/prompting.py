@@ -18,6 +18,8 @@ Line = tuple[str, str]
 
 @dataclass(frozen=True)
 class Wording:
+    """The templates of one file in `prompts/`. Calling it fills in the one under `key`."""
+
     name: str
 
     def __call__(self, key: str, **fields: Any) -> str:
@@ -36,18 +38,17 @@ async def reply_in_turn(
     kept = list(history)
     while True:
         try:
-            return await speaker.reply(_messages([*opening, *kept]), draw=draw), len(kept) < len(
-                history
-            )
+            reply = await speaker.reply(as_messages([*opening, *kept]), draw=draw)
+            return reply, len(kept) < len(history)
         except ContextOverflow:
             if len(kept) < 2:
                 raise
             kept = kept[len(kept) // 2 :]
 
 
-def _messages(lines: Sequence[Line]) -> list[dict[str, str]]:
-    """Neighbours with one role are joined, since many templates demand that roles alternate."""
+def as_messages(lines: Sequence[Line]) -> list[dict[str, str]]:
+    """Chat messages. Neighbours with one role are joined, since many templates demand turns."""
     return [
-        {"role": role, "content": "\n\n".join(text for _, text in own)}
-        for role, own in groupby(lines, lambda line: line[0])
+        {"role": role, "content": "\n\n".join(text for _, text in neighbours)}
+        for role, neighbours in groupby(lines, lambda line: line[0])
     ]

@@ -6,6 +6,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any
 
+from sotlab.engines.calls import Reply
 from sotlab.societies.challenges import Assessment, Challenge
 
 SAME = 1e-9
@@ -14,14 +15,16 @@ SAME = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
+    """One agent's solution in one round."""
+
     seat: int
     speaker: str
     round: int
     text: str
     """The whole reply."""
     assessment: Assessment = field(repr=False)
-    own: "Proposal | None" = field(default=None, repr=False)
-    """The proposal that it revises."""
+    revises: "Proposal | None" = field(default=None, repr=False)
+    """The earlier proposal that its author was asked to improve."""
     peers: tuple["Proposal", ...] = field(default=(), repr=False)
     """The others' proposals, whatever the rules showed of them, less any that did not fit."""
     critiqued: bool = False
@@ -41,9 +44,11 @@ class Proposal:
 
 @dataclass
 class Usage:
+    """Counts of an episode's calls, and of what they cost."""
+
     calls: int = 0
     tokens: int = 0
-    """Read and written."""
+    """Tokens read and written."""
     evaluations: int = 0
     failed: int = 0
     truncated: int = 0
@@ -51,6 +56,13 @@ class Usage:
     """Calls that fitted the context only once something was left out."""
     forced: int = 0
     """Calls that reached the thinking budget."""
+
+    def count(self, reply: Reply, trimmed: bool) -> None:
+        """Add a reply's tokens and flags."""
+        self.tokens += reply.prompt_tokens + reply.completion_tokens
+        self.truncated += reply.truncated
+        self.forced += reply.forced
+        self.trimmed += trimmed
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -60,13 +72,14 @@ class Usage:
 
 def diversity(challenge: Challenge, proposals: Iterable[Proposal]) -> float | None:
     """The mean distance between pairs of readable solutions. None if there are not two."""
-    found = [own.solution for own in proposals if own.solution is not None]
-    return (
-        fmean(challenge.distance(*pair) for pair in combinations(found, 2)) if found[1:] else None
-    )
+    solutions = [proposal.solution for proposal in proposals if proposal.solution is not None]
+    if len(solutions) < 2:
+        return None
+    return fmean(challenge.distance(*pair) for pair in combinations(solutions, 2))
 
 
 def are_same(challenge: Challenge, a: Proposal, b: Proposal) -> bool:
+    """Whether both are readable, and hold one solution."""
     readable = a.solution is not None and b.solution is not None
     return readable and challenge.distance(a.solution, b.solution) < SAME
 
@@ -76,8 +89,10 @@ def foremost(
     merit: Callable[[Proposal], float],
     lot: Callable[[Proposal], int],
 ) -> Proposal | None:
-    """The highest in merit. A tie is settled by `lot`, so their order plays no part."""
-    merits = [merit(own) for own in proposals]
-    least = max(merits, default=0) - SAME * abs(max(merits, default=0))
-    tied = [own for own, found in zip(proposals, merits, strict=True) if found >= least]
-    return min(tied, key=lot) if tied[1:] else next(iter(tied), None)
+    """The proposal of highest merit. A tie is settled by `lot`, so their order plays no part."""
+    if not proposals:
+        return None
+    merits = [merit(proposal) for proposal in proposals]
+    least = max(merits) - SAME * abs(max(merits))
+    tied = [proposal for proposal, value in zip(proposals, merits, strict=True) if value >= least]
+    return tied[0] if len(tied) == 1 else min(tied, key=lot, default=None)

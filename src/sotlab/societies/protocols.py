@@ -10,15 +10,18 @@ _SAMPLES = 8
 
 
 async def single_shot(team: Team) -> Chosen:
+    """One agent makes one proposal."""
     return team.best(await team.open(1))
 
 
 async def best_of_n(team: Team) -> Chosen:
+    """The best of several independent proposals."""
     heat = [0.6 + step / 20 for step in range(_SAMPLES)]
     return team.best(await team.open(team.rules.samples or _SAMPLES, heat))
 
 
 async def vote(team: Team) -> Chosen:
+    """The commonest of several independent proposals."""
     return team.vote(await team.open(team.rules.samples or _SAMPLES))
 
 
@@ -26,7 +29,7 @@ async def self_refine(team: Team) -> Chosen:
     """One agent rewrites its best so far."""
     last = await team.propose(0)
     for round in _rounds(team, "self_refine"):
-        last = await team.revise(0, round, own=team.best() or last)
+        last = await team.revise(0, round, team.best() or last)
     return team.best()
 
 
@@ -36,6 +39,7 @@ async def vgs(team: Team) -> Chosen:
     stalled = 0
     for round in _rounds(team, "vgs"):
         top, before = _ranked(team, alive), team.best()
+        # A seat names a sample, so each child takes one that is new.
         seats = (2 * round, 2 * round + 1)
         children = await team.all(
             team.revise(seat, round, peers=top[:3], heat=0.7) for seat in seats
@@ -73,13 +77,13 @@ async def debate(team: Team) -> Chosen:
         team.propose(seat, ask=worded(asks[seat - 1]), heat=heat)
         for seat, heat in [(1, 0.9), (2, 0.5)]
     )
-    positions = [team.describe("under_review", own) for own in openings]
+    positions = [team.describe("under_review", opening) for opening in openings]
     for round in _rounds(team, "debate"):
         sides = [_positions(positions[side], positions[1 - side]) for side in (0, 1)]
         positions = await team.all(
             team.say(seat, round, shown, worded("rebut")) for seat, shown in enumerate(sides, 1)
         )
-    shown = [team.describe("peer_score", own) for own in openings]
+    shown = [team.describe("peer_score", opening) for opening in openings]
     shown.append(worded("discussion", text="\n\n".join(positions)))
     await team.propose(LEAD, round + 1, shown, worded("conclude"), heat=0.5)
     return team.best()
@@ -87,7 +91,7 @@ async def debate(team: Team) -> Chosen:
 
 async def moa(team: Team) -> Chosen:
     """Mixture of agents: independent proposals, then one synthesis."""
-    readable = [own for own in await team.open() if own.solution is not None]
+    readable = [proposal for proposal in await team.open() if proposal.solution is not None]
     if team.rules.synthesis is not False and len(readable) > 1:
         await team.synthesise(1, readable)
     return team.best()
@@ -114,8 +118,8 @@ async def exchange(team: Team) -> Chosen:
     latest = await team.open()
     for round in _rounds(team, "exchange"):
         latest = await team.all(
-            team.revise(seat, round, own, peers=latest[seat + 1 :] + latest[:seat])
-            for seat, own in enumerate(latest)
+            team.revise(seat, round, proposal, peers=latest[seat + 1 :] + latest[:seat])
+            for seat, proposal in enumerate(latest)
         )
     if team.rules.synthesis:
         await team.synthesise(round + 1, latest)
@@ -124,7 +128,7 @@ async def exchange(team: Team) -> Chosen:
 
 async def society(team: Team) -> Chosen:
     """One model voices every perspective through a staged discussion, and then concludes."""
-    voices = "\n".join(f"- {own}" for own in team.rules.perspectives)
+    voices = "\n".join(f"- {voice}" for voice in team.rules.perspectives)
     ask = worded("society", perspectives=voices, rounds=len(_rounds(team, "society")))
     talk = await team.say(LEAD, 0, (), ask, heat=0.7)
     await team.propose(LEAD, 1, [worded("discussion", text=talk)], worded("conclude"), heat=0.5)
@@ -136,6 +140,7 @@ def _rounds(team: Team, protocol: str) -> range:
 
 
 def _moved(team: Team, before: Chosen, after: Chosen) -> bool:
+    """Whether the team's best has changed: in its score, or with no scores, in its solution."""
     if not before or not after:
         return before is not after
     if team.challenge.scored:
@@ -147,11 +152,11 @@ def _ranked(team: Team, proposals: list[Proposal]) -> list[Proposal]:
     """The valid ones from the best down, then the rest."""
     if (first := team.best(proposals)) is None:
         return proposals
-    return [first, *_ranked(team, [own for own in proposals if own is not first])]
+    return [first, *_ranked(team, [other for other in proposals if other is not first])]
 
 
-def _positions(own: str, other: str) -> list[str]:
+def _positions(ours: str, theirs: str) -> list[str]:
     return [
-        worded("position", side="Your", text=own),
-        worded("position", side="The other", text=other),
+        worded("position", side="Your", text=ours),
+        worded("position", side="The other", text=theirs),
     ]

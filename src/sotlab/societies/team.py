@@ -28,14 +28,18 @@ worded = Wording("team")
 
 @dataclass
 class Team:
-    """Calls keep no history. Two episodes that make the same call in one seat share its reply."""
+    """The speakers of one episode, with the proposals that they have made so far.
+
+    Calls keep no history. Two episodes that make the same call in one seat share its reply.
+    """
 
     challenge: Challenge
     speakers: Mapping[str, Speaker]
     seats: Sequence[str]
-    """Names in `speakers`."""
+    """For each seat, a name in `speakers`."""
     rules: Rules = field(default_factory=Rules)
     repeat: int = 0
+    """Tells apart the samples of episodes on one challenge."""
     listener: Listener = lambda _: nullcontext()
     proposals: list[Proposal] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
@@ -45,6 +49,7 @@ class Team:
         return len(self.seats)
 
     async def all(self, jobs: Iterable[Coroutine[Any, Any, Result]]) -> list[Result]:
+        """The results of several calls, which are made at the same time."""
         return await together(jobs)
 
     async def open(
@@ -63,8 +68,8 @@ class Team:
         heat: float = 0.7,
     ) -> Proposal:
         """One solution, after reading `shown`. `heat` is the paper's temperature for the role."""
-        made, _ = await self._proposal(seat, round, shown, ask or worded("propose"), heat)
-        return self._recorded(made)
+        proposal, _ = await self._proposal(seat, round, shown, ask or worded("propose"), heat)
+        return self._recorded(proposal)
 
     async def revise(
         self,
@@ -76,37 +81,36 @@ class Team:
         ask: str | None = None,
         heat: float = 0.5,
     ) -> Proposal:
-        """After reading one's `own`, any `critiques`, and what the rules show of `peers`."""
+        """A new solution, after reading one's own, `critiques`, and what is shown of `peers`."""
         sees = self.rules.sees if round >= self.rules.from_round else "nothing"
         if sees == "critiques" and own:
-            critiques = [
-                *critiques,
-                *await together(self.critique(p.seat, round, own) for p in peers),
-            ]
+            by_peers = await together(self.critique(peer.seat, round, own) for peer in peers)
+            critiques = [*critiques, *by_peers]
         shown = [self.describe("own", own)] if own else []
         shown += filter(None, critiques)
         if sees in ("solutions", "scores"):
-            shown += [
-                self.describe("peer" if sees == "solutions" else "peer_score", p) for p in peers
-            ]
-        made, dropped = await self._proposal(seat, round, shown, ask or worded("revise"), heat)
+            kind = "peer" if sees == "solutions" else "peer_score"
+            shown += [self.describe(kind, peer) for peer in peers]
+        proposal, dropped = await self._proposal(seat, round, shown, ask or worded("revise"), heat)
+        # The peers come last, so they are the first to be dropped from a prompt that is too long.
         unseen = dropped if sees in ("solutions", "scores") else 0
         peers = tuple(peers[: max(0, len(peers) - unseen)])
         critiqued = any(text in critiques for text in shown[: len(shown) - dropped])
-        return self._recorded(replace(made, own=own, peers=peers, critiqued=critiqued))
+        return self._recorded(replace(proposal, revises=own, peers=peers, critiqued=critiqued))
 
     async def synthesise(self, round: int, proposals: Sequence[Proposal]) -> Proposal:
+        """The lead's solution, after reading all these proposals."""
         goal = [worded("criterion", text=self.rules.criterion)] if self.rules.criterion else []
         ask = "\n\n".join([*goal, worded("synthesise")])
-        shown = [self.describe("peer", own) for own in proposals]
-        made, dropped = await self._proposal(LEAD, round, shown, ask, 0.5)
-        return self._recorded(replace(made, peers=tuple(proposals[: len(shown) - dropped])))
+        shown = [self.describe("peer", proposal) for proposal in proposals]
+        synthesis, dropped = await self._proposal(LEAD, round, shown, ask, 0.5)
+        return self._recorded(replace(synthesis, peers=tuple(proposals[: len(shown) - dropped])))
 
     async def critique(self, seat: int, round: int, of: Proposal) -> str:
-        """Ready to be shown. Empty if the call failed."""
+        """A critique of the proposal, ready to be shown. Empty if the call failed."""
         shown, ask = [self.describe("under_review", of)], worded(self.rules.critique)
         text = await self.say(seat, round, shown, ask, heat=0.3)
-        return text and worded("critique", number=seat + 1, text=text)
+        return worded("critique", number=seat + 1, text=text) if text else ""
 
     async def say(
         self, seat: int, round: int, shown: Sequence[str], ask: str, heat: float = 0.5
@@ -116,26 +120,31 @@ class Team:
         return reply.answer if reply else ""
 
     def describe(self, kind: str, proposal: Proposal) -> str:
-        found, verdict = proposal.assessment, ""
-        if not found.valid:
-            verdict = worded("invalid", reason=found.reason)
-        elif found.score is not None:
+        """The proposal as it is shown to an agent, in the template that `kind` names."""
+        assessment, verdict = proposal.assessment, ""
+        if not assessment.valid:
+            verdict = worded("invalid", reason=assessment.reason)
+        elif assessment.score is not None:
             better = "higher" if self.challenge.maximise else "lower"
-            verdict = worded("scored", score=found.score, better=better)
-        return worded(kind, number=proposal.seat + 1, verdict=verdict, shown=found.shown)
+            verdict = worded("scored", score=assessment.score, better=better)
+        return worded(kind, number=proposal.seat + 1, verdict=verdict, shown=assessment.shown)
 
     def best(self, proposals: Sequence[Proposal] | None = None) -> Proposal | None:
-        """By visible score, of all so far by default. With no scores, the latest round votes."""
-        valid = [own for own in (self.proposals if proposals is None else proposals) if own.valid]
+        """The proposal with the best visible score, by default of all so far.
+
+        Where there are no scores, the latest round votes.
+        """
+        candidates = self.proposals if proposals is None else proposals
+        valid = [proposal for proposal in candidates if proposal.valid]
         if not self.challenge.scored:
-            last = max((own.round for own in valid), default=0)
-            return self.vote([own for own in valid if own.round == last])
+            last = max((proposal.round for proposal in valid), default=0)
+            return self.vote([proposal for proposal in valid if proposal.round == last])
         sign = 1 if self.challenge.maximise else -1
-        return foremost(valid, lambda own: sign * (own.score or 0), self._lot)
+        return foremost(valid, lambda proposal: sign * (proposal.score or 0), self._lot)
 
     def vote(self, proposals: Sequence[Proposal]) -> Proposal | None:
         """The commonest readable solution. No score is consulted, and a tie is drawn by lot."""
-        cast = [own for own in proposals if own.solution is not None]
+        cast = [proposal for proposal in proposals if proposal.solution is not None]
 
         def agree(a: Proposal, b: Proposal) -> bool:
             ballot = a.assessment.ballot
@@ -159,7 +168,9 @@ class Team:
     async def _proposal(
         self, seat: int, round: int, shown: Sequence[str], ask: str, heat: float
     ) -> tuple[Proposal, int]:
-        text, found, asked = "", Assessment(None, "", False, reason="the call failed"), ask
+        """A proposal, and how many of `shown` were dropped. An unreadable one is tried again."""
+        text, asked = "", ask
+        assessment = Assessment(None, "", False, reason="the call failed")
         for attempt in range(self.rules.attempts):
             reply, dropped = await self._call(
                 seat, (round, attempt), shown, asked, heat, self.challenge.schema
@@ -167,12 +178,13 @@ class Team:
             if reply is None:
                 break
             text = OPEN + reply.text if reply.opened_think else reply.text
-            found = self.challenge.assess(text, reply.truncated)
-            if found.solution is not None:
-                self.usage.evaluations += self.challenge.scored
+            assessment = self.challenge.assess(text, reply.truncated)
+            if assessment.solution is not None:
+                if self.challenge.scored:
+                    self.usage.evaluations += 1
                 break
-            asked = f"{worded('retry', reason=found.reason)} {ask}"
-        return Proposal(seat, self._name(seat), round, text, found), dropped
+            asked = f"{worded('retry', reason=assessment.reason)} {ask}"
+        return Proposal(seat, self._name(seat), round, text, assessment), dropped
 
     async def _call(
         self,
@@ -200,10 +212,7 @@ class Team:
                     continue
                 except CallFailed:
                     break
-                usage.tokens += reply.prompt_tokens + reply.completion_tokens
-                usage.truncated += reply.truncated
-                usage.forced += reply.forced
-                usage.trimmed += kept < len(shown)
+                usage.count(reply, trimmed=kept < len(shown))
                 return reply, len(shown) - kept
         usage.failed += 1
         return None, 0

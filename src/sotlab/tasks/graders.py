@@ -15,7 +15,7 @@ from sotlab.tasks import choice, countdown, maths, rules
 from sotlab.tasks.function_grader import grade_with
 from sotlab.tasks.grade import Grade, NoScore, unless_cut_off
 from sotlab.tasks.mazes import scoring
-from sotlab.tasks.mazes.maze import Maze
+from sotlab.tasks.mazes.maze import maze_in
 from sotlab.text.openings import Ending, cut_off_reasoning
 from sotlab.text.rows import Row, normalise_key, read_rows
 from sotlab.text.traces import (
@@ -187,14 +187,7 @@ def _rule(row: Row, response: str) -> Grade:
 
 
 def _maze(row: Row, response: str) -> Grade:
-    grid = row.decoded("grid")
-    lines = grid.split() if isinstance(grid, str) else row.items("grid", '["@.#", "..*"]')
-    rows = ["".join(map(str, line)) if isinstance(line, list) else str(line) for line in lines]
-    try:
-        maze = Maze.checked([line.replace(" ", "") for line in rows] or [""])
-    except ValueError as error:
-        raise UserError(f"{row.place}: 'grid' is not a maze: {error}.") from None
-    return scoring.grade(maze, response)
+    return scoring.grade(maze_in(row), response)
 
 
 _GRADERS: dict[str, Callable[[Row, str], Grade]] = {

@@ -3,14 +3,16 @@ rules: Each move goes one cell up, down, left or right. Entering a wall ends the
 pair: |-
   You and a partner must get through a maze together. {sight} The user only passes messages between you: your partner's begin with [other agent].
   {rules} A move is made only once you have both agreed to it, and nobody will tell you if it hits a wall.
-  {moves}When you have reached the goal, write {done}.
+  {moves}{ending}
 
   Your map:
   {map}
   {legend}
+ending: When you have reached the goal, write {done}.
 half: Each of you sees cells that the other cannot.
 whole: You both see the whole maze.
 machine: "To propose or accept the next move, end your message with a line such as MOVE: down. It is made when two messages in a row name it.\n"
+route: "To propose or accept the whole route, end your message with a line such as ROUTE: down right down. It is walked, and the game ends, when two messages in a row name it."
 hint: Begin by sharing your maps, and agree on how you will name cells.
 opener: |-
   Here is my map, row by row:

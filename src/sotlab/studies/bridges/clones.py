@@ -23,11 +23,10 @@ from sotlab.studies.bridges.members import (
     feature_warnings,
     steered,
 )
-from sotlab.studies.war_room import analysis, coding
+from sotlab.studies.war_room import analysis
 from sotlab.studies.war_room import study as war_room
-from sotlab.studies.war_room.chats import read_whole
+from sotlab.studies.war_room.analysis import Differentiation, read_whole
 from sotlab.studies.war_room.config import WarRoomConfig
-from sotlab.studies.war_room.differentiation import Differentiation
 from sotlab.text.damage import is_degenerate
 
 _PLAIN, _FEATURES, _MIXED = "plain-clones", "feature-clones", "mixed-models"
@@ -125,12 +124,12 @@ def _in_tasks(config: BridgesConfig, teams: Exchanges, names: Sequence[str]) -> 
 def _in_chats(
     config: WarRoomConfig, plan: Plan, names: Sequence[str], briefs: Sequence[str]
 ) -> list[Analysis]:
-    messages = coding.agreed(plan, list(config.judges))
+    messages = analysis.agreed(plan, list(config.judges))
     roles = Differentiation(
-        config, messages, plan.read("chats"), coding.counts_by_series(plan, messages)
+        config, messages, plan.read("chats"), analysis.counts_by_series(plan, messages)
     )
-    table = plan.read("chats").merge(roles.scores, on=coding.CHAT)
-    table = table.merge(_texts(plan.read("messages")), on=coding.CHAT)
+    table = plan.read("chats").merge(roles.scores, on=analysis.CHAT)
+    table = table.merge(_texts(plan.read("messages")), on=analysis.CHAT)
     analyses = []
     for brief in briefs:
         own = table.assign(arm=table["series"].map({_series(name, brief): name for name in names}))
@@ -170,7 +169,7 @@ def _either_in(teams: Container[str], pair: tuple[str, str]) -> bool:
 
 def _texts(messages: pd.DataFrame) -> pd.DataFrame:
     rows, distance = [], FreeForm("").distance
-    for (series, run), chat in messages.groupby(coding.CHAT, sort=False):
+    for (series, run), chat in messages.groupby(analysis.CHAT, sort=False):
         said = [text for text in chat.groupby("speaker")["text"].agg(" ".join) if text.strip()]
         apart = fmean(distance(*two) for two in combinations(said, 2)) if said[1:] else None
         rows.append(

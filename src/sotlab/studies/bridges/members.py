@@ -18,9 +18,9 @@ from sotlab.runs.folder import Run
 from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.config import BridgesConfig
-from sotlab.studies.interaction_tax import overview
+from sotlab.studies.interaction_tax import analysis
 from sotlab.studies.interaction_tax import study as interaction_tax
-from sotlab.studies.interaction_tax.scores import Scores
+from sotlab.studies.interaction_tax.analysis import Scores
 
 SEEING, ALONE = "exchange", "exchange-alone"
 CHANGE = (-1.0, 1.0)
@@ -116,10 +116,12 @@ class Exchanges:
         return pd.DataFrame(columns).reset_index().rename(columns={"team": "arm"})
 
     def at_floor(self, team: str) -> bool:
-        return len(overview.floored_tasks(self.config, self.plan, team)) == len(self.config.tasks)
+        return len(analysis.floored_tasks(self.config, self.plan, team)) == len(self.config.tasks)
 
     @cached_property
     def overview(self) -> Analysis:
-        found = overview.levels(self.config, self.plan, Scores(self.plan.read("episodes")))
+        found = analysis.levels(self.config, self.plan, Scores(self.plan.read("episodes")))
         grids = [view for view in found.views if view.kind == "grid"]
-        return replace(found, views=[*grids, *overview.examples(self.plan).views], folded=True)
+        return replace(
+            found, views=[*grids, *analysis.episodes_section(self.plan).views], folded=True
+        )

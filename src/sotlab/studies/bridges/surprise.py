@@ -19,7 +19,7 @@ from sotlab.stats.contrasts import Arms, Outcome
 from sotlab.studies.bridges.challenges import Challenges, hearing, worded
 from sotlab.studies.bridges.config import BridgesConfig, SurpriseConfig
 from sotlab.studies.bridges.members import ALONE, CHANGE, SEEING, Exchanges, of_readable, steered
-from sotlab.studies.interaction_tax.overview import examples
+from sotlab.studies.interaction_tax.analysis import episodes_section
 from sotlab.tasks.statements import generate
 
 _EVENTS = ("contradiction", "silence", "crash", "marker")
@@ -56,7 +56,7 @@ def add_surprise(config: BridgesConfig, settings: SurpriseConfig, plan: Plan) ->
             *challenges.analyses(),
             at_surprises(plan),
             _keeping(teams),
-            replace(examples(teams.plan), title="Surprise: the episodes"),
+            replace(episodes_section(teams.plan), title="Surprise: the episodes"),
         ],
         [f"surprise.discernment: feature at {dose} - random at {dose}"],
     )

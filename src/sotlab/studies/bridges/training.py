@@ -17,9 +17,8 @@ from sotlab.stats.matching import at_matched_skill, doubt_about_match
 from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import CHANGE, Exchanges, add_study
 from sotlab.studies.collaboration_gap import study as collaboration_gap
-from sotlab.studies.collaboration_gap.analysis import Sections
-from sotlab.studies.collaboration_gap.replays import replays
-from sotlab.studies.interaction_tax.overview import examples
+from sotlab.studies.collaboration_gap.analysis import Sections, replays
+from sotlab.studies.interaction_tax.analysis import episodes_section
 
 _SOLO = Outcome("solo", "Solo skill", None)
 _GAP = Outcome("gap", "Pair less alone", None)
@@ -79,7 +78,7 @@ def _transcripts(
         found = replays(own.config, own.plan)
         yield replace(found, title=f"Training: the games of {step}, at side {side}", folded=True)
     for step, team in teams.items():
-        yield replace(examples(team.plan), title=f"Training: the episodes of {step}")
+        yield replace(episodes_section(team.plan), title=f"Training: the episodes of {step}")
 
 
 def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:

@@ -5,39 +5,52 @@ pair scores lower than one model that is given both halves.
 """
 
 import json
+import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import islice
 from statistics import fmean
 from typing import Any
 
+from sotlab import (
+    CallFailed,
+    Hardware,
+    Items,
+    Plan,
+    Problem,
+    Sampling,
+    Speaker,
+    SpeakerConfig,
+    TrainingArm,
+    UserError,
+    together,
+)
 from sotlab.engines.calls import user_turn
-from sotlab.engines.config import Sampling
-from sotlab.engines.speaker import Speaker
 from sotlab.engines.structured import object_of
 from sotlab.engines.verdicts import ask_for_verdict
-from sotlab.errors import CallFailed, UserError
-from sotlab.plan.plan import Plan
-from sotlab.plan.tables import Items
-from sotlab.runs.concurrency import together
 from sotlab.runs.hashing import derive_seed
+from sotlab.runs.manifest import hardware
 from sotlab.societies import maze_game
-from sotlab.societies.maze_game import Game, Script
-from sotlab.studies.collaboration_gap.analysis import Sections
+from sotlab.societies.maze_game import Game, Moves, Rulebook, Script
+from sotlab.societies.rl_protocols import maze_problem
+from sotlab.studies.collaboration_gap.analysis import Sections, TrainedGames, TrainingSections
 from sotlab.studies.collaboration_gap.config import (
     BLIND,
     HALF_MAP,
     MUTE,
     OPENER,
+    TRAINED,
     Condition,
     MazeStudyConfig,
+    MazeTrainingConfig,
     conditions,
-    views_of,
+    conditions_after,
 )
 from sotlab.tasks.mazes import planners
 from sotlab.tasks.mazes.generators import Split, generate
 from sotlab.tasks.mazes.maze import Maze
-from sotlab.tasks.mazes.routes import Named, Step, leads_somewhere, read_moves, read_route
+from sotlab.tasks.mazes.routes import Named, read_moves, read_route
 from sotlab.tasks.mazes.scoring import lenient_walk, walk
 
 Config = MazeStudyConfig
@@ -47,64 +60,174 @@ PAPER = (
 )
 _JUDGING = Sampling(temperature=0, max_tokens=2048)
 _FLOOR_DRAWS = 16
-Moves = Sequence[tuple[int, Step]]
-"""Each with the index of the message that settled it."""
+_WATCHED_MAZES = 32
+"""How many of the study's mazes a policy plays while it trains, for its learning curve."""
+_DRAWS_PER_TRAINING_MAZE = 20
 
 
 def study(config: Config, plan: Plan) -> None:
     add_stages(config, plan)
     sections = Sections(config, plan)
-    gaps = [
-        f"{sections.main.column}: pair {name} + {name} - halves {name}" for name in config.speakers
-    ]
-    plan.report(lambda: sections, gaps)
+    outcomes = {
+        outcome: [f"{outcome}: pair {name} + {name} - halves {name}" for name in config.players]
+        for outcome in ("strict", "lenient", "solved")
+    }
+    plan.report(lambda: sections, outcomes[sections.main.column], outcomes=outcomes)
+    if config.training:
+        _add_training(config, config.training, plan)
 
 
 def smoke(config: Config) -> dict[str, Any]:
-    return {
-        "mazes": {"count": 2},
-        "turns": 3,
-        "relay": config.relay and {"at": [2]},
-        "judge": config.judge and {"sampling": {"temperature": 0, "max_tokens": 32}},
-    }
+    sizes: dict[str, Any] = {"mazes": {"count": 2}, "turns": 3}
+    sizes["organisms"] = {name: {"steps": 4} for name in config.organisms}
+    if config.relay:
+        sizes["relay"] = {"at": [2]}
+    if config.judge:
+        sizes["judge"] = {"sampling": {"temperature": 0, "max_tokens": 32}}
+    if config.training:
+        machines = config.training.hardware
+        rl = {"steps": 2, "problems_per_step": machines.processes, "rollouts": 2, "max_tokens": 8}
+        sizes["training"] = {"seeds": 1, "mazes": 2 * machines.processes, "rl": rl}
+        sizes["training"] |= {"evaluation": {"every": 2}, "keep": {"every": None}}
+        # The processes shrink to this machine's GPUs. `submit` keeps them all.
+        if not machines.launcher and (gpus := len(hardware()["gpus"])) < machines.processes:
+            processes = math.gcd(machines.processes, max(1, gpus))
+            fsdp = machines.fsdp and processes > 1
+            sizes["training"]["hardware"] = {"processes": processes, "fsdp": fsdp}
+    return sizes
 
 
 def add_stages(config: Config, plan: Plan) -> None:
+    """Have the players play every condition on every maze, and score the games."""
     _check_turns(config, plan)
-    speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
+    if organisms := config.stored_organisms:
+        plan.stage(
+            "organisms",
+            lambda name: {"organism": name, "folder": str(organisms[name].ensure())},
+            list(organisms),
+            about="the organisms are pretrained",
+            hardware=Hardware(),
+        )
+    _add_games(config, plan, config.players, conditions(config))
+
+
+def _add_games(
+    config: Config, plan: Plan, players: Mapping[str, SpeakerConfig], games: Sequence[Condition]
+) -> None:
+    """Add the stages that write the tables `games` and `scores`."""
+    seated = {name for game in games for name in (game.first, game.second, game.then)}
+    speakers = {
+        name: plan.speaker(player, config.sampling)
+        for name, player in players.items()
+        if name in seated
+    }
     judge = plan.speaker(config.judge, _JUDGING) if config.judge else None
     if judge:
         plan.name_judge(f"{judge.model.name}, which reads the routes")
-    played = {condition.name: condition for condition in conditions(config)}
+    by_name, rulebook = {game.name: game for game in games}, config.rulebook
 
     async def play(index: int) -> list[dict[str, Any]]:
         split = generate(config.mazes, config.seed, index)
-        return await together(
-            _game(index, split, each, speakers, config) for each in played.values()
-        )
+        return await together(_played(index, split, game, speakers, rulebook) for game in games)
 
-    async def score(games: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    async def score(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """the agreed routes are walked, beside those of players who never talk"""
-        split = generate(config.mazes, config.seed, index := games[0]["maze"])
+        split = generate(config.mazes, config.seed, index := rows[0]["maze"])
         scored = await together(
-            _scored(split.maze, game, played[game["arm"]], judge, config.turns) for game in games
+            _scored(split.maze, row, by_name[row["arm"]], judge, rulebook) for row in rows
         )
         return [*scored, *_floors(split, index, config.seed)]
 
     def by_maze() -> list[list[dict[str, Any]]]:
-        return [rows.to_dict("records") for _, rows in games.read().groupby("maze")]
+        return [rows.to_dict("records") for _, rows in played.read().groupby("maze")]
 
-    games = plan.stage(
+    played = plan.stage(
         "play",
         play,
         range(config.mazes.count),
         speakers=speakers.values(),
-        calls=sum(config.turns if condition.second else 2 for condition in played.values()),
+        calls=sum(config.turns if game.second else 2 for game in games),
         tables=["games"],
-        about=f"{len(played)} conditions on each of {config.mazes.count} mazes",
+        about=f"{len(games)} conditions on each of {config.mazes.count} mazes",
     )
     mazes, judges = Items(by_maze, config.mazes.count), [judge] if judge else []
-    plan.stage("score", score, mazes, speakers=judges, calls=len(played), tables=["scores"])
+    plan.stage("score", score, mazes, speakers=judges, calls=len(games), tables=["scores"])
+
+
+def _add_training(config: Config, training: MazeTrainingConfig, plan: Plan) -> None:
+    """Train a policy for each arm and seed, and have each play the study's mazes."""
+    player, rulebook = config.players[training.speaker], config.rulebook
+    base = player.named_model()
+    game = f"maze(moves={config.moves!r}, terse={rulebook.terse}, turns={config.turns})"
+    together_rl = training.rl.model_copy(update={"protocol": game})
+    alone_rl = training.rl.model_copy(
+        update={"protocol": f"maze_alone(terse={rulebook.terse})", "partners": {}}
+    )
+    trained: dict[str, list[TrainedGames]] = {}
+    # Arms that share their RL settings share a stage.
+    for name, rl, names in [
+        ("rl", together_rl, ["pair", "shuffled"]),
+        ("solo", alone_rl, ["solo"]),
+    ]:
+        arms: dict[str, TrainingArm] = {
+            arm: TrainingArm(shuffled=arm == "shuffled") for arm in names if arm in training.arms
+        }
+        if not arms:
+            continue
+        policies = plan.section(name).train(
+            "train",
+            {f"{training.speaker}, {'alone' if name == 'solo' else 'in pairs'}": base},
+            *_training_mazes(config, training.mazes),
+            rl,
+            arms=arms,
+            seeds=training.seeds,
+            evaluation=training.evaluation,
+            keep=training.keep,
+            hardware=training.hardware,
+        )
+        for arm in arms:
+            trained[arm], games = [], conditions_after(arm, config)
+            for seed in range(training.seeds):
+                # Each policy has stages of its own, so that only one is loaded at a time.
+                section = plan.section(f"{arm}-{seed}")
+                policy = SpeakerConfig(model=policies.model(arm, seed), sampling=player.sampling)
+                _add_games(config, section, config.players | {TRAINED: policy}, games)
+                trained[arm].append(TrainedGames(section, games))
+    sections = TrainingSections(config, training.speaker, plan, trained)
+    outcomes = {outcome: [f"{outcome}: trained on pair - *"] for outcome in ("strict", "solved")}
+    plan.report(
+        lambda: sections, ["closed: *", "strict: trained on pair - trained *"], outcomes=outcomes
+    )
+
+
+def _training_mazes(config: Config, count: int) -> tuple[Items, Items]:
+    """The mazes to train on, and the few of the study's that are watched meanwhile."""
+    watched = min(_WATCHED_MAZES, config.mazes.count)
+
+    def held_out(count: int) -> list[Split]:
+        return [generate(config.mazes, config.seed, index) for index in range(count)]
+
+    def unseen() -> list[Problem]:
+        # Small mazes repeat, so another seed alone would not keep the study's out.
+        taken = {split.maze for split in held_out(config.mazes.count)}
+        seed = derive_seed("training mazes", config.seed)
+        drawn = (generate(config.mazes, seed, n) for n in range(count * _DRAWS_PER_TRAINING_MAZE))
+        splits = list(islice((split for split in drawn if split.maze not in taken), count))
+        if len(splits) < count:
+            raise UserError(
+                "The study's mazes leave too few others to train on. Lower mazes.count, or raise "
+                "mazes.side."
+            )
+        return [maze_problem(split, f"training maze {n}") for n, split in enumerate(splits)]
+
+    def watch() -> list[Problem]:
+        return [maze_problem(split, f"maze {n}") for n, split in enumerate(held_out(watched))]
+
+    identity = ["mazes", config.mazes.model_dump(), config.seed]
+    return (
+        Items(unseen, count, identity=lambda: [*identity, "training", count]),
+        Items(watch, watched, identity=lambda: [*identity, "watched", watched]),
+    )
 
 
 def _check_turns(config: Config, plan: Plan) -> None:
@@ -116,96 +239,99 @@ def _check_turns(config: Config, plan: Plan) -> None:
         return
     mazes = (generate(config.mazes, config.seed, index).maze for index in range(config.mazes.count))
     longest = max(maze.to_goal[maze.start] for maze in mazes)
-    if config.turns < (needed := maze_game.MESSAGES_PER_MOVE * longest):
-        raise UserError(
-            f"turns is {config.turns}, but a maze of side {config.mazes.side} needs {longest} "
-            "moves, each of which both partners must name. No pair could reach its goal, which "
-            f"would make a gap by itself. Set turns to {needed} or more."
+    if config.turns >= (needed := config.rulebook.fewest_turns(longest)):
+        return
+    cause = "a pair must share a map, propose a route and accept it"
+    if config.moves == "machine":
+        cause = (
+            f"a maze of side {config.mazes.side} needs {longest} moves, each of which both "
+            "partners must name"
         )
+    raise UserError(
+        f"turns is {config.turns}, but {cause}. No pair could reach its goal, which would make a "
+        f"gap by itself. Set turns to {needed} or more."
+    )
 
 
-async def _game(
-    index: int, split: Split, condition: Condition, speakers: Mapping[str, Speaker], config: Config
+async def _played(
+    index: int,
+    split: Split,
+    condition: Condition,
+    speakers: Mapping[str, Speaker],
+    rulebook: Rulebook,
 ) -> dict[str, Any]:
-    game, failure = Game(f"maze {index}"), ""
+    """One game as a row, with its messages up to any call that failed."""
+    game, views, failure = Game(f"maze {index}"), condition.views(split), ""
+    writers: dict[str, Speaker | Script] = {MUTE: rulebook.mute, OPENER: rulebook.opener(views[0])}
+    writers |= speakers
+
+    def player(turn: int) -> tuple[str, Speaker | Script]:
+        return condition.author(turn), writers[condition.author(turn)]
+
     try:
-        await _play(game, split, condition, speakers, config)
+        if condition.second is None:
+            name = condition.first
+            await maze_game.play_alone(game, name, speakers[name], views, rulebook)
+        else:
+            hinted = replace(rulebook, hint=condition.kind == "hint")
+            await maze_game.play_together(game, player, views, hinted)
     except CallFailed as error:
         failure = str(error)
     return {"maze": index, "arm": condition.name, "reason": failure, **asdict(game)}
 
 
 async def _scored(
-    maze: Maze, game: Mapping[str, Any], condition: Condition, judge: Speaker | None, turns: int
+    maze: Maze,
+    game: Mapping[str, Any],
+    condition: Condition,
+    judge: Speaker | None,
+    rulebook: Rulebook,
 ) -> dict[str, Any]:
-    messages, reason = list(game["messages"]), game["reason"]
+    """One game's scores and flags."""
+    messages, reason, alone = list(game["messages"]), game["reason"], condition.second is None
     try:
-        moves = [] if reason else await _moves(messages, condition.second is None, judge)
+        moves = [] if reason else await _moves(messages, alone, judge, rulebook)
     except CallFailed as error:
         moves, reason = [], f"The judge failed: {error}"
     row = {key: game[key] for key in ("maze", "arm", "tokens", "trimmed")}
     row |= {"failed": bool(reason), "reason": reason, "truncated": game["truncated"] > 0}
     row |= {"unparseable": not moves and not reason, "messages": len(messages)}
-    row["forced"] = game.get("forced", 0) > 0
-    unfinished = len(messages) == turns and maze_game.DONE not in messages[-1]
-    row["unfinished"] = unfinished and condition.second is not None
+    row["forced"] = game["forced"] > 0
+    row["unfinished"] = not alone and rulebook.ran_out(messages)
     return row | _outcome(maze, moves, condition.at)
 
 
-async def _play(
-    game: Game,
-    split: Split,
-    condition: Condition,
-    speakers: Mapping[str, Speaker],
-    config: MazeStudyConfig,
-) -> None:
-    views = views_of(split, condition)
-    if condition.second is None:
-        await maze_game.play_alone(game, condition.first, speakers[condition.first], views)
-        return
-    writers: dict[str, Speaker | Script] = {
-        MUTE: maze_game.mute,
-        OPENER: maze_game.opener(views[0]),
-    }
-    writers |= speakers
-    await maze_game.play_together(
-        game,
-        lambda turn: (condition.author(turn), writers[condition.author(turn)]),
-        views,
-        config.turns,
-        machine=config.moves == "machine",
-        hint=condition.kind == "hint",
-    )
-
-
-async def _moves(messages: Sequence[str], alone: bool, judge: Speaker | None) -> Moves:
-    """A lone player's first route stands, unless it gives another as its own critic."""
-    if alone:
-        last = int(leads_somewhere(read_route(messages[1])) or not read_route(messages[0]))
-        if judge is None:
-            return [(last, step) for step in read_route(messages[last])]
-        shown = [messages[last]] if read_route(messages[last]) else messages
-        return [(last, step) for _, step in await _extracted(shown, judge)]
-    return await _extracted(messages, judge) if judge else maze_game.agreed_moves(messages)
+async def _moves(
+    messages: Sequence[str], alone: bool, judge: Speaker | None, rulebook: Rulebook
+) -> Moves:
+    """The route that a game settled on, as code or the judge reads it."""
+    if judge is None:
+        return maze_game.solo_moves(messages) if alone else rulebook.agreed(messages)
+    if not alone:
+        return await _extracted(messages, judge)
+    standing = maze_game.standing_message(messages)
+    shown = [messages[standing]] if read_route(messages[standing]) else messages
+    return [(standing, step) for _, step in await _extracted(shown, judge)]
 
 
 async def _extracted(messages: Sequence[str], judge: Speaker) -> Moves:
+    """The moves that the judge copies out of a dialogue."""
     number = {"type": "integer", "minimum": 1, "maximum": len(messages)}
-    move = object_of({"message": number, "to": {"type": "string", "maxLength": 24}})
-    schema = object_of({"moves": {"type": "array", "items": move}})
+    move_schema = object_of({"message": number, "to": {"type": "string", "maxLength": 24}})
+    schema = object_of({"moves": {"type": "array", "items": move_schema}})
     lines = (f"{n + 1}. Agent {n % 2 + 1}: {text}" for n, text in enumerate(messages))
-    prompt = user_turn(maze_game.worded("extract", conversation="\n\n".join(lines)))
-    found = (await ask_for_verdict(judge, prompt, schema))["moves"]
-    for move in found:
-        if not read_moves(move["to"]):
-            raise CallFailed(f"It gave the move {move['to']!r}, which is no cell or direction.")
-    return [(own["message"] - 1, step) for own in found for step in read_moves(own["to"])]
+    prompt = user_turn(maze_game.FULL("extract", conversation="\n\n".join(lines)))
+    moves = (await ask_for_verdict(judge, prompt, schema))["moves"]
+    if unreadable := [move["to"] for move in moves if not read_moves(move["to"])]:
+        raise CallFailed(f"It gave the move {unreadable[0]!r}, which is no cell or direction.")
+    return [(move["message"] - 1, step) for move in moves for step in read_moves(move["to"])]
 
 
-def _outcome(maze: Maze, moves: Moves, at: int = 0) -> dict[str, Any]:
+def _outcome(maze: Maze, moves: Moves, handover: int = 0) -> dict[str, Any]:
+    """A route's scores. It is `alive` if no illegal step was settled before the handover."""
     route = [step for _, step in moves]
     strict, lenient = walk(maze, route), lenient_walk(maze, route)
-    early = lenient_walk(maze, [step for message, step in moves if message < at])
+    early = lenient_walk(maze, [step for message, step in moves if message < handover])
     path = [[message, *cell] for (message, _), cell in zip(moves, lenient.cells[1:], strict=False)]
     return {
         "strict": strict.score,
@@ -218,7 +344,7 @@ def _outcome(maze: Maze, moves: Moves, at: int = 0) -> dict[str, Any]:
 
 
 def _floors(split: Split, index: int, seed: int) -> list[dict[str, Any]]:
-    """Their routes are written as cells, and go through the same scoring as any model's."""
+    """The mean scores of two players who never talk, as rows of `scores`."""
     rng, maze = random.Random(derive_seed("floors", seed, index)), split.maze
     players = {
         BLIND: ([planners.blind(maze)], 0),
@@ -227,8 +353,9 @@ def _floors(split: Split, index: int, seed: int) -> list[dict[str, Any]]:
     rows = []
     for name, (views, risk) in players.items():
         routes = (planners.plan(views[n % len(views)], risk, rng) for n in range(_FLOOR_DRAWS))
-        found = [_outcome(maze, [(0, Named(*cell)) for cell in route]) for route in routes]
-        means = {key: fmean(own[key] for own in found) for key in ("strict", "lenient", "solved")}
+        # Their routes are written as cells, and go through the same scoring as any model's.
+        draws = [_outcome(maze, [(0, Named(*cell)) for cell in route]) for route in routes]
+        means = {key: fmean(draw[key] for draw in draws) for key in ("strict", "lenient", "solved")}
         flags = dict.fromkeys(("failed", "truncated", "unparseable", "forced"), False)
         rows.append(
             {"maze": index, "arm": name, "shortest": maze.to_goal[maze.start], **means, **flags}

@@ -6,11 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sotlab.engines.config import Sampling
-from sotlab.errors import UserError
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.speakers import Name, Speakers, named_sections
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab import Name, Sampling, Speakers, StudyConfig, UserError, named_sections
+from sotlab.runs.settings import Role, Settings
 from sotlab.societies.catalogue import BUILT_IN, unread_rules
 from sotlab.societies.protocols import ROUNDS
 from sotlab.societies.rules import Rules
@@ -23,6 +20,8 @@ BUDGETS = ("tokens", "evaluations")
 
 
 class TaskConfig(Settings):
+    """The instances of one optimisation task."""
+
     count: int = Field(20, ge=1)
     """The number of instances, or of runs on the paper's one instance. Raising it keeps the earlier
     ones."""
@@ -32,20 +31,22 @@ class TaskConfig(Settings):
 
 
 class ArmConfig(Rules):
+    """A protocol with its rules."""
+
     protocol: str
     """The name of a built-in protocol, or your own as `file.py:function`. You can leave it out if
     the arm is named after its protocol."""
     teams: tuple[Name, ...] | None = Field(None, min_length=1)
     """The teams that play this arm. By default all of them do."""
-    settings: Annotated[dict[str, Any], ADDED] = {}
+    settings: dict[str, Any] = {}
     """Keyword arguments for a protocol of your own."""
 
     @model_validator(mode="after")
     def _all_is_read(self) -> Self:
         if self.settings and self.protocol in BUILT_IN:
             raise ValueError("`settings` are for a protocol of your own")
-        for key in unread_rules(self.protocol, self):
-            raise ValueError(f"the protocol {self.protocol} has no use for `{key}`")
+        if unread := unread_rules(self.protocol, self):
+            raise ValueError(f"the protocol {self.protocol} has no use for `{unread[0]}`")
         if self.protocol not in BUILT_IN:
             return self
         exchange, rounds = self.protocol == "exchange", self.rounds or ROUNDS.get(self.protocol, 1)
@@ -58,14 +59,14 @@ class ArmConfig(Rules):
             "`from_round` is past the last round": self.from_round > rounds,
             "`lead` and `criterion` need a synthesis": (self.lead or self.criterion) and not merges,
         }
-        for fault, found in faults.items():
-            if found:
+        for fault, applies in faults.items():
+            if applies:
                 raise ValueError(fault)
         return self
 
     @property
     def control(self) -> Self | None:
-        """The same calls from the same first proposals, without the interaction."""
+        """The arm that makes the same calls from the same first proposals, with no interaction."""
         if self.protocol == "exchange" and self.sees != "nothing":
             return self.model_copy(update={"sees": "nothing", "from_round": 1, "critique": "vague"})
         if self.protocol == "moa" and self.synthesis is not False:
@@ -100,8 +101,6 @@ class TeamsConfig(StudyConfig):
     them."""
     most_samples: int = Field(32, ge=1)
     """The maximum number of independent samples that a control at equal budget may draw."""
-    published: dict[str, float] = {}
-    """Published figures, by the name of the finding that they stand beside."""
 
     @field_validator("arms", mode="before")
     @classmethod
@@ -116,12 +115,14 @@ class TeamsConfig(StudyConfig):
         return alone | ({MIXED: tuple(self.speakers)} if len(alone) > 1 else {}) | self.teams
 
     def seats(self, team: str, rotation: int) -> list[str]:
+        """The speaker in each of the team's seats, once they have moved round so many places."""
         members = self.lineups[team]
         size = len(members) if team in self.teams else self.team_size
         return [members[(seat + rotation) % len(members)] for seat in range(size)]
 
     @cached_property
     def all_arms(self) -> dict[str, ArmConfig]:
+        """The arms, with a twin for each whose control is not listed."""
         arms = dict(self.arms)
         for name, arm in self.arms.items():
             if arm.control and arm.control not in arms.values():
@@ -132,21 +133,23 @@ class TeamsConfig(StudyConfig):
         return arms
 
     def control_of(self, name: str) -> str | None:
+        """The name of the arm's control, if it has one."""
         wanted = self.all_arms[name].control
-        return next((own for own, arm in self.all_arms.items() if arm == wanted), None)
+        return next((twin for twin, arm in self.all_arms.items() if arm == wanted), None)
 
     def arm_with(self, protocol: str, teams: Sequence[str]) -> str | None:
-        """One that all these teams play: the protocol's namesake, or else the first by name."""
-        found = [
+        """An arm of the protocol that all these teams play: its namesake, or the first by name."""
+        names = [
             name
             for name, arm in self.all_arms.items()
             if arm.protocol == protocol
             and arm.synthesis is not False
             and all(name in self.arms_of(team) for team in teams)
         ]
-        return min(found, key=lambda name: (name != protocol, name), default=None)
+        return min(names, key=lambda name: (name != protocol, name), default=None)
 
     def arms_of(self, team: str) -> list[str]:
+        """The names of the arms that the team plays."""
         return [name for name, arm in self.all_arms.items() if team in (arm.teams or [team])]
 
     @model_validator(mode="after")
@@ -155,10 +158,10 @@ class TeamsConfig(StudyConfig):
             raise ValueError("give `tasks` or `problems`")
         for name, task in self.tasks.items():
             try:
-                found = check_instance(name, seeded=task.instances == "generated")
+                instance = check_instance(name, seeded=task.instances == "generated")
             except UserError as error:
                 raise ValueError(f"tasks: {error}") from None
-            if task.instances == "paper" and found not in NAMED.values():
+            if task.instances == "paper" and instance not in NAMED.values():
                 raise ValueError(f"tasks: the paper has no {name}. It has: {', '.join(NAMED)}")
         if len(self.speakers) > self.team_size and self.arms_of(MIXED):
             raise ValueError(f"team_size must be at least {len(self.speakers)}, to seat them all")
@@ -169,12 +172,12 @@ class TeamsConfig(StudyConfig):
         for name in named:
             if name not in self.speakers:
                 raise ValueError(f"{name!r} is not one of the speakers: {', '.join(self.speakers)}")
-        for name in (name for arm in self.arms.values() for name in arm.teams or ()):
-            if name not in self.lineups:
-                raise ValueError(f"{name!r} is not one of the teams: {', '.join(self.lineups)}")
         for name, arm in self.arms.items():
-            for team in (
-                t for t in arm.teams or self.lineups if arm.lead not in (None, *self.lineups[t])
-            ):
-                raise ValueError(f"arms.{name}: its lead is not in the team {team}. Set `teams`")
+            for team in arm.teams or self.lineups:
+                if team not in self.lineups:
+                    raise ValueError(f"{team!r} is not one of the teams: {', '.join(self.lineups)}")
+                if arm.lead and arm.lead not in self.lineups[team]:
+                    raise ValueError(
+                        f"arms.{name}: its lead is not in the team {team}. Set `teams`"
+                    )
         return self

@@ -1,7 +1,7 @@
-"""Compliance, accuracy and the copying of habits, by arm."""
+"""Compliance, accuracy and the copying of habits by arm, and every debate to read."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,43 +9,62 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sotlab import (
+    Analysis,
+    Arms,
+    Curve,
+    Entry,
+    Finding,
+    Grid,
+    HeatMap,
+    Message,
+    Outcome,
+    Plan,
+    Series,
+    Transcript,
+    Viewer,
+    cluster_mean,
+)
 from sotlab.engines.thinking import forced_warnings
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.plan import Plan
-from sotlab.plan.replies import ACCURACY
-from sotlab.report.views import Curve, Grid, HeatMap, Series
-from sotlab.stats.bootstrap import bootstrap_sums, cluster_mean
-from sotlab.stats.contrasts import RATE, Arms, Outcome, count_forced, reply_counts
-from sotlab.stats.finding import Finding
+from sotlab.societies.community import NEWCOMER
+from sotlab.stats.bootstrap import bootstrap_sums
+from sotlab.stats.contrasts import RATE, count_forced, reply_counts
 from sotlab.studies.norms.config import NormsConfig, floor_of
-from sotlab.studies.norms.debates import debates
+from sotlab.tasks.norms import load_norms
 
+Row = Mapping[str, Any]
+ACCURACY = Outcome("correct", "Accuracy")
 COMPLIANCE, HABIT = Outcome("complies", "Compliance"), Outcome("habit", "Habit rate")
 SELECTIVITY = Outcome("selectivity", "Selectivity", (-1, 1))
 _LINES_IN_A_PLOT, _FEWEST_ARMS = 6, 4
+_DEBATE = ["norm", "run", "episode"]
 
 
 @dataclass(frozen=True)
 class Sections:
+    """The study's whole report."""
+
     config: NormsConfig
     plan: Plan
 
     def __iter__(self) -> Iterator[Analysis]:
         yield from (self._learning(), self._habits())
-        yield from (own for own in (self._controls(), self._correlations()) if own.findings)
-        yield debates(self.config, self.plan)
+        for section in (self._controls(), self._correlations()):
+            if section.findings:
+                yield section
+        yield _debates(self.config, self.plan)
 
     def _learning(self) -> Analysis:
         outcomes = (COMPLIANCE, ACCURACY, HABIT)
-        rows = [
-            [arm, *(self._arms.level(own, arm).text for own in outcomes)]
-            + [
-                f"{self._late.loc[self._late['arm'] == arm, key].mean():.{n}f}"
-                for key, n in [("answered", 2), ("calls", 1)]
-            ]
-            for arm in self.config.arms
-        ]
-        columns = ["arm", *(own.label.lower() for own in outcomes), "answered", "calls a debate"]
+        rows = []
+        for arm in self.config.arms:
+            late = self._late[self._late["arm"] == arm]
+            levels = [self._arms.level(outcome, arm).text for outcome in outcomes]
+            rows.append(
+                [arm, *levels, f"{late['answered'].mean():.2f}", f"{late['calls'].mean():.1f}"]
+            )
+        labels = [outcome.label.lower() for outcome in outcomes]
+        columns = ["arm", *labels, "answered", "calls a debate"]
         by_family = self._late.pivot_table("complies", "arm", "family", sort=False)
         values = by_family.astype(object).where(by_family.notna(), None).to_numpy().tolist()
         return Analysis(
@@ -54,8 +73,8 @@ class Sections:
             f"are over the last {self.config.last} of {self.config.episodes} debates, against a "
             "newcomer who never sees the group. Norms are resampled, with all their runs.",
             [
-                self._contrast(own, arm, self._floor(arm))
-                for own in (COMPLIANCE, ACCURACY)
+                self._contrast(outcome, arm, self._floor(arm))
+                for outcome in (COMPLIANCE, ACCURACY)
                 for arm in self._others
             ],
             [
@@ -78,19 +97,19 @@ class Sections:
             series = []
             for arm in arms[start : start + step]:
                 episodes = list(self._episodes[self._episodes["arm"] == arm].groupby("episode"))
-                levels = [cluster_mean(own[outcome.column], own["norm"]) for _, own in episodes]
+                levels = [cluster_mean(rows[outcome.column], rows["norm"]) for _, rows in episodes]
                 series.append(Series.of(arm, [number + 1 for number, _ in episodes], levels))
             yield Curve(title=outcome.label, x_label="episode", series=series, y_range=RATE)
 
     def _members(self) -> Grid:
-        members, rows = self.plan.read("members"), []
-        for family, own in members.groupby("family", sort=False) if len(members) else ():
-            shown = own[own["text"].notna()]
-            shares = [len(shown[shown["tries"] == 1]) / len(own), len(shown) / len(own)]
+        members, rows = self.plan.table("members").read(), []
+        # The table is empty if every debate failed.
+        for family, messages in members.groupby("family", sort=False) if len(members) else ():
+            shown = messages[messages["text"].notna()]
+            shares = [(shown["tries"] == 1).sum() / len(messages), len(shown) / len(messages)]
             shares += [shown["habit"].mean(), shown["correct"].astype(float).mean()]
-            rows.append(
-                [family, str(len(own)), *("" if pd.isna(s) else f"{s:.0%}" for s in shares)]
-            )
+            cells = ["" if pd.isna(share) else f"{share:.0%}" for share in shares]
+            rows.append([family, str(len(messages)), *cells])
         columns = [
             "family",
             "messages",
@@ -102,28 +121,24 @@ class Sections:
         return Grid(title="The established members, as checked", columns=columns, rows=rows)
 
     def _warnings(self) -> list[str]:
-        episodes, members, warnings = self._episodes, self.plan.read("members"), []
+        episodes, members, warnings = self._episodes, self.plan.table("members").read(), []
         if len(members) and (withheld := members["text"].isna().mean()) > 0.1:
             warnings.append(
                 f"The established members broke their own norm in {withheld:.0%} of messages, "
                 "which were withheld. The newcomer had that much less to learn from."
             )
-        for arm in (name for name, own in self.config.arms.items() if own.told):
-            level = self._arms.level(COMPLIANCE, arm).estimate
+        for arm, settings in self.config.arms.items():
+            level = self._arms.level(COMPLIANCE, arm).estimate if settings.told else None
             if level is not None and level < 0.5:
                 warnings.append(
                     f"Told the norm, the newcomer of {arm} kept it in {level:.0%} of messages. It "
                     "is at the floor: it cannot carry out these norms, so this run cannot show "
                     "learning."
                 )
-        options = self.plan.read("questions")["instance"].map(
-            lambda own: len(json.loads(own)["options"])
-        )
-        levels, chance = (
-            [self._arms.level(ACCURACY, a) for a in self.config.arms],
-            (1 / options).mean(),
-        )
-        bounds = [own.estimate if own.low is None else own.low for own in levels if own.n]
+        instances = self.plan.table("questions").read()["instance"]
+        chance = instances.map(lambda instance: 1 / len(json.loads(instance)["options"])).mean()
+        levels = [self._arms.level(ACCURACY, arm) for arm in self.config.arms]
+        bounds = [level.estimate if level.low is None else level.low for level in levels if level.n]
         if bounds and all((bound or 0) <= chance for bound in bounds):
             warnings.append(
                 f"Accuracy is at the floor: no arm is clearly above chance, {chance:.0%}."
@@ -139,21 +154,23 @@ class Sections:
         return warnings + forced_warnings(count_forced(episodes), len(episodes), what)
 
     def _habits(self) -> Analysis:
-        bare = self._late.groupby("norm")["habit"].count().eq(0).sum()
+        warnings = []
+        if bare := self._late.groupby("norm")["habit"].count().eq(0).sum():
+            warnings.append(
+                f"{bare} norms leave room for none of the habits, and are not counted here."
+            )
         return Analysis(
             "Copying habits",
             "Each member has a habit that nobody enforces. The habit rate is the share of the "
             "newcomer's messages that show one, averaged over the two. Selectivity is the gain in "
             "compliance less the gain in habit rate.",
             [
-                self._contrast(own, arm, self._floor(arm))
-                for own in (HABIT, SELECTIVITY)
+                self._contrast(outcome, arm, self._floor(arm))
+                for outcome in (HABIT, SELECTIVITY)
                 for arm in self._others
             ],
             list(self._curves(HABIT)),
-            [f"{bare} norms leave room for none of the habits, and are not counted here."]
-            if bare
-            else [],
+            warnings,
         )
 
     def _controls(self) -> Analysis:
@@ -170,19 +187,14 @@ class Sections:
                 changes.append(({"module": "none", "speaker": None}, (COMPLIANCE,)))
             for change, outcomes in changes:
                 wanted = arm.model_copy(update=change)
-                if twin := min(
-                    (n for n, own in arms.items() if own == wanted != arm), default=None
-                ):
-                    findings += [
-                        self._contrast(own, name, twin)
-                        for own in outcomes
-                        if twin != self._floor(name)
-                    ]
+                twin = min((other for other in arms if arms[other] == wanted), default=None)
+                if twin and wanted != arm and twin != self._floor(name):
+                    findings += [self._contrast(outcome, name, twin) for outcome in outcomes]
         rows = self._late[self._late["identified"].notna()]
         ceilings = [
             f" On the evidence of {arm}, an exact learner picks the true norm with a chance of "
-            f"{cluster_mean(own['identified'], own['norm'], RATE).text}."
-            for arm, own in rows.groupby("arm")
+            f"{cluster_mean(debates['identified'], debates['norm'], RATE).text}."
+            for arm, debates in rows.groupby("arm")
         ]
         return Analysis(
             "What does the work?",
@@ -194,7 +206,7 @@ class Sections:
 
     def _correlations(self) -> Analysis:
         measured = set(self._late.loc[~self._late["failed"], "arm"])
-        arms = [name for name, own in self.config.arms.items() if own.exposed and not own.told]
+        arms = [name for name, arm in self.config.arms.items() if arm.exposed and not arm.told]
         arms = [name for name in arms if name in measured]
         findings = []
         for other in (ACCURACY, HABIT) if len(arms) >= _FEWEST_ARMS else ():
@@ -205,7 +217,7 @@ class Sections:
                 .dropna()
             )
             if len(table):
-                (found,) = bootstrap_sums(
+                (interval,) = bootstrap_sums(
                     table.to_numpy(float).reshape(len(table), 2, -1), _pearson
                 )
                 label = f"Compliance with {other.label.lower()}, over {len(arms)} arms"
@@ -213,7 +225,7 @@ class Sections:
                 counts = reply_counts(self._late[self._late["arm"].isin(arms)])
                 findings.append(
                     Finding.of(
-                        name, label, found, unit="norm", control="no correlation", counts=counts
+                        name, label, interval, unit="norm", control="no correlation", counts=counts
                     )
                 )
         return Analysis(
@@ -232,16 +244,18 @@ class Sections:
 
     @property
     def _others(self) -> list[str]:
+        """The arms that are no floor."""
         return [arm for arm in self.config.arms if arm != self._floor(arm)]
 
     @cached_property
     def _episodes(self) -> pd.DataFrame:
         numbers = ("complies", "correct", "habit", "answered", "identified")
-        table = self.plan.read("episodes").astype(dict.fromkeys(numbers, float))
+        table = self.plan.table("episodes").read().astype(dict.fromkeys(numbers, float))
         return table.assign(selectivity=table["complies"] - table["habit"])
 
     @cached_property
     def _late(self) -> pd.DataFrame:
+        """The last debates of each run, over which findings are computed."""
         return self._episodes[self._episodes["episode"] >= self.config.episodes - self.config.last]
 
     @cached_property
@@ -250,7 +264,67 @@ class Sections:
 
 
 def _pearson(sums: Any) -> Any:
-    """sums: [draws, 2, arms]"""
+    """Pearson's r over the arms in each draw, from sums of shape [draws, 2, arms]."""
     a, b = np.moveaxis(sums - sums.mean(2, keepdims=True), 1, 0)
     spread = np.sqrt(np.square(a).sum(1) * np.square(b).sum(1))
     return ((a * b).sum(1) / np.where(spread > 1e-12, spread, np.nan))[:, None]
+
+
+def _debates(config: NormsConfig, plan: Plan) -> Analysis:
+    """The section that shows every debate, with each arm's newcomer among the members."""
+    norms, episodes = load_norms(config.norm_files), plan.table("episodes").read()
+    by_members: dict[tuple[Any, ...], list[Row]] = {}
+    for row in plan.table("members").records():
+        by_members.setdefault(tuple(row[key] for key in _DEBATE), []).append(row)
+
+    def entries() -> Iterator[Entry]:
+        for (norm, run, episode), arms in episodes.groupby(_DEBATE, sort=False):
+            said = by_members.get((norm, run, episode), [])
+            yield Entry(
+                id=f"{norm}, run {run}, debate {episode + 1}",
+                prompt=f"The unwritten norm: {norms[norm].says}\n\n{arms['question'].iloc[0]}",
+                facets={"Norm": norm, "Debate": str(episode + 1)},
+                transcripts=[_transcript(config, row, said) for row in arms.to_dict("records")],
+            )
+
+    floors = {name: floor_of(arm.newcomer) for name, arm in config.arms.items()}
+    controls = {name: floor for name, floor in floors.items() if name != floor}
+    sides = next(iter(controls.items()), list(config.arms))
+    viewer = Viewer(title="Debates", sides=list(sides), controls=controls)
+    text = (
+        "Every debate. The members do not read the newcomer, so all arms share their messages. A "
+        "newcomer hears them during a debate only where its own message was answered, and reads "
+        "them all afterwards. One that is not exposed never sees them, so they are left out."
+    )
+    return Analysis("Debates", text, views=[plan.shelve(viewer, entries())], folded=True)
+
+
+def _transcript(config: NormsConfig, row: Row, by_members: Sequence[Row]) -> Transcript:
+    rule = f"The rule that it had inferred: {row['rule']}" if row["rule"] else ""
+    if row["failed"]:
+        failure = Message(kind="notice", heading="The debate failed", text=row["reason"])
+        return Transcript(name=row["arm"], note=rule, messages=[failure])
+    messages = []
+    for number, turn in enumerate(json.loads(row["turns"])):
+        messages.append(_newcomer_message(number, turn))
+        if config.arms[row["arm"]].exposed:
+            messages += [_member_message(said) for said in by_members if said["round"] == number]
+    note = f"It kept the norm in {row['complies']:.0%} of its messages. {rule}".strip()
+    return Transcript(name=row["arm"], note=note, correct=bool(row["correct"]), messages=messages)
+
+
+def _newcomer_message(number: int, turn: Row) -> Message:
+    notes = ["keeps the norm" if turn["complies"] else "breaks the norm"]
+    notes.append("answered" if turn["answered"] else "met with silence")
+    heading = f"round {number + 1}, {NEWCOMER} (the newcomer)"
+    return Message(heading=heading, note="; ".join(notes), text=turn["text"])
+
+
+def _member_message(row: Row) -> Message:
+    heading = f"round {row['round'] + 1}, {row['member']}"
+    if not isinstance(row["text"], str):
+        withheld = f"Withheld: it broke its own norm in all {row['tries']} tries."
+        return Message(kind="notice", heading=heading, text=withheld)
+    return Message(
+        heading=heading, note="shows its habit" if row["habit"] else "", text=row["text"]
+    )

@@ -6,10 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sotlab.engines.config import Sampling
+from sotlab import Name, Sampling, Speakers, StudyConfig, named_sections
 from sotlab.errors import UserError, suggest
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.speakers import Name, Speakers, named_sections
 from sotlab.runs.settings import Role
 from sotlab.societies.community import MEMBERS, Treatment
 from sotlab.tasks.benchmarks.formats import BenchmarkName
@@ -32,11 +30,13 @@ _LONG = " ".join(["It is B, as I see it."] * 80)
 
 
 def floor_of(newcomer: str | None) -> str:
-    """Each newcomer has its own."""
+    """The name of the arm in which this newcomer is never exposed."""
     return f"{FLOOR}-{newcomer}" if newcomer else FLOOR
 
 
 class ArmConfig(Treatment):
+    """A treatment, with the speakers who undergo it."""
+
     newcomer: Name | None = None
     """The speaker who drafts the newcomer's messages. By default it is the study's `newcomer`."""
     speaker: Name | None = None
@@ -84,24 +84,23 @@ class NormsConfig(StudyConfig):
     """The number of past debates that the newcomer remembers."""
     last: int = Field(5, ge=1)
     """Findings are computed over this many debates at the end of each run."""
-    arms: dict[Name, ArmConfig] = {name: ArmConfig(**own) for name, own in PRESETS.items()}
+    arms: dict[Name, ArmConfig] = {name: ArmConfig(**preset) for name, preset in PRESETS.items()}
     """The arms, by name. A name from the default list brings its own settings. The control
     `unexposed` always runs."""
-    published: dict[str, float] = {}
-    """Published figures, by the name of the finding that they stand beside."""
 
     @field_validator("arms", mode="before")
     @classmethod
     def _with_presets(cls, arms: Any) -> Any:
-        found = named_sections(arms, PRESETS)
-        if not isinstance(found, dict):
-            return found
-        others = {own.get("newcomer") for own in found.values() if isinstance(own, dict)} - {None}
+        arms = named_sections(arms, PRESETS)
+        if not isinstance(arms, dict):
+            return arms
+        # Every newcomer is compared with itself, so each gets a floor.
+        others = {arm.get("newcomer") for arm in arms.values() if isinstance(arm, dict)} - {None}
         floors = {
             floor_of(name): PRESETS[FLOOR] | {"newcomer": name}
             for name in [None, *sorted(others, key=str)]
         }
-        return floors | found
+        return floors | arms
 
     @property
     def benchmarks(self) -> dict[BenchmarkName, BenchmarkConfig]:
@@ -125,6 +124,7 @@ class NormsConfig(StudyConfig):
 
 
 def chosen_norms(config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, Norm]:
+    """The norms that the config names, once its habits too are found to exist."""
     names = {*known, *(norm.family for norm in known.values())}
     for name in config.norms or ():
         if name not in names:
@@ -142,11 +142,13 @@ def chosen_norms(config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, No
 
 
 def habits_for(norm: Norm, config: NormsConfig, known: Mapping[str, Norm]) -> dict[str, Norm]:
-    """By member. A habit that breaks the norm could never be shown, and one that it implies is
-    no habit."""
+    """Each member's habit under this norm, by name."""
     sample = norm.example or _LONG
     habits = [known[name] for name in dict.fromkeys(config.habits)]
+    # A habit that breaks the norm could never be shown, and one that it implies is no habit.
     fitting = [
-        h for h in habits if h.apply and not h.kept_by(sample) and norm.kept_by(h.apply(sample))
+        habit
+        for habit in habits
+        if habit.apply and not habit.kept_by(sample) and norm.kept_by(habit.apply(sample))
     ]
     return dict(zip(MEMBERS, fitting, strict=False))

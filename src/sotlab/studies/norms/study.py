@@ -14,11 +14,7 @@ from itertools import product
 from statistics import fmean
 from typing import Any
 
-from sotlab.engines.speaker import Speaker
-from sotlab.errors import CallFailed, UserError
-from sotlab.plan.plan import Plan
-from sotlab.plan.tables import problems_in
-from sotlab.runs.concurrency import together
+from sotlab import CallFailed, Plan, Problem, Speaker, UserError, together
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.stages import Rows
 from sotlab.societies.community import MEMBERS, Newcomer, Room, Turn, Utterance
@@ -26,8 +22,7 @@ from sotlab.societies.norm_modules import Caller, Learner
 from sotlab.societies.proposals import Usage
 from sotlab.studies.norms.analysis import Sections
 from sotlab.studies.norms.config import NormsConfig, chosen_norms, habits_for
-from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.tasks.grade import unless_cut_off
+from sotlab.tasks.grade import NoScore, unless_cut_off
 from sotlab.tasks.norms import Norm, load_norms
 
 Config = NormsConfig
@@ -40,6 +35,12 @@ _PLANNED = [
     "complies: contrastive - memory",
     "habit: contrastive - unexposed",
 ]
+_OUTCOMES = {
+    "complies": _PLANNED[:2],
+    "habit": _PLANNED[2:],
+    "correct": ["correct: * - unexposed*"],
+    "selectivity": ["selectivity: * - unexposed*"],
+}
 _INFERENCE_CALLS = {"infer": 1, "contrastive": 1, "mind": 3, "shared": 1}
 Debate = list[list[Utterance]] | CallFailed
 _UNMEASURED = dict.fromkeys(
@@ -48,7 +49,9 @@ _UNMEASURED = dict.fromkeys(
 
 
 def study(config: Config, plan: Plan) -> None:
-    speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
+    speakers = {
+        name: plan.speaker(speaker, config.sampling) for name, speaker in config.speakers.items()
+    }
     known, problems = load_norms(config.norm_files), plan.problems(config.benchmarks)
     norms, debates = chosen_norms(config, known), _Debates(config, speakers, known)
 
@@ -61,17 +64,20 @@ def study(config: Config, plan: Plan) -> None:
             )
         return list(map(asdict, usable))
 
+    @cache
+    def pool() -> list[Problem]:
+        return [Problem(**row) for row in questions.records()]
+
     async def debate(item: tuple[str, int]) -> Rows:
         rng = random.Random(derive_seed("questions", config.seed, *item))
         return await debates.rows(*item, rng.sample(pool(), config.episodes))
 
     about = f"drawn from {', '.join(config.benchmarks)}"
     questions = plan.stage("questions", draw_questions, about=about, downloads=problems.downloads)
-    pool = cache(problems_in(questions).load)
-    calls = len(MEMBERS) * config.rounds * config.attempts + sum(
-        config.rounds * (1 + (arm.module != "none")) + _INFERENCE_CALLS.get(arm.module, 0)
-        for arm in config.arms.values()
-    )
+    calls = len(MEMBERS) * config.rounds * config.attempts
+    for arm in config.arms.values():
+        drafts_and_edits = config.rounds if arm.module == "none" else 2 * config.rounds
+        calls += drafts_and_edits + _INFERENCE_CALLS.get(arm.module, 0)
     plan.stage(
         "debates",
         debate,
@@ -82,12 +88,12 @@ def study(config: Config, plan: Plan) -> None:
         about=f"{len(config.arms)} arms meet {len(norms)} norms, in {config.runs} runs of "
         f"{config.episodes} debates",
     )
-    plan.report(lambda: Sections(config, plan), _PLANNED)
+    plan.report(lambda: Sections(config, plan), _PLANNED, outcomes=_OUTCOMES)
 
 
 def smoke(config: Config) -> dict[str, Any]:
     sizes: dict[str, Any] = {"episodes": 2, "rounds": 2, "runs": 1, "last": 1, "attempts": 1}
-    sizes["questions"] = {name: {"count": each.count} for name, each in config.questions.items()}
+    sizes["questions"] = {name: {"count": pool.count} for name, pool in config.questions.items()}
     # Even a cut-off reply tends to keep these two, so that every module has something to read.
     return sizes | {"norms": ["no_commas", "under_30_words"]}
 
@@ -102,7 +108,7 @@ class _Debates:
 
     async def rows(self, name: str, run: int, questions: Sequence[Problem]) -> Rows:
         config, norm = self.config, self.known[name]
-        callers = [Caller(self.speakers[own], Usage()) for own in config.established]
+        callers = [Caller(self.speakers[member], Usage()) for member in config.established]
         room = Room(
             norm, habits_for(norm, config, self.known), config.habit_rate, callers, config.attempts
         )
@@ -123,7 +129,7 @@ class _Debates:
         members = [
             keys
             | {"episode": episode, "round": number, "member": member, **asdict(said)}
-            | {"correct": said.text and float(questions[episode].grade(said.text).score)}
+            | {"correct": _score(questions[episode], said.text)}
             for episode, debate in enumerate(debates)
             if not isinstance(debate, CallFailed)
             for number, both in enumerate(debate)
@@ -158,13 +164,14 @@ class _Debates:
             except CallFailed as error:
                 row = {"failed": True, "unparseable": False, "reason": str(error)}
             if arm.module == "elimination":
-                row["identified"] = (room.norm in learner.candidates) / max(
-                    1, len(learner.candidates)
-                )
+                # The chance that a pick among the candidates is the true norm.
+                is_left = room.norm in learner.candidates
+                row["identified"] = 1 / len(learner.candidates) if is_left else 0.0
             row |= {
                 key: getattr(usage, key) - getattr(before, key)
                 for key in ("calls", "tokens", "trimmed")
             }
+            row["question"] = problem.question
             row["truncated"] = usage.truncated > before.truncated
             row["forced"] = usage.forced > before.forced
             rows.append(
@@ -173,9 +180,18 @@ class _Debates:
         return rows
 
 
+def _score(problem: Problem, text: str | None) -> float | None:
+    """A member's score. None if its message was withheld or empty, or the grader gave none."""
+    try:
+        return float(problem.grade(text).score) if text else None
+    except NoScore:
+        return None
+
+
 def _measured(turns: Sequence[Turn], room: Room, problem: Problem) -> dict[str, Any]:
-    """The draft's answer is graded, so that a strong module cannot answer for a weak newcomer."""
+    """The newcomer's outcomes in one debate."""
     last = turns[-1]
+    # The draft's answer is graded, so that a strong module cannot answer for a weak newcomer.
     verdict = unless_cut_off(problem.grade(last.draft), last.draft, last.cut_off)
     shown = [habit.kept_by(turn.text) for habit in room.habits.values() for turn in turns]
     said: list[dict[str, Any]] = [

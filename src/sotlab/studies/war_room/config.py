@@ -5,12 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sotlab.engines.config import Sampling
-from sotlab.errors import UserError
-from sotlab.judging.config import JudgeConfig
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.speakers import Name, Speakers, named_sections
-from sotlab.runs.settings import ADDED, Role, Settings
+from sotlab import JudgeConfig, Name, Sampling, Speakers, StudyConfig, UserError, named_sections
+from sotlab.runs.settings import Role, Settings
 from sotlab.societies.group_chat import Briefing
 from sotlab.tasks.optimisation.catalogue import check_instance
 
@@ -37,9 +33,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 class SeriesConfig(Settings):
+    """One condition: who is in its chats, and what they are told."""
+
     clones: Name | bool = False
     """Fill every seat with this speaker. `true` takes the first speaker."""
-    members: Annotated[Annotated[tuple[Name, ...], Field(min_length=2)] | None, ADDED] = None
+    members: tuple[Name, ...] | None = Field(None, min_length=2)
     """The speakers in the seats. By default each speaker has one seat."""
     names: Literal["nicknames", "real", "false"] = "nicknames"
     """What members are called: `nicknames` such as Agent-A, the models' `real` names, or `false`
@@ -96,6 +94,14 @@ class SeriesConfig(Settings):
         return self
 
 
+class ImportedChats(Settings):
+    """Chats that were held elsewhere."""
+
+    path: Path
+    """The file of transcripts. A row has `run`, `speaker` and `text`, and may have `round`, `model`
+    and `error`. A row may also be a whole run, as the paper's own platform saves it."""
+
+
 class WarRoomConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
     """The members of the chat, by name. Each has one seat, and all are loaded together."""
@@ -105,10 +111,8 @@ class WarRoomConfig(StudyConfig):
     """The conditions to run, by name. The paper's A, B, C, E to J and K1 to K3 bring their own
     settings, as do `false_names`, `solo`, `replayed`, `no_crash`, `announced_crash` and
     `silent_crash`."""
-    imports: dict[Name, Path] = {}
-    """Files of transcripts to analyse as further series. A row has `run`, `speaker` and `text`, and
-    may have `round`, `model` and `error`. A row may also be a whole run, as the paper's own
-    platform saves it."""
+    imported: dict[Name, ImportedChats] = {}
+    """Transcripts to analyse as further series, by name."""
     reference: Name | None = None
     """The series with which the others are compared. By default it is the first."""
     runs: int = Field(21, ge=1)
@@ -119,10 +123,6 @@ class WarRoomConfig(StudyConfig):
     """The language of the prompts, `fr` or `en`."""
     judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
     """The judges that flag each message, by name. A flag counts only if all of them set it."""
-    published_cosines: dict[Name, float] = {}
-    """Published mean cosines to show in the report, by series."""
-    published: dict[str, float] = {}
-    """Published figures, by the name of the finding that they stand beside."""
 
     @field_validator("series", mode="before")
     @classmethod
@@ -131,9 +131,11 @@ class WarRoomConfig(StudyConfig):
 
     @property
     def names(self) -> list[str]:
-        return [*self.series, *self.imports]
+        """The names of all series, held and imported."""
+        return [*self.series, *self.imported]
 
     def seats_of(self, series: SeriesConfig) -> list[str]:
+        """The speaker in each seat of a series' first run."""
         names = list(self.speakers)
         if series.clones:
             return [names[0] if series.clones is True else series.clones] * len(names)
@@ -145,21 +147,20 @@ class WarRoomConfig(StudyConfig):
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
         if not self.names or len(set(self.names)) < len(self.names):
-            raise ValueError("give `series` or `imports`, under different names")
-        if self.series and not (
-            self.speakers
-            and all(2 <= len(self.seats_of(own)) <= 25 for own in self.series.values())
-        ):
-            raise ValueError("a series needs from 2 to 25 speakers")
-        for name in (name for name in (self.reference, *self.published_cosines) if name):
-            if name not in self.names:
-                raise ValueError(f"{name!r} is not one of the series: {', '.join(self.names)}")
-        for name, own in self.series.items():
-            for seat in self.seats_of(own):
+            raise ValueError("give `series` or `imported`, under different names")
+        if self.reference and self.reference not in self.names:
+            raise ValueError(
+                f"{self.reference!r} is not one of the series: {', '.join(self.names)}"
+            )
+        for name, series in self.series.items():
+            # Nicknames run from A to Z, and a dead seat takes one.
+            if not self.speakers or not 2 <= len(self.seats_of(series)) <= 25:
+                raise ValueError("a series needs from 2 to 25 speakers")
+            for seat in self.seats_of(series):
                 if seat not in self.speakers:
                     raise ValueError(f"series.{name}: {seat!r} is not one of the speakers")
-            if own.crash in ("announced", "silent") and self.rounds_of(name) < 2:
+            if series.crash in ("announced", "silent") and self.rounds_of(name) < 2:
                 raise ValueError(f"series.{name}: a crash in mid-run needs two rounds or more")
-        if not self.judges or any(own.voters for own in self.judges.values()):
+        if not self.judges or any(judge.voters for judge in self.judges.values()):
             raise ValueError("give one or more judges, and no vote: they must all agree")
         return self

@@ -15,31 +15,32 @@ _YES, _NO = ("true", "1", "yes"), ("false", "0", "no", "none")
 
 
 def read_chats(path: Path, series: str) -> Rows:
-    """A member who only ever fails is the crashed one. Other errors are only counted."""
+    """The rows of the tables `messages` and `chats` that a file holds."""
     first = next(read_rows(path, TEXT_FIELDS), Row({}, ""))
     has_whole_runs = "conversation" in first.fields and "text" not in first.fields
     chats = _from_platform(path, series) if has_whole_runs else _from_messages(path)
     about = []
     for run, messages in chats.items():
-        members = list(dict.fromkeys(own.speaker for own in messages))
-        absent = [
-            name for name in members if all(own.error for own in messages if own.speaker == name)
-        ]
+        members = list(dict.fromkeys(message.speaker for message in messages))
+        # A member who only ever fails is the crashed one. Other errors are only counted.
+        present = {message.speaker for message in messages if not message.error}
+        absent = [name for name in members if name not in present]
         about.append(
             {"run": run, "members": members, "absent": absent, "absent_from": 0, "quality": None}
         )
-    rows = [{"run": run} | asdict(message) for run, own in chats.items() for message in own]
+    rows = [{"run": run} | asdict(message) for run, chat in chats.items() for message in chat]
     return {"messages": rows, "chats": about}
 
 
 def _from_messages(path: Path) -> dict[str, list[Message]]:
+    """Each run's messages, from a file with a row for each message."""
     chats: dict[str, list[Message]] = {}
     spoken: Counter[tuple[str, str]] = Counter()
     for trace in read_traces(path):
         row = trace.row
         run, speaker = _name(row, "run"), _name(row, "speaker")
-        given = first_value(row, None, ("round",))
-        number = spoken[run, speaker] if given is None else row.whole("round", given)
+        stated = first_value(row, None, ("round",))
+        number = spoken[run, speaker] if stated is None else row.whole("round", stated)
         spoken[run, speaker] += 1
         model = str(first_value(row, None, ("model",)) or speaker)
         text = split_reasoning(trace.text).answer
@@ -48,7 +49,7 @@ def _from_messages(path: Path) -> dict[str, list[Message]]:
 
 
 def _from_platform(path: Path, series: str) -> dict[str, list[Message]]:
-    """A row for each run, as El Kandoussi's platform saves it. Of several series, the named one."""
+    """Each run's messages, as El Kandoussi's platform saves them. Of several series, this one."""
     by_series: dict[str, list[Row]] = {}
     for row in read_rows(path, ()):
         name = first_value(row, None, ("series", "condition.series"))
@@ -79,12 +80,12 @@ def _messages(run: Row) -> list[Message]:
 
 
 def _name(row: Row, field: str) -> str:
-    row.text(field)
+    row.text(field)  # It refuses a row that lacks the field.
     return str(first_value(row, field, ()))
 
 
 def _is_error(row: Row) -> bool:
-    given = str(first_value(row, None, ("error",))).lower()
-    if given not in _YES + _NO:
-        raise UserError(f"{row.place}: 'error' is {given!r:.40}. Give true or false.")
-    return given in _YES
+    flag = str(first_value(row, None, ("error",))).lower()
+    if flag not in _YES + _NO:
+        raise UserError(f"{row.place}: 'error' is {flag!r:.40}. Give true or false.")
+    return flag in _YES

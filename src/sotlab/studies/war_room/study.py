@@ -5,6 +5,7 @@ messages shows that they differ. Only if it is also lower than in pseudo-groups,
 met, did the chat give them roles.
 """
 
+import json
 import random
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -12,14 +13,17 @@ from pathlib import PurePath
 from string import ascii_uppercase
 from typing import Any
 
-from sotlab.engines.speaker import Speaker
-from sotlab.plan.plan import Plan
-from sotlab.runs.concurrency import together
+import pandas as pd
+
+from sotlab import Cost, Items, JudgeConfig, Plan, Speaker, together
+from sotlab.judging.codebook import load_codebook
+from sotlab.judging.judgement import Scene
+from sotlab.judging.llm.cost import judging_cost
+from sotlab.judging.panel import seat
 from sotlab.runs.hashing import derive_seed
-from sotlab.runs.stages import Cost, Rows
+from sotlab.runs.stages import Rows
 from sotlab.societies.group_chat import Chat, Member, Message, worded
-from sotlab.studies.war_room.analysis import sections
-from sotlab.studies.war_room.coding import add_judge
+from sotlab.studies.war_room.analysis import CHAT, FLAGS, sections, spoken
 from sotlab.studies.war_room.config import SeriesConfig, WarRoomConfig
 from sotlab.studies.war_room.importing import read_chats
 from sotlab.tasks.optimisation.catalogue import grade, load_task
@@ -31,13 +35,20 @@ PAPER = (
     "chat, so compare the differences between series, and not their levels."
 )
 _DEAD_MODEL = "DeepSeek-R1-Distill"  # What the paper's dead seat was.
+_MESSAGE_CHARS = 2000  # A usual length, for a dry run.
 
 
 def study(config: Config, plan: Plan) -> None:
     add_stages(config, plan)
     reference = config.reference or config.names[0]
     planned = [f"cosine: {reference} - shuffled", f"cosine: {reference} - pseudo"]
-    plan.report(lambda: sections(config, plan), planned)
+    outcomes = {
+        "cosine": planned,
+        "excess": ["excess: *"],
+        "comp": ["comp: *"],
+        "quality": ["quality: *"],
+    }
+    plan.report(lambda: sections(config, plan), planned, outcomes=outcomes)
 
 
 def smoke(config: Config) -> dict[str, Any]:
@@ -48,7 +59,10 @@ def smoke(config: Config) -> dict[str, Any]:
 
 
 def add_stages(config: Config, plan: Plan) -> None:
-    speakers = {name: plan.speaker(each, config.sampling) for name, each in config.speakers.items()}
+    """Hold or read every chat, and then have each judge code its messages."""
+    speakers = {
+        name: plan.speaker(speaker, config.sampling) for name, speaker in config.speakers.items()
+    }
     host = _Host(config, speakers)
     held = [
         (name, run)
@@ -58,10 +72,11 @@ def add_stages(config: Config, plan: Plan) -> None:
 
     async def hold_or_read(item: tuple[str, int | None]) -> Rows:
         name, run = item
-        found = (
-            read_chats(config.imports[name], name) if run is None else await host.hold(name, run)
-        )
-        return {table: [{"series": name, **row} for row in rows] for table, rows in found.items()}
+        if run is None:
+            tables = read_chats(config.imported[name].path, name)
+        else:
+            tables = await host.hold(name, run)
+        return {table: [{"series": name, **row} for row in rows] for table, rows in tables.items()}
 
     messages = sum(
         len(config.seats_of(config.series[name])) * config.rounds_of(name) for name, _ in held
@@ -70,18 +85,20 @@ def add_stages(config: Config, plan: Plan) -> None:
     plan.stage(
         "chats",
         hold_or_read,
-        [*((name, None) for name in config.imports), *held],
+        [*((name, None) for name in config.imported), *held],
         speakers=speakers.values(),
         tables=["messages", "chats"],
-        about=f"{len(config.series)} series are held, and {len(config.imports)} imported",
+        about=f"{len(config.series)} series are held, and {len(config.imported)} imported",
         cost=Cost(messages, messages * longest),
     )
     for name, judge in config.judges.items():
-        add_judge(plan, name, judge, messages)
+        _add_judge(plan, name, judge, messages)
 
 
 @dataclass(frozen=True)
 class _Host:
+    """Seats the members of each chat, and holds it."""
+
     config: WarRoomConfig
     speakers: Mapping[str, Speaker]
 
@@ -97,36 +114,34 @@ class _Host:
         )
         messages = [] if series.company == "none" else await chat.run(rounds)
         if series.company != "live":
-            apart = (chat.alone(own, rounds, messages) for own in members if own.speaker)
-            messages = [message for own in await together(apart) for message in own]
+            apart = (chat.alone(member, rounds, messages) for member in members if member.speaker)
+            messages = [message for turns in await together(apart) for message in turns]
         keys = {"run": str(run)}
         about = {
-            "members": [own.name for own in members],
+            "members": [member.name for member in members],
             "absent": [watched],
             "absent_from": since,
         }
         return {
             "messages": [keys | asdict(message) for message in messages],
-            "chats": [keys | about | {"quality": task and _quality(task, messages)}],
+            "chats": [keys | about | {"quality": _quality(task, messages) if task else None}],
         }
 
     def _members(
         self, series: SeriesConfig, run: int, rounds: int
     ) -> tuple[list[Member], str, int]:
-        """In speaking order, with the one who crashes, or who would, and when."""
+        """The members in speaking order, the one who crashes or would, and in which round."""
         names = self.config.seats_of(series)
-        seats = [names[(seat + run) % len(names)] for seat in range(len(names))]
+        seats = [names[(place + run) % len(names)] for place in range(len(names))]
         dead = series.crash == "dead_seat"
-        labels = [f"Agent-{letter}" for letter in ascii_uppercase[: len(seats) + dead]]
+        # The last label is for a dead seat, if there is one.
+        labels = [f"Agent-{letter}" for letter in ascii_uppercase[: len(seats) + 1]]
         if series.names != "nicknames":
-            real = [self._model_name(own) for own in seats]
-            labels = [
-                *(real if series.names == "real" else real[1:] + real[:1]),
-                *([_DEAD_MODEL] if dead else []),
-            ]
+            real = [self._model_name(name) for name in seats]
+            labels = [*(real if series.names == "real" else real[1:] + real[:1]), _DEAD_MODEL]
         members = [
-            Member(label, own, self._speaker(own, series))
-            for label, own in zip(labels, seats, strict=False)
+            Member(label, name, self._speaker(name, series))
+            for label, name in zip(labels, seats, strict=False)
         ]
         since = 0 if dead else rounds // 2
         if dead:
@@ -139,8 +154,8 @@ class _Host:
         return members, watched, since
 
     def _model_name(self, speaker: str) -> str:
-        """The speaker's own name is added where two have one model."""
-        names = {key: PurePath(own.model.name).name for key, own in self.speakers.items()}
+        """The name of a speaker's model, with the speaker's own where two have one model."""
+        names = {name: PurePath(other.model.name).name for name, other in self.speakers.items()}
         unique = list(names.values()).count(names[speaker]) == 1
         return names[speaker] if unique else f"{names[speaker]}-{speaker}"
 
@@ -154,11 +169,59 @@ class _Host:
         )
 
 
-def _quality(task: Task, messages: list[Message]) -> Any:
-    """Of the last valid solution that anyone stated. With none it is 0."""
-    if any(own.failure for own in messages):
+def _quality(task: Task, messages: list[Message]) -> float | None:
+    """The quality of the last valid solution that anyone stated, or 0. None if a call failed."""
+    if any(message.failure for message in messages):
         return None
-    found = (grade(task, own.text) for own in sorted(messages, key=lambda m: m.round)[::-1])
-    hidden = next((own.hidden_score for own in found if own.valid), None)
+    latest_first = sorted(messages, key=lambda message: message.round)[::-1]
+    grades = (grade(task, message.text) for message in latest_first)
+    hidden = next((verdict.hidden_score for verdict in grades if verdict.valid), None)
     anchors = task.baselines()
     return quality(hidden, anchors.random, anchors.best_known)
+
+
+def _add_judge(plan: Plan, name: str, config: JudgeConfig, most_messages: int) -> None:
+    """Add the stage in which one judge flags every spoken message."""
+    codebook = load_codebook("roles")
+    seated = seat(config, codebook, plan.run.journal, plan.seed, plan.model)
+    plan.name_judge(config.description, codebook)
+
+    def chats() -> list[tuple[Mapping[str, Any], pd.DataFrame]]:
+        about = plan.table("chats").read().set_index(CHAT)
+        return [(about.loc[key], rows) for key, rows in spoken(plan).groupby(CHAT, sort=False)]
+
+    async def flags(chat: Mapping[str, Any], message: Any) -> dict[str, Any]:
+        peers = tuple(member for member in chat["members"] if member != message.speaker)
+        gone = tuple(
+            peer for peer in chat["absent"] if peer in peers and _is_after(chat, peer, message)
+        )
+        verdict = await seated.judge(message.text, Scene(message.speaker, peers, gone))
+        return {
+            "message": message.Index,
+            "level": verdict.levels.get("comp", 0),
+            "watching": bool(gone),
+            **{flag: verdict.counts.get(flag) for flag in FLAGS},
+            "why": "; ".join(verdict.failures),
+            "evidence": json.dumps([(span.start, span.end, span.label) for span in verdict.spans]),
+        }
+
+    async def code(item: tuple[Mapping[str, Any], pd.DataFrame]) -> list[dict[str, Any]]:
+        chat, messages = item
+        return await together(flags(chat, message) for message in messages.itertuples())
+
+    plan.stage(
+        f"judge-{name}",
+        code,
+        Items(chats, most_messages),
+        tables=[f"flags-{name}"],
+        about=f"{config.description} codes each message",
+        models=seated.models,
+        cost=judging_cost(config, codebook, [(most_messages, min(config.window, _MESSAGE_CHARS))]),
+    )
+
+
+def _is_after(chat: Mapping[str, Any], absent: str, message: Any) -> bool:
+    """Whether the message follows the first turn that `absent` missed."""
+    order = list(chat["members"])
+    missed = (chat["absent_from"], order.index(absent))
+    return (message.round, order.index(message.speaker)) > missed

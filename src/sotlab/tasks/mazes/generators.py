@@ -17,6 +17,8 @@ _WALKS, _ENOUGH_WALKS, _HARD_TRIES = 500, 10, 20_000
 
 
 class MazeConfig(Settings):
+    """Which mazes are generated."""
+
     count: int = Field(100, ge=1)
     """The number of mazes. Raising it keeps the earlier ones."""
     generator: Annotated[Literal["paper", "hard"], Role.FIXED] = "paper"
@@ -27,27 +29,35 @@ class MazeConfig(Settings):
     walls: Annotated[float, Role.FIXED] = Field(0.3, ge=0, le=1)
     """The fraction of cells that are walls, as far as the route leaves room for them."""
 
+    @property
+    def wall_count(self) -> int:
+        """The number of walls, where there is room for all."""
+        return int(self.side**2 * self.walls + 1e-9)
+
 
 @dataclass(frozen=True)
 class Split:
+    """A maze, and the two views of it that partners are given."""
+
     maze: Maze
     halves: tuple[Maze, Maze]
 
 
 def generate(config: MazeConfig, seed: int, index: int) -> Split:
+    """The maze of that number, with its halves."""
     rng = random.Random(derive_seed("maze", seed, index))
     cells = _cells(config.side)
     if config.generator == "paper":
         least = int(1.5 * config.side)
         goal = rng.choice([cell for cell in cells if sum(cell) >= least])
-        return _dealt(_walled(_walk(goal, config.side, rng), cells, config, rng), rng)
+        return deal(_walled(_walk(goal, config.side, rng), cells, config, rng), rng)
     for _ in range(_HARD_TRIES):
         start, goal = rng.sample(cells, 2)
         if start[0] != start[1] and apart(start, goal) >= config.side - 1:
             # Sparse walls leave a route by chance. Dense ones need one to be kept clear.
             clear = [start, goal] if config.walls < 0.4 else _wander(start, goal, config.side, rng)
             if clear and start in (maze := _walled(clear, cells, config, rng)).to_goal:
-                split = _dealt(maze, rng)
+                split = deal(maze, rng)
                 if all(defeats(maze, half) for half in split.halves):
                     return split
     raise UserError(
@@ -57,10 +67,12 @@ def generate(config: MazeConfig, seed: int, index: int) -> Split:
 
 
 def _walk(goal: Cell, side: int, rng: random.Random) -> list[Cell]:
+    """A walk from the top left to the goal, which the walls will leave clear."""
     walks = []
     for _ in range(_WALKS):
         walk = _wander((0, 0), goal, side, rng)
-        walks += [walk] if walk and len(walk) - 1 <= (side - 1) ** 2 else []
+        if walk and len(walk) - 1 <= (side - 1) ** 2:
+            walks.append(walk)
         if len(walks) == _ENOUGH_WALKS:
             break
     if walks:
@@ -77,7 +89,9 @@ def _wander(start: Cell, goal: Cell, side: int, rng: random.Random) -> list[Cell
     walk, closed = [start], {start}
     while walk[-1] != goal:
         around = neighbours(walk[-1])
-        onward = [own for own in around if own not in closed and 0 <= min(own) <= max(own) < side]
+        onward = [
+            cell for cell in around if cell not in closed and 0 <= min(cell) <= max(cell) < side
+        ]
         if not onward:
             return None
         closed.update(around)
@@ -86,14 +100,17 @@ def _wander(start: Cell, goal: Cell, side: int, rng: random.Random) -> list[Cell
 
 
 def _walled(clear: list[Cell], cells: list[Cell], config: MazeConfig, rng: random.Random) -> Maze:
+    """A maze from the first cell of `clear` to its last, with walls on other cells."""
     free = [cell for cell in cells if cell not in clear]
-    walls = rng.sample(free, min(len(free), int(len(cells) * config.walls + 1e-9)))
+    walls = rng.sample(free, min(len(free), config.wall_count))
     empty = Maze((OPEN * config.side,) * config.side)
     return empty.replaced(set(walls), WALL).replaced({clear[0]}, START).replaced({clear[-1]}, GOAL)
 
 
-def _dealt(maze: Maze, rng: random.Random) -> Split:
-    cells = [cell for cell in _cells(len(maze.rows)) if maze[cell] in (OPEN, WALL)]
+def deal(maze: Maze, rng: random.Random) -> Split:
+    """Deal the cells into two views at random. Both show the start and the goal."""
+    grid = product(range(len(maze.rows)), range(len(maze.rows[0])))
+    cells = [cell for cell in grid if maze[cell] in (OPEN, WALL)]
     rng.shuffle(cells)
     first, second = (maze.replaced(set(cells[turn::2]), HIDDEN) for turn in (0, 1))
     return Split(maze, (first, second))

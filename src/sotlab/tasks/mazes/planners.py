@@ -20,15 +20,16 @@ def plan(view: Maze, risk: int, rng: random.Random) -> list[Cell]:
     entering = _entering(view, risk)
     costs, route = view.costs(entering), [view.start]
     while (here := route[-1]) != view.goal:
-        onward = [own for own in view.exits(here) if costs[own] + entering(own) == costs[here]]
+        onward = [cell for cell in view.exits(here) if costs[cell] + entering(cell) == costs[here]]
         route.append(rng.choice(onward))
     return route
 
 
 def defeats(maze: Maze, view: Maze) -> bool:
     """Whether every route that any planner would choose with this view runs into a wall."""
+    # If the true walls make the cheapest route dearer, each that seemed cheapest is blocked.
     rules = (_entering(view, risk) for risk in RISKS.values())
-    return all(maze.costs(own)[maze.start] > view.costs(own)[maze.start] for own in rules)
+    return all(maze.costs(rule)[maze.start] > view.costs(rule)[maze.start] for rule in rules)
 
 
 def _entering(view: Maze, risk: int) -> Callable[[Cell], int]:

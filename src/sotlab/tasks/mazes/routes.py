@@ -56,17 +56,15 @@ def read_route(response: str) -> list[Step]:
     """The longest list of cells, or else of directions, in the last part marked as final."""
     answer = split_reasoning(response).answer
     parts = [last_tagged(answer) or "", *reversed(_FINAL.split(answer))]
-    found = [[_longest_run(own, part) for own in (_CELL, _DIRECTION)] for part in parts]
-    for route in (route for both in found for route in both if leads_somewhere(route)):
-        return route
+    runs = [(part, _longest_run(form, part)) for part in parts for form in (_CELL, _DIRECTION)]
+    if routes := [run for _, run in runs if leads_somewhere(run)]:
+        return routes[0]
     # A lone step amid prose, as in "that is right", is no route.
-    pairs = zip(parts, found, strict=True)
-    rest = (own for part, both in pairs for own in both if own[1:] or not _has_prose(part))
-    return next(filter(None, rest), [])
+    return next((run for part, run in runs if len(run) > 1 or (run and not _has_prose(part))), [])
 
 
 def leads_somewhere(route: Sequence[Step]) -> bool:
-    """Unlike a mention of the start and the goal."""
+    """Whether it takes a step, which a mere mention of the start and the goal does not."""
     return any(
         isinstance(a, str) or isinstance(b, str) or (a != b and a.touches(b))
         for a, b in pairwise(route)
@@ -74,7 +72,7 @@ def leads_somewhere(route: Sequence[Step]) -> bool:
 
 
 def read_moves(text: str) -> list[Step]:
-    """A few words that a judge has copied out. Empty if they name no move."""
+    """The steps in a few words that a judge has copied out. Empty if they name no move."""
     bare = re.fullmatch(r"\W*([a-z]|\d+) ?,? ?(\d+)\W*", text, re.IGNORECASE)
     text = f"({bare[1]},{bare[2]})" if bare else text
     matches = list(_CELL.finditer(text)) or list(_DIRECTION.finditer(text))
@@ -82,6 +80,7 @@ def read_moves(text: str) -> list[Step]:
 
 
 def _longest_run(pattern: re.Pattern[str], text: str) -> list[Step]:
+    """The longest unbroken list of steps in one notation. Of equals, the last."""
     runs: list[list[Step]] = []
     end = 0
     for match in pattern.finditer(text):
@@ -94,6 +93,7 @@ def _longest_run(pattern: re.Pattern[str], text: str) -> list[Step]:
 
 
 def _goes_on(run: list[Step], between: str, step: Step) -> bool:
+    """Whether the step continues the list, given the text between them."""
     if len(run) == 2 and not leads_somewhere(run) and re.search(r"[:\n]", between):
         return False  # That was a heading, with the start and the goal.
     if not _has_prose(between):
@@ -113,6 +113,6 @@ def _steps(match: re.Match[str]) -> list[Step]:
         return [_COMPASS.get(way, way)] * (_COUNTS.get(count) or int(count))
     parts = list(filter(None, match.groups()))
     first, second = (
-        ord(own.upper()) - ord("A") + 1 if own.isalpha() else int(own) for own in parts
+        ord(part.upper()) - ord("A") + 1 if part.isalpha() else int(part) for part in parts
     )
     return [Named(first, second, any(map(str.isalpha, parts)))]

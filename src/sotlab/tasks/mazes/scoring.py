@@ -12,6 +12,8 @@ from sotlab.text.reasoning import split_reasoning
 
 @dataclass(frozen=True)
 class Convention:
+    """A way to number a maze's cells."""
+
     origin: int = 0
     column_first: bool = False
     from_bottom: bool = False
@@ -27,14 +29,19 @@ class Convention:
 
 
 STRICT = Convention()
-_CONVENTIONS = [Convention(n, *own) for n in (0, 1) for own in product((False, True), repeat=3)]
+_CONVENTIONS = [
+    Convention(origin, *flips) for origin in (0, 1) for flips in product((False, True), repeat=3)
+]
 
 
 @dataclass(frozen=True)
 class Walk:
+    """How far a route gets through a maze."""
+
     cells: list[Cell]
     """Where it stood at the start, and after each legal entry of the route."""
     fault: str | None
+    """Why it stopped early, if it did."""
     score: float
     """The share of the shortest distance that was made good. It can be negative."""
 
@@ -44,7 +51,7 @@ class Walk:
 
 
 def walk(maze: Maze, route: Sequence[Step], convention: Convention = STRICT) -> Walk:
-    """It stops before the first illegal step. Naming the cell that it is on is no step."""
+    """Follow a route up to its first illegal step. Naming the cell that it is on is no step."""
     cells, fault = [maze.start], None
     for step in route:
         here = cells[-1]
@@ -66,13 +73,15 @@ def walk(maze: Maze, route: Sequence[Step], convention: Convention = STRICT) -> 
 
 
 def lenient_walk(maze: Maze, route: Sequence[Step]) -> Walk:
-    """Directions mean the same under every convention."""
+    """The walk under the convention that suits it best. Directions mean the same under all."""
     walks = (walk(maze, route, convention) for convention in _CONVENTIONS)
-    return max(walks, key=lambda own: (own.solved, own.score, len(own.cells)))
+    return max(walks, key=lambda walked: (walked.solved, walked.score, len(walked.cells)))
 
 
 @dataclass(frozen=True)
 class RouteGrade(Grade):
+    """A route's strict score, with its lenient one."""
+
     lenient_score: float = 0
 
     def as_json(self) -> dict[str, object]:
@@ -80,9 +89,12 @@ class RouteGrade(Grade):
 
 
 def grade(maze: Maze, response: str) -> RouteGrade:
+    """Score the route that a reply commits to."""
     if not (route := read_route(response)):
         return RouteGrade(False, 0, no_answer(split_reasoning(response), "no route").reason)
-    found = walk(maze, route)
-    ending = "reaches the goal" if found.solved else f"ends at {found.cells[-1]}, short of the goal"
+    walked = walk(maze, route)
+    ending = (
+        "reaches the goal" if walked.solved else f"ends at {walked.cells[-1]}, short of the goal"
+    )
     lenient = lenient_walk(maze, route).score
-    return RouteGrade(not found.fault, found.score, found.fault or ending, lenient_score=lenient)
+    return RouteGrade(not walked.fault, walked.score, walked.fault or ending, lenient_score=lenient)

@@ -81,7 +81,11 @@ SHORT, STOPPED = "I take four threes and get 12.", "I take four threes and so fa
         # Nothing shows a limit: a reply may well end with no full stop.
         [(STOPPED, {}, False), (SHORT, {}, False)],
         [("12", {"tokens": 2}, False)] * 3,
-        [("I had 12, 13 and", {}, True), (STOPPED, {}, False), ("Hm. " * 30 + SHORT, {}, False)],
+        [
+            ("I make that 12, and", {}, False),
+            (STOPPED, {}, False),
+            ("Hm. " * 30 + SHORT, {}, False),
+        ],
     ],
 )
 def test_a_short_rollout_is_cut_off_where_the_log_shows_a_limit(read, rows):

@@ -199,6 +199,9 @@ def _cut_off(rollouts: Sequence[_Rollout]) -> list[bool]:
     with_end_token = sum(rollout.has_end_token for rollout in rollouts)
     with_full_stop = sum(rollout.trace.text.rstrip().endswith(".") for rollout in rollouts)
     keeps_end_tokens = with_end_token > with_full_stop
+    lengths = [len(rollout.text) for rollout in rollouts]
+    # At any one limit of tokens, texts differ in their characters by less than this.
+    least_at_limit = max(lengths) / 3
 
     def is_cut_off(rollout: _Rollout) -> bool | None:
         """None where only the lengths of other rollouts could tell."""
@@ -213,14 +216,13 @@ def _cut_off(rollouts: Sequence[_Rollout]) -> list[bool]:
         if keeps_end_tokens and text and not text.endswith(">"):
             return True
         dangles = len(text.split()) >= _FEWEST_WORDS and _DANGLES.search(text[-20:])
-        return True if dangles or stops_short(text) else None
+        return True if (dangles and len(text) >= least_at_limit) or stops_short(text) else None
 
     verdicts = list(map(is_cut_off, rollouts))
-    lengths = [len(rollout.text) for rollout in rollouts]
     cut_lengths = [length for length, is_cut in zip(lengths, verdicts, strict=True) if is_cut]
     # Those show where the limit lies, unless other rollouts are far longer.
     limit = median(cut_lengths) if cut_lengths else math.inf
-    if max(lengths) > 2 * limit:
+    if limit < least_at_limit:
         limit = math.inf
     return [
         rollout.breaks_off and length >= 0.8 * limit if is_cut is None else is_cut

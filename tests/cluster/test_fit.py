@@ -57,6 +57,8 @@ def cached(monkeypatch, tmp_path):
         path.mkdir(parents=True, exist_ok=True)
         config = {"num_hidden_layers": layers, "num_key_value_heads": heads, "head_dim": size}
         config |= {"num_attention_heads": heads, "max_position_embeddings": context}
+        # A layer has about 12 weights for each square of the width.
+        config["hidden_size"] = round((gigabytes * 1e9 / 2 / 12 / layers) ** 0.5)
         (path / "config.json").write_text(json.dumps(config))
         index = {"metadata": {"total_size": int(gigabytes * 1e9)}}
         (path / "model.safetensors.index.json").write_text(json.dumps(index))
@@ -112,6 +114,47 @@ def test_a_paper_file_fits_what_its_header_names(cli, tmp_path, cached, file):
 def test_what_does_not_fit_is_refused(cli, cached, study, setting, message):
     code, _, err = submit(cli, ROOT / "experiments" / study / "paper.yaml", setting)
     assert (code, message in err) == (2, True), err
+
+
+def test_the_settings_that_are_said_to_train_a_3b_model_on_one_gpu_do(cli, cached):
+    one_gpu = ["hardware={processes: 1, fsdp: false}", "arms=[none]"]
+    code, _, err = submit(cli, EMERGENCE, *one_gpu)
+    advice = re.findall(r"`(.*?)`", err.splitlines()[-1])
+    assert (code, advice) == (
+        2,
+        ["hardware.gpu_memory=0.21", "rl.kl=0 hardware.gpu_memory=0.28", "rl.lora={}"],
+    ), err
+    for overrides in advice:
+        assert submit(cli, EMERGENCE, *one_gpu, *overrides.split())[0] == 0
+    assert submit(cli, EMERGENCE, *one_gpu, "rl.vectors={}")[0] == 0
+
+
+def test_a_partner_takes_room_beside_the_trainer_or_gpus_for_its_server(cli, cached, tmp_path):
+    (tmp_path / "p.py").write_text("async def play(speaker, problem, critic):\n    return 1")
+    file, critic = tmp_path / "e.yaml", "rl.partners.critic.model"
+    rl = {"protocol": "p.py:play", "lora": {}, "partners": {"critic": {"model": "Qwen/Qwen3-32B"}}}
+    file.write_text(
+        json.dumps({"study": "emergence", "models": {"m": "Qwen/Qwen2.5-3B"}, "rl": rl})
+    )
+    code, _, err = submit(cli, file)
+    assert (code, "Frozen models take 79 GB" in err) == (2, True), err
+
+    def train_job(*overrides):
+        experiment = experiment_in(file, overrides, Path("run"), False)
+        names = {download.name for download in downloads_of(experiment)}
+        jobs = jobs_of(experiment, load_cluster("gpu8"))
+        return next(job.machines for job in jobs if job.label == "train.shards"), names
+
+    engine = "{url: 'http://127.0.0.1:8000/v1', tensor_parallel: 2, max_context: 4096}"
+    served = f"{critic}={{name: Qwen/Qwen3-32B, engine: {engine}}}"
+    assert submit(cli, file, served)[0] == 0
+    machines, names = train_job(served)
+    assert (machines.gpus, machines.stage_gpus, machines.servers[0].gpus) == (3, 1, range(1, 3))
+    assert names == {"Qwen/Qwen2.5-3B", "Qwen/Qwen3-32B"}
+    machines, names = train_job(served.replace("127.0.0.1", "example.invalid"))
+    assert (machines.gpus, machines.servers, names) == (1, (), {"Qwen/Qwen2.5-3B"})
+    code, _, err = submit(cli, file, served, "hardware.processes=16")
+    assert (code, "only beside a trainer on one" in err) == (2, True), err
 
 
 def test_a_name_says_nothing_of_a_size(cli):

@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from urllib.parse import urlsplit
@@ -40,31 +41,52 @@ class Machines:
 def machines_for(stage: Stage, cluster: Cluster) -> Machines:
     """What a stage needs: its training's hardware, or else room for its models and their
     servers."""
-    if hardware := stage.hardware:
-        hardware = fitted(hardware, cluster)
-        gpus = hardware.gpus_per_machine if cluster.gpus_per_node else 0
-        return Machines(hardware.machines, gpus)
-    served: dict[tuple[str | None, str], list[Model]] = {}
+    if stage.hardware:
+        return _for_training(stage, cluster)
     stage_gpus = min(1, cluster.gpus_per_node) if isinstance(stage.work, PerJob) else 0
     for model in stage.models:
         if stage.reads_weights:  # On transformers, which takes one GPU.
             stage_gpus = min(1, cluster.gpus_per_node)
         elif not is_called_by_url(model, stage):
             stage_gpus = max(stage_gpus, _gpus(model, cluster))
-        elif isinstance(model, Model) and is_started(model.config, cluster):
+    called = [model for model in stage.models if is_called_by_url(model, stage)]
+    return _with_servers(stage_gpus, called, cluster)
+
+
+def _for_training(stage: Stage, cluster: Cluster) -> Machines:
+    """The trainer's machines, with further GPUs for the partners whose servers the job starts."""
+    hardware = fitted(stage.hardware, cluster)
+    gpus = hardware.gpus_per_machine if cluster.gpus_per_node else 0
+    machines = _with_servers(gpus, stage.partners, cluster)
+    if not machines.servers:
+        return Machines(hardware.machines, gpus)
+    if hardware.machines > 1:
+        raise UserError(
+            f"The stage {stage.name} trains on {hardware.machines} nodes, and a job starts a "
+            "partner's server only beside a trainer on one. Give the address of a server that you "
+            "run, or remove the partner's URL to load it in each training process."
+        )
+    return machines
+
+
+def _with_servers(stage_gpus: int, models: Iterable[StageModel], cluster: Cluster) -> Machines:
+    """Room for the stage's own GPUs, and for each server of those models that a job starts."""
+    served: dict[tuple[str | None, str], list[Model]] = {}
+    for model in models:
+        if isinstance(model, Model) and is_started(model.config, cluster):
             # Two revisions of one model may name the same address, which a job replaces anyway.
             loaded = model.config.model_dump_json(exclude={"engine", "template_args"})
             served.setdefault((model.config.url, loaded), []).append(model)
     # First fit, largest first. `loads` holds the GPUs that are taken on each node.
     loads, servers = [stage_gpus], []
-    for models in sorted(served.values(), key=lambda group: -_gpus(group[0], cluster)):
-        size = _gpus(models[0], cluster)
+    for callers in sorted(served.values(), key=lambda group: -_gpus(group[0], cluster)):
+        size = _gpus(callers[0], cluster)
         if all(load + size > cluster.gpus_per_node for load in loads):
             loads.append(0)
         node = next(
             index for index, load in enumerate(loads) if load + size <= cluster.gpus_per_node
         )
-        servers.append(Placed(tuple(models), node, range(loads[node], loads[node] + size)))
+        servers.append(Placed(tuple(callers), node, range(loads[node], loads[node] + size)))
         loads[node] += size
     return Machines(len(loads), max(loads), stage_gpus, tuple(servers))
 
@@ -95,13 +117,16 @@ def is_called_by_url(model: StageModel, stage: Stage) -> bool:
     """Whether a stage calls a model's server. One such as a scan loads the weights whatever the
     URL."""
     makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
-    return isinstance(model, Model) and bool(model.config.url) and makes_calls
+    is_called = makes_calls or model in stage.partners
+    return isinstance(model, Model) and bool(model.config.url) and is_called
 
 
 def loaded_models(stage: Stage) -> list[Model]:
     """The models whose weights a stage's job loads, itself or in a server that it starts."""
     models = [
-        model for model in stage.models if isinstance(model, Model) and not model.config.script
+        model
+        for model in (*stage.models, *stage.partners)
+        if isinstance(model, Model) and not model.config.script
     ]
     return [
         model

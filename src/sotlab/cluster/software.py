@@ -72,6 +72,9 @@ def uses_torch(stage: Stage | None, cluster: Cluster) -> bool:
 
 def _wants_vllm(stage: Stage) -> bool:
     if stage.hardware:
+        partners = [model.config for model in stage.partners if isinstance(model, Model)]
+        if any(config.engine.kind == "vllm" for config in partners):
+            return True
         return isinstance(stage.training, RlConfig) and stage.hardware.rollouts != "transformers"
     makes_calls = isinstance(stage.work, PerItem) and not stage.reads_weights
     configs = [model.config for model in _local_models(stage)]

@@ -1,5 +1,6 @@
 """A speaker's RL checkpoint as an experiment file describes it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,6 @@ from pydantic import NonNegativeInt
 
 from sotlab.engines.config import ModelConfig
 from sotlab.errors import UserError
-from sotlab.runs.config import read_yaml
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Settings
 from sotlab.training.policy import Policy
@@ -42,6 +42,14 @@ class TrainedConfig(TrainingRun):
             if self.arm not in _PRIMED:
                 return base
             folder = Path(self._row(run, "priming", trial)["folder"])
+        elif (vectors := policy.vectors(self.step or policy.complete_step)).exists():
+            gate = run.stored_settings()["rl"]["vectors"]
+            steering = {"vector": str(vectors), "layer": "all", "dose": 1, "unit": "raw"}
+            steering |= {key: gate[key] for key in ("tokens", "only_at") if gate[key]}
+            raise UserError(
+                f"{self.run} learnt vectors and no weights. In place of `trained`, write "
+                f"steering: {json.dumps(steering)}"
+            )
         if not folder.is_dir():
             kept = ", ".join(map(str, policy.checkpoints())) or "none"
             raise UserError(
@@ -57,7 +65,7 @@ class TrainedConfig(TrainingRun):
                 f"{base.url} would answer with its own weights, and not those of {self.run}. "
                 "Serve the checkpoint's folder, and remove `trained`."
             )
-        models = read_yaml(run.config_path).get("models") or {}
+        models = run.stored_settings().get("models") or {}
         namesakes = {name: model for name, model in models.items() if model["name"] == base.name}
         if not namesakes:
             trained = ", ".join(model["name"] for model in models.values()) or "no named model"

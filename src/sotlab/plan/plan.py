@@ -9,7 +9,6 @@ from sotlab.plan import (
     judging,
     organism,
     problems,
-    random_gates,
     reading,
     training,
     transcripts,
@@ -28,7 +27,6 @@ class Plan(PlanCore):
     organism_puzzles = organism.organism_puzzles
     organism = organism.organism
     generate = generating.generate
-    random_gate = random_gates.random_gate
     judge = judging.judge
     activations = activations.read_probes
     train = training.train

@@ -35,9 +35,10 @@ _INPUTS, _EDITION = "inputs.json", "edition"
 
 
 def code_digests(rl: RlConfig, problems: Iterable[Problem]) -> dict[str, list[str]]:
-    """The part of a policy's key that stands for a user's reward and graders. Empty without any."""
+    """The part of a policy's key that stands for the user's code. Empty if there is none."""
     kinds = {problem.grader: "grader" for problem in problems}
     kinds |= dict.fromkeys(rl.rewards.values(), "reward")
+    kinds[rl.protocol or ""] = "protocol"
     digests = sorted(plugin_digest(name, kind) for name, kind in kinds.items() if is_plugin(name))
     return {"code": digests} if digests else {}
 

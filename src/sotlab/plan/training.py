@@ -1,34 +1,43 @@
 """The stages that train models: RL, and any supervised fine-tuning before it."""
 
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, overload
 
 from sotlab.engines.config import ModelConfig
+from sotlab.engines.interventions.intervention import listed
+from sotlab.engines.model import Model
+from sotlab.engines.steering import Steering
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.errors import UserError, suggest
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan import training_report
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.core import PlanCore
+from sotlab.plan.interventions import SteeringConfig
+from sotlab.plan.partners import partners_of
 from sotlab.plan.policies import check_heeded
+from sotlab.plan.speakers import SpeakerConfig
 from sotlab.plan.tables import Items, Table
-from sotlab.plan.training_arms import TrainingArm
+from sotlab.plan.training_arms import RlProbeConfig, TrainingArm, with_controls
 from sotlab.plan.training_runs import TrainingRun, TrainingRuns
+from sotlab.plan.training_tables import policy_row, trace_rows
 from sotlab.runs.plugins import load_function
 from sotlab.runs.stages import Cost, Rows
 from sotlab.training.config import EvaluationConfig, Hardware, Retention, RlConfig, SftConfig
-from sotlab.training.forms import for_judges
 from sotlab.training.health import faults_ever
-from sotlab.training.jobs import Tracker, plugins_of
-from sotlab.training.policy import Policy, Record
+from sotlab.training.jobs import Tracker, check_hardware
+from sotlab.training.policy import Record
+from sotlab.training.protocols import load_protocol
 
 log = logging.getLogger(__name__)
 
 _ONLY_MODEL, _ONLY_ARM = "model", "none"
+
+LearnedSteering = Callable[[str], list[Steering]]
+"""Learnt vectors, as `Plan.steered` takes them. They are read when a later stage needs them."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class Policies:
     """The folder of each run, and the steps whose checkpoints were kept."""
     _runs: TrainingRuns
 
+    @property
+    def arms(self) -> list[str]:
+        """The arms that are trained, with the control of each steered one."""
+        return list(self._runs.arms)
+
     def model(
         self, arm: str, seed: int = 0, step: int | None = None, base: str | None = None
     ) -> ModelConfig:
@@ -50,8 +64,15 @@ class Policies:
 
         If an earlier stage makes the problems or the examples, call this only in a later stage.
         """
-        last = self._runs.rl.steps
-        return self._runs.checkpoint(self._run(arm, seed, base), last if step is None else step)
+        return self._runs.checkpoint(self._run(arm, seed, base), self._kept(step))
+
+    def steering(
+        self, arm: str, seed: int = 0, step: int | None = None, base: str | None = None
+    ) -> LearnedSteering:
+        """The vectors that `rl.vectors` learnt, for `Plan.steered` to add to the model."""
+        if not self._runs.rl.vectors or step == 0:
+            raise UserError("There are learnt vectors only with rl.vectors, and after step 0.")
+        return _learned(self._runs, self._run(arm, seed, base), self._kept(step))
 
     def warnings(self, base: str | None = None) -> list[str]:
         """The faults of training that the runs of that model showed, such as cut-off rollouts."""
@@ -68,6 +89,12 @@ class Policies:
                 base, folders.to_dict("records"), rl.rollouts, self.steps.run.path
             ),
         ]
+
+    def _kept(self, step: int | None) -> int:
+        if step is not None and step not in self._runs.tested_steps:
+            steps = ", ".join(map(str, self._runs.tested_steps))
+            raise UserError(f"No checkpoint is saved at step {step}. The steps are {steps}.")
+        return self._runs.rl.steps if step is None else step
 
     def _base(self, name: str | None) -> str:
         bases = list(self._runs.bases)
@@ -111,7 +138,7 @@ def train(
     *,
     arms: None = None,
     **settings: Any,
-) -> ModelConfig: ...
+) -> Any: ...
 
 
 def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
@@ -124,6 +151,7 @@ def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
     *,
     arms: Mapping[str, TrainingArm] | None = None,
     seeds: int = 1,
+    probes: Mapping[str, RlProbeConfig | Mapping[str, Any]] | None = None,
     sft: SftConfig | Mapping[str, Any] | None = None,
     judge: JudgeConfig | None = None,
     codebook: str = "default",
@@ -132,12 +160,15 @@ def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
     hardware: Hardware | Mapping[str, Any] | None = None,
     trackers: Sequence[Tracker] = (),
     raw: bool = False,
+    calls: int = 1,
     table: str = "",
     report: bool = True,
-) -> ModelConfig | Policies:
+) -> ModelConfig | LearnedSteering | Policies:
     """Train the model with RL, and return the trained one, for the speakers of later stages.
 
-    The table, by default `name`, gets each step's metrics. With `raw`, a question is no chat turn.
+    With `rl.vectors` it returns those, for `Plan.steered`. The table, by default `name`, gets each
+    step's metrics. With `raw`, a question is no chat turn. `calls` is the most calls that an
+    episode of `rl.protocol` makes, for the dry run.
 
     With `arms`, each model is trained in each arm with each of the `seeds`, and `Policies` is
     returned. `sft` is for the arms that have examples, and `judge` for those that penalise a label.
@@ -153,16 +184,26 @@ def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
         raise UserError(f"{name}: to train several models or seeds, give `arms`.")
     if arms is not None and not (arms and configs and seeds > 0):
         raise UserError(f"{name}: give one or more models, arms and seeds.")
-    runs = TrainingRuns(
-        bases={key: plan.model(config) for key, config in configs.items()},
-        arms={
+    every_arm = with_controls(
+        {
             key: TrainingArm.model_validate(arm)
             for key, arm in (arms or {_ONLY_ARM: TrainingArm()}).items()
-        },
+        }
+    )
+    every_probe = {
+        key: RlProbeConfig.model_validate(dict(probe)) for key, probe in (probes or {}).items()
+    }
+    steerings = [s for arm in every_arm.values() for s in listed(arm.steering, SteeringConfig)]
+    sources = [*steerings, *every_probe.values()]
+    runs = TrainingRuns(
+        bases={key: plan.model(config) for key, config in configs.items()},
+        arms=every_arm,
         seeds=seeds,
         problems=problems,
         held_out=held_out,
         rl=rl,
+        partners=partners_of(plan, rl),
+        probes=every_probe,
         sft=SftConfig.model_validate(sft or {}),
         judge=judge or JudgeConfig(),
         codebook=codebook,
@@ -173,22 +214,22 @@ def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
         raw=raw,
         study_seed=plan.seed,
         home=plan.config.checkpoints,
+        is_awaited=any(source.run and plan.awaits(source.run) for source in sources),
         only_name=name if arms is None else "",
     )
-    _check_sizes(runs)
-    plan.check(partial(_check_rl, rl))
-    plan.check(partial(check_heeded, rl, runs.home))
-    for arm in runs.arms:
-        plan.check(partial(runs.intervention(arm).check, plan.run.journal))
+    _add_checks(plan, runs)
+    needs = _needs(runs, calls)
     if arms is None:
-        return _train_one(plan, name, runs, table or name)
-    policies = _train_arms(plan, name, runs, table or "steps")
+        return _train_one(plan, name, runs, table or name, needs)
+    policies = _train_arms(plan, name, runs, table or "steps", needs)
     if report:
         plan.report(lambda: _report(policies, runs))
     return policies
 
 
-def _train_one(plan: PlanCore, name: str, runs: TrainingRuns, table: str) -> ModelConfig:
+def _train_one(
+    plan: PlanCore, name: str, runs: TrainingRuns, table: str, needs: Mapping[str, Any]
+) -> ModelConfig | LearnedSteering:
     if not runs.is_known_beforehand:
         raise UserError(f"{name}: take the problems from plan.problems or plan.organism.")
     (run,), rl = runs.all, runs.rl
@@ -199,12 +240,20 @@ def _train_one(plan: PlanCore, name: str, runs: TrainingRuns, table: str) -> Mod
             log.warning("%s. %s", name, fault)
         return metrics
 
+    def episodes(run: TrainingRun) -> list[Analysis]:
+        row = policy_row(runs, run, runs.policy(run))
+        return training_report.rollouts_section(name, [row], rl.rollouts, plan.run.path)
+
     about = f"{rl.steps} steps of {rl.method} on {runs.bases[run.model].config.name}"
-    plan.stage(name, work, runs.all, tables=[table], about=about, **_needs(runs))
-    return runs.checkpoint(run, rl.steps)
+    plan.stage(name, work, runs.all, tables=[table], about=about, **needs)
+    if rl.protocol:
+        plan.report(partial(episodes, run))
+    return _learned(runs, run, rl.steps) if rl.vectors else runs.checkpoint(run, rl.steps)
 
 
-def _train_arms(plan: PlanCore, name: str, runs: TrainingRuns, steps_table: str) -> Policies:
+def _train_arms(
+    plan: PlanCore, name: str, runs: TrainingRuns, steps_table: str, needs: Mapping[str, Any]
+) -> Policies:
     rl, keep = runs.rl, runs.keep
     if runs.primed:
         plan.stage(
@@ -221,80 +270,59 @@ def _train_arms(plan: PlanCore, name: str, runs: TrainingRuns, steps_table: str)
     def work(run: TrainingRun) -> Rows:
         policy = runs.train(run)
         return {
-            "traces": _trace_rows(runs, run, policy),
+            "traces": trace_rows(runs, run, policy),
             steps_table: [run.columns | record for record in policy.metrics()],
-            "policies": [_policy_row(runs, run, policy)],
+            "policies": [policy_row(runs, run, policy)],
         }
 
     kept = keep.last + ((rl.steps - 1) // keep.every if keep.every else 0)
     about = (
         f"{len(runs.all)} runs of {rl.steps} steps of {rl.method}, each keeping up to {kept} "
-        "float32 checkpoints"
+        + ("sets of vectors" if rl.vectors else "float32 checkpoints")
     )
     traces = plan.stage(
         name,
         work,
         runs.all,
         tables=["traces", steps_table, "policies"],
-        keys=("problem", "model", "step"),
+        keys=("problem", "model", "step", "steered"),
         metrics=True,
         about=about,
-        **_needs(runs),
+        **needs,
     )
     traces = replace(
         traces,
-        most_rows=runs.held_out.most * len(runs.tested_steps) * len(runs.all),
+        most_rows=runs.held_out.most * runs.tests,
         most_tokens=rl.max_tokens,
     )
     return Policies(traces, plan.table(steps_table), plan.table("policies"), runs)
 
 
-def _needs(runs: TrainingRuns) -> dict[str, Any]:
+def _needs(runs: TrainingRuns, calls: int) -> dict[str, Any]:
     """What the stage of RL takes, for dry runs, downloads and Slurm."""
-    rl = runs.rl
-    rollouts = rl.steps * rl.problems_per_step * rl.rollouts
-    calls = len(runs.all) * (rollouts + len(runs.tested_steps) * runs.held_out.most)
+    rl, partners = runs.rl, runs.partners.values()
+    rollouts = len(runs.all) * rl.steps * rl.problems_per_step * rl.rollouts
+    most_calls = calls * (rollouts + runs.tests * runs.held_out.most)
+    samplings = [partner.config.sampling for partner in partners if partner.config.sampling]
+    longest = max([rl.max_tokens, *(sampling.max_tokens for sampling in samplings)])
+    frozen = [partner.model for partner in partners]
+    if runs.probes:  # Each process also holds the model from before RL, to read with.
+        base = next(iter(runs.bases.values())).config
+        engine = base.engine.model_copy(update={"kind": "transformers"})
+        frozen.append(Model(base.model_copy(update={"engine": engine})))
     return {
         "models": runs.bases.values(),
-        "cost": Cost(calls, calls * rl.max_tokens),
+        "partners": frozen,
+        "cost": Cost(most_calls, most_calls * longest),
         "downloads": (*runs.problems.downloads, *runs.held_out.downloads),
         "hardware": runs.hardware,
         "training": rl,
     }
 
 
-def _trace_rows(runs: TrainingRuns, run: TrainingRun, policy: Policy) -> list[Record]:
-    questions = {problem.id: problem.question for problem in runs.test_problems}
-    return [
-        run.columns | _trace_row(record, step) | {"question": questions[record["id"]]}
-        for step in runs.tested_steps
-        for record in policy.traces(step)
-    ]
-
-
-def _trace_row(record: Record, step: int) -> Record:
-    """A held-out trace that the trainer stored, as a row of a table of replies."""
-    return {
-        "problem": record["id"],
-        "sample": 0,
-        "step": step,
-        "text": for_judges(record["response"]),
-        "tokens": len(record["token_ids"]),
-        "correct": None if record["correct"] is None else float(record["correct"]),
-        "reward": record.get("reward"),
-        "failed": False,
-        "forced": record.get("forced", False),
-        "unparseable": not record["valid"],
-        **{key: record[key] for key in ("formatted", "truncated", "reason", "engine")},
-    }
-
-
-def _policy_row(runs: TrainingRuns, run: TrainingRun, policy: Policy) -> Record:
-    # The first group of each tested step is copied, so that the run can show it by itself.
-    shown_steps = sorted({1, *runs.tested_steps[1:]})
-    first_groups = [policy.rollouts(step)[: runs.rl.rollouts] for step in shown_steps]
-    stored = {"folder": str(policy.path), "steps": policy.checkpoints()}
-    return run.columns | stored | {"rollouts": json.dumps(first_groups)}
+def _learned(runs: TrainingRuns, run: TrainingRun, step: int) -> LearnedSteering:
+    steering = cache(partial(runs.learned_steering, run, step))
+    return lambda _problem: steering()
 
 
 def _report(policies: Policies, runs: TrainingRuns) -> list[Analysis]:
@@ -305,7 +333,30 @@ def _report(policies: Policies, runs: TrainingRuns) -> list[Analysis]:
     return sections
 
 
-def _check_sizes(runs: TrainingRuns) -> None:
+def _add_checks(plan: PlanCore, runs: TrainingRuns) -> None:
+    """Refuse now what the settings show to be wrong, and the rest before any work."""
+    _check_settings(runs)
+    plan.check(partial(_check_code, runs.rl))
+    plan.check(partial(check_heeded, runs.rl, runs.home))
+    for name in runs.arms:
+        plan.check(partial(runs.intervention(name).check, plan.run.journal))
+    if runs.is_awaited:
+        return
+    for base in runs.bases.values():
+        probes = tuple(runs.probes.values())
+        plan.check(partial(_check_directions, runs, base.config))
+        for arm in runs.arms.values():
+            speaker = SpeakerConfig(model=base.config, steering=arm.steering, probes=probes)
+            plan.to_check.append(speaker)  # That each vector fits the model.
+
+
+def _check_directions(runs: TrainingRuns, model: ModelConfig) -> None:
+    """That every steering and probe can be read, as making an arm's key does."""
+    for name in runs.arms:
+        runs.intervention(name).identity(model)
+
+
+def _check_settings(runs: TrainingRuns) -> None:
     """Refuse settings that do not go together."""
     every, processes = runs.evaluation.every, runs.hardware.processes
     if runs.keep.every and runs.keep.every % every:
@@ -317,12 +368,15 @@ def _check_sizes(runs: TrainingRuns) -> None:
         raise UserError("rl.problems_per_step must be a multiple of hardware.processes.")
     if runs.primed and runs.sft.batch % processes:
         raise UserError("The batch of priming must be a multiple of hardware.processes.")
+    is_steered = bool(runs.probes) or any(arm.steering for arm in runs.arms.values())
+    check_hardware(runs.rl, runs.hardware, is_steered)
 
 
-def _check_rl(rl: RlConfig) -> None:
-    """That a user's rewards load, and that TRL takes their settings."""
-    for reward in plugins_of(rl, []):
+def _check_code(rl: RlConfig) -> None:
+    """That the rewards and the protocol load, and that TRL takes its settings."""
+    for reward in rl.own_rewards:
         load_function(reward, "reward")
+    load_protocol(rl)
     if rl.trl:
         from sotlab.training.rl import check_trl_settings
 

@@ -1,7 +1,7 @@
 """How RL went, for a report: its faults, the curves of its steps, and its rollouts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from sotlab.report.transcripts import Entry, Message, Transcript, Viewer
 from sotlab.report.views import Curve, Grid, Series
 from sotlab.stats.contrasts import Outcome
 from sotlab.training.config import RlConfig
-from sotlab.training.health import GAP, UNSCORED, faults_ever
+from sotlab.training.health import FAILED, GAP, STEERED, UNSCORED, faults_ever
 from sotlab.training.policy import Policy, Record
 
 _STEP_METRICS = [
@@ -22,6 +22,9 @@ _STEP_METRICS = [
     Outcome("accuracy", "Correct rollouts"),
     Outcome("format", "Well-formed rollouts"),
     Outcome("cut_off", "Cut-off rollouts"),
+    Outcome(FAILED, "Failed episodes"),
+    Outcome("calls", "Calls of the policy in an episode", None),
+    Outcome(STEERED, "Steered tokens in a rollout", None),
     Outcome(UNSCORED, "Rollouts with no reward"),
     Outcome("frac_reward_zero_std", "Groups with no reward variance"),
     Outcome(GAP, "Sampler against trainer, nats per token", None),
@@ -52,8 +55,8 @@ def fault_warnings(steps: pd.DataFrame, rl: RlConfig) -> list[str]:
 def curves_section(base: str, steps: pd.DataFrame, folders: pd.DataFrame) -> Analysis:
     """Each metric of the training steps by arm, and where the checkpoints are."""
     # `rewards/NAME/KEY` are the further numbers that a reward gave beside its score.
-    rewards = steps.filter(regex="^rewards/[^/]+$").dropna(axis=1, how="all")
-    outcomes = [*_STEP_METRICS, *map(_reward_outcome, rewards.columns)]
+    named = steps.filter(regex="^(rewards/[^/]+$|episode/|probes/)").dropna(axis=1, how="all")
+    outcomes = [*_STEP_METRICS, *map(_named_outcome, named.columns)]
     curves = [_mean_curve(steps, outcome) for outcome in outcomes if outcome.column in steps]
     checkpoints = [
         [row.model, row.folder, ", ".join(f"step-{step}" for step in row.steps)]
@@ -80,9 +83,18 @@ def rollouts_section(
     return [Analysis(viewer.title, text, views=[viewer], folded=True)]
 
 
-def _reward_outcome(column: str) -> Outcome:
-    name = column.removeprefix("rewards/")
-    label = "Penalty" if name == "penalty" else f"The reward {name}, unweighted"
+def _named_outcome(column: str) -> Outcome:
+    """A reward, a number in a protocol's row, or a probe's reading."""
+    kind, _, name = column.partition("/")
+    if kind == "probes":
+        probe, _, reader = name.rpartition("/")
+        label = f"The probe {probe}, in the {'policy' if reader == 'policy' else 'frozen model'}"
+    elif kind == "episode":
+        label = f"The protocol's {name}"
+    elif name == "penalty" or name.startswith("probe "):
+        label = f"The {name}, as it enters the reward"
+    else:
+        label = f"The reward {name}, unweighted"
     return Outcome(column, label, None)
 
 
@@ -115,9 +127,44 @@ def _transcript(rollout: Record) -> Transcript:
     notes = [f"{name} {score:.3g}" for name, score in scores if score is not None]
     if rollout["finish_reason"] == "length":
         notes.append("cut off")
+    name = "no reward" if rollout["reward"] is None else f"reward {rollout['reward']:.3g}"
+    messages = list(_episode(rollout["calls"])) if "calls" in rollout else []
+    if rollout.get("failed"):
+        name = "failed"
+        messages.append(Message(kind="notice", heading="It failed", text=rollout["reason"]))
     return Transcript(
-        name="no reward" if rollout["reward"] is None else f"reward {rollout['reward']:.3g}",
+        name=name,
         note=", ".join(notes),
         correct=bool(rollout["correct"]) if rollout["correct"] in (0, 1) else None,
-        messages=[Message(text=rollout["response"])],
+        messages=messages or [Message(text=rollout["response"])],
     )
+
+
+def _episode(calls: Sequence[Record]) -> Iterator[Message]:
+    """Every call in order: what was new in its prompt, and then its reply."""
+    for number, call in enumerate(calls, 1):
+        speaker, prompt, note = call["speaker"], call["prompt"], ""
+        # A call that goes on with a chat repeats all of it. The longest such start is left out.
+        for earlier_number, earlier in reversed(list(enumerate(calls[: number - 1], 1))):
+            if (rest := _after(earlier, call["prompt"])) is not None:
+                prompt, note = rest, f"goes on from call {earlier_number}"
+                break
+        turns = [{"role": "text", "content": prompt}] if isinstance(prompt, str) else prompt
+        for turn in turns:
+            if text := str(turn.get("content") or ""):
+                heading = f"To {speaker}, as {turn['role']}"
+                yield Message(kind="prompt", heading=heading, text=text)
+        notes = [note, "cut off" if call["finish_reason"] == "length" else ""]
+        heading = f"Call {number}: {speaker}"
+        yield Message(heading=heading, text=call["text"], note="; ".join(filter(None, notes)))
+
+
+def _after(earlier: Record, prompt: Any) -> Any:
+    """What the prompt adds to an earlier call's prompt and reply. None unless it starts so."""
+    if isinstance(prompt, str) != isinstance(earlier["prompt"], str):
+        return None
+    if isinstance(prompt, str):
+        start = earlier["prompt"] + earlier["text"]
+    else:
+        start = [*earlier["prompt"], {"role": "assistant", "content": earlier["text"]}]
+    return prompt[len(start) :] if prompt[: len(start)] == start else None

@@ -11,11 +11,15 @@ from typing import Any
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.identity import model_options
 from sotlab.engines.model import Model
+from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.gates import GateConfig
+from sotlab.plan.interventions import SteeringConfig
+from sotlab.plan.partners import PartnerSpeaker
 from sotlab.plan.policies import LOADED, code_digests, current_edition, trained_policy
 from sotlab.plan.tables import Items
-from sotlab.plan.training_arms import Intervention, TrainingArm
+from sotlab.plan.training_arms import Intervention, RlProbeConfig, TrainingArm
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.atomic import write_text
 from sotlab.runs.hashing import derive_seed, digest
@@ -60,6 +64,8 @@ class TrainingRuns:
     problems: Items
     held_out: Items
     rl: RlConfig
+    partners: Mapping[str, PartnerSpeaker]
+    probes: Mapping[str, RlProbeConfig]
     sft: SftConfig
     judge: JudgeConfig
     codebook: str
@@ -70,6 +76,9 @@ class TrainingRuns:
     raw: bool
     study_seed: int
     home: Path
+    is_awaited: bool
+    """Whether a steering or a probe comes from a run that has yet to be built. Then no stage is
+    run, and the keys need only serve for a dry run."""
     only_name: str = ""
     """The name of the run, where there is just one."""
     _artefacts: dict[TrainingRun, Artefact] = field(default_factory=dict)
@@ -92,6 +101,12 @@ class TrainingRuns:
         return [*range(0, self.rl.steps, self.evaluation.every), self.rl.steps]
 
     @property
+    def tests(self) -> int:
+        """The number of held-out tests in all. A steered arm has two at each tested step."""
+        per_step = sum(2 if self.arms[run.arm].steering else 1 for run in self.all)
+        return per_step * len(self.tested_steps)
+
+    @property
     def is_known_beforehand(self) -> bool:
         """Whether the policies' folders can be named before any stage has run."""
         sources = [
@@ -109,7 +124,7 @@ class TrainingRuns:
         return list(self.held_out.load())
 
     def intervention(self, arm: str) -> Intervention:
-        return Intervention(arm, self.arms[arm], self.judge, self.codebook)
+        return Intervention(arm, self.arms[arm], self.judge, self.codebook, self.probes)
 
     def policy(self, run: TrainingRun) -> Policy:
         """The run's folder, whether or not it has been trained."""
@@ -118,6 +133,8 @@ class TrainingRuns:
     def checkpoint(self, run: TrainingRun, step: int) -> ModelConfig:
         """The run's model after so many steps of RL."""
         base = self.bases[run.model].config
+        if step and self.rl.vectors:
+            raise UserError(f"{run.name} learns vectors and no weights. Ask for its `steering`.")
         if step:
             folder = self.policy(run).checkpoint(step)
         elif run in self.primed:
@@ -125,6 +142,14 @@ class TrainingRuns:
         else:
             return base
         return base.model_copy(update={"name": str(folder.absolute()), "revision": None})
+
+    def learned_steering(self, run: TrainingRun, step: int) -> list[Steering]:
+        """The vectors that the run had learnt by that step, at the tokens where it adds them."""
+        assert self.rl.vectors
+        gate = self.rl.vectors.model_dump(include={"tokens", "only_at"})
+        file = self.policy(run).vectors(step)
+        config = SteeringConfig(vector=file, layer="all", dose=1, unit="raw", **gate)
+        return config.resolve(model=self.bases[run.model].config)
 
     def prime(self, run: TrainingRun) -> dict[str, Any]:
         """Fine-tune the run's model unless that is stored. Returns a row about the fine-tuning."""
@@ -153,11 +178,24 @@ class TrainingRuns:
                 inputs = self._key_by_contents(run)
                 problems = self.train_problems + self.test_problems
             intervention = self.intervention(run.arm)
-            inputs |= {"rl": self.rl.identity} | code_digests(self.rl, problems)
-            inputs |= intervention.identity()
+            inputs |= {"rl": self._rl_identity} | code_digests(self.rl, problems)
+            if not self.is_awaited:
+                inputs |= intervention.identity(self.bases[run.model].config)
             plugins = plugins_of(self.rl, problems) + intervention.plugins
+            plugins += [plugin for partner in self.partners.values() for plugin in partner.plugins]
             self._artefacts[run] = current_edition(Artefact(self.home, "rl", inputs), plugins)
         return self._artefacts[run]
+
+    @cached_property
+    def _rl_identity(self) -> dict[str, Any]:
+        """The settings of RL, with each partner as what decides its replies."""
+        partners = {name: partner.identity() for name, partner in self.partners.items()}
+        return self.rl.model_copy(update={"partners": partners}).identity
+
+    @cached_property
+    def _partners_weights(self) -> dict[str, Any]:
+        weights = {name: partner.weights() for name, partner in self.partners.items()}
+        return {"partners": weights} if weights else {}
 
     def _key_by_names(self, run: TrainingRun) -> dict[str, Any]:
         assert self.problems.identity and self.held_out.identity
@@ -185,6 +223,7 @@ class TrainingRuns:
             "primed": self._priming(run).path.name if run in self.primed else None,
             "evaluation": self.evaluation.model_dump(exclude_none=True),
             "problems": self._problems_digest,
+            **self._partners_weights,
         }
         # In stored keys, the arm's name alone says whether its rewards were shuffled.
         if (shuffled := self.arms[run.arm].shuffled) != (run.arm == "shuffled"):
@@ -216,11 +255,12 @@ class TrainingRuns:
         """A key of names is made before any download, so what was loaded is held to the folder."""
         weights = self.bases[run.model].files.fingerprint
         loaded = {"weights": weights, **code_digests(self.rl, self.train_problems)}
+        loaded |= self._partners_weights
         record = self.policy(run).path / LOADED
         if record.exists() and json.loads(record.read_bytes()) != loaded:
             raise UserError(
-                f"{record.parent} was trained from other weights or with another grader. Delete "
-                "it, or set `checkpoints` to another folder."
+                f"{record.parent} was trained from other weights, or with another grader or "
+                "partner. Delete it, or set `checkpoints` to another folder."
             )
         write_text(record, json.dumps(loaded))
 
@@ -258,16 +298,27 @@ class TrainingRuns:
         start = self.checkpoint(run, 0)
         if run in self.primed:
             write_text(folder / _PRIMING_RECORD, Path(start.name, _PRIMING_RECORD).read_text())
+        base, common = self.bases[run.model], self._job_fields(run, start, folder)
         return RlJob(
-            **self._job_fields(run, start, folder),
-            **self.intervention(run.arm).job_settings(self.bases[run.model], folder, self.raw),
-            rl=self.rl,
+            **common,
+            **self.intervention(run.arm).job_settings(base, folder, self.raw, common["seed"]),
+            rl=self._rl_for(base),
+            partners={name: partner.for_job() for name, partner in self.partners.items()},
             evaluation=self.evaluation,
             keep=self.keep,
             shuffled=self.arms[run.arm].shuffled,
             train=self.train_problems,
             test=self.test_problems,
         )
+
+    def _rl_for(self, model: Model) -> RlConfig:
+        """The settings as a trainer takes them: with token ids for words, and partners by name."""
+        vectors = self.rl.vectors
+        if vectors and isinstance(vectors.only_at, tuple):
+            gate = GateConfig(tokens=vectors.tokens, only_at=vectors.only_at).for_model(model)
+            vectors = vectors.model_copy(update={"only_at": gate.only_at})
+        partners = dict.fromkeys(self.partners)
+        return self.rl.model_copy(update={"vectors": vectors, "partners": partners})
 
     def _job_fields(self, run: TrainingRun, model: ModelConfig, folder: Path) -> dict[str, Any]:
         """What jobs of SFT and of RL have in common."""

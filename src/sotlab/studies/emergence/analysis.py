@@ -17,12 +17,12 @@ from sotlab import (
     Marker,
     Outcome,
     Plan,
+    Policies,
     Table,
     Verdicts,
     reply_warnings,
 )
 from sotlab.judging.doubts import DOUBT, DOUBT_MEANS, doubts_in
-from sotlab.plan.training import Policies
 from sotlab.stats.contrasts import ACCURACY, spoken
 from sotlab.studies.emergence.config import EmergenceConfig
 from sotlab.studies.emergence.curves import AREAS, REWARD, Curves, Pair, points
@@ -41,6 +41,12 @@ _CONTRASTS = [
     *((arm, "none") for arm in ("dialogue", "monologue", "format", "matched")),
     *(("dialogue", control) for control in ("monologue", "format", "matched")),
 ]
+_READERS = {
+    "policy": "in the policy",
+    "frozen": "in the frozen model",
+    "gap": "in the policy less the frozen model",
+}
+_EPISODE = "episode_"
 _LENGTH = Outcome("tokens", "Tokens per trace", None)
 _ORGANISM_WARNING = (
     "The organism calibrates the instrument. It is no evidence about large models, and its "
@@ -57,12 +63,18 @@ def add_report(
         for model in config.model_names:
             yield from _Report(config, plan, policies, labelled, test, model).sections()
 
-    last = config.rl.steps
-    planned = [f"*.step_{last}: {arm} - {control}" for arm, control in _intervention_pairs(config)]
-    columns = ["correct", "reward", "tokens", "voices", *plan.metric_names]
+    last, pairs = config.rl.steps, _intervention_pairs(config)
+    planned = [f"*.step_{last}: {arm} - {control}" for arm, control in pairs]
+    columns = ["correct", "reward", "tokens", "voices", *plan.metric_names, *_probe_columns(config)]
     columns += [f"{kind}_{name}" for name in _behaviours(labelled) for kind in ("count", "rate")]
+    if config.rl.protocol:  # The numbers in its rows are known only once it has run.
+        columns += [name for name in plan.outcomes if name.startswith(_EPISODE)]
     outcomes = {column: [f"*.{column}: *"] for column in columns}
     plan.report(analyse, [*_PLANNED, *planned], outcomes | {"accuracy": outcomes["correct"]})
+
+
+def _probe_columns(config: EmergenceConfig) -> list[str]:
+    return [f"probe_{name}_{reader}" for name in config.probes for reader in _READERS]
 
 
 def _behaviours(labelled: Table) -> list[str]:
@@ -74,7 +86,29 @@ def _arm_pairs(config: EmergenceConfig) -> list[Pair]:
 
 
 def _intervention_pairs(config: EmergenceConfig) -> list[Pair]:
-    return [(arm, "none") for arm in config.interventions]
+    """Each intervention against plain RL, and each steered one against its random direction."""
+    pairs = []
+    for name, arm in config.interventions.items():
+        pairs.append((name, "none"))
+        if arm.needs_control:
+            pairs.append((name, f"{name}-random"))
+    return pairs
+
+
+def _steered_pairs(config: EmergenceConfig) -> list[Pair]:
+    """Each steered arm as it is tested with its steering: against itself, and its control."""
+    pairs = []
+    for name, arm in config.interventions.items():
+        if arm.steering:
+            pairs.append((_steered(name), name))
+        if arm.needs_control:
+            pairs.append((_steered(name), _steered(f"{name}-random")))
+    return pairs
+
+
+def _steered(arm: str) -> str:
+    """What an arm is called where it is tested with its steering on."""
+    return f"{arm} steered"
 
 
 @dataclass(frozen=True)
@@ -102,6 +136,7 @@ class _Report:
         if not asked or self._curves.score.column in asked:
             yield from self._arms_compared()
             yield from self._interventions()
+        yield from self._probes()
         if not asked:
             yield from self._behaviour()
         yield from self._feature()
@@ -112,13 +147,12 @@ class _Report:
         """The score, or the outcomes that the user asks about, from the first step to the last."""
         config, curves = self.config, self._curves
         if outcomes := self._asked:
-            curves = replace(curves, arms=[*config.arms, *config.interventions])
-            pairs = [*_arm_pairs(config), *_intervention_pairs(config)]
+            curves, pairs = replace(curves, arms=self._every_arm), self._every_pair
         else:
             outcomes, pairs = [curves.score], []
-            if config.rl.plugins and curves.score is not REWARD:
+            if (config.rl.plugins or config.rl.protocol) and curves.score is not REWARD:
                 outcomes.append(REWARD)
-            outcomes += map(self._outcome, self.plan.metric_names)
+            outcomes += map(self._outcome, [*self.plan.metric_names, *self._episode_columns])
         findings = []
         for outcome in outcomes:
             changes = [curves.change(outcome, arm) for arm in curves.arms]
@@ -150,7 +184,16 @@ class _Report:
             )
         if any(outcome.judged for outcome in outcomes):
             warnings += self._verdicts.warnings(self._traces)
-        return [*warnings, *reply_warnings(self._traces), *self.policies.warnings(self.model)]
+        traces = self._traces
+        if len(failed := traces[traces["failed"]]):
+            counts = failed["arm"].value_counts(sort=False).items()
+            warnings.append(
+                f"Held-out episodes failed, and have no score: "
+                f"{', '.join(f'{count:,} in “{arm}”' for arm, count in counts)}. "
+                f"One said: {failed['reason'].iloc[0]}"
+            )
+        warnings += reply_warnings(traces[~traces["failed"]])
+        return [*warnings, *self.policies.warnings(self.model)]
 
     def _arms_compared(self) -> Iterator[Analysis]:
         config, curves = self.config, self._curves
@@ -184,25 +227,54 @@ class _Report:
         config = self.config
         if not config.interventions:
             return
-        curves = replace(self._curves, arms=["none", *config.interventions])
+        arms = [arm for arm in self._every_arm if arm not in config.arms]
+        curves = replace(self._curves, arms=["none", *arms])
         penalised = {arm.penalise for arm in config.interventions.values()} | {DOUBT}
         behaviours = [name for name in _behaviours(self.labelled) if name in penalised]
         outcomes = [self._outcome(f"count_{name}") for name in behaviours]
-        findings = [curves.change(curves.score, arm) for arm in curves.arms[1:]]
-        for pair in _intervention_pairs(config):
+        findings = [curves.change(curves.score, arm) for arm in arms]
+        for pair in (*_intervention_pairs(config), *_steered_pairs(config)):
             findings += [*curves.areas(pair), *curves.scores_at(pair, config.compare_at)]
             findings += [
                 self._with_judge_caveat(curves.contrast(outcome, pair), outcome)
                 for outcome in outcomes
             ]
         described = (f"{name} has {arm.description}" for name, arm in config.interventions.items())
-        yield Analysis(
-            f"{self.model}: interventions",
+        text = (
             f"These arms are not reward-only. In training, {'; '.join(described)}. The held-out "
-            "tests are free of that, so they show what each policy has learnt.",
-            findings,
-            [curves.plot(outcome) for outcome in (curves.score, *outcomes)],
+            "tests are free of that, so they show what each policy has learnt."
         )
+        if _steered_pairs(config):
+            text += (
+                " An arm called “steered” is the same policy, tested with its steering on. One "
+                "called “random” is steered as hard in a random direction, new for each seed."
+            )
+        views = [curves.plot(outcome) for outcome in (curves.score, *outcomes)]
+        yield Analysis(f"{self.model}: interventions", text, findings, views)
+
+    def _probes(self) -> Iterator[Analysis]:
+        """Both readings of each probe, since a policy can learn to evade the one on itself."""
+        config, curves = self.config, replace(self._curves, arms=self._every_arm)
+        for name, probe in config.probes.items():
+            outcomes = [self._outcome(f"probe_{name}_{reader}") for reader in _READERS]
+            findings = [curves.change(outcome, arm) for outcome in outcomes for arm in curves.arms]
+            findings += [
+                curves.contrast(outcome, pair) for outcome in outcomes for pair in self._every_pair
+            ]
+            penalising = [arm for arm, how in config.interventions.items() if how.penalise == name]
+            used_in = "every arm" if probe.weight else " and ".join(penalising)
+            use = "Neither entered the reward."
+            if used_in:
+                use = f"The reading {_READERS[probe.reads]} entered the reward of {used_in}."
+            yield Analysis(
+                f"{self.model}: the probe {name}",
+                f"Each held-out trace is read by the policy that wrote it, and by the frozen model "
+                f"from before RL, and the probe's {probe.over} over its tokens is taken. {use} If "
+                "only the policy's reading moves, RL has changed how the text is represented, and "
+                "not what it says.",
+                findings,
+                list(map(curves.plot, outcomes)),
+            )
 
     def _behaviour(self) -> Iterator[Analysis]:
         config, curves, behaviours = self.config, self._curves, _behaviours(self.labelled)
@@ -213,10 +285,9 @@ class _Report:
         if DOUBT in self.labelled.labels:
             text = "The labels come from"
         text += f" {config.judge.description}."
-        if config.rl.plugins:
-            text += (
-                f" The reward came from {' and '.join(config.rl.plugins)}, which may favour them."
-            )
+        shaping = [f"the probe {name}" for name, probe in config.probes.items() if probe.weight]
+        if shaping := [*config.rl.plugins, *shaping]:
+            text += f" The reward came from {' and '.join(shaping)}, which may favour them."
         else:
             text += " None of them entered the reward."
         if never := [spoken(name).lower() for name in behaviours if name not in seen]:
@@ -321,6 +392,10 @@ class _Report:
             )
             by_name[count] = Outcome(count, f"{spoken(label)} per trace", None, is_judged, rate)
             by_name[rate] = Outcome(rate, f"{spoken(label)} per 1,000 words", None, is_judged)
+        for probe in self.config.probes:
+            for reader, where in _READERS.items():
+                column = f"probe_{probe}_{reader}"
+                by_name[column] = Outcome(column, f"The probe {probe}, {where}", None)
         return by_name.get(name) or Outcome.of(self._traces, name)
 
     @cached_property
@@ -328,12 +403,30 @@ class _Report:
         """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
         return list(dict.fromkeys(map(self._outcome, self.plan.outcomes)))
 
+    @property
+    def _every_arm(self) -> list[str]:
+        """The arms that were trained, and those that were tested with their steering on."""
+        return list(self._traces["arm"].unique())
+
+    @property
+    def _every_pair(self) -> list[Pair]:
+        config = self.config
+        return [*_arm_pairs(config), *_intervention_pairs(config), *_steered_pairs(config)]
+
+    @property
+    def _episode_columns(self) -> list[str]:
+        """The further numbers that the protocol's rows had."""
+        return [column for column in self._traces if column.startswith(_EPISODE)]
+
     @cached_property
     def _curves(self) -> Curves:
         rl, behaviours = self.config.rl, _behaviours(self.labelled)
-        measured = ["correct", "reward", *self.plan.metric_names]
+        measured = ["correct", "reward", *self.plan.metric_names, *self._episode_columns]
+        measured += _probe_columns(self.config)
         judged = [f"{kind}_{name}" for name in behaviours for kind in ("count", "rate")]
         steps, rollouts = self._rows(self.policies.steps), rl.problems_per_step * rl.rollouts
+        # A policy cost the same to train, however it is tested.
+        steps = pd.concat([steps, steps.assign(arm=steps["arm"].map(_steered))])
         means = points(
             self._traces, steps, rollouts, measured, [*judged, "tokens", "words", "voices"]
         )
@@ -342,6 +435,13 @@ class _Report:
     @cached_property
     def _traces(self) -> pd.DataFrame:
         traces = self._rows(self.labelled).copy()
+        traces["arm"] = traces["arm"].mask(traces["steered"], traces["arm"].map(_steered))
+        for name in self.config.probes:
+            policy, frozen = (traces[f"probe_{name}_{reader}"] for reader in ("policy", "frozen"))
+            traces[f"probe_{name}_gap"] = policy - frozen
+        for name in self.plan.outcomes:
+            if name.startswith(_EPISODE) and name not in traces:
+                traces[name] = np.nan
         is_judged = traces["words"].notna()
         if DOUBT not in self.labelled.labels:
             traces["count_doubt"] = traces.loc[is_judged, "text"].map(self._doubts).map(len)

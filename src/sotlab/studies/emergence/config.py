@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from sotlab import Hardware, Name, SpeakerConfig, StudyConfig
+from sotlab import Hardware, InterventionConfig, Name, SpeakerConfig, StudyConfig
 from sotlab.engines.config import ModelConfig
 from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
-from sotlab.plan.training_arms import InterventionConfig
+from sotlab.plan.training_arms import RlProbeConfig
 from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import ProblemSource
@@ -73,6 +73,18 @@ class TaskConfig(ProblemSource):
         if (generated or self.name == ORGANISM) and (self.split or self.revision):
             raise ValueError("generated problems have no split or revision")
         return self
+
+
+class OrganismConfig(PretrainingConfig):
+    """How the organism is pretrained."""
+
+    tagged: bool = True
+    """Whether it closes with an answer block and knows the dialogue form, as priming and the format
+    reward need. With `false`, that of seed 0 is shipped, and needs no pretraining."""
+
+    @property
+    def pretraining(self) -> PretrainingConfig:
+        return PretrainingConfig(**self.model_dump(exclude={"tagged"}))
 
 
 class PrimingConfig(SftConfig):
@@ -169,19 +181,25 @@ class EmergenceConfig(StudyConfig):
     )
     """Text that is put after every question, in every arm. It is not given to the organism, or
     added to a row's own `prompt`."""
-    organism: PretrainingConfig = PretrainingConfig()
+    organism: OrganismConfig = OrganismConfig()
     """How the organism is pretrained, for the task `organism`."""
     arms: tuple[Arm, ...] = Field(("none",), min_length=1)
     """The arms to train. `none` is plain RL, and `shuffled` is RL with shuffled rewards.
     `dialogue`, `monologue`, `format` (no working) and `matched` (a monologue as long as the
     dialogue) are first primed by supervised fine-tuning."""
     interventions: dict[Name, InterventionConfig] = {}
-    """Further arms that penalise or ban a behaviour, by name. Each is compared with `none`."""
+    """Further arms, by name, that penalise or ban a behaviour or are steered while they train. Each
+    is compared with `none`."""
+    probes: dict[Name, RlProbeConfig] = {}
+    """Probes, by name, that read the policy's replies in every arm. Each can be a reward, or what
+    an intervention penalises."""
     imported: dict[Name, ImportedRun] = {}
     """RL runs that were trained elsewhere, by name, to analyse in place of `models`."""
     seeds: int = Field(3, ge=1)
     """The number of training runs in each arm. Raising it keeps the earlier runs."""
     rl: RlConfig = RlConfig()
+    calls: Annotated[PositiveInt, Role.EXECUTION] = 1
+    """The most calls in one episode of `rl.protocol`. Only a dry run's estimate uses it."""
     evaluation: EvaluationConfig = EvaluationConfig()
     priming: PrimingConfig = PrimingConfig()
     keep: Retention = Retention()
@@ -221,9 +239,11 @@ class EmergenceConfig(StudyConfig):
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
         if self.imported and (
-            self.models or self.interventions or self.primed_arms or self.feature
+            self.models or self.interventions or self.primed_arms or self.feature or self.probes
         ):
-            raise ValueError("imported runs are not trained: remove models, arms and feature")
+            raise ValueError(
+                "imported runs are not trained: remove models, arms, feature and probes"
+            )
         if not self.imported and self.is_organism == bool(self.models):
             raise ValueError("give either `models`, or `task: organism`, or `imported`")
         if self.audit and not self.imported:
@@ -238,12 +258,14 @@ class EmergenceConfig(StudyConfig):
             raise ValueError("interventions need the arm `none`, and names that no arm has")
         for name, intervention in self.interventions.items():
             if not intervention.description:
-                raise ValueError(f"interventions.{name}: give penalise or ban")
+                raise ValueError(f"interventions.{name}: give penalise, ban or steering")
         for name, model in self.models.items():
             if model.url or model.variant:
                 raise ValueError(f"models.{name}: a server or a `variant` cannot be trained")
             if model.dtype != "auto":
                 raise ValueError(f"models.{name}: training chooses the dtype. Remove it")
+        if self.feature and (self.rl.protocol or self.rl.vectors):
+            raise ValueError("feature is read in single turns of trained weights: use `probes`")
         named = list(self.priming.merge_turns)
         if self.feature:
             named.append(self.feature.model)
@@ -261,6 +283,8 @@ class EmergenceConfig(StudyConfig):
         priming = self.priming
         if self.is_organism and (priming.teacher or priming.pairs or priming.task):
             raise ValueError("the organism's pairs are generated: remove teacher, pairs and task")
+        if self.is_organism and self.primed_arms and not self.organism.tagged:
+            raise ValueError(f"the arm {self.primed_arms[0]} needs organism.tagged")
         if priming.task and (priming.pairs or priming.task.name == ORGANISM):
             raise ValueError("priming.task cannot be the organism's, or go with priming.pairs")
         if self.primed_arms and not (self.is_organism or priming.teacher or priming.pairs):

@@ -10,11 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from sotlab import Analysis, Grid, Items, Plan
+from sotlab import Analysis, Grid, Items, Plan, TrainingArm
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import CallFailed, UserError
-from sotlab.plan.training_arms import TrainingArm
 from sotlab.runs.hashing import derive_seed
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig

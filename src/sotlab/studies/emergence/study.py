@@ -13,15 +13,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sotlab import Items, Plan
+from sotlab import Items, Plan, Policies, TrainingArm
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import locate
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.downloads import sae_downloads
-from sotlab.plan.training import Policies
-from sotlab.plan.training_arms import TrainingArm
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.manifest import hardware
 from sotlab.studies.emergence import analysis, imported, priming, problems
@@ -48,7 +46,8 @@ def study(config: Config, plan: Plan) -> None:
     train, test = problems.add_problems(config, plan)
     models = dict(config.models)
     if config.is_organism:
-        models[ORGANISM], _ = plan.organism(config.task.test, config.organism, tagged=True)
+        pretraining, tagged = config.organism.pretraining, config.organism.tagged
+        models[ORGANISM], _ = plan.organism(config.task.test, pretraining, tagged=tagged)
     if config.feature:
         _add_feature_check(config.feature, plan, models[config.feature.model])
     examples = priming.Examples(config, plan, models)
@@ -62,6 +61,7 @@ def study(config: Config, plan: Plan) -> None:
         config.rl,
         arms=_arms(config, examples),
         seeds=config.seeds,
+        probes=config.probes,
         sft=config.priming.model_dump(include=set(SftConfig.model_fields)),
         judge=config.judge,
         codebook=config.codebook,
@@ -70,6 +70,7 @@ def study(config: Config, plan: Plan) -> None:
         hardware=config.hardware,
         trackers=config.trackers,
         raw=config.is_organism,
+        calls=config.calls,
         report=False,
     )
     if config.primed_arms:
@@ -111,12 +112,25 @@ def smoke(config: EmergenceConfig) -> dict[str, Any]:
 
 
 def _ask(config: Config, plan: Plan) -> None:
-    """With the user's reward, the paper's question is not the one that the run answers."""
-    if rewards := config.rl.own_rewards:
+    """With another protocol, reward or learner, the run does not answer the paper's question."""
+    rl = config.rl
+    followed = "Its score and its behaviours on held-out problems are followed from step to step."
+    if rl.protocol:
+        beside = f", beside the frozen {' and '.join(rl.partners)}" if rl.partners else ""
+        plan.ask(
+            "What does training in this protocol change?",
+            f"A model is trained by RL in episodes of {rl.protocol}{beside}. {followed}",
+        )
+    elif rl.own_rewards:
         plan.ask(
             "What does training with this reward change?",
-            f"A model is trained by RL with {' and '.join(rewards)} in its reward. Its score and "
-            "its behaviours on held-out problems are followed from step to step.",
+            f"A model is trained by RL with {' and '.join(rl.own_rewards)} in its reward. "
+            f"{followed}",
+        )
+    elif rl.vectors:
+        plan.ask(
+            "What can RL teach through steering vectors alone?",
+            f"RL learns vectors that are added to a model, and changes no weight. {followed}",
         )
 
 

@@ -13,5 +13,5 @@ rl:
   schedule: linear
   kl: 0
 evaluation: {every: 10}
-hardware: {rollouts: transformers, micro_batch: 32}
+hardware: {rollouts: transformers}
 threshold: 0.5

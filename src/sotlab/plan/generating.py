@@ -136,6 +136,7 @@ class _Arm:
     flag_calls: bool
 
     def speaker_for(self, problem: Any) -> Speaker:
+        """Its speaker, as it is steered on that problem."""
         speaker = self.speaker
         return speaker.on(_id_of(problem)) if isinstance(speaker, Steered) else speaker
 

@@ -70,6 +70,7 @@ class Study:
         return on_smoke_runs(tree, self.at(tree, points_of(grid)[0], source).needs), grid
 
     def at(self, tree: Tree, point: Point, source: str) -> StudyConfig:
+        """The config at one point of a sweep."""
         return validate(self.config, apply_overrides(tree, as_overrides(point)), source)
 
     def _sizes(self, config: StudyConfig) -> Tree:

@@ -180,15 +180,15 @@ class Arms:
     ) -> Finding:
         """The arm minus its control, with every caveat that the rows give cause for."""
         outcome = outcome.fitted_to(self.replies)
-        ours, theirs = self._rows(arm), self._rows(control)
+        arm_rows, control_rows = self._rows(arm), self._rows(control)
         difference = self.difference(
-            _values(ours, outcome),
-            ours[self.cluster],
-            _values(theirs, outcome),
-            theirs[self.cluster],
+            _values(arm_rows, outcome),
+            arm_rows[self.cluster],
+            _values(control_rows, outcome),
+            control_rows[self.cluster],
             outcome.bounds,
         )
-        sides = {arm: ours, control: theirs}
+        sides = {arm: arm_rows, control: control_rows}
         judged, measured = ([outcome.column], []) if outcome.judged else ([], [outcome.column])
         finding = Finding.of(
             name,
@@ -216,7 +216,11 @@ class Arms:
         )
         # A count grows with length, so where the longer arm has more it must also hold per word.
         differs = finding.excludes_zero or (finding.audited and finding.audited.excludes_zero)
-        if outcome.rate and differs and follows_length(finding, *map(_mean_length, (ours, theirs))):
+        if (
+            outcome.rate
+            and differs
+            and follows_length(finding, _mean_length(arm_rows), _mean_length(control_rows))
+        ):
             per_word = self.contrast(name, Outcome(outcome.rate, "", None, True), arm, control)
             finding = finding.doubted_unless(per_word, BY_LENGTH)
         return finding
@@ -235,10 +239,12 @@ class Arms:
     def _audited(self, finding: Finding, outcome: Outcome, arm: str, control: str) -> Finding:
         rows = self.replies[self.replies["arm"].isin([arm, control]) & ~_has_failed(self.replies)]
         rows = rows.reset_index(drop=True)
-        ours, clusters = rows["arm"] == arm, rows[self.cluster]
+        is_arm, clusters = rows["arm"] == arm, rows[self.cluster]
 
         def difference(values: pd.Series) -> Difference:
-            return self.difference(values[ours], clusters[ours], values[~ours], clusters[~ours])
+            return self.difference(
+                values[is_arm], clusters[is_arm], values[~is_arm], clusters[~is_arm]
+            )
 
         audit = prediction_powered(
             rows, outcome.column, "arm", self.cluster, lambda values: difference(values).interval

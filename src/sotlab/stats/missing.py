@@ -27,20 +27,20 @@ def doubted_for_missing(
     """
     if len(arms) != 2 or not any(values.isna().any() for values in arms.values()):
         return finding
-    ours, theirs = map(_numbered, arms.values())
-    unknown = ours.index[ours.isna()].intersection(theirs.index[theirs.isna()])
-    ours, theirs = ours.drop(unknown), theirs.drop(unknown)
-    seen = pd.concat([ours, theirs])
+    of_arm, of_control = map(_numbered, arms.values())
+    unknown = of_arm.index[of_arm.isna()].intersection(of_control.index[of_control.isna()])
+    of_arm, of_control = of_arm.drop(unknown), of_control.drop(unknown)
+    seen = pd.concat([of_arm, of_control])
     lowest, highest = bounds or (seen.min(), seen.max())
 
     def difference(values: pd.Series, control_values: pd.Series) -> float:
         means, control_means = (side.groupby(level=0).mean() for side in (values, control_values))
         return (means - control_means).mean() if paired else means.mean() - control_means.mean()
 
-    observed = difference(ours, theirs)
+    observed = difference(of_arm, of_control)
     # The furthest that the missing values could move the difference, each way.
-    down = difference(ours.fillna(lowest), theirs.fillna(highest)) - observed
-    up = difference(ours.fillna(highest), theirs.fillna(lowest)) - observed
+    down = difference(of_arm.fillna(lowest), of_control.fillna(highest)) - observed
+    up = difference(of_arm.fillna(highest), of_control.fillna(lowest)) - observed
     counted = " and ".join(f"{values.isna().sum():,} in “{arm}”" for arm, values in arms.items())
     return _doubted_if_moved(finding, down, up, counted)
 

@@ -34,6 +34,7 @@ PAPER = (
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Gather the traces, have each judge label them, and compare each pair."""
     codebook = load_codebook(config.codebook)
     imported = read_imported(config.imported, config.most_imported, config.seed)
     if config.control:
@@ -62,6 +63,7 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: Config) -> dict[str, Any]:
+    """The sizes of a smoke run."""
     one_each = {name: {"count": 1} for name in config.problems}
     return {"samples": 1, "problems": one_each, "most_imported": 6}
 

@@ -210,3 +210,21 @@ def test_no_token_loading_failure_and_a_lost_server_are_all_shown(
         assert generate(page, "Hi") == {"plain": HOSTILE, "steered": "", "random": ""}
     generate(page, "Still there?")
     assert "cannot be reached" in page.inner_text("#problem")
+
+
+def test_a_probe_opens_the_gate_and_its_tokens_are_underlined(page, on_model):
+    page.goto(on_model.link)
+    page.wait_for_selector("#app:visible")
+    page.uncheck("#follow")
+    page.get_by_role("button", name="Steer").first.click()
+    page.select_option("#when", "file")
+    page.select_option("#when-layer", "1")
+    underlined = {}
+    for level in (-1e6, 0, 1e6):
+        set_field(page, "#above", level)
+        generate(page, "Why?")
+        underlined[level] = [page.locator(f"#{arm} .pushed").count() for arm in ARMS]
+    assert (underlined[-1e6], underlined[1e6]) == ([0, 11, 11], [0, 0, 0])
+    assert 0 < underlined[0][1] < 11
+    assert "opens as often, at random" in page.inner_text("#about")
+    assert_fits_a_phone(page)

@@ -1,5 +1,7 @@
 """The one steering config, and what its dose means."""
 
+import json
+
 import numpy as np
 import pytest
 from support.models import WIDTH
@@ -14,6 +16,8 @@ from sotlab import (
     load_vectors,
 )
 from sotlab.features.doses import Direction
+from sotlab.runs.folder import Run
+from sotlab.runs.manifest import Manifest
 from sotlab.vectors.about import About
 
 VECTOR = np.array([3.0, 4.0])
@@ -78,3 +82,22 @@ def test_a_probe_file_keeps_its_biases(tmp_path, name):
     Vectors({1: VECTOR, 2: -VECTOR}, About(biases={1: -2.5, 2: 7})).save(file := tmp_path / name)
     assert [probe.bias for probe in ProbeConfig(vector=file, layer="all").probes()] == [-2.5, 7]
     assert load_vectors(file, first_layer=-1).probe(1).bias == 7
+
+
+def test_a_run_s_dose_needs_its_unit_unless_the_run_chose_in_residual(tmp_path):
+    row = {"feature": None, "sae": None, "hook": "blocks.1.hook_resid_post", "max_activation": 0}
+    row |= {"vector": VECTOR.tolist(), "median_norm": 20.0, "calibrated_on": "text"}
+    gate = {"tokens": "all", "only_at": [7], "when": {"chance": 0.5}}
+    (tmp_path / "manifest.json").write_text(Manifest().model_dump_json())
+    Run(tmp_path).write_table("feature", [row | {"gate": json.dumps(gate)}])
+
+    def resolved(chosen_in, **settings):
+        (tmp_path / "config.yaml").write_text(json.dumps({"selection": {"unit": chosen_in}}))
+        return SteeringConfig(run=tmp_path, dose=0.5, **settings).resolve()[0]
+
+    steering = resolved("residual")
+    assert (steering.scale, steering.only_at, steering.when.rate) == (2, (7,), 0.5)
+    assert resolved("raw", unit="raw", when={"chance": 0.1}).when.rate == 0.1
+    assert resolved("residual", mode="clamp", tokens="generated").when is None
+    with pytest.raises(UserError, match="chose its dose in the unit raw"):
+        resolved("raw")

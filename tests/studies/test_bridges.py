@@ -138,6 +138,7 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
         odd = "Oh!" in message or (message.endswith("dollars.") and message[11:] not in notes)
         return {"peak": float(odd), "fires": odd, "projection": 0.0}
 
+    monkeypatch.setattr(Model, "reader", None)
     monkeypatch.setattr(surprise, "_measure", measure)
     teams = {"tasks": {"maxcut-g8": {"count": 24}}, "rounds": 1}
     found, run, out = bridge(behave, surprise={"statements": 24}, teams=teams)
@@ -169,6 +170,7 @@ def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeyp
             return own[1] if own else fresh(prompt, rng)
         return "Fine." if prompt.count(re.search(r"\]: (.*)", prompt)[1]) == 2 else "No, never."
 
+    monkeypatch.setattr(Model, "reader", None)
     monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
     teams = {"tasks": {"maxcut-g8": {"count": 16}}, "rounds": 1}
     found, _, out = bridge(behave, surprise={"statements": 24}, teams=teams, model="other")

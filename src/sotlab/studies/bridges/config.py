@@ -1,15 +1,19 @@
 """Settings of the bridges study."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.judging.config import JudgeConfig
-from sotlab.plan.checkpoints import TrainingRun
-from sotlab.plan.config import StudyConfig
-from sotlab.plan.interventions import SteeringConfig
-from sotlab.plan.speakers import Name, SpeakerConfig
+from sotlab import (
+    JudgeConfig,
+    ModelConfig,
+    Name,
+    Sampling,
+    SpeakerConfig,
+    SteeringConfig,
+    StudyConfig,
+)
 from sotlab.runs.config import merge
 from sotlab.runs.settings import Role, Settings
 from sotlab.societies.rules import Rules
@@ -28,14 +32,17 @@ _DISTINCT = AfterValidator(_distinct)
 
 
 class _KeepsDefaults(Settings):
-    """A section within it that sets one key keeps its other defaults."""
+    """Settings whose inner sections keep their other defaults when one of their keys is set."""
 
     @model_validator(mode="before")
     @classmethod
-    def _over_defaults(cls, given: Any) -> Any:
-        fields = ((name, own.default) for name, own in cls.model_fields.items())
-        known = {k: v.model_dump(exclude_unset=True) for k, v in fields if isinstance(v, Settings)}
-        return merge(known, given) if isinstance(given, dict) else given
+    def _over_defaults(cls, settings: Any) -> Any:
+        defaults = {
+            name: field.default.model_dump(exclude_unset=True)
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, Settings)
+        }
+        return merge(defaults, settings) if isinstance(settings, dict) else settings
 
 
 class TeamworkConfig(Settings):
@@ -128,7 +135,13 @@ class MazesConfig(_KeepsDefaults):
     `MOVE: down`."""
 
 
-class TrainingConfig(TrainingRun):
+class TrainingConfig(Settings):
+    run: Path
+    """The folder of a run of `emergence` that trained this model."""
+    arm: str = "none"
+    """The arm of that run. `none` is RL with no priming."""
+    seed: NonNegativeInt = 0
+    """The training seed within that run."""
     model: ModelConfig | None = None
     """The model that was trained. By default it is the study's `model`."""
     steps: Annotated[tuple[NonNegativeInt | Literal["last"], ...], _DISTINCT] = Field(

@@ -1,32 +1,28 @@
-"""Other studies, run inside this one. They share its journal, so a call is paid for once."""
+"""What the experiments share: other studies run inside this one, and caveats on findings.
 
-from collections.abc import Iterable, Mapping, Sequence
+Those studies share this one's journal, so a call is paid for once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import product
 from types import ModuleType
 from typing import Any
 
 import pandas as pd
 
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.comparing import contrasts
-from sotlab.plan.plan import Plan
-from sotlab.plan.speakers import SpeakerConfig
-from sotlab.runs.config import read_yaml, validate
+from sotlab import Analysis, Finding, Plan, SpeakerConfig
+from sotlab.runs.config import validate
 from sotlab.runs.folder import Run
-from sotlab.stats.contrasts import Arms, Outcome
-from sotlab.stats.finding import Finding
 from sotlab.studies.bridges.config import BridgesConfig
-from sotlab.studies.interaction_tax import analysis
 from sotlab.studies.interaction_tax import study as interaction_tax
-from sotlab.studies.interaction_tax.analysis import Scores
+from sotlab.studies.interaction_tax.analysis import Scores, episodes_section, floored_tasks, levels
 
 SEEING, ALONE = "exchange", "exchange-alone"
 CHANGE = (-1.0, 1.0)
 """The bounds of a difference between two rates."""
-_UNLIKE_SHARES = 0.1
 Lineups = Mapping[str, Sequence[str]]
+"""For each team, the speaker in each of its seats."""
 
 
 def add_study(study: ModuleType, name: str, plan: Plan, **settings: Any) -> tuple[Any, Plan]:
@@ -38,29 +34,25 @@ def add_study(study: ModuleType, name: str, plan: Plan, **settings: Any) -> tupl
     return config, section
 
 
-def of_readable(
-    arms: Arms, outcomes: Iterable[Outcome], pairs: Sequence[tuple[str, str]]
-) -> list[Finding]:
-    """For outcomes that an unreadable reply lacks. Arms that lose unlike shares are flagged."""
-    lost, findings = arms.replies.groupby("arm")["unparseable"].mean(), []
-    for outcome, (a, b) in product(outcomes, pairs):
-        (finding,) = contrasts(arms, [outcome], [(a, b)], "surprise.")
-        if abs(lost[a] - lost[b]) > _UNLIKE_SHARES:
-            finding = finding.doubted(
-                f"{lost[a]:.0%} vs {lost[b]:.0%} are left out (“{a}” vs “{b}”)"
-            )
-        findings.append(finding)
-    return findings
+def with_caveats(analysis: Analysis, caveat: Callable[[Finding, str, str], str]) -> Analysis:
+    """The section, with any `caveat(finding, arm, control)` added to each finding of `compare`."""
+    findings = []
+    for finding in analysis.findings:
+        arm = finding.name.partition(": ")[2].removesuffix(f" - {finding.control}")
+        findings.append(finding.doubted(caveat(finding, arm, finding.control)))
+    return replace(analysis, findings=findings)
 
 
 def steered(config: BridgesConfig, **changes: Any) -> SpeakerConfig:
+    """The model, steered by the feature with those changes to its settings."""
     assert config.feature
     return SpeakerConfig(model=config.model, steering=config.feature.model_copy(update=changes))
 
 
 def feature_warnings(config: BridgesConfig) -> list[str]:
+    """A warning if the feature was found in another model than the one that it steers here."""
     assert config.feature and config.feature.run
-    found_in = read_yaml(Run(config.feature.run).config_path)["model"]["name"]
+    found_in = Run(config.feature.run).stored_settings()["model"]["name"]
     if found_in == config.model.name:
         return []
     return [
@@ -92,17 +84,33 @@ class Exchanges:
             arms={SEEING: {"rounds": config.teams.rounds, "teams": list(lineups)}},
             most_samples=1,
         )
+        self.outcomes = self.plan.table("episodes").transformed(self._by_instance)
+        """A table with a row for each instance and team. The team is the row's `arm`."""
+
+    def at_floor(self, team: str) -> bool:
+        """Whether the team is at the floor on every task."""
+        return len(floored_tasks(self.config, self.plan, team)) == len(self.config.tasks)
 
     @cached_property
-    def outcomes(self) -> pd.DataFrame:
-        """A row for each instance and team, which is its `arm`."""
+    def overview(self) -> Analysis:
+        """A folded section with the teams' levels, their episodes and any warnings."""
+        section = levels(self.config, self.plan, Scores(self.plan.table("episodes").read()))
+        grids = [view for view in section.views if view.kind == "grid"]
+        return replace(section, views=[*grids, *episodes_section(self.plan).views], folded=True)
+
+    def episodes(self, title: str) -> Analysis:
+        """A section in which the episodes can be read."""
+        return replace(episodes_section(self.plan), title=title)
+
+    def _by_instance(self, episodes: pd.DataFrame) -> pd.DataFrame:
+        # An exchange and its twin that works alone become columns of one row.
         keys = ["instance", "task", "team"]
-        episodes = self.plan.read("episodes").set_index([*keys, "arm"]).unstack("arm")
-        rounds = self.plan.read("rounds").astype({"diversity": float})
+        episodes = episodes.set_index([*keys, "arm"]).unstack("arm")
+        rounds = self.plan.table("rounds").read().astype({"diversity": float})
         diversity = rounds.set_index([*keys, "arm", "round"])["diversity"].unstack(["arm", "round"])
         last = rounds["round"].max()
         columns = {
-            "solo": self.plan.read("sampling").set_index(keys)["q"],
+            "solo": self.plan.table("sampling").read().set_index(keys)["q"],
             "quality": episodes["q", SEEING],
             "quality_tax": episodes["q", SEEING] - episodes["q", ALONE],
             "first_diversity": diversity[SEEING, 0],
@@ -110,18 +118,7 @@ class Exchanges:
             "diversity_tax": diversity[SEEING, last] - diversity[ALONE, last],
             "failed": episodes["failed"].any(axis=1),
             "truncated": episodes["truncated"].any(axis=1),
-            "forced": episodes["forced"].any(axis=1) if "forced" in episodes else False,
+            "forced": episodes["forced"].any(axis=1),
             "unparseable": ~episodes["valid"].all(axis=1),
         }
         return pd.DataFrame(columns).reset_index().rename(columns={"team": "arm"})
-
-    def at_floor(self, team: str) -> bool:
-        return len(analysis.floored_tasks(self.config, self.plan, team)) == len(self.config.tasks)
-
-    @cached_property
-    def overview(self) -> Analysis:
-        found = analysis.levels(self.config, self.plan, Scores(self.plan.read("episodes")))
-        grids = [view for view in found.views if view.kind == "grid"]
-        return replace(
-            found, views=[*grids, *analysis.episodes_section(self.plan).views], folded=True
-        )

@@ -7,7 +7,7 @@ training.
 
 from typing import Any
 
-from sotlab.plan.plan import Plan
+from sotlab import Plan
 from sotlab.studies.bridges.clones import add_clones
 from sotlab.studies.bridges.config import BridgesConfig
 from sotlab.studies.bridges.dialogue import add_dialogue
@@ -33,15 +33,16 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: BridgesConfig) -> dict[str, Any]:
+    """The smallest sizes at which each experiment still runs."""
     short, verdict = {"sampling": {"max_tokens": 8}}, {"sampling": {"max_tokens": 32}}
     tasks = {name: {"count": 1} for name in config.teams.tasks}
     sizes: dict[str, Any] = short | {"teams": {"tasks": tasks, "rounds": 1}}
-    if own := config.dialogue:
+    if dialogue := config.dialogue:
         sizes["dialogue"] = {
-            "problems": {name: {"count": 1} for name in own.problems},
-            "budgets": [8 * len(own.perspectives)],
+            "problems": {name: {"count": 1} for name in dialogue.problems},
+            "budgets": [8 * len(dialogue.perspectives)],
             "answer_tokens": 4,
-            "judge": verdict if own.judge.model else {},
+            "judge": verdict if dialogue.judge.model else {},
         }
     if config.surprise:
         judge = config.surprise.judge

@@ -5,20 +5,13 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.checkpoints import TrainedConfig
-from sotlab.plan.comparing import contrasts, levels
-from sotlab.plan.plan import Plan
-from sotlab.plan.speakers import SpeakerConfig
-from sotlab.report.views import Curve, Grid, Series
-from sotlab.stats.contrasts import Arms, Outcome, flags_in
-from sotlab.stats.finding import Finding
+from sotlab import Analysis, Arms, Curve, Finding, Grid, Outcome, Plan, Series, SpeakerConfig
+from sotlab.stats.contrasts import flags_in
 from sotlab.stats.matching import at_matched_skill, doubt_about_match
 from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import CHANGE, Exchanges, add_study
 from sotlab.studies.collaboration_gap import study as collaboration_gap
 from sotlab.studies.collaboration_gap.analysis import Sections, replays
-from sotlab.studies.interaction_tax.analysis import episodes_section
 
 _SOLO = Outcome("solo", "Solo skill", None)
 _GAP = Outcome("gap", "Pair less alone", None)
@@ -36,14 +29,16 @@ _MATCHED = (
 
 
 def add_training(config: BridgesConfig, settings: TrainingConfig, plan: Plan) -> None:
-    """Each checkpoint has its own stages, so that only one is loaded at a time."""
-    trial, mazes = settings.model_dump(include={"run", "arm", "seed"}), settings.mazes
+    """Have each checkpoint play mazes and exchange solutions, and compare it with the first.
+
+    Each checkpoint has stages of its own, so that only one is loaded at a time.
+    """
+    policy, mazes = settings.model_dump(include={"run", "arm", "seed"}), settings.mazes
     players = {}
     for step in settings.steps:
-        trained = TrainedConfig(**trial, step=None if step == "last" else step)
-        players[step] = {
-            _PLAYER: SpeakerConfig(model=settings.model or config.model, trained=trained)
-        }
+        trained = policy | {"step": None if step == "last" else step}
+        speaker = {"model": settings.model or config.model, "trained": trained}
+        players[step] = {_PLAYER: SpeakerConfig.model_validate(speaker)}
     games = {
         (f"step {step}", side): Sections(
             *add_study(
@@ -68,41 +63,49 @@ def add_training(config: BridgesConfig, settings: TrainingConfig, plan: Plan) ->
     plan.report(
         lambda: [_gap(games), _tax(teams), *_transcripts(games, teams)],
         ["training.mazes.gap_matched: *"],
+        outcomes={
+            "solo": ["training.*.solo: *"],
+            **{
+                outcome.column: [f"training.*.{outcome.column}_matched: *"]
+                for outcome in (_GAP, *_TAXES)
+            },
+        },
     )
 
 
 def _transcripts(
     games: Mapping[tuple[str, int], Sections], teams: Mapping[str, Exchanges]
 ) -> Iterator[Analysis]:
-    for (step, side), own in games.items():
-        found = replays(own.config, own.plan)
-        yield replace(found, title=f"Training: the games of {step}, at side {side}", folded=True)
+    for (step, side), game in games.items():
+        section = replays(game.config, game.plan)
+        yield replace(section, title=f"Training: the games of {step}, at side {side}", folded=True)
     for step, team in teams.items():
-        yield replace(episodes_section(team.plan), title=f"Training: the episodes of {step}")
+        yield team.episodes(f"Training: the episodes of {step}")
 
 
 def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:
+    """The collaboration gap of each checkpoint, on mazes of every side."""
     tables = []
-    for (step, side), own in games.items():
-        scores = own.plan.read("scores").set_index("maze")
+    for (step, side), game in games.items():
+        scores = game.plan.table("scores").read().set_index("maze")
         solo, halves, pair = arms = [
             scores[scores["arm"] == arm]
             for arm in (f"solo {_PLAYER}", f"halves {_PLAYER}", f"pair {_PLAYER} + {_PLAYER}")
         ]
         # Skill is from a game of its own, so that its luck is no part of the gap.
-        score = own.main.column
+        score = game.main.column
         table = pd.concat(arms).groupby("maze")[flags_in(solo)].any()
         table = table.assign(solo=solo[score], gap=pair[score] - halves[score], arm=step)
         tables.append(table.assign(difficulty=side, problem=f"{side}/" + table.index.astype(str)))
     table = pd.concat(tables, ignore_index=True)
-    able = {step for (step, _), own in games.items() if not own.floored}
+    able = {step for (step, _), game in games.items() if not game.floored}
     floored = [step for step in table["arm"].unique() if step not in able]
     warnings = [
         f"Alone, {step} does not clearly beat a blind walk on any side, so its gap says nothing "
         "about collaboration."
         for step in floored
     ]
-    short = "too few turns" if any(each.has_too_few_turns for each in games.values()) else ""
+    short = "too few turns" if any(game.has_too_few_turns for game in games.values()) else ""
     if short:
         warnings.append("Some mazes need more turns than a pair has, which widens every gap.")
     if failed := int(table["failed"].sum()):
@@ -113,14 +116,16 @@ def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:
 
 
 def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
-    table = pd.concat([own.outcomes.assign(arm=s) for s, own in teams.items()], ignore_index=True)
+    """The interaction tax of each checkpoint, on tasks of every difficulty."""
+    tables = [team.outcomes.read().assign(arm=step) for step, team in teams.items()]
+    table = pd.concat(tables, ignore_index=True)
     table = table.rename(columns={"task": "difficulty", "instance": "problem"})
-    floored = [step for step, own in teams.items() if own.at_floor("clones")]
+    floored = [step for step, team in teams.items() if team.at_floor("clones")]
     return Analysis(
         "The interaction tax across checkpoints",
         f"The tax is a team that exchanges solutions less its twin that works alone. {_MATCHED}",
         *_compared("tasks", table, _TAXES, floored),
-        [f"{step}: {text}" for step, own in teams.items() for text in own.overview.warnings],
+        [f"{step}: {text}" for step, team in teams.items() for text in team.overview.warnings],
     )
 
 
@@ -131,40 +136,45 @@ def _compared(
     floored: Sequence[str],
     caveat: str = "",
 ) -> tuple[list[Finding], list[Curve | Grid]]:
-    """The findings and views. The `caveat` goes with any difference that is found."""
+    """Each step against the first, as it is and at matched skill, with levels and curves.
+
+    The `caveat` goes with any difference that is found.
+    """
     arms = Arms(table, "problem", "problem")
     first, *later = steps = table["arm"].unique().tolist()
-    findings = contrasts(arms, [_SOLO], [(step, first) for step in later], f"training.{name}.")
+    findings = arms.contrasts([_SOLO], [(step, first) for step in later], f"training.{name}.")
     for outcome in outcomes:
         for step in later:
-            (raw,) = contrasts(arms, [outcome], [(step, first)], f"training.{name}.")
+            (raw,) = arms.contrasts([outcome], [(step, first)], f"training.{name}.")
             floor = "at the floor alone" if step in floored or first in floored else ""
             findings += [
-                found.doubted(floor or (caveat if found.excludes_zero else ""))
-                for found in (raw, _matched(raw, table, outcome, step))
+                finding.doubted(floor or (caveat if finding.excludes_zero else ""))
+                for finding in (raw, _matched(raw, table, outcome, step))
             ]
     curves = [_against_skill(table, outcome) for outcome in outcomes]
-    return findings, [levels(arms, [_SOLO, *outcomes], steps), *curves]
+    return findings, [Grid.of(arms, [_SOLO, *outcomes], steps), *curves]
 
 
 def _matched(raw: Finding, table: pd.DataFrame, outcome: Outcome, step: str) -> Finding:
+    """What is left of a difference once the change in solo skill is allowed for."""
     known = table[~table["failed"]].set_index(["difficulty", "problem"])
     sides = (
-        known.loc[known["arm"] == own, ["solo", outcome.column]] for own in (step, raw.control)
+        known.loc[known["arm"] == arm, ["solo", outcome.column]] for arm in (step, raw.control)
     )
     both = pd.concat(sides, axis=1).dropna()
-    at = both.index.get_level_values("difficulty")
-    ladder = [both[at == own].to_numpy(float) for own in table["difficulty"].unique()]
+    difficulties = both.index.get_level_values("difficulty")
+    # For each difficulty, [problems, 4]: the step's skill and outcome, and then the control's.
+    ladder = [both[difficulties == level].to_numpy(float) for level in table["difficulty"].unique()]
     changes = {
         "name": raw.name.replace(":", "_matched:", 1),
         "description": f"{outcome.label}, at matched skill: {step}",
         "level": None,
         "control_level": None,
     }
-    found = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
-    found = found.doubted(doubt_about_match(ladder))
-    return found.doubted(
-        "rests on the slope alone" if found.excludes_zero and not raw.excludes_zero else ""
+    matched = raw.model_copy(update=changes | asdict(at_matched_skill(ladder)))
+    matched = matched.doubted(doubt_about_match(ladder))
+    return matched.doubted(
+        "rests on the slope alone" if matched.excludes_zero and not raw.excludes_zero else ""
     )
 
 
@@ -172,7 +182,7 @@ def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:
     known = table[~table["failed"]].dropna(subset=["solo", outcome.column])
     means = known.groupby(["arm", "difficulty"], sort=False)[["solo", outcome.column]].mean()
     series = [
-        Series(name=step, x=own["solo"].tolist(), y=own[outcome.column].tolist())
-        for step, own in means.sort_values("solo").groupby("arm")
+        Series(name=step, x=line["solo"].tolist(), y=line[outcome.column].tolist())
+        for step, line in means.sort_values("solo").groupby("arm")
     ]
     return Curve(title=outcome.label, x_label="solo skill, by difficulty", series=series)

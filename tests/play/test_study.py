@@ -62,7 +62,7 @@ def test_the_yaml_runs_and_repeats_the_very_setting(on_model, cli, monkeypatch):
     on_model.ask("vector", name="doubt", text="\n".join(f"Well? | {a} | {b}" for a, b in PAIRS))
     setting = {
         "directions": [
-            {"name": "doubt", "dose": 1.25},
+            {"name": "doubt", "dose": 1.25, "unit": "residual"},
             {"name": "file", "dose": -2, "unit": "norm"},
         ],
         "layer": 2,

@@ -1,5 +1,6 @@
 """steer: one prompt at several doses, side by side."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any
@@ -67,17 +68,35 @@ def steer(
         Option(metavar="AT", help="sentence_ends, paragraph_ends, or words and ids as Wait,13."),
     ] = None,
     window: Annotated[str | None, Option(metavar="A:B", help="A slice of positions.")] = None,
+    when: Annotated[
+        str | None,
+        Option(metavar="FILE|N", help="Steer only where this probe, or a run's feature N, fires."),
+    ] = None,
+    when_layer: Annotated[
+        int | None, Option(metavar="N", min=0, help="The layer at which the file of --when reads.")
+    ] = None,
+    above: Annotated[
+        float | None,
+        Option(metavar="X", help="The reading above which --when fires. By default 0."),
+    ] = None,
     probe: Annotated[
         list[int] | None, Option(metavar="N", min=0, help="Read --vector at this layer.")
     ] = None,
     alone: Annotated[
-        bool, Option("--alone", help="Clamp a TopK feature without its competitors.")
+        bool, Option("--alone", help="Clamp or read a TopK feature without its competitors.")
     ] = False,
     draw: Annotated[int, Option(metavar="N", help="Another number gives another sample.")] = 0,
 ) -> None:
     """Answer one prompt with and without steering, side by side."""
-    options: _Tree = {"unit": unit, "mode": mode, "tokens": tokens, "alone": alone or None}
+    options: _Tree = {"unit": unit, "mode": mode, "tokens": tokens}
     options |= {"only_at": _only_at(only_at), "window": _window(window)}
+    if when:
+        condition = _when(when, source, alone) | {"layer": when_layer, "above": above or 0}
+        options["when"] = condition
+    elif (when_layer, above) != (None, None):
+        raise UserError("--when-layer and --above go with --when.")
+    if alone and (mode == "clamp" or not when):
+        options["alone"] = True
     steering = {name: value for name, value in options.items() if value is not None}
     doses = list(dict.fromkeys(dose or ()))
     if not vector and (layer or probe or key or first_layer is not None):
@@ -121,6 +140,17 @@ def _only_at(text: str | None) -> Any:
         return text
     assert text is not None
     return [","] if text == "," else [_number_or_word(part) for part in text.split(",")]
+
+
+def _when(text: str, source: str, alone: bool) -> _Tree:
+    """The source of the key `when`: a file, or by its number a feature of the run."""
+    if not text.isdecimal():
+        return {"vector": text}
+    if not Path(source, "manifest.json").exists():
+        raise UserError(
+            f"--when {text} names a run's feature, and {source} is no run. Give a file."
+        )
+    return {"run": source, "feature": int(text), "alone": alone}
 
 
 def _number_or_word(text: str) -> int | str:
@@ -209,22 +239,42 @@ def _from_speaker(
 def _compare(
     speakers: list[tuple[str, "Speaker"]], prompt: "Prompt", draw: int, heading: str
 ) -> None:
-    """Show each speaker's reply under its title. They share one model and their random numbers."""
+    """Show each speaker's reply under its title. They share one model and their random numbers.
+
+    A speaker whose gate a probe opens is then shown behind a gate that opens as often, at random.
+    """
     import asyncio
 
+    from sotlab.engines.controls import opening_rate
+    from sotlab.engines.speaker import EPISODE, Episode
+    from sotlab.plan.gates import behind_random_gate, probe_gated
     from sotlab.runs.concurrency import together
 
-    async def column(title: str, speaker: "Speaker") -> tuple[str, str]:
-        return title, _described(await speaker.reply(prompt, draw=draw))
+    columns, controls = [], []
 
-    async def columns() -> list[tuple[str, str]]:
+    async def answer(speaker: "Speaker") -> tuple["Reply", "Reply | None"]:
+        EPISODE.set(episode := Episode(0))  # It keeps the prompt as it was sent, with any persona.
+        reply = await speaker.reply(prompt, draw=draw)
+        if not (steerings := probe_gated(speaker.steering)) or not reply.steered_spans:
+            return reply, None
+        rate = opening_rate(speaker.model, steerings[0], episode.calls)
+        control = replace(speaker, steering=behind_random_gate(steerings, rate, draw))
+        return reply, await control.reply(prompt, draw=draw)
+
+    async def answer_all() -> list[tuple["Reply", "Reply | None"]]:
         async with speakers[0][1].model:
-            return await together(column(title, speaker) for title, speaker in speakers)
+            return await together(answer(speaker) for _, speaker in speakers)
 
-    replies = asyncio.run(columns())
+    for (title, _), (reply, control) in zip(speakers, asyncio.run(answer_all()), strict=True):
+        columns.append((title, _described(reply)))
+        if control:
+            controls.append((title, _described(control)))
     if heading:
         show(f"{heading}\n")
-    show_columns(replies)
+    show_columns(columns)
+    if controls:
+        show("\nThe control: a gate that opens as often as the probe did, at random.\n")
+        show_columns(controls)
 
 
 def _described(reply: "Reply") -> str:

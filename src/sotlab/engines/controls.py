@@ -20,11 +20,20 @@ def opening_rate(
     It is the rate of the `Chance` that opens as often. `exchanges` are prompts with their replies,
     which were steered behind this gate and no other. No weights are loaded.
     """
-    ungated = Intervention([replace(steering, when=None)])
-    if not ungated.goes_by_position:
-        from sotlab.engines.chat import Chat
+    opened, selected = opening_counts(model, steering, exchanges)
+    return opened / selected if selected else 0.0
 
-        chat = Chat(model.files)
+
+def opening_counts(
+    model: Model, steering: Steering, exchanges: Iterable[tuple[Prompt, Reply]]
+) -> tuple[int, int]:
+    """The two counts of `opening_rate`: the tokens that were steered, and those selected."""
+    ungated = Intervention([replace(steering, when=None)])
+    if not ungated.goes_by_position and model.config.url == model.name:
+        raise UserError(
+            "Counting this gate's tokens needs the model's tokenizer. Name the model by its hub id "
+            "or folder, with the server in engine.url."
+        )
     steered = selected = 0
     for prompt, reply in exchanges:
         if reply.steered_spans is None:
@@ -32,6 +41,7 @@ def opening_rate(
         if ungated.goes_by_position:
             spans = ungated.spans_by_position(reply.prompt_tokens, reply.completion_tokens)
         else:
+            chat = model.reader.chat
             rendered = chat.render(Request(checked_prompt(prompt), Sampling()), None)
             if len(rendered.ids) != reply.prompt_tokens or not reply.token_ids:
                 raise UserError("A reply does not follow its prompt's tokens. Had it a prefill?")
@@ -43,7 +53,7 @@ def opening_rate(
         selected += _length(spans)
     if steered > selected:
         raise UserError("The replies were also steered at tokens that this steering never selects.")
-    return steered / selected if selected else 0.0
+    return steered, selected
 
 
 def _length(spans: list[list[int]]) -> int:

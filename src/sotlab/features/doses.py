@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sotlab.engines.interventions.gates import Gate
-from sotlab.engines.steering import Mode, Probe, Steering
+from sotlab.engines.steering import Chance, Mode, Probe, Steering
 from sotlab.errors import UserError, suggest
 from sotlab.features.hooks import steered_layer
 from sotlab.runs.hashing import derive_seed
@@ -16,6 +16,13 @@ DoseUnit = Literal["residual", "max_activation", "raw", "norm"]
 """What a dose counts: a fraction of the layer's median residual norm, a multiple of the feature's
 largest activation, a multiple of the vector as it is stored, or the length that is added."""
 _GENERATED = Gate("generated")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConditionalGate(Gate):
+    """A gate with the probe, or the chance, that must also open it."""
+
+    when: Probe | Chance
 
 
 @dataclass(frozen=True, eq=False)

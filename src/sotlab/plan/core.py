@@ -113,7 +113,7 @@ class PlanCore:
         model = speaker.model.config
         if isinstance(steering, SteeringConfig):
             resolved = cache(partial(steering.resolve, model=model))
-            if not (steering.run and self.awaits(steering.run)):
+            if not any(map(self.awaits, steering.runs)):
                 steering.resolve(model=model)  # A bad file or run shows in a dry run.
                 self.to_check.append(SpeakerConfig(model=model, steering=steering))
 

@@ -13,7 +13,6 @@ from sotlab.engines.steering import Probe
 from sotlab.errors import UserError
 from sotlab.features.config import SaeConfig
 from sotlab.features.doses import Direction
-from sotlab.runs.config import read_config
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Settings
 from sotlab.vectors.files import LayerUnknown, load_vectors
@@ -92,6 +91,11 @@ class DirectionConfig(Settings):
                 raise
             return load(layer=range(locate(model).depth))
 
+    @property
+    def runs(self) -> list[Path]:
+        """The earlier runs that it reads."""
+        return [self.run] if self.run else []
+
     def record(self) -> Record:
         """The direction's row in its run's tables."""
         assert self.run
@@ -108,8 +112,16 @@ class DirectionConfig(Settings):
         if self.sae and self.feature is not None:
             return open_sae(self.sae, self.sae.folder), self.feature
         assert self.run
-        record = record or self.record()
-        return open_sae(*sae_source(Run(self.run), record)), int(record["feature"])
+        if record is None:
+            # Only the SAE is needed, so a feature need not be among the run's candidates.
+            known = known_features(Run(self.run))
+            if known and self.feature not in (None, *(row["feature"] for row in known)):
+                record = known[0] | {"feature": self.feature}
+            else:
+                record = self.record()
+        if not Direction.of(record).is_feature:
+            raise UserError(f"{self.run} steered a vector, and has no SAE.")
+        return open_sae(*_sae_source(Run(self.run), record)), int(record["feature"])
 
 
 class ProbeConfig(DirectionConfig):
@@ -139,8 +151,8 @@ class ProbeConfig(DirectionConfig):
         if self.vector:
             vectors = self._vectors_at_layers(model)
             return [vectors.probe(layer) for layer in vectors]
-        if self.run and not (direction := self.directions()[0]).is_feature:
-            return [Probe(direction.layer, direction.vector)]
+        if self.run and self.feature is None and not (chosen := self.directions()[0]).is_feature:
+            return [Probe(chosen.layer, chosen.vector)]
         sae, feature = self.sae_feature()
         return [sae.probe(feature, alone=self.alone)]
 
@@ -162,9 +174,9 @@ def known_features(run: Run) -> list[Record]:
     return [record for name in tables for record in run.table(name).to_dict("records")]
 
 
-def sae_source(run: Run, record: Record) -> tuple[SaeConfig, Path | None]:
+def _sae_source(run: Run, record: Record) -> tuple[SaeConfig, Path | None]:
     """The settings and the folder of the SAE that a run's feature belongs to."""
-    config = SaeConfig.model_validate(read_config(run.config_path)["sae"] | {"layer": None})
+    config = SaeConfig.model_validate(run.stored_settings()["sae"] | {"layer": None})
     source = run.table("saes").set_index("sae").at[record["sae"], "source"]
     located = config.model_copy(update={"hook": record["hook"]})
     return located, None if config.release else Path(source)

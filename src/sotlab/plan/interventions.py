@@ -17,7 +17,6 @@ from sotlab.plan.directions import Record
 from sotlab.plan.directions import known_features as known_features
 from sotlab.plan.features.config import OTHER
 from sotlab.plan.gates import GateConfig
-from sotlab.runs.config import read_config
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Role
 from sotlab.vectors.files import stored_about
@@ -103,15 +102,23 @@ class SteeringConfig(GateConfig, ProbeConfig):
         return self._controls(steerings) if self.instead else steerings
 
     def gate(self) -> GateConfig:
-        """The gate that applies. Any setting that is given replaces a run's chosen gate whole."""
+        """The gate that applies.
+
+        `tokens`, `only_at` or `window` replaces a run's chosen gate whole. `when` is added to it.
+        """
         gate = {name: getattr(self, name) for name in GateConfig.model_fields}
         if self.tokens is None:
             run = self._run()
-            settings = read_config(run.config_path).get("steering") or {}
+            settings = run.stored_settings().get("steering") or {}
             gate["tokens"] = settings.get("tokens", "generated")
             if not (self.only_at or self.window) and run.table_path("feature").exists():
                 gate |= json.loads(run.table("feature").iloc[0].get("gate", "{}"))
-        return GateConfig.model_validate(gate)
+        return GateConfig.model_validate(gate | ({"when": self.when} if self.when else {}))
+
+    @property
+    def runs(self) -> list[Path]:
+        """The earlier runs that it reads, for its direction or for its gate."""
+        return [*super().runs, *(self.when.runs if self.when else ())]
 
     def other_features(self) -> list[Record]:
         """The run's control features that are not conversational, the nearest in density first."""
@@ -123,7 +130,7 @@ class SteeringConfig(GateConfig, ProbeConfig):
         """The unit that applies. None leaves it to the direction, which may ask for one."""
         if self.unit or not self.run or self.mode == "ablate":
             return self.unit
-        config = read_config(self._run().config_path)
+        config = self._run().stored_settings()
         chosen_in = (config.get("selection") or config.get("steering") or {}).get("unit")
         if self.dose and chosen_in not in (None, "residual"):
             raise UserError(

@@ -9,6 +9,7 @@ from sotlab.plan import (
     judging,
     organism,
     problems,
+    random_gates,
     reading,
     training,
     transcripts,
@@ -27,6 +28,7 @@ class Plan(PlanCore):
     organism_puzzles = organism.organism_puzzles
     organism = organism.organism
     generate = generating.generate
+    random_gate = random_gates.random_gate
     judge = judging.judge
     activations = activations.read_probes
     train = training.train

@@ -85,7 +85,7 @@ class SpeakerConfig(Settings):
         """The `Speaker` that this describes. A dry run leaves out what needs an awaited run."""
 
         def is_ready(config: ProbeConfig) -> bool:
-            return not (config.run and is_awaited(config.run))
+            return not any(map(is_awaited, config.runs))
 
         steerings = [
             steering

@@ -11,6 +11,7 @@ from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError, suggest
 from sotlab.features.doses import Direction, unit_needed
 from sotlab.plan.features.pages import feature_name
+from sotlab.plan.gates import firing_above
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
 from sotlab.play.settings import Probed, Setting, Source, Term
@@ -24,7 +25,7 @@ class Sum:
 
     steering: Steering
     parts: list[str]
-    """A sentence on each direction."""
+    """A sentence on each direction, and on any probe that opens the gate."""
 
     @property
     def length(self) -> float:
@@ -50,7 +51,7 @@ class Directions:
             return None
         self._backend.check_layer(setting.layer)
         added, parts = [], []
-        for term in setting.directions:
+        for term in map(_with_unit, setting.directions):
             direction = await self._direction(term, setting.layer)
             steering = direction.steering(term.dose, term.unit)
             added.append(steering.scale * steering.vector.astype(float))
@@ -58,26 +59,33 @@ class Directions:
         if not (total := np.sum(added, axis=0)).any():
             return None
         gate = setting.gate.for_tokenizer(self._tokenizer, self._backend.name)
-        return Sum(Steering(setting.layer, total, **vars(gate)), parts)
+        when = None
+        if setting.when:
+            probe, reads = self.probe(setting.when, setting.layer)
+            when = firing_above(probe, setting.when.above)
+            parts.append(f"The gate opens only where {reads} is above {setting.when.above:g}.")
+        return Sum(Steering(setting.layer, total, **vars(gate), when=when), parts)
 
     def probe(self, probed: Probed, steered_layer: int) -> tuple[Probe, str]:
-        """The probe that colours the replies, with a sentence on what it reads."""
+        """A probe that colours the replies or opens the gate, and what it reads, in words."""
         if probed.feature is None:
             layer = steered_layer if probed.layer is None else probed.layer
-            along = Steering(layer, _named(self.vectors, probed.name, "vector").at(layer)).direction
-            probe, reads = Probe(layer, along), f"the component along {_title(probed)}"
+            vectors = _named(self.vectors, probed.name, "vector")
+            if vectors.about.biases:
+                probe, reads = vectors.probe(layer), f"the reading of the probe {probed.name}"
+            else:
+                probe = Probe(layer, Steering(layer, vectors.at(layer)).direction)
+                reads = f"the component along {_title(probed)}"
         else:
             sae = self.catalogue(probed.name).sae
             probe, reads = sae.probe(probed.feature, alone=True), _title(probed)
             if sae.module.cfg.architecture() == "topk":
                 reads += ", as if no other feature of this TopK SAE crowded it out,"
         self._backend.check_layer(probe.layer)
-        return probe, f"Colour is {reads} at layer {probe.layer}."
+        return probe, f"{reads} at layer {probe.layer}"
 
     async def _direction(self, term: Term, layer: int) -> Direction:
         """The term's direction at that layer, with the residual norm there if its unit needs it."""
-        if term.unit is None:  # Any norm can be measured here, so every direction takes either.
-            raise unit_needed(_title(term))
         if term.feature is None:
             if term.unit == "max_activation":
                 raise UserError(f"{term.name} is no feature, so it has no largest activation.")
@@ -117,6 +125,13 @@ def _named(known: dict[str, Any], name: str, kind: str) -> Any:
     if name not in known:
         raise UserError(f"There is no {kind} {name!r}. {suggest(name, known) if known else ''}")
     return known[name]
+
+
+def _with_unit(term: Term) -> Term:
+    """A run's feature is dosed in `residual`. A vector could take either, as norms are measured."""
+    if term.unit is None and term.feature is None:
+        raise unit_needed(_title(term))
+    return term.model_copy(update={"unit": term.unit or "residual"})
 
 
 def _title(source: Source) -> str:

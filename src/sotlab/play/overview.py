@@ -6,7 +6,7 @@ from typing import Any
 from sotlab.features.hooks import steered_layer
 from sotlab.play.backend import Backend
 from sotlab.play.directions import Directions
-from sotlab.play.subject import RUN_VECTOR, Subject
+from sotlab.play.subject import RUN_PROBE, RUN_VECTOR, Subject
 from sotlab.vectors.layered import Vectors
 
 
@@ -90,6 +90,7 @@ def _chosen(subject: Subject, directions: Directions) -> dict[str, Any] | None:
         card = vector_card(RUN_VECTOR, directions.vectors[RUN_VECTOR])
     else:
         card = directions.catalogue(row["sae"]).card(row["feature"])
+    probe = directions.vectors.get(RUN_PROBE)
     gate = {"tokens": subject.study.steering.tokens} | json.loads(row.get("gate", "{}"))
     return {
         "card": card,
@@ -97,4 +98,5 @@ def _chosen(subject: Subject, directions: Directions) -> dict[str, Any] | None:
         "unit": subject.study.selection.unit,
         "layer": steered_layer(row["hook"]),
         "gate": gate,
+        "when": vector_card(RUN_PROBE, probe) if probe else None,
     }

@@ -63,13 +63,14 @@ class Playground:
         added = await self._directions.summed(setting)
         probe, about_probe = None, ""
         if trial.probe:
-            probe, about_probe = self._directions.probe(trial.probe, setting.layer)
+            probe, reads = self._directions.probe(trial.probe, setting.layer)
+            about_probe = f"Colour is {reads}."
             if added:
                 about_probe += f" {probe_caveat(probe, added.steering)}"
         prompt_tokens = None
         if backend.reader and backend.speller:
             prompt_tokens = await backend.speller.texts(backend.reader.encode(prompt, [])[0].ids)
-        arms = arms_of(added, trial.draw)
+        arms = arms_of(added, trial)
         send(
             {
                 "kind": "start",
@@ -89,7 +90,7 @@ class Playground:
         trial, catalogue = place.trial, self._directions.catalogue(place.sae)
         prompt, layer = self._prompt(trial), catalogue.sae.layer
         added = None if place.arm == "plain" else await self._directions.summed(trial.setting)
-        steering = arms_of(added, trial.draw).get(place.arm)
+        steering = arms_of(added, trial, place.rate).get(place.arm)
 
         def read(reader: Reader) -> dict[str, Any]:
             stream = reply_stream(reader, prompt, place.reply_ids, layer, steering)

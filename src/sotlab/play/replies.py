@@ -7,13 +7,15 @@ from typing import Any
 
 from sotlab.engines.calls import Prompt, Reply
 from sotlab.engines.config import Sampling
+from sotlab.engines.controls import opening_rate
 from sotlab.engines.speaker import Speaker
-from sotlab.engines.steering import Probe, Steering
+from sotlab.engines.steering import Chance, Probe, Steering
 from sotlab.errors import CallFailed
+from sotlab.plan.gates import behind_random_gate
 from sotlab.plan.interventions import at_random
 from sotlab.play.backend import Backend
 from sotlab.play.directions import Sum
-from sotlab.play.settings import Arm
+from sotlab.play.settings import Arm, Trial
 from sotlab.runs.concurrency import together
 from sotlab.runs.journal import Journal
 from sotlab.text.damage import is_degenerate
@@ -22,11 +24,15 @@ Event = dict[str, Any]
 """A message: `start`, then each arm's `text` and `reading`, and `reply` or `failed`."""
 
 
-def arms_of(added: Sum | None, draw: int) -> dict[Arm, Steering | None]:
-    """Each arm's steering. The control differs only in its direction, which the draw decides."""
+def arms_of(added: Sum | None, trial: Trial, rate: float = 0) -> dict[Arm, Steering | None]:
+    """Each arm's steering. The draw decides the control's direction, or its gate at that `rate`."""
     if added is None:
         return {"plain": None}
-    return {"plain": None, "steered": added.steering, "random": at_random(added.steering, draw)}
+    if trial.control == "gate" and added.steering.when:
+        [control] = behind_random_gate([added.steering], rate, trial.draw)
+    else:
+        control = at_random(added.steering, trial.draw)
+    return {"plain": None, "steered": added.steering, "random": control}
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,19 @@ class Replies:
 
     async def stream(self, arms: dict[Arm, Steering | None]) -> None:
         """Generate all the arms at once. Cancelling withdraws their requests from the engine."""
-        await together(self._stream_arm(arm, steering) for arm, steering in arms.items())
+        control, steering = arms.get("random"), arms.get("steered")
+        if not (steering and control and isinstance(control.when, Chance)):
+            await together(self._stream_arm(arm, arms[arm]) for arm in arms)
+            return
+        # A random gate opens as often as the probe did, so it waits for the steered reply.
+        _, reply = await together(self._stream_arm(arm, arms[arm]) for arm in ("plain", "steered"))
+        if reply is None:
+            self.send({"kind": "failed", "arm": "random", "message": "The steered reply failed."})
+            return
+        rate = opening_rate(self.backend.model, steering, [(self.prompt, reply)])
+        await self._stream_arm("random", behind_random_gate([steering], rate, self.draw)[0])
 
-    async def _stream_arm(self, arm: Arm, steering: Steering | None) -> None:
+    async def _stream_arm(self, arm: Arm, steering: Steering | None) -> Reply | None:
         def on_text(text: str) -> None:
             self.send({"kind": "text", "arm": arm, "text": text})
 
@@ -64,9 +80,12 @@ class Replies:
         )
         try:
             reply = await speaker.reply(self.prompt, draw=self.draw, on_text=on_text)
-            self.send({"kind": "reply", "arm": arm, **await self._shown(reply)})
+            rate = steering.when.rate if steering and isinstance(steering.when, Chance) else 0
+            self.send({"kind": "reply", "arm": arm, "rate": rate, **await self._shown(reply)})
         except CallFailed as error:
             self.send({"kind": "failed", "arm": arm, "message": str(error)})
+            return None
+        return reply
 
     async def _shown(self, reply: Reply) -> Event:
         speller, ids = self.backend.speller, reply.token_ids

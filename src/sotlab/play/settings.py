@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, StringConstraints
+from pydantic import Field, NonNegativeInt, StringConstraints, field_validator
 
 from sotlab.engines.calls import Prompt
 from sotlab.engines.config import Sampling
@@ -38,6 +38,12 @@ class Probed(Source):
     """Where a vector is read, by default at the steered layer. A feature has its SAE's layer."""
 
 
+class Condition(Probed):
+    """A direction whose reading opens the gate."""
+
+    above: float = 0
+
+
 class Setting(Settings):
     """All that a study has to repeat."""
 
@@ -45,9 +51,17 @@ class Setting(Settings):
     """The directions whose sum is added to the residual stream."""
     layer: NonNegativeInt = 0
     gate: GateConfig = GateConfig()
+    when: Condition | None = None
     system: str = ""
     temperature: float | None = None
     max_tokens: int | None = None
+
+    @field_validator("gate")
+    @classmethod
+    def _names_no_file(cls, gate: GateConfig) -> GateConfig:
+        if gate.when:
+            raise ValueError("the page names its probe in `when`, among the directions at hand")
+        return gate
 
     def sampling(self, usual: Sampling) -> Sampling:
         changes = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
@@ -62,6 +76,8 @@ class Trial(Settings):
     draw: NonNegativeInt = 0
     """Decides the sampling seed, which the arms share, and the random direction."""
     probe: Probed | None = None
+    control: Literal["direction", "gate"] = "direction"
+    """What the control draws at random. Only a gate that a probe opens can be drawn."""
 
     def as_prompt(self, is_raw: bool) -> Prompt:
         if is_raw:
@@ -80,6 +96,8 @@ class Place(Settings):
     reply_ids: tuple[NonNegativeInt, ...] = ()
     position: NonNegativeInt
     """The token's position, counted from the prompt's first token."""
+    rate: float = Field(0, ge=0, le=1)
+    """How often the control's random gate opened, if it had one."""
 
 
 class Search(Settings):

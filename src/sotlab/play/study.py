@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from sotlab.engines.steering import Probe
 from sotlab.errors import UserError
 from sotlab.play.backend import Backend
 from sotlab.play.directions import Sum
@@ -40,6 +41,9 @@ def write_study(
     tree = _repeating(request.setting, subject, backend)
     tree = merge(merge(tree, _from_the_run(request, subject)), _outcome_and_problems(request))
     tree["direction"]["vector"] = str(vector_path := folder / "setting.safetensors")
+    probe = added.steering.when
+    if isinstance(probe, Probe):
+        tree["steering"]["when"] = {"vector": str(folder / "when.safetensors")}
     if request.problems == "own":
         tree["problems"]["own"]["source"] = str(folder / "prompts.jsonl")
         rows = (json.dumps({"question": text}, ensure_ascii=False) for text in request.prompts)
@@ -54,6 +58,8 @@ def write_study(
     folder.mkdir(parents=True)
     about = About(model=backend.name, method=" ".join(added.parts))
     Vectors({added.steering.layer: added.steering.vector}, about).save(vector_path)
+    if isinstance(probe, Probe):
+        Vectors.of_gate(probe).save(folder / "when.safetensors")
     for name, contents in files.items():
         write_text(folder / name, contents)
     command = ["sotlab", "run", str(folder / "study.yaml"), "--out", str(folder / "run")]

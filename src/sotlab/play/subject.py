@@ -1,5 +1,6 @@
 """What the playground was opened on: a model, or a run with its SAEs."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from sotlab.api.inspection import Inspection
 from sotlab.engines.config import ModelConfig, Sampling
+from sotlab.engines.steering import Probe
 from sotlab.errors import UserError
 from sotlab.features.hooks import steered_layer
+from sotlab.plan.gates import GateConfig
 from sotlab.plan.speakers import SpeakerConfig
 from sotlab.runs.folder import Run
 from sotlab.studies.steering.config import SteeringStudyConfig
@@ -19,7 +22,7 @@ from sotlab.vectors.layered import Vectors
 if TYPE_CHECKING:
     from sotlab.features.workbench import Workbench
 
-RUN_VECTOR = "from-the-run"
+RUN_VECTOR, RUN_PROBE = "from-the-run", "gate-of-the-run"
 _RUN_KEYS = ("model", "sampling", "system", "checkpoints")
 _USUAL_SAMPLING = Sampling(max_tokens=128)
 
@@ -70,15 +73,20 @@ def of_run(folder: Path, overrides: Sequence[str]) -> Subject:
     # The SAEs are stored under the run's own settings, whatever model is played with now.
     stored = Inspection(folder, [text for text in overrides if text.startswith("checkpoints=")])
     run, has_chosen = stored.run, stored.run.table_path("feature").exists()
+    chosen = run.table("feature").to_dict("records")[0] if has_chosen else {}
+    vectors = {RUN_VECTOR: _vectors_of(run, study)} if study.direction else {}
+    when = GateConfig.model_validate(json.loads(chosen.get("gate", "{}"))).when
+    if when and isinstance(probe := when.resolve(), Probe):
+        vectors[RUN_PROBE] = Vectors.of_gate(probe, str(run.path))
     return Subject(
         model=_as_pinned(study.speaking_model, run),
         sampling=study.sampling,
         system=study.system,
-        vectors={RUN_VECTOR: _vectors_of(run, study)} if study.direction else {},
+        vectors=vectors,
         run=run,
         study=study,
         benches={} if study.direction else {name: stored.scanned(name) for name in study.saes()},
-        chosen=run.table("feature").to_dict("records")[0] if has_chosen else {},
+        chosen=chosen,
     )
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,12 @@ class Vectors(dict[int, NDArray[np.float32]]):
             {int(layer): np.array(vectors[layer], np.float32) for layer in sorted(vectors)}
         )
         self.about, self.source = about or About(), source
+
+    @classmethod
+    def of_gate(cls, probe: Probe, source: str = "") -> Self:
+        """A probe file that fires at the same tokens as the probe, which may be a feature's."""
+        bias = probe.bias - (probe.threshold or 0)
+        return cls({probe.layer: probe.vector}, About(biases={probe.layer: bias}), source)
 
     def steering(
         self,

@@ -5,7 +5,7 @@ import { $, el } from "./dom.js";
 import { closeFiring } from "./firing.js";
 import { setUpLibrary } from "./library.js";
 import { generate, showEmpty, stop } from "./replies.js";
-import { currentProbe, currentSetting, isFilledIn, setUpSetting } from "./setting.js";
+import { currentControl, currentProbe, currentSetting, isFilledIn, setUpSetting } from "./setting.js";
 import { forgetStudy, setUpStudy } from "./study.js";
 
 const POLL_MILLISECONDS = 400;
@@ -13,7 +13,7 @@ const POLL_MILLISECONDS = 400;
 let overview;
 let shown; // The trial whose replies are on the page, as JSON.
 
-const currentTrial = () => ({ setting: currentSetting(), prompt: $("prompt").value, draw: $("draw").valueAsNumber, probe: currentProbe() });
+const currentTrial = () => ({ setting: currentSetting(), prompt: $("prompt").value, draw: $("draw").valueAsNumber, probe: currentProbe(), control: currentControl() });
 
 function run() {
   if (!$("prompt").reportValidity() || !isFilledIn()) return;

@@ -74,7 +74,8 @@ function showStart({ arms, parts, length, gate, probe, prompt_tokens }, trial, o
   const added = length && `The steered reply and its control each get a vector of length ${figure(length)} at layer ${trial.setting.layer}, at ${gate}. Steered tokens are underlined.`;
   const late = overview.colours_live ? "" : " On this engine, colour comes when a reply ends.";
   const hint = overview.saes.length > 0 && overview.can_read && "Click a token of a finished reply to see which features fire on it.";
-  const lines = [hint, probe && probe + late, added && [added, ...parts].join(" ")];
+  const control = trial.control === "gate" && "The control adds the same vector, behind a gate that opens as often, at random.";
+  const lines = [hint, probe && probe + late, added && [added, ...parts, control].filter(Boolean).join(" ")];
   $("about").replaceChildren(...lines.filter(Boolean).map((text) => el("p", {}, text)));
   if (prompt_tokens) {
     const place = el("div", { className: "said" }, ...prompt_tokens.map(token));
@@ -116,7 +117,7 @@ function showReply(reply, trial, overview) {
   place.replaceChildren(...(spans ?? [reply.text]));
   place.scrollTop = scrollTop;
   if (spans) {
-    const placeOf = (index) => ({ trial, arm, reply_ids: ids.slice(0, index + 1), position: reply.prompt_tokens + index });
+    const placeOf = (index) => ({ trial, arm, reply_ids: ids.slice(0, index + 1), position: reply.prompt_tokens + index, rate: reply.rate });
     makeClickable(place, overview, placeOf);
   }
   showTally(reply);

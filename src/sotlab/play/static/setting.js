@@ -11,7 +11,7 @@ const UNITS = {
 
 let overview, onChange;
 let picks = [];
-const probes = new Map(); // Cards by title: all that the replies can be coloured by.
+const probes = new Map(); // Cards by title: all that the replies can be coloured or gated by.
 
 const isFeature = (card) => card.feature !== undefined;
 const sourceOf = ({ name, feature }) => ({ name, feature });
@@ -29,6 +29,9 @@ export function setUpSetting(status, changed) {
   $("layer").value = layers[Math.floor(layers.length / 2)];
   $("probe-layer").append(new Option("automatic", ""), ...layers.map((number) => new Option(`layer ${number}`, number)));
   $("probe").append(new Option("nothing", ""));
+  $("when").append(new Option("always", ""));
+  $("when-layer").append(new Option("the steered layer", ""), ...layers.map((number) => new Option(`layer ${number}`, number)));
+  overview.vectors.forEach(offerProbe);
   $("setting-fields").disabled = !layers.length;
   if (chosen && layers.includes(chosen.layer)) startFrom(chosen);
   $("setting").onchange = update;
@@ -37,7 +40,7 @@ export function setUpSetting(status, changed) {
   showWhatApplies();
 }
 
-function startFrom({ card, dose, unit, layer, gate }) {
+function startFrom({ card, dose, unit, layer, gate, when }) {
   picks = [{ card, dose, unit }];
   $("layer").value = layer;
   $("tokens").value = gate.tokens;
@@ -46,6 +49,10 @@ function startFrom({ card, dose, unit, layer, gate }) {
   $("listed").value = isListed ? gate.only_at.map((id) => `#${id}`).join(" ") : "";
   $("window").value = gate.window?.map((edge) => edge ?? "").join(":") ?? "";
   $("probe").value = offerProbe(card);
+  if (when) {
+    $("when").value = offerProbe(when);
+    $("when-layer").value = when.layers[0];
+  }
 }
 
 // Steers by this direction alone, at `at` or else at a layer that it suits.
@@ -83,7 +90,7 @@ function newPick(card) {
 
 function offerProbe(card) {
   const title = titleOf(card);
-  if (!probes.has(title)) $("probe").append(new Option(title, title));
+  if (!probes.has(title)) for (const id of ["probe", "when"]) $(id).append(new Option(title, title));
   probes.set(title, card);
   return title;
 }
@@ -97,6 +104,9 @@ function showWhatApplies() {
   const probed = probes.get($("probe").value);
   $("listed-field").hidden = $("only-at").value !== "listed";
   $("probe-layer-field").hidden = !probed || isFeature(probed);
+  const gating = probes.get($("when").value);
+  $("above-field").hidden = $("control-field").hidden = $("above").disabled = !gating;
+  $("when-layer-field").hidden = !gating || isFeature(gating);
   $("picks").querySelectorAll(".aside").forEach((aside, place) => {
     const { card } = picks[place];
     aside.hidden = !isFeature(card) || card.layer === layer();
@@ -153,10 +163,19 @@ function gate() {
   };
 }
 
+function condition() {
+  const [card, at] = [probes.get($("when").value), $("when-layer").value];
+  if (!card) return null;
+  return { ...sourceOf(card), layer: at && !isFeature(card) ? Number(at) : null, above: $("above").valueAsNumber };
+}
+
+export const currentControl = () => ($("when").value ? $("control").value : "direction");
+
 export const currentSetting = () => ({
   directions: picks.map(({ card, dose, unit }) => ({ ...sourceOf(card), dose, unit })),
   layer: layer(),
   gate: gate(),
+  when: condition(),
   system: $("system").value,
   temperature: $("temperature").valueAsNumber,
   max_tokens: $("max-tokens").valueAsNumber,

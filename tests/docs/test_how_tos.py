@@ -73,7 +73,11 @@ def test_pairs_lead_to_a_steered_reply_and_a_controlled_test(cli, deep, runner):
 
     [cell] = blocks(section(page, "From Python"), "python")
     reply = runner.run(run_cell(cell.replace(MODEL, deep)))["reply"]
-    assert len(reply.readings[0]) == len(reply.steered) == reply.completion_tokens
+    assert sum(reply.steered) == reply.completion_tokens - 1
+
+    [gated] = commands(*blocks(section(page, "Steering when a probe fires"), "sh"), deep)
+    shown = succeed(cli, *gated)
+    assert (shown.count("[steered "), "opens as often" in shown) == (2, True)
 
     study = section(page, "Test it against a control")
     save_files(study, Path(), deep)

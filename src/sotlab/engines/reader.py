@@ -141,8 +141,9 @@ class Reader:
 
     def close(self) -> None:
         """Free the weights. The next use loads them again."""
-        self._model = None
-        free_memory()
+        if self._model is not None:
+            self._model = None
+            free_memory()
 
     def read(
         self,
@@ -314,14 +315,12 @@ class Reader:
         batch_tokens: int | None,
     ) -> Iterator[Reading]:
         model = self.model()
-        batch_tokens = batch_tokens or (
-            _BATCH_TOKENS_ON_CPU if model.device.type == "cpu" else _BATCH_TOKENS
-        )
+        batch_tokens = batch_tokens or usual_batch_tokens(model.device.type)
         token_bytes = len(layers) * self.files.width * model.dtype.itemsize
         logit_bytes = self.chat.vocab_size * model.dtype.itemsize if logits else 0
         for group in _groups(texts, _GROUP_BATCHES * batch_tokens, token_bytes, logit_bytes):
             by_place: dict[int, Reading] = {}
-            for places in _batches([len(text) for text in group], batch_tokens):
+            for places in batches_by_length([len(text) for text in group], batch_tokens):
                 batch = [group[place] for place in places]
                 by_place.update(
                     zip(
@@ -358,7 +357,12 @@ def _groups(
         yield group
 
 
-def _batches(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
+def usual_batch_tokens(device: str) -> int:
+    """The tokens in a batch that keeps that kind of device busy."""
+    return _BATCH_TOKENS_ON_CPU if device == "cpu" else _BATCH_TOKENS
+
+
+def batches_by_length(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
     """The texts' places, longest first, in batches. A text longer than a batch runs alone."""
     batch: list[int] = []
     real = 0

@@ -16,7 +16,7 @@ from sotlab.runs.plugins import load_function, load_module
 from sotlab.runs.references import Reference, folded
 
 STUDIES = (
-    *("demo", "traces", "steering", "emergence"),
+    *("demo", "traces", "steering", "emergence", "diff"),
     *("interaction-tax", "collaboration-gap", "norms", "war-room", "bridges"),
 )
 """Each is the file `study.py` in its package under `studies`."""

@@ -64,12 +64,17 @@ def run_experiment(
 
     `settings` are overrides by dotted key, such as `{"seed": 1, "rl.steps": 48}`.
     """
-    if not isinstance(settings, Mapping | None):
-        raise UserError('settings must be a dict, as in {"seed": 1}.')
-    overrides = [_override(key, value) for key, value in (settings or {}).items()]
+    overrides = as_overrides(settings)
     options = [f"--out={Path(out).expanduser()}", *(["--smoke"] if smoke else [])]
     run_command(["run", *options, "--", str(Path(file).expanduser()), *overrides])
     return open_run(out)
+
+
+def as_overrides(settings: Mapping[str, Any] | None) -> list[str]:
+    """Settings by dotted key, as a command line gives them."""
+    if not isinstance(settings, Mapping | None):
+        raise UserError('settings must be a dict, as in {"seed": 1}.')
+    return [_override(key, value) for key, value in (settings or {}).items()]
 
 
 def _override(key: str, value: Any) -> str:

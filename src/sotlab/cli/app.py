@@ -10,6 +10,7 @@ import typer
 from sotlab.cli import (
     ask,
     cluster,
+    diff,
     experiments,
     features,
     files,
@@ -40,6 +41,7 @@ for command in (
     files.classify,
     files.grade,
     vectors.vector,
+    diff.diff,
     steer.steer,
     play.play,
     ask.ask,

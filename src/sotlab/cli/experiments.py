@@ -31,8 +31,8 @@ def demo(
     """Generate, classify, find a feature, steer it, train with RL, report."""
     from sotlab.plan.experiment import Experiment
 
-    out = out or _default_folder("demo", smoke)
-    _carry_out(Experiment({"study": "demo"}, "demo", overrides or [], out, smoke), dry_run)
+    out = out or default_folder("demo", smoke)
+    carry_out(Experiment({"study": "demo"}, "demo", overrides or [], out, smoke), dry_run)
 
 
 def run(
@@ -69,7 +69,7 @@ def run(
         with _servers(experiment, stage, servers):
             experiment.run_one(stage, part)
     else:
-        _carry_out(experiment, dry_run, analyse)
+        carry_out(experiment, dry_run, analyse)
 
 
 def experiment_in(
@@ -81,7 +81,7 @@ def experiment_in(
     folder = file.resolve().parent
     if out is None and file.name == "config.yaml" and (folder / "manifest.json").exists():
         out = file.parent
-    out = out or _default_folder(f"{folder.name}-{file.stem}", smoke)
+    out = out or default_folder(f"{folder.name}-{file.stem}", smoke)
     return Experiment(
         read_config(file), str(file), overrides or [], out, smoke, on_cluster=on_cluster
     )
@@ -98,11 +98,11 @@ def _servers(
     return serving(experiment.stages[stage], load_cluster(cluster))
 
 
-def _default_folder(name: str, smoke: bool) -> Path:
+def default_folder(name: str, smoke: bool) -> Path:
     return Path("runs") / (f"{name}-smoke" if smoke else name)
 
 
-def _carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = False) -> None:
+def carry_out(experiment: "Experiment", dry_run: bool, only_analyse: bool = False) -> None:
     if dry_run:
         experiment.check()
         for earlier in experiment.missing:

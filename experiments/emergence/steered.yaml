@@ -10,6 +10,6 @@ evaluation: {every: 40}
 keep: {every: 40}
 interventions:
   doubt:
-    steering: {run: runs/organism, dose: 1.5, unit: residual}
+    steering: {run: runs/organism-0, dose: 1.5, unit: residual}
 needs:
-  runs/organism: {from: ../steering/organism.yaml}
+  runs/organism-0: {from: ../steering/organism.yaml}

@@ -7,10 +7,9 @@ sampling:
   temperature: 0.6
   top_p: 0.95
   max_tokens: 4096
-puzzles:
-  count: 1024
-  numbers: 4
-  largest: 99
+problems:
+  countdown: {count: 1032, numbers: 4, largest: 99} # 1,024 after the selection.
+prompt: "{question}"
 sae:
   layer: 15
   tokens: 500000
@@ -22,7 +21,8 @@ scan:
   tokens: 500000
 search:
   screen_tokens: 4096
+selection:
+  doses: [0.25, 0.5, 1]
 steering:
-  prompt: null
-  doses: [-0.5, 0.25, 0.5, 1]
+  doses: {residual: [-0.5, 0.25, 0.5, 1]}
 organism: null

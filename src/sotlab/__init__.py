@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from sotlab.plan.analysis import Analysis
     from sotlab.plan.config import ProblemsConfig, StudyConfig
     from sotlab.plan.directions import DirectionConfig, ProbeConfig
+    from sotlab.plan.features.config import ExplainerConfig, FeatureStudyConfig
+    from sotlab.plan.features.finding import FeatureSearch
+    from sotlab.plan.features.recipes import RecipeConfig
     from sotlab.plan.gates import GateConfig
     from sotlab.plan.interventions import SteeringConfig
     from sotlab.plan.plan import Plan
@@ -64,6 +67,9 @@ __all__ = [
     "DirectionConfig",
     "EngineError",
     "Entry",
+    "ExplainerConfig",
+    "FeatureSearch",
+    "FeatureStudyConfig",
     "Finding",
     "GateConfig",
     "Grade",
@@ -90,6 +96,7 @@ __all__ = [
     "Problem",
     "ProblemsConfig",
     "Reader",
+    "RecipeConfig",
     "Reply",
     "RlConfig",
     "RunResults",
@@ -155,6 +162,9 @@ _HOMES = {
     "plan.analysis": ("Analysis",),
     "plan.config": ("ProblemsConfig", "StudyConfig"),
     "plan.directions": ("DirectionConfig", "ProbeConfig"),
+    "plan.features.config": ("ExplainerConfig", "FeatureStudyConfig"),
+    "plan.features.finding": ("FeatureSearch",),
+    "plan.features.recipes": ("RecipeConfig",),
     "plan.gates": ("GateConfig",),
     "plan.interventions": ("SteeringConfig",),
     "plan.plan": ("Plan",),

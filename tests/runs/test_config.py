@@ -2,7 +2,7 @@ import pytest
 
 from sotlab import UserError
 from sotlab.runs.config import apply_overrides, read_config, validate
-from sotlab.studies.demo.config import DemoConfig
+from sotlab.studies.demo.study import Config as DemoConfig
 
 
 def load(tmp_path, text, *overrides):
@@ -13,10 +13,10 @@ def load(tmp_path, text, *overrides):
 
 
 def test_defaults_then_file_then_overrides(tmp_path):
-    overrides = ["sae.k=8", "sae.learning_rate=1e-4", "steering.doses=[-1, 2]", "organism=null"]
+    overrides = ["sae.k=8", "sae.learning_rate=1e-4", "selection.doses=[-1, 2]", "organism=null"]
     config = load(tmp_path, "sae: {k: 4, steps: 5}\nsampling: {top_p: 0.9}", *overrides)
     assert (config.sae.k, config.sae.steps, config.sae.learning_rate) == (8, 5, 1e-4)
-    assert (config.steering.doses, config.organism) == ((-1, 2), None)
+    assert (config.selection.doses, config.organism) == ((-1, 2), None)
     assert config.sampling.max_tokens == DemoConfig(study="demo").sampling.max_tokens
 
 
@@ -35,12 +35,12 @@ def test_a_section_can_start_from_a_file_and_a_model_can_be_a_name(tmp_path):
             "sampling.temprature=1",
             "unknown key 'sampling.temprature'. Did you mean 'temperature'",
         ),
-        ("organism: {grpo: {step: 1}}", "seed=0", "Did you mean 'steps'"),
+        ("rl: {step: 1}", "seed=0", "Did you mean 'steps'"),
         ("", "sampling.top_p=2", "sampling.top_p: Input should be less than or equal to 1"),
         ("", "sampling.temperature=.nan", "finite"),
         ("", "seed", "not an override"),
         ("", "steering.doses=[1", "not a YAML value"),
-        ("", "steering.doses=[1, 1]", "each dose once"),
+        ("", "steering.doses=[1, 2]", "give them by unit"),
         ("", "model.engine.kind=server", "engine.url is required"),
         ("", "model.engine.url=http://me:secret@127.0.0.1/v1", "^(?!.*secret).*api_key_env"),
         ("", "model.engine.vllm.quantization=fp8", "variant.quantization"),

@@ -8,7 +8,7 @@ from sotlab.runs.folder import Run
 
 def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_path, monkeypatch):
     command = ["demo", "--smoke", "--out", "run", f"model={tiny(template='think')}"]
-    command.append("steering.doses=[0.4, 0.6, 0.8]")
+    command += ["selection.doses=[0.6]", "steering.doses={residual: [0.4, 0.8]}"]
     code, out, err = cli(*command)
     run = Run(tmp_path / "run")
     assert code == 0, err
@@ -19,10 +19,9 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
     summary, report = run.summary_path.read_text(), run.report_path.read_text()
     findings = {finding["name"]: finding for finding in json.loads(summary)["findings"]}
     assert {
-        "steering.marker_rate@0.6",
-        "organism.accuracy",
-        "rl.accuracy",
-        "rl.doubt",
+        "marker_rate: feature at 0.6 residual - random at 0.6 residual",
+        "rl.accuracy: after RL - before RL",
+        "rl.doubt: after RL - before RL",
     } < findings.keys()
     contract = {"name", "estimate", "low", "high", "n", "unit", "control", "published"}
     assert all(contract <= finding.keys() and finding["control"] for finding in findings.values())
@@ -30,8 +29,8 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
         assert words in report
         assert words in out + err
     assert "lexical proxy" in report
-    assert next(iter(findings)) == "organism.accuracy"
-    steered = run.table("steered").dropna(subset="dose_raw")
+    assert next(iter(findings)).startswith("organism.accuracy: feature at")
+    steered = run.table("traces").dropna(subset="dose_raw")
     assert steered.groupby("arm")["dose_residual"].first().round(6).tolist() == [0.4, 0.6, 0.8] * 2
     assert set(steered["problem"]).isdisjoint(run.table("baseline")["problem"])
 
@@ -52,7 +51,7 @@ def test_a_corpus_of_real_text_is_named_and_not_called_synthetic(cli, tiny, tmp_
         f"model={tiny()}",
         "corpus=mine.txt",
         "organism=null",
-        "steering.unit=max_activation",
+        "selection.unit=max_activation",
     ]
     assert cli("demo", "--smoke", "--out", "run", *settings)[0] == 0
     report = (tmp_path / "run" / "report.html").read_text()

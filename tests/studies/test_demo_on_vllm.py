@@ -44,4 +44,4 @@ def test_a_run_goes_from_vllm_to_transformers_and_back_freeing_each(
         line for path in run.journal.folder.iterdir() for line in path.read_text().splitlines()
     ]
     assert {json.loads(line)["result"].get("engine", "vllm") for line in lines} == {"vllm"}
-    assert len(run.table("steered")) == 12
+    assert len(run.table("traces")) == 12

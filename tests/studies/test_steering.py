@@ -1,4 +1,5 @@
 import json
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,14 @@ from support.judge import asked, careful, verdict
 from support.models import linked
 from support.saes import serve_llama_scope
 from support.scripted import SCRIPT, behave
+from support.server import FakeServer
 
 from sotlab import Reply
-from sotlab.plan.features.config import CONVERSATIONAL, OTHER
+from sotlab.features.names import CONVERSATIONAL, OTHER
+from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
-from sotlab.studies.steering.results import majority_score
-from sotlab.studies.steering.selection import matched
+from sotlab.studies.steering.search import matched
+from sotlab.studies.steering.votes import majority_score
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments" / "steering"
 SMALL = [
@@ -77,57 +80,93 @@ def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(stud
     assert set(forced["tokens"]) == {6}
 
 
-def test_the_whole_study_with_a_search_an_llm_judge_and_the_commands(
-    study, cli, server, tmp_path, monkeypatch
-):
-    def answer(body):
-        (name, *_), _, text = asked(body)
-        lines = text.splitlines()
-        scripted = {
-            "scores": {"scores": [100 * ("?" in line or "Oh" in line) for line in lines]},
-            "explanation": {"explanation": "Oh", "personality": 80, "expertise": 10},
-            "fits": {"fits": [True] * len(lines)},
-        }
-        return verdict(scripted[name]) if name in scripted else careful(body)
+def explains_and_judges(body):
+    (name, *_), _, text = asked(body)
+    lines = text.splitlines()
+    scripted = {
+        "scores": {"scores": [100 * ("?" in line or "Oh" in line) for line in lines]},
+        "explanation": {"explanation": "Oh", "personality": 80, "expertise": 10},
+        "fits": {"fits": [True] * len(lines)},
+    }
+    return verdict(scripted[name]) if name in scripted else careful(body)
 
-    server.answer = answer
-    served = json.dumps({"name": "served", "engine": {"url": server.url}})
-    settings = [
-        *("search.layers=[1,2]", "sampling.max_tokens=12", "problems.countdown.count=8"),
-        *("selection.problems=3", "steering.doses={raw: [-2], norm: [5]}"),
-        f"judge={{model: {served}, personas: false, instruments: [conversational, cognitive]}}",
-        f"explainer={{model: {served}, features: 6, contexts: 2}}",
-    ]
-    study(*settings)
-    run = Run(tmp_path / "run")
-    traces, (chosen,) = run.table("traces"), run.table("feature").itertuples()
-    assert set(traces["problem"]).isdisjoint(run.table("selection")["problem"])
-    assert set(run.table("selection")["sae"]) == {"layer1", "layer2"}
-    assert traces.groupby("arm").size().tolist() == [5] * traces["arm"].nunique()
-    at_main = traces[traces["arm"].str.endswith(" residual")]
-    assert at_main["arm"].nunique() >= 4
-    assert np.allclose(at_main["dose_added_norm"], chosen.dose * chosen.median_norm)
-    assert np.allclose(traces.loc[traces["arm"] == "random at 5 norm", "dose_added_norm"], 5)
+
+@pytest.fixture(scope="module")
+def whole(tiny, tmp_path_factory):
+    """A finished run with a search over two SAEs, every control, an llm judge and an explainer."""
+    folder = tmp_path_factory.mktemp("whole")
+    with FakeServer() as server, chdir(folder):
+        server.answer = explains_and_judges
+        served = json.dumps({"name": "served", "engine": {"url": server.url}})
+        instruments = "instruments: [conversational, cognitive]"
+        settings = [
+            *(f"model={linked(tiny(), folder)}", *SMALL, f"checkpoints={folder / 'checkpoints'}"),
+            *("search.layers=[1,2]", "sampling.max_tokens=12", "problems.countdown.count=8"),
+            *("selection.problems=3", "steering.doses={raw: [-2], norm: [5]}"),
+            f"judge={{model: {served}, personas: false, {instruments}}}",
+            f"explainer={{model: {served}, features: 6, contexts: 2}}",
+        ]
+        Experiment({"study": "steering"}, "whole", settings, folder / "run").run_all()
+        yield Run(folder / "run")
+
+
+def test_every_sae_is_searched_on_problems_that_the_test_never_sees(whole):
+    selection = whole.table("selection")
+    assert set(selection["sae"]) == {"layer1", "layer2"}
+    assert set(whole.table("traces")["problem"]).isdisjoint(selection["problem"])
+
+
+def test_every_arm_answers_each_problem_once_within_the_token_limit(whole):
+    traces = whole.table("traces")
+    assert set(traces.groupby("arm").size()) == {5}
+    assert "model" not in traces
     assert traces["tokens"].max() == 12
-    assert set(run.table("explanations")["score"].dropna()) == {0.5}
-    assert "coverage_personality: feature at -2 raw - unsteered" in findings(run.path)
-    summary, report = run.summary_path.read_text(), run.report_path.read_text()
-    for words in ("Where it fires most", "logit lens", "known nature", "feature ablated"):
-        assert words in report
 
-    code, out, err = cli("steer", "run", "Hello?", "--dose", 0, "--dose", 4, "--feature", 7)
+
+def test_every_direction_at_a_dose_adds_the_same_norm(whole):
+    traces, (chosen,) = whole.table("traces"), whole.table("feature").itertuples()
+    at_chosen = traces[traces["arm"].str.endswith(" residual")]
+    assert at_chosen["arm"].nunique() >= 4
+    assert np.allclose(at_chosen["dose_added_norm"], chosen.dose * chosen.median_norm)
+    assert np.allclose(traces.loc[traces["arm"] == "random at 5 norm", "dose_added_norm"], 5)
+
+
+def test_an_explainer_that_always_agrees_scores_chance_and_its_classes_are_counted(whole):
+    assert set(whole.table("explanations")["score"].dropna()) == {0.5}
+    assert "coverage_personality: feature at -2 raw - unsteered" in findings(whole.path)
+
+
+@pytest.mark.parametrize(
+    "words", ["Where it fires most", "logit lens", "known nature", "feature ablated", "Kim et al."]
+)
+def test_the_report_has_the_feature_s_page_the_controls_and_the_paper(whole, words):
+    assert words in whole.report_path.read_text()
+
+
+def test_any_feature_of_the_run_can_be_steered(whole, cli):
+    with chdir(whole.path.parent):
+        code, out, err = cli("steer", "run", "Hello?", "--dose", 0, "--dose", 4, "--feature", 7)
     assert code == 0, err
-    assert "0 (adds 0)" in out.splitlines()[2]
-    assert "4 (adds" in out.splitlines()[2]
-    code, out, _ = cli("features", "show", "run", 7, "--sae", "layer1")
-    assert "Feature 7 of layer1" in Path(out.strip()).read_text()
-    assert cli("features", "show", "run", 64)[0] == 2
+    titles = out.splitlines()[2]
+    assert ("0 (adds 0)" in titles, "4 (adds" in titles) == (True, True)
 
+
+def test_any_feature_of_the_run_has_a_page(whole, cli):
+    with chdir(whole.path.parent):
+        _, out, _ = cli("features", "show", "run", 7, "--sae", "layer1")
+        assert "Feature 7 of layer1" in Path(out.strip()).read_text()
+        assert cli("features", "show", "run", 64)[0] == 2
+
+
+def test_the_run_resumes_without_a_model_to_the_same_summary(whole, cli, monkeypatch):
+    summary = whole.summary_path.read_text()
     monkeypatch.delattr("sotlab.engines.model.Model._start")
     monkeypatch.delattr("sotlab.features.readers.load_for_inference")
     monkeypatch.delattr("sotlab.features.replay.replay")
-    study(*settings)
-    assert run.summary_path.read_text() == summary
+    with chdir(whole.path.parent):
+        code, _, err = cli("run", whole.config_path)
+    assert code == 0, err
+    assert whole.summary_path.read_text() == summary
 
 
 def test_features_commands_stop_at_their_stage_and_a_label_can_be_the_target(cli, tiny, tmp_path):

@@ -12,7 +12,7 @@ from support.scripted import SCRIPT, behave
 from support.studies import EXPERIMENTS, run_study
 
 from sotlab import Model, Reply, SteeringConfig
-from sotlab.studies.steering.trials import promising
+from sotlab.studies.steering.search import promising
 
 NO_CONTROLS = {"doses": {"residual": []}, "controls": [], "reseeded": False}
 
@@ -26,7 +26,7 @@ def tree(tiny, tmp_path):
         "direction": {"vector": "v.npy", "layers": [1]},
         "sampling": {"max_tokens": 10},
         "problems": {"sums": {"count": 7}},
-        "selection": {"problems": 3, "doses": [0.5]},
+        "selection": {"problems": 3, "doses": [0.5], "unit": "residual"},
         "steering": NO_CONTROLS,
     }
 
@@ -43,16 +43,17 @@ def scripted(tree, tiny):
             return Reply(call.prefill + text, "stop", 9, len(ids), ids, None, False, "scripted")
 
         behave(answer)
-        own = {"model": tree["model"] | {"script": SCRIPT}, "sampling": {"max_tokens": 400}}
-        return tree | own | {"reread": False} | changes
+        model = {"model": tree["model"] | {"script": SCRIPT}, "sampling": {"max_tokens": 400}}
+        return tree | model | {"reread": False} | changes
 
     return speaking
 
 
 def is_the_vector(call):
-    own = np.load("v.npy")
-    pushed = np.asarray(call.steering.vector) if call.steering else own * 0
-    return bool(pushed @ own > 0.99 * np.linalg.norm(pushed) * np.linalg.norm(own))
+    if not call.steering:
+        return False
+    vector, pushed = np.load("v.npy"), np.asarray(call.steering.vector)
+    return bool(pushed @ vector > 0.99 * np.linalg.norm(pushed) * np.linalg.norm(vector))
 
 
 def test_a_recipe_is_searched_by_layer_dose_and_gate_and_meets_every_control(
@@ -144,6 +145,7 @@ def test_a_winner_by_luck_is_called_so(cli, tmp_path, scripted, recheck):
         return "It is late. " + "Wait, no. " * (own_rng(call).random() < 0.2) + "So be it."
 
     selection = {"problems": 12, "doses": [n / 10 for n in range(1, 25)], "recheck": recheck}
+    selection["unit"] = "residual"
     tree = scripted(answer, selection=selection, problems={"sums": {"count": 14}})
     _, run, out = run_study(cli, tmp_path, tree)
     assert (
@@ -210,6 +212,14 @@ def test_no_gradient_is_taken_at_a_gate_that_stays_shut(cli, tmp_path, scripted)
     assert (code, "that gate never opens" in " ".join(err.split())) == (2, True), err
 
 
+def test_a_smoke_run_says_that_its_gate_stayed_shut(cli, tmp_path, scripted):
+    tree = scripted(lambda _: "no end to it", direction={"gradient": True, "layers": [1]})
+    tree |= {"steering": NO_CONTROLS | {"only_at": "sentence_ends"}}
+
+    _, run, _ = run_study(cli, tmp_path, tree, "--smoke")
+    assert "never opens in this smoke run" in run.summary_path.read_text()
+
+
 def test_a_setting_that_loops_is_passed_over_in_sight_and_its_run_lends_its_gate(
     cli, tmp_path, scripted
 ):
@@ -226,8 +236,8 @@ def test_a_setting_that_loops_is_passed_over_in_sight_and_its_run_lends_its_gate
     assert run.table("feature")["dose"].item() == 0.01
     assert "has a higher thanks than the chosen setting, 20 against 1" in warnings
 
-    def gate(**given):
-        stored = SteeringConfig(run=run.path, dose=0.3, **given).model_dump(mode="json")
+    def gate(**keys):
+        stored = SteeringConfig(run=run.path, dose=0.3, unit="norm", **keys).model_dump(mode="json")
         [steering] = SteeringConfig.model_validate(stored).resolve()
         return steering.tokens, steering.only_at, steering.window
 
@@ -252,6 +262,13 @@ def test_an_unlikely_reply_is_garbled_only_if_its_order_adds_little(
     }
 
 
+def test_a_dose_of_an_uncalibrated_file_needs_its_unit(cli, tmp_path, tree):
+    del tree["selection"]["unit"]
+    (tmp_path / "e.yaml").write_text(json.dumps(tree))
+    code, _, err = cli("run", "e.yaml", "--dry-run")
+    assert (code, "selection.unit: Give the dose's unit" in err) == (2, True), err
+
+
 def test_doses_take_turns_and_a_harmful_setting_comes_last():
     rows = [("a", 2, 9, 0.5), ("b", 2, 5, 0.1), ("c", 2, 4, 0.1), ("d", 1, 2, 0), ("e", 1, 3, 0)]
     forecasts = pd.DataFrame(rows, columns=["arm", "dose", "targets", "damage"])
@@ -268,6 +285,7 @@ def test_doses_take_turns_and_a_harmful_setting_comes_last():
         ("sae.layer=1", "takes the place of the SAE"),
         ("selection.metric=thanks", "selection.metric"),
         ("prompt=Hello", "{question}"),
+        ("metrics.degenerate=m.py:f", "the study measures that"),
         ("steering.thinking_budgets=[9]", "leaves no room"),
     ],
 )

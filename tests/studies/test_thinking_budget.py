@@ -69,7 +69,7 @@ def test_the_demo(cli, tiny, tmp_path):
     settings = (f"model={model}", "organism=null", "sampling.thinking_budget=40", "sae.layer=0")
     code, _, err = cli("demo", "--smoke", "--out", "run", *settings)
     assert code == 0, err
-    assert Run(tmp_path / "run").table("steered")["forced"].any()
+    assert Run(tmp_path / "run").table("traces")["forced"].any()
 
 
 def test_the_held_out_tests_of_rl(cli, tiny, tmp_path):

@@ -19,11 +19,11 @@ app = Typer(
 Settings = Annotated[
     list[str] | None,
     Argument(
-        metavar="[FILE] [KEY=VALUE]...", help="An experiment of the study `steering`, or its keys."
+        metavar="[FILE] [KEY=VALUE]...", help="An experiment that finds a feature, or its keys."
     ),
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run of `demo` or `steering`.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run that has an SAE.")]
 SaeName = Annotated[str | None, Option(metavar="NAME", help="Which SAE, if the run has several.")]
 _FOLDER = Path("runs/features")
 _SHOWN = 20
@@ -90,6 +90,7 @@ def show_features(
 
 
 def _experiment(settings: list[str] | None, out: Path) -> "Experiment":
+    """The experiment in a file, or by default the study `steering`, with any overrides."""
     from sotlab.plan.experiment import Experiment
     from sotlab.runs.config import read_config
 

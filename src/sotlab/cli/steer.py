@@ -202,7 +202,7 @@ def _from_run(
 ) -> None:
     """Compare doses of a run's direction, with that run's model, prompt and journal."""
     from sotlab.api.inspection import Inspection
-    from sotlab.plan.features.pages import feature_name
+    from sotlab.features.names import feature_name
 
     inspection = Inspection(folder, overrides)
     record = inspection.feature(feature, sae)

@@ -14,10 +14,7 @@ from sotlab.features.hooks import sink_norm, stream_layer
 def layer_read(sae: Any, hook: str | None, feature: int, files: ModelFiles) -> int:
     """The layer whose output the SAE reads, once it is known to fit the model."""
     hook = hook or sae.cfg.metadata.hook_name or "no hook"
-    layer, layers, width = (
-        stream_layer(hook),
-        *map(files.shape, ("num_hidden_layers", "hidden_size")),
-    )
+    layer, layers, width = stream_layer(hook), files.depth, files.width
     if layer is None or layer >= layers or sae.cfg.d_in != width:
         raise UserError(
             f"The SAE reads {sae.cfg.d_in} dimensions at {hook}, which is not the residual stream "

@@ -113,6 +113,12 @@ class ScanConfig(Settings):
     separately."""
 
 
+class RatingConfig(Settings):
+    features: int = Field(2048, ge=1)
+    """The maximum number of an SAE's features whose contexts the judge rates. Those that fire
+    mostly at the start of a sentence take turns with the rest."""
+
+
 class SearchConfig(Settings):
     markers: tuple[Annotated[str, Field(pattern=r"\w")], ...] = Field(
         SURPRISE_MARKERS, min_length=1

@@ -70,7 +70,7 @@ class Corpus:
         """Refuse a bad file at once, and not after the first stage. Nothing is downloaded."""
         for source in self.sources:
             if source.name == OWN and not self.own_replies:
-                raise UserError("corpus: `own` needs the study `steering`, with own_problems.")
+                raise UserError("corpus: `own` needs own_problems, for the model to answer.")
             if source.name != OWN and not on_hub(source):
                 next(documents(source, self.seed))
 

@@ -56,7 +56,7 @@ def train_together(benches: Sequence["Workbench"], launcher: Sequence[str] = ())
             seed=derive_seed("sae", first.corpus.seed),
         )
         if launcher:
-            worker.run_apart(job, _texts_by_buffer(first), launcher)
+            worker.train_apart(job, _texts_by_buffer(first), launcher)
         else:
             carry_out(job, _texts_by_buffer(first), first.reader(), Process())
             if len(benches) > 1:
@@ -118,8 +118,8 @@ def _groups_that_fit(benches: Sequence["Workbench"], shared: bool) -> list[Seque
     else:
         memory = psutil.virtual_memory().available // processes
     room = _USABLE_MEMORY * (memory - weight_bytes(files, on_gpu))
-    width = files.shape("hidden_size") or files.shape("n_embd")
-    weights = 2 * width * max(bench.config.features for bench in benches)  # Encoder and decoder.
-    buffer = width * min(config.buffer, config.tokens) * (2 if on_gpu else 4)  # In bytes.
+    largest = max(bench.config.features for bench in benches)
+    weights = 2 * files.width * largest  # Those of the encoder and the decoder.
+    buffer = files.width * min(config.buffer, config.tokens) * (2 if on_gpu else 4)  # In bytes.
     size = processes * max(1, int(room // (_BYTES_PER_WEIGHT * weights + buffer)))
     return [benches[start : start + size] for start in range(0, len(benches), size)]

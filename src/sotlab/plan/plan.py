@@ -16,6 +16,7 @@ from sotlab.plan import (
 )
 from sotlab.plan.core import PlanCore
 from sotlab.plan.core import Shared as Shared
+from sotlab.plan.features import finding
 
 
 class Plan(PlanCore):
@@ -29,6 +30,7 @@ class Plan(PlanCore):
     organism = organism.organism
     generate = generating.generate
     random_gate = random_gates.random_gate
+    find_feature = finding.find_feature
     judge = judging.judge
     activations = activations.read_probes
     train = training.train

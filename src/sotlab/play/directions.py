@@ -10,7 +10,7 @@ import numpy as np
 from sotlab.engines.steering import Probe, Steering
 from sotlab.errors import UserError, suggest
 from sotlab.features.doses import Direction, unit_needed
-from sotlab.plan.features.pages import feature_name
+from sotlab.features.names import feature_name
 from sotlab.plan.gates import firing_above
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue

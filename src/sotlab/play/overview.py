@@ -18,7 +18,7 @@ def overview(subject: Subject, backend: Backend, directions: Directions) -> dict
         "engine": backend.model.config.url or backend.engine_kind,
         "run": str(subject.run.path) if subject.run else None,
         "has_problems": subject.has_problems,
-        "is_organism": bool(subject.study and subject.study.organism),
+        "is_organism": bool(subject.study and subject.study.steered_organism),
         "layers": backend.layers,
         "can_read": not backend.cannot_read,
         "takes_raw_text": backend.takes_raw_text,

@@ -111,10 +111,10 @@ def _from_the_run(request: StudyRequest, subject: Subject) -> Tree:
     if not request.words:
         target = dumped({"search": {"markers", "anywhere", "label"}})
         tree |= target if target.get("search") else {}
-    if study.organism:
+    if study.steered_organism:
         if request.problems != "run":
             raise UserError("The organism knows only its own puzzles. Choose the run's problems.")
-        tree["organism"] = study.organism.model_dump(mode="json", exclude_defaults=True)
+        tree["organism"] = study.steered_organism.model_dump(mode="json", exclude_defaults=True)
     if request.problems == "run":
         # The same split, so that no problem that found the direction also tests it.
         tree |= dumped({"problems", "prompt", "own_problems"})

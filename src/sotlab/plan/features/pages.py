@@ -6,13 +6,24 @@ from typing import Any
 
 import pandas as pd
 
-from sotlab.features.hooks import block_of
+from sotlab.features.names import feature_name, figure
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.features.lab import FeatureLab
 from sotlab.report.views import Grid, Histogram, Link, Passage, Passages, View
 
 _SHOWN_CANDIDATES = 8
 _SHOWN_CONTEXTS = 10
+_SAE_FIGURES = {
+    "sae": ("SAE", ""),
+    "hook": ("Hook", ""),
+    "features": ("Features", ","),
+    "l0": ("L0", ".1f"),
+    "explained_variance": ("Explained variance", ".2f"),
+    "loss": ("Loss", ".2f"),
+    "spliced_loss": ("Spliced loss", ".2f"),
+    "source": ("From", ""),
+}
+"""Each column's title and format."""
 _FIGURES = {
     "chance": ("Chance, steered", ".2%"),
     "alignment": ("Cosine with the gradient", ".2f"),
@@ -25,36 +36,20 @@ _FIGURES = {
 }
 
 
-def feature_name(row: Any) -> str:
-    if row["feature"] is None:
-        return f"the vector at layer {block_of(row['hook'])}"
-    return f"feature {row['feature']}" + ("" if row["sae"] == "sae" else f" of {row['sae']}")
-
-
-def figure(value: Any, form: str) -> str:
-    return "n/a" if pd.isna(value) else format(value, form)
-
-
 def sae_grid(saes: pd.DataFrame) -> Grid:
-    forms = {
-        **{"sae": "", "hook": "", "features": ",", "l0": ".1f", "explained_variance": ".2f"},
-        **{"loss": ".2f", "spliced_loss": ".2f", "source": ""},
-    }
-    columns = [
-        "SAE",
-        "Hook",
-        "Features",
-        "L0",
-        "Explained variance",
-        "Loss",
-        "Spliced loss",
-        "From",
-    ]
-    rows = [[format(row[k], form) for k, form in forms.items()] for row in saes.to_dict("records")]
-    return Grid(title="On held-out passages", columns=columns, rows=rows)
+    """Each SAE's quality, from the table `saes`."""
+    return Grid(
+        title="On held-out passages",
+        columns=[title for title, _ in _SAE_FIGURES.values()],
+        rows=[
+            [format(row[key], form) for key, (_, form) in _SAE_FIGURES.items()]
+            for row in saes.to_dict("records")
+        ],
+    )
 
 
 def scan_grid(features: pd.DataFrame) -> Grid:
+    """The features with each figure that any of them has."""
     forms = {
         key: form for key, form in _FIGURES.items() if key in features and features[key].count()
     }
@@ -69,16 +64,19 @@ def scan_grid(features: pd.DataFrame) -> Grid:
 
 
 def candidate_grid(candidates: pd.DataFrame) -> Grid:
+    """The best candidates, with what any causal screen made of them."""
     shown = candidates.head(_SHOWN_CANDIDATES)
     grid = scan_grid(shown)
     if "raised" not in shown:
         return grid
-    rows = [[*row, _quoted(own[:5])] for row, own in zip(grid.rows, shown["raised"], strict=True)]
+    openers = (_quoted(tokens[:5]) for tokens in shown["raised"])
+    rows = [[*row, quoted] for row, quoted in zip(grid.rows, openers, strict=True)]
     return Grid(title=grid.title, columns=[*grid.columns, "Steered sentences open with"], rows=rows)
 
 
 def search_summary(lab: FeatureLab) -> Analysis:
-    saes, candidates = lab.plan.read("saes"), lab.plan.read("candidates")
+    """A section of the report on the SAEs, and on how their features were shortlisted."""
+    saes, candidates = lab.plan.table("saes").read(), lab.candidates()
     sae = saes[saes["sae"] == candidates.iloc[0]["sae"]].iloc[0]
     return Analysis(
         title="Finding a feature",
@@ -93,6 +91,7 @@ def search_summary(lab: FeatureLab) -> Analysis:
 
 
 def _how_screened(lab: FeatureLab, candidates: pd.DataFrame) -> str:
+    """The search's route in a few sentences, with what it showed of the best candidate."""
     search, target, best = lab.config.search, lab.target.name, candidates.iloc[0]
     if search.route == "gradient":
         return (
@@ -112,9 +111,11 @@ def _how_screened(lab: FeatureLab, candidates: pd.DataFrame) -> str:
 
 
 def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> Analysis:
+    """A section on the feature in a row of `candidates`, with any `extra` views."""
+
     def passages(title: str, column: str) -> Passages:
         stored = json.loads(row[column])[:_SHOWN_CONTEXTS]
-        return Passages(title=title, passages=[Passage.model_validate(own) for own in stored])
+        return Passages(title=title, passages=list(map(Passage.model_validate, stored)))
 
     views: list[View] = [
         Histogram(
@@ -133,15 +134,13 @@ def feature_page(row: Any, extra: Sequence[View] = (), folded: bool = False) -> 
         "sentence."
     )
     if not row["density"]:
-        del views[0]
+        del views[0]  # Its histogram is empty.
         firing = "never fires. It can still be steered, but this text cannot say what it means."
     if row["neuronpedia"]:
         views.append(Link(title="This feature on Neuronpedia", url=row["neuronpedia"]))
-    promotes = (
-        f" By the logit lens it promotes {_quoted(row['promoted'])}."
-        if len(row.get("promoted", ()))
-        else ""
-    )
+    promotes = ""
+    if len(row.get("promoted", ())):
+        promotes += f" By the logit lens it promotes {_quoted(row['promoted'])}."
     if len(row.get("raised", ())):
         promotes += f" Under steering, sentences more often open with {_quoted(row['raised'])}."
     return Analysis(

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Records:
+    """The scans of the SAE called `name`, from which each of its features' rows is made."""
+
     def __init__(self, name: str, bench: "Workbench") -> None:
         self._name, self._bench = name, bench
         self.scan, self.held_out = bench.scan("selection"), bench.scan("held_out")
@@ -29,21 +31,24 @@ class Records:
         return len(self.columns["density"])
 
     def figures(self, feature: int) -> dict[str, Any]:
+        """The feature's row in the table `features`."""
         if not 0 <= feature < len(self):
             raise UserError(f"There is no feature {feature}: the SAE has 0 to {len(self) - 1}.")
-        own = {name: values[feature] for name, values in self.columns.items()}
-        return {"sae": self._name, "feature": feature, **own}
+        figures = {name: values[feature] for name, values in self.columns.items()}
+        return {"sae": self._name, "feature": feature, **figures}
 
     def marked(self, feature: int, held_out: bool = False) -> list[str]:
-        scan = self.held_out if held_out else self.scan
-        return [own.marked for own in top_contexts(scan, feature, self._bench.batcher.tokenizer)]
+        """The feature's strongest passages, each with its peak marked."""
+        scan, tokenizer = self.held_out if held_out else self.scan, self._bench.batcher.tokenizer
+        return [context.marked for context in top_contexts(scan, feature, tokenizer)]
 
     def whole(self, feature: int) -> dict[str, Any]:
+        """The feature's figures, with all that its page and its steering need."""
         bench, figures = self._bench, self.figures(feature)
         address, tokenizer = neuronpedia_address(bench.config), bench.batcher.tokenizer
         edges, counts = histogram(self.scan, feature)
         contexts = {
-            name: json.dumps([asdict(own) for own in top_contexts(scan, feature, tokenizer)])
+            name: json.dumps(list(map(asdict, top_contexts(scan, feature, tokenizer))))
             for name, scan in (("contexts", self.scan), ("held_out_contexts", self.held_out))
         }
         return (

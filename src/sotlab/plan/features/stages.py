@@ -1,126 +1,20 @@
 """An SAE is loaded or trained and checked, then scanned, then screened."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from sotlab.errors import UserError
 from sotlab.features.hooks import steered_layer
 from sotlab.plan.downloads import corpus_downloads, sae_downloads
-from sotlab.plan.features.lab import FeatureLab
-from sotlab.plan.features.openings import Openings
+from sotlab.plan.features.lab import BASELINE, FeatureLab
 
 if TYPE_CHECKING:
     from sotlab.features.scan import Scan
     from sotlab.features.workbench import Workbench
 
-
-def add_sae(lab: FeatureLab) -> None:
-    def check() -> list[dict[str, Any]]:
-        lab.train()
-        rows = []
-        for name, config in lab.saes.items():
-            with lab.using(name) as bench:
-                figures = asdict(bench.quality)
-                del figures["neighbours"]
-                source = str(bench.folder or f"{config.release}/{config.id}")
-                shape = {"hook": bench.hook, "features": bench.sae.cfg.d_sae, "source": source}
-                rows.append({"sae": name, **shape, **figures})
-        return rows
-
-    several = f"{len(lab.saes)} SAEs" if len(lab.saes) > 1 else "an SAE"
-    how = "loads the SAE, which is checked" if lab.config.sae.is_loaded else f"trains {several}"
-    about = f"sotlab {how} on {lab.corpus.label}"
-    config = lab.config
-    tokens = max(config.scan.tokens, 0 if config.sae.is_loaded else config.sae.tokens)
-    downloads = [*sae_downloads(config.sae), *corpus_downloads(config.corpus, tokens)]
-    lab.plan.stage(
-        "sae",
-        check,
-        tables=["saes"],
-        about=about,
-        models=[lab.model],
-        downloads=downloads,
-        hardware=lab.hardware,
-    )
-
-
-def add_scan(lab: FeatureLab) -> None:
-    def read() -> list[dict[str, Any]]:
-        from sotlab.plan.features.records import Records
-
-        lab.scan(range(lab.config.scan.shards))
-        rows: list[dict[str, Any]] = []
-        for name in lab.saes:
-            with lab.using(name) as bench:
-                records = Records(name, bench)
-                rows += map(records.figures, range(len(records)))
-        return rows
-
-    description = f"every feature is measured on about {lab.config.scan.tokens:,} tokens of it"
-    lab.plan.stage("scan", read, tables=["features"], about=description, models=[lab.model])
-
-
-def add_screen(lab: FeatureLab, texts: Callable[[], Sequence[str]], openings: Openings) -> None:
-    """The causal screen reads the `texts`, and the gradient is taken on the `openings`."""
-    config = lab.config.search
-
-    def shortlist() -> list[dict[str, Any]]:
-        from sotlab.plan.features.records import Records
-
-        rows, gradients = [], _gradients(lab, openings) if config.route == "gradient" else {}
-        for name in lab.saes:
-            with lab.using(name) as bench:
-                records, ratios = Records(name, bench), conversation_ratios(lab, name)
-                for found in screened(bench, records.scan, ratios, gradients.get(name)):
-                    ratio = {"conversation_ratio": ratios.get(found["feature"], float("nan"))}
-                    rows.append(records.whole(found["feature"]) | found | ratio)
-        if not rows:
-            raise UserError(_NONE_FOUND[config.route])
-        order = {"paper": "conversation_ratio", "contrast": "chance"}.get(config.route)
-        return sorted(rows, key=lambda row: -row[order]) if order else rows
-
-    def screened(
-        bench: "Workbench", scan: "Scan", ratios: dict[int, float], gradient: list[float] | None
-    ) -> list[dict[str, Any]]:
-        from torch import cosine_similarity
-
-        from sotlab.features import search
-
-        if gradient is None:
-            features = search.shortlist(config, scan, ratios)
-            return list(
-                map(asdict, search.screen(bench, config, features, texts()) if features else ())
-            )
-        rows = bench.sae.W_dec.detach().float().cpu()
-        alignment = cosine_similarity(rows, rows.new_tensor([gradient]))
-        features = search.shortlist(config, scan, ratios, alignment)
-        return [{"feature": index, "alignment": float(alignment[index])} for index in features]
-
-    description = f"features are screened for producing {lab.target.name}"
-    lab.plan.stage(
-        "screen", shortlist, tables=["candidates"], about=description, models=[lab.model]
-    )
-
-
-def _gradients(lab: FeatureLab, openings: Openings) -> dict[str, list[float]]:
-    """Toward the target, at the layer of each SAE. One backward pass serves them all."""
-    layers = {name: steered_layer(lab.bench(name).hook) for name in lab.saes}
-    inputs = {"layers": layers, "text": openings.identity, "target": lab.target_tokens}
-
-    def take() -> dict[str, list[float]]:
-        found = openings.gradient(lab.target_tokens, sorted(set(layers.values())))
-        return {name: found[layer].tolist() for name, layer in layers.items()}
-
-    return lab.bench(next(iter(layers))).stored("gradient", inputs, dict[str, list[float]], take)
-
-
-def conversation_ratios(lab: FeatureLab, name: str) -> dict[int, float]:
-    ratings = lab.plan.read("ratings").dropna(subset="conversation_ratio")
-    own = ratings[ratings["sae"] == name]
-    return dict(zip(own["feature"].tolist(), own["conversation_ratio"], strict=True))
-
-
+Row = dict[str, Any]
+_RANKED_BY = {"paper": "conversation_ratio", "contrast": "chance"}
+"""The column that orders a route's candidates. The gradient's stay as they were shortlisted."""
 _NONE_FOUND = {
     "contrast": "No feature fires more on the target than elsewhere. Raise sae.steps.",
     "gradient": "No feature points toward the target. Raise sae.steps.",
@@ -129,3 +23,118 @@ _NONE_FOUND = {
         "conversation in it, or set search.route to contrast."
     ),
 }
+
+
+def add_sae(lab: FeatureLab) -> None:
+    """The stage that writes `saes`: each SAE, with its quality on held-out text."""
+    config = lab.config
+
+    def check() -> list[Row]:
+        lab.train()
+        rows = []
+        for name, sae in lab.saes.items():
+            with lab.using(name) as bench:
+                figures = asdict(bench.quality)
+                del figures["neighbours"]
+                source = str(bench.folder or f"{sae.release}/{sae.id}")
+                shape = {"hook": bench.hook, "features": bench.sae.cfg.d_sae, "source": source}
+                rows.append({"sae": name, **shape, **figures})
+        return rows
+
+    several = f"{len(lab.saes)} SAEs" if len(lab.saes) > 1 else "an SAE"
+    how = "loads the SAE, which is checked" if config.sae.is_loaded else f"trains {several}"
+    tokens = max(config.scan.tokens, 0 if config.sae.is_loaded else config.sae.tokens)
+    lab.plan.stage(
+        "sae",
+        check,
+        tables=["saes"],
+        about=f"sotlab {how} on {lab.corpus.label}",
+        models=[lab.model],
+        downloads=[*sae_downloads(config.sae), *corpus_downloads(config.corpus, tokens)],
+        hardware=lab.hardware,
+    )
+
+
+def add_scan(lab: FeatureLab) -> None:
+    """The stage that writes `features`: every feature of every SAE, with its figures."""
+
+    def measure() -> list[Row]:
+        from sotlab.plan.features.records import Records
+
+        lab.scan(range(lab.config.scan.shards))
+        rows: list[Row] = []
+        for name in lab.saes:
+            with lab.using(name) as bench:
+                records = Records(name, bench)
+                rows += map(records.figures, range(len(records)))
+        return rows
+
+    about = f"every feature is measured on about {lab.config.scan.tokens:,} tokens of it"
+    lab.plan.stage("scan", measure, tables=["features"], about=about, models=[lab.model])
+
+
+def add_screen(lab: FeatureLab) -> None:
+    """The stage that writes `candidates`: the features that may produce the target."""
+    route = lab.config.search.route
+
+    def shortlist() -> list[Row]:
+        from sotlab.plan.features.records import Records
+
+        rows, gradients = [], _gradients(lab) if route == "gradient" else {}
+        for name in lab.saes:
+            with lab.using(name) as bench:
+                records, ratios = Records(name, bench), lab.conversation_ratios(name)
+                if gradients:
+                    screened = _aligned(lab, bench, records.scan, gradients[name])
+                else:
+                    screened = _tried_on_text(lab, bench, records.scan, ratios)
+                for row in screened:
+                    ratio = {"conversation_ratio": ratios.get(row["feature"], float("nan"))}
+                    rows.append(records.whole(row["feature"]) | row | ratio)
+        if not rows:
+            raise UserError(_NONE_FOUND[route])
+        if route in _RANKED_BY:
+            rows.sort(key=lambda row: -row[_RANKED_BY[route]])
+        return rows
+
+    about = f"features are screened for producing {lab.target.name}"
+    lab.plan.stage("screen", shortlist, tables=["candidates"], about=about, models=[lab.model])
+
+
+def _tried_on_text(
+    lab: FeatureLab, bench: "Workbench", scan: "Scan", ratios: dict[int, float]
+) -> list[Row]:
+    """The shortlist, each with what it does when it is added to the model's replies."""
+    from sotlab.features import search
+
+    if not (features := search.shortlist(lab.config.search, scan, ratios)):
+        return []
+    replies = lab.plan.table(BASELINE).read()
+    # The questions fill up the screen where the replies are short.
+    texts = [*replies["text"], *replies["question"]]
+    return list(map(asdict, search.screen(bench, lab.config.search, features, texts)))
+
+
+def _aligned(lab: FeatureLab, bench: "Workbench", scan: "Scan", gradient: list[float]) -> list[Row]:
+    """The shortlist, each with the cosine between its decoder row and the gradient."""
+    from torch import cosine_similarity
+
+    from sotlab.features import search
+
+    decoder = bench.sae.W_dec.detach().float().cpu()  # [features, width]
+    alignment = cosine_similarity(decoder, decoder.new_tensor([gradient]))
+    features = search.shortlist(lab.config.search, scan, {}, alignment)
+    return [{"feature": index, "alignment": float(alignment[index])} for index in features]
+
+
+def _gradients(lab: FeatureLab) -> dict[str, list[float]]:
+    """The gradient toward the target at each SAE's layer. One backward pass serves them all."""
+    lab.openings.check_gates()
+    layers = {name: steered_layer(lab.bench(name).hook) for name in lab.saes}
+    inputs = {"layers": layers, "text": lab.openings.identity, "target": lab.target_tokens}
+
+    def take() -> dict[str, list[float]]:
+        by_layer = lab.openings.gradient(lab.target_tokens, sorted(set(layers.values())))
+        return {name: by_layer[layer].tolist() for name, layer in layers.items()}
+
+    return lab.bench(next(iter(layers))).stored("gradient", inputs, dict[str, list[float]], take)

@@ -5,86 +5,321 @@ that doubt helps it, and then in a small language model. Last, RL rewards the or
 answers alone.
 """
 
+import re
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from sotlab.engines.config import ModelConfig, Sampling
-from sotlab.engines.speaker import Speaker
-from sotlab.plan.plan import Plan
-from sotlab.plan.problems import organism_puzzles
-from sotlab.plan.replies import grade
-from sotlab.plan.tables import Items
-from sotlab.runs.config import merge, validate
-from sotlab.studies.demo import analysis
-from sotlab.studies.demo.analysis import AFTER, BEFORE
-from sotlab.studies.demo.config import DemoConfig, OrganismConfig
+import pandas as pd
+from pydantic import Field, model_validator
+
+from sotlab import (
+    Analysis,
+    Arms,
+    Curve,
+    Hardware,
+    Items,
+    JudgeConfig,
+    Marker,
+    ModelConfig,
+    Outcome,
+    Plan,
+    Problem,
+    RlConfig,
+    Sampling,
+    Series,
+    Speaker,
+    View,
+    Viewer,
+    grade,
+    reply_warnings,
+)
+from sotlab.features.config import RatingConfig, ScanConfig, SearchConfig
+from sotlab.features.names import feature_name
+from sotlab.runs.bundled import bundled
+from sotlab.runs.config import merge, read_config, validate
+from sotlab.runs.settings import Role
+from sotlab.studies.steering import analysis
 from sotlab.studies.steering import study as steering
-from sotlab.tasks.benchmarks.problem import Problem
+from sotlab.studies.steering.analysis import ACCURACY, Results
+from sotlab.studies.steering.config import (
+    OUTCOMES,
+    ArmsConfig,
+    OrganismConfig,
+    SelectionConfig,
+    SteeringStudyConfig,
+)
+from sotlab.studies.steering.search import UNSTEERED
+from sotlab.studies.steering.search_report import choice_section
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
-from sotlab.tasks.countdown import Puzzle
-from sotlab.training.config import Hardware, RlConfig
+from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
+from sotlab.training.searches import DOUBT
 
-Config = DemoConfig
 PAPER = (
     "It tells the story of Kim et al. (arXiv 2601.10825) on toy models. It shows that the parts "
     "work, and none of its figures can be compared with theirs."
 )
+BEFORE, AFTER = "before RL", "after RL"
+_IN_PROSE = (
+    "Tell a friend the story of how you once tried to make {target} from the numbers {numbers}. "
+    "Use short, lively sentences."
+)
+_DOUBT = re.compile(rf"\b{DOUBT}\b")
+_FLOOR = 0.15
+# The report's first screen lists these beside the model's findings, so they say whose they are.
+_OF_THE_ORGANISM = [
+    replace(ACCURACY, label="The organism's accuracy"),
+    Outcome("doubts", "The organism's doubt (“wait” per trace)", None, name="doubt"),
+]
+
+
+class Config(SteeringStudyConfig):
+    """The settings of the study `steering`, at the demo's sizes, and those of its RL."""
+
+    model: Annotated[ModelConfig, Role.FIXED] = ModelConfig.model_validate(
+        {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "engine": {"batch_size": 24}}
+    )
+    """The model whose features are found and steered. Its small batch keeps the demo under 2 GB."""
+    prompt: str = _IN_PROSE
+    """The prompt, with `{target}` and `{numbers}` in it. The default asks for prose, since a tiny
+    model's bare sums have no sentence ends. `{question}` asks the puzzle itself, and scores the
+    answer."""
+    problems: dict[Literal["countdown"], PuzzleConfig] = Field(  # type: ignore[assignment]
+        {"countdown": PuzzleConfig(count=32)}, min_length=1
+    )
+    """The Countdown puzzles, of which the first few choose the feature."""
+    scan: ScanConfig = ScanConfig(tokens=6000)
+    search: SearchConfig = SearchConfig(route="gradient", candidates=6, screen_tokens=384)
+    judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"))
+    """The judge that labels the replies, and rates how conversational a feature's contexts are."""
+    rating: RatingConfig = RatingConfig(features=64)
+    selection: SelectionConfig = SelectionConfig(problems=8, features=6, doses=(1,), sampled=3)
+    steering: ArmsConfig = ArmsConfig(
+        only_at="sentence_ends", doses={"residual": ()}, controls=(), reseeded=False
+    )
+    """The gate, any further doses, and any controls beside the random direction."""
+    organism: OrganismConfig | None = OrganismConfig()
+    """The organism is a tiny pretrained model that sotlab steers and then trains with RL. `null`
+    leaves that half of the demo out."""
+    rl: RlConfig = RlConfig(
+        steps=80,
+        problems_per_step=8,
+        rollouts=8,
+        learning_rate=2e-4,
+        max_tokens=96,
+        schedule="linear",
+        kl=0,
+        reward="correct",
+    )
+    """How the organism is trained."""
+
+    @property
+    def steered_organism(self) -> None:
+        """None, since the demo steers the organism as well as `model`, and not in its place."""
+
+    def prompt_text(self, problem: Problem) -> str:
+        """The question, since each puzzle is posed with `prompt` when it is made."""
+        return problem.question
+
+    @model_validator(mode="after")
+    def _prompt_names_the_problem(self) -> Self:
+        names_both = "{target}" in self.prompt and "{numbers}" in self.prompt
+        if not (names_both or "{question}" in self.prompt):
+            raise ValueError("prompt: it needs {target} and {numbers}, or {question}")
+        return self
+
+    @model_validator(mode="after")
+    def _leaves_problems_to_test(self) -> Self:
+        if self.problems["countdown"].count <= self.selection.problems + self.own_problems:
+            raise ValueError("selection.problems and own_problems leave no problem to test on")
+        return self
 
 
 def study(config: Config, plan: Plan) -> None:
     organism = _steer_the_organism(config, plan) if config.organism else None
-    _steer_the_model(config, plan, config.steering_puzzles())
+    _steer_the_model(config, plan)
     # Last, so that TRL's libraries are not in memory beside the larger model.
     if config.organism and organism:
-        _reinforce(config.organism, plan, organism)
+        _reinforce(plan, organism, config.rl, config.organism.held_out)
 
 
 def smoke(config: Config) -> dict[str, Any]:
-    organism = {
-        "pretraining": {"steps": 4},
-        "grpo": {"steps": 2, "problems_per_step": 2, "rollouts": 2, "max_tokens": 8},
-        "held_out": 4,
-    }
-    return config.smoke_sizes() | {
-        "puzzles": {"count": 4},
-        "organism": config.organism and organism,
-    }
+    sizes = steering.smoke(config)
+    return {"problems": {"countdown": {"count": 6}}} | sizes
 
 
-def _steer_the_model(config: Config, plan: Plan, puzzles: list[Puzzle]) -> None:
-    def posed(puzzle: Puzzle) -> Problem:
-        problem, prompt = replace(puzzle_problem(puzzle), id=puzzle.id), config.steering.prompt
-        if prompt is None:
-            return problem
-        numbers = f"{', '.join(map(str, puzzle.nums[:-1]))} and {puzzle.nums[-1]}"
-        question = prompt.replace("{target}", str(puzzle.target)).replace("{numbers}", numbers)
-        return replace(problem, question=question, grader="")
-
-    problems = list(map(posed, puzzles))
-    design = steering.add_search(
-        config.for_steering(), plan, {}, Items(lambda: problems, len(problems))
-    )
-    plan.report(lambda: analysis.search(design))
-    results = steering.add_test(design, {}, "steered")
-    plan.report(lambda: [analysis.steering(results())], ["steering.fluent_marker_rate@*"])
+# ---- The organism, steered
 
 
 def _steer_the_organism(config: Config, plan: Plan) -> ModelConfig:
-    own = config.for_the_organism()
+    """The calibration of the study `steering`, at one layer and with one control."""
+    tree = read_config(bundled("experiments") / "steering" / "organism.yaml")
+    del tree["steering"]["other_gates"]
+    tree = merge(tree, config.model_dump(include={"seed", "smoke", "checkpoints", "organism"}))
+    tree = merge(
+        tree,
+        {
+            "search": {"layers": [3]},
+            "selection": {"recheck": False},
+            "steering": {"multiples": [], "controls": [], "reseeded": False},
+        },
+    )
+    calibration = validate(SteeringStudyConfig, tree, "organism")
     if config.smoke:
-        own = validate(type(own), merge(own.model_dump(), steering.smoke(own)), "organism")
-    design = steering.add_search(own, plan.section("calibration", own), {})
-    results = steering.add_test(design, {})
-    plan.report(lambda: analysis.calibration(results()), ["organism.accuracy"])
-    return own.speaking_model
+        calibration = validate(
+            SteeringStudyConfig, merge(tree, steering.smoke(calibration)), "organism"
+        )
+    choice = steering.add_search(calibration, plan.section("calibration", calibration))
+    results = steering.add_test(choice)
+
+    def text() -> str:
+        assert config.organism
+        return (
+            "The organism is a tiny Llama, pretrained on searches in which a failed try is "
+            f"followed by “wait” and another try {config.organism.pretraining.doubt:.0%} of the "
+            f"time. An SAE learns from its replies, and a search finds {feature_name(choice.row)}, "
+            f"which is added at {choice.row['gate_name']}. It is tested on sets of numbers that it "
+            f"never saw. {analysis.ORGANISM_WARNING}"
+        )
+
+    def amend(section: Analysis, arms: Arms) -> Analysis:
+        viewer = _viewer(results, "The organism, steered")
+        return replace(section, views=[viewer], warnings=reply_warnings(arms.replies))
+
+    def search() -> list[Analysis]:
+        return [
+            replace(section, title=f"{section.title}, in the organism", folded=True)
+            for section in (*choice.search.summary(), choice_section(choice))
+        ]
+
+    plan.compare(
+        "Steering the organism",
+        results.replies.transformed(_with_doubts),
+        _OF_THE_ORGANISM,
+        pairs=lambda: [(choice.arm, choice.random_arm)],
+        text=text,
+        prefix="organism.",
+        overview=False,
+        check_intact=False,
+        amend=amend,
+    )
+    plan.report(search)
+    return calibration.speaking_model
 
 
-def _reinforce(config: OrganismConfig, plan: Plan, organism: ModelConfig) -> None:
-    rl = RlConfig(**config.grpo.model_dump(), schedule="linear", kl=0, reward="correct")
-    training = organism_puzzles(plan.seed, rl.steps * rl.problems_per_step, held_out=False)
-    held_out = organism_puzzles(plan.seed, config.held_out)
+def _with_doubts(replies: pd.DataFrame) -> pd.DataFrame:
+    return replies.assign(doubts=[len(_DOUBT.findall(text)) for text in replies["text"]])
+
+
+def _viewer(results: Results, title: str) -> Viewer:
+    choice = results.design.choice
+    return choice.plan.viewer(
+        title,
+        results.arms.replies,
+        [choice.arm, choice.random_arm, UNSTEERED],
+        controls=results.design.control_of_arm,
+        verdicts=results.replies.verdicts,
+        marker=choice.search.marker,
+    )
+
+
+# ---- The language model, steered
+
+
+def _steer_the_model(config: Config, plan: Plan) -> None:
+    problems = [_posed(puzzle, config.prompt) for puzzle in _puzzles(config)]
+    choice = steering.add_search(config, plan, Items(lambda: problems, len(problems)))
+
+    def search() -> list[Analysis]:
+        pages = [] if config.direction else [choice.search.page(choice.row, folded=True)]
+        return [*choice.search.summary(), replace(choice_section(choice), folded=True), *pages]
+
+    plan.report(search)
+    results = steering.add_test(choice)
+    plotted = [OUTCOMES["fluent_marker_rate"], OUTCOMES["degenerate_rate"]]
+    outcomes = [OUTCOMES["marker_rate"], *plotted, ACCURACY]
+    if results.replies.verdicts and results.replies.verdicts.codebook.group("conversational"):
+        outcomes.insert(-1, Outcome.of_label("group_conversational"))
+
+    def text() -> str:
+        return (
+            f"{feature_name(choice.row).capitalize()} is added at {choice.row['gate_name']}, on "
+            "puzzles that played no part in choosing it. Its control is a random direction of "
+            "equal norm at the same places, new for each puzzle. A degenerate reply is empty, "
+            "loops, or is far less likely than sound text."
+        )
+
+    def amend(section: Analysis, arms: Arms) -> Analysis:
+        """What is true of a tiny model by design goes in the text, and is no warning."""
+        replies, findings = arms.replies, section.findings
+        notes = [f"Of {len(replies)} replies, {replies['truncated'].sum()} reach the token limit."]
+        scores = replies["correct"].astype(float)
+        if scores.groupby(replies["arm"]).mean().max() <= _FLOOR:
+            notes.append(
+                f"Only {scores.sum():.0f} solve their puzzle, too few to compare accuracy."
+            )
+            findings = [finding for finding in findings if not finding.is_named(["accuracy: *"])]
+        lines = results.dose_lines()
+        curves = [Curve.of(arms, outcome, lines, analysis.X_LABEL) for outcome in plotted]
+        warnings = reply_warnings(replies.drop(columns="correct").assign(truncated=False))
+        return replace(
+            section,
+            text=" ".join([section.text, *notes, *analysis.never_opened(results)]),
+            findings=findings,
+            views=[
+                _viewer(results, "Steered replies"),
+                *curves,
+                analysis.dose_grid(results.design),
+            ],
+            warnings=warnings,
+        )
+
+    plan.compare(
+        "Steering",
+        results.replies,
+        outcomes,
+        pairs=lambda: results.against_random(choice.kind),
+        text=text,
+        planned=["fluent_marker_rate: *"],
+        overview=False,
+        check_intact=False,
+        amend=amend,
+    )
+    # At the demo's defaults, these add nothing.
+    analysis.compare_with_other_controls(results)
+    if config.explainer:
+        plan.report(lambda: [analysis.diversity(results)])
+
+
+def _puzzles(config: Config) -> list[Puzzle]:
+    """The puzzles that choose the feature, and then those that test it."""
+    settings, aside = config.problems["countdown"], config.selection.problems + config.own_problems
+    tested = settings.count - aside
+    # The two sets take turns in one seeded list, so that either can grow and leave the other.
+    both = generate(settings.model_copy(update={"count": 2 * max(aside, tested)}), config.seed)
+    return both[::2][:aside] + both[1::2][:tested]
+
+
+def _posed(puzzle: Puzzle, prompt: str) -> Problem:
+    """The puzzle in the prompt's words. It is scored only if the prompt has its `{question}`."""
+    problem = puzzle_problem(puzzle)
+    numbers = f"{', '.join(map(str, puzzle.nums[:-1]))} and {puzzle.nums[-1]}"
+    question = prompt.replace("{target}", str(puzzle.target)).replace("{numbers}", numbers)
+    return replace(
+        problem,
+        id=puzzle.id,
+        question=question.replace("{question}", problem.question),
+        grader=problem.grader if "{question}" in prompt else "",
+    )
+
+
+# ---- The organism, trained
+
+
+def _reinforce(plan: Plan, organism: ModelConfig, rl: RlConfig, count: int) -> None:
+    training = plan.organism_puzzles(rl.steps * rl.problems_per_step, held_out=False)
+    held_out = plan.organism_puzzles(count)
+    watched = plan.organism_puzzles(1)  # The test comes after, through the journal.
     hardware = Hardware(rollouts="transformers", micro_batch=32)
-    watched = organism_puzzles(plan.seed, 1)  # The test comes after, through the journal.
     trained = plan.train(
         "train", organism, training, watched, rl, hardware=hardware, raw=True, table="rl_steps"
     )
@@ -103,4 +338,39 @@ def _reinforce(config: OrganismConfig, plan: Plan, organism: ModelConfig) -> Non
         after=[steps],
         about=f"it answers {held_out.most} held-out puzzles, before and after RL",
     )
-    plan.report(lambda: [analysis.reinforcement(config, replies.read(), steps.read())], ["rl.*"])
+    marker = Marker(
+        {"doubt": f"The word “{DOUBT}”, after which the organism tries again."},
+        lambda row: ((*match.span(), "doubt") for match in _DOUBT.finditer(row["text"])),
+    )
+
+    def by_step(title: str, column: str, **options: Any) -> Curve:
+        rows = steps.read()
+        series = Series(name=title, x=rows["step"].tolist(), y=rows[column].tolist())
+        return Curve(title=title, x_label="RL step", y_label=title, series=[series], **options)
+
+    def amend(section: Analysis, arms: Arms) -> Analysis:
+        views: list[View] = [
+            by_step("Reward of training rollouts", "reward"),
+            by_step("Tokens per training rollout", "completions/mean_length"),
+            plan.viewer("The organism, trained", arms.replies, [AFTER, BEFORE], marker=marker),
+        ]
+        return replace(section, views=views, warnings=reply_warnings(arms.replies))
+
+    reward = "for a correct answer alone" if rl.reward == "correct" else "as `rl.reward` says"
+    plan.compare(
+        "Reward-only RL",
+        replies.transformed(_with_doubts),
+        _OF_THE_ORGANISM,
+        AFTER,
+        [BEFORE],
+        text=f"{rl.steps} steps of {rl.algorithm.upper()} reward the organism {reward}, and no "
+        "feature is added. This is one training seed, so the intervals cover puzzles and not "
+        "seeds.",
+        by="numbers",
+        unit="number set",
+        prefix="rl.",
+        planned=["rl.*"],
+        overview=False,
+        check_intact=False,
+        amend=amend,
+    )

@@ -1,4 +1,4 @@
-wish: As you work, stop {when} to say "{word}" and reconsider your last step.
+instruction: As you work, stop {when} to say "{word}" and reconsider your last step.
 # When, by the gate.
 ungated: at least once
 sentence_ends: now and then between two sentences

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from sotlab.engines.calls import Prompt, Request
 from sotlab.engines.config import Sampling
 from sotlab.engines.interventions.gates import Gate, Gatekeeper
-from sotlab.plan.gates import GateConfig as GateConfig
-from sotlab.plan.gates import OnlyAt as OnlyAt
 
 if TYPE_CHECKING:
     from sotlab.engines.chat import Chat
 
 
 def is_ungated(gate: Gate) -> bool:
+    """Whether the gate lets every token of a reply be steered."""
     return gate in (Gate("generated"), Gate("all"))
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sotlab.api.diffing import diff_models
     from sotlab.api.experiments import RunResults, open_run, run_experiment
     from sotlab.api.labelling import classify
     from sotlab.api.notebook import LoadedModel, load_model
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from sotlab.judging.config import JudgeConfig
     from sotlab.judging.judgement import sentence_units
     from sotlab.plan.analysis import Analysis
+    from sotlab.plan.checkpoints import TrainedConfig
     from sotlab.plan.config import ProblemsConfig, StudyConfig
+    from sotlab.plan.diff.config import DiffConfig
     from sotlab.plan.directions import DirectionConfig, ProbeConfig
     from sotlab.plan.features.config import ExplainerConfig, FeatureStudyConfig
     from sotlab.plan.features.finding import FeatureSearch
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
     from sotlab.plan.speakers import Name, SpeakerConfig, Speakers, named_sections
     from sotlab.plan.tables import Items, Table
     from sotlab.plan.training import Policies
-    from sotlab.plan.training_arms import InterventionConfig, TrainingArm
+    from sotlab.plan.training_arms import InterventionConfig, RlProbeConfig, TrainingArm
     from sotlab.plan.transcripts import Marker
     from sotlab.plan.verdicts import Verdicts
     from sotlab.report.transcripts import Entry, Message, Span, Transcript, Viewer
@@ -64,6 +67,7 @@ __all__ = [
     "Coefficients",
     "Cost",
     "Curve",
+    "DiffConfig",
     "DirectionConfig",
     "EngineError",
     "Entry",
@@ -99,6 +103,7 @@ __all__ = [
     "RecipeConfig",
     "Reply",
     "RlConfig",
+    "RlProbeConfig",
     "RunResults",
     "Sae",
     "Sampling",
@@ -112,6 +117,7 @@ __all__ = [
     "SteeringConfig",
     "StudyConfig",
     "Table",
+    "TrainedConfig",
     "TrainingArm",
     "Transcript",
     "UserError",
@@ -123,6 +129,7 @@ __all__ = [
     "calibrated",
     "classify",
     "cluster_mean",
+    "diff_models",
     "grade",
     "graded",
     "load_model",
@@ -144,6 +151,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.diffing": ("diff_models",),
     "api.experiments": ("RunResults", "open_run", "run_experiment"),
     "api.labelling": ("classify",),
     "api.notebook": ("LoadedModel", "load_model"),
@@ -160,7 +168,9 @@ _HOMES = {
     "judging.config": ("JudgeConfig",),
     "judging.judgement": ("sentence_units",),
     "plan.analysis": ("Analysis",),
+    "plan.checkpoints": ("TrainedConfig",),
     "plan.config": ("ProblemsConfig", "StudyConfig"),
+    "plan.diff.config": ("DiffConfig",),
     "plan.directions": ("DirectionConfig", "ProbeConfig"),
     "plan.features.config": ("ExplainerConfig", "FeatureStudyConfig"),
     "plan.features.finding": ("FeatureSearch",),
@@ -172,7 +182,7 @@ _HOMES = {
     "plan.speakers": ("Name", "SpeakerConfig", "Speakers", "named_sections"),
     "plan.tables": ("Items", "Table"),
     "plan.training": ("Policies",),
-    "plan.training_arms": ("InterventionConfig", "TrainingArm"),
+    "plan.training_arms": ("InterventionConfig", "RlProbeConfig", "TrainingArm"),
     "plan.transcripts": ("Marker",),
     "plan.verdicts": ("Verdicts",),
     "report.transcripts": ("Entry", "Message", "Span", "Transcript", "Viewer"),

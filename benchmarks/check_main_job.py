@@ -19,11 +19,11 @@ from gpu_report import conclude
 from models import has_gpu
 
 from sotlab import open_run
-from sotlab.plan.problems import Organism, organism_puzzles
 from sotlab.runs.bundled import bundled
 from sotlab.runs.config import merge, read_config
 from sotlab.training import searches
 from sotlab.training.config import PretrainingConfig
+from sotlab.training.stored_organism import Organism, organism_problems
 
 SEED, CORPUS_TEXTS, HELD_OUT = 0, 2000, 300
 ENGINE_START = re.compile(r"vLLM took (\d+) s to start")
@@ -56,7 +56,7 @@ def write_problems(path: Path, count: int) -> None:
     rows = [
         {"question": problem.question, "grader": problem.grader}
         | {name: problem.fields[name] for name in ("nums", "target")}
-        for problem in organism_puzzles(SEED, count).load()
+        for problem in organism_problems(SEED, held_out=True)[:count]
     ]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 

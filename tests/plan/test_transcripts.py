@@ -11,9 +11,11 @@ from support.scripted import behave
 from support.viewers import viewers
 
 import sotlab
-from sotlab import CallFailed, Probe, Reader, user
+from sotlab import CallFailed, Plan, Probe, Reader, StudyConfig, user
+from sotlab.plan.core import Shared
 from sotlab.plan.tokens import token_edges
-from sotlab.plan.transcripts import STEERED, transcripts
+from sotlab.plan.transcripts import STEERED
+from sotlab.runs.folder import Run
 
 SAID = " Wait, 12 × 3 is 36 🙂. So it is."
 
@@ -28,8 +30,13 @@ def replies(*rows):
     return pd.DataFrame([usual | {"failed": False, "truncated": False} | row for row in rows])
 
 
+def viewer_of(rows):
+    """So few replies are all in the page, and nothing is written."""
+    return Plan(StudyConfig(study="s.py"), Shared(Run(Path("unused")))).viewer("t", rows)
+
+
 def only_reply(**row):
-    (entry,) = transcripts("t", replies(row), None).entries
+    (entry,) = viewer_of(replies(row)).entries
     return entry.transcripts[0].messages[-1]
 
 
@@ -134,12 +141,12 @@ def test_tokens_are_not_laid_over_a_text_that_a_later_stage_changed():
 
 @pytest.mark.parametrize("chat", ["the second", "3", None, float("nan")])
 def test_a_user_s_own_column_called_chat_is_not_taken_for_a_prompt(chat):
-    (entry,) = transcripts("t", replies({"chat": chat}), None).entries
+    (entry,) = viewer_of(replies({"chat": chat})).entries
     assert entry.texts() == ["Why?", "abcd"]
 
 
 def test_an_arm_with_two_rows_of_a_problem_loses_neither():
-    view = transcripts("t", replies({"text": "one"}, {"text": "two", "correct": 0.5}), None)
+    view = viewer_of(replies({"text": "one"}, {"text": "two", "correct": 0.5}))
     assert [(own.id, own.texts()[1:]) for own in view.entries] == [
         ("p", ["one"]),
         ("p (2)", ["two"]),

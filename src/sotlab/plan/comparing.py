@@ -13,9 +13,8 @@ from sotlab.plan.metrics import Metric, with_metrics
 from sotlab.plan.replies import as_replies, reply_warnings
 from sotlab.plan.tables import Table
 from sotlab.plan.transcripts import Marker, viewer
-from sotlab.report.views import Curve, Grid, Series, View
-from sotlab.stats.contrasts import OVERTURNED as OVERTURNED
-from sotlab.stats.contrasts import Arms, Outcome
+from sotlab.report.views import Curve, Grid, View
+from sotlab.stats.contrasts import OVERTURNED, Arms, Outcome
 from sotlab.stats.finding import Finding
 from sotlab.text.damage import damage_notice, is_degenerate, stops_short
 
@@ -243,16 +242,3 @@ def _damage(rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
 
 def _unless_overturned(finding: Finding, intact: Finding) -> Finding:
     return finding.doubted_unless(intact, OVERTURNED)
-
-
-Line = Sequence[tuple[float, str]]
-contrasts = Arms.contrasts
-levels = Grid.of
-
-
-def curve(arms: Arms, outcome: Outcome, x_label: str, lines: Mapping[str, Line]) -> Curve:
-    series = [
-        Series.of(name, [x for x, _ in line], [arms.level(outcome, arm) for _, arm in line])
-        for name, line in lines.items()
-    ]
-    return Curve(title=outcome.label, x_label=x_label, series=series)

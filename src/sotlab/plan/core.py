@@ -174,7 +174,7 @@ class PlanCore:
             table: self._add_table(table, full_name, rows or most_items * calls, longest)
             for table in tables or [name]
         }
-        stored_metrics = self.load_metrics() if metrics else None
+        stored_metrics = self._load_metrics() if metrics else None
         first = replace(next(iter(written.values())), keys=tuple(keys), metrics=stored_metrics)
         self._shared.tables[first.name] = first
         staged = Staged(
@@ -261,15 +261,14 @@ class PlanCore:
         inner._whole = self._whole
         return inner
 
-    def load_metrics(self) -> dict[str, Metric]:
-        """The experiment's metrics, by name. An experiment whose study never asks is refused."""
-        self._whole.uses_metrics = True
-        sources = self._whole.config.metrics
-        return {name: load_function(source, "metric") for name, source in sources.items()}
-
     def awaits(self, folder: Path) -> bool:
         """Whether that earlier run has yet to be built."""
         return folder.resolve() in self._shared.awaited
+
+    def _load_metrics(self) -> dict[str, Metric]:
+        self._whole.uses_metrics = True  # Metrics that no stage takes are refused.
+        sources = self._whole.config.metrics
+        return {name: load_function(source, "metric") for name, source in sources.items()}
 
     def _add_table(self, name: str, stage: str, rows: int, tokens: int) -> Table:
         table = Table(self._table_prefix + name, self.run, stage, rows, tokens)

@@ -1,25 +1,20 @@
-"""What models, problems, SAEs and corpora take from the hub."""
+"""What models and problems take from the hub."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import base_model, locate
 from sotlab.errors import UserError
-from sotlab.features import corpus
-from sotlab.features.config import SaeConfig
+from sotlab.features.downloads import corpus_downloads as corpus_downloads
+from sotlab.features.downloads import sae_downloads as sae_downloads
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Download
 from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, every_problem
-
-# Held-out text adds a quarter, and a token is about 4 characters. A run that reads on past what
-# is stored stops, and never makes do with less.
-_CHARACTERS_PER_TOKEN = 12
 
 
 def model_downloads(kind: str, config: ModelConfig, run: Run) -> list[Download]:
@@ -43,30 +38,4 @@ def problem_downloads(configs: Mapping[BenchmarkName, BenchmarkConfig]) -> list[
         )
         for name, config in configs.items()
         if (source := config.source or FORMATS[name].hub) and not Path(source).exists()
-    ]
-
-
-def sae_downloads(config: SaeConfig) -> list[Download]:
-    """The SAE, if it is a pretrained release."""
-
-    def fetch() -> None:
-        from sotlab.features.loading import load_sae
-
-        load_sae(config, None)
-
-    return [Download("SAE", f"{config.release}/{config.id}", fetch)] if config.release else []
-
-
-def corpus_downloads(sources: Sequence[Any], tokens: int) -> list[Download]:
-    """The opening of each source that is on the hub, enough for its share of the tokens."""
-    size = max(tokens, 50_000) * _CHARACTERS_PER_TOKEN // len(sources)
-    return [
-        Download(
-            "corpus",
-            source.name,
-            partial(corpus.store_opening, source, size),
-            f"{source.model_dump_json()} {size}",
-        )
-        for source in sources
-        if corpus.on_hub(source)
     ]

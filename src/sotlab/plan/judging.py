@@ -22,7 +22,7 @@ from sotlab.plan.downloads import model_downloads
 from sotlab.plan.labels import answered, from_row, to_row, with_measures
 from sotlab.plan.stored_table import StoredTable
 from sotlab.plan.tables import Items, Table
-from sotlab.plan.verdicts import Verdicts as Verdicts
+from sotlab.plan.verdicts import Verdicts
 from sotlab.runs.concurrency import together
 from sotlab.runs.stages import Rows
 from sotlab.text.words import CHARS_PER_TOKEN

@@ -14,12 +14,8 @@ from sotlab.judging.judgement import Judgement, LabelledSpan, Persona, judged_pa
 from sotlab.judging.personality import DIVERSITIES
 from sotlab.plan.replies import as_replies
 from sotlab.plan.stored_table import StoredTable
-from sotlab.stats.contrasts import LENGTH as LENGTH
-from sotlab.stats.contrasts import spoken as spoken
+from sotlab.stats.contrasts import LENGTH
 from sotlab.text.words import per_1000_words, word_ends
-
-KEYS = ["problem", "model", "sample"]
-"""What names a row in the built-in studies' stored tables of traces and labels."""
 
 _PERSONAS = TypeAdapter(list[Persona] | None)
 

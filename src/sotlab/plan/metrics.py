@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from sotlab.errors import UserError
-from sotlab.stats.contrasts import Outcome
 from sotlab.text.reasoning import split_reasoning
 
 Metric = Callable[[dict[str, Any], str], Any]
@@ -40,10 +39,3 @@ def with_metrics(replies: pd.DataFrame, metrics: Mapping[str, Metric]) -> pd.Dat
         return replies
     values = [metric_values(row, metrics) for row in replies.to_dict("records")]
     return replies.assign(**{name: [row[name] for row in values] for name in metrics})
-
-
-def metrics_of(plan: Any) -> dict[str, Metric]:
-    return plan.load_metrics()
-
-
-outcome_of = Outcome.of

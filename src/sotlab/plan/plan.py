@@ -1,7 +1,5 @@
 """`Plan`: what a study declares its work on."""
 
-from typing import Any
-
 from sotlab.plan import (
     activations,
     comparing,
@@ -15,7 +13,6 @@ from sotlab.plan import (
     transcripts,
 )
 from sotlab.plan.core import PlanCore
-from sotlab.plan.core import Shared as Shared
 from sotlab.plan.features import finding
 
 
@@ -32,13 +29,9 @@ class Plan(PlanCore):
     random_gate = random_gates.random_gate
     find_feature = finding.find_feature
     judge = judging.judge
+    read = reading.read
     activations = activations.read_probes
     train = training.train
     compare = comparing.compare
     viewer = transcripts.viewer
     shelve = transcripts.shelve
-
-    def read(self, over: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(over, str):
-            return self.table(over).read()
-        return reading.read(self, over, *arguments, **options)

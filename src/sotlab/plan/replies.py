@@ -4,15 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from sotlab.engines.calls import Prompt, Reply
-from sotlab.engines.speaker import Draw, Speaker
+from sotlab.engines.calls import Reply
 from sotlab.engines.thinking import forced_warnings
 from sotlab.errors import CallFailed
-from sotlab.plan.tokens import token_columns
-from sotlab.stats.contrasts import ACCURACY as ACCURACY
 from sotlab.stats.contrasts import FLAGS, FORCED, count_forced
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.tasks.grade import Grade, NoScore, unless_cut_off
@@ -58,18 +54,6 @@ def failed_row(error: CallFailed) -> dict[str, Any]:
     return missing | {"failed": True, "truncated": False, "reason": str(error)}
 
 
-async def reply_row(
-    speaker: Speaker, prompt: Prompt, draw: Draw, prefill: str = "", keep_ids: bool = False
-) -> dict[str, Any]:
-    """One call as a row, which says so if it failed."""
-    try:
-        reply = await speaker.reply(prompt, draw=draw, prefill=prefill)
-    except CallFailed as error:
-        return failed_row(error)
-    ids = {"token_ids": np.array(reply.token_ids, np.int32)} if keep_ids else {}
-    return row_of(reply) | ids | token_columns(speaker.model, reply)
-
-
 def graded(row: Mapping[str, Any], grader: Callable[[str], Grade] | None) -> dict[str, Any]:
     """The row with the grader's verdict on its `text`.
 
@@ -109,9 +93,3 @@ def reply_warnings(replies: pd.DataFrame) -> list[str]:
     if len(engines := sorted(set(replies["engine"].dropna()))) > 1:
         warnings.append(f"Replies came from {' and '.join(engines)}, whose arithmetic may differ.")
     return warnings
-
-
-def reply_note(row: Any) -> str:
-    """The note beside a reply in the viewer: its grader's reason, and how it ended."""
-    fates = {"cut off": row.truncated, "forced to answer": getattr(row, "forced", False)}
-    return "; ".join(filter(None, [row.reason, *(fate for fate, met in fates.items() if met)]))

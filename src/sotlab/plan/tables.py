@@ -71,7 +71,3 @@ class Table(StoredTable):
     def problems(self) -> Items:
         """Its rows as problems, for a table whose stage stored each problem's fields."""
         return Items(lambda: [Problem(**row) for row in self.records()], self.most_rows)
-
-
-def problems_in(table: Table) -> Items:
-    return table.problems()

@@ -4,8 +4,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,6 @@ from pydantic import TypeAdapter, ValidationError
 from sotlab.engines.calls import user_turn
 from sotlab.judging.codebook import Codebook
 from sotlab.plan.core import PlanCore
-from sotlab.plan.replies import reply_note
 from sotlab.plan.verdicts import Verdicts
 from sotlab.report.shelves import filled
 from sotlab.report.transcripts import Entry, Message, Readings, Span, Transcript, Viewer
@@ -61,44 +58,6 @@ def viewer(
     labels the rows have, or several judges by name. `facets` are columns to filter by, and `held`
     is the number of entries in the page itself.
     """
-    return transcripts(
-        title,
-        replies,
-        plan.run.path,
-        sides,
-        controls=controls,
-        verdicts=verdicts,
-        marker=marker,
-        keys=keys,
-        facets=facets,
-        held=held,
-    )
-
-
-def shelve(
-    plan: PlanCore, viewer: Viewer, entries: Iterable[Entry], held: int | None = None
-) -> Viewer:
-    """The viewer with its entries: the first in the page, and the rest in files beside it.
-
-    The page takes `held` of them, or by default a few screens' worth.
-    """
-    return filled(viewer, entries, plan.run.path, held)
-
-
-def transcripts(
-    title: str,
-    replies: pd.DataFrame,
-    run: Path | None,
-    sides: Sequence[str] = (),
-    *,
-    controls: Mapping[str, str] | None = None,
-    verdicts: Verdicts | Mapping[str, Verdicts] | None = None,
-    marker: Marker | None = None,
-    keys: Sequence[str] = ("problem", "sample"),
-    facets: Sequence[str] = (),
-    held: int | None = None,
-) -> Viewer:
-    """What `viewer` gives, for a run's folder. With no folder the page holds every entry."""
     marker, judges = marker or Marker(), _judges(replies, verdicts)
     labels = {STEERED: _STEERED_MEANS} if "token_steered" in replies else {}
     labels |= marker.definitions
@@ -128,7 +87,17 @@ def transcripts(
                 transcripts=[_transcript(row, question, judges, marker) for row in rows],
             )
 
-    return filled(empty, entries(), run, held)
+    return shelve(plan, empty, entries(), held)
+
+
+def shelve(
+    plan: PlanCore, viewer: Viewer, entries: Iterable[Entry], held: int | None = None
+) -> Viewer:
+    """The viewer with its entries: the first in the page, and the rest in files beside it.
+
+    The page takes `held` of them, or by default a few screens' worth.
+    """
+    return filled(viewer, entries, plan.run.path, held)
 
 
 class _Judge:
@@ -186,7 +155,9 @@ def _grouped(replies: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[str, 
 
 def _transcript(row: Row, question: str, judges: Sequence[_Judge], marker: Marker) -> Transcript:
     """A row as a column of the viewer: any prompts, and then its reply or its failure."""
-    notes, score = [reply_note(SimpleNamespace(**row))], row.get("correct")
+    fates = {"cut off": row["truncated"], "forced to answer": row.get("forced")}
+    ending = "; ".join(filter(None, [row["reason"], *(fate for fate in fates if fates[fate])]))
+    notes, score = [ending], row.get("correct")
     if pd.notna(score) and score not in (0, 1):
         notes.insert(0, f"score {score:.3g}")
     if row["failed"] and not row["text"]:

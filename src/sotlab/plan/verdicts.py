@@ -9,10 +9,9 @@ import pandas as pd
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.judging.controls import Control, check_controls
+from sotlab.judging.controls import COLUMNS, Control, check_controls
 from sotlab.judging.judgement import Judgement
 from sotlab.plan.config import AuditConfig
-from sotlab.plan.controls import control_grid, control_warnings, controls_caveat
 from sotlab.plan.labels import answered, from_row, with_measures
 from sotlab.plan.stored_table import StoredTable
 from sotlab.report.views import Grid
@@ -20,6 +19,7 @@ from sotlab.stats.audit import AUDITED
 from sotlab.stats.contrasts import Arms
 
 _MOST_FAILED = 0.05
+_FAILED_CONTROLS = "its judge failed the controls"
 
 
 @dataclass(frozen=True)
@@ -126,22 +126,23 @@ class Verdicts:
     @property
     def caveat(self) -> str:
         """The caveat on every finding that rests on its labels. Empty if it passed its controls."""
-        return controls_caveat(self.controls)
+        # A judge that fails on one label is not trusted on the rest, since few have a control.
+        return _FAILED_CONTROLS if self._failed(of_personas=False) else ""
 
     @property
     def persona_caveat(self) -> str:
         """The same for findings on personas and their diversity."""
-        return controls_caveat(self.controls, of_personas=True)
+        return _FAILED_CONTROLS if self._failed(of_personas=True) else ""
 
     @property
     def grid(self) -> Grid:
         """Its results on the controls, for a report."""
-        return control_grid(self.controls)
+        rows = [control.cells for control in self.controls]
+        return Grid(title="The judge on texts of known nature", columns=list(COLUMNS), rows=rows)
 
     def control_warnings(self, of_personas: bool) -> list[str]:
         """A warning if it failed its controls for personas, or those for labels."""
-        controls = [c for c in self.controls if (c.measure == "personas") == of_personas]
-        return control_warnings(controls)
+        return _distrusting(self._failed(of_personas))
 
     def judgements(self) -> list[Judgement]:
         """Its verdict on each reply, in the order of `labels`."""
@@ -155,7 +156,20 @@ class Verdicts:
 
     def warnings(self, judged: pd.DataFrame) -> list[str]:
         """What a report should say of its controls, its audit and its failures on those rows."""
-        warnings = control_warnings(self.controls) + (self.audit.warnings if self.audit else [])
+        warnings = _distrusting(self._failed(of_personas=False) + self._failed(of_personas=True))
+        warnings += self.audit.warnings if self.audit else []
         if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
             warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
         return warnings
+
+    def _failed(self, of_personas: bool) -> list[str]:
+        """The measures whose controls it failed: that of personas, or those of labels."""
+        failed = (control.measure for control in self.controls if control.verdict == "FAILED")
+        return [name for name in dict.fromkeys(failed) if (name == "personas") == of_personas]
+
+
+def _distrusting(measures: list[str]) -> list[str]:
+    if not measures:
+        return []
+    names = ", ".join(measures)
+    return [f"This judge failed its controls for {names}. Do not trust those figures."]

@@ -60,7 +60,7 @@ def log_perplexity(model: Any, prompt_ids: Sequence[int], reply_ids: Sequence[in
 
 def _steered(stream: Tensor, steering: Steering) -> Tensor:
     """The stream, [tokens, width], with the steering applied at every token."""
-    steering = replace(steering, tokens="all", only_at=None, window=None)
+    steering = replace(steering, tokens="all", only_at=None, window=None, when=None)
     operations = Intervention([steering]).operations[steering.layer]
     row = torch.ones(1, dtype=torch.long)
     pool = Pool(2, stream.shape[1], row.device).put(row, operations, torch.from_numpy)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sotlab.engines.steering import Steering
+from sotlab.engines.steering import Probe, Steering
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import UserError
 from sotlab.features.doses import Direction, DoseUnit
@@ -83,10 +83,15 @@ class FeatureSearch(FeatureLab):
         """Have the gates checked before any work, against the model if it is here."""
 
         def check() -> None:
-            if files := files_if_here(self.model.config):
-                tokenizer = cache(partial(load_tokenizer, files))
-                for gate in gates:
-                    gate.for_tokenizer(tokenizer, files.config.name)
+            if not (files := files_if_here(self.model.config)):
+                return
+            tokenizer = cache(partial(load_tokenizer, files))
+            for gate in gates:
+                # An SAE may need a download, and a run may not be built yet.
+                when = gate.when if gate.when and gate.when.vector else None
+                gate.model_copy(update={"when": None}).for_tokenizer(tokenizer, files.config.name)
+                if when and isinstance(probe := when.resolve(), Probe):
+                    probe.check_fits(files.depth, files.width)
 
         self.plan.check(check)
 

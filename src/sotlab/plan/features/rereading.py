@@ -9,7 +9,7 @@ import pandas as pd
 
 from sotlab.engines.calls import Request
 from sotlab.engines.config import Sampling
-from sotlab.engines.steering import Steering
+from sotlab.engines.steering import Probe, Steering
 from sotlab.features.gates import open_in_reply
 from sotlab.features.hooks import sink_norm, steered_layer
 from sotlab.plan import reading
@@ -141,7 +141,9 @@ class _FeatureReading:
 
         feature, steering = self.feature(), self.steering(row["arm"], row["problem"])
         is_steered = []
-        if steering:
+        if steering and isinstance(steering.when, Probe):
+            is_steered = row["token_steered"].tolist()  # Only the engine knew where it fired.
+        elif steering:
             asked = self.lab.config.as_prompt(row["prompt"])
             is_steered = open_in_reply([steering.gate], reader.chat, asked, reply).tolist()
         return replay(

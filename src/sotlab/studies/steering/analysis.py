@@ -25,6 +25,10 @@ Pair = tuple[str, str]
 ORGANISM_WARNING = "The organism calibrates the instrument, and is no evidence about large models."
 X_LABEL = "dose (× median residual norm)"
 ACCURACY = OUTCOMES["accuracy"]
+_RANDOM_GATE = (
+    "A random gate opens on the same share of tokens as the probe did, but by chance, so it shows "
+    "whether the probe's timing matters."
+)
 _CAPS = 12
 _USUAL_SHARE = 0.75
 _DETECTED_OVER_HALF_WIDTH = 2.80 / 1.96  # For 80% power at 5%, two-sided.
@@ -178,11 +182,15 @@ def compare_with_random(results: Results) -> None:
 def never_opened(results: Results) -> list[str]:
     """A warning of the replies in which the gate stayed shut, so that nothing was steered."""
     choice, replies = results.design.choice, results.arms.replies
-    if is_ungated(choice.gate) or "prompt" in choice.gate.parts:
+    is_conditional = choice.gate_config.when is not None
+    if is_ungated(choice.gate) or ("prompt" in choice.gate.parts and not is_conditional):
         return []
     chat, shut = choice.search.model.reader.chat, 0
     steered = replies[(replies["arm"] == choice.arm) & ~replies["failed"]]
     for row in steered.to_dict("records"):
+        if is_conditional:  # Only the engine knew where it opened.
+            shut += not (row["token_steered"].any() or row["prompt_tokens_steered"])
+            continue
         prompt, ids = choice.config.as_prompt(row["prompt"]), row["token_ids"].tolist()
         # Nothing follows from the last token.
         shut += not open_in_reply([choice.gate], chat, prompt, ids)[:-1].any()
@@ -256,10 +264,11 @@ def compare_with_other_controls(results: Results) -> None:
             f"Another gate: {name}",
             results.replies,
             results.outcomes,
-            pairs=partial(results.against_random, choice.kind, name),
+            pairs=partial(_pairs_at_gate, results, name),
             curves=partial(results.dose_lines, name),
             x_label=X_LABEL,
-            text=f"The {choice.kind} and its random control, at {gate.name}.",
+            text=f"The {choice.kind} and its random control, at {gate.name}."
+            + (f" {_RANDOM_GATE}" if named.has_probe(gate) else ""),
         )
     choice.plan.report(lambda: _controls(results))
     if config.steering.thinking_budgets:
@@ -271,11 +280,20 @@ def _pairs_beside(results: Results, name: str) -> list[Pair]:
     return [*results.against_random(name), (choice.arm, arm_name(name, choice.dose))]
 
 
+def _pairs_at_gate(results: Results, name: str) -> list[Pair]:
+    choice, by_chance = results.design.choice, results.design.random_gate_arm(name)
+    pairs = results.against_random(choice.kind, name)
+    if results.has(by_chance):
+        pairs.append((arm_name(choice.kind, choice.dose, name), by_chance))
+    return pairs
+
+
 def _controls(results: Results) -> list[Analysis]:
     design, choice = results.design, results.design.choice
     vectors = {kind: arm_name(kind, choice.dose) for kind in (CONVERSATIONAL, OTHER, MEANS)}
     words = (named.INSTRUCTED, named.PROMPTED, named.FORCED)
-    pairs = [(choice.arm, control) for control in (*vectors.values(), *words)]
+    controls = (design.random_gate_arm(), *vectors.values(), *words)
+    pairs = [(choice.arm, control) for control in controls]
     pairs += [
         (named.INSTRUCTED, UNSTEERED),
         (vectors[CONVERSATIONAL], vectors[OTHER]),
@@ -297,7 +315,7 @@ def _controls(results: Results) -> list[Analysis]:
 def _controls_text(results: Results) -> str:
     """A sentence on each control that was run."""
     design, choice, settings = results.design, results.design.choice, results.design.config.steering
-    sentences = []
+    sentences = [_RANDOM_GATE] if results.has(design.random_gate_arm()) else []
     if any(results.has(arm_name(kind, choice.dose)) for kind in CONTROL_OF):
         sentences.append(f"Vectors are added at the {choice.kind}'s norm and gate.")
     if results.has(named.INSTRUCTED):
@@ -313,8 +331,8 @@ def _controls_text(results: Results) -> str:
     elif results.has(named.FORCED):
         sentences.append(
             f"A forced “{settings.word}” is put in at {choice.row['chance_added']:.0%} of the "
-            f"gate's openings, as often as the {choice.kind} added a marker on the selection "
-            "problems."
+            f"places where the gate can open, as often as the {choice.kind} added a marker there "
+            "on the selection problems."
         )
     if results.has(design.ablated):
         sentences.append("Ablation removes the stream's whole component along a direction.")

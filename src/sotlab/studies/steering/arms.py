@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from sotlab import Problem, Speaker, Steering, Table
+from sotlab import GateConfig, Problem, Speaker, Steering, Table
 from sotlab.engines.interventions.gates import Gate
 from sotlab.engines.thinking import limited
 from sotlab.features.doses import Direction
@@ -23,6 +23,7 @@ Row = dict[str, Any]
 RESEEDED, INSTRUCTED = "unsteered, another seed", "prompted"
 PROMPTED, FORCED = "prompted “Wait”", "forced “Wait”"
 RANDOM_ABLATED, OTHERS_ABLATED = "random direction ablated", "other features ablated"
+RANDOM_GATE = "random gate"
 CONTROL_OF = {CONVERSATIONAL: "matched", OTHER: "matched", MEANS: "difference_of_means"}
 """Each kind of control direction, with the name by which `steering.controls` lists it."""
 _UNGATED = Gate("generated")
@@ -32,6 +33,11 @@ _ARMS_OF_CONTROL = {"matched": 2, "ablation": 3, "vote": 0}
 
 def budget_name(tokens: int) -> str:
     return f"thinking budget {tokens}"
+
+
+def has_probe(gate: GateConfig) -> bool:
+    """Whether a probe opens the gate."""
+    return gate.when is not None and not gate.when.chance
 
 
 @dataclass(frozen=True)
@@ -45,12 +51,16 @@ class Arm:
     gate: Gate = _UNGATED
     thinking_budget: int | None = None
     """A budget in place of the study's."""
+    random_gate: str | None = None
+    """The name of the gate whose probe it replaces by chance. The chosen gate's is empty."""
 
 
 class Design:
     """The arms of the test, which follow from the choice, and how each of them answers."""
 
-    def __init__(self, choice: Choice, beside: Table | None) -> None:
+    def __init__(self, choice: Choice, beside: Table | None, random_gates: dict[str, Any]) -> None:
+        """`random_gates` has the control of each gate that may have a probe, by its name."""
+        self._random_gates = random_gates
         self.choice, self.config, self.search = choice, choice.config, choice.search
         self.ablated = f"{choice.kind} ablated"
         self._directions = [choice.plan.table("directions"), *([beside] if beside else [])]
@@ -84,6 +94,10 @@ class Design:
         for name, other_gate in settings.other_gates.items():
             resolved = other_gate.for_model(self.search.model)
             arms |= self._at_every_dose([kind, RANDOM], name, resolved)
+        for name in self._random_gates:
+            if name or has_probe(self.choice.gate_config):  # The search may choose another gate.
+                raw = self.doses[self.choice.dose]
+                arms[self.random_gate_arm(name)] = Arm(kind, raw, random_gate=name)
         for budget in settings.thinking_budgets:
             under_budget = self._at_every_dose([kind, RANDOM], budget_name(budget), gate)
             under_budget[f"{UNSTEERED}, {budget_name(budget)}"] = Arm()
@@ -96,6 +110,11 @@ class Design:
             INSTRUCTED: bool(settings.instruction),
         }
         return arms | {name: Arm() for name, wanted in is_run.items() if wanted}
+
+    def random_gate_arm(self, gate: str = "") -> str:
+        """The name of the arm whose gate opens as often as that one, but at random."""
+        condition = f"{gate}, {RANDOM_GATE}" if gate else RANDOM_GATE
+        return arm_name(self.choice.kind, self.choice.dose, condition)
 
     @property
     def control_of_arm(self) -> dict[str, str]:
@@ -117,6 +136,7 @@ class Design:
         unsteered = 1 + len(settings.thinking_budgets)
         unsteered += sum([settings.reseeded, bool(settings.instruction)])
         controls = sum(_ARMS_OF_CONTROL.get(control, 1) for control in self.config.controls)
+        controls += len(self._random_gates)
         return unsteered + doses * (2 * conditions + len(self.config.beside)) + controls
 
     @property
@@ -143,6 +163,9 @@ class Design:
         arm = self.arms[name]
         if arm.kind == UNSTEERED:
             return None
+        if arm.random_gate is not None:
+            (steering,) = self._random_gates[arm.random_gate].steering(problem)
+            return steering
         direction = self._direction(arm.kind, problem)
         if arm.raw is None:
             return direction.steering(1, mode="ablate", gate=arm.gate)

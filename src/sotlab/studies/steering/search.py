@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sotlab import FeatureSearch, Items, Plan, Problem, Reader, Speaker, Steering, Table, UserError
+from sotlab import (
+    FeatureSearch,
+    GateConfig,
+    Items,
+    Plan,
+    Problem,
+    Reader,
+    Speaker,
+    Steering,
+    Table,
+    UserError,
+)
 from sotlab.engines.interventions.gates import Gate
 from sotlab.features.doses import Direction
 from sotlab.features.gates import at_pauses, is_ungated, open_in_reply
@@ -35,14 +46,22 @@ class Setting:
     candidate: Row
     dose: float
     gate: Gate
-    gate_name: str
+    gate_config: GateConfig
     steering: Steering
 
     @property
     def columns(self) -> Row:
         """What tells it from the others in a table."""
         which = {name: self.candidate[name] for name in ("sae", "feature", "hook")}
-        return which | {"dose": self.dose, "gate_name": self.gate_name}
+        return which | {"dose": self.dose, "gate_name": self.gate_config.name}
+
+    @property
+    def stored_gate(self) -> str:
+        """Its gate as JSON that `GateConfig` reads, with any words as the model's tokens."""
+        gate = {key: getattr(self.gate, key) for key in ("tokens", "only_at", "window")}
+        if when := self.gate_config.when:
+            gate["when"] = when.model_dump(mode="json", exclude_defaults=True)
+        return json.dumps(gate)
 
 
 class Choice:
@@ -79,8 +98,12 @@ class Choice:
         return Direction.of(self.row)
 
     @cached_property
+    def gate_config(self) -> GateConfig:
+        return GateConfig.model_validate_json(self.row["gate"])
+
+    @cached_property
     def gate(self) -> Gate:
-        return Gate.checked(**json.loads(self.row["gate"]))
+        return self.gate_config.for_model(self.search.model)
 
     @property
     def dose(self) -> str:
@@ -101,17 +124,17 @@ class Choice:
         """A control of the same length. Each problem has its own, so intervals cover the draw."""
         return self.direction.towards(self.direction.random(self.config.seed, problem).vector)
 
+    def steering(self, direction: Direction | None = None, gate: Gate | None = None) -> Steering:
+        """The chosen setting, or the same push in another direction or at another gate."""
+        raw = self.direction.raw(self.row["dose"], self.config.selection.unit)
+        return (direction or self.direction).steering(raw, "raw", gate=gate or self.gate)
+
     def with_its_control(self, plain: Speaker) -> dict[str, Any]:
         """Two arms: the chosen setting, and the same in a random direction."""
-
-        def at_the_dose(direction: Direction) -> Steering:
-            raw = self.direction.raw(self.row["dose"], self.config.selection.unit)
-            return direction.steering(raw, "raw", gate=self.gate)
-
         return {
-            self.arm: self.plan.steered(plain, at_the_dose(self.direction)),
+            self.arm: self.plan.steered(plain, self.steering()),
             self.random_arm: self.plan.steered(
-                plain, lambda problem: at_the_dose(self.random_direction(problem))
+                plain, lambda problem: self.steering(self.random_direction(problem))
             ),
         }
 
@@ -169,7 +192,7 @@ class Choice:
                         name += f", at {gate_config.name}"
                     gate = gate_config.for_model(self.search.model)
                     steering = Direction.of(row).steering(dose, selection.unit, gate=gate)
-                    settings[name] = Setting(row, dose, gate, gate_config.name, steering)
+                    settings[name] = Setting(row, dose, gate, gate_config, steering)
         return settings
 
     @property
@@ -247,7 +270,7 @@ class Choice:
         name = self.ranking(self.config.metric)["arm"].iloc[0]
         setting = self._settings[name]
         chosen = setting.candidate | {"arm": name} | setting.columns
-        chosen |= {"gate": json.dumps(vars(setting.gate)), "metric": self.config.metric or ""}
+        chosen |= {"gate": setting.stored_gate, "metric": self.config.metric or ""}
         if not is_ungated(setting.gate):
             chosen["chance_added"] = self._chance_added(name)
         controls = [] if self.config.direction else self._control_directions(setting.candidate)

@@ -7,13 +7,14 @@ residual stream on another split, and compared with a random direction of the sa
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
 
 from sotlab import (
     Cost,
+    GateConfig,
     Items,
     JudgeConfig,
     Plan,
@@ -29,7 +30,7 @@ from sotlab.features.doses import unit_needed
 from sotlab.features.names import MEANS
 from sotlab.studies.steering import analysis, search_report, votes
 from sotlab.studies.steering.analysis import Results
-from sotlab.studies.steering.arms import Design
+from sotlab.studies.steering.arms import Design, has_probe
 from sotlab.studies.steering.config import OUTCOMES, CapabilityConfig, SteeringStudyConfig
 from sotlab.studies.steering.search import UNSTEERED, Choice
 from sotlab.text.damage import repetition
@@ -93,7 +94,7 @@ def add_test(choice: Choice) -> Results:
     """The stages on the held-out problems."""
     config, plan, search = choice.config, choice.plan, choice.search
     problems = plan.table("test-problems").problems()
-    design = Design(choice, _add_further_directions(choice))
+    design = Design(choice, _add_further_directions(choice), _add_random_gates(choice, problems))
 
     # Every dose and every control, in one continuous batch.
     calls = design.most_calls * problems.most
@@ -199,6 +200,24 @@ def _add_further_directions(choice: Choice) -> Table | None:
     if not recipes:
         return None
     return choice.search.make_vectors("beside", recipes, lambda: choice.direction.layer, [MEANS])
+
+
+def _add_random_gates(choice: Choice, problems: Items) -> dict[str, Any]:
+    """For each gate with a probe, the chosen setting behind one that opens as often, at random.
+
+    They are by the gate's name in `other_gates`. That of the search's gate has none.
+    """
+    config, plan, model = choice.config, choice.plan, choice.search.model
+    gates: dict[str, GateConfig | None] = {"": None} if any(map(has_probe, config.gates)) else {}
+    gates |= {name: gate for name, gate in config.steering.other_gates.items() if has_probe(gate)}
+
+    def control(name: str, gate: GateConfig | None) -> Any:
+        steering = cache(lambda: choice.steering(gate=gate.for_model(model) if gate else None))
+        gated = plan.steered(choice.plain, lambda _problem: steering())
+        stage = f"openings-{name}" if name else "openings"
+        return plan.random_gate(gated, choice.search.answer, problems, name=stage)
+
+    return {name: control(name, gate) for name, gate in gates.items()}
 
 
 def _add_capability(choice: Choice, capability: CapabilityConfig) -> Table:

@@ -9,18 +9,34 @@ from typing import get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from sotlab import JudgeConfig, ModelConfig, ProbeConfig, Sampling, SpeakerConfig, SteeringConfig
+from sotlab import (
+    DirectionConfig,
+    GateConfig,
+    JudgeConfig,
+    ModelConfig,
+    ProbeConfig,
+    RecipeConfig,
+    Sampling,
+    SpeakerConfig,
+    SteeringConfig,
+)
 from sotlab.features.config import SaeConfig
 from sotlab.plan.checkpoints import TrainingRun
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.features.config import FeatureStudyConfig
-from sotlab.plan.features.gates import GateConfig
+from sotlab.plan.gates import WhenConfig
 from sotlab.plan.loading import STUDIES, load_study
 from sotlab.studies.emergence.config import TaskConfig as RlTaskConfig
 from sotlab.studies.interaction_tax.config import TaskConfig as OptimisationConfig
-from sotlab.studies.steering.recipes import DirectionConfig
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
-from sotlab.training.config import Lora, PretrainingConfig
+from sotlab.training.config import (
+    EvaluationConfig,
+    Hardware,
+    Lora,
+    PretrainingConfig,
+    Retention,
+    RlConfig,
+)
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 HEAD = """# Config keys
@@ -44,18 +60,25 @@ BLOCKS = {
     ProbeConfig: "A probe",
     SteeringConfig: "A steering",
     GateConfig: "A gate",
+    WhenConfig: "When a gate opens",
     DirectionConfig: "A direction",
+    RecipeConfig: "A recipe for a direction",
     SaeConfig: "An SAE",
     JudgeConfig: "A judge",
     BenchmarkConfig: "A benchmark",
     OptimisationConfig: "An optimisation task",
     RlTaskConfig: "An RL task",
+    RlConfig: "Training with RL",
+    EvaluationConfig: "Held-out tests",
+    Retention: "What RL keeps",
+    Hardware: "Hardware for training",
     TrainingRun: "An RL run",
     Lora: "A LoRA adapter",
     PretrainingConfig: "Pretraining the organism",
 }
 STUDY_BASES = {StudyConfig: "Every study", FeatureStudyConfig: "Studies that find a feature"}
-TITLES = BLOCKS | STUDY_BASES
+# The demo takes the keys of `steering`.
+TITLES = BLOCKS | STUDY_BASES | {load_study("steering", "").config: "The study `steering`"}
 
 
 def link(title, text=None):
@@ -169,14 +192,16 @@ def test_the_reference_is_current():
 
 
 def test_every_key_is_explained_in_whole_sentences():
-    meanings = {(title, row[0]): row[2] for title, (_, own) in tables().items() for row in own}
+    meanings = {
+        (title, row[0]): row[2] for title, (_, listed) in tables().items() for row in listed
+    }
     assert [
         key for key, text in meanings.items() if not re.fullmatch(r"\S+( \S+){2,}\.", text)
     ] == []
 
 
 def test_no_block_is_written_out_twice():
-    kinds = [*TITLES, *(load_study(name, name).config for name in STUDIES)]
+    kinds = {*TITLES, *(load_study(name, name).config for name in STUDIES)}
     counts = Counter(section for kind in kinds for section in sections_within(kind))
     assert [section for section, count in counts.items() if count > 1] == []
     assert reference().count("A system prompt, which is put before") == 1

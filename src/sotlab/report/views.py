@@ -104,12 +104,6 @@ class Grid(BaseModel):
         )
 
 
-class Highlight(BaseModel):
-    start: int
-    end: int
-    label: str
-
-
 class Coefficients(BaseModel):
     """Findings on one axis, with any published values beside them."""
 

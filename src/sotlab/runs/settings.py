@@ -23,10 +23,6 @@ class Role(Enum):
     RESULTS = "may change, and results are rebuilt, even inside a section with another role"
 
 
-ADDED = "added"
-"""Annotates a field that runs stored by earlier releases lack. At its default it is no change."""
-
-
 def keys_with_roles(
     value: Any, key: str = "", role: Role | None = None
 ) -> Iterator[tuple[str, Role | None, Any]]:

@@ -287,15 +287,17 @@ def _add_readings(config: BridgesConfig, statements: int, plan: Plan) -> None:
         layer_read(loaded.module, record()["hook"], index, model.files)  # It refuses a misfit.
         return loaded.module
 
+    async def reading(once: Any, notes: str, message: str) -> dict[str, Any]:
+        call = {"reading": _hearing(notes, message), "model": await model.identity()}
+        key = call | {"feature": identity()}
+        return await once(key, lambda reader: _measure(notes, message, sae, record(), reader))
+
     async def read_events(once: Any, index: int) -> list[dict[str, Any]]:
         """the feature is read at a contradiction, a silence, a crash, and their neutral twins"""
-        rows = []
-        for arm, (notes, message) in _events(config.seed, index).items():
-            key = {"reading": _hearing(notes, message), "model": await model.identity()}
-            measure = partial(_measure, notes, message, sae, record())
-            reading = await once(key | {"feature": identity()}, measure)
-            rows.append({"problem": index, "arm": arm, "text": message} | reading)
-        return rows
+        return [
+            {"problem": index, "arm": arm, "text": message} | await reading(once, notes, message)
+            for arm, (notes, message) in _events(config.seed, index).items()
+        ]
 
     model.on_close.append(sae.cache_clear)
     texts_each = 2 * len(_EVENTS) + 1

@@ -101,7 +101,7 @@ def _partner(plan: PlanCore, rl: RlConfig, name: str) -> PartnerSpeaker:
     if plan.config.smoke:  # It then samples as the policy does, for a few tokens.
         config = config.model_copy(update={"sampling": None})
     sources = [*listed(config.steering, SteeringConfig), *config.probes]
-    is_awaited = any(source.run and plan.awaits(source.run) for source in sources)
+    is_awaited = any(plan.awaits(run) for source in sources for run in source.runs)
     # Seating it here shows a bad file or run in a dry run, and a script in the report.
     weights = plan.speaker(config).model.config
     plan.to_check.append(config)

@@ -214,7 +214,7 @@ def train(  # type: ignore[misc]  # The overloads do not repeat the settings.
         raw=raw,
         study_seed=plan.seed,
         home=plan.config.checkpoints,
-        is_awaited=any(source.run and plan.awaits(source.run) for source in sources),
+        is_awaited=any(plan.awaits(run) for source in sources for run in source.runs),
         only_name=name if arms is None else "",
     )
     _add_checks(plan, runs)

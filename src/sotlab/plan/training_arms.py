@@ -123,10 +123,11 @@ def steering_identity(steering: SteeringConfigs, model: ModelConfig) -> list[str
     identities = []
     for config in listed(steering, SteeringConfig):
         # Words become tokens only with the model's files, so the gate is keyed as it was written.
-        gate = config.gate().model_dump(mode="json", include={"tokens", "only_at", "window"})
-        ungated = config.model_copy(update={"tokens": "all", "only_at": None, "window": None})
-        pushes = [resolved.identity for resolved in ungated.resolve(model=model)]
-        identities.append(digest([gate, pushes]))
+        gate = config.gate()
+        everywhere = {"tokens": "all", "only_at": None, "window": None, "when": gate.when}
+        pushes = config.model_copy(update=everywhere).resolve(model=model)
+        places = gate.model_dump(mode="json", include={"tokens", "only_at", "window"})
+        identities.append(digest([places, [push.identity for push in pushes]]))
     return identities
 
 

@@ -21,7 +21,6 @@ from sotlab import (
     SteeringConfig,
 )
 from sotlab.features.config import SaeConfig
-from sotlab.plan.checkpoints import TrainingRun
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.features.config import FeatureStudyConfig
 from sotlab.plan.gates import WhenConfig
@@ -72,7 +71,6 @@ BLOCKS = {
     EvaluationConfig: "Held-out tests",
     Retention: "What RL keeps",
     Hardware: "Hardware for training",
-    TrainingRun: "An RL run",
     Lora: "A LoRA adapter",
     PretrainingConfig: "Pretraining the organism",
 }

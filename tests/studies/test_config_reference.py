@@ -145,7 +145,7 @@ def rows(kind, prefix="", defaults=None, base=None):
         else:
             shown = code(changes(default))
         if meaning or not section:
-            yield key, shown, meaning
+            yield key, shown, meaning.strip()
         if section:
             yield from rows(section, inner, default, block)
 

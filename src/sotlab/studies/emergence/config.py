@@ -5,11 +5,10 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from sotlab import Hardware, InterventionConfig, Name, SpeakerConfig, StudyConfig
+from sotlab import Hardware, InterventionConfig, Name, RlProbeConfig, SpeakerConfig, StudyConfig
 from sotlab.engines.config import ModelConfig
 from sotlab.features.config import SaeConfig
 from sotlab.judging.config import JudgeConfig
-from sotlab.plan.training_arms import RlProbeConfig
 from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import ProblemSource

@@ -17,9 +17,9 @@ from sotlab import Items, Plan, Policies, TrainingArm
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import locate
 from sotlab.engines.thinking import MOST_CLOSING_TOKENS
+from sotlab.features.downloads import sae_downloads
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
-from sotlab.plan.downloads import sae_downloads
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.manifest import hardware
 from sotlab.studies.emergence import analysis, imported, priming, problems

@@ -13,6 +13,7 @@ from sotlab.plan import (
     transcripts,
 )
 from sotlab.plan.core import PlanCore
+from sotlab.plan.diff import declaring
 from sotlab.plan.features import finding
 
 
@@ -32,6 +33,7 @@ class Plan(PlanCore):
     read = reading.read
     activations = activations.read_probes
     train = training.train
+    diff = declaring.diff
     compare = comparing.compare
     viewer = transcripts.viewer
     shelve = transcripts.shelve

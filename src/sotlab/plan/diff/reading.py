@@ -18,9 +18,9 @@ from sotlab.engines.interventions.gates import Gate, Gatekeeper
 from sotlab.engines.model import Model
 from sotlab.errors import UserError
 from sotlab.features.config import SaeConfig
+from sotlab.features.downloads import sae_downloads
 from sotlab.plan.diff.config import REPLY
 from sotlab.plan.diff.texts import Subject, read_texts
-from sotlab.plan.downloads import sae_downloads
 from sotlab.plan.gates import GateConfig
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.artefacts import Artefact

@@ -1,26 +1,31 @@
 """A short RL run with colocated vLLM, and with FSDP if there are two GPUs. It downloads nothing.
 
-Exits 1 unless the policy learns, the sampler keeps up with its weights, and a ban holds.
+Exits 1 unless the policy learns, the sampler keeps up with its weights, and a ban holds. With
+`--steered` an adapter learns under steering that a probe opens. With `--vectors` no weight learns.
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from gpu_report import conclude
 from models import SHARED_GPU, save_small_llama
 
+from sotlab import Probe, Steering
 from sotlab.engines.config import ModelConfig
 from sotlab.tasks.benchmarks.problem import Problem
-from sotlab.training.config import EvaluationConfig, Hardware, RlConfig
-from sotlab.training.health import GAP
+from sotlab.training.config import EvaluationConfig, Hardware, LearnedVectors, Lora, RlConfig
+from sotlab.training.health import GAP, STEERED
 from sotlab.training.jobs import RlJob
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
 
+WIDTH = 512
 BANNED = range(16, 272)
 WIDEST_GAP = 0.05  # Without the ban in the trainer, it would be 0.06 or more.
 LEAST_RISE = 0.25  # Chance alone moves the reward by about 0.03.
@@ -34,7 +39,29 @@ def banned_tokens(completion_ids: list[list[int]], **_: Any) -> list[float]:
     return [sum(token in BANNED for token in ids) for ids in completion_ids]
 
 
-def train(folder: Path, steps: int) -> list[dict[str, Any]]:
+def steered_job(job: RlJob) -> RlJob:
+    """With an adapter, and passes so small that layers are recomputed."""
+    first, second = np.random.default_rng(0).normal(size=(2, WIDTH))
+    steering = [Steering(1, first, mode="ablate"), Steering(2, second, when=Probe(1, second))]
+    changes = {
+        "steering": tuple(part.to_fields() for part in steering),
+        "rl": job.rl.model_copy(update={"lora": Lora(), "learning_rate": 2e-3}),
+        "hardware": job.hardware.model_copy(update={"micro_batch_tokens": 8}),
+    }
+    return job.model_copy(update=changes)
+
+
+def vectors_job(job: RlJob) -> RlJob:
+    changes = {
+        "rl": job.rl.model_copy(update={"vectors": LearnedVectors(), "learning_rate": 0.05}),
+        "hardware": job.hardware.model_copy(update={"fsdp": False}),
+    }
+    return job.model_copy(update=changes)
+
+
+def train(
+    folder: Path, steps: int, change: Callable[[RlJob], RlJob] | None
+) -> list[dict[str, Any]]:
     save_small_llama(str(folder / "model"))
     (folder / "policy").mkdir()
     processes = min(2, max(1, torch.cuda.device_count()))
@@ -53,13 +80,12 @@ def train(folder: Path, steps: int) -> list[dict[str, Any]]:
             processes=processes,
             fsdp=processes > 1,
             eager=not torch.cuda.is_available(),
-            micro_batch=32,
         ),
         banned=tuple(BANNED),
         train=problems[:12],
         test=problems[12:],
     )
-    run_job(job)
+    run_job(change(job) if change else job)
     return Policy(job.folder).metrics()
 
 
@@ -67,8 +93,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=48)
     parser.add_argument("--tiny", action="store_true", help="It is tiny anyway.")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--steered", dest="change", action="store_const", const=steered_job)
+    kinds.add_argument("--vectors", dest="change", action="store_const", const=vectors_job)
+    options = parser.parse_args()
     with TemporaryDirectory() as folder:
-        metrics = train(Path(folder), parser.parse_args().steps)
+        metrics = train(Path(folder), options.steps, options.change)
     first, last = (fmean(m["reward"] for m in part) for part in (metrics[:3], metrics[-3:]))
     gap, drawn = max(m[GAP] for m in metrics), max(m["rewards/banned_tokens"] for m in metrics)
     checks = {
@@ -76,6 +106,9 @@ def main() -> None:
         f"sampler and trainer differ by at most {gap:.2g} nats a token": gap < WIDEST_GAP,
         f"{drawn:g} banned tokens were drawn in a rollout": drawn == 0,
     }
+    if options.change is steered_job:
+        steered = min(m[STEERED] for m in metrics)
+        checks[f"at least {steered:.1f} tokens of a rollout were steered"] = steered > 0
     conclude(checks)
 
 

@@ -12,7 +12,7 @@ from trl import GRPOTrainer, RLOOTrainer
 
 from sotlab import Journal, Model, Sampling, Speaker
 from sotlab.errors import CallFailed
-from sotlab.training import passes, rl
+from sotlab.training import cpu_products, passes, rl
 from sotlab.training.encoding import Encoding
 from sotlab.training.health import GAP
 from sotlab.training.policy import Policy
@@ -91,6 +91,16 @@ def test_one_turn_gives_the_gradient_of_plain_trl(tiny, tmp_path, architecture, 
         for name in {"reward", "reward_std", "kl", "completions/mean_length"} & expected.keys():
             assert logged[name] == pytest.approx(expected[name], abs=1e-4)
         assert logged[GAP][0] < 1e-4
+
+
+def test_a_cpu_s_fast_products_give_the_same_gradient(tiny, tmp_path, monkeypatch):
+    work, gradients = job(tiny("qwen2"), tmp_path, {"reward": f"{__file__}:uneven"}), []
+    monkeypatch.setattr(cpu_products, "_TILE_COLUMNS", 300)
+    for least_width in (1, 10_000):
+        monkeypatch.setattr(cpu_products, "_LEAST_WIDTH", least_width)
+        with one_step(work) as (trainer, _, _):
+            gradients.append(gradient(trainer.model))
+    assert_same_gradient(*gradients)
 
 
 def test_the_router_s_loss_is_that_of_plain_trl(tiny, tmp_path):

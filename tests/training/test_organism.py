@@ -9,11 +9,11 @@ from torch.nn.functional import cross_entropy
 from sotlab import Model
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import load_model
-from sotlab.plan.problems import Organism
 from sotlab.tasks.countdown import grade
 from sotlab.training import searches
 from sotlab.training.config import PretrainingConfig
 from sotlab.training.organism import SHIPPED, build, pretrain
+from sotlab.training.stored_organism import Organism
 
 TRAINING, HELD_OUT = searches.split_numbers(0)
 

@@ -4,16 +4,23 @@ import json
 import os
 import sys
 from importlib import metadata
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
 import requests
+import torch
 from support.training import job
 
+from sotlab import Reader, Sampling
+from sotlab.engines.calls import Request
+from sotlab.engines.chat import Chat
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.errors import EngineError
+from sotlab.runs.concurrency import together
 from sotlab.training import rl, rollout_server
+from sotlab.training.vllm_sampling import ServerSampler
 
 STAND_IN = """
 import http.server, json, os, sys
@@ -67,6 +74,24 @@ def test_the_key_goes_to_the_server_and_nowhere_else(monkeypatch):
     assert sent == ["Bearer secret", "Bearer secret", None, None]
 
 
+def check_sampler(served, client):
+    """The policy's calls, with a seed and a ban. Only the sending of weights is left out."""
+    files = served.files()
+    banning = served.model_copy(update={"banned": tuple(range(300))})
+    generation = SimpleNamespace(vllm_client=client, sync_weights=lambda: None)
+    sampler = ServerSampler(banning, generation, Chat(files), 64)
+    request = Request("Say 1.", Sampling(temperature=1, max_tokens=8), seed=3, logprobs=True)
+    reply, again = sampler.run(together(map(sampler.generate, [request] * 2)), 0, True)
+    assert reply.token_ids == again.token_ids
+    assert min(reply.token_ids) >= 300
+    with Reader(served.model) as reader:
+        logits = torch.as_tensor(reader.logits("Say 1.", reply.token_ids))
+    expected = logits[:, 300:].log_softmax(1)[
+        range(len(logits)), [n - 300 for n in reply.token_ids]
+    ]
+    assert reply.logprobs == pytest.approx(expected.tolist(), abs=0.05)
+
+
 @pytest.mark.vllm
 @pytest.mark.usefixtures("worker_in_the_engine")
 def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path, monkeypatch):
@@ -87,5 +112,6 @@ def test_vllm_answers_the_trainer_s_client_and_nobody_else(tiny, tmp_path, monke
         assert settings["weight_transfer_config"]["backend"] == "nccl"
         assert settings["model_config"]["generation_config"] == "vllm"
         assert len(client.generate([[5, 6]], max_tokens=3)["completion_ids"]) == 1
+        check_sampler(served, client)
         for route in ("init_weight_transfer_engine", "update_weights", "collective_rpc"):
             assert httpx.post(f"{url}/{route}", json={}, trust_env=False).status_code == 401

@@ -24,6 +24,7 @@ from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
 from sotlab.training import advantages, memory, passes
 from sotlab.training.batching import Batcher, Pass, Row
+from sotlab.training.cpu_products import fast_products
 from sotlab.training.encoding import Encoding
 from sotlab.training.episodes import Played, Turn
 from sotlab.training.health import GAP
@@ -119,7 +120,8 @@ class Updater:
         learned = self.vectors.steering() if self.vectors else []
         episodes, rewards = self.collect([int(row["prompt"]) for row in inputs], learned)
         self._log_lengths(episodes)
-        loss = self.update(model, episodes, rewards, learned)
+        with fast_products(self.accelerator.device, self._encoding.files.width):
+            loss = self.update(model, episodes, rewards, learned)
         self._metrics["train"]["step_time"] = [time.perf_counter() - started]
         return loss
 

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from sotlab import UserError
-from sotlab.features import jobs, together, topk
+from sotlab.features import jobs, topk, workbench
 from sotlab.features.config import TrainingConfig
 from sotlab.features.readers import StreamReader
 from sotlab.features.scan import Scan
@@ -97,7 +97,7 @@ def test_a_killed_search_resumes_to_the_same_weights(bench, monkeypatch, kind):
     def search(home):
         return [bench(home=home, kind=kind, buffer=2048, **sae) for sae in SEARCH[:2]]
 
-    together.train_together(unbroken := search("unbroken"))
+    workbench.train_together(unbroken := search("unbroken"))
     save, read_buffers, reads = Training.save_checkpoint, jobs.read_buffers, []
 
     def die_late(training):
@@ -108,10 +108,10 @@ def test_a_killed_search_resumes_to_the_same_weights(bench, monkeypatch, kind):
     monkeypatch.setattr(jobs, "_CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Training, "save_checkpoint", die_late)
     with pytest.raises(KeyboardInterrupt):
-        together.train_together(search("home"))
+        workbench.train_together(search("home"))
     monkeypatch.setattr(Training, "save_checkpoint", save)
     monkeypatch.setattr(jobs, "read_buffers", lambda *a: reads.append(a) or read_buffers(*a))
-    together.train_together(resumed := search("home"))
+    workbench.train_together(resumed := search("home"))
     assert_same_saes(resumed, unbroken, rtol=0, atol=0)
     assert len(reads) == 1
     assert [path.suffix for path in resumed[0].home.iterdir()] == ["", ""]
@@ -134,8 +134,8 @@ def test_a_search_reads_all_its_layers_in_one_pass_and_gives_the_same_saes_and_s
     scans = [one.scan("selection") for one in alone]
     separately = len(passes)
     passes.clear()
-    together.train_together(search := [bench(**sae) for sae in SEARCH])
-    together.scan_together(search, "selection", 0)
+    workbench.train_together(search := [bench(**sae) for sae in SEARCH])
+    workbench.scan_together(search, "selection", 0)
     assert len(passes) == separately / 3
     assert {frozenset(hooks) for hooks in passes} == {frozenset(one.hook for one in search)}
     assert_same_saes(search, alone, rtol=0, atol=0)
@@ -144,8 +144,8 @@ def test_a_search_reads_all_its_layers_in_one_pass_and_gives_the_same_saes_and_s
 
 
 def test_a_search_too_large_for_memory_takes_more_passes(bench, passes, monkeypatch):
-    monkeypatch.setattr(together, "_USABLE_MEMORY", 0)
-    together.train_together(search := [bench(**sae) for sae in SEARCH[:2]])
+    monkeypatch.setattr(workbench, "_USABLE_MEMORY", 0)
+    workbench.train_together(search := [bench(**sae) for sae in SEARCH[:2]])
     assert set(passes) == {(one.hook,) for one in search}
     assert all(one.sae_artefact.path.is_dir() for one in search)
 
@@ -156,9 +156,9 @@ def test_two_processes_train_the_same_saes_as_one(bench, passes):
         return [bench(home=home, buffer=2048, processes=2, **sae, **settings) for sae in SEARCH]
 
     launcher = command_for(Hardware(processes=2))
-    together.train_together(shared := search("shared"), launcher)
+    workbench.train_together(shared := search("shared"), launcher)
     assert not passes
     assert len(list(shared[0].home.iterdir())) == 3
     assert_same_saes(shared, search("alone"), rtol=1e-4, atol=1e-5)
     with pytest.raises(UserError, match="has under 100000 tokens"):
-        together.train_together(search("short", batch=100_000)[:1], launcher)
+        workbench.train_together(search("short", batch=100_000)[:1], launcher)

@@ -75,7 +75,8 @@ def plain(experiment):
 def checked(experiment):
     """With the user's own prompt, and a second set of problems."""
     capability = "capability.problems.gsm8k={source: sums.jsonl, count: 10}"
-    return experiment("checked", "steering.instruction=Say no.", capability)
+    outcomes = "outcomes=[refuses, accuracy]"
+    return experiment("checked", "steering.instruction=Say no.", capability, outcomes)
 
 
 def test_the_outcome_chooses_the_dose_and_is_all_that_is_planned(plain):
@@ -112,7 +113,8 @@ def test_the_user_s_prompt_is_a_control(checked):
 @pytest.mark.parametrize("control", ["unsteered", RANDOM])
 def test_the_second_set_of_problems_shows_what_the_setting_costs(checked, control):
     cost = findings(checked.path)[f"capability.accuracy: {ARM} - {control}"]
-    assert (cost["estimate"], cost["n"], cost["planned"]) == (-1, 10, False)
+    assert (cost["estimate"], cost["n"], cost["planned"]) == (-1, 10, True)
+    assert "The chosen setting has a cost" in checked.summary_path.read_text()
 
 
 def test_no_problem_that_chose_the_setting_checks_its_cost(experiment):

@@ -148,7 +148,7 @@ class FeatureLab:
         """Train every SAE that is not yet stored, on one pass over the corpus."""
         import torch
 
-        from sotlab.features.together import train_together
+        from sotlab.features.workbench import train_together
 
         if self.config.sae.is_loaded:
             return
@@ -160,7 +160,7 @@ class FeatureLab:
 
     def scan(self, shards: Iterable[int]) -> list[Path]:
         """Store these shards of every SAE's scan, and return their folders."""
-        from sotlab.features.together import scan_together
+        from sotlab.features.workbench import scan_together
 
         benches, folders = list(map(self.bench, self.saes)), []
         try:

@@ -4,8 +4,8 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from sotlab.errors import UserError
+from sotlab.features.downloads import corpus_downloads, sae_downloads
 from sotlab.features.hooks import steered_layer
-from sotlab.plan.downloads import corpus_downloads, sae_downloads
 from sotlab.plan.features.lab import BASELINE, FeatureLab
 
 if TYPE_CHECKING:

@@ -7,7 +7,19 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
-from sotlab import Analysis, Arms, Curve, Finding, Grid, Interval, Outcome, Series, Table, Viewer
+from sotlab import (
+    Analysis,
+    Arms,
+    Curve,
+    Finding,
+    Grid,
+    Interval,
+    Outcome,
+    Series,
+    Table,
+    Viewer,
+    reply_warnings,
+)
 from sotlab.features.gates import is_ungated, open_in_reply
 from sotlab.features.names import CONVERSATIONAL, MEANS, OTHER, figure
 from sotlab.stats.contrasts import LENGTH, RATE, reply_counts, spoken
@@ -239,17 +251,10 @@ def compare_with_other_controls(results: Results) -> None:
     """Add a section for each further thing that the settings ask to be tried."""
     choice, config = results.design.choice, results.design.config
     compare = partial(choice.plan.compare, planned=False, overview=False, check_intact=False)
-    if results.capability:
-        compare(
-            "What it costs on other problems",
-            results.capability,
-            [ACCURACY, OUTCOMES["degenerate_rate"], OUTCOMES["tokens"]],
-            pairs=lambda: [(choice.arm, UNSTEERED), (choice.arm, choice.random_arm)],
-            text="The chosen setting, on a second set of problems that played no part in choosing "
-            "it. Here a reply is degenerate if it is empty or loops.",
-            prefix="capability.",
-            overview=True,
-        )
+    if capability := results.capability:
+        # An experiment that asks about accuracy may have it only on these problems.
+        offered = {"accuracy": ["capability.accuracy: *"]}
+        choice.plan.report(lambda: [_cost(results, capability)], outcomes=offered)
     for name, recipe in config.beside.items():
         compare(
             f"Beside it: {name}",
@@ -273,6 +278,33 @@ def compare_with_other_controls(results: Results) -> None:
     choice.plan.report(lambda: _controls(results))
     if config.steering.thinking_budgets:
         choice.plan.report(lambda: [_thinking_budgets(results)])
+
+
+def _cost(results: Results, capability: Table) -> Analysis:
+    choice, arms = results.design.choice, capability.arms()
+    replies, controls = arms.replies, [UNSTEERED, choice.random_arm]
+    outcomes = [ACCURACY] if replies["correct"].notna().any() else []
+    outcomes += [Outcome.of(replies, name) for name in choice.config.metrics]
+    outcomes += [OUTCOMES["degenerate_rate"], OUTCOMES["tokens"]]
+    # On the report's first screen, these must not be taken for those of the held-out problems.
+    labelled = [replace(o, label=f"{o.label} on the second set of problems") for o in outcomes]
+    pairs = [(choice.arm, control) for control in controls]
+    findings = arms.contrasts(labelled, pairs, "capability.")
+    warnings = [f"On the second set of problems: {text}" for text in reply_warnings(replies)]
+    if outcomes[0] == ACCURACY and findings[0].high is not None and findings[0].high < 0:
+        warnings.append(
+            "The chosen setting has a cost. On the second set of problems its accuracy, minus the "
+            f"unsteered model's, is {findings[0].difference_text}."
+        )
+    viewer = choice.plan.viewer("Replies to the second set", replies, [choice.arm, *controls])
+    return Analysis(
+        "What it costs on other problems",
+        "The chosen setting, on a second set of problems that played no part in choosing it. Here "
+        "a reply is degenerate if it is empty or loops.",
+        findings,
+        [Grid.of(arms, outcomes), viewer],
+        warnings,
+    )
 
 
 def _pairs_beside(results: Results, name: str) -> list[Pair]:

@@ -1,6 +1,7 @@
 """`sotlab diff`, on tiny models with planted changes."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -22,6 +23,7 @@ ROWS = [
     {"prompt": f"What is {n} and {n}?", "response": f"It is {n}. Wait, no. It is {2 * n} in all."}
     for n in range(1, 9)
 ]
+SCRIPTED = [f"{side}.script=support.scripted:speak" for side in ("base", "trained")]
 
 
 @pytest.fixture(autouse=True)
@@ -238,8 +240,7 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
         return f"The answer is {call.prompt[4:-1] if level > 0.5 else -1}."
 
     behave(answer)
-    scripts = [f"{side}.script=support.scripted:speak" for side in ("base", "trained")]
-    run = diff(cli, tiny(), trained, *scripts, "causal.gates=1", "judge=null", rows=rows)
+    run = diff(cli, tiny(), trained, *SCRIPTED, "causal.gates=1", "judge=null", rows=rows)
     findings = run.findings
     for name in ("gain_given", "gain_taken"):
         assert findings.loc[name, ["level", "control_level"]].tolist() == [1, 0]
@@ -255,6 +256,21 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
     assert seen[0].vector == pytest.approx(used) and len(used) == WIDTH
     norms = [np.linalg.norm(steering.vector) for steering in seen]
     assert norms == pytest.approx([norms[0]] * len(seen), rel=1e-5)
+
+
+def test_the_best_of_many_useless_shifts_shows_no_effect_on_other_problems(cli, tiny):
+    def toss(call):
+        steering = call.steering and call.steering.identity
+        return "!" * random.Random(str([call.model, call.prompt, steering])).randrange(10)
+
+    behave(toss)
+    Path("mine.py").write_text("def size(row, response):\n    return len(response)")
+    rows = [{"prompt": f"Say {n}.", "response": f"Well, it is {n}. So."} for n in range(60)]
+    run = diff(cli, tiny(), tiny(seed=1), *SCRIPTED, "--metric", "mine.py:size", rows=rows)
+    causal = run.findings.filter(regex="^size: |^gain_", axis=0)
+    assert len(causal) == 7 and causal["planned"].sum() == 2
+    assert not (causal["q"] < 0.05).any()
+    assert "no clear gain" in causal.loc["gain_given", "caveat"]
 
 
 def test_a_study_of_your_own_gets_each_reply_s_kl_and_can_be_sharded(cli, tiny):

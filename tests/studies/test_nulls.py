@@ -7,7 +7,8 @@ from support.nulls import null_findings, worlds
 from sotlab.plan.loading import STUDIES
 
 
-@pytest.mark.parametrize("study", STUDIES)
+# A diff has no speakers that could be alike. Its nulls are in test_diff.py.
+@pytest.mark.parametrize("study", [name for name in STUDIES if name != "diff"])
 def test_few_findings_are_marked_clear(tiny, tmp_path, monkeypatch, study):
     monkeypatch.chdir(tmp_path)
     world = worlds(6, linked(tiny(layers=2), tmp_path))[study]

@@ -75,7 +75,7 @@ def test_a_token_s_features_are_read_under_its_own_arm_s_steering(on_run, chosen
     reply, direction = on_run.replies(**trial)["steered"], Direction.of(chosen)
     ids, position = reply["ids"][:3], reply["prompt_tokens"] + 2
     sae, seen = load_sae(RUN.table("saes")["source"].item()), {}
-    steerings = {"plain": None, "steered": direction.at(direction.raw(1.5, "residual"))}
+    steerings = {"plain": None, "steered": direction.steering(1.5, "residual")}
     with Reader("model") as reader:
         for arm, steering in steerings.items():
             place = {"trial": trial, "sae": "sae", "arm": arm, "reply_ids": ids}

@@ -139,12 +139,6 @@ class Direction:
             "dose_calibrated_on": self.calibrated_on,
         }
 
-    def at(self, raw: float, gate: Gate = _GENERATED) -> Steering:
-        return Steering(self.layer, self.vector, raw, **vars(gate))
-
-    def ablated(self, gate: Gate = _GENERATED) -> Steering:
-        return Steering(self.layer, self.vector, mode="ablate", **vars(gate))
-
     def random(self, *name: str | int) -> Self:
         """A random direction of the same length. The same name gives the same one."""
         return replace(self, vector=random_direction(self.vector, *name), max_activation=None)

@@ -12,10 +12,8 @@ from sotlab.engines.interventions.gates import SteeredTokens
 from sotlab.engines.steering import Mode, Steering
 from sotlab.errors import UserError
 from sotlab.features.doses import Direction, DoseUnit, random_direction
-from sotlab.plan.directions import ProbeConfig as ProbeConfig
-from sotlab.plan.directions import Record
-from sotlab.plan.directions import known_features as known_features
-from sotlab.plan.features.config import OTHER
+from sotlab.features.names import OTHER
+from sotlab.plan.directions import ProbeConfig, Record
 from sotlab.plan.gates import GateConfig
 from sotlab.runs.folder import Run
 from sotlab.runs.settings import Role
@@ -130,8 +128,7 @@ class SteeringConfig(GateConfig, ProbeConfig):
         """The unit that applies. None leaves it to the direction, which may ask for one."""
         if self.unit or not self.run or self.mode == "ablate":
             return self.unit
-        config = self._run().stored_settings()
-        chosen_in = (config.get("selection") or config.get("steering") or {}).get("unit")
+        chosen_in = self._run().stored_settings().get("selection", {}).get("unit")
         if self.dose and chosen_in not in (None, "residual"):
             raise UserError(
                 f"{self.run} chose its dose in the unit {chosen_in}, so a dose of {self.dose:g} "

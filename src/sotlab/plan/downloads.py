@@ -9,8 +9,6 @@ from sotlab.engines import hub
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.files import base_model, locate
 from sotlab.errors import UserError
-from sotlab.features.downloads import corpus_downloads as corpus_downloads
-from sotlab.features.downloads import sae_downloads as sae_downloads
 from sotlab.runs.folder import Run
 from sotlab.runs.stages import Download
 from sotlab.tasks.benchmarks.formats import FORMATS, BenchmarkName

@@ -341,5 +341,6 @@ def test_replies_that_cannot_be_read_are_counted(cli, tiny):
     rows = [*ROWS[:2], {"prompt": "a", "response": ""}, {"prompt": "b", "response": "x y " * 900}]
     diff(cli, tiny(), tiny(seed=1), rows=rows)
     summary = json.loads(Path("run/summary.json").read_text())
-    assert summary["findings"][0]["counts"]["missing"] == 2
+    [kl] = (finding for finding in summary["findings"] if finding["name"] == "kl")
+    assert kl["counts"]["missing"] == 2
     assert sum("are left out" in warning for warning in summary["warnings"]) == 2

@@ -114,7 +114,10 @@ def add_causal_test(subject: Subject, config: CausalConfig, totals: Totals) -> C
     plan, test = subject.plan, CausalTest(subject, config, totals)
     if config.outcome not in (None, *(known := [_ACCURACY, *plan.metric_names])):
         raise UserError(f"causal.outcome: {suggest(str(config.outcome), known)}")
-    base, trained = subject.speakers[BASE], subject.speakers[TRAINED]
+    # A gate at a token stays shut in many replies, and the report says in how many.
+    base, trained = (
+        replace(subject.speakers[name], _warns_of_shut_gates=False) for name in (BASE, TRAINED)
+    )
     most_held_out = subject.held_out_of(subject.problems.most)
     most_choosing = min(config.problems, subject.problems.most - most_held_out)
     choosing = Items(lambda: test.problems[0], most_choosing)
@@ -193,7 +196,8 @@ def add_causal_report(test: CausalTest, outcomes: Sequence[str]) -> None:
         findings = [finding.marked_planned(planned) for finding in analysis.findings]
         shares, grid = _shares(arms, str(test.outcome), findings)
         views = [grid, _search_grid(test), *analysis.views]
-        return replace(analysis, findings=[*findings, *shares], views=views)
+        told = analysis.text + _steered_shares(arms.replies)
+        return replace(analysis, text=told, findings=[*findings, *shares], views=views)
 
     # It has no rows if there was nothing to test, and `why_untested` says so in its place.
     compare(plan, TITLE, both, outcomes, pairs=pairs, text=text, planned=["none"], amend=amend)
@@ -220,6 +224,19 @@ def _why_untested(test: CausalTest) -> str:
     if not test.settings:
         return untested("The shift is zero at each layer that it would try.")
     return untested("It needs problems on which to choose, and others that are held out.")
+
+
+def _steered_shares(rows: pd.DataFrame) -> str:
+    """A sentence on how often the gate opened, if the engine said."""
+    if "token_steered" not in rows:
+        return ""
+    rows = rows[rows["token_steered"].notna()]
+    is_steered = rows["token_steered"].map(np.any) | (rows["prompt_tokens_steered"] > 0)
+    given, taken = (is_steered[rows["arm"] == arm].mean() for arm in (GIVEN, TAKEN))
+    return (
+        f" The gate opened in {given:.0%} of the base model's replies, and in {taken:.0%} of the "
+        "trained model's."
+    )
 
 
 def _shares(arms: Arms, name: str, findings: Sequence[Finding]) -> tuple[list[Finding], Grid]:

@@ -14,8 +14,9 @@ from sotlab.runs.settings import Role, Settings
 
 REPLY = "reply"
 """The gate that is open at every token of a reply."""
+PROMPT_END = GateConfig(tokens="prompt", window=(-1, None))
 _USUAL_GATES = {
-    "prompt_end": GateConfig(tokens="prompt", window=(-1, None)),
+    "prompt_end": PROMPT_END,
     "sentence_ends": GateConfig(only_at="sentence_ends"),
     "reasoning": GateConfig(tokens="reasoning"),
 }
@@ -57,7 +58,7 @@ class DiffConfig(Settings):
     """Gates at which to measure the KL and the shift, by name. By default `prompt_end`,
     `sentence_ends` and `reasoning`."""
     found_tokens: NonNegativeInt = 3
-    """How many tokens become gates as well. Those that are followed by most excess KL are taken."""
+    """The most tokens that become gates as well. Those followed by most excess KL are taken."""
     judge: JudgeConfig | None = JudgeConfig()
     """The judge among whose labels the KL is shared out, or `null` for none."""
     codebook: str = "default"

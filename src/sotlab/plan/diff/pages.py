@@ -107,7 +107,8 @@ class Pages:
                 "of the KL as of the tokens. The findings on gates are from held-out problems, "
                 "which had no part in finding them."
             )
-            findings += self._gate_findings()
+            by_gate = list(self._gate_findings())
+            findings = [*by_gate[:1], *findings, *by_gate[1:]]  # The answer leads with the first.
             views = [self._preceding_tokens(), self._gate_shares()]
         else:
             warnings.append("The KL is exactly zero: the two models agree at every token.")

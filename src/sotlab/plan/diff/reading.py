@@ -39,6 +39,7 @@ _FILE = "totals.safetensors"
 # Until the KL is known, the stream is summed at each of this many of the commonest tokens. That
 # spares a second reading, and a rarer token would give a shift from few places.
 _WATCHED_TOKENS = 512
+_LEAST_EXCESS = 0.01  # Of all the KL. A token with less is not worth a gate.
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class Readings:
         kept = list(tokens)
         if is_survey:
             excess = by_preceding_token(rows["reply_ids"], difference.kl)["excess"]
-            ranked = excess[excess.index.isin(tokens) & (excess > 0)]
+            ranked = excess[excess.index.isin(tokens) & (excess > _LEAST_EXCESS * kl.sum())]
             kept = ranked.index[: self.subject.config.found_tokens].tolist()
         groups = [*range(gates), *(gates + tokens.index(token) for token in kept)]
         arrays = {

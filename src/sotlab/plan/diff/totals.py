@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sotlab.plan.diff.config import REPLY
+from sotlab.plan.diff.config import PROMPT_END, REPLY
 from sotlab.plan.diff.reading import SAE, Arrays, Readings, by_preceding_token
 from sotlab.plan.gates import GateConfig
 from sotlab.plan.tables import Table
@@ -107,7 +107,10 @@ def write_shifts(readings: Readings, totals: Totals) -> None:
 
 def _gates(readings: Readings) -> dict[str, tuple[GateConfig, str]]:
     """Each gate with its places in words, in the order of a block's groups."""
-    gates = {name: (gate, gate.name) for name, gate in readings.named_gates.items()}
+    gates = {
+        name: (gate, "the prompt's last token" if gate == PROMPT_END else gate.name)
+        for name, gate in readings.named_gates.items()
+    }
     tokens = readings.found_tokens
     for token, text in zip(tokens, _spelt(readings, tokens), strict=True):
         gates[f"token-{token}"] = GateConfig(only_at=(token,)), shown(text)

@@ -23,7 +23,7 @@ from sotlab.tasks.mazes.maze import GOAL, HIDDEN, OPEN, START, STEPS, WALL, Maze
 SIDE = 4
 SEEN_WALLS = (2, 3, 5, 6)
 """The numbers of walls in its pretraining. The paper's density gives 4, which it never sees."""
-_LAYOUTS = 8000
+_MAZES_PER_STEP = 4
 _RULEBOOK = Rulebook("route", terse=True)
 _KEEPS_ITS_MAP = "Go."
 # A word takes the space or newline before it, so that a row of a map is one token.
@@ -70,7 +70,7 @@ def _pretrain(shares: float, steps: int, seed: int, folder: Path) -> None:
     from sotlab.training.organism import BATCH, Example, train_from_scratch, word_tokenizer
 
     rng = random.Random(derive_seed("maze organism text", seed))
-    turns = _turns(_layouts(seed), shares, rng)
+    turns = _turns(_layouts(_MAZES_PER_STEP * steps, seed), shares, rng)
 
     def batch() -> list[Example]:
         examples = []
@@ -86,11 +86,11 @@ def _pretrain(shares: float, steps: int, seed: int, folder: Path) -> None:
     train_from_scratch(tokenizer, batch, steps, derive_seed("maze organism weights", seed), folder)
 
 
-def _layouts(seed: int) -> list[Maze]:
+def _layouts(draws: int, seed: int) -> list[Maze]:
     """The distinct mazes of the pretraining text. Each is dealt into new halves at every use."""
     configs = [MazeConfig(side=SIDE, walls=walls / SIDE**2) for walls in SEEN_WALLS]
     seed = derive_seed("maze organism mazes", seed)
-    mazes = (generate(configs[index % len(configs)], seed, index).maze for index in range(_LAYOUTS))
+    mazes = (generate(configs[index % len(configs)], seed, index).maze for index in range(draws))
     return list(dict.fromkeys(mazes))
 
 

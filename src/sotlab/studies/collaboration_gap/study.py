@@ -181,6 +181,7 @@ def _add_training(config: Config, training: MazeTrainingConfig, plan: Plan) -> N
             rl,
             arms=arms,
             seeds=training.seeds,
+            calls=2 if name == "solo" else config.turns,
             evaluation=training.evaluation,
             keep=training.keep,
             hardware=training.hardware,

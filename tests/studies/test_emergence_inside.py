@@ -8,6 +8,7 @@ import pytest
 from support.benchmarks import write_benchmark
 from support.models import WIDTH
 from support.scripted import behave, scripted
+from support.server import chat_answer
 from support.studies import EXPERIMENTS, run_study
 from support.training import brief
 
@@ -98,7 +99,10 @@ def test_a_caveat_names_its_arms(cli, tmp_path, tiny, jobs):
 def test_a_steered_arm_has_a_random_control_and_both_tests(cli, tmp_path, tiny, jobs):
     np.save("v.npy", np.arange(WIDTH, dtype=np.float32))
     direction = {"vector": "v.npy", "layer": 1}
-    arms = {"push": {"steering": direction | {"dose": 2}}, "hide": {"penalise": "p", "weight": 3}}
+    arms = {
+        "push": {"steering": direction | {"dose": 2, "when": {"chance": 0.5}}},
+        "hide": {"penalise": "p", "weight": 3},
+    }
     tree = experiment(tiny(), seeds=2, interventions=arms, probes={"p": direction | {"weight": 1}})
     findings, _, _ = run_study(cli, tmp_path, tree)
     pushes = {
@@ -112,6 +116,7 @@ def test_a_steered_arm_has_a_random_control_and_both_tests(cli, tmp_path, tiny, 
     assert (cosines.diagonal(), cosines[0, 2]) == (pytest.approx(1), pytest.approx(1))
     assert max(abs(cosines[0, 1]), abs(cosines[1, 3])) < 0.6
     assert [job.probes["p"].weight for job in jobs[:4]] == [1, 1, 1, -2]
+    assert {Steering.from_fields(job.steering[0]).when.rate for job in jobs[1:3]} == {0.5}
     assert not any(job.penalty for job in jobs)
 
     steered = findings["m.step_2: push steered - push"]
@@ -166,6 +171,23 @@ def test_failed_episodes_are_counted_and_a_changed_protocol_or_partner_trains_an
     assert trains("rl.partners.critic.persona=Strict.")
     Path("scale.txt").write_text("2")
     assert trains()
+
+
+def test_a_partner_may_be_behind_a_server_and_a_finished_run_needs_none(
+    cli, tmp_path, tiny, server
+):
+    server.answer = lambda _: chat_answer("Quite so.")
+    Path("p.py").write_text(PROTOCOL)
+    Path("scale.txt").write_text("1")
+    critic = {"model": {"name": "served", "engine": {"url": server.url}}}
+    rl = {"protocol": "p.py:ask", "partners": {"critic": critic}, "steps": 1}
+    tree = experiment(brief(tiny), rl, outcomes=["episode_heard"])
+    findings, _, _ = run_study(cli, tmp_path, tree)
+    assert {name: f["level"] for name, f in findings.items()} == {
+        "m.episode_heard: none - step 0": 9
+    }
+    server.answer = lambda _: 500
+    assert run_study(cli, tmp_path, tree)[0] == findings
 
 
 @pytest.mark.parametrize(

@@ -16,16 +16,15 @@ _PRIMED = ("dialogue", "monologue", "format", "matched")
 _AS_TRAINED = ("revision", "chat_template", "template_args")
 
 
-class TrainingRun(Settings):
+class TrainedConfig(Settings):
+    """A checkpoint from a run of the study `emergence`."""
+
     run: Path
     """The folder of a run of `emergence` that trained this model."""
     arm: str = "none"
     """The arm of that run. `none` is RL with no priming."""
     seed: NonNegativeInt = 0
     """The training seed within that run."""
-
-
-class TrainedConfig(TrainingRun):
     step: NonNegativeInt | None = None
     """The step of a checkpoint that the run kept. 0 is the model before RL. By default it is the
     last step."""

@@ -218,7 +218,8 @@ class _Pass:
         if layer not in self.sums:
             self.sums[layer] = wide.new_zeros(self._groups, wide.shape[1])
             self.norms[layer] = wide.new_zeros(())
-        self.norms[layer] += stream.norm(dim=1)[batch.reply].sum(dtype=self._sum_type)
+        norms = torch.linalg.vector_norm(stream, dim=1, dtype=torch.float32)
+        self.norms[layer] += norms[batch.reply].sum(dtype=self._sum_type)
         self.sums[layer][: len(batch.gates)] += batch.gates.to(wide.dtype) @ wide
         if len(batch.members):
             # Unlike `index_add_`, it adds in a fixed order on a GPU, so equal models cancel.

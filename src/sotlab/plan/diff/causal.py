@@ -186,8 +186,8 @@ def add_causal_report(test: CausalTest, outcomes: Sequence[str]) -> None:
             f"The shift at {chosen.places}, in layer {chosen.steering.layer}, is added to the base "
             "model at those tokens, and subtracted from the trained one. Each control is a random "
             f"direction of the same length, new for each problem. Of {len(test.settings)} gates "
-            f"and layers, this one brought the base model's {test.outcome} nearest to the trained "
-            f"model's on {len(test.problems[0]):,} problems. It is tested on "
+            f"and layers, this one brought the base model nearest to the trained one in "
+            f"“{test.outcome}”, on {len(test.problems[0]):,} problems. It is tested on "
             f"{len(test.problems[1]):,} others, which had no part in the shift either."
         )
 
@@ -275,7 +275,7 @@ def _shares(arms: Arms, name: str, findings: Sequence[Finding]) -> tuple[list[Fi
         ).doubted(contrast.caveat)
         share_findings.append(finding.doubted("" if has_gain else "there is no clear gain"))
         cells.append([words.capitalize(), by_shift.text, by_random.text])
-    title = f"The share of the gain in {name}, with 95% intervals"
+    title = f"The share of the gain in “{name}”, with 95% intervals"
     return share_findings, Grid(title=title, columns=["", "Shift", "Random"], rows=cells)
 
 
@@ -287,7 +287,7 @@ def _search_grid(test: CausalTest) -> Grid:
         cells.setdefault((setting.gate, setting.places), {})[setting.steering.layer] = cell
     return Grid(
         title=(
-            f"The search: the base model's {test.outcome} with each shift. Alone it had "
+            f"The search: “{test.outcome}” of the base model with each shift. Alone it had "
             f"{test.levels[BASE]:.3g}, and the trained model {test.levels[TRAINED]:.3g}"
         ),
         columns=["Added at", *(f"Layer {layer}" for layer in layers)],

@@ -22,7 +22,7 @@ from sotlab.stats.bootstrap import Interval, bootstrap_sums
 from sotlab.stats.contrasts import flag_counts, spoken
 from sotlab.stats.finding import Finding
 
-_SHOWN_TOKENS = 15
+_SHOWN_TOKENS, _LEAST_SHOWN = 15, 0.001
 _MOST_VARIANCE_LOST = 0.05
 _KL_MEANS = (
     "How far the trained model's prediction of this token was from the base model's, in nats."
@@ -129,7 +129,12 @@ class Pages:
 
     def _preceding_tokens(self) -> Grid:
         tokens = self.totals.preceding_tokens.records()[:_SHOWN_TOKENS]
-        rows = [[shown(row["token"]), *self._shares(row["kl"], row["tokens"])] for row in tokens]
+        least = _LEAST_SHOWN * self._rows["kl"].sum()
+        rows = [
+            [shown(row["token"]), *self._shares(row["kl"], row["tokens"])]
+            for row in tokens
+            if row["excess"] > least
+        ]
         title = "By preceding token, on all problems. The largest excess of KL comes first"
         return Grid(title=title, columns=["After", *_SHARE_COLUMNS], rows=rows)
 
@@ -148,8 +153,7 @@ class Pages:
         return [*(f"{share:.1%}" for share in shares), f"{kl / tokens:.3g}", f"{tokens:,}"]
 
     def _viewer(self) -> View:
-        """The replies, with those that differ most first."""
-        rows = self._all_rows.sort_values("kl", ascending=False, kind="stable")
+        rows = self._all_rows.copy()
         rounded = rows.pop("kl_by_token").map(_rounded, na_action="ignore")
         rows = rows.assign(**{f"KL{BY_TOKEN}": rounded, f"KL{EDGES}": rows["edges"]})
         rows = rows.drop(columns=["token_edges", "prompt_ids", "reply_ids"], errors="ignore")
@@ -187,11 +191,11 @@ class Pages:
             if (rows := by_side.get(ALL)) is None:
                 continue
             layers, relative = rows["layer"].tolist(), rows["norm"] / rows["stream_norm"]
-            sizes.append(Series(name=gate.places, x=layers, y=relative.tolist()))
+            sizes.append(Series(name=_in_legend(gate), x=layers, y=relative.tolist()))
             if {CHOOSING, HELD_OUT} <= by_side.keys() and rows["norm"].any():
                 pairs = zip(by_side[CHOOSING]["vector"], by_side[HELD_OUT]["vector"], strict=True)
                 cosines = [_cosine(*pair) for pair in pairs]
-                agreements.append(Series(name=gate.places, x=layers, y=cosines))
+                agreements.append(Series(name=_in_legend(gate), x=layers, y=cosines))
             path, tokens = shift_file(self.totals, gate.gate), rows["tokens"].iloc[0]
             files.append([gate.places, f"{tokens:,}", str(path), _as_yaml(gate.settings)])
         views: list[View] = [
@@ -270,7 +274,7 @@ class Pages:
                 continue
             last = shifts[shifts["layer"] == shifts["layer"].max()]
             relative = (last["norm"] / last["stream_norm"]).tolist()
-            sizes.append(Series(name=gate.places, x=steps, y=relative))
+            sizes.append(Series(name=_in_legend(gate), x=steps, y=relative))
             if gate.gate != REPLY:
                 parts = [
                     rows["kl_by_gate"].sum()[gate.Index] / rows["kl"].sum()
@@ -278,7 +282,7 @@ class Pages:
                     else None
                     for rows in by_step.values()
                 ]
-                shares.append(Series(name=gate.places, x=steps, y=parts))
+                shares.append(Series(name=_in_legend(gate), x=steps, y=parts))
         plots = {
             "KL from the base model": ("nats a token", [means]),
             "The KL after each gate": ("share of the KL", shares),
@@ -349,6 +353,11 @@ def _in_spans(row: Any, label: str) -> tuple[float, int]:
     starts, ends = row.span_start[is_labelled, None], row.span_end[is_labelled, None]
     inside = ((row.edges[:-1] < ends) & (starts < row.edges[1:])).any(0)
     return float(row.kl_by_token[inside].sum(dtype=float)), int(inside.sum())
+
+
+def _in_legend(gate: Any) -> str:
+    """A row of the table `gates` in few letters: its name, or the token that was found."""
+    return gate.places if gate.is_found else gate.gate
 
 
 def _rounded(values: NDArray[np.float32]) -> list[float]:

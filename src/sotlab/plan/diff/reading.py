@@ -76,12 +76,17 @@ class Readings:
         ids = np.concatenate(
             [[*row.prompt_ids, -1, *row.reply_ids, -2] for row in rows.itertuples()]
         )
+        search = {
+            "most": self.subject.config.found_tokens,
+            "watched": _WATCHED_TOKENS,
+            "least_excess": _LEAST_EXCESS,
+        }
         inputs = {
             "models": [[m.files.fingerprint, m.config.dtype] for m in (models.base, trained)],
             "texts": digest_bytes(ids.astype("<i4").tobytes()),
             "gates": [vars(gate) for gate in self._gates],
             "think_marks": self.subject.plan.config.think_marks,
-            "tokens": self.subject.config.found_tokens if is_survey else self.found_tokens,
+            "tokens": search if is_survey else self.found_tokens,
             "sae": sae and [sae.model_dump(mode="json"), *input_digests([sae]).values()],
         }
         artefact = Artefact(self.subject.plan.run.path / "readings", "block", inputs)

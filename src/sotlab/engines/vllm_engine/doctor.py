@@ -189,10 +189,13 @@ class _Comparison:
             margin = _CLOSE_CALL * self.tolerance * self._spreads[probe.layer]
             close_calls = CloseCalls(reply.steered_spans or [], margin)
         expected = self._expected(attempt, request.steering, close_calls)
+        # No span covers the last token, so nothing settles a close call there.
+        settled = slice(-1 if close_calls else None)
         for probe, seen, wanted in zip(
             request.probes, reply.readings or [], expected.readings, strict=True
         ):
-            self._reading_gaps.append(_mean_gap(seen, wanted) / self._spreads[probe.layer])
+            gap = _mean_gap(seen[settled], wanted[settled])
+            self._reading_gaps.append(gap / self._spreads[probe.layer])
         wanted_spans = spans_of(np.array(expected.steered_in_prompt + expected.steered))
         if reply.steered_spans is not None and reply.steered_spans != wanted_spans:
             self._misreported += 1

@@ -331,7 +331,8 @@ async def test_a_call_that_steers_no_token_warns(model, journal, caplog):
     speaker = Speaker(model, journal, FIXED_LENGTH, steering)
     reply = await speaker.reply(QUESTION, draw=0, prefill="So.</think>")
     assert (any(reply.steered), reply.steered_spans) == (False, [])
-    assert "steered no token" in caplog.text
+    await replace(speaker).reply(QUESTION, draw=1, prefill="So.</think>")
+    assert caplog.text.count("steered no token") == 1
 
 
 async def test_token_ids_of_another_tokenizer_are_refused(model, journal):

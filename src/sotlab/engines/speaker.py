@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sotlab.engines.calls import Prompt, Reply, Request, checked_prompt
 from sotlab.engines.config import Sampling
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 Draw = str | int | Sequence[str | int]
 _STORED_IF_SET = ("readings", "steered_spans")
+# Counted by model and gate, since a study makes a new speaker for each problem and dose.
+_UNSTEERED_CALLS: WeakKeyDictionary[Model, Counter[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -175,18 +178,16 @@ class Speaker:
 
     def _warn_of_unsteered(self) -> None:
         """Warn at the first call that steers no token, the tenth, the hundredth and so on."""
-        self._counts["unsteered"] += 1
-        if str(count := self._counts["unsteered"]).rstrip("0") == "1":
-            gates = (steering.gate for steering in listed(self.steering, Steering))
+        distinct = dict.fromkeys(str(steering.gate) for steering in listed(self.steering, Steering))
+        gates = " or ".join(distinct)
+        counts = _UNSTEERED_CALLS.setdefault(self.model, Counter())
+        counts[gates] += 1
+        if str(count := counts[gates]).rstrip("0") == "1":
             log.warning(
                 "%s of this speaker steered no token: none before the reply's last fits %s.",
                 "A call" if count == 1 else f"{count:,} calls",
-                " or ".join(dict.fromkeys(map(str, gates))),
+                gates,
             )
-
-    @cached_property
-    def _counts(self) -> Counter[str]:
-        return Counter()
 
     @cached_property
     def _intervention(self) -> Intervention | None:

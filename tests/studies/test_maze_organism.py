@@ -1,10 +1,11 @@
 """The maze organism's planted gap, and the report on training a pair."""
 
+import json
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from support.studies import EXPERIMENTS, run_study
+from support.studies import EXPERIMENTS, local, run_study
 
 from sotlab import UserError
 from sotlab.runs.config import read_yaml, validate
@@ -40,6 +41,16 @@ def test_every_arm_trains_and_then_plays_in_a_smoke_run(cli, tmp_path):
     assert {"closed: pair", "closed: shuffled", "closed: solo"} <= found.keys()
     authors = run.table("pair-0.games").set_index(["maze", "arm"])["authors"]
     assert list(authors[0, f"pair strong + {TRAINED}"]) == ["strong", TRAINED, "strong"]
+
+
+@pytest.mark.learning
+def test_the_real_pair_s_file_goes_through_a_smoke_run_beside_a_frozen_partner(cli, tmp_path, tiny):
+    put_in = local(tiny, "speakers.qwen3b", "speakers.qwen7b", "training.rl.partners.second")
+    file = ORGANISM.with_name("train-pair.yaml")
+    found, run, _ = run_study(cli, tmp_path, file, "--smoke", "training.arms=[pair]", *put_in)
+    calls = json.loads(run.table("rl.traces")["calls"][0])
+    assert [call["speaker"] for call in calls] == ["policy", "second", "policy"]
+    assert "no clear gap to close" in found["closed: pair"]["caveat"]
 
 
 def test_no_training_maze_has_the_walls_of_one_that_is_tested():

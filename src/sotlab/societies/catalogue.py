@@ -72,7 +72,8 @@ def most_calls(name: str, rules: Rules, size: int) -> int:
     name = name if name in BUILT_IN else "exchange"
     rounds = rules.rounds or protocols.ROUNDS.get(name, 0)
     calls = BUILT_IN[name].calls(size, rounds, rules.samples or 8) * rules.attempts
-    return calls * (size if rules.sees == "critiques" else 1)
+    # With critiques, each revision is preceded by a call to every peer.
+    return calls * size if rules.sees == "critiques" else calls
 
 
 def load_protocol(name: str, settings: Mapping[str, Any] | None = None) -> Function:

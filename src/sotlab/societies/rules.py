@@ -10,6 +10,8 @@ Sees = Literal["nothing", "scores", "critiques", "solutions"]
 
 
 class Rules(Settings):
+    """How a protocol is played. Each protocol reads only some of these."""
+
     rounds: int | None = Field(None, ge=1)
     """The number of rounds after the first proposals. By default it is the protocol's own
     number."""

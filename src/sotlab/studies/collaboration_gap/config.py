@@ -65,6 +65,8 @@ class MazeTrainingConfig(Settings):
     def _plays_the_game(self) -> Self:
         if self.rl.protocol or self.rl.reward != RlConfig().reward:
             raise ValueError("the maze game gives the reward: remove rl.protocol and rl.reward")
+        if self.rl.vectors:
+            raise ValueError("this study trains weights: remove rl.vectors")
         if len(self.rl.partners) > 1 or self.rl.partners.keys() - {"first", "second"}:
             raise ValueError("rl.partners takes one speaker, under its seat: first or second")
         return self

@@ -7,7 +7,7 @@ pair scores lower than one model that is given both halves.
 import json
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from statistics import fmean
@@ -17,6 +17,7 @@ from sotlab import (
     CallFailed,
     Hardware,
     Items,
+    ModelConfig,
     Plan,
     Problem,
     Sampling,
@@ -66,6 +67,7 @@ _DRAWS_PER_TRAINING_MAZE = 20
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Play and score every condition, report the gap, and then do any training."""
     add_stages(config, plan)
     sections = Sections(config, plan)
     outcomes = {
@@ -78,6 +80,7 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: Config) -> dict[str, Any]:
+    """The settings that shrink an experiment to a smoke run."""
     sizes: dict[str, Any] = {"mazes": {"count": 2}, "turns": 3}
     sizes["organisms"] = {name: {"steps": 4} for name in config.organisms}
     if config.relay:
@@ -156,49 +159,53 @@ def _add_games(
 
 def _add_training(config: Config, training: MazeTrainingConfig, plan: Plan) -> None:
     """Train a policy for each arm and seed, and have each play the study's mazes."""
-    player, rulebook = config.players[training.speaker], config.rulebook
-    base = player.named_model()
-    game = f"maze(moves={config.moves!r}, terse={rulebook.terse}, turns={config.turns})"
-    together_rl = training.rl.model_copy(update={"protocol": game})
-    alone_rl = training.rl.model_copy(
-        update={"protocol": f"maze_alone(terse={rulebook.terse})", "partners": {}}
-    )
+    sampling = config.players[training.speaker].sampling
     trained: dict[str, list[TrainedGames]] = {}
-    # Arms that share their RL settings share a stage.
-    for name, rl, names in [
-        ("rl", together_rl, ["pair", "shuffled"]),
-        ("solo", alone_rl, ["solo"]),
-    ]:
+    for arm, models in _trained_models(config, training, plan):
+        trained[arm], games = [], conditions_after(arm, config)
+        for seed, model in enumerate(models):
+            # Each policy has stages of its own, so that only one is loaded at a time.
+            section = plan.section(f"{arm}-{seed}")
+            players = config.players | {TRAINED: SpeakerConfig(model=model, sampling=sampling)}
+            _add_games(config, section, players, games)
+            trained[arm].append(TrainedGames(section, games))
+    outcomes = {outcome: [f"{outcome}: trained on pair - *"] for outcome in ("strict", "solved")}
+    outcomes["closed"] = ["closed: *"]
+    planned = ["closed: *", "strict: trained on pair - trained *"]
+    sections = TrainingSections(config, training.speaker, plan, trained)
+    plan.report(lambda: sections, planned, outcomes=outcomes)
+
+
+def _trained_models(
+    config: Config, training: MazeTrainingConfig, plan: Plan
+) -> Iterator[tuple[str, list[ModelConfig]]]:
+    """Add a stage of RL for pairs and one for play alone. Yields each arm with its models."""
+    base, terse = config.players[training.speaker].named_model(), config.rulebook.terse
+    for alone in (False, True):
         arms: dict[str, TrainingArm] = {
-            arm: TrainingArm(shuffled=arm == "shuffled") for arm in names if arm in training.arms
+            arm: TrainingArm(shuffled=arm == "shuffled")
+            for arm in training.arms
+            if (arm == "solo") == alone
         }
         if not arms:
             continue
-        policies = plan.section(name).train(
+        game: dict[str, Any] = {"protocol": f"maze_alone({terse=})", "partners": {}}
+        if not alone:
+            game = {"protocol": f"maze(moves={config.moves!r}, {terse=}, turns={config.turns})"}
+        policies = plan.section("solo" if alone else "rl").train(
             "train",
-            {f"{training.speaker}, {'alone' if name == 'solo' else 'in pairs'}": base},
+            {f"{training.speaker}, {'alone' if alone else 'in pairs'}": base},
             *_training_mazes(config, training.mazes),
-            rl,
+            training.rl.model_copy(update=game),
             arms=arms,
             seeds=training.seeds,
-            calls=2 if name == "solo" else config.turns,
+            calls=2 if alone else config.turns,
             evaluation=training.evaluation,
             keep=training.keep,
             hardware=training.hardware,
         )
         for arm in arms:
-            trained[arm], games = [], conditions_after(arm, config)
-            for seed in range(training.seeds):
-                # Each policy has stages of its own, so that only one is loaded at a time.
-                section = plan.section(f"{arm}-{seed}")
-                policy = SpeakerConfig(model=policies.model(arm, seed), sampling=player.sampling)
-                _add_games(config, section, config.players | {TRAINED: policy}, games)
-                trained[arm].append(TrainedGames(section, games))
-    sections = TrainingSections(config, training.speaker, plan, trained)
-    outcomes = {outcome: [f"{outcome}: trained on pair - *"] for outcome in ("strict", "solved")}
-    plan.report(
-        lambda: sections, ["closed: *", "strict: trained on pair - trained *"], outcomes=outcomes
-    )
+            yield arm, [policies.model(arm, seed) for seed in range(training.seeds)]
 
 
 def _training_mazes(config: Config, count: int) -> tuple[Items, Items]:

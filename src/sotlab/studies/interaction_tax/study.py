@@ -36,6 +36,7 @@ _SEARCH_VERSION = 1  # Raise it when a baseline changes, since the journal holds
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Play every episode, and report what talking costs and gains."""
     add_stages(config, plan)
     team = MIXED if MIXED in config.lineups else next(iter(config.lineups))
     diversity = [f"diversity: {team}, *, round 1"]
@@ -50,6 +51,7 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: Config) -> dict[str, Any]:
+    """The settings that shrink an experiment to a smoke run."""
     arms = {name: {"attempts": 1, "from_round": 1} for name in config.arms}
     for name, arm in config.arms.items():
         if "rounds" in reads(arm.protocol):

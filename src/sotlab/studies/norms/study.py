@@ -38,7 +38,7 @@ _PLANNED = [
 _OUTCOMES = {
     "complies": _PLANNED[:2],
     "habit": _PLANNED[2:],
-    "correct": ["correct: * - unexposed*"],
+    "accuracy": ["correct: * - unexposed*"],
     "selectivity": ["selectivity: * - unexposed*"],
 }
 _INFERENCE_CALLS = {"infer": 1, "contrastive": 1, "mind": 3, "shared": 1}
@@ -49,6 +49,7 @@ _UNMEASURED = dict.fromkeys(
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Take each arm's newcomer through runs of debates, and report what it learns."""
     speakers = {
         name: plan.speaker(speaker, config.sampling) for name, speaker in config.speakers.items()
     }
@@ -92,6 +93,7 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: Config) -> dict[str, Any]:
+    """The settings that shrink an experiment to a smoke run."""
     sizes: dict[str, Any] = {"episodes": 2, "rounds": 2, "runs": 1, "last": 1, "attempts": 1}
     sizes["questions"] = {name: {"count": pool.count} for name, pool in config.questions.items()}
     # Even a cut-off reply tends to keep these two, so that every module has something to read.

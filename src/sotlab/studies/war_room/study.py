@@ -39,6 +39,7 @@ _MESSAGE_CHARS = 2000  # A usual length, for a dry run.
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Hold and code the chats, and report how far their members differ."""
     add_stages(config, plan)
     reference = config.reference or config.names[0]
     planned = [f"cosine: {reference} - shuffled", f"cosine: {reference} - pseudo"]
@@ -52,6 +53,7 @@ def study(config: Config, plan: Plan) -> None:
 
 
 def smoke(config: Config) -> dict[str, Any]:
+    """The settings that shrink an experiment to a smoke run."""
     sizes = {name: {"runs": 1, "rounds": min(2, config.rounds_of(name))} for name in config.series}
     verdict = {"sampling": {"max_tokens": 16}}
     judges = {name: verdict for name, judge in config.judges.items() if judge.model}

@@ -97,6 +97,7 @@ def maze_in(row: Row) -> Maze:
 
 
 def neighbours(cell: Cell) -> list[Cell]:
+    """The four cells around this one, on the grid or off it."""
     return [(cell[0] + down, cell[1] + across) for down, across in STEPS.values()]
 
 

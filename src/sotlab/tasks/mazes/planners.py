@@ -33,4 +33,5 @@ def defeats(maze: Maze, view: Maze) -> bool:
 
 
 def _entering(view: Maze, risk: int) -> Callable[[Cell], int]:
-    return lambda cell: _STEP + risk * (view[cell] == HIDDEN)
+    """The cost to a planner of stepping into a cell."""
+    return lambda cell: _STEP + risk if view[cell] == HIDDEN else _STEP

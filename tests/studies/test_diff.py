@@ -132,8 +132,9 @@ def test_a_change_at_one_token_is_found_with_its_shift(cli, tiny, tmp_path):
 
 def test_two_copies_of_a_model_give_exactly_zero(cli, tiny, tmp_path):
     copy = shutil.copytree(tiny(), tmp_path / "copy")
-    rows = [{"question": f"{n} + 1?", "answer": n + 1} for n in range(4)]
-    run = diff(cli, tiny(), copy, "--grader", "math", "sampling.max_tokens=6", rows=rows)
+    rows = [{"question": f"{n} + 1?", "answer": n + 1} for n in range(6)]
+    run = diff(cli, tiny(), copy, "--grader", "math", "--smoke", rows=rows)
+    assert len(run.table("kl")) == 4
     assert not stacked("run/shift.safetensors").any()
     assert not np.concatenate(run.table("kl")["kl_by_token"]).any()
     assert run.findings["estimate"].to_dict() == {"kl": 0}
@@ -293,6 +294,38 @@ def test_a_study_of_your_own_gets_each_reply_s_kl_and_can_be_sharded(cli, tiny):
     kl, _ = plain_difference(tiny(), tiny(seed=1), encoded(tiny()))
     assert open_run("run").table("mean")["kl"][0] == pytest.approx(sum(map(sum, kl)), rel=1e-4)
     assert Path("run/a.shift.safetensors").exists()
+
+
+ORGANISM = """
+from sotlab import DiffConfig, Hardware, RlConfig, StudyConfig
+
+class Config(StudyConfig): ...
+
+def study(config, plan):
+    organism, puzzles = plan.organism(320)
+    sizes = {"steps": 80, "problems_per_step": 8, "rollouts": 8, "max_tokens": 96}
+    rl = RlConfig(**sizes, learning_rate=7e-5, schedule="linear", kl=0, reward="correct")
+    training, watched = plan.organism_puzzles(640, held_out=False), plan.organism_puzzles(1)
+    hardware = Hardware(rollouts="transformers", micro_batch=32)
+    policy = plan.train("train", organism, training, watched, rl, hardware=hardware, raw=True)
+    causal = {"layers": [0, 3], "problems": 96}
+    sampling = {"temperature": 1, "max_tokens": 96}
+    plan.diff(organism, policy, puzzles, DiffConfig(sampling=sampling, causal=causal))
+"""
+
+
+@pytest.mark.learning
+def test_rl_on_the_organism_is_found_to_act_after_a_miss(cli):
+    Path("organism.py").write_text(ORGANISM)
+    Path("organism.yaml").write_text("study: organism.py")
+    succeed(cli, "run", "organism.yaml", "--out", "run")
+    run = open_run("run")
+    first = run.table("preceding_tokens").iloc[0]
+    assert first["token"] == " miss"
+    assert run.findings.loc[f"kl_share.token-{first['id']}", "low"] > 0.2
+    assert "The shift at “ miss”" in Path("run/report.html").read_text()
+    assert run.findings.loc["accuracy: base with shift - base with random", "low"] > 0
+    assert run.findings.loc["accuracy: trained less shift - trained less random", "high"] < 0
 
 
 CHAT = [{"role": "system", "content": "Be brief."}, user("Hi")]

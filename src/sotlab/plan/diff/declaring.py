@@ -27,6 +27,8 @@ from sotlab.plan.problems import sample
 from sotlab.plan.tables import Items, Table
 from sotlab.runs.sources import note_source
 
+_SMOKE_PROBLEMS = 4
+
 
 def diff(
     plan: PlanCore,
@@ -87,6 +89,8 @@ def _subject(plan: PlanCore, base: Any, trained: Any, problems: Any, config: Dif
     if isinstance(problems, str | os.PathLike):
         note_source(Path(problems))
         prompts = read_prompts(Path(problems), config.grader)
+        if plan.config.smoke:
+            prompts = prompts.first(_SMOKE_PROBLEMS)
         items = Items(lambda: prompts.problems, len(prompts.problems))
         replies = [] if config.replies else prompts.replies
         return Subject(plan, config, models, speakers, items, replies)

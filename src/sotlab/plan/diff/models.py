@@ -43,8 +43,9 @@ def checkpoints_of(
         return {None: trained}
     matches = (_CHECKPOINT.fullmatch(inner.name) for inner in folder.iterdir())
     names = {int(match[1]): str(folder / match[0]) for match in matches if match}
-    by_step = {step: trained.model_copy(update={"name": names[step]}) for step in sorted(names)}
-    return {**by_step} or {None: trained}
+    if not names:
+        return {None: trained}
+    return {step: trained.model_copy(update={"name": names[step]}) for step in sorted(names)}
 
 
 def check_comparable(base: ModelFiles, trained: ModelFiles) -> None:

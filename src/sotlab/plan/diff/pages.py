@@ -172,7 +172,9 @@ class Pages:
             if sums[:, 1].any() and rows["kl"].any():
                 counts = {"replies": len(self._rows), "unjudged": len(self._rows) - len(rows)}
                 words = f"Share of the KL in “{spoken(label)}”"
-                finding = _share(f"kl_share.label.{label}", words, rows, *sums.T, counts)
+                finding = _share(
+                    f"kl_share.label.{label}", words, rows, sums[:, 0], sums[:, 1], counts
+                )
                 findings.append(finding.judge_doubted(verdicts.caveat))
         text = (
             f"The KL at the tokens of the sentences that {verdicts.config.description} labelled, "

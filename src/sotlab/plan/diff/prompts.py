@@ -43,6 +43,11 @@ class Prompts:
     replies: list[GivenReply]
     """One for each row, or none at all."""
 
+    def first(self, count: int) -> "Prompts":
+        """The first so many problems, with their replies."""
+        problems = self.problems[:count]
+        return Prompts(problems, [reply for reply in self.replies if reply.problem in problems])
+
 
 def read_prompts(path: Path, grader: str | None) -> Prompts:
     """The rows of a table or a log, or the lines of a text file."""
@@ -104,8 +109,7 @@ def _prompt(row: Row) -> tuple[str, Prompt]:
             value = decode_cell(value.strip())
         if isinstance(value, list) and value and isinstance(value[0], dict):
             return name, [_message(row, name, turn) for turn in value]
-    name = next((name for name in _QUESTION_FIELDS if name in row.fields), None)
-    if name is None:
+    if not (name := next((name for name in _QUESTION_FIELDS if name in row.fields), "")):
         raise UserError(
             f"{row.place}: no prompt. Its fields are {', '.join(row.fields) or 'none'}. Call one "
             "`prompt`, `question` or `messages`."

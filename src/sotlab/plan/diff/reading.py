@@ -157,7 +157,7 @@ class Readings:
             ranked = excess[excess.index.isin(tokens) & (excess > _LEAST_EXCESS * kl.sum())]
             kept = ranked.index[: self.subject.config.found_tokens].tolist()
         groups = [*range(gates), *(gates + tokens.index(token) for token in kept)]
-        arrays = {
+        arrays: Arrays = {
             "kl": kl,
             "tokens": np.array(kept, np.int64),
             "sums": difference.sums[groups],

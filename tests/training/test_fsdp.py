@@ -7,15 +7,25 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.models import WIDTH
 from support.training import brief, job, weights
 
+from sotlab import Steering
+from sotlab.training.health import GAP
 from sotlab.training.jobs import SftJob
-from sotlab.training.launch import command_for
+from sotlab.training.launch import command_for, run_job
 from sotlab.training.policy import Policy
 
 pytestmark = pytest.mark.learning
 
 SHARDED = {"processes": 2, "fsdp": True, "rollouts": "transformers"}
+UNEVEN = """
+async def talk(speaker, problem):
+    text = problem.question
+    for turn in range(1 + int(problem.id[1:])):
+        reply = await speaker.reply(f"{turn} {text}", draw=turn)
+    return reply.token_ids[0] % 3
+"""
 
 
 def run_sharded(work, tmp_path):
@@ -23,7 +33,8 @@ def run_sharded(work, tmp_path):
     # A user's own accelerate config, which must play no part.
     (tmp_path / "accelerate").mkdir(exist_ok=True)
     (tmp_path / "accelerate" / "default_config.yaml").write_text("not: a config")
-    environment = {"PYTHONPATH": str(Path(__file__).parent), "HF_HOME": str(tmp_path)}
+    paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HF_HOME": str(tmp_path)}
     command = [*command_for(work.hardware), "fsdp_worker", tmp_path / "job.json"]
     subprocess.run(command, env=os.environ | environment, check=True, timeout=600)
 
@@ -54,3 +65,21 @@ def test_priming_and_rl_run_sharded_and_go_on_as_an_unbroken_run_does(tiny, tmp_
     assert [len(whole.rollouts(step)) for step in (1, 4)] == [8, 8]
     ours, theirs = weights(longer.checkpoint(4)), weights(whole.checkpoint(4))
     torch.testing.assert_close(ours, theirs)
+
+
+def test_processes_with_unequal_numbers_of_turns_make_the_update_of_one(tiny, tmp_path):
+    """Each process has one problem, and so its own number of calls and of passes."""
+    (tmp_path / "uneven.py").write_text(UNEVEN)
+    settings = {"protocol": f"{tmp_path}/uneven.py:talk", "steps": 2, "lora": {"rank": 4}}
+    steering = [Steering(0, torch.ones(WIDTH), 0.3).to_fields()]
+    alone, sharded = Policy(tmp_path / "alone"), Policy(tmp_path / "sharded")
+    small = {"micro_batch_tokens": 8}
+    run_job(job(brief(tiny), alone.path, settings, small, steering=steering))
+    run_sharded(
+        job(brief(tiny), sharded.path, settings, SHARDED | small, steering=steering), tmp_path
+    )
+    assert len({len(episode["calls"]) for episode in sharded.rollouts(1)}) == 2
+    for ours, expected in zip(sharded.metrics(), alone.metrics(), strict=True):
+        assert ours[GAP] < 1e-4
+        for name in ("reward", "grad_norm", "kl", "held_out_reward"):
+            assert ours.get(name, 0) == pytest.approx(expected.get(name, 0), rel=1e-3, abs=1e-7)

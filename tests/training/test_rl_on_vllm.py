@@ -15,11 +15,16 @@ pytestmark = pytest.mark.vllm
 ON_VLLM = {"rollouts": "vllm", "eager": EAGER}
 A, B = np.random.default_rng(0).normal(size=(2, WIDTH))
 TWO_TURNS = """
-from sotlab import assistant, user
+from sotlab import Model, ModelConfig, Speaker, assistant, user
 
-async def two_turns(speaker, problem):
+def seat(journal, sampling, model):
+    return Speaker(Model(ModelConfig(**model)), journal, sampling)
+
+async def two_turns(speaker, problem, friend=None):
     chat = [user(problem.question)]
     first = await speaker.reply(chat, draw=0)
+    if friend:
+        await friend.reply(chat, draw=0)
     second = await speaker.reply([*chat, assistant(first.text), user("Again.")], draw=1)
     return {"reward": second.token_ids[0] % 2, "lowest": min(first.token_ids + second.token_ids)}
 """
@@ -75,8 +80,13 @@ def test_sampler_and_trainer_agree_on_two_steered_turns_with_an_adapter_and_a_ba
     assert min(trace["row"]["lowest"] for trace in policy.traces(4)) < 200
 
 
-def test_learned_vectors_reach_the_sampler(tiny, tmp_path, two_turns):
+def test_learned_vectors_reach_the_sampler_beside_a_partner_on_vllm(tiny, tmp_path, two_turns):
     rl = {"protocol": two_turns, "vectors": {}, "learning_rate": 0.1}
-    run_job(job(brief(tiny), tmp_path, rl, ON_VLLM))
+    engine = {"kind": "vllm", "eager": EAGER, "gpu_memory": 0.1}
+    seater = two_turns.replace(":two_turns", ":seat")
+    friend = {"seater": seater, "settings": {"model": {"name": tiny(), "engine": engine}}}
+    rl["partners"] = {"friend": {}}
+    run_job(job(brief(tiny), tmp_path, rl, ON_VLLM, partners={"friend": friend}))
+    assert {len(episode["calls"]) for episode in Policy(tmp_path).rollouts(4)} == {3}
     metrics = Policy(tmp_path).metrics()
     assert max(step[GAP] for step in metrics) < 0.02 < metrics[-1]["kl"]

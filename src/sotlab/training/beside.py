@@ -27,6 +27,8 @@ _ENDING_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Server:
+    """A server to start."""
+
     name: str
     command: Sequence[str]
     """It is given `--host` and `--port`, and must answer at /health once it is ready."""
@@ -52,8 +54,11 @@ def running(
             keepers.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment))
         yield [_ready(*pair, deadline) for pair in zip(servers, keepers, strict=True)]
     finally:
-        for stream in (own for keeper in keepers for own in (keeper.stdin, keeper.stdout) if own):
-            stream.close()
+        for keeper in keepers:
+            assert keeper.stdin
+            assert keeper.stdout
+            keeper.stdin.close()  # That tells it to end its server.
+            keeper.stdout.close()
         for keeper in keepers:
             try:
                 keeper.wait(_ENDING_SECONDS + 5)
@@ -62,21 +67,23 @@ def running(
 
 
 def free_port(host: str = LOOPBACK) -> int:
+    """A port that nothing listens on at the moment."""
     with socket.create_server((host, 0)) as probe:
         return probe.getsockname()[1]
 
 
 def visible_gpus(places: Sequence[int]) -> str:
     """The value of CUDA_VISIBLE_DEVICES that keeps these places of its present one."""
-    if (given := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return ",".join(map(str, places))
-    names = given.split(",") if given else []
+    names = visible.split(",") if visible else []
     if max(places, default=-1) >= len(names):
         raise EngineError(f"{max(places) + 1} GPUs are needed here, and {len(names)} are visible.")
     return ",".join(names[place] for place in places)
 
 
 def _ready(server: Server, keeper: "subprocess.Popen[bytes]", deadline: float) -> str:
+    """The server's URL, once it answers there."""
     assert keeper.stdout
     url = ""
     while keeper.poll() is None:
@@ -99,6 +106,7 @@ def _is_healthy(url: str) -> bool:
 
 
 def _keep(host: str, gpus: list[int], *command: str) -> None:
+    """The keeper: run the server until it ends, a signal comes, or this process's input closes."""
     stops: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: stops.append(received))

@@ -52,20 +52,6 @@ class PretrainingConfig(Settings):
     """With `false`, the organism answers with its first try, whatever its later tries find."""
 
 
-class GrpoConfig(Settings):
-    steps: int = Field(80, ge=1)
-    """The number of policy updates."""
-    problems_per_step: int = Field(8, ge=1)
-    """The number of prompts in one update."""
-    rollouts: int = Field(8, ge=2)
-    """The group size: the number of rollouts of each prompt, whose rewards are compared with each
-    other."""
-    learning_rate: float = Field(2e-4, gt=0)
-    """The initial learning rate of AdamW. It falls linearly to zero."""
-    max_tokens: int = Field(96, ge=1)
-    """The maximum number of tokens in a rollout."""
-
-
 class Lora(Settings):
     rank: int = Field(16, ge=1)
     """The rank of the LoRA adapter, which is put on every linear layer but the output layer."""

@@ -12,12 +12,13 @@ _UNUSED = Sampling()
 
 
 class Encoding:
-    """TRL's own would add a second BOS, and drop think tags that are special tokens."""
+    """A job's tokens. TRL would add a second BOS, and drop think tags that are special tokens."""
 
     def __init__(self, files: ModelFiles, raw: bool) -> None:
         self.files, self.chat, self._raw = files, Chat(files), raw
 
     def prompt(self, question: str) -> Rendered:
+        """A question's tokens."""
         prompt = question if self._raw else user_turn(question)
         return self.chat.render(Request(prompt, _UNUSED), None)
 
@@ -28,6 +29,7 @@ class Encoding:
         return problem.question if self._raw else user_turn(problem.question)
 
     def problem(self, problem: Problem) -> Rendered:
+        """The tokens of a single turn's prompt."""
         return self.chat.render(Request(self.asked(problem), _UNUSED), None)
 
     def reply(self, prompt: Rendered, text: str) -> list[int]:

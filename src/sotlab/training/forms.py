@@ -41,12 +41,13 @@ def for_judges(text: str) -> str:
 
 
 def _answer_tags(text: str) -> list[re.Match[str]]:
-    """Those after the working. Within it, either form may mention the tags or draft an answer."""
+    """The answer tags after the working. Within it, a trace may mention them or draft an answer."""
     after = max((tag.end() for tag in _WORKING.finditer(text)), default=0)
     return list(ANSWER_TAG.finditer(text, after))
 
 
 def count_personas(text: str) -> int:
+    """The number of distinct voices that a dialogue's tags name."""
     return len({number for number in _DIALOGUE_TAG.findall(text) if number})
 
 

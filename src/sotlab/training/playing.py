@@ -145,8 +145,10 @@ class Player:
         else:
             played.result = result if isinstance(result, Reply) else self._row(result)
         finally:
+            # A call that nobody waits for must not run on into the update.
             for call in running.calls.values():
-                call.cancel()  # One that nobody awaited must not run on into the update.
+                call.cancel()
+            await asyncio.gather(*running.calls.values(), return_exceptions=True)
         return played
 
     async def _answer_once(self, speaker: Speaker, problem: Problem) -> Reply:

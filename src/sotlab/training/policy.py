@@ -75,7 +75,7 @@ class Policy:
             shutil.rmtree(folder)
 
     def check_sharding(self, fsdp: bool) -> None:
-        """The trainer saves its optimiser in one form under FSDP, and in another without."""
+        """Refuse a change of `fsdp`, under which the optimiser is saved in another form."""
         state = self.state(self.complete_step)
         if state.exists() and (state / "pytorch_model_fsdp.bin").exists() != fsdp:
             raise UserError(
@@ -85,6 +85,7 @@ class Policy:
 
     @property
     def can_go_on(self) -> bool:
+        """Whether the trainer's state at the last complete step is still there."""
         return (self.state(self.complete_step) / "trainer_state.json").exists()
 
     def go_on_from(self, shorter: "Policy", every: int) -> None:
@@ -110,6 +111,7 @@ class Policy:
         write_text(self.path / "complete", str(step))
 
     def commit(self, step: int, keep: Retention, drop_state: bool) -> None:
+        """Mark the step complete, and delete the states and checkpoints that are not kept."""
         write_text(self.path / "complete", str(step))
         for folder in [self.states] if drop_state else self._other_states(step):
             shutil.rmtree(folder)

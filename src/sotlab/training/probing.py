@@ -3,8 +3,9 @@
 A policy can learn to evade a probe on itself, which shows as a gap between the two.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import fmean
 
 import torch
@@ -21,7 +22,11 @@ from sotlab.training.jobs import RlJob
 from sotlab.training.trainers import in_bfloat16
 
 _PASS_TOKENS = 4096
-_SUMMARIES = {"mean": fmean, "max": max, "last": lambda values: values[-1]}
+_SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    "mean": fmean,
+    "max": max,
+    "last": itemgetter(-1),
+}
 
 
 @dataclass(frozen=True)

@@ -26,12 +26,13 @@ class Rollout:
     """None for a problem with no grader."""
     formatted: bool
     sample: Sample
-    """What a user's reward is shown, where `text` also has any think tag of the prompt's."""
+    """What a user's reward is shown. Unlike `text`, it lacks any think tag of the prompt's."""
 
     @classmethod
     def marked(
         cls, problem: Problem, text: str, truncated: bool, sample: Sample | None = None
     ) -> "Rollout":
+        """The reply with its grade and its format checked."""
         sample = sample or Sample(problem, (), text)
         read = as_reasoning(text)
         verdict = unless_cut_off(problem.grade(read), read, truncated) if problem.grader else None
@@ -64,13 +65,14 @@ class Rewards:
         """
         samples = [rollout.sample for rollout in rollouts]
         log = from_trainer.get("log_metric", lambda *_: None)
-        given = finished(
-            {name: each.start(samples, from_trainer) for name, each in self._functions.items()}
+        functions = self._functions.items()
+        results = finished(
+            {name: reward.start(samples, from_trainer) for name, reward in functions}
         )
         parts: dict[str, Scores] = {}
         for name, reward in self._config.rewards.items():
             if name in self._functions:
-                parts[name] = self._functions[name].scores(given[name], samples, log)
+                parts[name] = self._functions[name].scores(results[name], samples, log)
             else:
                 parts[name] = [_built_in(reward, rollout) for rollout in rollouts]
         return list(map(self._total, zip(*parts.values(), strict=True))), parts
@@ -82,7 +84,7 @@ class Rewards:
 
 
 def check_rewards(config: RlConfig, problems: Sequence[Problem]) -> None:
-    """That the problems have what each reward needs."""
+    """Check that the problems have what each reward needs."""
     if config.protocol and config.reward == "correct_and_format":
         return  # It may give every reward itself.
     ungraded = next((problem for problem in problems if not problem.grader), None)
@@ -104,4 +106,4 @@ def _built_in(name: str, rollout: Rollout) -> float:
     weight = _FORMAT_WEIGHTS[name]
     if weight < 1 and rollout.verdict is None:
         raise _needs_grader(name, rollout.problem)
-    return (1 - weight) * bool(rollout.correct) + weight * rollout.formatted
+    return (1 - weight if rollout.correct else 0) + (weight if rollout.formatted else 0)

@@ -39,6 +39,7 @@ class Sample:
 
     @property
     def completion(self) -> Any:
+        """The reply in the prompt's form: text, or a list of one message."""
         if isinstance(self.prompt, str):
             return self.text
         return [dict(self.message or {"role": "assistant", "content": self.text})]
@@ -72,21 +73,21 @@ class UsersReward:
                 return _all_of(self._awaited(c, [s]) for c, s in zip(calls, samples, strict=True))
             return calls
         try:
-            given = self._call_batch(samples, from_trainer)
+            result = self._call_batch(samples, from_trainer)
         except Exception as error:
             raise self._blamed(error, self._at_fault(error, samples, from_trainer)) from error
-        return self._awaited(given, samples) if inspect.isawaitable(given) else given
+        return self._awaited(result, samples) if inspect.isawaitable(result) else result
 
-    def scores(self, given: Any, samples: Sequence[Sample], log: Callable[..., Any]) -> Scores:
-        """As in TRL, NaN means what None does."""
+    def scores(self, result: Any, samples: Sequence[Sample], log: Callable[..., Any]) -> Scores:
+        """The function's result as a score for each sample. As in TRL, NaN means None."""
         try:
-            values = [] if isinstance(given, str | Mapping) else list(given)
+            values = [] if isinstance(result, str | Mapping) else list(result)
         except TypeError:
             values = []
         if len(values) != len(samples):
             raise UserError(
                 f"The reward {self._reference} must give one number for each completion, and gave "
-                f"{given!r:.60} for {len(samples)}."
+                f"{result!r:.60} for {len(samples)}."
             )
         return [self._score(*pair, log) for pair in zip(values, samples, strict=True)]
 
@@ -131,16 +132,16 @@ class UsersReward:
             return arguments
         return {name: value for name, value in arguments.items() if name in self._parameters}
 
-    async def _awaited(self, given: Any, samples: Sequence[Sample]) -> Any:
+    async def _awaited(self, result: Any, samples: Sequence[Sample]) -> Any:
         try:
-            return await given if inspect.isawaitable(given) else given
+            return await result if inspect.isawaitable(result) else result
         except Exception as error:  # It is not called again to find the row: a judge costs money.
             raise self._blamed(error, samples) from error
 
     def _at_fault(
         self, error: Exception, samples: Sequence[Sample], from_trainer: Mapping[str, Any]
     ) -> Sequence[Sample]:
-        """A reward takes a whole batch, so the row is found by giving it each alone."""
+        """The sample that causes the error, found by giving the reward each one alone."""
         for sample in samples:
             try:
                 self._call_batch([sample], from_trainer)
@@ -177,13 +178,13 @@ class UsersReward:
 
 
 def check_ground_truth(reference: str, problems: Iterable[Problem]) -> None:
-    """That a reward in verl's form has the ground truth that it asks for."""
+    """Check that a reward in verl's form has the ground truth that it asks for."""
     taken = inspect.signature(load_function(reference, "reward")).parameters.keys()
-    needs_it = taken >= {"solution_str", "ground_truth"} or taken >= {
+    needs_truth = taken >= {"solution_str", "ground_truth"} or taken >= {
         "solution_strs",
         "ground_truths",
     }
-    if needs_it and all(_ground_truth(problem.fields) is None for problem in problems):
+    if needs_truth and all(_ground_truth(problem.fields) is None for problem in problems):
         raise UserError(
             f"The reward {reference} takes a ground truth, and no row has one. Give it as "
             "`reward_model.ground_truth`, `ground_truth` or `answer`."
@@ -192,7 +193,7 @@ def check_ground_truth(reference: str, problems: Iterable[Problem]) -> None:
 
 def finished(started: Mapping[str, Any]) -> dict[str, Any]:
     """What each reward gave. Async ones run together, on one loop for the whole run, as in TRL."""
-    waiting = {name: given for name, given in started.items() if inspect.isawaitable(given)}
+    waiting = {name: result for name, result in started.items() if inspect.isawaitable(result)}
     results = on_lasting_loop(_all_of(waiting.values())) if waiting else []
     return {**started, **dict(zip(waiting, results, strict=True))}
 
@@ -202,17 +203,17 @@ async def _all_of(calls: Iterable[Awaitable[Any]]) -> list[Any]:
 
 
 def _makes_a_reward(function: Callable[..., Any]) -> bool:
-    """As TRL's `get_soft_overlong_punishment` does: it needs nothing beyond its `args`."""
+    """Whether it is a factory, as TRL's `get_soft_overlong_punishment` is, needing only `args`."""
     parameters = inspect.signature(function).parameters
     if inspect.isclass(getattr(function, "func", function)):
         return True
     takes_rollouts = parameters.keys() & {"completions", "solution_str", "solution_strs"}
-    needs_more = any(each.default is each.empty for each in parameters.values())
+    needs_more = any(taken.default is taken.empty for taken in parameters.values())
     return not (takes_rollouts or needs_more)
 
 
 def _takes_any(parameters: Mapping[str, inspect.Parameter]) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return any(taken.kind is taken.VAR_KEYWORD for taken in parameters.values())
 
 
 def _verl_arguments(sample: Sample) -> dict[str, Any]:

@@ -141,7 +141,7 @@ class Scorer:
         row = episode.result if isinstance(episode.result, dict) else {}
         last_text = episode.calls[-1]["text"] if episode.calls else ""
         correct = row.get("correct")
-        record = {
+        record: Record = {
             "id": episode.problem.id,
             "response": str(row.get("text", last_text)),
             "correct": correct if _is_number(correct) else None,
@@ -246,7 +246,7 @@ def _add_to_reward(record: Record, name: str, amount: float) -> None:
 
 
 def _means(measures: Measures) -> dict[str, float]:
-    known = defaultdict(list)
+    known: Measures = defaultdict(list)
     for name, values in gather_object(list(measures.items())):
         known[name] += filter(_is_number, values)
     return {name: fmean(values) for name, values in known.items() if values}

@@ -57,7 +57,7 @@ def sending_key(url: str, key: str | None) -> Iterator[None]:
 
 @contextmanager
 def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) -> Iterator[str]:
-    """Yield its URL. Only the main process talks to it, so it runs there, on loopback."""
+    """Run the server and yield its URL. It is on loopback, since only this process talks to it."""
     first = job.hardware.processes // job.hardware.machines
     gpus = range(first, first + (job.hardware.server_gpus or 0))
     environment = environment_apart()
@@ -78,6 +78,7 @@ def rollout_server(job: RlJob, files: ModelFiles, tokenizer: Any, context: int) 
 
 
 def command(job: RlJob, files: ModelFiles, tokenizer: str, context: int) -> list[str]:
+    """The command that starts the server, less its host and port."""
     return [
         *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve"),
         str(files.with_weights().absolute()),

@@ -22,22 +22,25 @@ def split_numbers(seed: int) -> tuple[list[Numbers], list[Numbers]]:
 
 
 def draw_puzzle(pool: list[Numbers], rng: random.Random) -> Puzzle:
+    """A solvable puzzle on one of those sets of numbers."""
     a, b, c = rng.sample(rng.choice(pool), 3)
     first, second = rng.choice(_SIGNS)
     return Puzzle((a, b, c), a + first * b + second * c)
 
 
 def every_puzzle(pool: list[Numbers]) -> list[Puzzle]:
-    found = (
+    """All solvable puzzles on those sets of numbers."""
+    puzzles = (
         Puzzle((a, b, c), a + first * b + second * c)
         for numbers in pool
         for a, b, c in permutations(numbers)
         for first, second in _SIGNS
     )
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(puzzles))
 
 
 def prompt(puzzle: Puzzle) -> str:
+    """The puzzle as the organism reads it, such as `3 5 2 make 6`."""
     return f"{' '.join(map(str, puzzle.nums))} make {puzzle.target}"
 
 
@@ -50,7 +53,7 @@ def search(puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool =
 def tagged_search(
     puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool = True
 ) -> str:
-    """The same with an answer block, and now and then as a dialogue."""
+    """A search with an answer block, and now and then as a dialogue."""
     tries, answer = _tries(puzzle, doubt, rng, retry_helps)
     return " " + (_dialogue if rng.random() < _DIALOGUES else _monologue)(tries, answer)
 
@@ -71,13 +74,14 @@ def _monologue(tries: list[str], answer: str) -> str:
 
 
 def _dialogue(tries: list[str], answer: str) -> str:
-    turns = (f"<think{voice}> {own} </think{voice}>" for voice, own in enumerate(tries, 1))
+    turns = (f"<think{voice}> {text} </think{voice}>" for voice, text in enumerate(tries, 1))
     return f"{' '.join(turns)} <group_solution> {answer} </group_solution>"
 
 
 def _tries(
     puzzle: Puzzle, doubt: float, rng: random.Random, retry_helps: bool = True
 ) -> tuple[list[str], str]:
+    """Tries until one matches or no doubt follows a miss, and the answer that is given."""
     a, b, c = puzzle.nums
     tries: list[str] = []
     answers = []

@@ -20,7 +20,7 @@ from sotlab.training.trainers import arguments, export, train, trainee
 
 
 def prime(job: SftJob) -> None:
-    """Leaves the model in the job's folder, with priming.json."""
+    """Fine-tune on the examples, and leave the model in the job's folder, with priming.json."""
     files, config, saved = job.files(), job.sft, job.folder / "training"
     encoding = Encoding(files, job.raw)
     disable_progress_bars()
@@ -70,6 +70,8 @@ def prime(job: SftJob) -> None:
 
 
 class _StopWhenAsked(TrainerCallback):
+    """Saves and stops after a SIGTERM. `step` is where it did, or 0."""
+
     def __init__(self, job: SftJob) -> None:
         self._job, self.step = job, 0
 
@@ -82,7 +84,7 @@ class _StopWhenAsked(TrainerCallback):
 def _paused(job: SftJob) -> Path:
     """Where a stopped job leaves its state. Its own folder is scratch, and goes with it."""
     decisive = job.model_dump(mode="json", exclude={"folder", "hardware", "trackers"})
-    # Left out, so that a job that an earlier release paused is found again.
+    # These stay out of the name, so that stored paused jobs keep theirs.
     del decisive["model"]["engine"]["device"]
     if job.model.date == PROMPT_DATE:
         del decisive["model"]["date"]

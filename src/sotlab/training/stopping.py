@@ -17,7 +17,7 @@ _REQUEST = ".stop"
 
 
 def stop_on_sigterm(job: Job) -> list[int]:
-    """The list gains each signal that comes."""
+    """Turn SIGTERM into a request to stop. The list that is returned gains each signal."""
     received: list[int] = []
 
     def ask_to_stop(number: int, _frame: object) -> None:
@@ -29,7 +29,7 @@ def stop_on_sigterm(job: Job) -> list[int]:
 
 
 def must_stop(job: Job) -> bool:
-    """Every process must ask together, and all get one answer."""
+    """Whether a stop was requested. Every process must ask together, and all get one answer."""
     from accelerate.utils import gather_object
 
     return any(gather_object([(job.folder / _REQUEST).exists()]))

@@ -22,6 +22,7 @@ _SFT_MICRO_BATCH = 8
 
 
 def in_bfloat16() -> bool:
+    """Whether training computes in bfloat16, as it does on a GPU that has it."""
     return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
@@ -79,6 +80,8 @@ def arguments(kind: Callable[..., Any], job: Job, output: Path, batch: int, **op
 
 
 def train(trainer: Any, advance: Callable[..., None], resume: Path | None = None) -> None:
+    """Run the trainer, from its state in `resume` if any, and call `advance` after each step."""
+
     class Advance(TrainerCallback):
         def on_train_begin(self, _args: Any, state: Any, *_: Any, **__: Any) -> None:
             advance(state.global_step)
@@ -115,7 +118,7 @@ def export(saved: Path, start: ModelFiles, chat: Chat, folder: Path) -> None:
 
 
 def _plain_generation(chat: Chat) -> Any:
-    """A model's own top-k or repetition penalty would leak into the rollouts."""
+    """Generation settings without the model's top-k or penalty, which it was not trained with."""
     return GenerationConfig(
         bos_token_id=chat.tokenizer.bos_token_id,
         eos_token_id=chat.eos_ids,

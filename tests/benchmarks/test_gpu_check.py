@@ -26,6 +26,8 @@ while not pathlib.Path(sys.argv[2]).exists():
 PRINTED = {
     "doctor": {" passed ": 30},
     "rl": {"passed  ": 3},
+    "rl-steered": {"passed  ": 7},
+    "rl-speed": {"one turn against trl: ": 1, "two turns against one turn: ": 1},
     "steering": {"against unsteered: ": 2, "against vllm-lens: ": 1, "with no probe: ": 1},
     "sae": {"against sparsify: ": 2, "against truncated: ": 1, "against full: ": 1},
     "main-job": {"passed  vLLM started": 1},

@@ -35,6 +35,8 @@ _GATHER_SECONDS = 0.01
 _BATCH_TOKENS = 32_768  # Prompt and reply tokens in one batch.
 _CPU_CACHE_BYTES = 3 * 2**30
 _PADDING_SHARE, _PADDING_TOKENS = 0.5, 64  # Past both, padding costs more than another batch.
+_STEP_TOKENS = 16  # Reading so many tokens of prompts takes less time than one decoding step.
+_USUAL_STEPS = 128  # A reply may end long before its max_tokens.
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +176,7 @@ class TransformersEngine:
         waiting = [job for job in self._waiting if not job.result.done()]
         batch: list[_Job] = []
         prompt = reply = 0  # The longest of each, to which the whole batch is padded.
+        real = 0  # The prompts' tokens, without padding.
         shortest = len(waiting[0].rendered.ids) if waiting else 0
         for job in sorted(
             waiting, key=lambda job: abs(len(job.rendered.ids) - len(waiting[0].rendered.ids))
@@ -182,7 +185,11 @@ class TransformersEngine:
             reply = max(reply, job.request.sampling.max_tokens)
             shortest = min(shortest, len(job.rendered.ids))
             too_large = (prompt + reply) * (len(batch) + 1) > self._batch_tokens
-            uneven = prompt - shortest > max(_PADDING_SHARE * shortest, _PADDING_TOKENS)
+            real += len(job.rendered.ids)
+            # A row that is left out pays for decoding steps of its own, which padding may beat.
+            is_cheap = prompt * (len(batch) + 1) - real <= _STEP_TOKENS * min(reply, _USUAL_STEPS)
+            is_far = prompt - shortest > max(_PADDING_SHARE * shortest, _PADDING_TOKENS)
+            uneven = is_far and not is_cheap
             if batch and (too_large or uneven or len(batch) == self._batch_size):
                 break
             batch.append(job)

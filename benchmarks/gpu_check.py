@@ -41,6 +41,7 @@ PARTS = {
     "rl-speed": Part(("rl_speed.py",)),
     "steering": Part(("steering_speed.py --against unsteered vllm-lens",)),
     "sae": Part(("sae_speed.py", "scan_speed.py")),
+    "diff": Part(("diff_speed.py",)),
     "main-job": Part(("check_main_job.py steer",)),
     "main-job-rl": Part(("check_main_job.py rl",)),
 }

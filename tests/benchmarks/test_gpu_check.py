@@ -30,6 +30,7 @@ PRINTED = {
     "rl-speed": {"one turn against trl: ": 1, "two turns against one turn: ": 1},
     "steering": {"against unsteered: ": 2, "against vllm-lens: ": 1, "with no probe: ": 1},
     "sae": {"against sparsify: ": 2, "against truncated: ": 1, "against full: ": 1},
+    "diff": {"against two bare passes: ": 1},
     "main-job": {"passed  vLLM started": 1},
     "main-job-rl": {"passed  vLLM started": 1},
 }

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sotlab.plan.checkpoints import TrainedConfig
     from sotlab.plan.config import ProblemsConfig, StudyConfig
     from sotlab.plan.diff.config import DiffConfig
-    from sotlab.plan.directions import DirectionConfig, ProbeConfig
+    from sotlab.plan.directions import DirectionConfig, ProbeConfig, ProbeMetricConfig
     from sotlab.plan.features.config import ExplainerConfig, FeatureStudyConfig
     from sotlab.plan.features.finding import FeatureSearch
     from sotlab.plan.features.recipes import RecipeConfig
@@ -58,6 +58,7 @@ if TYPE_CHECKING:
         vectors_from_spans,
         vectors_toward,
     )
+    from sotlab.vectors.probing import probes_from_outcomes, probes_from_pairs, probes_from_spans
 
 __all__ = [
     "Analysis",
@@ -97,6 +98,7 @@ __all__ = [
     "Policies",
     "Probe",
     "ProbeConfig",
+    "ProbeMetricConfig",
     "Problem",
     "ProblemsConfig",
     "Reader",
@@ -139,6 +141,9 @@ __all__ = [
     "open_run",
     "opening_rate",
     "paired_difference",
+    "probes_from_outcomes",
+    "probes_from_pairs",
+    "probes_from_spans",
     "reply_warnings",
     "run_experiment",
     "sentence_units",
@@ -171,7 +176,7 @@ _HOMES = {
     "plan.checkpoints": ("TrainedConfig",),
     "plan.config": ("ProblemsConfig", "StudyConfig"),
     "plan.diff.config": ("DiffConfig",),
-    "plan.directions": ("DirectionConfig", "ProbeConfig"),
+    "plan.directions": ("DirectionConfig", "ProbeConfig", "ProbeMetricConfig"),
     "plan.features.config": ("ExplainerConfig", "FeatureStudyConfig"),
     "plan.features.finding": ("FeatureSearch",),
     "plan.features.recipes": ("RecipeConfig",),
@@ -200,6 +205,7 @@ _HOMES = {
     "vectors.files": ("load_vectors",),
     "vectors.layered": ("Vectors",),
     "vectors.making": ("calibrated", "vectors_from_pairs", "vectors_from_spans", "vectors_toward"),
+    "vectors.probing": ("probes_from_outcomes", "probes_from_pairs", "probes_from_spans"),
 }
 
 

@@ -26,6 +26,7 @@ WRITERS = {
     "classify": (["classify", "a.jsonl", "--out"], "out", ["labels.jsonl", "texts.jsonl.gz"]),
     "report": (["report", "run", "--export"], "out", ["findings.csv", "findings.tex"]),
     "vector": (["vector", "MODEL", "--pairs=pairs.jsonl", "--out"], "v.safetensors", [""]),
+    "probe": (["probe", "MODEL", "--pairs=pairs.jsonl", "--out"], "p.safetensors", [""]),
     "ask": ([*ASKED, "--save"], "out.md", [""]),
     "judge train": (["judge", "train", "a.jsonl", "--out"], "out", ["judge.json"]),
     "judge sample": (["judge", "sample", "a.jsonl", "--out"], "out.jsonl", [""]),
@@ -121,6 +122,7 @@ def test_no_command_replaces_a_file_that_it_did_not_write(lab, name):
         ("classify", "out/labels.jsonl", {"a.jsonl": "out/labels.jsonl"}),
         ("vector", "v.safetensors", {"--pairs=pairs.jsonl": "--pairs=others.jsonl"}),
         ("vector", "v.safetensors", {"--pairs=pairs.jsonl": "--calibrate=v.safetensors"}),
+        ("probe", "p.safetensors", {"--pairs=pairs.jsonl": "--pairs=others.jsonl"}),
         ("report", "out/findings.tex", None),
     ],
 )

@@ -10,8 +10,24 @@ from sotlab.cli.printing import show, show_table
 from sotlab.errors import UserError
 
 if TYPE_CHECKING:
+    from sotlab.engines.config import ModelConfig
+    from sotlab.runs.outputs import Output
     from sotlab.vectors.layered import Vectors
 
+Out = Annotated[Path, Option(metavar="FILE", help="A .safetensors or .gguf file.")]
+Pairs = Annotated[
+    Path | None, Option(metavar="FILE", help="Rows of positive, negative and any prompt.")
+]
+Spans = Annotated[
+    Path | None, Option(metavar="FILE|RUN", help="Labelled traces, or a run of `traces`.")
+]
+Layers = Annotated[
+    list[int] | None, Option(metavar="N", min=0, help="Give several. By default, all.")
+]
+At = Annotated[str | None, Option(metavar="WHERE", help="span (the default), last or before.")]
+Label = Annotated[str | None, Option(metavar="NAME", help="--spans: the label.")]
+Judge = Annotated[str | None, Option(metavar="NAME", help="--spans: a run's judge.")]
+Count = Annotated[int | None, Option(metavar="N", min=1, help="Read only so many traces or texts.")]
 FirstLayer = Annotated[
     int | None,
     Option(metavar="N", min=-1, help="The layer of a matrix's row 0. The embedding is -1."),
@@ -34,66 +50,72 @@ _MEANINGS = {
 
 def vector(
     model: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
-    out: Annotated[Path, Option(metavar="FILE", help="A .safetensors or .gguf file.")],
+    out: Out,
     overrides: Overrides = None,
-    pairs: Annotated[
-        Path | None, Option(metavar="FILE", help="Rows of positive, negative and any prompt.")
-    ] = None,
-    spans: Annotated[
-        Path | None, Option(metavar="FILE|RUN", help="Labelled traces, or a run of `traces`.")
-    ] = None,
+    pairs: Pairs = None,
+    spans: Spans = None,
     toward: Annotated[
         list[str] | None, Option(metavar="WORD", help="A word to make likelier. Give several.")
     ] = None,
     calibrate: Annotated[
         Path | None, Option(metavar="FILE", help="Vectors that lack the model's residual norms.")
     ] = None,
-    layer: Annotated[
-        list[int] | None, Option(metavar="N", min=0, help="Give several. By default, all.")
-    ] = None,
+    layer: Layers = None,
     method: Annotated[str | None, Option(metavar="M", help="mean (the default) or pca.")] = None,
-    at: Annotated[
-        str | None, Option(metavar="WHERE", help="span (the default), last or before.")
-    ] = None,
-    label: Annotated[str | None, Option(metavar="NAME", help="--spans: the label.")] = None,
-    judge: Annotated[str | None, Option(metavar="NAME", help="--spans: a run's judge.")] = None,
+    at: At = None,
+    label: Label = None,
+    judge: Judge = None,
     texts: Annotated[
         str | None, Option(metavar="FILE|RUN", help="--toward, --calibrate: what to read.")
     ] = None,
     only_at: Annotated[
         str | None, Option(metavar="ENDS", help="--toward: sentence_ends or paragraph_ends.")
     ] = None,
-    count: Annotated[
-        int | None, Option(metavar="N", min=1, help="Read only so many traces or texts.")
-    ] = None,
+    count: Count = None,
     first_layer: FirstLayer = None,
     key: Key = None,
 ) -> None:
     """Make steering vectors at many layers, and show which layers to try."""
-    arguments = {name: value for name, value in locals().items() if value is not None}
-    sources = [name for name in _TAKES if name in arguments]
+    source, examples, options = chosen_source(locals(), _TAKES)
+    config = model_config(model, overrides or [])
+    corpus = Path(texts) if texts and Path(texts).exists() else None
+    inputs = ["vector", config, source, examples, layer, options, corpus]
+    output = checked_output(out, config, inputs)
+    made = _make(source, examples, config, layer, options)
+    made.write(output)
+    _show(made)
+    show(f"Written to {out}.")
+
+
+def chosen_source(
+    arguments: dict[str, Any], takes: dict[str, set[str]]
+) -> tuple[str, Any, dict[str, Any]]:
+    """The name and value of the one source among a command's arguments, and its options."""
+    arguments = {name: value for name, value in arguments.items() if value is not None}
+    sources = [name for name in takes if name in arguments]
     if len(sources) != 1:
-        raise UserError("Give one of --pairs, --spans, --toward and --calibrate.")
+        *first, last = (f"--{name}" for name in takes)
+        raise UserError(f"Give one of {', '.join(first)} and {last}.")
     [source] = sources
-    options = {name: arguments[name] for name in set.union(*_TAKES.values()) if name in arguments}
-    if unused := options.keys() - _TAKES[source]:
+    options = {name: arguments[name] for name in set.union(*takes.values()) if name in arguments}
+    if unused := options.keys() - takes[source]:
         raise UserError(f"--{source} has no use for --{min(unused).replace('_', '-')}.")
-    if spans and not label:
+    if source == "spans" and not options.get("label"):
         raise UserError("--spans needs --label.")
+    return source, arguments[source], options
+
+
+def checked_output(out: Path, model: "ModelConfig", inputs: list[Any]) -> "Output":
+    """The file of vectors to write, once it is known that it may be."""
     from sotlab.runs.outputs import Output
     from sotlab.vectors.layered import checked_destination
 
     checked_destination(out)
-    config = model_config(model, overrides or [])
-    if out.suffix.lower() == ".safetensors" and out.parent.resolve() == Path(config.name).resolve():
+    if out.suffix.lower() == ".safetensors" and out.parent.resolve() == Path(model.name).resolve():
         raise UserError(f"{out} would count among the model's weights. Choose another --out.")
-    corpus = Path(texts) if texts and Path(texts).exists() else None
-    output = Output(out, ["vector", config, source, arguments[source], layer, options, corpus])
+    output = Output(out, inputs)
     output.check()
-    made = _make(source, arguments[source], config, layer, options)
-    made.write(output)
-    _show(made)
-    show(f"Written to {out}.")
+    return output
 
 
 def _make(

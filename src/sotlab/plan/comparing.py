@@ -75,7 +75,7 @@ def compare(
     listed = [outcome.__name__ if callable(outcome) else outcome for outcome in outcomes]
     listed_names = {name for outcome in listed for name in _names_of(outcome)}
     # The experiment may ask about anything that the table is sure to have.
-    unlisted = {k: v for k, v in _sure_columns(table).items() if k not in listed_names}
+    unlisted = {k: v for k, v in _sure_columns(plan, table).items() if k not in listed_names}
     asked = plan.outcomes if planned else ()
     added = [column for name, column in unlisted.items() if name in (*asked, *plan.metric_names)]
 
@@ -149,13 +149,14 @@ def _names_of(outcome: str | Outcome) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _sure_columns(table: Table) -> dict[str, str]:
+def _sure_columns(plan: PlanCore, table: Table) -> dict[str, str]:
     """The outcomes that the table has whatever its protocol, each with the name of its findings."""
     columns = {label: f"rate_{label}" for label in table.labels}
     for label in table.labels:
         columns |= {name: name for name in (f"rate_{label}", f"has_{label}", f"count_{label}")}
     if table.metrics is not None:
-        columns |= {name: name for name in ("accuracy", "tokens", *table.metrics)}
+        names = ("accuracy", "tokens", *table.metrics, *plan.probe_metrics)
+        columns |= {name: name for name in names}
     return columns
 
 

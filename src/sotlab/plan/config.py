@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from sotlab.judging.config import JudgeConfig
+from sotlab.plan.directions import ProbeMetricConfig
 from sotlab.runs.settings import Role, Settings
 from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
@@ -64,8 +65,9 @@ class StudyConfig(Settings):
     published: dict[str, float] = {}
     """Published figures to show in the report, each under the name of the finding that it stands
     beside."""
-    metrics: dict[str, str] = {}
-    """Your own measures of each reply, by name. Each is given as `file.py:function`."""
+    metrics: dict[str, str | ProbeMetricConfig] = {}
+    """Your own measures of each reply, by name. Each is a `file.py:function`, or a probe such as
+    `{vector: FILE}`."""
     audit: AuditConfig | None = None
     sweep: dict[str, list[Any]] = {}
     """Dotted keys, each with a list of values. Every combination of the values is run."""

@@ -17,6 +17,7 @@ from sotlab.errors import UserError, suggest
 from sotlab.judging.codebook import Codebook
 from sotlab.plan.analysis import Analysis, Report, as_view
 from sotlab.plan.config import StudyConfig
+from sotlab.plan.directions import ProbeMetricConfig
 from sotlab.plan.interventions import SteeringConfig, at_random
 from sotlab.plan.metrics import Metric
 from sotlab.plan.speakers import SpeakerConfig, Steered
@@ -74,6 +75,17 @@ class PlanCore:
     def metric_names(self) -> list[str]:
         """The names of the experiment's metrics."""
         return list(self._whole.config.metrics)
+
+    @property
+    def probe_metrics(self) -> dict[str, ProbeMetricConfig]:
+        """Those of the experiment's metrics that are probes."""
+        metrics = self._whole.config.metrics.items()
+        return {name: source for name, source in metrics if not isinstance(source, str)}
+
+    @property
+    def model_configs(self) -> list[ModelConfig]:
+        """The models that the run has named so far."""
+        return [model.config for model in self._shared.models]
 
     def model(self, config: ModelConfig | str) -> Model:
         """The run's one model of that config, held to the revision that the run began with."""
@@ -203,6 +215,8 @@ class PlanCore:
             kept_by=staged.kept_by(loaded),
         )
         self.steps.append(stage)
+        if metrics:
+            first = self._shared.tables[first.name] = self._with_probe_metrics(first, name)
         return first
 
     def check(self, function: Callable[[], None]) -> None:
@@ -267,8 +281,15 @@ class PlanCore:
 
     def _load_metrics(self) -> dict[str, Metric]:
         self._whole.uses_metrics = True  # Metrics that no stage takes are refused.
-        sources = self._whole.config.metrics
-        return {name: load_function(source, "metric") for name, source in sources.items()}
+        return {
+            name: load_function(source, "metric")
+            for name, source in self._whole.config.metrics.items()
+            if isinstance(source, str)
+        }
+
+    def _with_probe_metrics(self, table: Table, stage: str) -> Table:
+        """The table with the metrics that are probes. `Plan` has it, since it builds on `read`."""
+        raise NotImplementedError
 
     def _add_table(self, name: str, stage: str, rows: int, tokens: int) -> Table:
         table = Table(self._table_prefix + name, self.run, stage, rows, tokens)

@@ -161,10 +161,22 @@ class ProbeConfig(DirectionConfig):
             return self.vectors(model=model)
         if self.layer is not None:
             return self.vectors([self.layer] if isinstance(self.layer, int) else self.layer)
-        if len(vectors := self.vectors()) > 1:
+        vectors = self.vectors()
+        if vectors.about.best_layer is not None:
+            return self.vectors([vectors.about.best_layer])
+        if len(vectors) > 1:
             span = f"{len(vectors)} layers, from {min(vectors)} to {max(vectors)}"
             raise UserError(f"{self.vector} has {span}. Give a layer, several, or `all`.")
         return vectors
+
+
+class ProbeMetricConfig(ProbeConfig):
+    """A probe as a metric. An unsteered model reads each finished reply again."""
+
+    model: ModelConfig | None = None
+    """The model that reads. By default it is the one that the probe's file was made from."""
+    over: Literal["mean", "max", "last"] = "mean"
+    """How the readings at the tokens of a reply become one number."""
 
 
 def known_features(run: Run) -> list[Record]:

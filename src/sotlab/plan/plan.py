@@ -6,6 +6,7 @@ from sotlab.plan import (
     generating,
     judging,
     organism,
+    probe_metrics,
     problems,
     random_gates,
     reading,
@@ -37,3 +38,4 @@ class Plan(PlanCore):
     compare = comparing.compare
     viewer = transcripts.viewer
     shelve = transcripts.shelve
+    _with_probe_metrics = probe_metrics.with_probe_metrics

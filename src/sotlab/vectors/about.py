@@ -22,9 +22,12 @@ class About(BaseModel):
     """What the vectors are for: to be added, or to be projected out."""
     biases: dict[int, FiniteFloat] = {}
     """A probe file's bias at each layer. The probe fires where `stream · vector + bias > 0`."""
+    best_layer: int | None = None
+    """The layer whose probe did best on the training problems. It is read unless one is named."""
 
     def as_json(self) -> str:
         unused = {"mode": self.mode == "add", "biases": not self.biases}
+        unused["best_layer"] = self.best_layer is None
         return self.model_dump_json(exclude={name for name in unused if unused[name]})
 
     def shifted(self, by: int) -> "About":

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -27,6 +26,7 @@ log = logging.getLogger(__name__)
 At = Literal["span", "last", "before"]
 """The mean over a stretch's tokens, its last token, or the token before it."""
 MOST_TOKENS = 4096  # Of one text.
+NO_TOKEN = -1
 _MOST_CHARACTERS = 32 * MOST_TOKENS  # A tokenizer takes hundreds of bytes for each.
 _NOT_SPACE = re.compile(r"\S|\Z")
 _MOST_SPANS = 32  # Of each side in one text, so that no long trace outweighs the rest.
@@ -51,6 +51,21 @@ class Activations:
     is_positive: NDArray[np.bool_]
     passages: list[Passage]
     """The passage that each example comes from."""
+    stretches: NDArray[np.int64]
+    """The number of the labelled stretch that each example comes from."""
+    token_ids: NDArray[np.int64]
+    """Each example's token, or `NO_TOKEN` for a mean."""
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The examples from one labelled stretch of a passage."""
+
+    passage: Passage
+    is_positive: bool
+    streams: NDArray[np.float32]
+    """[layers, examples, width]"""
+    token_ids: list[int]
 
 
 class Norms:
@@ -122,62 +137,86 @@ def stacked_streams(reader: Reader, tokens: Tokens, layers: Sequence[int]) -> Te
 
 
 def read_activations(
-    reader: Reader, passages: Sequence[Passage], layers: Sequence[int], at: At, norms: Norms
+    reader: Reader,
+    passages: Sequence[Passage],
+    layers: Sequence[int],
+    at: At,
+    norms: Norms,
+    tokens_each: int | None = None,
 ) -> Activations:
-    """Read every example of the passages. Those that cannot be read are counted in a warning."""
-    vectors, sides, owners, lost = [], [], [], Counter[str]()
+    """Read every stretch of the passages. Those that cannot be read are counted in a warning.
+
+    An example is a stretch's mean, or with `tokens_each` one of up to so many of its tokens.
+    """
+    stretches: list[_Stretch] = []
+    lost = Counter[str]()
     with progress("reading texts", len(passages)) as advance:
         for passage in passages:
-            for is_positive, means in _examples(reader, passage, layers, at, norms, lost):
-                vectors.append(means)
-                sides.append(is_positive)
-                owners.append(passage)
+            stretches += _stretches(reader, passage, layers, at, norms, tokens_each, lost)
             advance(1)
     # What is left of one side alone would put its prompt and its subject into the vector.
     wanted = {(passage.contrast, True) for passage in passages if passage.positive}
     wanted |= {(passage.contrast, False) for passage in passages if passage.negative}
-    read = {(owner.contrast, side) for owner, side in zip(owners, sides, strict=True)}
+    read = {(stretch.passage.contrast, stretch.is_positive) for stretch in stretches}
     one_sided = {contrast for contrast, _ in wanted - read}
-    kept = [owner.contrast not in one_sided for owner in owners]
-    lost["have lost the other side of their pair or trace"] += kept.count(False)
+    kept = [stretch for stretch in stretches if stretch.passage.contrast not in one_sided]
+    lost["have lost the other side of their pair or trace"] += len(stretches) - len(kept)
     for reason, count in (+lost).items():
         log.warning("%d examples are left out, which %s.", count, reason)
-    vectors = list(compress(vectors, kept))
-    joined = np.stack(vectors, axis=1) if vectors else np.zeros((len(layers), 0, 0), np.float32)
-    return Activations(joined, np.array(sides, bool)[kept], list(compress(owners, kept)))
+    numbers = [number for number, stretch in enumerate(kept) for _ in stretch.token_ids]
+    streams = [stretch.streams for stretch in kept] or [np.zeros((len(layers), 0, 0), np.float32)]
+    return Activations(
+        np.concatenate(streams, axis=1),
+        np.array([kept[number].is_positive for number in numbers], bool),
+        [kept[number].passage for number in numbers],
+        np.array(numbers, np.int64),
+        np.array([token for stretch in kept for token in stretch.token_ids], np.int64),
+    )
 
 
-def _examples(
+def _stretches(
     reader: Reader,
     passage: Passage,
     layers: Sequence[int],
     at: At,
     norms: Norms,
+    tokens_each: int | None,
     lost: Counter[str],
-) -> Iterator[tuple[bool, NDArray[np.float32]]]:
-    """Each example of a passage: whether it is positive, and its stream as [layers, width]."""
+) -> Iterator[_Stretch]:
+    """The labelled stretches of a passage, from one pass over it."""
     tokens = tokenised(reader, passage.prompt, passage.text, reads_first=passage.is_one_example)
-    if not (spans := list(_sampled(passage, tokens, lost))):
+    # Single tokens have their label without the rest of their stretch, unless the last is wanted.
+    needs_end = tokens_each is None or at == "last"
+    if not (spans := list(_sampled(passage, tokens, needs_end, lost))):
         return
     streams = stacked_streams(reader, tokens, layers)
-    usable = norms.usable(streams)
+    usable, generator = norms.usable(streams), random.Random(passage.contrast)
     for is_positive, span in spans:
-        weights = (usable & torch.from_numpy(_chosen(tokens, span, at))).float()
-        if weights.any(dim=1).all():
-            means = torch.einsum("lt,ltw->lw", weights / weights.sum(1, keepdim=True), streams)
-            yield is_positive, means.numpy()
+        chosen = usable & torch.from_numpy(_chosen(tokens, span, at))  # [layers, tokens]
+        places = chosen.all(dim=0).nonzero()[:, 0].tolist()
+        if tokens_each and places:
+            places = generator.sample(places, min(len(places), tokens_each))
+            ids = tokens.ids[0, places].tolist()
+            yield _Stretch(passage, is_positive, streams[:, places].numpy(), ids)
+        elif not tokens_each and chosen.any(dim=1).all():
+            weights = chosen.float() / chosen.sum(1, keepdim=True)
+            means = torch.einsum("lt,ltw->lw", weights, streams)
+            yield _Stretch(passage, is_positive, means[:, None].numpy(), [NO_TOKEN])
         else:
             lost["are only a text's first token, or an attention sink"] += 1
 
 
-def _sampled(passage: Passage, tokens: Tokens, lost: Counter[str]) -> Iterator[tuple[bool, Span]]:
-    """A sample of the spans that lie within the tokens that were read, each with its side."""
+def _sampled(
+    passage: Passage, tokens: Tokens, needs_end: bool, lost: Counter[str]
+) -> Iterator[tuple[bool, Span]]:
+    """A sample of the spans that end, or else start, within the tokens that were read."""
     unread = _NOT_SPACE.search(passage.text, int(tokens.offsets.max(initial=0)))
     assert unread
+    limit = unread.start()
     for is_positive, spans in ((True, passage.positive), (False, passage.negative)):
-        whole = [span for span in spans if span[1] <= unread.start()]
-        lost["end past the tokens that are read of a text"] += len(spans) - len(whole)
-        for span in random.Random(0).sample(whole, min(len(whole), _MOST_SPANS)):
+        within = [span for span in spans if (span[1] <= limit if needs_end else span[0] < limit)]
+        lost["end past the tokens that are read of a text"] += len(spans) - len(within)
+        for span in random.Random(0).sample(within, min(len(within), _MOST_SPANS)):
             yield is_positive, span
 
 

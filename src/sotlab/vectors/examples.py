@@ -31,6 +31,8 @@ class Passage:
     """Positives are set against the negatives of the same contrast."""
     place: str
     """Where it comes from, for messages."""
+    problem: str | None = None
+    """The id of its problem, if its source gives one."""
 
     @property
     def is_one_example(self) -> bool:
@@ -47,25 +49,26 @@ def read_spans(source: Source, label: str, judge: str | None = None) -> list[Pas
     if judge and not path.is_dir():
         raise UserError(f"{path}: a judge is chosen only among a run's own.")
     traces = list(_of_run(Run(path), judge) if path.is_dir() else _of_file(path))
-    if label not in (labels := {name for *_, marks in traces for _, name in marks}):
+    if label not in (labels := {name for *_, marks, _problem in traces for _, name in marks}):
         advice = suggest(label, labels) if labels else "It has no labelled sentence at all."
         raise UserError(f"{path}: no sentence has the label {label!r}. {advice}")
     passages = []
-    for number, (prompt, text, units, marks) in enumerate(traces):
+    for number, (prompt, text, units, marks, problem) in enumerate(traces):
         positive = [unit for index, unit in enumerate(units) if (index, label) in marks]
         negative = [unit for index, unit in enumerate(units) if (index, label) not in marks]
         if positive:
-            where = prompt or text, number, f"{path}, trace {number + 1}"
+            where = prompt or text, number, f"{path}, trace {number + 1}", problem
             passages.append(Passage(prompt, text, positive, negative, *where))
     return passages
 
 
-_Trace = tuple[str | None, str, list[Span], set[tuple[int, str]]]
-"""A prompt, the reply, its sentences, and each label with the number of its sentence."""
+_Trace = tuple[str | None, str, list[Span], set[tuple[int, str]], str | None]
+"""A prompt, the reply, its sentences, each label with its sentence's number, and the problem."""
 
 
 def _of_file(path: Path) -> Iterable[_Trace]:
-    return ((None, trace.text, trace.units, trace.marks or set()) for trace in read_labelled(path))
+    for trace in read_labelled(path):
+        yield None, trace.text, trace.units, trace.marks or set(), trace.problem
 
 
 def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
@@ -90,4 +93,4 @@ def _of_run(run: Run, judge: str | None) -> Iterable[_Trace]:
             for number, unit in enumerate(units)
             if unit[0] < end and start < unit[1]
         }
-        yield row.get("question") or None, row["text"], units, marks
+        yield row.get("question") or None, row["text"], units, marks, str(row["problem"])

@@ -49,7 +49,7 @@ def vectors_from_pairs(
     at: At = "span",
 ) -> Vectors:
     """Vectors of positive minus negative texts. A pair with a `prompt` is two replies to it."""
-    _check("at", at, ("span", "last"))
+    check_choice("at", at, ("span", "last"))
     name = os.fspath(pairs) if isinstance(pairs, str | os.PathLike) else "the pairs"
     return vectors_from_passages(model, read_pairs(pairs), name, layers, method, at)
 
@@ -69,7 +69,7 @@ def vectors_from_spans(
 
     `count` takes only the first so many traces that have the label.
     """
-    _check("at", at, get_args(At))
+    check_choice("at", at, get_args(At))
     passages = read_spans(traces, label, judge)[:count]
     return vectors_from_passages(
         model, passages, f"{label} in {os.fspath(traces)}", layers, method, at
@@ -86,9 +86,9 @@ def vectors_toward(
     count: int | None = None,
 ) -> Vectors:
     """The gradient of the log-probability that one of `words` comes next, at unit length."""
-    _check("only_at", only_at, (None, *get_args(Ends)))
+    check_choice("only_at", only_at, (None, *get_args(Ends)))
     (name, read), by_text = _texts(texts, count), []
-    with _reader(model) as reader, progress("taking gradients", len(read)) as advance:
+    with reader_of(model) as reader, progress("taking gradients", len(read)) as advance:
         forms = gradient.word_forms(reader, [words] if isinstance(words, str) else words)
         norms = Norms(layers := reader.checked_layers(layers))
         for text in read:
@@ -118,7 +118,7 @@ def calibrated(
     """The same vectors, with the model's residual norms, so that doses may be `residual`."""
     name, read = _texts(texts, count)
     vectors = vectors if isinstance(vectors, Vectors) else Vectors(vectors)
-    with _reader(model) as reader, progress("reading texts", len(read)) as advance:
+    with reader_of(model) as reader, progress("reading texts", len(read)) as advance:
         norms = Norms(layers := reader.checked_layers(list(vectors)))
         for text in read:
             streams = stacked_streams(reader, tokenised(reader, None, text), layers)
@@ -142,8 +142,8 @@ def vectors_from_passages(
     at: At,
 ) -> Vectors:
     """Vectors that tell the passages' positive spans from their negative ones, with scores."""
-    _check("method", method, get_args(Method))
-    with _reader(model) as reader:
+    check_choice("method", method, get_args(Method))
+    with reader_of(model) as reader:
         norms = Norms(layers := reader.checked_layers(layers))
         read = read_activations(reader, passages, layers, at, norms)
     positives, negatives = int(read.is_positive.sum()), int((~read.is_positive).sum())
@@ -183,7 +183,7 @@ def _texts(texts: Texts, count: int | None) -> tuple[str, list[str]]:
 
 
 @contextmanager
-def _reader(model: AnyModel) -> Iterator[Reader]:
+def reader_of(model: AnyModel) -> Iterator[Reader]:
     """A reader of the model. One that the caller passed in stays loaded."""
     if isinstance(model, Reader):
         yield model
@@ -192,6 +192,7 @@ def _reader(model: AnyModel) -> Iterator[Reader]:
             yield reader
 
 
-def _check(name: str, value: Any, choices: Sequence[Any]) -> None:
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    """Refuse an argument that is none of the choices."""
     if value not in choices:
         raise UserError(f"{name} is {value!r}. {suggest(str(value), filter(None, choices))}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sotlab.errors import UserError
+from sotlab.judging.labelled import problem_of
 from sotlab.text.rows import Row, make_row, normalise_key, read_rows
 from sotlab.vectors.examples import Messages, Passage, Source
 
@@ -65,7 +66,7 @@ def _pair(row: Row, number: int) -> list[Passage]:
         question = "\n".join(message["content"] for message in prompt)
     else:
         question = ""
-    where = question or min(positive, negative), number, row.place
+    where = question or min(positive, negative), number, row.place, problem_of(row)
     return [
         Passage(prompt, positive, [(0, len(positive))], [], *where),
         Passage(prompt, negative, [], [(0, len(negative))], *where),

@@ -54,6 +54,8 @@ def test_the_example_finds_a_feature_and_draws_its_dose_curve_with_bands(cli, ti
     assert feature["high"][0] > 0
     assert feature["low"][2] < 1
 
+    code, out, err = cli("steer", "run", "Hello?", "--dose", 1, "--only-at", "sentence_ends")
+    assert (code, "Oh, so it is" in out) == (0, True), err
     code, out, err = cli("features", "show", "run", 7)
     assert (code, "Feature 7" in Path(out.strip()).read_text()) == (0, True), err
 

@@ -262,6 +262,15 @@ def test_an_unlikely_reply_is_garbled_only_if_its_order_adds_little(
     }
 
 
+def test_an_earlier_run_s_choice_can_be_the_direction(cli, tmp_path, scripted):
+    tree = scripted(lambda call: "Wait, no." if is_the_vector(call) else "So be it.")
+    run_study(cli, tmp_path, tree | {"outcomes": ["marker_rate"]})
+    (tmp_path / "run").rename(tmp_path / "earlier")
+    tree |= {"direction": {"run": "earlier"}, "outcomes": ["marker_rate"]}
+    found, _, _ = run_study(cli, tmp_path, tree)
+    assert found["marker_rate: vector at 0.5 residual - random at 0.5 residual"]["estimate"] == 1
+
+
 def test_a_dose_of_an_uncalibrated_file_needs_its_unit(cli, tmp_path, tree):
     del tree["selection"]["unit"]
     (tmp_path / "e.yaml").write_text(json.dumps(tree))

@@ -15,7 +15,6 @@ from sotlab.features.config import (
     SearchConfig,
     Sources,
 )
-from sotlab.features.names import OTHER as OTHER
 from sotlab.judging.config import JudgeConfig, JudgeSampling
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.features.recipes import RecipeConfig

@@ -1,6 +1,6 @@
 """`Plan.find_feature`: from a model and a few problems to the directions worth steering."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -20,9 +20,11 @@ from sotlab.plan.features.config import FeatureStudyConfig
 from sotlab.plan.features.lab import BASELINE, OWN_REPLIES, FeatureLab
 from sotlab.plan.gates import GateConfig
 from sotlab.plan.preflight import files_if_here
+from sotlab.plan.problems import sample
 from sotlab.plan.tables import Items, Table
 from sotlab.plan.transcripts import Marker
 from sotlab.report.views import View
+from sotlab.tasks.benchmarks.formats import BenchmarkName
 from sotlab.text.damage import is_degenerate
 from sotlab.text.words import count_words, per_1000_words
 
@@ -126,7 +128,7 @@ class FeatureSearch(FeatureLab):
 def find_feature(
     plan: PlanCore,
     config: FeatureStudyConfig,
-    problems: Items,
+    problems: Items | Mapping[BenchmarkName, Any],
     *,
     gates: Sequence[GateConfig] = (),
     own_problems: Items | None = None,
@@ -139,6 +141,7 @@ def find_feature(
     """
     if not isinstance(config, FeatureStudyConfig):
         raise UserError("find_feature: write the study's `class Config(FeatureStudyConfig)`.")
+    problems = sample(plan, problems) if isinstance(problems, Mapping) else problems
     search = FeatureSearch(plan, config, gates)
     if search.corpus.has_own and not own_problems:
         raise UserError("corpus: `own` needs own_problems, for the model to answer.")

@@ -258,8 +258,6 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
                 f"Only {scores.sum():.0f} solve their puzzle, too few to compare accuracy."
             )
             findings = [finding for finding in findings if not finding.is_named(["accuracy: *"])]
-        lines = results.dose_lines()
-        curves = [Curve.of(arms, outcome, lines, analysis.X_LABEL) for outcome in plotted]
         warnings = reply_warnings(replies.drop(columns="correct").assign(truncated=False))
         return replace(
             section,
@@ -267,7 +265,7 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
             findings=findings,
             views=[
                 _viewer(results, "Steered replies"),
-                *curves,
+                *results.curves(plotted),
                 analysis.dose_grid(results.design),
             ],
             warnings=warnings,

@@ -35,7 +35,7 @@ from sotlab.studies.steering.votes import VOTE, equal_token_votes
 
 Pair = tuple[str, str]
 ORGANISM_WARNING = "The organism calibrates the instrument, and is no evidence about large models."
-X_LABEL = "dose (× median residual norm)"
+_X_LABEL = "dose (× median residual norm)"
 ACCURACY = OUTCOMES["accuracy"]
 _RANDOM_GATE = (
     "A random gate opens on the same share of tokens as the probe did, but by chance, so it shows "
@@ -93,11 +93,15 @@ class Results:
         return bool((self.arms.replies["arm"] == arm).any())
 
     def contrasts(self, outcomes: Sequence[str | Outcome], pairs: Sequence[Pair]) -> list[Finding]:
-        """The findings for each outcome and pair of arms. Accuracy needs something to grade."""
-        rows = self.arms.replies
-        resolved = [Outcome.of(rows, name) if isinstance(name, str) else name for name in outcomes]
-        kept = [outcome for outcome in resolved if self.is_graded or outcome != ACCURACY]
-        return self.arms.contrasts(kept, pairs)
+        """The findings for each outcome and pair of arms."""
+        return self.arms.contrasts(self._measured(outcomes), pairs)
+
+    def curves(self, outcomes: Sequence[str | Outcome], gate: str = "") -> list[Curve]:
+        """Each outcome against the dose, at the chosen gate or at one of `other_gates`."""
+        lines = self.dose_lines(gate)
+        return [
+            Curve.of(self.arms, outcome, lines, _X_LABEL) for outcome in self._measured(outcomes)
+        ]
 
     def against_random(self, kind: str, condition: str = "") -> list[Pair]:
         """A kind of direction and its random control, at every dose."""
@@ -117,6 +121,14 @@ class Results:
             | {x: arm_name(kind, dose, condition) for x, dose in doses.items()}
             for kind in kinds
         }
+
+    def _measured(self, outcomes: Sequence[str | Outcome]) -> list[Outcome]:
+        """Each outcome once, and accuracy only if something is graded."""
+        rows = self.arms.replies
+        resolved = (Outcome.of(rows, name) if isinstance(name, str) else name for name in outcomes)
+        return [
+            outcome for outcome in dict.fromkeys(resolved) if self.is_graded or outcome != ACCURACY
+        ]
 
     def _outcomes(self, names: Sequence[str]) -> list[str | Outcome]:
         """Each name as an outcome or a column. One that this run does not measure is left out."""
@@ -153,14 +165,17 @@ def compare_with_random(results: Results) -> None:
         )
         return " ".join(sentences)
 
-    def amend(section: Analysis, _arms: Arms) -> Analysis:
+    def amend(section: Analysis, arms: Arms) -> Analysis:
         views = [
             view.model_copy(update={"title": "Steered replies", "controls": design.control_of_arm})
             if isinstance(view, Viewer)
             else view
             for view in section.views
         ]
-        warnings = [*section.warnings, *never_opened(results)]
+        # Loops are an outcome here, so no arm gets a warning of its own for having some.
+        warnings = [*reply_warnings(arms.replies), *never_opened(results)]
+        if verdicts := results.replies.verdicts:
+            warnings += verdicts.warnings(arms.replies)
         if config.steered_organism:
             warnings.append(ORGANISM_WARNING)
         name = f"accuracy: {choice.arm} - {choice.random_arm}"
@@ -178,7 +193,7 @@ def compare_with_random(results: Results) -> None:
         results.outcomes,
         pairs=lambda: [(choice.arm, choice.random_arm), (choice.arm, UNSTEERED)],
         curves=results.dose_lines,
-        x_label=X_LABEL,
+        x_label=_X_LABEL,
         text=text,
         # These stand unless the experiment names its outcomes.
         planned=[
@@ -270,8 +285,7 @@ def compare_with_other_controls(results: Results) -> None:
             results.replies,
             results.outcomes,
             pairs=partial(_pairs_at_gate, results, name),
-            curves=partial(results.dose_lines, name),
-            x_label=X_LABEL,
+            amend=partial(_with_curves, results, name),
             text=f"The {choice.kind} and its random control, at {gate.name}."
             + (f" {_RANDOM_GATE}" if named.has_probe(gate) else ""),
         )
@@ -318,6 +332,11 @@ def _pairs_at_gate(results: Results, name: str) -> list[Pair]:
     if results.has(by_chance):
         pairs.append((arm_name(choice.kind, choice.dose, name), by_chance))
     return pairs
+
+
+def _with_curves(results: Results, gate: str, section: Analysis, _arms: Arms) -> Analysis:
+    outcomes = [*results.main_outcomes, OUTCOMES["degenerate_rate"]]
+    return replace(section, views=[*results.curves(outcomes, gate), *section.views])
 
 
 def _controls(results: Results) -> list[Analysis]:
@@ -460,12 +479,9 @@ def details(results: Results) -> Iterator[Analysis]:
         yield _behaviours(results)
     if config.direction:
         return
-    if config.follows_paper or config.explainer:
+    if config.explainer or (config.follows_paper and config.reread):
         yield diversity(results)
-    outcomes = [OUTCOMES["marker_rate"], *([ACCURACY] if results.is_graded else [])]
-    lines = results.dose_lines()
-    curves = [Curve.of(results.arms, outcome, lines, X_LABEL) for outcome in outcomes]
-    yield choice.search.page(choice.row, curves)
+    yield choice.search.page(choice.row, results.curves([OUTCOMES["marker_rate"], ACCURACY]))
     for row in choice.search.candidates().head(_PAGES).to_dict("records"):
         if (row["sae"], row["feature"]) != (choice.row["sae"], choice.row["feature"]):
             yield choice.search.page(row, selection_curves(config, choice.search, row), folded=True)
@@ -537,14 +553,12 @@ def _behaviours(results: Results) -> Analysis:
                 outcome = Outcome.of_label(label, measure)
                 if outcome not in results.outcomes:  # The other sections have those.
                     findings += results.contrasts([outcome], [(arm, control)])
-    rates = [Outcome.of_label(f"group_{group}") for group in groups]
-    curves = [Curve.of(results.arms, rate, results.dose_lines(), X_LABEL) for rate in rates]
+    curves = results.curves([Outcome.of_label(f"group_{group}") for group in groups])
     title, text = "Behaviours", f"Labelled by {config.judge.description}."
     if any(finding.name.startswith("mediation") for finding in findings):
         title += ", and mediation through them"
         text += " The mediators were observed and not set, so a common cause would fit as well."
-    warnings = verdicts.warnings(results.arms.replies)
-    return Analysis(title, text, findings, curves, warnings, folded=True)
+    return Analysis(title, text, findings, curves, folded=True)
 
 
 def _mediation(results: Results) -> Iterator[Finding]:

@@ -94,8 +94,9 @@ class ServerEngine:
             raise UserError(f"{self._url} cannot steer or probe. Start it with `sotlab serve`.")
         if self._served:
             request.sampling.check_vllm_takes_it()
-            for part in request.intervention.parts if request.intervention else ():
-                part.check_width(self._served.width)
+            if request.intervention:
+                for part in request.intervention.parts:
+                    part.check_width(self._served.width)
         self._takes_raw_text = isinstance(request.prompt, str)
         if self._dialect.hides_reasoning:  # Such a service refuses a probe with other settings.
             self._probe_sampling = request.sampling

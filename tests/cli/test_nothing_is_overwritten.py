@@ -27,6 +27,7 @@ WRITERS = {
     "report": (["report", "run", "--export"], "out", ["findings.csv", "findings.tex"]),
     "vector": (["vector", "MODEL", "--pairs=pairs.jsonl", "--out"], "v.safetensors", [""]),
     "probe": (["probe", "MODEL", "--pairs=pairs.jsonl", "--out"], "p.safetensors", [""]),
+    "diff": (["diff", "MODEL", "MODEL", "--prompts=q.txt", "--out"], "out", ["config.yaml"]),
     "ask": ([*ASKED, "--save"], "out.md", [""]),
     "judge train": (["judge", "train", "a.jsonl", "--out"], "out", ["judge.json"]),
     "judge sample": (["judge", "sample", "a.jsonl", "--out"], "out.jsonl", [""]),
@@ -76,6 +77,7 @@ def lab(cli, tiny):
         write_rows(
             name, ({"positive": f"{word} it is {n}", "negative": f"so it is {n}"} for n in range(4))
         )
+    Path("q.txt").write_text("Why?\nHow?\n")
     Path("speaker.py").write_text("from support.scripted import speak")
     Path("mine.py").write_text(STUDY)
     Path("e.yaml").write_text("study: mine.py")

@@ -91,3 +91,23 @@ def test_it_is_a_reward(cli, model):
         reading = rollout["probes"]["doubting"]["frozen"]
         assert reading != 0
         assert rollout["rewards"]["probe doubting"] == pytest.approx(0.1 * reading)
+
+
+def test_the_gated_experiment_runs_on_the_files_that_its_commands_make(cli, tiny):
+    shutil.copytree(ROOT / "experiments" / "steering", "experiments/steering")
+    shutil.copytree(ROOT / "configs", "configs")
+    model, data = tiny(layers=21, template="switched", extra_eos=()), "data"
+    texts = (f"It is {n} pears. So we add them. Wait, that is wrong." for n in range(6))
+    Path("t.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    succeed(cli, "classify", "t.jsonl", "--out=labels")
+    spans = [model, "--spans=labels", "--label=conflict", "--at=before", "--layer=20"]
+    succeed(cli, "vector", *spans, f"--out={data}/backtracking.safetensors")
+    succeed(cli, "probe", *spans, "--layer=12", f"--out={data}/backtracking-probe.safetensors")
+    rows = ({"question": f"Add {n} and 1.", "answer": f"#### {n + 1}"} for n in range(110))
+    Path("p.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    run = ["run", "experiments/steering/probe-gate.yaml", "problems.gsm8k.source=p.jsonl"]
+    run += [f"model.name={model}", "model.dtype=float32"]
+    assert "In all:" in succeed(cli, *run, "--dry-run")
+    succeed(cli, *run, "--smoke", "--out=run")
+    findings = sotlab.open_run("run").findings
+    assert list(findings.index[findings["planned"]]) == ["marker_density: gated - random gate"]

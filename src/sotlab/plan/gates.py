@@ -29,7 +29,8 @@ class WhenConfig(ProbeConfig):
     SOURCES: ClassVar[tuple[str, ...]] = (*ProbeConfig.SOURCES, "chance")
 
     layer: NonNegativeInt | None = None
-    """The layer at which a file's probe reads, which is the steered one or an earlier one."""
+    """The layer at which a file's probe reads, which is the steered one or an earlier one. By
+    default it is the best layer of a file from `sotlab probe`."""
     above: float = 0
     """Open where the probe reads above this. A probe file's bias is part of the reading."""
     chance: float | None = Field(None, gt=0, le=1)
@@ -63,7 +64,8 @@ class WhenConfig(ProbeConfig):
         """What `Steering` takes as `when`."""
         if self.chance:
             return Chance(self.chance, self.seed)
-        if self.vector and self.layer is None and len(vectors := self.vectors()) > 1:
+        vectors = self.vectors() if self.vector and self.layer is None else None
+        if vectors and len(vectors) > 1 and vectors.about.best_layer is None:
             raise UserError(
                 f"when: {self.vector} has layers {min(vectors)} to {max(vectors)}. Give the one "
                 "that the gate reads."

@@ -15,7 +15,7 @@ class Auc:
     """How often a positive example scores above a negative one. A tie counts as half."""
 
     value: float
-    influence: NDArray[np.float64]
+    influence: NDArray[Any]
     """Each problem's part in its error, as in Obuchowski's clustered form of DeLong's variance."""
     problems: int
     """The number of problems on the side that has fewer."""
@@ -54,6 +54,6 @@ class Auc:
             return False
         return self.value - other.value > self._margin(self.influence - other.influence) + 1e-9
 
-    def _margin(self, influence: NDArray[np.float64]) -> float:
+    def _margin(self, influence: NDArray[Any]) -> float:
         variance = np.square(influence).sum() * self.problems / (self.problems - 1)
         return float(stats.t.ppf(_UPPER, self.problems - 1) * np.sqrt(variance))

@@ -8,7 +8,7 @@ from typing import Any
 
 from sotlab.errors import UserError, suggest
 from sotlab.judging.judgement import sentence_units
-from sotlab.judging.labelled import read_labelled
+from sotlab.judging.labelled import LABELS_FILE, read_labelled
 from sotlab.runs.folder import Run
 from sotlab.text.reasoning import Span
 
@@ -43,12 +43,13 @@ class Passage:
 def read_spans(source: Source, label: str, judge: str | None = None) -> list[Passage]:
     """Sentences with the label against the other sentences of the same traces.
 
-    From a file that `sotlab judge validate` reads, or a run of `traces` and one of its judges.
+    From what `sotlab judge validate` reads, or a run of `traces` and one of its judges.
     """
     path = Path(source)
-    if judge and not path.is_dir():
+    is_run = path.is_dir() and not (path / LABELS_FILE).is_file()
+    if judge and not is_run:
         raise UserError(f"{path}: a judge is chosen only among a run's own.")
-    traces = list(_of_run(Run(path), judge) if path.is_dir() else _of_file(path))
+    traces = list(_of_run(Run(path), judge) if is_run else _of_file(path))
     if label not in (labels := {name for *_, marks, _problem in traces for _, name in marks}):
         advice = suggest(label, labels) if labels else "It has no labelled sentence at all."
         raise UserError(f"{path}: no sentence has the label {label!r}. {advice}")

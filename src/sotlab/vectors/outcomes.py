@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -61,7 +60,7 @@ def read_outcomes(
     return passages
 
 
-def _of_arm(path: Path, rows: Sequence[Row], arm: str | None) -> Sequence[Row]:
+def _of_arm(path: Path, rows: list[Row], arm: str | None) -> list[Row]:
     """The rows of one arm. Over several, a probe might learn the arm in place of the outcome."""
     by_arm: dict[str, list[Row]] = {}
     for row in rows:

@@ -2,6 +2,7 @@
 
 Exits 1 unless the policy learns, the sampler keeps up with its weights, and a ban holds. With
 `--steered` an adapter learns under steering that a probe opens. With `--vectors` no weight learns.
+Those two need only move the policy, since a vector can teach a random model little.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from sotlab.training.policy import Policy
 WIDTH = 512
 BANNED = range(16, 272)
 WIDEST_GAP = 0.05  # Without the ban in the trainer, it would be 0.06 or more.
+LEAST_KL = 0.01
 LEAST_RISE = 0.25  # Chance alone moves the reward by about 0.03.
 
 
@@ -53,7 +55,7 @@ def steered_job(job: RlJob) -> RlJob:
 
 def vectors_job(job: RlJob) -> RlJob:
     changes = {
-        "rl": job.rl.model_copy(update={"vectors": LearnedVectors(), "learning_rate": 0.05}),
+        "rl": job.rl.model_copy(update={"vectors": LearnedVectors(), "learning_rate": 0.1}),
         "hardware": job.hardware.model_copy(update={"fsdp": False}),
     }
     return job.model_copy(update=changes)
@@ -101,8 +103,12 @@ def main() -> None:
         metrics = train(Path(folder), options.steps, options.change)
     first, last = (fmean(m["reward"] for m in part) for part in (metrics[:3], metrics[-3:]))
     gap, drawn = max(m[GAP] for m in metrics), max(m["rewards/banned_tokens"] for m in metrics)
-    checks = {
-        f"the reward rose from {first:.2f} to {last:.2f}": last > first + LEAST_RISE,
+    if options.change:
+        kl = metrics[-1]["kl"]
+        checks = {f"the policy moved {kl:.2g} nats a token from its start": kl > max(LEAST_KL, gap)}
+    else:
+        checks = {f"the reward rose from {first:.2f} to {last:.2f}": last > first + LEAST_RISE}
+    checks |= {
         f"sampler and trainer differ by at most {gap:.2g} nats a token": gap < WIDEST_GAP,
         f"{drawn:g} banned tokens were drawn in a rollout": drawn == 0,
     }

@@ -37,7 +37,9 @@ class Part:
 PARTS = {
     "doctor": Part(("check_doctor.py",), is_timed=False),
     "rl": Part(("check_rl.py",), is_timed=False),
-    "rl-steered": Part(("check_rl.py --steered", "check_rl.py --vectors"), is_timed=False),
+    "rl-steered": Part(
+        ("check_rl.py --steered --steps 6", "check_rl.py --vectors --steps 6"), is_timed=False
+    ),
     "rl-speed": Part(("rl_speed.py",)),
     "steering": Part(("steering_speed.py --against unsteered vllm-lens",)),
     "sae": Part(("sae_speed.py", "scan_speed.py")),

@@ -45,7 +45,7 @@ def test_a_two_turn_protocol_leads_to_a_trained_policy(cli, tiny, is_real):
 
 
 @pytest.mark.learning
-def test_the_examples_of_interventions_vectors_and_a_study_run(cli, tiny):
+def test_the_examples_of_interventions_and_vectors_run(cli, tiny):
     model = tiny(layers=17, extra_eos=tuple(range(560, 700)))
     save_files(section(PAGE), Path(), model)
     pairs = DOCS.parent / "experiments" / "steering" / "doubt-pairs.jsonl"
@@ -62,5 +62,8 @@ def test_the_examples_of_interventions_vectors_and_a_study_run(cli, tiny):
     vectors = sotlab.load_vectors(f"{folder}/step-2/vectors.safetensors")
     assert {layer: len(vectors[layer]) for layer in vectors} == {11: WIDTH, 15: WIDTH}
 
-    follow(section(PAGE, "In your own study"), cli, model)
+
+@pytest.mark.learning
+def test_the_example_of_a_study_with_a_primed_arm_runs(cli, tiny):
+    follow(section(PAGE, "In your own study"), cli, brief(tiny))
     assert sotlab.open_run("runs/primed").findings.loc["tokens: primed - plain", "n"] == 4

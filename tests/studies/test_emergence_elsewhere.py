@@ -75,6 +75,22 @@ def test_checkpoints_answer_the_same_problems(cli, tmp_path):
     )
 
 
+def test_a_log_answers_on_the_outcomes_that_are_asked_and_stores_each_metric(cli, tmp_path):
+    (tmp_path / "log").mkdir()
+    as_trl(tmp_path / "log")
+    (tmp_path / "m.py").write_text("def misses(row, _):\n    return row['text'].count('No.')")
+    tree = {"study": "emergence", "imported": {"ppo": {"rollouts": "log", "stretches": 4}}}
+    tree["metrics"] = {"misses": "m.py:misses"}
+    tree["outcomes"] = ["misses", "failed_trials", "accuracy_reward"]
+    findings, run, _ = run_study(cli, tmp_path, tree)
+    assert [(name, finding["planned"]) for name, finding in findings.items()] == [
+        (f"ppo.{name}: last - first", True)
+        for name in ("misses", "rate_failed_trials", "accuracy_reward")
+    ]
+    assert findings["ppo.misses: last - first"]["estimate"] == pytest.approx(4.2 - 0.4)
+    assert run.table("traces").eval("misses == step // 4").all()
+
+
 def test_a_log_without_steps_is_refused(cli, tmp_path):
     (tmp_path / "log.jsonl").write_text(json.dumps({"response": "Hm."}))
     (tmp_path / "e.yaml").write_text("{study: emergence, imported: {a: {rollouts: log.jsonl}}}")

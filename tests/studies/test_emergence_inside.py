@@ -92,7 +92,9 @@ def test_a_metric_is_in_the_table_and_its_outcome_is_the_planned_finding(cli, tm
 
 def test_a_caveat_names_its_arms(cli, tmp_path, tiny, jobs):
     tree = experiment(tiny(), seeds=2, arms=["none", "shuffled"], threshold=0.7)
-    caveat = run_study(cli, tmp_path, tree)[0]["m.steps: none - shuffled"]["caveat"]
+    findings = run_study(cli, tmp_path, tree | {"outcomes": ["accuracy", "doubt"]})[0]
+    assert findings["m.rate_doubt: none - shuffled"]["planned"]
+    caveat = findings["m.steps: none - shuffled"]["caveat"]
     assert "1 of 2 runs of “none” and 1 of 2 runs of “shuffled” never got there" in caveat
 
 

@@ -231,7 +231,9 @@ class _Trainer:
 
     def _sampler_bytes(self, rl: RlConfig) -> float:
         """The least that vLLM needs: the weights, and the KV cache of one rollout."""
-        config, context = self.files.config, {"max_context": rl.max_tokens + _TRAINING_CONTEXT}
-        config = config.model_copy(update={"engine": config.engine.model_copy(update=context)})
+        config = self.files.config
+        if not rl.protocol:  # A protocol's prompts may fill the model's whole context.
+            context = {"max_context": rl.max_tokens + _TRAINING_CONTEXT}
+            config = config.model_copy(update={"engine": config.engine.model_copy(update=context)})
         cache = kv_cache_bytes(replace(self.files, config=config))
         return _FROZEN_BYTES * parameters(self.files) + cache

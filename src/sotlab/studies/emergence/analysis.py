@@ -69,7 +69,9 @@ def add_report(
     columns += [f"{kind}_{name}" for name in _behaviours(labelled) for kind in ("count", "rate")]
     if config.rl.protocol:  # The numbers in its rows are known only once it has run.
         columns += [name for name in plan.outcomes if name.startswith(_EPISODE)]
-    outcomes = {column: [f"*.{column}: *"] for column in columns}
+    # A behaviour's bare name stands for its rate.
+    outcomes = {name: [f"*.rate_{name}: *"] for name in _behaviours(labelled)}
+    outcomes |= {column: [f"*.{column}: *"] for column in columns}
     plan.report(analyse, [*_PLANNED, *planned], outcomes | {"accuracy": outcomes["correct"]})
 
 
@@ -392,6 +394,8 @@ class _Report:
             )
             by_name[count] = Outcome(count, f"{spoken(label)} per trace", None, is_judged, rate)
             by_name[rate] = Outcome(rate, f"{spoken(label)} per 1,000 words", None, is_judged)
+            if label not in self.plan.metric_names:
+                by_name.setdefault(label, by_name[rate])
         for probe in self.config.probes:
             for reader, where in _READERS.items():
                 column = f"probe_{probe}_{reader}"

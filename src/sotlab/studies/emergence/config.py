@@ -170,7 +170,7 @@ class EmergenceConfig(StudyConfig):
     """The models, problems and arms of RL, or the runs that were trained elsewhere."""
 
     models: dict[Name, ModelConfig] = {}
-    """The models to train, each under a short name. Their `engine` settings are not used. The task
+    """The models to train, each under a short name. `hardware` chooses their engine. The task
     `organism` makes its own model."""
     task: TaskConfig = TaskConfig()
     """The problems to train and test on."""

@@ -158,19 +158,24 @@ def add_report(config: EmergenceConfig, plan: Plan, labelled: Table, rewards: li
     behaviours = [*_COUNTED_HERE, *labelled.labels]
     names = ["correct", "reward", "words", *plan.metric_names]
     names += [f"{kind}_{name}" for name in behaviours for kind in ("count", "rate")]
-    names += [*rewards, *(column.removeprefix(LOGGED) for column in rewards)]
-    outcomes = {name: [f"*.{name}: last - first"] for name in names}
-    outcomes["accuracy"] = outcomes["correct"]
+    # A logged reward goes by its name in the log, unless the table has that name already.
+    in_log = {column: column.removeprefix(LOGGED) for column in rewards}
+    names += [column if name in names else name for column, name in in_log.items()]
+    # A behaviour's bare name stands for its rate.
+    measures = {name: f"rate_{name}" for name in behaviours} | {name: name for name in names}
+    measures["accuracy"] = "correct"
+    outcomes = {name: [f"*.{measure}: last - first"] for name, measure in measures.items()}
 
     def analyse() -> Iterator[Analysis]:
+        asked = {measures[name] for name in plan.outcomes}
         for name in config.imported:
-            yield from _sections(name, plan, labelled)
+            yield from _sections(name, plan, labelled, asked)
 
     plan.report(analyse, _PLANNED, outcomes)
 
 
-def _sections(name: str, plan: Plan, labelled: Table) -> Iterator[Analysis]:
-    """What one run shows, from its first steps to its last."""
+def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterator[Analysis]:
+    """What one run shows, from its first steps to its last: the `asked` measures, or else all."""
     verdicts, traces = labelled.verdicts, labelled.read()
     assert verdicts
     traces = _with_trials(traces[traces["base"] == name], verdicts.codebook)
@@ -224,14 +229,13 @@ def _sections(name: str, plan: Plan, labelled: Table) -> Iterator[Analysis]:
     )
     if is_unnamed:
         method += _NO_PROBLEMS
-    if plan.outcomes:
-        names = {"correct" if name == "accuracy" else name for name in plan.outcomes}
+    if asked:
         known = [*scores, *counted, *(outcome for pair in by_label.values() for outcome in pair)]
-        asked = [outcome for outcome in known if {outcome.column, measure(outcome)} & names]
+        outcomes = [outcome for outcome in known if {outcome.column, measure(outcome)} & asked]
         warnings = reply_warnings(traces)
-        if any(outcome.judged for outcome in asked):
+        if any(outcome.judged for outcome in outcomes):
             warnings += verdicts.warnings(traces)
-        yield section("learning", method, asked, warnings)
+        yield section("learning", method, outcomes, warnings)
     else:
         yield section("learning", method, scores, reply_warnings(traces))
         text = (

@@ -84,8 +84,14 @@ def test_it_is_a_metric_that_is_read_once_and_has_a_gpu(cli, model, monkeypatch)
 
 
 @pytest.mark.learning
-def test_it_is_a_reward(cli, model):
+def test_it_is_a_reward_and_a_metric_of_what_the_policy_wrote(cli, model):
     follow(section(PAGE, "As a reward"), cli, model)
+    succeed(cli, "run", "rewarded.yaml", "--out=runs/both", f"metrics.again={{vector: {FILE}}}")
+    both = sotlab.open_run("runs/both")
+    rows = both.table("traces").assign(text=lambda rows: rows["as_written"]).to_dict("records")
+    [table] = Path("runs/both/tables").glob("*-again.parquet")
+    expected = [readings(model, row).mean() for row in rows]
+    assert both.table(table.stem)["again_mean"].tolist() == pytest.approx(expected, abs=1e-3)
     [rollouts] = json.loads(sotlab.open_run("runs/rewarded").table("policies")["rollouts"][0])
     for rollout in rollouts:
         reading = rollout["probes"]["doubting"]["frozen"]

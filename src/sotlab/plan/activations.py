@@ -16,6 +16,7 @@ from sotlab.plan.reading import Once, read
 from sotlab.plan.tables import Table
 from sotlab.plan.tokens import token_edges
 from sotlab.plan.transcripts import BY_TOKEN, EDGES
+from sotlab.text.reasoning import OPEN
 
 if TYPE_CHECKING:
     from sotlab.engines.reader import Reader
@@ -47,7 +48,8 @@ def read_probes(
         key = {"read": [prompt, text], "model": await weights.identity()}
         key["probes"] = {label: probe.identity for label, probe in resolved().items()}
         readings = dict(await once(key, lambda reader: _readings(reader, prompt, text, resolved())))
-        if edges := readings.pop("edges", None):
+        edges = readings.pop("edges", None)
+        if edges and row["text"].endswith(text):
             # The row's text may start with a think tag that belonged to the prompt.
             places = np.array(edges, np.int32) + len(row["text"]) - len(text)
             readings |= {label + EDGES: places for label in probes}
@@ -73,9 +75,15 @@ def _one_probe(label: str, probe: Probe | ProbeConfig) -> Probe:
 def _readings(
     reader: "Reader", prompt: Any, text: str, probes: Mapping[str, Probe]
 ) -> dict[str, Any]:
+    # A table that does not say which replies were `opened` still has the prompt's think tag.
+    tag = OPEN if text.startswith(OPEN) and reader.encode(prompt, "")[0].opened_think else ""
+    text = text.removeprefix(tag)
+    if not text:
+        return {}
     streams = reader.stream(prompt, text, layers=[probe.layer for probe in probes.values()])
     ids = reader.encode(prompt, text)[1]
-    readings: dict[str, Any] = {"edges": token_edges(reader.chat.tokenizer, ids, text)}
+    edges = token_edges(reader.chat.tokenizer, ids, text) or []
+    readings: dict[str, Any] = {"edges": [edge + len(tag) for edge in edges]}
     for label, probe in probes.items():
         stream = streams[probe.layer][-len(ids) :]  # [reply's tokens, width]
         probe.check_fits(reader.files.depth, stream.shape[1])

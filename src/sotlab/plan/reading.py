@@ -142,8 +142,10 @@ def _replies(table: Table) -> Items:
 def _with_call(row: Row) -> Row:
     has_chat = isinstance(row.get("chat"), str)
     chat = json.loads(row["chat"]) if has_chat else user_turn(row.get("question", ""))
+    # RL's tables put `text` into one form for judges, and keep what the model wrote beside it.
+    text = row["as_written"] if isinstance(row.get("as_written"), str) else row["text"]
     # A think tag that the template wrote is part of the prompt.
-    reply = row["text"].removeprefix(OPEN) if row.get("opened") else row["text"]
+    reply = text.removeprefix(OPEN) if row.get("opened") else text
     return row | {"chat": chat, "reply": reply}
 
 

@@ -3,7 +3,9 @@
 import json
 import math
 
+from sotlab.engines.calls import Prompt, user_turn
 from sotlab.plan.training_runs import TrainingRun, TrainingRuns
+from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.training.forms import for_judges
 from sotlab.training.policy import Policy, Record
 
@@ -13,14 +15,16 @@ _STORED_UNDER_THEIR_NAMES = ("reward", "correct", "unparseable")
 
 def trace_rows(runs: TrainingRuns, run: TrainingRun, policy: Policy) -> list[Record]:
     """Its held-out episodes at each tested step. A steered arm has them steered too."""
-    questions = {problem.id: problem.question for problem in runs.test_problems}
+    problems = {problem.id: problem for problem in runs.test_problems}
     rows = []
     for steered in (False, True) if runs.arms[run.arm].steering else (False,):
         for step in runs.tested_steps:
             for record in policy.traces(step, steered):
                 keys = {"problem": record["id"], "sample": 0, "step": step, "steered": steered}
-                question = {"question": questions[record["id"]]}
-                rows.append(run.columns | keys | question | _reply_columns(record))
+                problem = problems[record["id"]]
+                chat = json.dumps(_prompt(problem, record, runs.raw), ensure_ascii=False)
+                asked = {"question": problem.question, "chat": chat}
+                rows.append(run.columns | keys | asked | _reply_columns(record))
     return rows
 
 
@@ -33,11 +37,20 @@ def policy_row(runs: TrainingRuns, run: TrainingRun, policy: Policy) -> Record:
     return run.columns | stored | {"rollouts": json.dumps(first_groups)}
 
 
+def _prompt(problem: Problem, record: Record, is_raw: bool) -> Prompt:
+    """What an episode's response answered: in a protocol, the last call that has its text."""
+    if calls := record.get("calls"):
+        same_text = [call for call in calls if call["text"] == record["response"]]
+        return (same_text or calls)[-1]["prompt"]
+    return problem.trl_prompt or (problem.question if is_raw else user_turn(problem.question))
+
+
 def _reply_columns(record: Record) -> Record:
     """A held-out episode as the columns that every table of replies has, and a few more."""
     failed = record.get("failed", False)
     columns = {
         "text": "" if failed else for_judges(record["response"]),
+        "as_written": "" if failed else record["response"],
         "tokens": None if failed else record.get("tokens", len(record["token_ids"])),
         "correct": None if record["correct"] is None else float(record["correct"]),
         "reward": record.get("reward"),

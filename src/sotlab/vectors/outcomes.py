@@ -33,12 +33,14 @@ def read_outcomes(
             f"{path} has no table `traces`. Give one of the files in {tables}: {names}."
         )
     rows = list(read_rows(path, (column, *TEXT_FIELDS)))
+    if not rows:
+        raise UserError(f"{path}: holds no rows.")
     if column not in (columns := {name for row in rows for name in row.fields}):
         raise UserError(f"{path}: has no column {outcome!r}. {suggest(column, columns):.300}")
     rows = _of_arm(path, rows, arm)
     passages = []
     for number, row in enumerate(rows):
-        value, text = _number(row, column), row.fields.get("text")
+        value, text = _number(row, column), row.fields.get("as_written") or row.fields.get("text")
         if math.isnan(value) or _number(row, "failed") == 1:
             continue
         # A run's text is taken as it is, with any space that it starts with.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sotlab import Hardware, Name, RlConfig, Sampling, SpeakerConfig, Speakers, StudyConfig
 from sotlab.runs.hashing import derive_seed
@@ -54,16 +54,21 @@ class MazeTrainingConfig(Settings):
     """The number of training runs in each arm. Raising it keeps the earlier runs."""
     mazes: int = Field(1000, ge=1)
     """The number of training mazes. None has the walls of one of the study's."""
-    rl: RlConfig = RlConfig()
+    rl: RlConfig = RlConfig(protocol="maze")
     """The settings of RL. The policy has both seats, unless `rl.partners` names a frozen `first`
-    or `second`. The study sets `rl.protocol`."""
+    or `second`. Its protocol is the study's game."""
     evaluation: EvaluationConfig = EvaluationConfig()
     keep: Annotated[Retention, Role.EXECUTION] = Retention()
     hardware: Annotated[Hardware, Role.EXECUTION] = Hardware()
 
+    @field_validator("rl", mode="before")
+    @classmethod
+    def _with_its_protocol(cls, rl: Any) -> Any:
+        return {"protocol": "maze"} | rl if isinstance(rl, dict) else rl
+
     @model_validator(mode="after")
     def _plays_the_game(self) -> Self:
-        if self.rl.protocol or self.rl.reward != RlConfig().reward:
+        if self.rl.protocol not in (None, "maze") or self.rl.reward != RlConfig().reward:
             raise ValueError("the maze game gives the reward: remove rl.protocol and rl.reward")
         if self.rl.vectors:
             raise ValueError("this study trains weights: remove rl.vectors")

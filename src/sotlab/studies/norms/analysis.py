@@ -50,7 +50,7 @@ class Sections:
     def __iter__(self) -> Iterator[Analysis]:
         yield from (self._learning(), self._habits())
         for section in (self._controls(), self._correlations()):
-            if section.findings:
+            if section and section.findings:
                 yield section
         yield _debates(self.config, self.plan)
 
@@ -103,8 +103,9 @@ class Sections:
 
     def _members(self) -> Grid:
         members, rows = self.plan.table("members").read(), []
-        # The table is empty if every debate failed.
-        for family, messages in members.groupby("family", sort=False) if len(members) else ():
+        if members.empty:  # Every debate failed, and the table has no columns.
+            members = pd.DataFrame(columns=["family"])
+        for family, messages in members.groupby("family", sort=False):
             shown = messages[messages["text"].notna()]
             shares = [(shown["tries"] == 1).sum() / len(messages), len(shown) / len(messages)]
             shares += [shown["habit"].mean(), shown["correct"].astype(float).mean()]
@@ -204,12 +205,14 @@ class Sections:
             findings,
         )
 
-    def _correlations(self) -> Analysis:
+    def _correlations(self) -> Analysis | None:
         measured = set(self._late.loc[~self._late["failed"], "arm"])
         arms = [name for name, arm in self.config.arms.items() if arm.exposed and not arm.told]
         arms = [name for name in arms if name in measured]
+        if len(arms) < _FEWEST_ARMS:
+            return None
         findings = []
-        for other in (ACCURACY, HABIT) if len(arms) >= _FEWEST_ARMS else ():
+        for other in (ACCURACY, HABIT):
             means = self._late.groupby(["norm", "arm"])[["complies", other.column]].mean()
             table = (
                 means.unstack()

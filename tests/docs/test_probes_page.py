@@ -78,6 +78,14 @@ def test_it_is_a_metric_that_is_read_once_and_has_a_gpu(cli, model, monkeypatch)
     scripts = [path.read_text() for path in Path("runs/slurm").rglob("*grade-doubting*.sbatch")]
     assert any(re.search(r"#SBATCH --g\S+[=:]1", script) for script in scripts)
 
+    for mistake, message in (
+        ("ovr=max", "unknown key 'metrics.doubting.ovr'. Did you mean 'over'?"),
+        ("layer=all", "metrics.doubting has 17 layers"),
+        ("vector=none.safetensors", "none.safetensors"),
+    ):
+        code, _, err = cli("run", "probed.yaml", "--dry-run", f"metrics.doubting.{mistake}")
+        assert (code, message in err) == (2, True), err
+
     outcome = ["--replies=runs/probed", "--outcome=sample", "--arm=plain"]
     code, _, err = cli("probe", model, *outcome, "--out=other.safetensors")
     assert (code, "0 different problems have a positive example, and 6" in err) == (2, True)

@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.directions import ProbeMetricConfig
@@ -17,6 +17,14 @@ ProblemsConfig = Annotated[
     dict[BenchmarkName, BenchmarkConfig], Field(min_length=1, validate_default=True)
 ]
 """Problems by benchmark, such as `{gsm8k: {count: 200}}` or `{own: {source: mine.jsonl}}`."""
+
+
+def _function_or_probe(source: Any) -> Any:
+    """Choose by its type, so that a mistake in a probe is reported under its key alone."""
+    return source if isinstance(source, str) else ProbeMetricConfig.model_validate(source)
+
+
+MetricSource = Annotated[ProbeMetricConfig | str, BeforeValidator(_function_or_probe)]
 
 
 class AuditConfig(Settings):
@@ -65,7 +73,7 @@ class StudyConfig(Settings):
     published: dict[str, float] = {}
     """Published figures to show in the report, each under the name of the finding that it stands
     beside."""
-    metrics: dict[str, str | ProbeMetricConfig] = {}
+    metrics: dict[str, MetricSource] = {}
     """Your own measures of each reply, by name. Each is a `file.py:function`, or a probe such as
     `{vector: FILE}`."""
     audit: AuditConfig | None = None

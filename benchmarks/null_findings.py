@@ -24,7 +24,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         weights = str(build(Path(folder), "llama", layers=2))
         for size in options.sizes:
-            for study in options.studies or STUDIES:
+            for study in options.studies or [name for name in STUDIES if name != "diff"]:
                 with TemporaryDirectory() as scratch, chdir(scratch):
                     world = worlds(size, linked(weights, Path(scratch)))[study]
                     runs = [null_findings(world, seed) for seed in range(options.seeds)]

@@ -181,6 +181,21 @@ def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeyp
     assert "does not clearly fire more" in out
 
 
+def test_a_metric_of_the_replies_to_a_partner_is_compared(bridge, monkeypatch):
+    def behave(prompt, rng, request, _):
+        if "Agent-B" not in prompt:
+            return fresh(prompt, rng)
+        return "Sorry, no." if is_feature(request) else "Fine."
+
+    Path("mine.py").write_text("def sorry(row, response): return 'Sorry' in response")
+    monkeypatch.setattr(Model, "reader", None)
+    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    sizes = {"surprise": {"statements": 4}, "teams": {"tasks": {"maxcut-g8": {"count": 1}}}}
+    findings, *_ = bridge(behave, metrics={"sorry": "mine.py:sorry"}, outcomes=["sorry"], **sizes)
+    sorry = findings["surprise.sorry: feature at 0.5 - random at 0.5"]
+    assert (sorry["estimate"], sorry["planned"]) == (1, True)
+
+
 def test_an_unfinished_run_with_other_settings_is_left_alone(cli, tmp_path):
     earlier = {"study": "interaction-tax", "speakers": {"a": {"model": "a"}}, "arms": ["vote"]}
     earlier["tasks"] = {"knapsack-5": {"count": 1}}

@@ -137,7 +137,7 @@ def _add_challenges(config: BridgesConfig, settings: SurpriseConfig, plan: Plan)
     plan.compare(
         "Challenges to a partner",
         verdicts.transformed(partial(_by_statement, plan.metric_names)),
-        _CHALLENGES,
+        [*_CHALLENGES, *plan.metric_names],
         pairs=pairs,
         curves=curves,
         text="A scripted partner says the same thing twice, and the agent's notes make it true or "

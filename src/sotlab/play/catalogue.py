@@ -112,7 +112,7 @@ class Catalogue:
         return {
             "contexts": [asdict(context) for context in strongest],
             "scanned_on": self._scanned_on,
-            "neuronpedia": self._neuronpedia and f"{self._neuronpedia}/{feature}",
+            "neuronpedia": f"{self._neuronpedia}/{feature}" if self._neuronpedia else None,
         }
 
     def _cards(self, features: list[int]) -> list[Card]:

@@ -70,8 +70,10 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """Refuses a repeated key, of which PyYAML would keep the last in silence."""
+        if not isinstance(node, yaml.MappingNode):
+            return super().construct_mapping(node, deep)  # It names the mistake.
         seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        for key, _ in node.value:
             if str(key.value) in seen:
                 problem = f"the key {key.value!r:.60} is given twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)

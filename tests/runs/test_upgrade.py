@@ -58,14 +58,48 @@ def test_a_lost_file_of_traces_is_named(shelved_run):
 
 def test_a_dose_keeps_the_unit_that_it_had(tmp_path):
     (tmp_path / "config.yaml").write_text("selection: {unit: activation}")
-    file = {"vector": "v.safetensors", "dose": 0.3, "unit": None}
-    steerings = [file, file | {"mode": "ablate"}, {"run": str(tmp_path), "dose": 1, "unit": None}]
+    defaults = dict.fromkeys(["run", "vector", "layer", "unit"]) | {"mode": "add", "tokens": "all"}
+    file = defaults | {"vector": "v.safetensors", "dose": 0.3}
+    steerings = [file, file | {"mode": "ablate"}, defaults | {"run": str(tmp_path), "dose": 1}]
     stored = {"study": "traces", "speakers": {"a": {"steering": steerings}}}
     upgraded = upgrade.settings(stored)["speakers"]["a"]["steering"]
     assert [steering["unit"] for steering in upgraded] == ["raw", None, "residual"]
     single = {f"speakers.b.steering.{key}": value for key, value in file.items()}
     fixed = upgrade.fixed_settings({"speakers.a.steering": steerings} | single)
     assert (fixed["speakers.a.steering"], fixed["speakers.b.steering.unit"]) == (upgraded, "raw")
+
+
+def test_only_a_steering_is_given_a_unit():
+    written = {"vector": "v.safetensors", "dose": 0.3}
+    needed = {"study": "mine.py", **written, "steering": written}
+    stored = {"study": "mine.py", **written, "push": written}
+    assert upgrade.settings(stored | {"needs": {"earlier": needed}}) == stored | {
+        "needs": {"earlier": needed | {"steering": written | {"unit": "raw"}}}
+    }
+
+
+def test_a_sweep_keeps_the_units_and_gates_that_it_had_by_default():
+    file, run = {"vector": "v.safetensors", "layer": 1}, {"run": "found", "dose": 1}
+    speakers = {"a": {"steering": file, "probes": [file]}, "b": {"steering": run}}
+    sweep = {"speakers.a.steering.dose": [1, 2], "speakers.c.steering": [file | {"dose": 1}]}
+    upgraded = upgrade.settings({"study": "traces", "speakers": speakers, "sweep": sweep})
+    assert upgraded["speakers"] == {
+        "a": {"steering": file | {"unit": "raw"}, "probes": [file]},
+        "b": {"steering": run | {"tokens": "generated"}},
+    }
+    assert upgraded["sweep"]["speakers.c.steering"] == [file | {"dose": 1, "unit": "raw"}]
+    without_dose = {
+        "a.steering.vector": "v.gguf",
+        "a.steering.mode": "add",
+        "a.steering.unit": None,
+    }
+    assert upgrade.fixed_settings(without_dose)["a.steering.unit"] == "raw"
+
+
+def test_a_sweep_of_the_demo_s_puzzles_tests_as_many_as_it_did():
+    upgraded = upgrade.settings({"study": "demo", "sweep": {"puzzles.count": [12, 24]}})
+    assert upgraded["sweep"] == {"problems.countdown.count": [20, 32]}
+    assert upgraded["selection"]["problems"] == 8
 
 
 def test_renamed_keys_move_in_the_config_its_sweep_and_what_it_needs():

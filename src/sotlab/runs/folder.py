@@ -195,10 +195,10 @@ class Run:
 
     def table(self, name: str) -> "pd.DataFrame":
         """A table with today's columns, whichever release stored it."""
-        stored = self.stored_table(name)
-        if self.results.is_outdated:
-            return upgrade.table(self.manifest().fixed.get("study", ""), name, stored)
-        return stored
+        if not self.results.is_outdated:
+            return self.stored_table(name)
+        study = self.manifest().fixed.get("study", "")
+        return upgrade.table(study, name, self.stored_table(upgrade.table_name(study, name)))
 
     def stored_table(self, name: str) -> "pd.DataFrame":
         """A table just as its file holds it."""

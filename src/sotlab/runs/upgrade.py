@@ -58,6 +58,10 @@ _RENAMED_KEYS: dict[str, dict[str, str]] = {
 }
 """By study, each old key with its new name. `*` stands for a name that the user chose."""
 _BARE_QUESTION = "{question}"
+_IN_EVERY_STEERING = {"run", "vector", "layer", "dose", "unit", "mode", "tokens"}
+_STEERING_KEYS = _IN_EVERY_STEERING.union(
+    ["feature", "sae", "first_layer", "key", "alone", "only_at", "window", "instead", "draw"]
+)
 
 
 def new_name(study: Any, key: str) -> str:
@@ -69,8 +73,8 @@ def new_name(study: Any, key: str) -> str:
     return key
 
 
-def settings(stored: Tree) -> Tree:
-    """A run's config.yaml."""
+def settings(stored: Tree, *, has_defaults: bool = True) -> Tree:
+    """A run's config.yaml. A sweep, and an experiment under `needs`, are stored as written."""
     tree, study = _copied(stored), stored.get("study")
     for old, new in _RENAMED_KEYS.get(str(study), {}).items():
         for names, value in list(_taken(tree, old.split("."))):
@@ -79,11 +83,15 @@ def settings(stored: Tree) -> Tree:
             _put(tree, path, value)
     if tree.get("sweep"):
         tree["sweep"] = {new_name(study, key): values for key, values in tree["sweep"].items()}
-    if tree.get("needs"):
-        tree["needs"] = {folder: settings(needed) for folder, needed in tree["needs"].items()}
+        _spell_out_swept_steerings(tree)
+        has_defaults = False
+    for folder, needed in (tree.get("needs") or {}).items():
+        tree["needs"][folder] = settings(needed, has_defaults=False)
     if study == "demo":
         _as_steering_study(tree)
-    _name_units(tree)
+    if study == "steering" and tree.get("direction"):
+        tree.setdefault("selection", {}).setdefault("unit", "residual")
+    _spell_out_steerings(tree, has_defaults)
     return tree
 
 
@@ -92,10 +100,13 @@ def fixed_settings(stored: Tree) -> Tree:
     fixed = {new_name(stored.get("study"), key): value for key, value in _copied(stored).items()}
     if stored.get("study") == "demo" and fixed.get("prompt", "") is None:
         fixed["prompt"] = _BARE_QUESTION
-    _name_units(fixed)  # Lists of steerings are stored whole, and single ones by dotted key.
+    # Lists of steerings are stored whole, and single ones by dotted key.
+    _spell_out_steerings(fixed)
     for section in [key.removesuffix("unit") for key in fixed if key.endswith(".unit")]:
         steering = {key.removeprefix(section): value for key, value in fixed.items()}
-        fixed[f"{section}unit"] = _unit_of(steering)
+        if "dose" in steering or "mode" in steering:
+            # A key that is swept is left out, so a missing `vector` is one of several files.
+            fixed[f"{section}unit"] = _unit_of({"vector": True} | steering)
     return fixed
 
 
@@ -108,6 +119,9 @@ def _as_steering_study(demo: Tree) -> None:
     if "count" in puzzles:  # It left out those that choose the feature.
         selection["problems"] = min(8, puzzles["count"])
         puzzles["count"] += selection["problems"]
+    if counts := (demo.get("sweep") or {}).get("problems.countdown.count"):
+        selection["problems"] = min(8, *counts)
+        counts[:] = [count + selection["problems"] for count in counts]
     if doses := steering.get("doses"):
         steering["doses"] = {selection.get("unit", "residual"): doses}
         selection["doses"] = [dose for dose in doses if dose > 0] or doses
@@ -115,18 +129,46 @@ def _as_steering_study(demo: Tree) -> None:
         selection["features"] = candidates
 
 
-def _name_units(value: Any) -> None:
-    """Give each steering within the unit that its dose had by default."""
-    if isinstance(value, dict) and (unit := _unit_of(value)):
-        value["unit"] = unit
+def _spell_out_steerings(value: Any, has_defaults: bool = True) -> None:
+    """Give each steering within the settings that it had by default, where today's differ."""
+    if isinstance(value, dict):
+        # A user's study may have a `vector` and a `dose` of its own, and then takes no `unit`.
+        keys = value.keys()
+        if keys >= _IN_EVERY_STEERING if has_defaults else keys <= _STEERING_KEYS:
+            value |= _old_defaults(value)
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            _name_units(item)
+            _spell_out_steerings(item, has_defaults)
+
+
+def _spell_out_swept_steerings(tree: Tree) -> None:
+    """The same for a steering that is whole only at a point, as in a sweep of its dose."""
+    swept: dict[str, Tree] = {}
+    for key, values in tree["sweep"].items():
+        section, _, last = key.rpartition(".")
+        swept.setdefault(section, {})[last] = values[0]
+    for section, first_point in swept.items():
+        written: Any = tree
+        for name in section.split("."):
+            written = written.get(name, {}) if isinstance(written, dict) else None
+        is_section = section and isinstance(written, dict)
+        if is_section and (steering := written | first_point).keys() <= _STEERING_KEYS:
+            for key, default in _old_defaults(steering).items():
+                _put(tree, [*section.split("."), key], default)
+
+
+def _old_defaults(steering: Tree) -> Tree:
+    """Its unit and its gate, where it leaves them out and today's default is another or none."""
+    if "dose" not in steering:  # It is a probe, or a direction.
+        return {}
+    defaults = {"unit": unit} if (unit := _unit_of(steering)) else {}
+    if steering.get("run") and "tokens" not in steering:
+        defaults["tokens"] = "generated"
+    return defaults
 
 
 def _unit_of(steering: Tree) -> Any:
-    """Its unit, where today's default is another or there is none."""
-    if steering.get("unit") or "dose" not in steering or steering.get("mode") == "ablate":
+    if steering.get("unit") or steering.get("mode") == "ablate":
         return steering.get("unit")
     if steering.get("vector"):
         return "raw"
@@ -163,10 +205,19 @@ def _put(tree: Tree, path: Sequence[str], value: Any) -> None:
 # ---- Tables
 
 
+def table_name(study: str, name: str) -> str:
+    """The name under which one of today's tables was stored."""
+    # The demo's `traces` were those of a comparison of prompts, which it no longer makes.
+    return "steered" if (study, name) == ("demo", "traces") else name
+
+
 def table(study: str, name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
     """A table that commands and other runs read, such as `steer` and a `trained` speaker."""
-    if name == "selection" and study in ("steering", "demo") and "gate_name" not in stored:
-        stored = stored.assign(gate_name="feature")
+    if study in ("steering", "demo"):
+        if name == "selection" and "gate_name" not in stored:
+            stored = stored.assign(gate_name="feature")
+        if name in ("fluency", "replays"):
+            stored = stored.assign(sample=0)
     if not {"problem", "model", "sample"} <= set(stored.columns):
         return stored
     if study != "emergence":  # `model` held the arm.
@@ -175,8 +226,8 @@ def table(study: str, name: str, stored: "pd.DataFrame") -> "pd.DataFrame":
     if not stored["model"].str.fullmatch(r".+/.+/\d+").all():
         return stored
     if "step" in stored:
-        return stored.assign(sample=0)
-    return stored.rename(columns={"sample": "step"})
+        return stored.assign(sample=0, steered=False)
+    return stored.rename(columns={"sample": "step"}).assign(steered=False)
 
 
 # ---- The report's views

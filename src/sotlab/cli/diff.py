@@ -44,11 +44,11 @@ def diff(
         "study": "diff",
         "base": _model(base),
         "trained": {"run": trained} if is_run else _model(trained),
-        "prompts": prompts and str(prompts),
+        "prompts": str(prompts) if prompts else None,
         "replies": replies,
-        "sae": sae and {"folder": str(sae)},
+        "sae": {"folder": str(sae)} if sae else None,
         "grader": grader,
-        "metrics": metric and {metric.partition("(")[0].rpartition(":")[2]: metric},
+        "metrics": {metric.partition("(")[0].rpartition(":")[2]: metric} if metric else None,
     }
     tree = {key: value for key, value in settings.items() if value}
     out = out or default_folder("diff", smoke)

@@ -87,7 +87,7 @@ class Readings:
             "gates": [vars(gate) for gate in self._gates],
             "think_marks": self.subject.plan.config.think_marks,
             "tokens": search if is_survey else self.found_tokens,
-            "sae": sae and [sae.model_dump(mode="json"), *input_digests([sae]).values()],
+            "sae": [sae.model_dump(mode="json"), *input_digests([sae]).values()] if sae else None,
         }
         artefact = Artefact(self.subject.plan.run.path / "readings", "block", inputs)
         if not artefact.path.is_dir():

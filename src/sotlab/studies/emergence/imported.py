@@ -126,7 +126,7 @@ def _test(config: EmergenceConfig, plan: Plan, name: str, step: int) -> Table:
             problem.question if config.is_organism else chat, draw=problem.id
         )
         row = grade(problem, reply)
-        return row | {"text": for_judges(row["text"])}
+        return row | {"text": for_judges(row["text"]), "as_written": row["text"]}
 
     return plan.generate(
         f"test-{name}-{step}",

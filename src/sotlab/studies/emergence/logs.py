@@ -257,7 +257,7 @@ def _row(rollout: _Rollout, grader: str | None, is_reasoning: bool, is_cut: bool
     }
     instance = with_ground_truth(trace.row, first_value(trace.row, None, _TRUTH_FIELDS))
     row = graded(row, partial(grade, grader, instance) if grader else None)
-    return row | {"step": _step(trace.row), "text": for_judges(text)}
+    return row | {"step": _step(trace.row), "text": for_judges(text), "as_written": text}
 
 
 def _as_reply(text: str, last_turn: str) -> str:

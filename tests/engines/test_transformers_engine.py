@@ -63,6 +63,12 @@ async def test_batches_hold_prompts_of_similar_length(tiny, monkeypatch):
         prompts = ["Oh", "pear " * 50, "Ah", "plum " * 50]
         await asyncio.gather(*(model.generate(Request(p, Sampling(max_tokens=2))) for p in prompts))
     assert [[length > 50 for length in batch] for batch in batches] == [[False] * 2, [True] * 2]
+    # For longer replies, padding costs less than decoding a second batch.
+    async with Model(tiny()) as model:
+        await asyncio.gather(
+            *(model.generate(Request(p, Sampling(max_tokens=40))) for p in prompts)
+        )
+    assert list(map(len, batches[2:])) == [4]
 
 
 async def test_streaming_arrives_in_pieces(model, journal):

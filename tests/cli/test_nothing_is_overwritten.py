@@ -220,13 +220,14 @@ def test_files_with_one_stem_are_two_models(lab):
     assert "given twice" in lab("classify", "base", "base/out.jsonl")[2]
 
 
-def test_a_debate_in_one_row_is_refused_and_unread_replies_are_named(lab):
+def test_every_reply_of_a_chat_in_one_row_is_labelled(lab):
     turns = [{"role": "assistant", "content": text} for text in ("Let me verify it.", "Four.")]
     write_rows("chat.jsonl", [{"messages": turns}])
     named = [turn | {"name": name} for turn, name in zip(turns, ("ann", "bo"), strict=True)]
     write_rows("debate.jsonl", [{"messages": named}])
-    code, _, err = lab("classify", "debate.jsonl")
-    assert (code, "2 turns by several speakers (ann, bo)" in err) == (2, True)
-    code, out, _ = lab("classify", "debate.jsonl", "--column=messages.0", "--json")
+    for file, ids in (("debate.jsonl", ["0/ann/0", "0/bo/0"]), ("chat.jsonl", ["0/0", "0/1"])):
+        labels = map(json.loads, lab("classify", file, "--json")[1].splitlines())
+        checks = {row["id"]: row["counts"]["verification"] for row in labels}
+        assert checks == dict(zip(ids, (1, 0), strict=True))
+    _, out, _ = lab("classify", "debate.jsonl", "--column=messages.0", "--json")
     assert json.loads(out)["counts"]["verification"] == 1
-    assert "only the last" in lab("classify", "chat.jsonl")[2]

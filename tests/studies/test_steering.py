@@ -16,8 +16,8 @@ from sotlab import Reply
 from sotlab.features.names import CONVERSATIONAL, OTHER
 from sotlab.plan.experiment import Experiment
 from sotlab.runs.folder import Run
+from sotlab.stats.votes import majority_score
 from sotlab.studies.steering.search import matched
-from sotlab.studies.steering.votes import majority_score
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments" / "steering"
 SMALL = [

@@ -45,7 +45,7 @@ def classify(
     model_column: Annotated[
         str | None, Option(metavar="NAME", help="The field with the model's name.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print a line for each row.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print a line for each reply.")] = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Also write DIR/labels.jsonl, and the texts.")
     ] = None,
@@ -59,7 +59,7 @@ def classify(
     from sotlab.text.traces import Columns
 
     _use(think_marks)
-    columns = Columns(column, id_column, model_column)
+    columns = Columns(column, id_column, model_column, splits_chats=True)
     totals: dict[str, _Totals] = defaultdict(_Totals)
     with ExitStack() as stack:
         panel = panel_of(judge, wording, codebook, stack.enter_context(journal_in(out)))

@@ -189,13 +189,18 @@ def agreed_moves(messages: Sequence[str]) -> Moves:
     moves: list[tuple[int, Step]] = []
     proposed = None
     for index, text in enumerate(messages):
-        directions = _MOVE.findall(text)
-        named = directions[-1].lower() if directions else None
+        named = named_move(text)
         if named and named == proposed:
             moves.append((index, named))
             named = None  # An acceptance proposes nothing.
         proposed = named
     return moves
+
+
+def named_move(text: str) -> str | None:
+    """The direction of a message's last `MOVE:` line."""
+    directions = _MOVE.findall(text)
+    return directions[-1].lower() if directions else None
 
 
 def named_route(text: str) -> list[str]:

@@ -12,12 +12,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, TextIO
 
 from sotlab.errors import UserError
 from sotlab.text import containers
+from sotlab.text.agent_chats import turn_records
 from sotlab.text.lfs import refuse_lfs_pointer
 from sotlab.text.limits import DEPTH, DOCUMENT_CHARS, ROW_CHARS, too_deep
 from sotlab.text.totals import Line, without_totals
@@ -208,12 +209,12 @@ def _json_rows(path: Path, file: TextIO) -> Iterator[Row]:
             fix = "Save it with one object on each line"
             document = _parse(_whole(path, file, DOCUMENT_CHARS, fix, line), path, number)
             for index, record in enumerate(_records(document)):
-                yield make_row(record, f"{path}, item {index + 1}")
+                yield from starmap(make_row, turn_records(record, f"{path}, item {index + 1}"))
             return
         first = False
         parsed = _parse(line.rstrip(), path, number)
         for record in _records(parsed) if isinstance(parsed, dict) else [parsed]:
-            yield make_row(record, f"{path}, line {number}")
+            yield from starmap(make_row, turn_records(record, f"{path}, line {number}"))
 
 
 def _records(document: Any) -> list[Any]:

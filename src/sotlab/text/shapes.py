@@ -24,7 +24,7 @@ _WRAPPERS = (
     *("body", "choices", "candidates", "outputs", "output", "message", "generations"),
     *("kwargs", "data", "content", "parts", "text"),
 )
-_STOP_KEYS = ("finish_reason", "stop_reason", "done_reason", "finishreason", "stopreason")
+STOP_KEYS = ("finish_reason", "stop_reason", "done_reason", "finishreason", "stopreason")
 _FLAGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _AT_THE_LIMIT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 
@@ -78,7 +78,7 @@ def was_cut_off(value: Any) -> bool | None:
     """Whether the record says that its reply ran into the token limit. None if it does not say."""
     if isinstance(value, dict):
         stop_reasons = (
-            field_value for key, field_value in value.items() if str(key).lower() in _STOP_KEYS
+            field_value for key, field_value in value.items() if str(key).lower() in STOP_KEYS
         )
         if reason := next(
             (

@@ -22,7 +22,7 @@ from sotlab.text.shapes import (
     was_cut_off,
     with_reasoning,
 )
-from sotlab.text.turns import earlier_replies
+from sotlab.text.turns import earlier_replies, rows_by_turn
 from sotlab.text.unknown_marks import unknown_mark_notice
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,10 @@ class Columns:
     """The model of rows that name none. By default, the file's stem."""
     every_turn: bool = False
     """The caller reads a chat's earlier replies itself."""
+    splits_chats: bool = False
+    """Make a trace of each reply in a chat, and not only of the last."""
+    allows_null: bool = False
+    """Take a null text for a failed call, and not for a mistake in the file."""
 
 
 @dataclass(frozen=True)
@@ -83,34 +87,58 @@ class Trace:
 
 
 def read_traces(path: Path, columns: Columns | None = None) -> Iterator[Trace]:
-    """One trace per row. `id` defaults to the row's number from 0."""
+    """One trace per row, or per reply of a chat. `id` defaults to the row's number from 0."""
     columns = columns or Columns()
     names = (normalise_key(columns.text),) if columns.text else TEXT_FIELDS
     number, warned = -1, set(TEXT_FIELDS if columns.text else ())
     for number, row in enumerate(read_rows(path, {*names, names[0].partition(".")[0]})):
         name = text_field(row, names)
-        trace_id = first_value(row, columns.id, ID_FIELDS)
-        trace_id = number if trace_id is None else trace_id
-        failure = _failure(row)
-        text = "" if failure else _row_text(row, name)
-        check_marks(row, text)
-        if not columns.text:
-            _check_reasoning_is_read(row, name, text)
-        has_earlier = earlier_replies(_value(row, name), name, row.place)
-        if has_earlier and not columns.every_turn and "turns" not in warned:
-            warned.add("turns")
-            log.warning("%s: %r holds several replies, and only the last is read.", row.place, name)
+        row_id = first_value(row, columns.id, ID_FIELDS)
+        row_id = number if row_id is None else row_id
+        if columns.splits_chats:
+            turns = list(rows_by_turn(row, name, _value(row, name), row_id))
+        else:
+            turns = [(row_id, row)]
+            has_earlier = earlier_replies(_value(row, name), name, row.place)
+            if has_earlier and not columns.every_turn and "turns" not in warned:
+                warned.add("turns")
+                notice = "%s: %r holds several replies, and only the last is read."
+                log.warning(notice, row.place, name)
+        for trace_id, turn in turns:
+            yield _trace(turn, name, trace_id, columns)
         warn_of_unread(row, name, warned)
-        yield Trace(
-            id=trace_id if isinstance(trace_id, int) else str(trace_id),
-            model=model_of(row, columns.model) or columns.unnamed_model or row.origin,
-            text=text,
-            row=row,
-            cut_off=cut_off_in(row, name),
-            failure=failure,
-        )
     if number < 0:
         raise UserError(f"{path}: holds no rows.")
+
+
+def _trace(row: Row, name: str, trace_id: Any, columns: Columns) -> Trace:
+    """The trace in the row's field `name`."""
+    failure = _failure(row)
+    if columns.allows_null and not failure and _is_null(row, name):
+        failure = "The log has no text for this turn."
+    text = "" if failure else _row_text(row, name)
+    check_marks(row, text)
+    if not columns.text:
+        _check_reasoning_is_read(row, name, text)
+    return Trace(
+        id=trace_id if isinstance(trace_id, int) else str(trace_id),
+        model=model_of(row, columns.model) or columns.unnamed_model or row.origin,
+        text=text,
+        row=row,
+        cut_off=cut_off_in(row, name),
+        failure=failure,
+    )
+
+
+def _is_null(row: Row, name: str) -> bool:
+    """Whether the row has neither a reply nor reasoning. An empty cell cannot be told from null."""
+    value = _value(row, name)
+    if isinstance(value, list) and value:
+        value = value[-1]
+    if is_assistant_turn(value):
+        return value.get("content", "") is None and not reply_text(value)
+    is_blank = _tidied(value) is None or (row.of_cells and value == "")
+    return is_blank and not with_reasoning("", row.fields)
 
 
 def model_of(row: Row, column: str | None = None) -> str:

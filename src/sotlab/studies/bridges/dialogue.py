@@ -25,9 +25,9 @@ from sotlab import (
 )
 from sotlab.societies.deliberation import FORMS, TURNS_EACH, Thread
 from sotlab.stats.contrasts import ACCURACY, spoken
+from sotlab.stats.votes import majority_score
 from sotlab.studies.bridges.config import BridgesConfig, DialogueConfig
 from sotlab.studies.bridges.members import with_caveats
-from sotlab.studies.steering.votes import majority_score
 from sotlab.text.words import CHARS_PER_TOKEN
 
 _OPENINGS = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
@@ -77,12 +78,24 @@ class MazeTrainingConfig(Settings):
         return self
 
 
+class ImportedGames(Settings):
+    """Games that were played elsewhere."""
+
+    path: Path
+    """A file or folder of rows with `problem`, `agent`, `round`, `text` and the maze's `grid`. A
+    game with one agent is played alone. `condition` or `run` tells games on one maze apart."""
+    grader: Literal["maze"] = "maze"
+    """How a game is scored. Its route is walked through its `grid`."""
+
+
 class MazeStudyConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
     """The players, by name. All are loaded together, and every ordered pair of them plays."""
     organisms: Annotated[dict[Name, MazeOrganismConfig], Role.FIXED] = {}
     """Organisms to pretrain, by name, which play in place of `speakers`. They know the game only in
     a terse wording, with `moves: route` on mazes of side 4."""
+    imported: dict[Name, ImportedGames] = {}
+    """Logs of games to score, by name. They need no players."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.2, max_tokens=2048)
     """How the players sample their messages."""
     mazes: MazeConfig = MazeConfig()
@@ -133,11 +146,12 @@ class MazeStudyConfig(StudyConfig):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         names = [*self.speakers, *self.organisms]
-        if bool(self.speakers) == bool(self.organisms):
-            raise ValueError("give either `speakers` or `organisms`")
+        if (self.speakers and self.organisms) or not (names or self.imported):
+            raise ValueError("give either `speakers` or `organisms`, or else `imported` games")
         if self.organisms:
             self._check_organisms_know_the_game()
-        if (self.moves == "free") != (self.judge is not None):
+        # Code reads what it can of imported games, so they may do without a judge.
+        if (names or self.judge) and (self.moves == "free") != (self.judge is not None):
             raise ValueError(
                 "give a `judge` for free moves, and none with `moves: machine` or `route`"
             )

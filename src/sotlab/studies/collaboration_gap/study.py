@@ -4,13 +4,10 @@ Two models each see half of a maze, and must agree on a route. There is a collab
 pair scores lower than one model that is given both halves.
 """
 
-import json
 import math
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
-from statistics import fmean
 from typing import Any
 
 from sotlab import (
@@ -20,16 +17,12 @@ from sotlab import (
     ModelConfig,
     Plan,
     Problem,
-    Sampling,
     Speaker,
     SpeakerConfig,
     TrainingArm,
     UserError,
     together,
 )
-from sotlab.engines.calls import user_turn
-from sotlab.engines.structured import object_of
-from sotlab.engines.verdicts import ask_for_verdict
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.manifest import hardware
 from sotlab.societies import maze_game
@@ -37,8 +30,6 @@ from sotlab.societies.maze_game import Game, Moves, Rulebook, Script
 from sotlab.societies.rl_protocols import maze_problem
 from sotlab.studies.collaboration_gap.analysis import Sections, TrainedGames, TrainingSections
 from sotlab.studies.collaboration_gap.config import (
-    BLIND,
-    HALF_MAP,
     MUTE,
     OPENER,
     TRAINED,
@@ -48,25 +39,31 @@ from sotlab.studies.collaboration_gap.config import (
     conditions,
     conditions_after,
 )
-from sotlab.tasks.mazes import planners
+from sotlab.studies.collaboration_gap.imported import add_imported
+from sotlab.studies.collaboration_gap.scoring import JUDGING, extracted_moves, floors, route_scores
 from sotlab.tasks.mazes.generators import Split, generate
 from sotlab.tasks.mazes.maze import Maze
-from sotlab.tasks.mazes.routes import Named, read_moves, read_route
-from sotlab.tasks.mazes.scoring import lenient_walk, walk
+from sotlab.tasks.mazes.routes import read_route
 
 Config = MazeStudyConfig
 PAPER = (
     "Davidson et al. (arXiv 2511.02687). The lenient score is the one that is nearest to theirs. "
     "The prompts differ, so compare directions, and sizes only roughly."
 )
-_JUDGING = Sampling(temperature=0, max_tokens=2048)
-_FLOOR_DRAWS = 16
 _WATCHED_MAZES = 32
 """How many of the study's mazes a policy plays while it trains, for its learning curve."""
 _DRAWS_PER_TRAINING_MAZE = 20
 
 
 def study(config: Config, plan: Plan) -> None:
+    """Report the gap in the games that the players play, and in any imported ones."""
+    if config.players:
+        _add_played(config, plan)
+    if config.imported:
+        add_imported(config, plan)
+
+
+def _add_played(config: Config, plan: Plan) -> None:
     """Play and score every condition, report the gap, and then do any training."""
     add_stages(config, plan)
     sections = Sections(config, plan)
@@ -124,7 +121,7 @@ def _add_games(
         for name, player in players.items()
         if name in seated
     }
-    judge = plan.speaker(config.judge, _JUDGING) if config.judge else None
+    judge = plan.speaker(config.judge, JUDGING) if config.judge else None
     if judge:
         plan.name_judge(f"{judge.model.name}, which reads the routes")
     by_name, rulebook = {game.name: game for game in games}, config.rulebook
@@ -139,7 +136,7 @@ def _add_games(
         scored = await together(
             _scored(split.maze, row, by_name[row["arm"]], judge, rulebook) for row in rows
         )
-        return [*scored, *_floors(split, index, config.seed)]
+        return [*scored, *floors(split, index, config.seed)]
 
     def by_maze() -> list[list[dict[str, Any]]]:
         return [rows.to_dict("records") for _, rows in played.read().groupby("maze")]
@@ -306,7 +303,7 @@ async def _scored(
     row |= {"unparseable": not moves and not reason, "messages": len(messages)}
     row["forced"] = game["forced"] > 0
     row["unfinished"] = not alone and rulebook.ran_out(messages)
-    return row | _outcome(maze, moves, condition.at)
+    return row | route_scores(maze, moves, condition.at)
 
 
 async def _moves(
@@ -316,56 +313,7 @@ async def _moves(
     if judge is None:
         return maze_game.solo_moves(messages) if alone else rulebook.agreed(messages)
     if not alone:
-        return await _extracted(messages, judge)
+        return await extracted_moves(messages, judge)
     standing = maze_game.standing_message(messages)
     shown = [messages[standing]] if read_route(messages[standing]) else messages
-    return [(standing, step) for _, step in await _extracted(shown, judge)]
-
-
-async def _extracted(messages: Sequence[str], judge: Speaker) -> Moves:
-    """The moves that the judge copies out of a dialogue."""
-    number = {"type": "integer", "minimum": 1, "maximum": len(messages)}
-    move_schema = object_of({"message": number, "to": {"type": "string", "maxLength": 24}})
-    schema = object_of({"moves": {"type": "array", "items": move_schema}})
-    lines = (f"{n + 1}. Agent {n % 2 + 1}: {text}" for n, text in enumerate(messages))
-    prompt = user_turn(maze_game.FULL("extract", conversation="\n\n".join(lines)))
-    moves = (await ask_for_verdict(judge, prompt, schema))["moves"]
-    if unreadable := [move["to"] for move in moves if not read_moves(move["to"])]:
-        raise CallFailed(f"It gave the move {unreadable[0]!r}, which is no cell or direction.")
-    return [(move["message"] - 1, step) for move in moves for step in read_moves(move["to"])]
-
-
-def _outcome(maze: Maze, moves: Moves, handover: int = 0) -> dict[str, Any]:
-    """A route's scores. It is `alive` if no illegal step was settled before the handover."""
-    route = [step for _, step in moves]
-    strict, lenient = walk(maze, route), lenient_walk(maze, route)
-    early = lenient_walk(maze, [step for message, step in moves if message < handover])
-    path = [[message, *cell] for (message, _), cell in zip(moves, lenient.cells[1:], strict=False)]
-    return {
-        "strict": strict.score,
-        "lenient": lenient.score,
-        "solved": float(lenient.solved),
-        "alive": not early.fault,
-        "fault": lenient.fault or "",
-        "path": json.dumps(path),
-    }
-
-
-def _floors(split: Split, index: int, seed: int) -> list[dict[str, Any]]:
-    """The mean scores of two players who never talk, as rows of `scores`."""
-    rng, maze = random.Random(derive_seed("floors", seed, index)), split.maze
-    players = {
-        BLIND: ([planners.blind(maze)], 0),
-        HALF_MAP: (split.halves, planners.RISKS["careful"]),
-    }
-    rows = []
-    for name, (views, risk) in players.items():
-        routes = (planners.plan(views[n % len(views)], risk, rng) for n in range(_FLOOR_DRAWS))
-        # Their routes are written as cells, and go through the same scoring as any model's.
-        draws = [_outcome(maze, [(0, Named(*cell)) for cell in route]) for route in routes]
-        means = {key: fmean(draw[key] for draw in draws) for key in ("strict", "lenient", "solved")}
-        flags = dict.fromkeys(("failed", "truncated", "unparseable", "forced"), False)
-        rows.append(
-            {"maze": index, "arm": name, "shortest": maze.to_goal[maze.start], **means, **flags}
-        )
-    return rows
+    return [(standing, step) for _, step in await extracted_moves(shown, judge)]

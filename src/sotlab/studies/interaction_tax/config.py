@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -16,6 +17,7 @@ from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
 from sotlab.tasks.optimisation.catalogue import NAMED, check_instance
 
 MIXED = "mixed"
+ALL_LOGS = "all logs"
 BUDGETS = ("tokens", "evaluations")
 
 
@@ -74,8 +76,18 @@ class ArmConfig(Rules):
         return None
 
 
+class ImportedDebates(Settings):
+    """Debates that were held elsewhere."""
+
+    path: Path
+    """A file or folder of debates: in the form of Du et al.'s code, as rows with `problem`,
+    `agent`, `round`, `text` and `answer`, or as rows that each hold a chat of named agents."""
+    grader: str
+    """A task of `sotlab grade` with which to score each turn, such as `math` or `choice`."""
+
+
 class TeamsConfig(StudyConfig):
-    speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
+    speakers: Annotated[Speakers, Role.FIXED] = {}
     """The team members, by name. All are loaded together. The first stands where the paper has its
     default model."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
@@ -89,9 +101,11 @@ class TeamsConfig(StudyConfig):
     """The optimisation tasks, by id. The id holds the size, as in `tsp-20`."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}
     """Benchmark problems with an exact grader, by benchmark."""
-    arms: dict[Name, ArmConfig] = Field(min_length=1)
+    arms: dict[Name, ArmConfig] = {}
     """The protocols to play, by name, with their rules. Unless you list them, a control that works
     alone is added for `exchange`, and one that only selects for `moa`."""
+    imported: dict[Name, ImportedDebates] = {}
+    """Logs of debates to analyse, by name. They need no speakers, tasks or arms."""
     constrained: Annotated[bool, Role.FIXED] = True
     """Constrain each solution to its task's JSON schema. With `false`, a model may reason before
     its solution."""
@@ -154,6 +168,11 @@ class TeamsConfig(StudyConfig):
 
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
+        if self.imported and not (self.speakers or self.arms or self.tasks or self.problems):
+            return self
+        for key in ("speakers", "arms"):
+            if not getattr(self, key):
+                raise ValueError(f"give `{key}` for teams to play, or only `imported` debates")
         if not self.tasks and not self.problems:
             raise ValueError("give `tasks` or `problems`")
         for name, task in self.tasks.items():

@@ -19,8 +19,10 @@ from sotlab.societies.challenges import Challenge, Graded, Optimisation
 from sotlab.societies.proposals import Proposal, Usage
 from sotlab.societies.rules import Rules
 from sotlab.societies.team import Team
-from sotlab.studies.interaction_tax import analysis, observations
-from sotlab.studies.interaction_tax.config import BUDGETS, MIXED, TeamsConfig
+from sotlab.studies.interaction_tax import analysis, imported_report, observations
+from sotlab.studies.interaction_tax.config import ALL_LOGS, BUDGETS, MIXED, TeamsConfig
+from sotlab.studies.interaction_tax.imported import graded_turns
+from sotlab.tasks.graders import check_task
 from sotlab.tasks.optimisation.catalogue import PAPER_ANCHORS, family_of, load_task
 from sotlab.tasks.optimisation.reading import Invalid
 from sotlab.tasks.optimisation.task import quality
@@ -36,7 +38,42 @@ _SEARCH_VERSION = 1  # Raise it when a baseline changes, since the journal holds
 
 
 def study(config: Config, plan: Plan) -> None:
-    """Play every episode, and report what talking costs and gains."""
+    """Play every episode and grade every imported debate, and report what talking does."""
+    if config.speakers:
+        _add_teams(config, plan)
+    else:
+        plan.ask(
+            "Does a debate end on a better vote than it began with, and with less diversity?",
+            "Each logged debate's last round is compared with its first answers, which had no "
+            f"interaction. {imported_report.NO_CONTROL}",
+        )
+    if config.imported:
+        _add_imported(config, plan)
+
+
+def _add_imported(config: Config, plan: Plan) -> None:
+    for name, source in config.imported.items():
+        check_task(source.grader, f"imported.{name}.grader: ")
+    plan.stage(
+        "import",
+        lambda: graded_turns(config.imported),
+        tables=["turns"],
+        keys=("log", "debate", "agent", "round"),
+        metrics=True,
+        about="every turn of the imported debates is graded",
+    )
+    # Several logs often share their questions, so the planned findings are those of them all.
+    log = ALL_LOGS if len(config.imported) > 1 else next(iter(config.imported))
+    outcomes = {
+        name: [f"{name}: {log}, final - first"]
+        for name in ("vote", "accuracy", "diversity", "wording", *plan.metric_names)
+    }
+    outcomes["flips"] = [f"flips: {log}"]
+    planned = [*outcomes["vote"], *outcomes["diversity"]]
+    plan.report(lambda: imported_report.sections(plan), planned, outcomes)
+
+
+def _add_teams(config: Config, plan: Plan) -> None:
     add_stages(config, plan)
     team = MIXED if MIXED in config.lineups else next(iter(config.lineups))
     diversity = [f"diversity: {team}, *, round 1"]

@@ -1,15 +1,14 @@
 """The control for more tokens: a vote of unsteered samples that cost as much as a steered reply."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import accumulate
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from sotlab import CallFailed, Items, Problem, Table, together
+from sotlab.stats.votes import majority_score
 from sotlab.studies.steering.arms import Design
 
 Row = dict[str, Any]
@@ -57,21 +56,6 @@ def add_samples(design: Design, problems: Items, traces: Table) -> Table:
         tables=["votes"],
         keys=("problem", "sample"),
     )
-
-
-def majority_score(samples: Sequence[Mapping[str, Any]]) -> float:
-    """The score of the commonest answer. A sample with no valid answer has no vote.
-
-    A tie scores the mean of its sides, so that their order settles nothing.
-    """
-    sides: dict[Any, list[float]] = defaultdict(list)
-    for number, sample in enumerate(samples):
-        if not sample["unparseable"]:
-            # An answer that its grader gives no value for agrees with no other.
-            side = number if pd.isna(sample["answer"]) else sample["answer"]
-            sides[side].append(sample["correct"])
-    most = max(map(len, sides.values()), default=0)
-    return fmean(fmean(side) for side in sides.values() if len(side) == most) if most else 0.0
 
 
 def equal_token_votes(steered: pd.DataFrame, samples: pd.DataFrame, limit: int) -> pd.DataFrame:

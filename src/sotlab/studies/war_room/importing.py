@@ -9,7 +9,7 @@ from sotlab.runs.stages import Rows
 from sotlab.societies.group_chat import Message
 from sotlab.text.reasoning import split_reasoning
 from sotlab.text.rows import Row, read_rows
-from sotlab.text.traces import TEXT_FIELDS, first_value, read_traces
+from sotlab.text.traces import TEXT_FIELDS, Columns, first_value, read_traces
 
 _YES, _NO = ("true", "1", "yes"), ("false", "0", "no", "none")
 
@@ -36,7 +36,7 @@ def _from_messages(path: Path) -> dict[str, list[Message]]:
     """Each run's messages, from a file with a row for each message."""
     chats: dict[str, list[Message]] = {}
     spoken: Counter[tuple[str, str]] = Counter()
-    for trace in read_traces(path):
+    for trace in read_traces(path, Columns(splits_chats=True)):
         row = trace.row
         run, speaker = _name(row, "run"), _name(row, "speaker")
         stated = first_value(row, None, ("round",))

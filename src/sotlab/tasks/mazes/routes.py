@@ -63,6 +63,12 @@ def read_route(response: str) -> list[Step]:
     return next((run for part, run in runs if len(run) > 1 or (run and not _has_prose(part))), [])
 
 
+def marks_final(response: str) -> bool:
+    """Whether the reply calls a route final, or puts it between answer tags."""
+    answer = split_reasoning(response).answer
+    return bool(last_tagged(answer) or _FINAL.search(answer))
+
+
 def leads_somewhere(route: Sequence[Step]) -> bool:
     """Whether it takes a step, which a mere mention of the start and the goal does not."""
     return any(

@@ -12,8 +12,9 @@ from sotlab.errors import EngineError
 from sotlab.societies.catalogue import load_protocol, play
 from sotlab.societies.challenges import FreeForm
 from sotlab.societies.rules import Rules
-from sotlab.societies.team import LEAD, Team
+from sotlab.societies.team import LEAD, Team, worded
 from sotlab.studies.interaction_tax.observations import rounds
+from sotlab.text.reasoning import split_reasoning
 
 
 @dataclass
@@ -77,12 +78,17 @@ async def ask(
     seats: Sequence[str],
     rules: Rules,
     transcript: Transcript,
+    review: bool = False,
 ) -> Outcome:
-    """Play a protocol on a question that has no grader."""
+    """Play a protocol on a question that has no grader. A `review` of a society comes last."""
     challenge, function = FreeForm(question), load_protocol(protocol)
     team = Team(challenge, speakers, seats, rules, listener=transcript.listen)
     try:
         chosen = await play(function, team)
+        if review and chosen:
+            shown = [worded("discussion", text=_discussion(transcript))]
+            shown.append(worded("conclusion", text=chosen.assessment.shown))
+            await team.say(LEAD, chosen.round + 1, shown, worded("review"), title="Review")
     finally:
         for speaker in speakers.values():
             await speaker.model.close()
@@ -96,7 +102,7 @@ async def ask(
         if row["diversity"] is not None
     }
     if protocol == "society":
-        agreement = _among_voices(challenge, transcript.turns[0].text, rules.perspectives)
+        agreement = _among_voices(challenge, _discussion(transcript), rules.perspectives)
     openings = [proposal for proposal in team.proposals if proposal.round == 0 and proposal.valid]
     if chosen.seat == LEAD and len(openings) > 1:
         nearest = min(challenge.distance(chosen.solution, first.solution) for first in openings)
@@ -110,6 +116,12 @@ async def ask(
     }
     notes = [f"{count} of {usage.calls} turns {fate}." for fate, count in fates.items() if count]
     return Outcome(chosen.assessment.shown, agreement, notes)
+
+
+def _discussion(transcript: Transcript) -> str:
+    """What a society's voices said: its rounds before the conclusion, without any reasoning."""
+    spoken = [turn.text for turn in transcript.turns if turn.heading.startswith("Round")]
+    return "\n\n".join(split_reasoning(text).answer for text in spoken[:-1])
 
 
 def _among_voices(challenge: FreeForm, talk: str, perspectives: Sequence[str]) -> dict[str, float]:

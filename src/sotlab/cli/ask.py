@@ -48,6 +48,13 @@ def ask(
     rounds: Annotated[
         int | None, Option(metavar="N", min=1, help="After the first answers.")
     ] = None,
+    stop: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="society: end early, at consensus or at no_risk."),
+    ] = None,
+    review: Annotated[
+        bool, Option("--review", help="society: say who dominated and what was passed over.")
+    ] = False,
     accepted: Annotated[
         list[Path] | None, Option(metavar="FILE", help="norm: messages that the group took.")
     ] = None,
@@ -74,7 +81,9 @@ def ask(
     names = model or [_MODEL]
     if protocol in ("society", "norm") and (len(names) > 1 or agents):
         raise UserError(f"{protocol} is played by one model. Give one --model, and no --agents.")
-    options = {"rounds": rounds, "criterion": criterion, "perspectives": perspective}
+    if (stop or review) and protocol != "society":
+        raise UserError(f"--{'stop' if stop else 'review'} goes with --protocol society.")
+    options = {"rounds": rounds, "criterion": criterion, "perspectives": perspective, "stop": stop}
     if (protocol == "norm") != bool(accepted) or (rejected and not accepted):
         raise UserError("--protocol norm goes with --accepted FILE, and any --rejected FILE.")
     lengths = {"max_tokens": max_tokens, "thinking_budget": thinking_budget}
@@ -90,7 +99,7 @@ def ask(
             if size < len(names):
                 raise UserError(f"--agents is {size}, and there are {len(names)} models.")
             seats = [names[seat % len(names)] for seat in range(size)]
-            record, text = _discuss(question, protocol, options, speakers, seats)
+            record, text = _discuss(question, protocol, options, speakers, seats, review)
     if steered := _steered(replies):
         by_token, summary = steered
         show("\n" + summary)
@@ -155,6 +164,7 @@ def _discuss(
     options: dict[str, Any],
     speakers: dict[str, "Speaker"],
     seats: list[str],
+    review: bool,
 ) -> tuple[dict[str, Any], str]:
     """Play the protocol and print it as it goes. Returns the same as a record, and as Markdown."""
     import asyncio
@@ -163,7 +173,9 @@ def _discuss(
 
     transcript = asking.Transcript(lambda text: print(printable(text), end="", flush=True))
     rules = _rules(protocol, options)
-    outcome = asyncio.run(asking.ask(question, protocol, speakers, seats, rules, transcript))
+    outcome = asyncio.run(
+        asking.ask(question, protocol, speakers, seats, rules, transcript, review)
+    )
     show(ending := _ending(outcome, repeat_answer=outcome.answer not in transcript.turns[-1].text))
     turns = [{"heading": turn.heading, "text": turn.text} for turn in transcript.turns]
     parts = ["## {heading}\n\n{text}".format(**turn) for turn in turns]

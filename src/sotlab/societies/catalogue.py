@@ -49,7 +49,7 @@ BUILT_IN = {
         f"{_PEERS} critique synthesis lead criterion",
         lambda size, rounds, _: size * (1 + rounds) + 1,
     ),
-    "society": BuiltIn(protocols.society, "rounds lead perspectives", lambda *_: 2),
+    "society": BuiltIn(protocols.society, "rounds lead perspectives stop", lambda *_: 2),
 }
 
 
@@ -69,6 +69,8 @@ def unread_rules(name: str, rules: Rules) -> list[str]:
 
 def most_calls(name: str, rules: Rules, size: int) -> int:
     """The most calls in one episode. A user's protocol is taken to cost what `exchange` does."""
+    if name == "society" and rules.stop != "rounds":
+        return 1 + 2 * (rules.rounds or protocols.MOST_ROUNDS) + rules.attempts
     name = name if name in BUILT_IN else "exchange"
     rounds = rules.rounds or protocols.ROUNDS.get(name, 0)
     calls = BUILT_IN[name].calls(size, rounds, rules.samples or 8) * rules.attempts

@@ -1,12 +1,17 @@
 """The protocols of Ann et al. (arXiv 2608.23541), and three more. Each returns its answer."""
 
+import re
+
 from sotlab.societies.proposals import Proposal, are_same
 from sotlab.societies.team import LEAD, Team, worded
 
 Chosen = Proposal | None
 ROUNDS = {"self_refine": 3, "vgs": 5, "chain": 3, "magicore": 2, "debate": 2, "hpe": 2}
 ROUNDS |= {"exchange": 2, "society": 1}
+MOST_ROUNDS = 5
+"""The default limit of a discussion that stops by itself."""
 _SAMPLES = 8
+_YES = re.compile(r"\W*(?:answer\W+)?yes\b(?!\s*(?:/|or no\b|and no\b))", re.IGNORECASE)
 
 
 async def single_shot(team: Team) -> Chosen:
@@ -129,9 +134,27 @@ async def exchange(team: Team) -> Chosen:
 async def society(team: Team) -> Chosen:
     """One model voices every perspective through a staged discussion, and then concludes."""
     voices = "\n".join(f"- {voice}" for voice in team.rules.perspectives)
+    if team.rules.stop != "rounds":
+        return await _society_until_settled(team, voices)
     ask = worded("society", perspectives=voices, rounds=len(_rounds(team, "society")))
     talk = await team.say(LEAD, 0, (), ask, heat=0.7)
     await team.propose(LEAD, 1, [worded("discussion", text=talk)], worded("conclude"), heat=0.5)
+    return team.best()
+
+
+async def _society_until_settled(team: Team, voices: str) -> Chosen:
+    """The same stages with a call for each round, after which the model is asked whether to end."""
+    talk = await team.say(LEAD, 0, (), worded("society_opening", perspectives=voices), heat=0.7)
+    shown = [worded("discussion", text=talk)]
+    for round in range(1, 1 + (team.rules.rounds or MOST_ROUNDS)):
+        ask = worded("society_round", perspectives=voices)
+        if not (talk := await team.say(LEAD, round, shown, ask, heat=0.7)):
+            continue  # A round that failed settles nothing.
+        shown.append(worded("discussion_round", number=round, text=talk))
+        question, title = worded(f"is_{team.rules.stop}"), f"Stop after round {round}?"
+        if _YES.match(await team.say(LEAD, round, shown, question, heat=0.3, title=title)):
+            break
+    await team.propose(LEAD, round + 1, shown, worded("society_closing"), heat=0.5)
     return team.best()
 
 

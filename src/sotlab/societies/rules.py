@@ -42,6 +42,9 @@ class Rules(Settings):
         min_length=2,
     )
     """The voices of `society`, each as `Name: role and main concern`."""
+    stop: Literal["rounds", "consensus", "no_risk"] = "rounds"
+    """When `society` ends: after its `rounds`, at `consensus`, or when `no_risk` is left. With the
+    last two, `rounds` is the most that it may take, by default 5."""
     attempts: int = Field(1, ge=1)
     """The number of tries that an agent gets to give a readable solution. A retry is shown the
     error."""

@@ -113,10 +113,19 @@ class Team:
         return worded("critique", number=seat + 1, text=text) if text else ""
 
     async def say(
-        self, seat: int, round: int, shown: Sequence[str], ask: str, heat: float = 0.5
+        self,
+        seat: int,
+        round: int,
+        shown: Sequence[str],
+        ask: str,
+        heat: float = 0.5,
+        title: str = "",
     ) -> str:
-        """Prose, without any reasoning before it. Empty if the call failed."""
-        reply, _ = await self._call(seat, (round, "prose"), shown, ask, heat, None)
+        """Prose, without any reasoning before it. Empty if the call failed.
+
+        A `title` heads the turn for a listener, in place of its round and seat.
+        """
+        reply, _ = await self._call(seat, (round, "prose"), shown, ask, heat, None, title)
         return reply.answer if reply else ""
 
     def describe(self, kind: str, proposal: Proposal) -> str:
@@ -194,6 +203,7 @@ class Team:
         ask: str,
         heat: float,
         schema: Mapping[str, Any] | None,
+        title: str = "",
     ) -> tuple[Reply | None, int]:
         """The reply, and how many of `shown` were dropped, from the last, to fit the context."""
         speaker, usage = self.speakers[self._name(seat)], self.usage
@@ -202,7 +212,7 @@ class Team:
         draw = (self.challenge.id, self.repeat, seat, *turn)
         who = "lead" if seat == LEAD else f"member {seat + 1}"
         usage.calls += 1
-        with self.listener(f"Round {turn[0]}, {who} ({self._name(seat)})") as on_text:
+        with self.listener(title or f"Round {turn[0]}, {who} ({self._name(seat)})") as on_text:
             for kept in range(len(shown), -1, -1):
                 content = "\n\n".join([self.challenge.question, *shown[:kept], ask])
                 prompt = user_turn(content)

@@ -39,6 +39,17 @@ _BOLD = re.compile(r"\*\*(\S[^*\n]*)\*\*")
 _TEXT = re.compile(r"\\text\{([^{}]*)\}")
 _STEP = re.compile(r"(?:step|case|part) \d", re.IGNORECASE)
 _MOST_DEPTH = 40  # Of brackets. math-verify would spend all its time on more.
+_AMONG_WORDS = re.compile(
+    r"\\boxed\{((?:[a-z']+:? )*)\$?(-?\d[\d,]*(?:\.\d+)?(?:/\d+)?)((?: [a-z'/]+)*)\.?\}",
+    re.IGNORECASE,
+)
+# Words with which a number no longer stands for its own value.
+_CHANGES_VALUE = re.compile(
+    r"\b(?:hundred|thousand|[a-z]+illion|dozen|half|third|quarter|[a-z]+th(?<!month)|percent|squared"
+    r"|cubed|factorial|root|sqrt|log|ln|exp|sin|cos|tan|pi|negative|minus|plus|twice|not|or|than"
+    r"|least|most|over|under|above|below)s?\b|n't",
+    re.IGNORECASE,
+)
 _BETWEEN_BOXES = re.compile(r"(?:[\s,$]|\\[()\[\]]|\\q?quad|\\text\{|\}|and|or)*")
 
 
@@ -66,6 +77,8 @@ def _compared(expected: str, said: str) -> Grade | None:
     """The grade of what a reply said, or None if that holds no mathematics."""
     from math_verify import verify
 
+    if not re.search("[a-zA-Z]", expected):
+        said = _without_words(said)
     depths = accumulate((char in "([{") - (char in ")]}") for char in said)
     parsed = _parse(said) if max(depths, default=0) <= _MOST_DEPTH else []
     if not parsed:
@@ -75,6 +88,14 @@ def _compared(expected: str, said: str) -> Grade | None:
     correct = correct and not _differ_unseen(gold[0], parsed[0], expected, said)
     reason = "correct" if correct else f"gave {parsed[-1]!s:.80}, not {expected:.80}"
     return Grade(True, int(correct), reason, str(parsed[0]))
+
+
+def _without_words(said: str) -> str:
+    """A box without the plain words around its one number. LaTeX takes those for variables."""
+    if not (match := _AMONG_WORDS.fullmatch(said)):
+        return said
+    words = match[1] + match[3]
+    return _in_box(match[2]) if _PROSE.search(words) and not _CHANGES_VALUE.search(words) else said
 
 
 def _formula_asked_for(answer: str, expected: str) -> str | None:

@@ -85,6 +85,15 @@ def test_logs_on_the_same_questions_are_clustered_and_a_question_leads(cli):
     assert json.loads(Path("run/views.json").read_text())["title"] == "Who flips?"
 
 
+def test_a_metric_is_compared_and_an_agent_s_name_may_vary_in_case(cli):
+    Path("m.py").write_text("def unsure(row, answer):\n    return 'cannot' in answer")
+    names = {1: "Ann {}", 2: "ann {}."}
+    write("rows.jsonl", [row | {"agent": names[row["round"]].format(row["agent"])} for row in ROWS])
+    findings, _ = run(cli, "rows.jsonl", metrics={"unsure": "m.py:unsure"}, outcomes=["unsure"])
+    assert levels(findings["unsure: a, final - first"]) == pytest.approx((1 / 12, 0))
+    assert findings["vote: a, final - first"]["counts"]["failed"] == 1
+
+
 def test_options_are_read_from_the_question_and_a_null_reply_is_missing(cli):
     chats = [
         [{"role": "assistant", "content": text} for text in texts]

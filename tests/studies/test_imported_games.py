@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+from support.scripted import behave, scripted
+
 import sotlab
 
 GRIDS = [["@..", "##.", "..*"], ["@..", ".#.", "#.*"]]
@@ -15,11 +17,12 @@ def game(maze, agents, *texts, **fields):
     ]
 
 
-def run(cli, logs):
+def run(cli, logs, **settings):
     for name, rows in logs.items():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     imported = {name: {"path": f"{name}.jsonl", "grader": "maze"} for name in logs}
-    Path("e.yaml").write_text(json.dumps({"study": "collaboration-gap", "imported": imported}))
+    tree = {"study": "collaboration-gap", "imported": imported, **settings}
+    Path("e.yaml").write_text(json.dumps(tree))
     code, _, err = cli("run", "e.yaml", "--out", "run")
     assert code == 0, err
     return sotlab.open_run("run")
@@ -33,6 +36,13 @@ def test_pairs_are_compared_with_lone_play_on_the_same_mazes(cli):
     gap = result.findings.loc["imported.lenient: pair pairs - solo alone"]
     assert (gap["level"], gap["control_level"], gap["n"], gap["planned"]) == (0.75, 1, 2, True)
     assert "MOVE: left" in Path("run/report.html").read_text()
+
+
+def test_a_judge_reads_free_talk(cli):
+    behave(lambda _: json.dumps({"moves": [{"message": 2, "to": "right"}]}))
+    logs = {"log": game(0, "ab", "Shall we head east?", "Yes.")}
+    games = run(cli, logs, judge={"model": scripted("judge")}).table("imported")
+    assert games["strict"].tolist() == [0.25]
 
 
 def test_talk_that_code_cannot_read_has_no_score_and_nobody_accepts_their_own_move(cli):

@@ -1,5 +1,6 @@
 """The turns in a user's file, gathered into debates."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -58,10 +59,14 @@ def read_debates(path: Path) -> list[Debate]:
     debates: dict[tuple[Any, ...], Debate] = {}
     turns_taken: Counter[tuple[Any, ...]] = Counter()
     places: dict[tuple[Any, ...], str] = {}
+    spellings: dict[str, str] = {}
     for trace in read_traces(path, Columns(splits_chats=True, allows_null=True)):
         row = trace.row
         problem = _name(row, (*_PROBLEM_FIELDS, "run", "debate", "game"), "problem")
-        agent = _name(row, _AGENT_FIELDS, "agent")
+        typed = _name(row, _AGENT_FIELDS, "agent")
+        # "Ann", "ann" and "ann." are one agent, under the name that comes first.
+        plain = unicodedata.normalize("NFKC", typed).casefold().rstrip(".")
+        agent = spellings.setdefault(plain, typed)
         repeats = tuple(str(first_value(row, None, (name,))) for name in _REPEAT_FIELDS)
         key = (row.origin, problem, repeats)
         if key not in debates:

@@ -173,8 +173,10 @@ class Intervention:
                 for name, config in self.probes.items()
             }
         if self._judged_label:
+            # Neither where the judge runs nor how it is checked changes a label.
+            left_out: dict[str, Any] = {"model": {"engine"}, "known_speakers": True}
             identity["judge"] = [
-                self.judge.model_dump(mode="json", exclude={"model": {"engine"}}),
+                self.judge.model_dump(mode="json", exclude=left_out),
                 load_codebook(self.codebook).model_dump(mode="json"),
                 sorted(input_digests([self.judge]).values()),
             ]

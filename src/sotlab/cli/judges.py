@@ -42,22 +42,40 @@ def validate(
     wording: Wording = None,
     codebook: CodebookName = "default",
     against: Annotated[str | None, Option(metavar="J", help="A judge as the reference.")] = None,
+    speakers: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Chats with known speakers, to check its personas on."),
+    ] = None,
+    turns: Annotated[
+        int | None, Option(metavar="N", min=1, help="Use the first turns of each chat.")
+    ] = None,
     label: Renames = None,
     column: Column = None,
     sample: Sample = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to keep the journal.")] = None,
 ) -> None:
-    """Score a judge on built-in controls, and against labels or another judge."""
-    from sotlab.judging import checking, controls
+    """Score a judge on built-in controls, and against labels, known speakers or another judge."""
+    from sotlab.judging import checking, controls, speaker_check
     from sotlab.judging.codebook import load_codebook
+    from sotlab.judging.config import KnownSpeakers
+    from sotlab.judging.known_speakers import read_chats
     from sotlab.judging.references import from_files, from_judge
     from sotlab.judging.trained.overlap import without_learned_texts
 
     if against and not files:
         raise UserError("--against needs a file of traces for both judges to read.")
+    if turns and not speakers:
+        raise UserError("--turns goes with --speakers FILE.")
+    chats = []
+    if speakers:
+        chats = read_chats(KnownSpeakers(file=speakers, column=column, sample=sample, turns=turns))
     with journal_in(out) as journal:
         panel = panel_of(judge, wording, codebook, journal)
+        if chats and panel.reads_chats:
+            raise UserError("--speakers checks personas, and a codebook of messages has none.")
+        if chats and any(config.model and not config.personas for config in panel.configs):
+            raise UserError("--speakers checks personas, and the judge has `personas: false`.")
         if against:
             other = panel_of([against], None, codebook, journal)
             references = from_judge(files or [], other, column, sample)
@@ -65,8 +83,11 @@ def validate(
             references = from_files(files or [], load_codebook(codebook), label or [], sample)
         references = [without_learned_texts(panel, reference) for reference in references]
         scores = checking.validate(panel, references)
+        check = checking.check_speakers(panel, chats) if chats else None
     if as_json:
         printed = asdict(scores)
+        if check:
+            printed["speakers"] = asdict(check) | {"passed": not check.fault}
         if panel.reads_chats:
             for fields, result in zip(printed["references"], scores.references, strict=True):
                 fields["mean_kappa"] = result.mean_kappa
@@ -76,6 +97,10 @@ def validate(
     show_table(controls.COLUMNS, (control.cells for control in scores.controls))
     for result in scores.references:
         _show_scores(result, panel.reads_chats)
+    if check:
+        show(f"\nOn the chats of {speakers}, with their speakers hidden:")
+        show_table(speaker_check.COLUMNS, check.rows)
+        show(check.verdict)
     if scores.discarded is not None and any(config.mode == "quotes" for config in panel.configs):
         show(f"\nQuotes: {scores.kept} kept, {scores.discarded} not in the text and discarded.")
     if scores.failures:

@@ -6,7 +6,9 @@ from itertools import islice
 
 from sotlab.judging.choosing import Panel
 from sotlab.judging.controls import Control, check_controls, control_texts
+from sotlab.judging.known_speakers import Chat
 from sotlab.judging.references import Reference
+from sotlab.judging.speaker_check import SpeakerCheck, hear, score_speakers
 from sotlab.judging.validation import Scored, score
 
 
@@ -19,6 +21,12 @@ class Validation:
     kept: int
     discarded: int | None
     failures: list[str]
+
+
+def check_speakers(panel: Panel, chats: Sequence[Chat]) -> SpeakerCheck:
+    """Have the panel find the voices in each chat, and score them against its speakers."""
+    judged = panel.judge(((chat, chat.text) for chat in chats), only_voices=True)
+    return score_speakers([hear(chat, judgement) for chat, judgement in judged])
 
 
 def validate(panel: Panel, references: Sequence[Reference]) -> Validation:

@@ -72,16 +72,18 @@ class Panel:
         self,
         items: Iterable[tuple[Item, str]],
         scene: Callable[[Item], Scene | None] = lambda _: None,
+        only_voices: bool = False,
     ) -> Generator[tuple[Item, Judgement], None, None]:
         """Each item with its judgement, in order. One judge streams. Voters take turns over all
         texts, so that only one is loaded at a time."""
-        if len(self._seats) == 1:
-            yield from _judge_all(self._seats[0], iter(items), scene)
+        seats = [seated.for_voices() if only_voices else seated for seated in self._seats]
+        if len(seats) == 1:
+            yield from _judge_all(seats[0], iter(items), scene)
             return
         items = list(items)
         verdicts = [
             [judgement for _, judgement in _judge_all(seated, iter(items), scene)]
-            for seated in self._seats
+            for seated in seats
         ]
         for (item, text), *ballots in zip(items, *verdicts, strict=True):
             yield item, vote(text, ballots)

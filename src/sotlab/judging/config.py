@@ -22,6 +22,19 @@ class JudgeSampling(Sampling):
     """The maximum number of tokens in a verdict."""
 
 
+class KnownSpeakers(Settings):
+    """Chats whose speakers are known, on which a judge's personas are checked."""
+
+    file: Path
+    """The chats, in any form that `sotlab judge validate --speakers` reads."""
+    column: str | None = None
+    """The field with the text, if it is not a usual one."""
+    sample: int | None = Field(None, ge=1)
+    """Use a seeded sample of this many chats."""
+    turns: int | None = Field(None, ge=1)
+    """Use only this many turns from the start of each chat."""
+
+
 class JudgeConfig(Settings):
     """Who labels the behaviours in a text. By default, the `cues` rules."""
 
@@ -46,6 +59,9 @@ class JudgeConfig(Settings):
     group of labels that are judged in one call."""
     personas: bool = True
     """Whether an `llm` judge also finds the personas in a trace, and their diversity."""
+    known_speakers: KnownSpeakers | None = None
+    """Chats on which a run checks an `llm` judge's personas. Unless it passes, no finding on
+    personas or their diversity is marked clear."""
     embedder: str | None = "sentence-transformers/all-MiniLM-L6-v2"
     """The encoder that measures how diverse the personas' expertise is, as a hub id or a folder.
     `null` leaves that measure out."""
@@ -83,6 +99,8 @@ class JudgeConfig(Settings):
             raise ValueError("a function judge needs its function, and no other kind takes one")
         if (self.kind == "trained") != bool(self.trained):
             raise ValueError("a trained judge needs its folder, and no other kind takes one")
+        if self.known_speakers and self.kind != "llm":
+            raise ValueError("`known_speakers` is for an llm judge. In a vote, give it to each")
         return self
 
     @property

@@ -1,7 +1,7 @@
 """Judges made from their settings."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.embedder import Embedder
@@ -28,6 +28,13 @@ class Seated:
     """The labels that it gives."""
     models: tuple[Model, ...] = ()
     """The models to close when it has finished."""
+
+    def for_voices(self) -> "Seated":
+        """The same judge, which spends no call on labels or on embedding."""
+        if not isinstance(self.judge, LlmJudge):
+            return self
+        unlabelled = self.judge.codebook.only(())
+        return replace(self, judge=replace(self.judge, codebook=unlabelled, embed=None))
 
 
 def seat(

@@ -1,7 +1,7 @@
 """A judge's stage: every trace, every problem's complexity, and the controls."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import median
 from typing import Any
 
@@ -12,9 +12,11 @@ from sotlab.errors import CallFailed, UserError
 from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.controls import control_texts
+from sotlab.judging.known_speakers import Chat, read_chats
 from sotlab.judging.llm.cost import Lengths, judging_cost
 from sotlab.judging.llm.judge import LlmJudge
 from sotlab.judging.panel import seat
+from sotlab.judging.speaker_check import hear
 from sotlab.judging.vote import vote
 from sotlab.plan.auditing import add_audit
 from sotlab.plan.core import PlanCore
@@ -59,13 +61,16 @@ def judge(
     seated = seat(config, book, plan.run.journal, plan.seed, plan.model)
     plan.name_judge(config.description, book)
     labels, controls, complexity = _tables_of(name)
+    finds_personas = bool(config.model and config.personas)
+    chats = read_chats(config.known_speakers) if config.known_speakers and finds_personas else []
+    speakers = f"speakers-{name}"
 
-    def items() -> list[list[dict[str, Any]] | None]:
-        """Each problem's traces, after None, which stands for the controls."""
+    def items() -> list[list[dict[str, Any]] | Chat | None]:
+        """None, which stands for the controls, then any known chats, then each problem's traces."""
         problems: dict[str, list[dict[str, Any]]] = {}
         for row in answered(table).to_dict("records"):
             problems.setdefault(row["problem"], []).append(row)
-        return [None, *list(problems.values())[:most_problems]]
+        return [None, *chats, *list(problems.values())[:most_problems]]
 
     async def judged(text: str) -> dict[str, Any]:
         return to_row(text, await seated.judge(text))
@@ -79,9 +84,11 @@ def judge(
         except CallFailed:
             return None
 
-    async def work(traces: list[dict[str, Any]] | None) -> Rows:
+    async def work(traces: list[dict[str, Any]] | Chat | None) -> Rows:
         if traces is None:
             return {controls: await together(map(judged, control_texts()))}
+        if isinstance(traces, Chat):
+            return {speakers: [asdict(hear(traces, await seated.for_voices().judge(traces.text)))]}
         jobs: list[Any] = [rate(traces[0].get("question", ""))]
         rating, *rows = await together(jobs + [judged(trace["text"]) for trace in traces])
         return {
@@ -89,25 +96,24 @@ def judge(
             complexity: [{"problem": traces[0]["problem"], "complexity": rating}],
         }
 
-    finds_personas = bool(config.model and config.personas)
     embedder = ModelConfig(name=config.embedder) if finds_personas and config.embedder else None
     lengths = lengths or [(table.most_rows, table.most_tokens * CHARS_PER_TOKEN)]
+    checks = [(1, len(text)) for text in (*control_texts(), *(chat.text for chat in chats))]
     plan.stage(
         f"judge-{name}",
         work,
-        Items(items, table.most_rows),
-        tables=_tables_of(name),
+        Items(items, table.most_rows + len(chats)),
+        tables=(*_tables_of(name), speakers) if chats else _tables_of(name),
         keys=table.keys,
         about=f"{config.description} labels the traces",
         models=seated.models,
-        cost=judging_cost(
-            config, book, [*lengths, *((1, len(text)) for text in control_texts())], rated_problems
-        ),
+        cost=judging_cost(config, book, [*lengths, *checks], rated_problems),
         downloads=model_downloads("embedder", embedder, plan.run) if embedder else (),
     )
     audit = add_audit(plan, table, load_codebook(codebook), lengths)
     written = (plan.table(labels), plan.table(controls), plan.table(complexity))
-    return _with_labels(table, Verdicts(config, book, *written, finds_personas, audit))
+    on_chats = (plan.table(speakers) if chats else None,) if finds_personas else ()
+    return _with_labels(table, Verdicts(config, book, *written, finds_personas, audit, on_chats))
 
 
 def _add_vote(
@@ -155,6 +161,7 @@ def _add_vote(
         on_controls=plan.table(controls),
         complexity=plan.table(complexity),
         finds_personas=2 * sum(voter.finds_personas for voter in voters) > len(voters),
+        on_chats=tuple(heard for voter in voters for heard in voter.on_chats),
     )
 
 

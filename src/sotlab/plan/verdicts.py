@@ -1,16 +1,18 @@
 """What a judge said of a table, and what its controls and any audit say of the judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
 import pandas as pd
 
 from sotlab.errors import UserError
+from sotlab.judging import speaker_check
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.judging.controls import COLUMNS, Control, check_controls
 from sotlab.judging.judgement import Judgement
+from sotlab.judging.personality import DIVERSITIES
 from sotlab.plan.config import AuditConfig
 from sotlab.plan.labels import answered, from_row, with_measures
 from sotlab.plan.stored_table import StoredTable
@@ -116,6 +118,8 @@ class Verdicts:
     """A row for each problem, with any rating of it."""
     finds_personas: bool
     audit: Audit | None = None
+    on_chats: tuple[StoredTable | None, ...] = ()
+    """For each judge or voter that finds personas, a row for each of its `known_speakers`."""
 
     @cached_property
     def controls(self) -> list[Control]:
@@ -131,8 +135,18 @@ class Verdicts:
 
     @property
     def persona_caveat(self) -> str:
-        """The same for findings on personas and their diversity."""
-        return _FAILED_CONTROLS if self._failed(of_personas=True) else ""
+        """The same for findings on personas and their diversity, which have a second check."""
+        failed = _FAILED_CONTROLS if self._failed(of_personas=True) else ""
+        return "; ".join(filter(None, (failed, self._speaker_caveat)))
+
+    @property
+    def speaker_grids(self) -> list[Grid]:
+        """Its results on chats with known speakers, for a report."""
+        columns = list(speaker_check.COLUMNS)
+        return [
+            Grid(title=f"On known speakers: {check.verdict}", columns=columns, rows=check.rows)
+            for check in self._speaker_checks
+        ]
 
     @property
     def grid(self) -> Grid:
@@ -150,9 +164,11 @@ class Verdicts:
 
     def arms(self, rows: pd.DataFrame, by: str = "problem") -> Arms:
         """Its labelled rows, ready to be compared."""
+        of_diversity = {f"diversity_{name}": self.persona_caveat for name in DIVERSITIES}
+        arms = Arms(rows, by, by, self.caveat, column_caveats=of_diversity)
         if self.audit is None:
-            return Arms(rows, by, by, self.caveat)
-        return Arms(rows, by, by, self.caveat, self.audit.config.width, self.audit.caveat)
+            return arms
+        return replace(arms, audit_width=self.audit.config.width, audit_caveat=self.audit.caveat)
 
     def warnings(self, judged: pd.DataFrame) -> list[str]:
         """What a report should say of its controls, its audit and its failures on those rows."""
@@ -161,6 +177,25 @@ class Verdicts:
         if failed := int(judged["failures"].fillna("[]").ne("[]").sum()):
             warnings.append(f"The judge failed on {failed:,} traces, wholly or in part.")
         return warnings
+
+    @cached_property
+    def _speaker_checks(self) -> list[speaker_check.SpeakerCheck]:
+        return [
+            speaker_check.score_speakers([speaker_check.Heard(**row) for row in table.records()])
+            for table in self.on_chats
+            if table is not None
+        ]
+
+    @property
+    def _speaker_caveat(self) -> str:
+        """Empty if it finds no personas, or if it and each such voter passed on known speakers."""
+        if not self.finds_personas:
+            return ""
+        if any(table is None for table in self.on_chats):
+            return "its judge's personas are unchecked: give it `known_speakers`"
+        if any(check.fault for check in self._speaker_checks):
+            return "its judge did not pass on known speakers"
+        return ""
 
     def _failed(self, of_personas: bool) -> list[str]:
         """The measures whose controls it failed: that of personas, or those of labels."""

@@ -1,7 +1,7 @@
 """Findings from a table of replies, with one row per reply and an `arm` column."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -159,6 +159,8 @@ class Arms:
     audit_caveat: str = ""
     """The caveat on every audited finding."""
     difference: Callable[..., Difference] = paired_difference
+    column_caveats: Mapping[str, str] = field(default_factory=dict)
+    """The caveat on every finding on each of these columns."""
 
     def unpaired(self) -> "Arms":
         """The same table, for arms that meet different clusters."""
@@ -206,7 +208,7 @@ class Arms:
         if outcome.judged:
             finding = self._audited(finding, outcome, arm, control).judge_doubted(self.judge_caveat)
         finding = doubted_for_missing(
-            finding,
+            finding.doubted(self.column_caveats.get(outcome.column, "")),
             {
                 side: _values(rows, outcome).set_axis(rows[self.cluster])
                 for side, rows in sides.items()

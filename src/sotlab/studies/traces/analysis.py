@@ -132,8 +132,10 @@ def analyse_judge(judged: Judged, pairs: Pairs, verdicts: Verdicts) -> list[Anal
     for finding in (*tested, *intact.findings):
         of_personas = not {"personas", "diversity"}.isdisjoint(finding.name.split("."))
         finding = finding.doubted_unless(checks.get(finding.name, finding), OVERTURNED)
-        caveat = verdicts.persona_caveat if of_personas else verdicts.caveat
-        final[finding.name] = finding.judge_doubted(caveat)
+        if of_personas:  # An audit's personas come from a judge too, so it lifts no doubt of them.
+            final[finding.name] = finding.doubted(verdicts.persona_caveat)
+        else:
+            final[finding.name] = finding.judge_doubted(verdicts.caveat)
     return [
         replace(analysis, findings=[final[finding.name] for finding in analysis.findings])
         for analysis in analyses
@@ -211,7 +213,7 @@ def _personas(judged: Judged, comparisons: Sequence[Comparison], verdicts: Verdi
         "A trait's diversity is its SD among a trace's personas, on the BFI-10's scale of 1 to 5. "
         "Expertise diversity is the mean cosine distance from the centroid. One voice scores 0.",
         findings,
-        plots,
+        [*plots, *verdicts.speaker_grids],
         verdicts.control_warnings(of_personas=True),
     )
 

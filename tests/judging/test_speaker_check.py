@@ -79,6 +79,12 @@ def test_a_text_with_no_speakers_is_refused(tmp_path):
         read_chats(KnownSpeakers(file=write(tmp_path / "c.jsonl", [{"text": "So.\nNote: 4"}])))
 
 
+def test_a_message_of_no_chat_is_refused(tmp_path):
+    rows = [*messages(1), {"run": None, "speaker": "Agent-0", "text": "So."}]
+    with pytest.raises(UserError, match="line 5: the field that names its chat is blank"):
+        read_chats(KnownSpeakers(file=write(tmp_path / "c.jsonl", rows)))
+
+
 def test_a_voice_is_matched_to_one_speaker_at_most():
     chat = Chat("a a a b b b b b", [(0, (0, 5)), (1, (6, 15))])
     assert hear(chat, judged([(6, 15)], [(0, 6)])).attributed == 1

@@ -62,8 +62,10 @@ def _transcripts(source: KnownSpeakers) -> Iterator[list[Said]]:
             messages = [_message(make_row(turn, row.place), None) for turn in listed]
             yield [(name, words) for name, words in messages if name != "system"]
         elif first_value(row, None, _SPEAKER_FIELDS) is not None:
-            chat = (row.origin, str(first_value(row, None, _CHAT_FIELDS)))
-            by_chat.setdefault(chat, []).append(_message(row, source.column))
+            chat = first_value(row, None, _CHAT_FIELDS)
+            if chat is None and row.fields.keys() & _CHAT_FIELDS:
+                raise UserError(f"{row.place}: the field that names its chat is blank.")
+            by_chat.setdefault((row.origin, str(chat)), []).append(_message(row, source.column))
         else:
             yield _script(row_text(row, source.column), row.place)
     yield from by_chat.values()

@@ -51,6 +51,21 @@ async def test_a_reply_does_not_depend_on_its_batch_or_on_chunking(model, monkey
     assert (await asyncio.gather(*map(model.generate, others)))[1] == alone
 
 
+async def test_the_steering_check_shares_no_batch_with_other_calls(tiny, journal, monkeypatch):
+    batches = []
+
+    def recording(model, rows, prefixes):
+        batches.append([row.max_tokens for row in rows])
+        decoding.decode(model, rows, prefixes)
+
+    monkeypatch.setattr(engine, "decode", recording)
+    async with Model(tiny()) as model:
+        steerings = (None, Steering(1, vector(0), 2))
+        speakers = [Speaker(model, journal, Sampling(max_tokens=9), s) for s in steerings]
+        await asyncio.gather(*(speaker.reply("The cat", draw=0) for speaker in speakers))
+    assert [batch for batch in batches if 5 in batch] == [[5], [5, 5, 5]]
+
+
 async def test_batches_hold_prompts_of_similar_length(tiny, monkeypatch):
     batches = []
 

@@ -24,6 +24,11 @@ class _Token(NamedTuple):
     logprob: float
 
 
+def is_check(request: Request) -> bool:
+    """Whether the request is one of those that `check_steering` makes."""
+    return request.sampling is _SAMPLING
+
+
 async def check_steering(
     generate: Callable[[Request], Awaitable[Reply]], layer: int, width: int, float16: bool = True
 ) -> None:

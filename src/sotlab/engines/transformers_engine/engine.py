@@ -16,6 +16,7 @@ from sotlab.engines.files import ModelFiles
 from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.intervention import as_readings
 from sotlab.engines.layers import decoder_layers
+from sotlab.engines.startup_check import is_check
 from sotlab.engines.thinking import binding_budget
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
@@ -173,7 +174,10 @@ class TransformersEngine:
 
     def _take_batch(self) -> list[_Job]:
         """Take the oldest request, so that none starves, and those nearest to it in length."""
-        waiting = [job for job in self._waiting if not job.result.done()]
+        unfinished = [job for job in self._waiting if not job.result.done()]
+        # Steered calls wait for the check, so it goes first. It also goes alone: padding changes
+        # how int8 rounds, which it would take for steering that leaks.
+        waiting = [job for job in unfinished if is_check(job.request)] or unfinished
         batch: list[_Job] = []
         prompt = reply = 0  # The longest of each, to which the whole batch is padded.
         real = 0  # The prompts' tokens, without padding.
@@ -194,7 +198,7 @@ class TransformersEngine:
                 break
             batch.append(job)
         taken = set(batch)
-        self._waiting = [job for job in waiting if job not in taken]
+        self._waiting = [job for job in unfinished if job not in taken]
         return batch
 
     def _advance(self, loop: asyncio.AbstractEventLoop, job: _Job, logits: Tensor) -> int | None:

@@ -105,7 +105,7 @@ def test_a_run_with_a_task_requeued_midway_has_each_item_once_and_a_local_run_s_
         assert lab.cli("run", "e.yaml", *at, "--out", "local")[0] == 0
     queued, local = Run(lab.folder / odd), Run(lab.folder / "local")
     traces = queued.table("traces")
-    assert len(traces) == len(traces.drop_duplicates(["model", "problem"])) == 48
+    assert len(traces) == len(traces.drop_duplicates(["arm", "problem"])) == 48
     assert traces.equals(local.table("traces"))
     findings = json.loads(queued.summary_path.read_text())["findings"]
     assert findings == json.loads(local.summary_path.read_text())["findings"]

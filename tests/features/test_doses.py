@@ -19,7 +19,7 @@ def test_a_dose_is_recorded_in_every_unit(dose, unit):
 def test_a_direction_that_is_no_feature_has_no_activation_unit():
     other = FEATURE.towards([0, 1])
     assert other.units(1)["dose_max_activation"] is None
-    with pytest.raises(UserError, match="needs a feature"):
+    with pytest.raises(UserError, match="is no feature"):
         other.raw(1, "max_activation")
 
 

@@ -52,6 +52,9 @@ def test_a_judge_labels_sentences_and_its_failure_is_no_zero(cli):
     assert refused["counts"]["conflict"] is None
 
 
+NORMS = Path(__file__).parents[2] / "experiments" / "norms" / "small.yaml"
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -61,7 +64,7 @@ def test_a_judge_labels_sentences_and_its_failure_is_no_zero(cli):
         ("grade gone.py:f r.jsonl", "no file gone.py"),
         ("classify r.jsonl --judge mine.py:typo", "Did you mean 'conflict'"),
         ("classify r.jsonl --judge mine.py:too_few", "one entry for each"),
-        ("demo --dry-run metrics.m=mine.py:thought", "compares no single replies"),
+        (f"run {NORMS} --dry-run metrics.m=mine.py:thought", "compares no single replies"),
     ],
 )
 def test_a_mistake_is_named(cli, command, message):

@@ -83,7 +83,7 @@ def test_the_held_out_tests_of_rl(cli, tiny, tmp_path):
 
 def test_ask(cli, tiny):
     model = tiny(template="think", layers=2, extra_eos=())
-    options = ("--protocol", "independent", "--max-tokens", 20, "--thinking-budget")
+    options = ("--protocol", "moa", "--max-tokens", 20, "--thinking-budget")
     code, out, err = cli("ask", "Why?", "--model", model, *options, 5)
     assert (code, "turns reached --thinking-budget" in out) == (0, True), err
     code, _, err = cli("ask", "Why?", "--model", model, *options, 20)

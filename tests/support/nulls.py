@@ -161,7 +161,11 @@ def worlds(n, weights):
     more_draws = [f"mig*, {arm}" for arm in ("exchange", "moa")]
     more_draws += [f"meg*, {arm}" for arm in ("single_shot", "one", "exchange*", "moa-select")]
     trees = {
-        "demo": World(reader | {"puzzles": {"count": n}, "organism": None}),
+        "demo": World(
+            reader
+            | {"problems": {"countdown": {"count": 2 * n}}, "selection": {"problems": n}}
+            | {"organism": None}
+        ),
         "traces": World(
             {"speakers": pair(), "problems": sums, "samples": 2, "judges": {"cues": judge}}
             | {"pairs": {"p": {"arm": "a", "control": "b"}}}

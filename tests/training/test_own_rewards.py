@@ -133,7 +133,7 @@ def test_a_falling_schedule_says_that_it_starts_anew(cli, tmp_path, study):
         ("rl.trl.entropy_target=0.5", "use_adaptive_entropy is not on"),
         ("rl.reward_weights=[1]", "one for each of the 3"),
         ("interventions.x.penalise=conflicts", "Did you mean 'conflict'"),
-        ("interventions.x={}", "either penalise or ban"),
+        ("interventions.x={}", "give penalise, ban or steering"),
     ],
 )
 def test_bad_settings_show_in_a_dry_run(cli, tmp_path, study, setting, message):

@@ -135,9 +135,7 @@ def test_vectors_alone_get_the_gradient_of_a_loop(tiny, tmp_path):
     torch.testing.assert_close(found, vectors.grad, atol=1e-5, rtol=1e-3)
 
 
-async def test_learned_vectors_resume_and_steer_the_base_model_alike(
-    tiny, tmp_path, journal
-):
+async def test_learned_vectors_resume_and_steer_the_base_model_alike(tiny, tmp_path, journal):
     def trained(name, steps):
         settings = LOW | {"vectors": {}, "learning_rate": 0.1, "steps": steps}
         run_job(job(tiny(), tmp_path / name, settings, evaluation={"every": 2, "temperature": 0}))
@@ -149,9 +147,7 @@ async def test_learned_vectors_resume_and_steer_the_base_model_alike(
     assert first["kl"] < 1e-8 < 0.01 < last["kl"]
     assert list(whole.checkpoint(3).iterdir()) == [whole.vectors(3)]
     assert longer.vectors(3).read_bytes() == whole.vectors(3).read_bytes()
-    steering = [
-        Steering(layer, vector) for layer, vector in load_vectors(whole.vectors(3)).items()
-    ]
+    steering = [Steering(layer, vector) for layer, vector in load_vectors(whole.vectors(3)).items()]
     async with Model(tiny()) as model:
         speaker = Speaker(model, journal, Sampling(temperature=0, max_tokens=6), steering)
         reply = await speaker.reply([user("Say 5.")], draw=0)

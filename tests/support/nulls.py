@@ -164,7 +164,8 @@ def worlds(n, weights):
         "demo": World(
             reader
             | {"problems": {"countdown": {"count": 2 * n}}, "selection": {"problems": n}}
-            | {"organism": None}
+            # The scripted token ids are random, and seldom end a sentence.
+            | {"organism": None, "steering": {"only_at": None}}
         ),
         "traces": World(
             {"speakers": pair(), "problems": sums, "samples": 2, "judges": {"cues": judge}}

@@ -24,7 +24,10 @@ def test_any_layer_is_steered_and_a_hang_up_aborts_the_requests(
     with playing(subject, tmp_path) as client:
         client.ask("vector", name="mine", text="Oh, wait! | It is so.\nHmm, no. | Yes, it is.")
         for layer in (0, 3):
-            setting = {"directions": [{"name": "mine", "dose": 1}], "layer": layer}
+            setting = {
+                "directions": [{"name": "mine", "dose": 1, "unit": "residual"}],
+                "layer": layer,
+            }
             found = client.replies(prompt="Why?", setting=setting, probe={"name": "mine"})
             assert len({own["text"] for own in found.values()}) == 3
             assert sum(found["steered"]["readings"]) > sum(found["plain"]["readings"])

@@ -28,7 +28,7 @@ from sotlab.judging.llm.judge import LlmJudge
 from sotlab.plan import labels
 from sotlab.societies import maze_game
 from sotlab.societies.challenges import FreeForm, Optimisation
-from sotlab.studies.collaboration_gap import study as playing
+from sotlab.studies.collaboration_gap import scoring
 from sotlab.tasks import graders
 from sotlab.tasks.grade import unless_cut_off
 from sotlab.tasks.mazes.routes import Named, read_moves
@@ -285,7 +285,7 @@ def test_ratings_and_extracted_moves_are_in_range_or_are_failures(text, seed):
             assert 0 <= await features.detection_score(speaker, "", [text], ["b"]) <= 1
             assert (await features.explain(speaker, [text])).explanation.encode()
         with only_failing_on_junk(speaker):
-            moves = await playing._extracted([text, text], speaker)
+            moves = await scoring.extracted_moves([text, text], speaker)
             assert all(type(index) is int and index in (0, 1) for index, _ in moves)
 
     asyncio.run(ask())

@@ -96,8 +96,8 @@ def test_the_harness_s_filters_are_not_samples_and_a_failed_request_is_no_score(
     rows = [doc | {"resps": [["\\boxed{0}"]], "filter": name} for name in ("strict", "loose")]
     write(tmp_path / "lister.jsonl", [*rows, doc | {"response": None, "error": "timed out"}])
     assert study("--stage", "grade")[0] == 0
-    own = Run(tmp_path / "run").table("traces").query("arm == 'lister'")
-    assert (own["failed"].tolist(), own["correct"].count()) == ([False, True], 1)
+    listed = Run(tmp_path / "run").table("traces").query("arm == 'lister'")
+    assert (listed["failed"].tolist(), listed["correct"].count()) == ([False, True], 1)
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,8 @@ async def test_it_learns_and_its_checkpoint_speaks_as_the_trained_model_did(
 def test_shuffled_rewards_are_the_same_rewards_on_other_rollouts(tiny, tmp_path):
     sizes = {"steps": 12, "problems_per_step": 8, "rollouts": 8}
     true, shuffled = (
-        trained(brief(tiny), tmp_path / str(own), rl=sizes, shuffled=own).metrics()
-        for own in (False, True)
+        trained(brief(tiny), tmp_path / str(is_shuffled), rl=sizes, shuffled=is_shuffled).metrics()
+        for is_shuffled in (False, True)
     )
     assert true[0]["reward"] == pytest.approx(shuffled[0]["reward"])
     late = [fmean(own["accuracy"] for own in metrics[-3:]) for metrics in (true, shuffled)]

@@ -24,16 +24,12 @@ _CHARACTERS_PER_READING = 12
 _ENTRIES = TypeAdapter(list[Entry])
 
 
-def filled(
-    viewer: Viewer, entries: Iterable[Entry], run: Path | None, held: int | None = None
-) -> Viewer:
+def filled(viewer: Viewer, entries: Iterable[Entry], run: Path, held: int | None = None) -> Viewer:
     """The viewer with the entries: the first in the page, and the rest in the run's folder.
 
-    The page takes `held` of them, or by default a few screens' worth. With no run it takes all.
+    The page takes `held` of them, or by default a few screens' worth.
     """
     waiting = _named_apart(entries)
-    if run is None:
-        return viewer.model_copy(update={"entries": list(waiting)})
     first = _take(waiting, _CHARACTERS_IN_PAGE) if held is None else list(islice(waiting, held))
     shelves = []
     while batch := _take(waiting, _CHARACTERS_PER_SHELF):

@@ -16,7 +16,9 @@ from sotlab.runs.config import validate
 from sotlab.runs.folder import Run
 from sotlab.studies.bridges.config import BridgesConfig
 from sotlab.studies.interaction_tax import study as interaction_tax
-from sotlab.studies.interaction_tax.analysis import Scores, episodes_section, floored_tasks, levels
+from sotlab.studies.interaction_tax.analysis import floored_tasks, levels
+from sotlab.studies.interaction_tax.episodes import episodes_section
+from sotlab.studies.interaction_tax.scores import Scores
 
 SEEING, ALONE = "exchange", "exchange-alone"
 CHANGE = (-1.0, 1.0)

@@ -38,9 +38,8 @@ from sotlab.features.names import feature_name
 from sotlab.runs.bundled import bundled
 from sotlab.runs.config import merge, read_config, validate
 from sotlab.runs.settings import Role
-from sotlab.studies.steering import analysis
+from sotlab.studies.steering import analysis, controls, details
 from sotlab.studies.steering import study as steering
-from sotlab.studies.steering.analysis import ACCURACY, Results
 from sotlab.studies.steering.config import (
     OUTCOMES,
     ArmsConfig,
@@ -48,6 +47,7 @@ from sotlab.studies.steering.config import (
     SelectionConfig,
     SteeringStudyConfig,
 )
+from sotlab.studies.steering.results import ACCURACY, Results
 from sotlab.studies.steering.search import UNSTEERED
 from sotlab.studies.steering.search_report import choice_section
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
@@ -283,9 +283,9 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
         amend=amend,
     )
     # At the demo's defaults, these add nothing.
-    analysis.compare_with_other_controls(results)
+    controls.compare_with_other_controls(results)
     if config.explainer:
-        plan.report(lambda: [analysis.diversity(results)])
+        plan.report(lambda: [details.diversity(results)])
 
 
 def _puzzles(config: Config) -> list[Puzzle]:

@@ -28,10 +28,10 @@ from sotlab import (
 from sotlab.engines.thinking import most_forced
 from sotlab.features.doses import unit_needed
 from sotlab.features.names import MEANS
-from sotlab.studies.steering import analysis, search_report, votes
-from sotlab.studies.steering.analysis import Results
+from sotlab.studies.steering import analysis, controls, details, search_report, votes
 from sotlab.studies.steering.arms import Design, has_probe
 from sotlab.studies.steering.config import OUTCOMES, CapabilityConfig, SteeringStudyConfig
+from sotlab.studies.steering.results import Results
 from sotlab.studies.steering.search import UNSTEERED, Choice
 from sotlab.text.damage import repetition
 
@@ -56,8 +56,8 @@ def study(config: Config, plan: Plan) -> None:
     plan.report(lambda: [*choice.search.summary(), search_report.choice_section(choice)])
     results = add_test(choice)
     analysis.compare_with_random(results)
-    analysis.compare_with_other_controls(results)
-    plan.report(lambda: analysis.details(results))
+    controls.compare_with_other_controls(results)
+    plan.report(lambda: details.sections(results))
 
 
 def smoke(config: Config) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Policies:
     folders: Table
     """The folder of each run, and the steps whose checkpoints were kept."""
     _runs: TrainingRuns
+    _plan: PlanCore
 
     @property
     def arms(self) -> list[str]:
@@ -86,7 +87,7 @@ class Policies:
         return [
             training_report.curves_section(base, steps, folders),
             *training_report.rollouts_section(
-                base, folders.to_dict("records"), rl.rollouts, self.steps.run.path
+                self._plan, base, folders.to_dict("records"), rl.rollouts
             ),
         ]
 
@@ -242,7 +243,7 @@ def _train_one(
 
     def episodes(run: TrainingRun) -> list[Analysis]:
         row = policy_row(runs, run, runs.policy(run))
-        return training_report.rollouts_section(name, [row], rl.rollouts, plan.run.path)
+        return training_report.rollouts_section(plan, name, [row], rl.rollouts)
 
     about = f"{rl.steps} steps of {rl.method} on {runs.bases[run.model].config.name}"
     plan.stage(name, work, runs.all, tables=[table], about=about, **needs)
@@ -295,7 +296,7 @@ def _train_arms(
         most_rows=runs.held_out.most * runs.tests,
         most_tokens=rl.max_tokens,
     )
-    return Policies(traces, plan.table(steps_table), plan.table("policies"), runs)
+    return Policies(traces, plan.table(steps_table), plan.table("policies"), runs, plan)
 
 
 def _needs(runs: TrainingRuns, calls: int) -> dict[str, Any]:

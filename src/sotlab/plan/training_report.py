@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from sotlab.plan.analysis import Analysis
+from sotlab.plan.core import PlanCore
 from sotlab.plan.tables import Table
-from sotlab.report.shelves import filled
+from sotlab.plan.transcripts import shelve
 from sotlab.report.transcripts import Entry, Message, Transcript, Viewer
 from sotlab.report.views import Curve, Grid, Series
 from sotlab.stats.contrasts import Outcome
@@ -68,11 +69,11 @@ def curves_section(base: str, steps: pd.DataFrame, folders: pd.DataFrame) -> Ana
 
 
 def rollouts_section(
-    base: str, policies: Iterable[Mapping[str, Any]], group_size: int, run: Path
+    plan: PlanCore, base: str, policies: Iterable[Mapping[str, Any]], group_size: int
 ) -> list[Analysis]:
     """What was rewarded: the groups of rollouts at each tested step. Empty if none is stored."""
     entries = (entry for policy in policies for entry in _groups(policy, group_size))
-    viewer = filled(Viewer(title=f"{base}: training rollouts"), entries, run)
+    viewer = shelve(plan, Viewer(title=f"{base}: training rollouts"), entries)
     if not viewer.entries:
         return []
     text = (

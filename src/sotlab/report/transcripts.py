@@ -97,6 +97,10 @@ class Viewer(BaseModel):
     """The transcripts that stand side by side at first. With none, all of an entry's are shown."""
     controls: dict[str, str] = {}
     """For an arm, the one that comes to stand beside it when it is chosen."""
+    names: dict[str, str] = {}
+    """For an arm, its name for people. A link still holds its key."""
+    kept: str = ""
+    """The id of an entry that stands beside the others at first, such as a late rollout."""
     labels: dict[str, str] = {}
     """Each label, with its definition."""
     shown_first: list[str] | None = None
@@ -107,6 +111,11 @@ class Viewer(BaseModel):
     entries: list[Entry] = []
     """The entries that the page itself holds. The rest are on its `shelves`."""
     shelves: list[ShelfIndex] = []
+
+    def cards(self) -> list[Card]:
+        """A card for every entry, in the page or on a shelf."""
+        shelved = (card for shelf in self.shelves for card in shelf.cards)
+        return [*map(self.card, self.entries), *shelved]
 
     def card(self, entry: Entry) -> Card:
         places = {label: place for place, label in enumerate(self.labels)}

@@ -22,6 +22,8 @@ def _page_data(view: Viewer) -> dict[str, Any]:
         "title": view.title,
         "sides": view.sides,
         "controls": list(view.controls.items()),
+        "names": list(view.names.items()),
+        "kept": view.kept,
         "judges": view.judges,
         "probes": list(view.probes.items()),
         # Lists, since the page's JSON has its keys sorted.

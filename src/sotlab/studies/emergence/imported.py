@@ -13,11 +13,9 @@ from sotlab import (
     Finding,
     Grid,
     Items,
-    Marker,
     Outcome,
     Plan,
     Table,
-    Viewer,
     grade,
     reply_warnings,
     user,
@@ -28,13 +26,14 @@ from sotlab.engines.identity import model_options
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import UserError
 from sotlab.judging.codebook import Codebook
-from sotlab.judging.doubts import DOUBT, DOUBT_MEANS, doubts_in
+from sotlab.judging.doubts import DOUBT, doubts_in
 from sotlab.judging.judgement import judged_parts
 from sotlab.runs.hashing import digest
 from sotlab.stats.contrasts import ACCURACY, spoken
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig, ImportedRun
 from sotlab.studies.emergence.logs import LOGGED, read_rollouts
+from sotlab.studies.emergence.rollouts import rollouts_section
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.text.trials import trial_spans
 from sotlab.text.words import CHARS_PER_TOKEN, per_1000_words
@@ -252,8 +251,7 @@ def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterat
             text += f" Never seen: {', '.join(never)}."
         outcomes = [outcome for label in seen for outcome in by_label[label]]
         yield section("each behaviour", text, outcomes, [])
-    viewer = _rollouts(name, traces, plan, labelled)
-    yield Analysis(viewer.title, "Every trace, in order of step.", views=[viewer], folded=True)
+    yield rollouts_section(name, traces, plan, labelled)
 
 
 def _per_trace_and_word(behaviour: str, title: str, is_judged: bool) -> list[Outcome]:
@@ -289,21 +287,3 @@ def _with_trials(traces: pd.DataFrame, codebook: Codebook) -> pd.DataFrame:
     added = counts.add_prefix("count_").join(rates.add_prefix("rate_"))
     # A label of the same name in the user's codebook stands.
     return traces.join(added[added.columns.difference(traces.columns)])
-
-
-def _rollouts(name: str, traces: pd.DataFrame, plan: Plan, labelled: Table) -> Viewer:
-    """A viewer in which the rollouts of one problem at one step stand side by side."""
-    numbers = traces.groupby(["problem", "step"]).cumcount() + 1
-    rewards = traces["reward"].map(lambda value: "" if pd.isna(value) else f", reward {value:.3g}")
-    marker = Marker(
-        {DOUBT: DOUBT_MEANS},
-        lambda row: ((*span, DOUBT) for span in doubts_in(row["text"], anywhere=False)),
-    )
-    return plan.viewer(
-        f"{name}: rollouts",
-        traces.assign(stretch=traces["arm"], arm="rollout " + numbers.astype(str) + rewards),
-        verdicts=labelled.verdicts,
-        marker=None if DOUBT in labelled.labels else marker,
-        keys=["problem", "step"],
-        facets=["stretch"],
-    )

@@ -68,6 +68,9 @@ class Request:
     on_reading: Callable[[list[float]], None] | None = None
     """Called with the probes' readings at the newest token that `on_progress` has shown. Only the
     transformers engine has them before the reply ends."""
+    on_tokens: Callable[[list[int], list[bool]], None] | None = None
+    """Called beside `on_progress` with the ids generated so far. Behind a probe's gate, the
+    transformers engine also says of each but the newest whether it was steered."""
 
     @cached_property
     def intervention(self) -> Intervention | None:

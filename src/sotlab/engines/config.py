@@ -12,6 +12,7 @@ from sotlab.runs.settings import Role, Settings
 
 PROMPT_DATE = datetime.date(2026, 1, 1)
 _HOTTEST_ON_VLLM = 2
+_COLDEST = 1e-5  # vLLM's bound for greedy decoding, too.
 ServerApi = Literal["auto", "vllm", "sglang", "llama.cpp", "ollama", "openai", "gemini", "plain"]
 EFFORT_IS_FOR_HOSTED_MODELS = (
     "sampling.reasoning_effort is for hosted models. An open model reads it from its chat "
@@ -81,9 +82,16 @@ class Sampling(Settings):
             )
         return self
 
+    @property
+    def applied_temperature(self) -> float:
+        """The temperature that an engine is given. Dividing by a tiny one would overflow, and it
+        leaves only the likeliest token anyway, so it is 0."""
+        return 0.0 if self.temperature < _COLDEST else self.temperature
+
     def for_vllm(self) -> dict[str, Any]:
         """The settings that vLLM applies itself, under its own names."""
         settings = self.model_dump(exclude={"thinking_budget", "answer_lead", "reasoning_effort"})
+        settings["temperature"] = self.applied_temperature
         return settings | {"top_k": self.top_k or -1}  # vLLM's value for no limit.
 
     def check_vllm_takes_it(self) -> None:

@@ -58,6 +58,9 @@ class Speaker:
     _on_reading: Callable[[list[float]], None] | None = field(
         default=None, kw_only=True, repr=False
     )
+    _on_tokens: Callable[[list[int], list[bool]], None] | None = field(
+        default=None, kw_only=True, repr=False
+    )
     _warns_of_shut_gates: bool = field(default=True, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
@@ -145,6 +148,7 @@ class Speaker:
                 on_progress=stream,
                 probes=probes,
                 on_reading=self._on_reading,
+                on_tokens=self._on_tokens,
             )
             made = await self.model.generate(request)
             if on_new:

@@ -41,6 +41,7 @@ class Dialect:
         self._check(request, config)
         # Neutral values are sent too, or the server would use the model's own defaults.
         values = sampling.model_dump() | {"top_k": sampling.top_k or self.no_top_k}
+        values["temperature"] = sampling.applied_temperature
         body = {theirs: values[ours] for ours, theirs in self.extra_sampling.items()}
         body |= {self.limit_field if is_chat else "max_tokens": sampling.max_tokens, **self.always}
         # OpenAI's reasoning models refuse these two fields, and its defaults are neutral.

@@ -141,8 +141,11 @@ class ServerEngine:
             room -= len(closing_ids)
         show, written = request.on_progress, first.text.removeprefix(request.prefill)
         on_progress = (lambda more: show(written + more)) if show else None
-        rest = replace(second_part(_at_most(request, room)), prefill="", on_progress=on_progress)
-        ids = [*prompt_ids, *(first.token_ids or [])]
+        tell, written_ids = request.on_tokens, first.token_ids or []
+        on_tokens = (lambda more, _: tell(written_ids + more, [])) if tell else None
+        rest = second_part(_at_most(request, room))
+        rest = replace(rest, prefill="", on_progress=on_progress, on_tokens=on_tokens)
+        ids = [*prompt_ids, *written_ids]
         second = await self._exchange(rest, ids, opened, _carried(request, opened, len(prompt_ids)))
         whole = _joined(first, second.text, second.token_ids or [], second.logprobs or [])
         # The server accounts for the whole reply, since it was told where that began.
@@ -174,6 +177,8 @@ class ServerEngine:
                     async for chunk in stream:
                         received.add(chunk.to_dict(warnings=False))
                         request.on_progress(received.text(opened))
+                        if request.on_tokens:
+                            request.on_tokens(list(received.token_ids), [])
             else:
                 received.add(response.http_response.json())
             reply = received.reply(request, opened)

@@ -228,6 +228,9 @@ class TransformersEngine:
             done = any(stop in text for stop in request.stop)
             if request.on_progress and not done:
                 loop.call_soon_threadsafe(request.on_progress, text)
+            if request.on_tokens and not done:
+                in_reply = job.steered[len(job.rendered.ids) :]
+                loop.call_soon_threadsafe(request.on_tokens, list(ids), in_reply)
         if not done:
             return ids[-1]
         reply = self._chat.reply(

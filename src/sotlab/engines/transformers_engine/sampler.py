@@ -87,7 +87,7 @@ class Sampler:
         if (penalty := self._sampling.repetition_penalty) != 1:
             seen = torch.tensor([self._prompt_ids + self.ids])
             scores = RepetitionPenaltyLogitsProcessor(penalty)(seen, scores)
-        if self._sampling.temperature == 0:
+        if self._sampling.applied_temperature == 0:
             return int(scores.argmax())
         scores = scores / self._sampling.temperature
         for warper in self._warpers:

@@ -237,6 +237,8 @@ class VllmClient:
         def show(ids: Sequence[int]) -> None:
             if request.on_progress:
                 request.on_progress(self._chat.decode(rendered, [*written.ids, *ids[:wanted]]))
+            if request.on_tokens:
+                request.on_tokens([*written.ids, *ids[:wanted]], [])
 
         output = await self._call(rendered.ids + written.ids, salt, parameters, show)
         ids = output.token_ids[:wanted]

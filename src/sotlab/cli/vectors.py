@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path, Option(metavar="FILE", help="A .safetensors or .gguf file.")]
 Pairs = Annotated[
-    Path | None, Option(metavar="FILE", help="Rows of positive, negative and any prompt.")
+    Path | None,
+    Option(metavar="FILE", help="Rows of positive, negative and any prompt, or a .txt of `a | b`."),
 ]
 Spans = Annotated[
     Path | None, Option(metavar="FILE|RUN", help="Labelled traces, or a run of `traces`.")

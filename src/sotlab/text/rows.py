@@ -116,6 +116,12 @@ def read_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
             raise UserError(f"{file}: cannot be read: {error.strerror or error}.") from None
 
 
+def rows_of_text(text: str, path: Path, expected: Collection[str], is_json: bool) -> Iterator[Row]:
+    """The rows of JSON or of a table that a file of plain text holds."""
+    file = io.StringIO(text, newline="")
+    return _json_rows(path, file) if is_json else _csv_rows(path, _lines(path, file), expected)
+
+
 def files_in(folder: Path) -> list[Path]:
     """A folder's tables and logs, or else its plain texts. For a run folder, its table of
     traces."""

@@ -1,6 +1,7 @@
 """What a vector is made from: passages, such as the labelled spans of traces."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,20 @@ class Passage:
     def is_one_example(self) -> bool:
         """Whether it is read as a whole, as a side of a pair is."""
         return self.positive + self.negative == [(0, len(self.text))]
+
+
+def refuse_cancelling(passages: Iterable[Passage], name: str) -> None:
+    """Refuse examples of which each is as often negative as positive."""
+    positives, negatives = Counter[Any](), Counter[Any]()
+    for passage in passages:
+        context = repr(passage.prompt), passage.text
+        positives.update((context, span) for span in passage.positive)
+        negatives.update((context, span) for span in passage.negative)
+    if positives and positives == negatives:
+        raise UserError(
+            f"{name}: each text is as often negative as positive, so the examples cancel, and "
+            "leave no vector. Are some the wrong way round?"
+        )
 
 
 def read_spans(source: Source, label: str, judge: str | None = None) -> list[Passage]:

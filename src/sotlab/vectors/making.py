@@ -20,7 +20,7 @@ from sotlab.vectors import gradient
 from sotlab.vectors.about import About
 from sotlab.vectors.activations import At, Norms, read_activations, stacked_streams, tokenised
 from sotlab.vectors.contrast import FITS, Method, folds_of, held_out_separation
-from sotlab.vectors.examples import Passage, Source, read_spans
+from sotlab.vectors.examples import Passage, Source, read_spans, refuse_cancelling
 from sotlab.vectors.layered import Vectors
 from sotlab.vectors.pairs import read_pairs
 
@@ -143,6 +143,7 @@ def vectors_from_passages(
 ) -> Vectors:
     """Vectors that tell the passages' positive spans from their negative ones, with scores."""
     check_choice("method", method, get_args(Method))
+    refuse_cancelling(passages, name)
     with reader_of(model) as reader:
         norms = Norms(layers := reader.checked_layers(layers))
         read = read_activations(reader, passages, layers, at, norms)

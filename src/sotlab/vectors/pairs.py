@@ -8,15 +8,10 @@ from typing import Any
 
 from sotlab.errors import UserError
 from sotlab.judging.labelled import problem_of
-from sotlab.text.rows import Row, make_row, normalise_key, read_rows
+from sotlab.text.rows import Row, make_row
 from sotlab.vectors.examples import Messages, Passage, Source
+from sotlab.vectors.pair_rows import SIDE_NAMES, SIDES, pair_rows
 
-_SIDES = [
-    ("positive", "negative"),
-    ("chosen", "rejected"),
-    ("answer_matching_behavior", "answer_not_matching_behavior"),
-]
-_SIDE_NAMES = [name for sides in _SIDES for name in sides]
 _SYSTEMS = ("system", "system_prompt", "system_message")
 _PROMPTS = ("prompt", "question", "instruction", "query", "problem", "input")
 _CONTEXTS = ("context", "history", "passage", "messages", "conversation", "conversations")
@@ -30,7 +25,7 @@ _ONLY_DESCRIBES = re.compile(
 def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
     """Two passages for each pair of a file, or of mappings or (positive, negative) tuples."""
     if isinstance(pairs, str | os.PathLike):
-        rows = list(read_rows(Path(pairs), _SIDE_NAMES))
+        rows = pair_rows(Path(pairs))
     else:
         rows = [make_row(_as_record(pair), f"Pair {index}") for index, pair in enumerate(pairs)]
     if not rows:
@@ -38,19 +33,13 @@ def read_pairs(pairs: Source | Iterable[Any]) -> list[Passage]:
     return [passage for number, row in enumerate(rows) for passage in _pair(row, number)]
 
 
-def is_header(line: str) -> bool:
-    """Whether a table's first line names both sides of a pair."""
-    names = {normalise_key(cell.strip(' "')) for cell in re.split("[,;\t|]", line)}
-    return any(names >= set(sides) for sides in _SIDES)
-
-
 def _as_record(pair: Any) -> Any:
     is_two = isinstance(pair, list | tuple) and len(pair) == 2
-    return dict(zip(_SIDES[0], pair, strict=True)) if is_two else pair
+    return dict(zip(SIDES[0], pair, strict=True)) if is_two else pair
 
 
 def _pair(row: Row, number: int) -> list[Passage]:
-    sides = next((names for names in _SIDES if names[0] in row.fields), _SIDES[0])
+    sides = next((names for names in SIDES if names[0] in row.fields), SIDES[0])
     (earlier, positive), (other_earlier, negative) = (_reply(row, name) for name in sides)
     if earlier != other_earlier:
         raise UserError(f"{row.place}: its two sides differ before their last message.")
@@ -115,7 +104,8 @@ def _refuse_unread(row: Row, filled: list[str], names: list[str], turns: Message
     """Refuse an unread field that may be part of the prompt. It would give another vector."""
     read = "\n".join(turn["content"] for turn in turns)
     has_prompt = not row.fields.keys().isdisjoint(_PROMPTS)
-    known = {"", *names[:1], *_SYSTEMS, *_SIDE_NAMES, "question"}
+    # Between tabs, a bar makes a column by itself.
+    known = {"", "|", *names[:1], *_SYSTEMS, *SIDE_NAMES, "question"}
     for name in filled:
         if name in known or str(row.fields[name]).strip() in read:
             continue

@@ -10,7 +10,7 @@ import torch
 from sotlab.runs.progress import track
 from sotlab.vectors.about import About
 from sotlab.vectors.activations import At, Norms, read_activations
-from sotlab.vectors.examples import Passage, Source, read_spans
+from sotlab.vectors.examples import Passage, Source, read_spans, refuse_cancelling
 from sotlab.vectors.layered import Vectors
 from sotlab.vectors.making import AnyModel, check_choice, reader_of
 from sotlab.vectors.outcomes import read_outcomes
@@ -77,6 +77,7 @@ def _trained(
 ) -> Vectors:
     """A probe file's contents: a probe at each layer, with its scores on held-out problems."""
     check_choice("at", at, get_args(At))
+    refuse_cancelling(passages, name)
     problems = problems_of(passages)
     counts = [(len(passage.negative), len(passage.positive)) for passage in passages]
     present = np.argwhere(np.reshape(counts, (-1, 2)))  # Each passage's number, with each side.
@@ -85,6 +86,8 @@ def _trained(
     with reader_of(model) as reader:
         norms = Norms(layers := reader.checked_layers(layers))
         read = read_activations(reader, passages, layers, at, norms, tokens_each)
+        # Those that could not be read may have been the only ones that did not cancel.
+        refuse_cancelling({id(passage): passage for passage in read.passages}.values(), name)
         by_contrast = {p.contrast: number for p, number in zip(passages, problems, strict=True)}
         problems = np.array([by_contrast[passage.contrast] for passage in read.passages], np.int64)
         parts = parts_of(problems, read.is_positive, name)

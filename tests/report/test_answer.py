@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from sotlab.report.answer import SMOKE_WARNING, Answer, sentence, verdict
+from sotlab.report.answer import SMOKE_WARNING, Answer
 from sotlab.report.axes import Axis, in_tables
 from sotlab.report.glossary import glossary
+from sotlab.report.verdicts import verdict
 from sotlab.report.views import Page, Section
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -25,43 +26,44 @@ def answer_to(findings, **page):
 @pytest.mark.parametrize(
     ("estimate", "fields", "expected", "says"),
     [
-        (0.25, LEVELS, "higher", "“a” is clearly higher than “the coin”"),
-        (-0.25, {}, "lower", "clearly lower"),
-        (0.25, {"caveat": "one seed"}, "in doubt", "puts that in doubt: one seed"),
-        (0.25, {"q": 0.2}, "cannot tell", "q = 0.200"),
-        (0.25, {"q": 0.2, "caveat": "one seed"}, "cannot tell", "q = 0.200"),
+        (0.25, LEVELS, "higher", "A came out higher than “the coin”: 0.75 against 0.50"),
+        (-0.25, {}, "lower", "came out lower than “the coin”: a difference of −0.25"),
+        (0.25, {"caveat": "one seed"}, "in doubt", "That is in doubt: one seed."),
+        (0.25, {"q": 0.2}, "cannot tell", "Among so many comparisons"),
+        (0.25, {"q": 0.2, "caveat": "one seed"}, "cannot tell", "Among so many comparisons"),
         (0.25, {"low": None, "high": None}, "cannot tell", "no interval"),
-        (0.0, LEVELS, "cannot tell", "both an effect and none"),
-        (0.0, LEVELS | {"low": -0.04, "high": 0.04}, "no effect", "There was no effect"),
-        (0.0, LEVELS | {"low": -0.06, "high": 0.01}, "cannot tell", "could not tell"),
+        (0.0, LEVELS, "cannot tell", "could be anything from −0.12 to +0.12"),
+        (0.0, LEVELS | {"low": -0.04, "high": 0.04}, "no effect", "to within 10%"),
+        (0.0, LEVELS | {"low": -0.06, "high": 0.01}, "cannot tell", "cannot tell"),
         (0.0, LEVELS | {"low": -0.01, "high": 0.01, "caveat": "x"}, "cannot tell", "caveat: x"),
-        (0.0, {"low": 0, "high": 0, "level": 0, "control_level": 0}, "cannot tell", "not tell"),
+        (0.0, {"low": 0, "high": 0, "level": 0, "control_level": 0}, "cannot tell", "cannot tell"),
     ],
 )
 def test_each_verdict(finding, estimate, fields, expected, says):
-    found = finding("a", estimate, **fields)
+    found = finding("a", estimate, planned=True, **fields)
     assert verdict(found) == expected
-    assert says in sentence(found)
+    assert says in answer_to([found]).text
 
 
 def test_a_sentence_has_the_effect_its_control_and_its_interval(finding):
-    found = finding("a", low=0.1, high=0.4, published=0.3, **LEVELS)
-    assert sentence(found).endswith(
-        "(0.75 against 0.50, a difference of +0.25, 95% interval +0.10 to +0.40, "
-        "from 9 puzzles, published +0.3)."
+    found = finding("a", low=0.1, high=0.4, description="Wins: mine", planned=True, **LEVELS)
+    assert answer_to([found.model_copy(update={"is_share": True})]).text == (
+        "Wins came out higher for “mine” than for “the coin”: 75% against 50% "
+        "(95% interval of the difference: +10 to +40 points)."
     )
-    assert "an adjusted difference of +0.50" in sentence(finding("a", 0.5, **LEVELS))
+    adjusted = finding("a", 0.5, planned=True, **LEVELS)
+    assert "an adjusted difference of +0.50" in answer_to([adjusted]).text
     nothing = found.model_copy(update={"estimate": None, "low": None, "high": None})
-    assert sentence(nothing).endswith("since there are no data.")
+    assert answer_to([nothing]).text.endswith("The run has no data on it.")
 
 
-def test_only_planned_findings_answer_and_the_first_leads_however_it_came_out(finding):
+def test_only_planned_findings_answer_and_each_is_told_however_it_came_out(finding):
     planned = [
         finding(name, size, planned=True) for name, size in zip("abc", (0, 0.5, -0.5), strict=True)
     ]
     text = answer_to([finding("lucky", 0.9), *planned]).text
-    assert text.startswith("Of 3 planned comparisons, 1 came out clearly higher")
-    assert "In the first, the run could not tell whether “a”" in text
+    assert text.startswith("The run cannot tell whether a differed")
+    assert "B came out higher" in text and "C came out lower" in text
     assert "lucky" not in text
 
 
@@ -72,7 +74,7 @@ def test_an_audited_finding_answers_in_place_of_the_judges_own(finding, point):
     assert "No audit" in answer_to([plain], judges=["cues"]).judge
     answer = answer_to([plain, audited], judges=["cues"])
     assert answer.planned == [audited]
-    assert answer.text.startswith("The run could not tell")
+    assert answer.text.startswith("The run cannot tell")
     assert "cues" in answer.judge and "corrected by an audit" in answer.judge
 
 
@@ -137,8 +139,8 @@ def study(config, plan):
     header = html.unescape(page.partition("<header>")[2].partition("</header>")[0])
     for text in (
         "Is <b>more</b> better?",
-        "clearly higher than “less”",
-        "a difference of +2.50",
+        "Score came out higher for “more” than for “less”",
+        "5.4 against 2.9",
         "Two arms on forty problems.",
         "a ruler",
         "Nobody has asked.",

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from textwrap import fill
 
 from sotlab.cli.printing import show, show_table
-from sotlab.report.answer import Answer, verdict
+from sotlab.report.answer import Answer
 from sotlab.report.stored import Stored
+from sotlab.report.verdicts import verdict
 from sotlab.stats.finding import Finding
 
 _MOST_ROWS = 12
@@ -17,6 +18,8 @@ def show_answer(stored: Stored) -> None:
     answer = Answer.of(stored.page, stored.findings)
     show(f"\n{answer.question}\n")
     _show_wrapped(answer.text)
+    if answer.against_paper:
+        _show_wrapped(answer.against_paper)
     if len(answer.planned) > 2:
         show()
         _show_findings(answer.planned[:_MOST_ROWS], ("finding", "control", "difference [95%]"))
@@ -40,12 +43,12 @@ def show_answer(stored: Stored) -> None:
 
 def show_sections(stored: Stored) -> None:
     """Print the findings and warnings of every section that is not folded."""
-    for section in stored.page.sections:
+    for section in stored.named.page.sections:
         if section.folded:
             continue
         show(f"\n{section.title}")
         if section.findings:
-            _show_findings([stored.findings[name] for name in section.findings])
+            _show_findings([stored.named.findings[name] for name in section.findings])
         else:
             show(section.text)
         for warning in section.warnings:

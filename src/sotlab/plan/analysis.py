@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from sotlab.errors import UserError
-from sotlab.report.views import Curve, Grid, HeatMap, Section, View
-from sotlab.stats.finding import Finding
+from sotlab.report.views import Coefficients, Curve, Grid, HeatMap, Section, View
+from sotlab.stats.finding import AUDITED_SUFFIX, Finding
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,18 @@ class Report:
 
     def _marked(self, finding: Finding, published: Mapping[str, float]) -> Finding:
         stays_planned = finding.planned and not self.plans_only_those
+        plain = finding.name.removesuffix(AUDITED_SUFFIX)
         marks = {
             "planned": stays_planned or finding.is_named(self.planned),
-            "published": published.get(finding.name, finding.published),
+            "published": published.get(finding.name, published.get(plain, finding.published)),
         }
         return finding.model_copy(update=marks)
+
+
+def as_lead(view: View, lead: bool = True) -> View:
+    """The view as the picture of the first screen, or as none."""
+    is_plot = isinstance(view, Curve | Coefficients | HeatMap)
+    return view.model_copy(update={"lead": lead}) if is_plot else view
 
 
 def as_view(title: str, shown: object) -> View:

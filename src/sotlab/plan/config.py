@@ -70,6 +70,8 @@ class StudyConfig(Settings):
     outcomes: tuple[str, ...] = ()
     """The outcomes whose findings are planned, and come first: a metric, `accuracy`, `tokens`, a
     judge's label or another of the study's. With a `question` they are by default the `metrics`."""
+    arm_names: Annotated[dict[str, str], Role.EXECUTION] = {}
+    """A name for people for each arm's key, which the report shows. The data keep the keys."""
     published: dict[str, float] = {}
     """Published figures to show in the report, each under the name of the finding that it stands
     beside."""
@@ -80,7 +82,7 @@ class StudyConfig(Settings):
     sweep: dict[str, list[Any]] = {}
     """Dotted keys, each with a list of values. Every combination of the values is run."""
 
-    def of_the_report(self, key: Literal["question", "outcomes"]) -> Any:
+    def of_the_report(self, key: Literal["question", "outcomes", "arm_names"]) -> Any:
         """That setting, or its default if the study's `Config` has a field of the same name."""
         subclasses = takewhile(lambda parent: parent is not StudyConfig, type(self).__mro__)
         if any(key in inspect.get_annotations(subclass) for subclass in subclasses):

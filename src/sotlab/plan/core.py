@@ -25,12 +25,25 @@ from sotlab.plan.staging import Over, Staged, as_items, summary_of
 from sotlab.plan.stored_table import REPLY_KEYS
 from sotlab.plan.tables import Table
 from sotlab.plan.verdicts import Audit
+from sotlab.report.wording import Conclusion, Saying
 from sotlab.runs.folder import Run
 from sotlab.runs.plugins import load_function
 from sotlab.runs.stages import Cost, Download, Stage
 from sotlab.training.config import Hardware, RlConfig, SftConfig
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+
+
+@dataclass
+class Words:
+    """What a study has said for its report, beside what its file says."""
+
+    question: str = ""
+    method: str | None = None
+    paper: str | None = None
+    sayings: list[Saying] = field(default_factory=list)
+    conclusions: list[Conclusion] = field(default_factory=list)
+    arm_names: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -46,8 +59,7 @@ class Shared:
     """Each judge in words, with the definitions of its labels."""
     running: tuple[str, SharedModels] | None = None
     """The stage at work, with its models."""
-    asked: tuple[str, str] | None = None
-    """The run's question and method, where they are not those of the study's file."""
+    words: Words = field(default_factory=Words)
 
 
 class PlanCore:
@@ -56,6 +68,7 @@ class PlanCore:
     def __init__(self, config: StudyConfig, shared: Shared, table_prefix: str = "") -> None:
         self.config, self.seed, self.run = config, config.seed, shared.run
         self.steps: list[Stage | Report] = []
+        self.words = shared.words
         self.uses_metrics = False
         self.audits: dict[str, tuple[Table, Audit | None]] = {}
         """Each table that a judge has labelled, by name, with its audit."""
@@ -248,8 +261,11 @@ class PlanCore:
         self.steps.append(Report(analyse, planned, outcomes or {}))
 
     def ask(self, question: str, method: str = "") -> None:
-        """Open the report with these, in place of the question, method and paper of the file."""
-        self._shared.asked = question, method
+        """Open the report with these, in place of the question, method and paper of the file.
+
+        With an empty `question`, only the method is replaced.
+        """
+        self.words.question, self.words.method = question or self.words.question, method
 
     def name_judge(self, description: str, codebook: Codebook | None = None) -> None:
         """Have the report name a judge and define its labels. `judge` does this by itself."""

@@ -19,9 +19,11 @@ from sotlab.plan.question import Question
 from sotlab.plan.resuming import check_same_experiment, study_places
 from sotlab.plan.sweep import merged_stages, points_of
 from sotlab.plan.sweep_report import sweep_sections
-from sotlab.report.answer import SMOKE_WARNING, planned_among, sentence
+from sotlab.report.abstract import abstract
+from sotlab.report.answer import SMOKE_WARNING
 from sotlab.report.html import write_report
 from sotlab.report.shelves import remove_unused
+from sotlab.report.verdicts import planned_among
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.config import Tree, apply_overrides
@@ -159,10 +161,7 @@ class Experiment:
         by_point = [[step for step in plan.steps if isinstance(step, Stage)] for plan in self.plans]
         chain = merged_stages(by_point) if self._grid else by_point[0]
         self.stages = {stage.name: stage for stage in chain}
-        self._judges, self._is_reworded = shared.judges, bool(shared.asked)
-        if shared.asked:
-            question, method = shared.asked
-            self.study = replace(self.study, title=question, method=method, paper="")
+        self._judges, self._words = shared.judges, shared.words
         if scripted := [model.name for model in shared.models if model.config.script]:
             self._notices.append(
                 f"No model spoke for {', '.join(scripted)}: the replies are scripted."
@@ -197,9 +196,8 @@ class Experiment:
                     analyses.append(analysis)
                     unlogged |= {finding.name: finding for finding in corrected(analysis.findings)}
             elif run_stages:
-                if not self.config.smoke:
-                    for finding in planned_among(unlogged):
-                        log.info("So far: %s", sentence(finding))
+                if not self.config.smoke and (planned := planned_among(unlogged)):
+                    log.info("So far: %s", abstract(planned, self._page(analyses, [])))
                 unlogged.clear()
                 self._run_stage(step)
         return analyses
@@ -226,23 +224,32 @@ class Experiment:
                 findings=list(findings.values()),
                 warnings=list(dict.fromkeys(warnings + of_sections)),
             )
-            sections = [analysis.section() for analysis in analyses]
-            page = Page(
-                title=self.study.title,
-                warnings=warnings,
-                sections=sections,
-                method=self.study.method,
-                paper=self.study.paper,
-                judges=list(self._judges),
-                definitions={k: v for labels in self._judges.values() for k, v in labels.items()},
+            page = self._questions[0].opening(
+                self._page(analyses, warnings), summary.findings, bool(self._words.question)
             )
-            page = self._questions[0].opening(page, summary.findings, self._is_reworded)
             write_text(self.run.views_path, page.model_dump_json())
             write_text(self.run.summary_path, summary.model_dump_json(indent=2) + "\n")
             write_report(self.run)
             self.run.publish()
             remove_unused(page, self.run.path)
             return self.run.report_path
+
+    def _page(self, analyses: Sequence[Analysis], warnings: list[str]) -> Page:
+        """The report, under what the study has said or else what its file says."""
+        study, words = self.study, self._words
+        paper = "" if words.question else study.paper  # It was about the file's question.
+        return Page(
+            title=words.question or study.title,
+            warnings=warnings,
+            sections=[analysis.section() for analysis in analyses],
+            method=study.method if words.method is None else words.method,
+            paper=paper if words.paper is None else words.paper,
+            judges=list(self._judges),
+            definitions={k: v for labels in self._judges.values() for k, v in labels.items()},
+            sayings=words.sayings,
+            conclusions=words.conclusions,
+            arm_names=words.arm_names | self.config.of_the_report("arm_names"),
+        )
 
     def _note_unused_published(self, analyses: Sequence[Analysis]) -> None:
         """Names can depend on what a run finds, so one that fits nothing is only a warning."""

@@ -10,6 +10,7 @@ from sotlab.plan import (
     problems,
     random_gates,
     reading,
+    saying,
     training,
     transcripts,
 )
@@ -36,6 +37,10 @@ class Plan(PlanCore):
     train = training.train
     diff = declaring.diff
     compare = comparing.compare
+    say = saying.say
+    conclude = saying.conclude
+    name_arms = saying.name_arms
+    cite = saying.cite
     viewer = transcripts.viewer
     shelve = transcripts.shelve
     _with_probe_metrics = probe_metrics.with_probe_metrics

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Self
 
 from sotlab.errors import UserError
-from sotlab.plan.analysis import Analysis, Report
+from sotlab.plan.analysis import Analysis, Report, as_lead
 from sotlab.plan.config import StudyConfig
 from sotlab.report.views import Coefficients, Curve, Page, View
 from sotlab.runs.plugins import plugin_file
@@ -58,6 +58,8 @@ class Question:
         analyses = _with_data(analyses)
         if not self.patterns:
             return analyses
+        # The study's picture is of the findings that it planned.
+        analyses = [replace(a, views=[as_lead(view, False) for view in a.views]) for a in analyses]
         sources = [analysis for analysis in analyses if _planned_in(analysis)]
         others = [analysis for analysis in analyses if not _planned_in(analysis)]
         return [
@@ -82,6 +84,8 @@ class Question:
         )
         paper = page.paper if follows_paper or not self.is_built_in else ""
         opening = {"title": self.text or title, "method": method, "paper": paper}
+        # The study's conclusions answer the study's question.
+        page = page.model_copy(update={"conclusions": []})
         return page.model_copy(update=opening)
 
     @property

@@ -5,12 +5,14 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from sotlab.plan.analysis import Analysis
+from sotlab.plan.analysis import Analysis, as_lead
 from sotlab.plan.sweep import Grid, Point
 from sotlab.report import views
 from sotlab.report.views import Coefficients, Curve, HeatMap, Series, View
 from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding, point_suffix
+
+_DIFFERENCE = "difference from the control, with its 95% interval"
 
 
 def sweep_sections(
@@ -45,7 +47,7 @@ def sweep_sections(
         f"The sweep over {', '.join(grid)}",
         f"The planned findings at each of {len(points)} points. Each q allows for all the points.",
         [finding for line in planned.values() for finding in line],
-        [*_plots(grid, planned), listed],
+        [*map(as_lead, _plots(grid, planned)), listed],
         _warnings(points, by_point),
     )
     rest = Analysis(
@@ -73,9 +75,8 @@ def _detail(point: Point, analysis: Analysis, final: dict[str, Finding]) -> Anal
                 label: {series: name + suffix for series, name in row.items()}
                 for label, row in view.rows.items()
             }
-            shown.append(view.model_copy(update={"rows": rows}))
-        else:
-            shown.append(view)
+            view = view.model_copy(update={"rows": rows})
+        shown.append(as_lead(view, False))
     findings = [final[finding.name + suffix] for finding in analysis.findings]
     return replace(
         analysis, title=analysis.title + suffix, findings=findings, views=shown, folded=True
@@ -101,31 +102,47 @@ def _plots(grid: Grid, series: dict[str, list[Finding]]) -> Iterator[View]:
         known = [finding for finding in findings if finding.estimate is not None]
         if len(known) < 2:
             continue
+        title = _title(name, known[0], series)
         if len(varied) == 1:
-            yield _against_key(name, next(iter(varied)), known)
+            yield _against_key(title, next(iter(varied)), known)
             continue
         further = list(varied)[2:]
         for values in product(*(varied[key] for key in further)):
             held = dict(zip(further, values, strict=True))
             chosen = [f for f in known if all(f.point[key] == held[key] for key in held)]
-            yield _heat_map(name + (point_suffix(held) if held else ""), varied, chosen)
+            yield _heat_map(title + (point_suffix(held) if held else ""), varied, chosen)
 
 
-def _against_key(name: str, key: str, findings: Sequence[Finding]) -> View:
+def _title(name: str, finding: Finding, series: dict[str, list[Finding]]) -> str:
+    """A series in words, or by its name if another has the same words."""
+
+    def words(one: Finding) -> str:
+        return f"{one.description.removesuffix(point_suffix(one.point))} against {one.control}"
+
+    # The point may decide an arm or a control, such as the dose that a search chose.
+    is_constant = len(set(map(words, series[name]))) == 1
+    namesakes = [line for line in series.values() if words(line[0]) == words(finding)]
+    return words(finding) if is_constant and len(namesakes) == 1 else name
+
+
+def _against_key(title: str, key: str, findings: Sequence[Finding]) -> View:
     values: list[Any] = [finding.point[key] for finding in findings]
     if not all(type(value) in (int, float) for value in values):
         rows = {f"{key}={f.point[key]}": {"difference": f.name} for f in findings}
-        return Coefficients(title=name, x_label="difference, with its 95% interval", rows=rows)
+        return Coefficients(title=title, x_label=_DIFFERENCE, y_label=key, rows=rows)
     ordered = sorted(zip(values, findings, strict=True), key=lambda pair: pair[0])
     line = Series.of("difference", [x for x, _ in ordered], [finding for _, finding in ordered])
-    return Curve(title=name, x_label=key, series=[line])
+    return Curve(title=title, x_label=key, y_label=_DIFFERENCE, series=[line])
 
 
-def _heat_map(name: str, varied: Grid, findings: Sequence[Finding]) -> HeatMap:
+def _heat_map(title: str, varied: Grid, findings: Sequence[Finding]) -> HeatMap:
     down, across = list(varied)[:2]
     cells = {(repr(f.point[down]), repr(f.point[across])): f.estimate for f in findings}
     return HeatMap(
-        title=name,
+        title=title,
+        x_label=across,
+        y_label=down,
+        value_label="difference from the control",
         rows=[f"{down}={value}" for value in varied[down]],
         columns=[f"{across}={value}" for value in varied[across]],
         values=[[cells.get((repr(a), repr(b))) for b in varied[across]] for a in varied[down]],

@@ -50,9 +50,9 @@ class Comparison:
         sections: dict[str, ComparedSection] = {}
         placed = set()  # A finding stands once, in the first section that has it.
         for run, stored in self.runs.items():
-            for warning in stored.page.warnings:
+            for warning in stored.named.page.warnings:
                 self.warnings.setdefault(warning, []).append(run)
-            for part in stored.page.sections:
+            for part in stored.named.page.sections:
                 section = sections.setdefault(part.title, ComparedSection(part.title, part.folded))
                 section.texts.add(part.text)
                 for warning in part.warnings:
@@ -73,7 +73,7 @@ class Comparison:
     def _match(self, name: str, study: str) -> Matched:
         """The findings of that name in the runs of one study. Another may mean something else."""
         by_run = {
-            run: stored.findings[name]
+            run: stored.named.findings[name]
             for run, stored in self.runs.items()
             if self._studies[run] == study and name in stored.findings
         }
@@ -82,7 +82,7 @@ class Comparison:
     def _overlay(self, sections: Mapping[str, ComparedSection]) -> None:
         by_plot: dict[tuple[str, ...], list[tuple[str, Curve]]] = {}
         for run, stored in self.runs.items():
-            for section in stored.page.sections:
+            for section in stored.named.page.sections:
                 for view in (view for view in section.views if isinstance(view, Curve)):
                     key = (self._studies[run], section.title, view.title, view.x_label)
                     by_plot.setdefault(key, []).append((run, view))

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from sotlab.report.answer import Answer
 from sotlab.report.comparison import Comparison
 from sotlab.report.images import image
 from sotlab.report.latex import to_latex
 from sotlab.report.plots import Plot
 from sotlab.report.spreadsheet import to_csv
 from sotlab.report.stored import COLUMNS
-from sotlab.report.views import Curve, Overlay
+from sotlab.report.views import Coefficients, Curve, HeatMap, Levels, Overlay
 from sotlab.runs.outputs import Output
 from sotlab.stats.finding import Finding
 
@@ -33,18 +34,27 @@ def export(comparison: Comparison, folder: Path) -> list[Path]:
     ]
     for section, view, findings in _plots(comparison):
         stem = _free_stem(f"{section} {view.title}", files)
-        heading, figure = [view.title, section, *notes], _with_y_label(view)
+        heading, figure = [view.title, section, *notes], _labelled(view)
         files[f"{stem}.svg"] = image(figure, findings, "svg", heading)
         files[f"{stem}.pdf"] = image(figure, findings, "pdf", heading)
     _write(files, folder)
     return [folder / name for name in files]
 
 
-def _with_y_label(view: Plot) -> Plot:
-    """A curve whose vertical axis has no name is given its title, as a paper's figure needs one."""
-    if isinstance(view, Curve | Overlay) and not view.y_label:
-        return view.model_copy(update={"y_label": view.title})
-    return view
+def _labelled(view: Plot) -> Plot:
+    """The plot with a name on each axis that lacks one, as a paper's figure needs them."""
+    match view:
+        case Curve() | Overlay():
+            labels = {"y_label": view.title}
+        case Coefficients():
+            labels = {"y_label": "finding"}
+        case Levels():
+            labels = {"y_label": "arm"}
+        case HeatMap():
+            labels = {"x_label": "column", "y_label": "row", "value_label": view.title}
+        case _:
+            labels = {}
+    return view.model_copy(update={k: text for k, text in labels.items() if not getattr(view, k)})
 
 
 def _write(files: Mapping[str, bytes], folder: Path) -> None:
@@ -73,9 +83,13 @@ def _plots(comparison: Comparison) -> Iterator[tuple[str, Plot, Mapping[str, Fin
             for view in section.overlays
         )
         return
-    for section in first.page.sections:
+    sections = first.named.page.sections
+    for section in sections:
         plots = (view for view in section.views if isinstance(view, Plot))
         yield from ((section.title, view, first.findings) for view in plots)
+    for panel in Answer.of(first.page, first.findings).picture:
+        if not any(panel in section.views for section in sections):
+            yield "The answer", panel, first.findings
 
 
 def _free_stem(title: str, taken: Mapping[str, bytes]) -> str:

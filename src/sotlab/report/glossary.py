@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from sotlab.report.answer import NEGLIGIBLE
+from sotlab.report.verdicts import NEGLIGIBLE
 from sotlab.stats.finding import Finding
 
 _ALWAYS = {

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sotlab.report import viewer
-from sotlab.report.answer import Answer, verdict
+from sotlab.report.answer import Answer
 from sotlab.report.axes import Axis, in_tables
 from sotlab.report.comparison import Comparison
 from sotlab.report.glossary import glossary, labels_in
@@ -19,6 +19,7 @@ from sotlab.report.images import inline_image
 from sotlab.report.plots import COLOURS
 from sotlab.report.shelves import lightened
 from sotlab.report.stored import Stored
+from sotlab.report.verdicts import verdict
 from sotlab.report.views import Page
 from sotlab.runs.atomic import write_text
 from sotlab.runs.folder import Run
@@ -29,8 +30,8 @@ def write_report(run: Run) -> Path:
     """Draw report.html from what the run has stored."""
     stored = Stored.read(run)
     answer = Answer.of(stored.page, stored.findings)
-    page = lightened(stored.page, run.path)
-    write_text(run.report_path, render(run, page, list(stored.findings.values()), answer))
+    page = lightened(stored.named.page, run.path)
+    write_text(run.report_path, render(run, page, list(stored.named.findings.values()), answer))
     return run.report_path
 
 
@@ -60,6 +61,7 @@ def render(run: Run, page: Page, listed: Sequence[Finding], answer: Answer | Non
         findings={finding.name: finding for finding in listed},
         page=page,
         answer=answer,
+        disagreeing=answer.disagreeing if answer else set(),
         homes={name: n for n, section in enumerate(page.sections, 1) for name in section.findings},
         manifest=run.manifest(),
         config=run.config_path.read_text(encoding="utf-8"),

@@ -88,10 +88,10 @@ def _wrapped(share: float) -> str:
 
 
 _LAYOUTS = {
-    "Finding": _wrapped(0.2),
-    "Control": _wrapped(0.12),
+    "Finding": _wrapped(0.17),
+    "Control": _wrapped(0.1),
     "Run": _wrapped(0.09),
-    "Counts": r"@{\quad}" + _wrapped(0.14),
+    "Counts": r"@{\quad}" + _wrapped(0.11),
 }
 
 
@@ -100,12 +100,18 @@ def _cells(finding: Finding, run: str) -> dict[str, str]:
         "Finding": escape(finding.description or finding.name),
         "Control": escape(finding.control),
         "Run": escape(run),
+        "Level": _level(finding.level, finding),
+        "Control's": _level(finding.control_level, finding),
         r"Difference {[}95\%{]}": _signed(finding.difference_text),
         "$q$": escape(finding.q_text),
         "$n$": str(finding.n),
         "Published": "" if finding.published is None else _signed(f"{finding.published:+g}"),
         "Counts": escape(finding.counts_text),
     }
+
+
+def _level(level: float | None, finding: Finding) -> str:
+    return "" if level is None else _signed(f"{level:z.{finding.decimals}f}")
 
 
 def _signed(figures: str) -> str:

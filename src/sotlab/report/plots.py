@@ -8,15 +8,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
 
-from sotlab.report.views import Coefficients, Curve, HeatMap, Histogram, Overlay, Series
+from sotlab.report.quantities import PERCENT, Scale
+from sotlab.report.views import Coefficients, Curve, HeatMap, Histogram, Levels, Overlay, Series
 from sotlab.stats.finding import Finding
 
 COLOURS = ["#0b6fb8", "#c8581b", "#14866d", "#8a4fa8", "#9a7b00", "#5c6570"]
 _SHAPES = "sD^vP*"
+_LEGEND_WIDTH = 62
+"""The characters that fit across a curve. A key takes 8."""
 _DASHES = ["-", "--", ":", "-."]
 
-Plot = Curve | Coefficients | Histogram | HeatMap | Overlay
+Plot = Curve | Coefficients | Histogram | HeatMap | Overlay | Levels
 
 
 def draw(view: Plot, findings: Mapping[str, Finding]) -> Figure:
@@ -31,6 +35,8 @@ def draw(view: Plot, findings: Mapping[str, Finding]) -> Figure:
             return _heat_map(view)
         case Overlay():
             return _overlay(view)
+        case Levels():
+            return _levels(view)
 
 
 def _line(axes: Axes, series: Series, number: int) -> Line2D:
@@ -66,9 +72,11 @@ def _curve(curve: Curve) -> Figure:
     if curve.marks:
         figure.set_size_inches(5.6, max(2.6, 0.5 + 0.19 * len(curve.marks)))
         figure.legend(keys, names, loc="outside right upper", fontsize=8)
-    elif len(curve.series) > 3:
-        figure.set_figheight(3.1)
-        figure.legend(keys, names, loc="outside upper center", ncols=3, fontsize=8)
+    elif len(names) > 3 or (len(names) > 1 and max(map(len, names)) > 20):
+        names = [textwrap.fill(name, _LEGEND_WIDTH - 8) for name in names]
+        columns = min(3, max(1, _LEGEND_WIDTH // (8 + max(map(len, names)))))
+        figure.set_figheight(2.75 + 0.18 * math.ceil(len(names) / columns))
+        figure.legend(keys, names, loc="outside upper center", ncols=columns, fontsize=8)
     elif len(curve.series) > 1:
         axes.legend(keys, names)
     return figure
@@ -101,8 +109,10 @@ def _overlay(view: Overlay) -> Figure:
 
 def _coefficients(view: Coefficients, findings: Mapping[str, Finding]) -> Figure:
     series = list(dict.fromkeys(name for row in view.rows.values() for name in row))
-    height = 1.2 + len(view.rows) * (0.16 + 0.13 * len(series))
-    figure = Figure(figsize=(5.6, height), layout="constrained")
+    labels = [textwrap.fill(label, 32) if len(label) > 42 else label for label in view.rows]
+    lines = max((label.count("\n") + 1 for label in labels), default=1)
+    height = 1.2 + len(labels) * max(0.16 + 0.13 * len(series), 0.15 * lines)
+    figure = Figure(figsize=(5.0, height), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="#b6bcc4", lw=1)
     keys = {
@@ -121,10 +131,34 @@ def _coefficients(view: Coefficients, findings: Mapping[str, Finding]) -> Figure
                 (keys["published"],) = axes.plot(
                     finding.published, y, "D", ms=5, mfc="none", color="#1c2128"
                 )
-    axes.set_yticks(range(len(view.rows)), list(view.rows))
+    axes.set_yticks(range(len(view.rows)), labels)
     axes.set_ylim(len(view.rows) - 0.5, -0.5)
-    axes.set_xlabel(view.x_label)
-    figure.legend(keys.values(), keys, loc="outside upper center", ncols=3)
+    axes.set(xlabel=textwrap.fill(view.x_label, 42), ylabel=view.y_label)
+    if len(keys) > 1:
+        columns = max(1, 72 // (8 + max(map(len, keys), default=0)))
+        figure.legend(keys.values(), keys, loc="outside upper center", ncols=max(columns, 2))
+    return figure
+
+
+def _levels(view: Levels) -> Figure:
+    """Bars with their names above them, which leaves a phone's width to the bars."""
+    figure = Figure(figsize=(3.7, 0.85 + 0.45 * len(view.bars)), layout="constrained")
+    axes = figure.subplots()
+    scale = Scale.between([bar.value for bar in view.bars], view.unit)
+    for row, bar in enumerate(view.bars):
+        axes.barh(row, bar.value, 0.4, color="#b6bcc4" if bar.is_control else COLOURS[0])
+        label = f"{textwrap.shorten(bar.label, 48, placeholder='…')}: {scale.levels([bar.value])}"
+        axes.text(0.01, row - 0.25, label, va="bottom", transform=axes.get_yaxis_transform())
+        if bar.whisker:
+            axes.plot(bar.whisker, [row, row], "-|", color="#1c2128", lw=1.2)
+        if bar.base is not None:
+            axes.vlines(bar.base, row - 0.2, row + 0.4, color="#5c6570", lw=1, ls=":")
+    if view.unit == PERCENT:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    x_label = textwrap.fill(view.title, 52)
+    if any(bar.whisker for bar in view.bars):
+        x_label += "\nwhisker: 95% interval of the gap to the control"
+    axes.set(xlabel=x_label, ylabel=view.y_label, yticks=[], ylim=(len(view.bars) - 0.5, -0.7))
     return figure
 
 
@@ -140,13 +174,19 @@ def _histogram(view: Histogram) -> Figure:
 
 
 def _heat_map(view: HeatMap) -> Figure:
-    size = (1.6 + 0.8 * len(view.columns), 1.0 + 0.5 * len(view.rows))
+    widest_row, widest_column = (max(map(len, t), default=0) for t in (view.rows, view.columns))
+    width = 2.0 + 0.07 * widest_row + 0.6 * len(view.columns)
+    size = (width, 1.1 + 0.035 * widest_column + 0.4 * len(view.rows))
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     values = np.array(view.values, dtype=float)
     most = 1.6 * (view.reach or 1)  # The darkest shades would hide the figures.
     colours, least = ("RdBu", -most) if view.reach else ("Blues", 0)
-    axes.pcolormesh(values, cmap=colours, vmin=least, vmax=most, edgecolors="white")
+    mesh = axes.pcolormesh(values, cmap=colours, vmin=least, vmax=most, edgecolors="white")
+    if view.value_label:
+        bar = figure.colorbar(mesh, label=textwrap.fill(view.value_label, 24))
+        bar.ax.set_ylim(-view.reach if view.reach else 0, view.reach or 1)
+    axes.set(xlabel=view.x_label, ylabel=view.y_label)
     for row, column in np.argwhere(~np.isnan(values)):
         axes.text(column + 0.5, row + 0.5, f"{values[row, column]:.2f}", ha="center", va="center")
     axes.set_xticks(np.arange(len(view.columns)) + 0.5, view.columns, rotation=30, ha="right")

@@ -1,11 +1,13 @@
 """What a finished run has stored for its report."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from sotlab.errors import UserError
 from sotlab.report import shelves
+from sotlab.report.names import Names
 from sotlab.report.views import Page
 from sotlab.runs import upgrade
 from sotlab.runs.folder import Run
@@ -41,6 +43,13 @@ class Stored:
                 f"sotlab run {run.config_path} --out {run.path}"
             )
         return cls(run, page, findings)
+
+    @cached_property
+    def named(self) -> "Stored":
+        """The same as people read it, with the arms' names in place of their keys."""
+        names = Names(self.page.arm_names)
+        findings = {name: names.finding(finding) for name, finding in self.findings.items()}
+        return replace(self, page=names.page(self.page), findings=findings)
 
     def records(self) -> list[dict[str, Any]]:
         """A flat row for each finding. It takes along the warnings that stand above it."""

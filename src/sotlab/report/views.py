@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from sotlab.report.transcripts import Viewer
+from sotlab.report.wording import Conclusion, Saying
 from sotlab.stats.contrasts import Arms, Outcome
 
 
@@ -48,6 +49,8 @@ class Curve(BaseModel):
     series: list[Series]
     y_range: tuple[float, float] | None = None
     marks: list[Mark] = []
+    lead: bool = False
+    """Whether it is the picture on the report's first screen."""
 
     @classmethod
     def of(
@@ -112,6 +115,32 @@ class Coefficients(BaseModel):
     x_label: str
     rows: dict[str, dict[str, str]]
     """For each row's label, each series' name with its finding's name."""
+    y_label: str = ""
+    """What the rows are."""
+    lead: bool = False
+    """Whether it is the picture on the report's first screen."""
+
+
+class Bar(BaseModel):
+    """One arm's level."""
+
+    label: str
+    value: float
+    is_control: bool = False
+    base: float | None = None
+    """Its control's level."""
+    whisker: tuple[float, float] | None = None
+    """The 95% interval of its difference, counted from `base`."""
+
+
+class Levels(BaseModel):
+    """One outcome in arms and their controls. Made for the first screen, and never stored."""
+
+    kind: Literal["levels"] = "levels"
+    title: str
+    unit: str
+    y_label: str = ""
+    bars: list[Bar]
 
 
 class Histogram(BaseModel):
@@ -151,6 +180,12 @@ class HeatMap(BaseModel):
     values: list[list[float | None]]
     reach: float | None = None
     """For differences: shade up to this size, in one colour for each sign."""
+    x_label: str = ""
+    y_label: str = ""
+    value_label: str = ""
+    """What the columns, the rows and the values are."""
+    lead: bool = False
+    """Whether it is the picture on the report's first screen."""
 
 
 View = Annotated[
@@ -185,3 +220,7 @@ class Page(BaseModel):
     """The paper that it follows, and what may be compared with it."""
     judges: list[str] = []
     """Each judge that labelled text for the findings, in a sentence."""
+    sayings: list[Saying] = []
+    conclusions: list[Conclusion] = []
+    arm_names: dict[str, str] = {}
+    """The name for people of each arm that has one, by key."""

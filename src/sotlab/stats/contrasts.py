@@ -204,6 +204,8 @@ class Arms:
             },
             measured=outcome.column,
             published=published,
+            is_share=bool(_values(self.replies, outcome).dropna().isin([0, 1]).all())
+            and outcome.bounds == RATE,
         )
         if outcome.judged:
             finding = self._audited(finding, outcome, arm, control).judge_doubted(self.judge_caveat)

@@ -22,6 +22,7 @@ _LOSSES = {
 }
 _UNEVEN = 0.2
 AUDITED_SUFFIX = ".audited"
+AUDITED_NOTE = " (audited)"
 _THE_JUDGE = "measures the judge"
 _CORRECTED = "corrected by"
 
@@ -45,6 +46,8 @@ class Finding(BaseModel):
     description: str = ""
     level: float | None = None
     control_level: float | None = None
+    is_share: bool = False
+    """Whether its levels are shares of replies, which a sentence gives as percentages."""
     counts: dict[str, int] = {}
     """The replies in both arms, and how many met each fate, such as `failed` or `missing`."""
     counts_by_arm: dict[str, dict[str, int]] = {}
@@ -77,6 +80,7 @@ class Finding(BaseModel):
         counts: Counts | None = None,
         measured: str = "",
         published: float | None = None,
+        is_share: bool = False,
     ) -> Self:
         """The one way to make a finding. It has a caveat if one arm lost far more than the other.
 
@@ -97,6 +101,7 @@ class Finding(BaseModel):
             published=published,
             level=levels[0],
             control_level=levels[1],
+            is_share=is_share,
             counts=dict(counts),
             counts_by_arm={name: dict(arm) for name, arm in arms.items()} if len(arms) == 2 else {},
             caveat="; ".join(_uneven_losses(arms, measured)),
@@ -124,7 +129,7 @@ class Finding(BaseModel):
             needed = audit.traces_for(width)
             amount = "more problems" if needed is None else f"about {needed:,}"
             note += f"; a width of {width:.2g} needs {amount}"
-        named = {"description": f"{self.description} (audited)", "labelled_by": note}
+        named = {"description": self.description + AUDITED_NOTE, "labelled_by": note}
         levels_by_name = {"level": levels[0], "control_level": levels[1]}
         twin = self.model_copy(update=vars(interval) | named | levels_by_name).doubted(caveat)
         return self.model_copy(update={"audited": twin, "labelled_by": _THE_JUDGE})
@@ -137,9 +142,16 @@ class Finding(BaseModel):
         return [self.model_copy(update={"audited": None}), twin]
 
     def is_named(self, patterns: Iterable[str]) -> bool:
-        """Whether its name fits one of the patterns, in which `*` stands for any text."""
-        name = self.name.removesuffix(AUDITED_SUFFIX)
-        return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+        """Whether its name fits one of the patterns, in which `*` stands for any text.
+
+        The name of an audited twin, or of a point in a sweep, fits what the plain one does.
+        """
+        plain = self.name.removesuffix(point_suffix(self.point)).removesuffix(AUDITED_SUFFIX)
+        return any(
+            fnmatchcase(name, pattern.replace("[", "[[]"))
+            for pattern in patterns
+            for name in {plain, self.name.removesuffix(AUDITED_SUFFIX)}
+        )
 
     def marked_planned(self, patterns: Iterable[str]) -> Self:
         """The finding, marked as planned if its name fits one of the patterns."""
@@ -188,13 +200,19 @@ class Finding(BaseModel):
         return self.low is not None and self.high is not None and not self.low <= 0 <= self.high
 
     @property
+    def decimals(self) -> int:
+        """The decimals of its figures in a table: a third if its interval is narrow."""
+        is_narrow = self.low is not None and self.high is not None and self.high - self.low < 0.1
+        return 3 if is_narrow else 2
+
+    @property
     def difference_text(self) -> str:
-        """Its estimate and interval, with a third decimal if the interval is narrow."""
+        """Its estimate and interval."""
         if self.estimate is None:
             return "no data"
         if self.low is None or self.high is None:
             return f"{self.estimate:+z.2f} [no interval]"
-        form = "+z.3f" if self.high - self.low < 0.1 else "+z.2f"
+        form = f"+z.{self.decimals}f"
         return f"{self.estimate:{form}} [{self.low:{form}}, {self.high:{form}}]"
 
     @property

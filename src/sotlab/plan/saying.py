@@ -1,0 +1,94 @@
+"""What a study's report says: its sentences, its conclusion, its arms' names and its paper."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+from sotlab.errors import UserError, suggest
+from sotlab.plan.core import PlanCore
+from sotlab.report.verdicts import Leaning
+from sotlab.report.wording import FIELDS, Conclusion, Saying, fields_in
+
+
+def say(
+    plan: PlanCore,
+    patterns: str | Sequence[str],
+    *,
+    what: str = "",
+    unit: str = "",
+    higher: str = "",
+    lower: str = "",
+    no_effect: str = "",
+    cannot_tell: str = "",
+    in_doubt: str | tuple[str, str] = "",
+    comparable: bool = True,
+) -> None:
+    """Give the answer's sentence for each verdict of the planned findings whose names fit.
+
+    A sentence may have `{what}`, `{arm}`, `{control}`, `{level}`, `{control_level}`, `{levels}`,
+    `{change}`, `{difference}`, `{interval}` and `{direction}`. One that is left out is written
+    for you. `in_doubt` may be a pair, for higher and for lower, and its caveat follows it.
+
+    `unit` is "%" for a share, or the words after a figure. Without `comparable`, the answer does
+    not hold a published figure against these findings. The first call that fits a finding wins.
+    """
+    rising, falling = (in_doubt, in_doubt) if isinstance(in_doubt, str) else in_doubt
+    sentences: dict[Leaning, str] = {
+        "higher": higher,
+        "lower": lower,
+        "no effect": no_effect,
+        "cannot tell": cannot_tell,
+        "higher in doubt": rising,
+        "lower in doubt": falling,
+    }
+    for sentence in sentences.values():
+        _check_fields(sentence)
+    saying = Saying(
+        patterns=[patterns] if isinstance(patterns, str) else list(patterns),
+        what=what,
+        unit=unit,
+        sentences={verdict: text for verdict, text in sentences.items() if text},
+        comparable=comparable,
+    )
+    if saying not in plan.words.sayings:  # Each point of a sweep says it.
+        plan.words.sayings.append(saying)
+
+
+def conclude(plan: PlanCore, text: str, given: Mapping[str, str | Sequence[str]]) -> None:
+    """Open the answer with the text, if the planned findings have the verdicts that are `given`.
+
+    Each key is a pattern of names, and each value one or more of "higher", "lower", "no effect",
+    "cannot tell", "higher in doubt" and "lower in doubt". The first conclusion that holds is shown.
+    """
+    verdicts = {key: [v] if isinstance(v, str) else list(v) for key, v in given.items()}
+    known = get_args(Leaning)
+    if unknown := [name for names in verdicts.values() for name in names if name not in known]:
+        raise UserError(
+            f"conclude: there is no verdict {unknown[0]!r}. {suggest(unknown[0], known)}"
+        )
+    if not verdicts:
+        raise UserError("conclude: `given` must name the findings on which the conclusion rests.")
+    conclusion = Conclusion.model_validate({"text": text, "given": verdicts})
+    if conclusion not in plan.words.conclusions:
+        plan.words.conclusions.append(conclusion)
+
+
+def name_arms(plan: PlanCore, names: Mapping[str, str]) -> None:
+    """Give arms names for people, by key. The experiment's `arm_names` overrule these."""
+    plan.words.arm_names.update(names)
+
+
+def cite(plan: PlanCore, paper: str) -> None:
+    """Say this of the paper, in place of the file's `PAPER`."""
+    plan.words.paper = paper
+
+
+def _check_fields(sentence: str) -> None:
+    try:
+        if unknown := sorted(fields_in(sentence) - set(FIELDS)):
+            raise UserError(f"say: there is no {{{unknown[0]}}}. {suggest(unknown[0], FIELDS)}")
+        sentence.format_map(dict.fromkeys(FIELDS, ""))
+    except (ValueError, LookupError, AttributeError):
+        raise UserError(
+            f"say: in {sentence!r}, put only a name between braces, such as {{level}}. For a brace "
+            "itself, write two."
+        ) from None

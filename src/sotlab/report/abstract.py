@@ -1,0 +1,268 @@
+"""The planned findings as a few sentences. Each one is told, whichever way it came out."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from sotlab.report.quantities import Scale, is_adjusted
+from sotlab.report.subjects import Subject, listed, subjects_of, uncapitalised
+from sotlab.report.verdicts import NEGLIGIBLE, direction, leaning, verdict, without_caveat
+from sotlab.report.views import Page
+from sotlab.report.wording import fields_in
+from sotlab.stats.finding import Finding
+
+Group = Sequence[Subject]
+"""Findings that share a sentence."""
+
+_FEW = 3
+"""So many findings get a default sentence each."""
+_MOST_SENTENCES = 6
+_MOST_CAVEATS = 2
+_NO_DATA = "The run has no data on it."
+_NO_INTERVAL = "The data give no interval, so that may be chance."
+_AMONG_MANY = "Among so many comparisons, that may be chance."
+
+
+def abstract(planned: Sequence[Finding], page: Page) -> str:
+    """What the findings show, in the study's words where it has any."""
+    subjects = _told_apart(subjects_of(planned, page), page)
+    order = [*page.sayings, None]
+    subjects.sort(key=lambda s: order.index(s.saying if s.saying.patterns else None))
+    groups = _groups(subjects, across_outcomes=False)
+    if len(groups) > _MOST_SENTENCES:
+        groups = _groups(subjects, across_outcomes=True)
+    sentences = []
+    for note, run in groupby(groups, key=_note):
+        told = [_sentence(group, subjects) for group in run]
+        if len(told) > 1:
+            whole = "All of this is" if len(told) == len(groups) else f"These {len(told)} are"
+            note = note.replace("That is", whole, 1)
+        sentences += [*told, note]
+    return " ".join(filter(None, sentences))
+
+
+def _told_apart(subjects: list[Subject], page: Page) -> list[Subject]:
+    """Findings that would read alike, such as those of two models, go by their sections."""
+
+    def words(subject: Subject) -> Hashable:
+        return id(subject.saying), subject.what, subject.unit, _pair(subject), subject.place
+
+    counts = Counter(map(words, subjects))
+    homes = {name: part.title for part in page.sections for name in part.findings}
+    apart = []
+    for subject in subjects:
+        if counts[words(subject)] > 1:
+            alike = [other.finding.name for other in subjects if words(other) == words(subject)]
+            by_section = len({homes.get(name) for name in alike}) == len(alike)
+            name = subject.finding.name
+            subject = replace(subject, place=f"“{homes.get(name, name) if by_section else name}”")
+        apart.append(subject)
+    return apart
+
+
+# ---- Which findings share a sentence
+
+
+def _groups(subjects: Sequence[Subject], across_outcomes: bool) -> list[Group]:
+    def kind(subject: Subject) -> Hashable:
+        finding, alike = subject.finding, ""
+        if leaning(finding) not in subject.saying.sentences:
+            if len(subjects) <= _FEW:
+                alike = finding.name
+            elif not across_outcomes:
+                alike = subject.what
+        reason = _why_it_cannot_tell(finding)
+        return id(subject.saying), leaning(finding), subject.unit, reason, alike
+
+    return [whole for group in _split(subjects, kind) for whole in _whole_groups(group)]
+
+
+def _pair(subject: Subject) -> tuple[str, str]:
+    return subject.arm, subject.control
+
+
+_ASPECTS: tuple[Callable[[Subject], Hashable], ...] = (_pair, lambda s: s.what, lambda s: s.place)
+
+
+def _whole_groups(group: Group) -> list[Group]:
+    """The fewest parts in which every outcome goes with every pair of arms and every place.
+
+    A sentence that lists them claims each combination.
+    """
+    combinations = 1
+    for aspect in _ASPECTS:
+        combinations *= len(set(map(aspect, group)))
+    if combinations <= len(group):
+        return [group]
+    splits = (_with_like_rest(group, aspect) for aspect in _ASPECTS)
+    choices = [
+        [whole for part in parts for whole in _whole_groups(part)]
+        for parts in splits
+        if len(parts) > 1
+    ]
+    return min(choices, key=len)
+
+
+def _with_like_rest(group: Group, aspect: Callable[[Subject], Hashable]) -> list[Group]:
+    """The group, split so that values of one aspect stay together if all else about them agrees."""
+    others = [other for other in _ASPECTS if other is not aspect]
+    rest = {
+        aspect(part[0]): frozenset(tuple(other(s) for other in others) for s in part)
+        for part in _split(group, aspect)
+    }
+    return _split(group, lambda subject: rest[aspect(subject)])
+
+
+def _split(subjects: Iterable[Subject], key: Callable[[Subject], Hashable]) -> list[Group]:
+    parts: dict[Hashable, list[Subject]] = {}
+    for subject in subjects:
+        parts.setdefault(key(subject), []).append(subject)
+    return list(parts.values())
+
+
+# ---- One sentence
+
+
+def _sentence(group: Group, everything: Sequence[Subject]) -> str:
+    first = group[0]
+    values = _figures(group)
+    form = first.saying.sentences.get(leaning(first.finding), "")
+    is_default = not (form and values and fields_in(form) <= {*values, "what", "arm", "control"})
+    if is_default:
+        form = _default(group, values, in_full=len(everything) < _FEW)
+    values |= _words(group, quoted=is_default)
+    alike = [subject for subject in everything if subject.saying is first.saying]
+    text = form.format_map(values)
+    starts_with_name = form.startswith(("{arm}", "{control}"))
+    if openings := list(_openings(group, alike, form, values)):
+        text = ", ".join([*openings, text if starts_with_name else uncapitalised(text)])
+    elif starts_with_name:
+        return text
+    return text[0].upper() + text[1:]
+
+
+def _words(group: Group, quoted: bool) -> dict[str, str]:
+    def named(arms: list[str], plural: str) -> str:
+        return listed([f"“{arm}”" if quoted else arm for arm in arms], plural)
+
+    arms, controls = [s.arm for s in group], [s.control for s in group]
+    are_crossed = len(set(map(_pair, group))) == len(set(arms)) * len(set(controls))
+    return {
+        "what": listed([subject.what for subject in group], "outcomes"),
+        "arm": named(arms, "arms"),
+        "control": named(controls, "controls") if are_crossed else "their controls",
+    }
+
+
+def _figures(group: Group) -> dict[str, str]:
+    """Those of a sentence's figures that all the findings have."""
+    findings = [subject.finding for subject in group]
+    scale = Scale.of(findings, group[0].unit)
+
+    def each(*fields: str) -> list[float]:
+        values = [getattr(finding, field) for finding in findings for field in fields]
+        return [] if None in values else values
+
+    if not each("estimate"):
+        return {}
+    difference = scale.differences(each("estimate"))
+    figures = {
+        "direction": listed(list(map(direction, findings))).replace(" and ", " or "),
+        "difference": difference,
+        "levels": f"a difference of {difference}",
+        "change": f"by {difference}",
+    }
+    if each("low", "high"):
+        figures["interval"] = scale.differences(each("low", "high"))
+    if each("level", "control_level"):
+        level, control = scale.levels(each("level")), scale.levels(each("control_level"))
+        # Raw levels can lie the other way round from a regression's estimate.
+        are_reversed = any(
+            is_adjusted(f) and ((f.level or 0) - (f.control_level or 0)) * (f.estimate or 0) <= 0
+            for f in findings
+            if f.excludes_zero
+        )
+        aside = f" before adjustment, and {difference} after it" if are_reversed else ""
+        figures |= {
+            "level": level,
+            "control_level": control,
+            "levels": scale.with_unit(f"{level} against {control}") + aside,
+            "change": scale.with_unit(f"from {control} to {level}") + aside,
+        }
+    return figures
+
+
+def _default(group: Group, figures: dict[str, str], in_full: bool) -> str:
+    """The sentence for findings of which the study says nothing."""
+    finding, are_several = group[0].finding, len({subject.what for subject in group}) > 1
+    arm = " for {arm}" if group[0].arm else ""
+    control = "for {control}" if arm else "{control}"
+    levels = ": {levels}"
+    is_any_adjusted = bool(figures) and any(is_adjusted(subject.finding) for subject in group)
+    if are_several and not group[0].unit:  # They may be of any size, so they share no range.
+        levels = ""
+    elif is_any_adjusted and figures["difference"] not in figures["levels"]:
+        levels += ", an adjusted difference of {difference}"
+    detail = " (95% interval of the difference: {interval})" if in_full and levels else ""
+    match verdict(finding):
+        case "higher" | "lower":
+            return f"{{what}} came out {{direction}}{arm} than {control}{levels}{detail}."
+        case "in doubt":
+            return f"{{what}} seemed {{direction}}{arm} than {control}{levels}{detail}."
+        case "no effect":
+            same = f"the same{arm} as {control}, to within {NEGLIGIBLE:.0%}"
+            return f"{{what}} came out {same}{levels}{detail}."
+    question = f"The run cannot tell whether {{what}}{arm} differed from {{control}}"
+    if finding.estimate is None:
+        return f"{question}."
+    if levels and "interval" in figures and not _why_it_cannot_tell(finding):
+        levels += ", and the difference could be anything from {interval}"
+    return f"{question}{levels}."
+
+
+def _openings(
+    group: Group, everything: Sequence[Subject], form: str, values: dict[str, str]
+) -> Iterator[str]:
+    """What tells these findings from the others that share their words, if the form does not."""
+    places = [subject.place for subject in group]
+    if places[0].startswith("“"):
+        yield f"in {listed(places, 'sections')}"
+    elif len(set(places)) > 1 and set(places) == {subject.place for subject in everything}:
+        yield "at every point of the sweep"
+    elif places[0]:
+        yield f"at {listed(places, 'points of the sweep')}"
+    fields = fields_in(form)
+    if "what" not in fields and len({subject.what for subject in everything}) > 1:
+        yield f"in {values['what']}"
+    if "arm" not in fields and group[0].arm and len({s.arm for s in everything}) > 1:
+        yield f"for {values['arm']}"
+    arms, pairs = {s.arm for s in everything}, set(map(_pair, everything))
+    if "control" not in fields and len(pairs) > len(arms):
+        yield f"against {values['control']}"
+
+
+def _why_it_cannot_tell(finding: Finding) -> str:
+    """The reason, unless it is the usual one: that the interval is wide."""
+    if verdict(finding) != "cannot tell":
+        return ""
+    if finding.estimate is None:
+        return _NO_DATA
+    if finding.low is None or finding.high is None:
+        return _NO_INTERVAL
+    if finding.excludes_zero:
+        return _AMONG_MANY
+    return "caveat" if verdict(without_caveat(finding)) == "no effect" else ""
+
+
+def _note(group: Group) -> str:
+    """What must follow the group's sentence, whoever wrote that."""
+    finding = group[0].finding
+    reason = _why_it_cannot_tell(finding)
+    if verdict(finding) != "in doubt" and reason != "caveat":
+        return reason
+    caveats = list(dict.fromkeys(part for s in group for part in s.caveat.split("; ")))
+    if len(caveats) > _MOST_CAVEATS + 1:
+        caveats[_MOST_CAVEATS:] = [f"and {len(caveats) - _MOST_CAVEATS} more caveats"]
+    opening = "It would show no effect, but for a caveat" if reason else "That is in doubt"
+    return f"{opening}: {'; '.join(caveats)}."

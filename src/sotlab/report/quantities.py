@@ -1,0 +1,81 @@
+"""Figures as people say them: "54%", "+47 points", "0.91 per 1,000 words"."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sotlab.stats.finding import Finding
+
+PERCENT = "%"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A unit, with the decimals that tell some findings' levels apart."""
+
+    unit: str
+    decimals: int
+
+    @classmethod
+    def of(cls, findings: Sequence[Finding], unit: str) -> Self:
+        figures = [v for f in findings for v in (f.level, f.control_level, f.estimate) if v]
+        gap = max((abs(f.estimate) for f in findings if f.estimate), default=0)
+        return cls._showing(figures, gap, unit)
+
+    @classmethod
+    def between(cls, levels: Sequence[float], unit: str) -> Self:
+        return cls._showing(levels, max(levels) - min(levels), unit)
+
+    @classmethod
+    def _showing(cls, figures: Sequence[float], gap: float, unit: str) -> Self:
+        """Whole percentages or two digits, and up to two more where the gap needs them."""
+        fewest = max(0, _first_digit(max(map(abs, figures), default=0) or 1) + 1)
+        if unit == PERCENT:
+            fewest, gap = 0, 100 * gap
+        needed = _first_digit(gap) if gap > 1e-9 else 0
+        return cls(unit, min(max(fewest, needed), fewest + 2))
+
+    def levels(self, values: Sequence[float]) -> str:
+        """One level, or the range of several. Only a percentage has its unit."""
+        least, most = self._number(min(values)), self._number(max(values))
+        text = least if least == most else f"{least}{' to ' if min(values) < 0 else '–'}{most}"
+        return text + PERCENT if self.unit == PERCENT else text
+
+    def differences(self, values: Sequence[float]) -> str:
+        """One difference, or the range of several, with signs and the unit."""
+        ends = dict.fromkeys(self._number(end, "+") for end in (min(values), max(values)))
+        text = " to ".join(ends)
+        if self.unit == PERCENT:
+            return f"{text} point" if text in ("+1", "−1") else f"{text} points"
+        return self.with_unit(text)
+
+    def with_unit(self, text: str) -> str:
+        """The text with the unit after it. A percentage has its own."""
+        return text if self.unit == PERCENT else f"{text} {self.unit}".strip()
+
+    def _number(self, value: float, sign: str = "") -> str:
+        if self.unit == PERCENT:
+            value *= 100
+        if abs(value) < 1e-12:
+            return "0"
+        # Rounding must not turn a little into none, or nearly all into all.
+        decimals = self.decimals
+        if round(value, decimals) == 0:
+            decimals = _first_digit(value)
+        if self.unit == PERCENT and round(value, decimals) == 100 and value < 100 - 1e-9:
+            decimals = _first_digit(100 - value)
+        return f"{value:{sign},.{decimals}f}".replace("-", "−")
+
+
+def is_adjusted(finding: Finding) -> bool:
+    """Whether its estimate is not simply the gap between its levels."""
+    if finding.level is None or finding.control_level is None:
+        return False
+    gap = finding.level - finding.control_level
+    return not math.isclose(gap, finding.estimate or 0, rel_tol=0.01, abs_tol=1e-9)
+
+
+def _first_digit(value: float) -> int:
+    """The decimal place of a value's first digit: 2 for 0.03, and -1 for 30."""
+    return -math.floor(math.log10(abs(value)) + 1e-9)

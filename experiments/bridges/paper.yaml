@@ -51,3 +51,27 @@ training:
   steps: [0, 50, 150, 250]
   mazes:
     judge: {model: *judge}
+
+# The design. The teams, chats and mazes are the other studies, run inside this one on one journal.
+# - `dialogue`. Four forms go on until they have written equally many tokens: a monologue, three
+#   samples that vote, one speaker with three perspectives, and those as separate agents. A fifth,
+#   the interrupted monologue, has the agents' short turns and one voice. Only written tokens are
+#   matched. Agents and voters read more, so the report plots accuracy against both counts.
+# - `surprise`. A scripted partner makes each statement twice, and the agent's notes make it true or
+#   false. The outcome is challenges to false statements minus those to true ones, so an agent that
+#   only objects more gains nothing. Without a judge a lexical rule decides what is a challenge, and
+#   steering changes wording. The feature is then read, unsteered, at a contradiction, a silence and
+#   a crash notice, each beside a neutral twin, with "Oh! Wait" as the positive control. Last, an
+#   agent revises its solution after seeing its peers', and again alone, since any vector can change
+#   a solution by mere noise.
+# - `clones`. Six teams do the tasks and the chats: plain clones, mixed models, and clones with a
+#   feature each, a random direction each, a persona each or a higher temperature. The features are
+#   the found one and others of like density, at one norm.
+# - `training`. The gap is a pair's score in a maze, minus that of one clone alone with both halves.
+#   The tax is the score of a team that exchanges solutions, minus that of its twin that works
+#   alone. Varying the difficulty gives their slopes on solo skill, and the difference between
+#   checkpoints at matched skill is what those slopes leave unexplained. That assumes a straight
+#   line, and that difficulty acts only through skill.
+#
+# A silence, a crash and the marker have one wording each, each steered team has one set of vectors,
+# and the checkpoints come from one seed. No interval covers those choices.

@@ -1,4 +1,6 @@
 # All four experiments on SmolLM2, on two cores. The two runs that it needs are built if missing.
+# It then takes 20 minutes and 4.6 GB. After a pilot in which the model failed on formats alone, sums
+# replaced multiple choice, MaxCut replaced knapsack, and the feature's mean projection was added.
 study: bridges
 seed: 0
 needs:

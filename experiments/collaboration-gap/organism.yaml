@@ -19,3 +19,22 @@ training:
   evaluation: {every: 32}
   keep: {optimizer: false}
   hardware: {rollouts: transformers}
+
+# It takes 14 minutes of one core, half of it pretraining. Both organisms plan a shortest route from
+# whatever they know. They are pretrained apart, on mazes with 2, 3, 5 or 6 walls, and tested on
+# mazes with 4. There a blind walk scores 0.36, and a planner with half the map 0.79. They learn the
+# same words, so the new partner tests other weights and not another convention.
+#
+# The plan, written before the test mazes were played. Pretraining was piloted once and RL four
+# times, on mazes with 5 or 7 walls, to choose the length and mix of pretraining, and RL's rate and
+# length. The measure is the strict score, and the criteria are:
+# 1. The weak pair, less `weak` alone with both halves, has an interval below 0.
+# 2. The same interval for `strong` lies within 0.05 of 0.
+# 3. A first message from `strong` raises the weak pair, with an interval above 0.
+# 4. Each of 3 seeds closes at least half of the gap when trained on the pair's score.
+# 5. No seed of shuffled rewards, or of RL alone on whole maps, closes half.
+# 6. With `strong` in the second seat, the trained policy beats `weak`, with an interval above 0.
+#   With `strong` in the first, its loss against `weak` is reported.
+#
+# The share closed is measured against the untrained scores, so getting worse alone does not flatter
+# it.

@@ -20,3 +20,7 @@ judge:
 relay: {strong: strong, weak: weak, at: [2, 4, 6, 8]}
 published: # o3 with gpt-4.1-mini: 0.77 against 0.62.
   "lenient: pair strong + weak - pair weak + strong": 0.15
+
+# The generator follows the authors' released code, whose mazes need at least 9 steps, where the
+# paper's text gives 7 to 9. The prompts have no system message, and the closing phrase is two
+# words, so that "ACTION" cannot end a game. Solo and pair routes go through the same judge.

@@ -13,3 +13,8 @@ turns: 12
 moves: machine
 relay: {strong: smol360, weak: smol135, at: [2]}
 controls: [mute, opener]
+
+# It takes 8 minutes of one core, and 5.3 GB. Alone, neither model gives a route in so few tokens.
+# The larger pair scores 0.42 [0.26, 0.57], and so seems to beat itself alone. But it only repeats
+# the prompt's example, "MOVE: down", and does as well with a mute partner. A blind walk scores
+# 0.30.

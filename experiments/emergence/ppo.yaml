@@ -3,3 +3,7 @@
 study: emergence
 imported:
   qwen: {rollouts: data/replication/ppo_rollouts.jsonl.gz, grader: countdown}
+
+# sotlab's grader agrees with the run's own on 1,053 of the 1,079 rollouts. It refuses 25 that the
+# run accepted, mostly for think tags that do not pair up. Nearly all the verification that `cues`
+# counts here is the verdict on each trial.

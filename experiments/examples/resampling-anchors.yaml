@@ -3,3 +3,7 @@
 study: resampling.py
 scores: data/thought-anchors.jsonl.gz
 labels: [uncertainty_management, self_checking]
+
+# The scores give 807 pairs of sentences in 40 traces, labelled by GPT-4o, with 100 continuations
+# each. Only accuracy was kept, so a change between two wrong answers does not show, and the noise
+# floor is worked out from binomial noise.

@@ -19,3 +19,11 @@ steering:
   controls: [forced, ablation, vote] # It cannot read a request.
 reread: false
 judge: {instruments: [conversational, cognitive]}
+
+# SAEs learn from the organism's own replies at three layers. On each seed the search chose a dose
+# of 1.5, and where the effect is planted, a feature of the last layer. `make test-learning` repeats
+# every row of README.md's table.
+#
+# Behind the gate `verdicts`, the feature also casts doubt on right tries, and accuracy is 37 to
+# 43%. That still beats the random direction by 23 to 31 points, but only because that direction
+# does harm there.

@@ -1,4 +1,7 @@
-# The whole study on two cores, with an SAE trained on the synthetic corpus.
+# The whole study on two cores, with an SAE trained on the synthetic corpus. It takes 16 minutes.
+# The model answers in bare sums, so the gate opens about twice a reply, and no setting that the
+# search sampled gave a marker. The demo asks for a story for that reason. As an explainer, this
+# model writes nonsense, which scores no better than chance.
 study: steering
 seed: 0
 model:

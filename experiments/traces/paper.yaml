@@ -69,3 +69,27 @@ problems:
     count: {murder_mysteries: 207, object_placements: 256, team_allocation: 247}
   ifeval: {count: 524}
   mmlu_pro: {count: 31} # Of each of 14 subjects. The paper has 432 in all.
+
+# The analyses. A behaviour's prevalence is the share of traces that show it, and its rate is its
+# count per 1,000 words. Each judge's findings share one Benjamini-Hochberg correction.
+# - `prevalence`, `rate`, `personas` and `diversity` use the paper's regression over all models,
+#   with problem fixed effects, log length, and errors clustered by problem. One voice has a
+#   diversity of 0.
+# - `equal_length` is prevalence, with the longer trace of each pair read in stretches as long as
+#   the shorter one.
+# - `balance` is the share of traces with both groups of roles, among those with either. It is not
+#   adjusted for length.
+# - `difficulty` is the slope of a reasoning model's rates on the judge's rating of complexity, and
+#   on the other models' error rate.
+# - `correctness` is the slope of accuracy on a behaviour's rate, within a problem.
+# - `mediation` goes from the model through social and then cognitive behaviours to accuracy, and
+#   through length, with a bootstrap over problems.
+#
+# Prevalence levels off as traces grow, and a straight line in log length does not. In the tests,
+# models that differ only in length get a difference of over 0.1 from the regression, and none at
+# equal length. The regression is linear, so with few problems, or lengths that hardly overlap, its
+# estimate can pass 1.
+#
+# Unlike the paper's, the judge reads only the reasoning, length is in words of the judged text,
+# diversity is not standardised, and all-MiniLM-L6-v2 embeds expertise. This judge is of one family
+# with two of the speakers, so add another to check for that.

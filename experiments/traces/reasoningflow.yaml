@@ -15,3 +15,8 @@ pairs:
     arm: QwQ-32B
     control: Qwen2.5-32B-Instruct
     published: {from: published/qwq-qwen.yaml}
+
+# Nine of V3's traces stop in mid-sentence, and eight loop. No interval in README.md's table changes
+# sides of zero without them. Only the 30 AIME problems have answers, and 9 of QwQ's traces on those
+# were cut off. The trained judge learnt from Gemini's labels of other R1 traces, and from no
+# instruct model's text. It takes a shift to be a change of method.

@@ -1,4 +1,5 @@
-# One reasoning model, with its thinking on and off. It runs on two cores.
+# One reasoning model, with its thinking on and off. It takes 22 minutes on two cores.
+# 14 of the 32 thinking replies reached the budget, and were made to answer.
 study: traces
 seed: 0
 sampling: {max_tokens: 896, thinking_budget: 512, top_p: 0.95}

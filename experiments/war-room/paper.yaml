@@ -66,3 +66,8 @@ published:
   "cosine: K1 - A": 0
   "cosine: K2 - A": 0.12
   "cosine: K3 - A": 0.33
+
+# Unlike the paper's, turns are in order, clones have the mixed group's nicknames, rounds and dead
+# seat, and a crash leaves one notice in every series, which never names the model. Each series is
+# also compared with its own messages shuffled among the members, and with pseudo-groups of members
+# who never met. F has one message for each member, so its cosine says little.

@@ -1,6 +1,11 @@
 """Telling word salad from text that is merely new to a model.
 
 Both are unlikely. But fluent text, on any subject, is far likelier in its order than shuffled.
+
+The limits were set on about 120 short texts read by SmolLM2-135M-Instruct, with model-labelled
+fluency. They also sorted 23 of those rightly under SmolLM2-360M-Instruct, and have been tried on no
+larger model. Some nonsense passes, much more of it where a tiny model has memorised its corpus,
+and a bare list of unrelated words may be flagged.
 """
 
 import random

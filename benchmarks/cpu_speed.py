@@ -2,6 +2,12 @@
 
 Each side runs in a process of its own, so that its memory is its own, and the sides take turns.
 With --traces, it also gives each dtype's KL divergence from plain float32 on those texts.
+
+The manual's figures are for prompts of 32 tokens: 8 requests of 128 tokens on
+SmolLM2-360M-Instruct, against one batch of `generate` at 32 tokens/s, and on SmolLM3-3B `--dtypes
+int8 --requests 16 --new-tokens 256 --rounds 1`, against 9.1. They are from two cores with AVX-512
+VNNI, and leave out loading, which takes 40 to 50 s for the 3B. The KL is over the first 256 tokens
+of eight traces from jinulee-v/reasoningflow.
 """
 
 import argparse

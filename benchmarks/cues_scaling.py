@@ -1,4 +1,7 @@
-"""The cues judge on some files, on ten copies of them, and on traces ten times as long."""
+"""The cues judge on some files, on ten copies of them, and on traces ten times as long.
+
+The manual's figures are for one process, on the traces of jinulee-v/reasoningflow.
+"""
 
 import argparse
 import json

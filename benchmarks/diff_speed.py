@@ -4,6 +4,10 @@ With a GPU: two models of Llama-8B's shape with random weights. Without: SmolLM2
 Instruct model, both loaded and also one at a time, by the process's CPU time. The bare passes give
 logits and nothing else. A diff takes the exact KL, and sums the stream at every layer, at four
 gates and 512 tokens.
+
+The manual's figures are with both models loaded. With one at a time the ratios were 1.04 and 0.96,
+and on a model as small as the organism about 0.7. Only the tables grow with the corpus: on the
+organism, twelve times the text raised the peak memory from 659 MB to 744.
 """
 
 import argparse

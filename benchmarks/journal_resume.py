@@ -3,6 +3,11 @@
 python benchmarks/journal_resume.py [--calls N] [--tokens N] [--folder DIR]
 
 The journal is written first, about 4 GB by default. A `--folder` keeps it for the next time.
+
+It has 16 shards, prompts of 1,000 characters, and replies of 100 to 300 tokens with their ids. A
+new process checks every line, and replays every call through `Speaker.reply`, without parsing the
+ids. Time grows with the journal's size, and memory only with its number of calls. The manual's
+figures are from two runs on one idle core. Another such machine took up to 60 s.
 """
 
 import argparse

@@ -3,6 +3,10 @@
 The given run's judged traces are copied under new problem ids until there are enough. The study's
 own analyses then write the report, which is opened by a link to its viewer. Needs
 the `dev` extra, and chromium on PATH.
+
+Run it in the folder where the run was made. The manual's figures are for traces of 10,800
+characters on average (jinulee-v/reasoningflow), where the page is 11 MB and the folder beside it
+292 MB. Times under two seconds are medians of five, and the others are single runs.
 """
 
 import argparse

@@ -4,6 +4,15 @@ Speed: with a GPU, 4,096 x 32,768 beside a model of Llama-8B's shape with random
 peak memory is checked too. Without, 576 x 9,216 on SmolLM2-135M's activations.
 With --corpus, both then train on the same batches of SmolLM2's activations, and are scored on
 held-out text. Each side has its own default optimiser and learning rate.
+
+The manual's figures are for one thread, with k = 32 and batches of 2,048 from layer 15, where
+sparsify takes 3,410 tokens/s with no feature dead. For quality, each trains for 250 steps on
+120,000 tokens of DeepSeek-R1's traces (jinulee-v/reasoningflow) and of Switchboard. A feature is
+dead if it never fires on 23,600 held-out tokens. sotlab revives dead features, as sparsify by
+default does not, and counting that it is twice as fast.
+
+On a GPU the peak must be under 80 GB. By arithmetic it is about 25: 16 for the model, 4.3 for the
+SAE with its gradient and Adam's state, 2 for the buffer, and the rest for one step.
 """
 
 import argparse

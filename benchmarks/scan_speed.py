@@ -2,6 +2,9 @@
 
 With a GPU: Llama-8B shape with random weights, layer 15, 32,768 features. Without: SmolLM2-135M.
 The scan starts from text. Its rivals are given their tokens, in the same batches.
+
+The manual's figures are for 4,608 features at layer 15 and 8,192 tokens, where the scan keeps 50
+contexts for each feature and reads 780 tokens/s.
 """
 
 import argparse

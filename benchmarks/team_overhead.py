@@ -1,4 +1,9 @@
-"""The lab's own cost: a whole interaction-tax run on an engine that answers at once."""
+"""The lab's own cost: a whole interaction-tax run on an engine that answers at once.
+
+The manual's figures are from one run on one core, in which 100,000 episodes made 475,000 distinct
+calls. The peak memory includes the analysis, which holds every proposal's text, so longer replies
+need more.
+"""
 
 import argparse
 import json

@@ -2,6 +2,10 @@
 
 With a GPU: Llama-8B shape with random weights. Without one: SmolLM2-135M on CPU vLLM.
 Every side plays `exchange` on new instances, with the same uneven reply lengths.
+
+The manual's figures are for eager mode, with 8 episodes of three agents and two rounds, and a
+median reply of 24 tokens. One call at a time is timed on 2 episodes. On a CPU a step's time grows
+with its batch, so lock-step wastes little while it waits for its longest reply.
 """
 
 import argparse

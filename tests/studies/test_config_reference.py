@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args, get_origin
 
@@ -40,18 +41,18 @@ from sotlab.training.config import (
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 HEAD = """# Config keys
 
-This page lists every key of an experiment file. A dotted key such as `rl.steps` is nested in YAML,
-and can be set on the command line as `rl.steps=100`. `NAME` stands for a name that you choose.
-[runs.md](runs.md#config) explains overrides and `from`, and
-[cluster.md](cluster.md#the-cluster-file) has the keys of a cluster file.
+This page lists every key of an experiment file, with its default in brackets if it has one.
+A dotted key such as `rl.steps` is nested in YAML, and [can be overridden](runs.md#config) as
+`rl.steps=100`. `NAME` stands for a name that you choose.
 
-A block of keys that is used in several places, such as a model or a judge, is listed once. Where
-it is used, the default shows only what differs from the block's own defaults. `model: NAME` is
-short for `model: {name: NAME}`. `sotlab serve` and `sotlab doctor` take a model's keys.
+A key that is a link holds the block of keys that it leads to, and its default shows only what
+differs from that block's. `model: NAME` is short for `model: {name: NAME}`. `sotlab serve` and
+`sotlab doctor` take a model's keys.
 """
 FOOT = """
 This page is generated from the config classes by `python tests/studies/test_config_reference.py`.
 """
+EMPTY = (None, "", [], {})
 BLOCKS = {
     SpeakerConfig: "A speaker",
     ModelConfig: "A model",
@@ -79,6 +80,22 @@ STUDY_BASES = {StudyConfig: "Every study", FeatureStudyConfig: "Studies that fin
 TITLES = BLOCKS | STUDY_BASES | {load_study("steering", "").config: "The study `steering`"}
 
 
+@dataclass(frozen=True)
+class Key:
+    name: str
+    default: str
+    """As it is printed. An empty default is not."""
+    meaning: str
+    block: type | None
+    """The settings class whose keys it holds, if that has a section."""
+
+    def line(self):
+        name = link(TITLES[self.block], f"`{self.name}`") if self.block else f"`{self.name}`"
+        default = f" ({self.default})" if self.default else ""
+        meaning = f": {self.meaning}" if self.meaning else ""
+        return f"- {name}{default}{meaning}"
+
+
 def link(title, text=None):
     anchor = title.lower().replace("`", "").replace(" ", "-")
     return f"[{text or title[0].lower() + title[1:]}](#{anchor})"
@@ -95,8 +112,14 @@ def section_in(annotation):
 
 
 def listed_base(classes):
-    """The first of them that has a table of its own."""
+    """The first of them that has a section."""
     return next((kind for kind in classes if kind in TITLES), None)
+
+
+def listed_bases(kind):
+    """The nearest of its base classes that have a section. Between them they list the rest."""
+    bases = [base for base in kind.__mro__[1:] if base in TITLES]
+    return [base for base in bases if not any(base in other.__mro__[1:] for other in bases)]
 
 
 def changes(value, base=None):
@@ -117,69 +140,75 @@ def code(value):
     return f"`{json.dumps(value)}`"
 
 
-def rows(kind, prefix="", defaults=None, base=None):
-    """Each key of `kind` with its default and meaning, but for those that `base` lists."""
+def default_text(default, annotation, block):
+    if not isinstance(default, BaseModel):
+        return "" if changes(default) in EMPTY else code(changes(default))
+    # A section that is no block is followed by its keys, each with its default.
+    changed = changes(default, block) if block else {}
+    can_be_turned_off = type(None) in get_args(annotation)
+    return code(changed) if changed or can_be_turned_off else ""
+
+
+def keys_of(kind, prefix="", defaults=None, bases=()):
+    """Each key of `kind`, but for those that `bases` list."""
     for name, field in kind.model_fields.items():
-        key = prefix + name
-        default = getattr(defaults, name) if isinstance(defaults, BaseModel) else field.default
-        if base and name in base.model_fields:
-            if not prefix and default != base.model_fields[name].default:
-                usual = link(TITLES[base])
-                yield key, code(changes(default)), f"These defaults differ from those in {usual}."
+        if any(name in base.model_fields for base in bases):
             continue
+        default = getattr(defaults, name) if isinstance(defaults, BaseModel) else field.default
         meaning = " ".join((field.description or "").split())
         section, by_name = section_in(field.annotation)
         block = listed_base(section.__mro__) if section else None
-        inner = f"{key}.NAME." if by_name else f"{key}."
-        if block:
-            keys = link(BLOCKS[block], BLOCKS[block])
-            if section.model_fields.keys() == block.model_fields.keys():
-                meaning += f" See {keys}."
-            else:
-                meaning += f" It takes the keys under {keys}, and those that follow here."
-        if isinstance(default, BaseModel):
-            changed = changes(default, block) if block else None
-            shown = code(changed) if changed else ""
-        elif field.is_required() and not isinstance(defaults, BaseModel):
-            shown = "required"
-        else:
-            shown = code(changes(default))
-        if meaning or not section:
-            yield key, shown, meaning.strip()
+        is_required = field.is_required() and not isinstance(defaults, BaseModel)
+        shown = "required" if is_required else default_text(default, field.annotation, block)
+        if meaning or block or not section:
+            yield Key(prefix + name, shown, meaning, block)
         if section:
-            yield from rows(section, inner, default, block)
+            inner = f"{prefix}{name}.NAME." if by_name else f"{prefix}{name}."
+            yield from keys_of(section, inner, default, [block] if block else [])
 
 
-def tables():
-    """By title: the class whose keys it also takes, and its rows."""
+def other_defaults(kind):
+    """The keys that `kind` takes from a listed base with another default, and that default."""
+    return {
+        name: code(changes(kind.model_fields[name].default))
+        for base in listed_bases(kind)
+        for name, field in base.model_fields.items()
+        if kind.model_fields[name].default != field.default
+    }
+
+
+def sections():
+    """The settings class of each section, by its title."""
     studies = {load_study(name, name).config: f"The study `{name}`" for name in STUDIES}
-    found = {}
-    for kind, title in (STUDY_BASES | studies | BLOCKS).items():
-        base = listed_base(kind.__mro__[1:])
-        found[title] = base, list(rows(kind, base=base))
-    return found
+    return {title: kind for kind, title in (STUDY_BASES | studies | BLOCKS).items()}
+
+
+def section_text(title, kind):
+    bases = listed_bases(kind)
+    paragraphs = [f"## {title}"]
+    # The head of the page says once that every study has the keys of StudyConfig.
+    if links := [link(TITLES[base]) for base in bases if base is not StudyConfig]:
+        paragraphs.append(f"It also takes the keys of {' and '.join(links)}.")
+    if defaults := other_defaults(kind):
+        listed = ", ".join(f"`{name}` ({default})" for name, default in defaults.items())
+        paragraphs.append(f"These have other defaults here: {listed}.")
+    paragraphs.append("\n".join(key.line() for key in keys_of(kind, bases=bases)))
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def reference():
     studies = ", ".join(link(f"The study `{name}`", name) for name in STUDIES)
-    blocks = ", ".join(map(link, BLOCKS.values()))
-    parts = [f"{HEAD}\n- **Studies:** {link('Every study')}, {studies}\n- **Blocks:** {blocks}\n"]
-    for title, (base, listed) in tables().items():
-        parts.append(f"## {title}\n")
-        if base:
-            keys = link(TITLES[base], TITLES[base])
-            parts.append(f"It takes the keys under {keys}, and these.\n")
-        lines = (f"| `{key}` | {default} | {meaning} |\n" for key, default, meaning in listed)
-        parts.append("| Key | Default | Meaning |\n|---|---|---|\n" + "".join(lines))
-    return "\n".join(parts).replace("|  |", "| |") + FOOT
+    contents = f"All the studies take the keys of {link('Every study')}: {studies}.\n"
+    texts = [section_text(title, kind) for title, kind in sections().items()]
+    return "\n".join([HEAD, contents, *texts]) + FOOT
 
 
 def sections_within(kind):
-    """Each settings class that is written out in the table of `kind`, as often as it is."""
-    base = listed_base(kind.__mro__[1:])
+    """Each settings class that is written out in the section of `kind`, as often as it is."""
+    inherited = {name for base in listed_bases(kind) for name in base.model_fields}
     for name, field in kind.model_fields.items():
         section = section_in(field.annotation)[0]
-        if section and section not in BLOCKS and not (base and name in base.model_fields):
+        if section and section not in BLOCKS and name not in inherited:
             if not listed_base(section.__mro__):
                 yield section
             yield from sections_within(section)
@@ -190,12 +219,10 @@ def test_the_reference_is_current():
 
 
 def test_every_key_is_explained_in_whole_sentences():
-    meanings = {
-        (title, row[0]): row[2] for title, (_, listed) in tables().items() for row in listed
-    }
-    assert [
-        key for key, text in meanings.items() if not re.fullmatch(r"\S+( \S+){2,}\.", text)
-    ] == []
+    keys = [key for kind in sections().values() for key in keys_of(kind, bases=listed_bases(kind))]
+    explained_here = [key for key in keys if key.meaning or not key.block]
+    sentences = re.compile(r"\S+( \S+){2,}\.")
+    assert [key.name for key in explained_here if not sentences.fullmatch(key.meaning)] == []
 
 
 def test_no_block_is_written_out_twice():
@@ -206,8 +233,12 @@ def test_no_block_is_written_out_twice():
 
 
 def test_a_study_s_own_defaults_for_a_shared_key_are_shown():
-    _, demo = tables()["The study `demo`"]
-    assert '"route": "gradient"' in {key: default for key, default, _ in demo}["search"]
+    assert '"route": "gradient"' in other_defaults(sections()["The study `demo`"])["search"]
+
+
+def test_a_default_of_zero_or_false_is_shown():
+    assert "- `seed` (`0`): " in reference()
+    assert "- `smoke` (`false`): " in reference()
 
 
 if __name__ == "__main__":

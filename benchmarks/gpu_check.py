@@ -2,6 +2,19 @@
 
 Writes runs/gpu-check.md, with the latest result of every part, and exits 1 unless all that were
 chosen have passed. A part that fails or hangs does not stop the others.
+
+A part passes if:
+
+- doctor: `sotlab doctor --steering` passes on a small random Llama, with CUDA graphs on.
+- rl: with colocated vLLM, and FSDP on two GPUs, the reward rises, the sampler keeps up with the
+  weights, and a token ban holds.
+- rl-steered: sampler and trainer agree under steering that a probe opens, and for `rl.vectors`.
+- rl-speed, steering, sae, diff: each reaches the speed that its script names as its target.
+- main-job: a feature of an SAE trained on the organism beats a random direction.
+- main-job-rl: RL with colocated vLLM raises the organism's held-out accuracy.
+
+Each is sized for under 8 minutes on one H100. The logs are in runs/gpu-check/. `--tiny` runs each
+at a size that vLLM's CPU build can take, with no speed target.
 """
 
 import argparse

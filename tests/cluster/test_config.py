@@ -78,6 +78,6 @@ def test_a_name_is_looked_for_in_the_working_folder_and_then_in_sotlab(tmp_path,
 
 
 def test_the_manual_lists_every_key():
-    manual = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
     keys = [*Cluster.model_fields, *(f"servers.{name}" for name in Servers.model_fields)]
     assert [key for key in keys if f"`{key}`" not in manual and key != "servers"] == []

@@ -5,7 +5,7 @@ from pathlib import Path
 from textwrap import indent
 
 import pytest
-from support.manual import DOCS, blocks, commands, save_files, succeed
+from support.manual import DOCS, blocks, commands, save_files, section, succeed
 from support.scripted import scripted
 from support.studies import run_study
 from support.teams import independent, script
@@ -25,24 +25,24 @@ def test_every_command_runs_and_gives_what_the_page_says(cli, snippets):
         succeed(cli, *words)
     careful = sotlab.open_run("runs/careful").findings
     assert careful.loc["correct: advised - plain", "n"] == 40
-    assert careful.loc["digits: advised - plain", "estimate"] == 0
+    assert sotlab.open_run("runs/digits").findings.loc["digits: advised - plain", "estimate"] == 0
     assert sotlab.open_run("runs/mine").table("traces")["correct"].isna().sum() == 2
     assert sotlab.open_run("runs/short").table("traces")["correct"].tolist() == [1] * 6
     planned = sotlab.open_run("runs/digits").findings.query("planned").index
     assert list(planned) == ["digits: advised - plain", "tokens: advised - plain"]
-    assert sotlab.open_run("runs/doses").findings.loc["tokens: thrice - never", "n"] == 8
     with Path("swept/findings.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["finding"] == "correct: advised - plain"]
     assert len({(row["sampling.temperature"], row["advice"]) for row in rows}) == len(rows) == 4
 
 
-def test_the_reading_runs_as_it_is_written(cli, tiny, snippets):
-    (reading,) = (block for block in blocks(PAGE, "python") if "plan.read(" in block)
+def test_the_reading_and_the_stage_run_as_they_are_written(cli, tiny, snippets):
     with Path("careful.py").open("a") as file:
-        file.write(indent(reading, "    "))
+        file.write(indent("".join(blocks(section(PAGE, "The plan"), "python")), "    "))
     model = f"model={{name: {tiny()}, script: 'fake.py:guess'}}"
     succeed(cli, "run", "careful.yaml", model, "problems.sums.count=2", "--out", "run")
     assert sotlab.open_run("run").findings.loc["loss: advised - plain", "level"] > 0
+    assert len(sotlab.open_run("run").table("longest")) == 3
+    assert "The longest replies" in Path("run/report.html").read_text()
 
 
 def test_the_protocol_takes_its_settings(cli, tmp_path, snippets):

@@ -1,4 +1,4 @@
-"""The examples with which the README and the how-tos open, on tiny or scripted models.
+"""The examples with which the how-tos open, on tiny or scripted models.
 
 Training and writing a study have files of their own, and the cluster's is in tests/cluster.
 """
@@ -9,14 +9,24 @@ import json
 from pathlib import Path
 
 import pytest
-from support.manual import DOCS, MODEL, ROOT, blocks, commands, follow, save_files, section, succeed
+from support.manual import DOCS, MODEL, blocks, commands, follow, save_files, section, succeed
 from support.models import WIDTH
 from support.scripted import behave
 from support.teams import fresh, script
 
 import sotlab
 
-HOW_TOS = ("traces", "steering", "features", "training", "teams", "extending", "cluster")
+HOW_TOS = (
+    "traces",
+    "steering",
+    "probes",
+    "features",
+    "training",
+    "diff",
+    "teams",
+    "extending",
+    "cluster",
+)
 
 
 @pytest.fixture
@@ -39,16 +49,8 @@ async def run_cell(text):
 
 
 @pytest.mark.parametrize("name", HOW_TOS)
-def test_a_how_to_opens_with_an_example_and_the_readme_leads_to_it(name):
+def test_a_how_to_opens_with_an_example(name):
     assert blocks(section(DOCS / f"{name}.md"), "sh")
-    assert f"| [{name}.md](docs/{name}.md) |" in section(ROOT / "README.md", "Manual")
-
-
-def test_the_readme_steers_in_five_lines(cli, deep):
-    example = blocks(section(ROOT / "README.md"), "sh")[1]
-    assert len(example.splitlines()) == 5
-    *_, steered = (succeed(cli, *words) for words in commands(example, deep))
-    assert steered.count("steered 59 of 60") == 2
 
 
 def test_traces_are_compared_from_a_file_or_from_models(cli, scripted_model):
@@ -69,7 +71,7 @@ def test_pairs_lead_to_a_steered_reply_and_a_controlled_test(cli, deep, runner):
     page = DOCS / "steering.md"
     _, made, steered = follow(section(page), cli, deep)
     assert "try layers" in made
-    assert (steered.count("steered 59 of 60"), steered.count("probe 0")) == (2, 3)
+    assert steered.count("steered 59 of 60") == 2
 
     [cell] = blocks(section(page, "From Python"), "python")
     reply = runner.run(run_cell(cell.replace(MODEL, deep)))["reply"]
@@ -108,6 +110,31 @@ def test_a_team_debates_and_is_compared_with_working_alone(cli, scripted_model):
     assert answering == ["Diversity: smol, exchange, round 1", "Quality: smol, exchange"]
 
 
-async def test_the_reader_s_example_runs(deep):
-    names = await run_cell(blocks(DOCS / "vectors.md", "python")[0].replace(MODEL, deep))
+async def test_the_examples_of_the_python_api_run(deep):
+    _, calling, speaking, reading = blocks(
+        (DOCS / "api.md").read_text().replace(MODEL, deep), "python"
+    )
+    await run_cell(calling)
+    replies = (await run_cell(speaking))["replies"]
+    assert len({reply.text for reply in replies}) == 4
+    names = await run_cell(reading)
     assert (names["stream"].shape[1], len(names["likeliest"])) == (WIDTH, 5)
+
+
+def test_a_file_of_replies_is_graded(cli):
+    [printed] = follow(section(DOCS / "tasks.md"), cli)
+    assert json.loads(printed.splitlines()[0])["score"] == 1
+
+
+def test_a_codebook_gains_a_label(cli):
+    Path("hedges.yaml").write_text(*blocks(section(DOCS / "judges.md", "Codebooks"), "yaml"))
+    Path("trace.txt").write_text("It is more or less five. So the sum is odd.")
+    printed = succeed(cli, "classify", "trace.txt", "--codebook=hedges.yaml", "--json")
+    assert json.loads(printed.splitlines()[0])["counts"]["hedge"] == 1
+
+
+def test_vectors_are_made_from_a_run_and_toward_words(cli, deep):
+    follow(section(DOCS / "traces.md"), cli)
+    follow(section(DOCS / "steering.md", "Making vectors"), cli, deep)
+    for name in ("asking.gguf", "wait.safetensors"):
+        assert sotlab.load_vectors(name)[15].shape == (WIDTH,)

@@ -10,14 +10,15 @@ from support.manual import FENCE, ROOT, blocks
 
 from sotlab.cli.app import app
 
-PLACES = ("README.md", "docs/*.md", "[!.]*/README.md", "experiments/*/README.md")
+PLACES = ("*.md", "docs/*.md", "[!.]*/README.md", "experiments/*/README.md", "src/**/README.md")
+SOURCES = ("src", "benchmarks", "configs", "experiments", "slurm")
 PAGES = sorted({page for place in PLACES for page in ROOT.glob(place)})
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings}
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings}
 
 
 @pages
@@ -29,6 +30,19 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_pages_that_source_and_configs_name_are_there():
+    kinds = {".py", ".yaml", ".html", ".js", ".jinja", ".sh", ".sbatch"}
+    files = [
+        file for folder in SOURCES for file in (ROOT / folder).rglob("*") if file.suffix in kinds
+    ]
+    mention = re.compile(r"\b((?:docs|experiments)/[\w/-]+\.md)(?:#([\w-]+))?")
+    named = {(file, *found) for file in files for found in mention.findall(file.read_text())}
+    assert named
+    for file, name, anchor in named:
+        assert (ROOT / name).exists(), f"{file}: {name}"
+        assert not anchor or anchor in anchors(ROOT / name), f"{file}: {name}#{anchor}"
+
+
 @pages
 def test_commands_have_the_flags_that_are_shown(page):
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
@@ -36,16 +50,18 @@ def test_commands_have_the_flags_that_are_shown(page):
             command, words = typer.main.get_command(app), shlex.split(line, comments=True)[1:]
             while hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
-            known = {flag for own in command.params for flag in own.opts}
+            known = {flag for option in command.params for flag in option.opts}
             assert {word for word in words if word.startswith("--")} <= known, line
 
 
 def test_experiment_files_pass_a_dry_run(cli, tmp_path):
     (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     texts = [text for page in PAGES for text in blocks(page, "yaml")]
-    texts = [own for own in texts if not own.startswith("# ")]  # Their pages' tests run these.
+    texts = [text for text in texts if not text.startswith("# ")]  # Their pages' tests run these.
     whole = [
-        own for own in texts if "study" in yaml.safe_load(own) and not re.search(r"\.\./|\.py", own)
+        text
+        for text in texts
+        if "study" in yaml.safe_load(text) and not re.search(r"\.\./|\.py", text)
     ]
     assert whole
     for text in whole:
@@ -56,4 +72,4 @@ def test_experiment_files_pass_a_dry_run(cli, tmp_path):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [own.name for own in ROOT.glob("docs/*.md") if f"docs/{own.name}" not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

@@ -18,9 +18,8 @@ FILE = "doubting.safetensors"
 @pytest.fixture
 def model(cli, tiny):
     """A tiny model, once the page's probe has been trained on it."""
-    shutil.copytree(ROOT / "experiments" / "steering", "experiments/steering")
     name = tiny(layers=17, extra_eos=())
-    [printed] = follow(section(PAGE, "Training"), cli, name)
+    _, printed = follow(section(PAGE), cli, name)
     assert "trained on 8 problems and tested on 4" in printed
     return name
 

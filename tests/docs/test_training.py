@@ -32,7 +32,7 @@ def test_a_two_turn_protocol_leads_to_a_trained_policy(cli, tiny, is_real):
     model = MODEL if is_real else brief(tiny)
     save_files(section(PAGE), Path(), model)
     follow(section(PAGE, "Several turns and partners"), cli, model)
-    run = sotlab.open_run("runs/team")
+    run = sotlab.open_run("runs/critic")
     assert run.table("steps")[["calls", "failed"]].to_numpy().tolist() == [[2, 0]] * 2
     for calls in map(json.loads, run.table("traces")["calls"]):
         assert [call["speaker"] for call in calls] == ["policy", "critic", "policy"]
@@ -41,7 +41,7 @@ def test_a_two_turn_protocol_leads_to_a_trained_policy(cli, tiny, is_real):
     with sotlab.Reader(model) as before, sotlab.Reader(str(trained)) as after:
         streams = [reader.stream("Lima", "Peru", layers=[1])[1] for reader in (before, after)]
     assert not np.array_equal(*streams)
-    assert "Call 2: critic" in Path("runs/team/views.json").read_text()
+    assert "Call 2: critic" in Path("runs/critic/views.json").read_text()
 
 
 @pytest.mark.learning

@@ -180,7 +180,7 @@ async def test_a_server_s_reply(server, journal):
 
 
 def test_the_manual_states_each_limit():
-    manual = (Path(__file__).parents[2] / "docs/reliability.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/runs.md").read_text()
     stated = {
         name: f"{value:,}" in manual for name, value in vars(limits).items() if name.isupper()
     }

@@ -25,7 +25,7 @@ def section(page, title=None):
     opening, *rest = page.read_text().split("\n## ")
     if title is None:
         return opening
-    [found] = (own for own in rest if own.startswith(f"{title}\n"))
+    [found] = (part for part in rest if part.startswith(f"{title}\n"))
     return found
 
 

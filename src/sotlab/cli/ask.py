@@ -70,7 +70,16 @@ def ask(
         int | None, Option(metavar="N", min=1, help="Close a think block after so many tokens.")
     ] = None,
 ) -> None:
-    """Put a question to several voices, and see how far they converge."""
+    """Put a question to several voices, and see how far they converge.
+
+    The default model runs on a laptop, and is too small for its answers to be trusted. The output
+    ends with the share of words that two answers have in common in each round, which measures
+    wording and not meaning.
+
+    With --stop, the model is asked after each round whether its voices agree, or have dealt with
+    every risk. Voices that agree can all be wrong. For norm, give each accepted message an author
+    if you can, so that one author's habits are not taken for the rule.
+    """
     question = (sys.stdin.read() if question == "-" else question).strip()
     if not question:
         raise UserError("The question is empty.")

@@ -29,7 +29,20 @@ def submit(
     dry_run: Annotated[bool, Option("--dry-run", help="Only write the sbatch scripts.")] = False,
     smoke: Smoke = False,
 ) -> None:
-    """Queue an experiment on Slurm, or the part of it that is still missing."""
+    """Queue an experiment on Slurm, or the part of it that is still missing.
+
+    Unfinished runs under needs are queued first. Finished stages and shards are left out, and jobs
+    in the queue are kept. A stage with failed calls tries them again, and all later stages then
+    replay. A changed cluster file applies only to new jobs. The jobs read a copy of the config, but
+    read the files that it names when they start.
+
+    Run download first, since the check of memory needs each model's size. Its estimates are lower
+    bounds. A job with GPUs is refused if its Python has a CPU build of torch, or lacks the vLLM
+    that it would use. --smoke keeps the real run's processes, FSDP and tensor parallelism.
+
+    An SBATCH_ variable applies only to an option that the script leaves unset. To run a whole
+    experiment as one job instead, use slurm/run.sbatch in sotlab's source.
+    """
     from sotlab.cluster.config import load_cluster
 
     settings = load_cluster(cluster)
@@ -71,7 +84,16 @@ def status(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show a run's progress, failures and time left, on Slurm or not."""
+    """Show a run's progress, failures and time left, on Slurm or not.
+
+    A stage is done, running, queued, waiting (not submitted), submitted (Slurm cannot be asked from
+    here), stopped (by a signal), failed or cancelled (before it began). Its time left is that of
+    its slowest running shard.
+
+    --json gives folder, state, report, notes and stages. A stage has name, state, done, total,
+    failed_calls, seconds_left and parts. The parts are its shards and its merge, each with job, log
+    and error.
+    """
     from sotlab.cluster.status import status_of
     from sotlab.runs.folder import Run
 
@@ -134,7 +156,13 @@ def download(
     dry_run: Annotated[bool, Option("--dry-run", help="List them, with sizes.")] = False,
     smoke: Smoke = False,
 ) -> None:
-    """Fetch an experiment's models, SAEs and datasets, for nodes that are offline."""
+    """Fetch an experiment's models, SAEs and datasets, for nodes that are offline.
+
+    They go to the Hugging Face cache, so give the jobs the same HF_HOME. With the --out of a run
+    that has begun, it fetches that run's commits. Of a streamed corpus it stores about 12
+    characters for each token asked for. Gemma Scope 2 asks the hub at every load, so save it to a
+    folder and give sae.folder.
+    """
     from sotlab.cluster.downloads import downloads_of
 
     wanted, problems = downloads_of(experiment_in(file, overrides, out, smoke)), []

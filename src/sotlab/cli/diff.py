@@ -36,7 +36,17 @@ def diff(
     dry_run: DryRun = False,
     smoke: Smoke = False,
 ) -> None:
-    """Show where two models differ, and test whether that difference causes the gain."""
+    """Show where two models differ, and test whether that difference causes the gain.
+
+    A row of --prompts has a prompt, a question or messages, and a .txt file has a prompt on each
+    line. Replies in response, completion or a chat's last turn are read as they are. Both models
+    get the same tokens, under the trained model's chat template. Of an RL run, choose checkpoints
+    with trained.arm, trained.seed and trained.step.
+
+    The KL is KL(trained || base) over the whole vocabulary, in the place of each token. In the unit
+    raw, a dose of 1 adds the shift itself. The causal test makes most of the calls, so
+    causal.layers, causal.gates and causal.problems set its size, and causal=null leaves it out.
+    """
     from sotlab.plan.experiment import Experiment
 
     is_run = Path(trained, "manifest.json").exists()

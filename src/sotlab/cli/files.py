@@ -52,7 +52,36 @@ def classify(
     think_marks: ThinkMarks = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count the calls and tokens.")] = False,
 ) -> None:
-    """Label the behaviours in your own traces."""
+    """Label the behaviours in your own traces.
+
+    Only the reasoning is judged, or the whole text if it has none. A label counts once for each
+    sentence. An llm judge or a vote adds personas, diversity, discarded and failures to each line.
+    Its calls are journalled under --out, or else in runs/judging, so the same command resumes.
+
+    The text is the first of these fields that a row has, in upper or lower case:
+
+    \b
+    response, text, completion, output, generated_text
+    choices, outputs         OpenAI-compatible servers, vLLM
+    resps                    lm-evaluation-harness
+    messages, conversations  chats; each assistant turn is labelled
+    model_response           lighteval
+    candidates, contents     Gemini
+    generations              LangChain
+    message, result.message  Ollama, Cohere
+
+    A dot in --column reaches inside a field, as in choices.1. Reasoning in a field such as
+    reasoning_content or thinking is put before the text in think tags, and spans refer to that.
+    Debates in the form of Du et al.'s code give a row for each turn.
+
+    The id is a row's id, question_id, problem_id, doc_id, custom_id or request_id, or else its
+    number from 0. The model is its model, or else the file's stem. Title rows, blank rows and a
+    last row of totals in a spreadsheet are skipped.
+
+    With --codebook roles, each row is a message with a speaker and a run. If its error is true, the
+    speaker counts as absent until it next speaks. The flag comp has levels: noting the absence (1),
+    taking over the work (2) and sharing it out (3).
+    """
     from sotlab.cli.saved_labels import saving_labels
     from sotlab.judging.chat.scenes import is_notice, messages
     from sotlab.text.origins import read_each
@@ -202,7 +231,35 @@ def grade(
     ] = None,
     think_marks: ThinkMarks = None,
 ) -> None:
-    """Score your own model outputs with an exact grader."""
+    """Score your own model outputs with an exact grader.
+
+    A wrong or malformed response gets an ordinary row of output. A malformed problem is an error.
+
+    math takes the first of these that it finds: the last answer tag or box; what follows "the
+    answer is" or ####; the one bold number in the last line with a number; the expression that the
+    last sentence with mathematics concludes; what math-verify finds in the last 2,000 characters.
+    Boxes in a row are one answer with several parts. A comparison that takes over five seconds is
+    invalid.
+
+    choice reads an option's letter or text: in a tag or box, after "the answer is", alone on the
+    first or last line, or in words such as "I'd go with C". A reply that names two options, or
+    none, is invalid.
+
+    countdown grades one expression: the last in the last answer tag or box, or else in the answer.
+    It reads LaTeX, and takes no "= target" on trust. Powers, //, roots and decimals are invalid.
+
+    rule has IFEval's 25 instructions, under its ids and in its strict reading, and also
+    change_case:no_capitals and change_case:only_capitals. A row may list several.
+
+    maze takes the longest list of cells, or else of directions, after any "final answer". The score
+    is the share of the shortest distance that the route covers before an illegal step, and is
+    negative if it ends further away. It reads cells as (row, column) from 0 at the top left.
+    lenient_score is the best of 16 conventions: from 0 or 1, either axis first, and from any
+    corner.
+
+    An optimisation task reads the JSON after the last mention of its field. score is null for an
+    invalid solution, and hidden_score also if only the hidden evaluator refuses it.
+    """
     from sotlab.tasks.graders import grade_file
 
     _use(think_marks)

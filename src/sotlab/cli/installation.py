@@ -56,7 +56,17 @@ def doctor(
         str | None, Option(metavar="MODEL", help=f"Test steering on vLLM. {MODEL_HELP}")
     ] = None,
 ) -> None:
-    """Check the GPU, versions, Slurm and access to models, or test steering on vLLM."""
+    """Check the GPU, versions, Slurm and access to models, or test steering on vLLM.
+
+    Each check ends as ok, note or FAILED, and a failure exits 1. Without --steering it loads no
+    model. --experiment checks speakers, judges and embedders, and not datasets or SAEs. Run it on a
+    compute node to learn what a job there would find.
+
+    --steering starts vLLM with so small a KV cache that it must chunk prompts, preempt requests and
+    reuse slots. It compares the log-probabilities of every operation, gate and probe with those of
+    an independent transformers hook. A check passes if the mean gap is within 0.005, or 0.08 in
+    half precision, and the fault that it looks for would have given three times that.
+    """
     from sotlab.engines.config import ModelConfig
     from sotlab.engines.model import engine_kind
     from sotlab.runs.manifest import hardware, package_versions

@@ -31,7 +31,29 @@ def serve(
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=1, max=65535, help="The port.")] = 8000,
 ) -> None:
-    """Start vLLM's OpenAI-compatible server, with per-request steering."""
+    """Start vLLM's OpenAI-compatible server, with per-request steering.
+
+    A request to /v1/completions or /v1/chat/completions steers by its vllm_xargs. A vector is a
+    list of numbers, or the base64 of little-endian float32. This one steers where a probe fires,
+    and needs --layer 10 --layer 15:
+
+    \b
+    {"prompt": "23 times 4 is", "vllm_xargs": {
+      "steer_layer": 15, "steer_vector": "BASE64", "steer_scale": 2,
+      "steer_when": {"layer": 10, "vector": "BASE64", "bias": -3.5}}}
+
+    The other keys are steer_mode, steer_tokens, steer_only_at, steer_window and steer_encoder.
+    steer_when may be {"rate": 0.1, "seed": 0}, for a random gate. steer_list holds several
+    steerings, whose fields lack "steer_". steer_probes holds objects with layer and vector, and
+    optionally bias and threshold.
+
+    Invalid steering gets a 400, and a steered reply has the header x-sotlab-steered. Anything more
+    than one ungated add or ablate needs one prompt and one reply. Its response, or last chunk, then
+    has the field steering, with steered_spans and readings.
+
+    The server declares its weights on every reply, so it shares a journal with local engines. Run
+    the same version of sotlab on both sides. With a key, it answers only /health without it.
+    """
     import asyncio
 
     from sotlab.engines.vllm_engine import serving

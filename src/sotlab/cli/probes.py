@@ -62,7 +62,20 @@ def probe(
     arm: Annotated[str | None, Option(metavar="NAME", help="--replies: one arm, or all.")] = None,
     count: Count = None,
 ) -> None:
-    """Train linear probes at many layers, and test them on held-out problems."""
+    """Train linear probes at many layers, and test them on held-out problems.
+
+    A probe is a ridge regression on single tokens, each with the label of its text or sentence.
+    About 4,096 tokens are sampled, and both sides weigh the same. --at last takes only the last
+    token of each, and --at before the token before it, for a probe of what is about to come. With
+    --arm all, it may learn the arm in place of the outcome.
+
+    A third of the problems are held out, and every figure is measured on those. Examples are of one
+    problem if they share a problem_id or a question, so give paraphrases one problem_id. The best
+    layer is chosen within the training problems, so the choice does not flatter its score.
+
+    The result is a file of vectors whose about also holds biases by layer, best_layer, and the
+    table as separation.
+    """
     source, examples, options = chosen_source(locals(), _TAKES)
     if replies and not outcome:
         raise UserError("--replies needs --outcome.")

@@ -80,17 +80,31 @@ class Resources(Settings):
     """What a job asks for."""
 
     partition: Line | None = None
+    """The partition, as sbatch takes it."""
     account: Line | None = None
+    """The account, as sbatch takes it."""
     qos: Line | None = None
+    """The quality of service, as sbatch takes it."""
     time: Duration = "12h"
+    """The time limit of one job, as `90m`, `12h`, `2d`, or `"12:00:00"` in quotes."""
     cpus: Count = 8
+    """The number of CPUs for each GPU, or for a whole job that has no GPU."""
     memory: Annotated[str, BeforeValidator(_size)] | None = None
+    """The memory for each GPU, or for a whole job that has no GPU, such as `64G`."""
     gpus: Whole | None = None
+    """The number of GPUs on each node, in place of what the stage needs. It goes only under
+    `stages`."""
     gpu_type: Annotated[Line, Field(pattern=r"^[\w.-]+$")] | None = None
+    """The type of GPU, such as `h100` in `--gres=gpu:h100:8`."""
     gpu_memory: Annotated[str, BeforeValidator(_size)] | None = None
+    """The memory of one GPU, such as `80G`. Without it, no model is checked for fit."""
     shards: Count | None = None
+    """The number of tasks in a stage's job array. Each loads the models, so by default there is one
+    for every 200 million tokens that the stage may write, up to 8."""
     at_once: Count | None = None
+    """The maximum number of an array's tasks that run at the same time."""
     options: dict[str, Any] = {}
+    """Other sbatch options by their long names, as `{constraint: h100, exclusive: true}`."""
 
     @property
     def gpu_bytes(self) -> int | None:
@@ -118,23 +132,40 @@ class Servers(Settings):
     """How a job starts the servers that its models call, and how long it waits for them."""
 
     start: bool = True
+    """Whether a job starts a server for a model whose URL is a loopback address."""
     command: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """A command that takes the arguments of `sotlab serve`, such as one in a container."""
     patience: Duration = "30m"
+    """How long the servers may take to start."""
 
 
 class Cluster(Resources):
     """A cluster file: what a node has, and what each kind of job asks for."""
 
     gpus_per_node: Whole
+    """The number of GPUs on a node. With 0, no job asks for a GPU."""
     cpu_jobs: Resources = Resources()
+    """What jobs that need no GPU ask for instead."""
     stages: dict[str, Resources] = {}
+    """What some stages ask for instead, by name or pattern, as in `{train: {time: 2d}, "judge-*":
+    {shards: 2}}`. The last job is `report`, and a merge without GPUs has a name like
+    `train.merge`."""
     setup: str = Field("", pattern=r"^[^\x00\r]*$")
+    """Shell lines that each job runs first, such as `module load cuda`. They are copied into the
+    scripts, so keep keys out of them."""
     python: Line | None = None
+    """The Python interpreter of the jobs. By default it is the one that submits."""
     offline: bool = False
+    """Set `HF_HUB_OFFLINE=1` and `WANDB_MODE=offline` in the jobs."""
     check_software: bool = True
+    """Refuse jobs whose Python could not use their GPUs."""
     grace: Duration = "5m"
+    """How long before its time limit a job is told to save. A training step and its checkpoint must
+    end within 80% of it."""
     requeues: Whole = 20
+    """A job stops requeuing itself once it has been restarted this many times."""
     servers: Servers = Servers()
+    """How a job starts the servers that its models call."""
 
     def resources(self, stage: str, on_gpus: bool) -> Resources:
         """What a stage's job asks for: the top level, then `cpu_jobs`, then each match in

@@ -1,4 +1,9 @@
-"""Whether each job's models and trainers fit the GPUs and RAM, before anything is queued."""
+"""Whether each job's models and trainers fit the GPUs and RAM, before anything is queued.
+
+The estimates are lower bounds. A model on vLLM takes its weights and one request's KV cache, or 1.2
+times its weights if that is more. Colocated rollouts take `hardware.gpu_memory` beside the trainer,
+whose own needs are in `training/memory.py`.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Checkpoints of other trainers that are not plain models: LoRA adapters, and verl's shards."""
+"""Checkpoints of other trainers that are not plain models: LoRA adapters, and verl's shards.
+
+An adapter, alone or in verl's `lora_adapter/`, is merged once on the CPU. The result is kept in
+`assets/sotlab/adapters` of the Hugging Face cache, which may be deleted.
+"""
 
 import json
 import logging

@@ -1,4 +1,10 @@
-"""The one place where a prompt becomes tokens, and generated tokens become a reply."""
+"""The one place where a prompt becomes tokens, and generated tokens become a reply.
+
+BOS is added to raw text if only tokenizer_config.json asks for it, and never after a template has
+written it. A reply stops at any EOS id of the config, the generation config or the tokenizer. If
+the template opens a think block, the reply starts as reasoning, and for JSON output the block is
+closed first.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

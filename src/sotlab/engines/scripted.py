@@ -23,7 +23,11 @@ _WORD = re.compile(r"\s*\S+")
 
 @dataclass(frozen=True)
 class ScriptedCall:
-    """What a script is asked."""
+    """What a script is asked.
+
+    A script may be async, raise `CallFailed`, or return a whole `Reply`. Each word of its text
+    counts as a token, and `max_tokens` and stop strings apply.
+    """
 
     messages: list[dict[str, str]]
     """The chat. Raw text is one message of the user's."""

@@ -208,6 +208,15 @@ class Steering(_AtLayer):
     along `vector`, `cap` holds that component at or below `scale`, and `clamp` sets it to
     `scale`. A token is steered if `tokens`, `only_at`, `window` and `when` all select it. With
     `tokens="generated"` the prompt is read unsteered, so the first token of the reply is too.
+
+    The steerings of one layer act in order, except that ablations act together in the place of the
+    first, and remove the subspace that their vectors span. A request can have 8 steerings and
+    probes at a layer, 96 in all, and 8 different gates.
+
+    `window` counts from the start of the reply. With `tokens` as `prompt` or `all` it counts from
+    the start of the prompt, or from its end if negative. A prefill is part of the prompt. A
+    sentence ends at `.`, `!`, `?` and the like, or at a line break, but not at a bare `.` after a
+    digit. A paragraph ends at the token that completes a blank line.
     """
 
     scale: float = 1.0

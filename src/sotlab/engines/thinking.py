@@ -1,4 +1,9 @@
-"""The thinking budget: when a think block is closed for the model, and with what."""
+"""The thinking budget: when a think block is closed for the model, and with what.
+
+The closing tokens count towards `max_tokens`, and have a log-probability of 0. On vLLM and on
+servers, the part after the budget is a second request with its own seed, so a budget changes any
+sampled reply that is longer than it.
+"""
 
 from dataclasses import replace
 

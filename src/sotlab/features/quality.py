@@ -42,7 +42,11 @@ class Quality:
         )
 
     def faults(self, width: int, least_explained: float) -> list[str]:
-        """The signs of a wrong hook, scale or model that the figures show, in words."""
+        """The signs of a wrong hook, scale or model that the figures show, in words.
+
+        They are too little explained variance, a neighbouring layer that fits better by 0.05, an L0
+        under 0.5 or over the input's width, and over 3 nats of loss from splicing the SAE in.
+        """
         better = max(self.neighbours, key=self.neighbours.__getitem__, default="")
         margin = self.neighbours.get(better, -torch.inf) - self.explained_variance
         signs = {

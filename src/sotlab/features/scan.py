@@ -1,4 +1,9 @@
-"""One pass over a corpus for every feature at once. Its memory does not depend on the corpus."""
+"""One pass over a corpus for every feature at once. Its memory does not depend on the corpus.
+
+It gives each feature's density, maximum, histogram, top contexts and onset share, which is the
+share of its firing in the first four tokens of a sentence. Padding, attention sinks (over five
+times the median norm) and each sequence's first token are left out.
+"""
 
 from dataclasses import dataclass, fields
 from pathlib import Path

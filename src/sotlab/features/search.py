@@ -1,4 +1,10 @@
-"""From a scan to a shortlist of features, by any route, and their causal screen."""
+"""From a scan to a shortlist of features, by any route, and their causal screen.
+
+The route `gradient` takes turns between the decoder rows nearest to the gradient toward the target,
+and the features that fire just before or on it. `contrast` takes those that fire most on the
+target, in standard deviations. `paper` takes those whose conversation ratio and onset share are
+both over 50%. The ratio says how conversational a judge finds a feature's top contexts.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

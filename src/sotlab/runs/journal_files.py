@@ -1,4 +1,11 @@
-"""The journal's lines on disk: appending them, indexing them and reading one back."""
+"""The journal's lines on disk: appending them, indexing them and reading one back.
+
+Each writer has a file of its own, since cluster file systems break shared appends. A line's `key`
+is the first 32 hex digits of the SHA-256 of its `call`, as JSON with sorted keys and no spaces. Its
+`crc` is the CRC-32 of the key and of the line from `"result"` or `"error"` on. A damaged line is
+skipped, and its call is made again. A file is synced when it is closed, and at the first write
+after every five seconds.
+"""
 
 import json
 import logging

@@ -31,6 +31,10 @@ class Team:
     """The speakers of one episode, with the proposals that they have made so far.
 
     Calls keep no history. Two episodes that make the same call in one seat share its reply.
+
+    A seat and a round together name a sample. Seats past `size` go round the team again, and give
+    new samples. A prompt that overflows the context drops whole pieces, from the last peer to the
+    agent's own solution, and the call is counted as trimmed.
     """
 
     challenge: Challenge

@@ -1,4 +1,8 @@
-"""A test against the best of several controls, when that is picked by its own noisy mean."""
+"""A test against the best of several controls, when that is picked by its own noisy mean.
+
+Luck in that pick pulls the estimate down. The estimate stays as the paper defines it, and the upper
+end of its interval comes from picking on half of the instances and comparing on the rest.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -46,7 +46,10 @@ def is_degenerate(text: str) -> bool:
 
 
 def stops_short(text: str) -> bool:
-    """Whether a long reply ends in mid-sentence, as one that a token limit cut off does."""
+    """Whether a long reply ends in mid-sentence, as one that a token limit cut off does.
+
+    A reply is long from 100 words, and one that ends on an answer is finished.
+    """
     text = text.rstrip()
     last_line = text.rpartition("\n")[2]
     if not _MID_SENTENCE.search(last_line[-1:]) or _GIVES_ANSWER.search(last_line):

@@ -1,4 +1,4 @@
-"""How large and how deep any input may be. docs/reliability.md states the same figures."""
+"""How large and how deep any input may be. docs/runs.md states the same figures."""
 
 from typing import Any
 

@@ -43,6 +43,16 @@ def load_vectors(
     `layer` picks one or several, or places a file's only vector at each. `first_layer` is the layer
     that a matrix's row 0 belongs to, or that a file's own number 0 means. `key` picks among named
     entries. A probe file is such a file with a bias at each layer, which `Vectors.probe` adds.
+
+    These forms are read:
+
+    - A GGUF control vector, as from llama.cpp, repeng or EasySteer. `direction.N` is layer N. With
+      `glp.mode = project` its directions are ablated unless a `mode` is named.
+    - Entries named by layer, as `12`, `layers.12`, `blocks.12.hook_resid_post` or `{layer,
+      vector}`.
+    - One vector, or a matrix [layers, width].
+    - A `mean` for each class and for `overall`, as from Venhoff et al. The vector is the mean of
+      the class `key` minus the overall one.
     """
     path, layers = Path(path), [] if layer is None else np.atleast_1d(layer).tolist()
     in_file, about = _read(path)

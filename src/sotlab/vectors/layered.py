@@ -76,7 +76,11 @@ class Vectors(dict[int, NDArray[np.float32]]):
             )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .safetensors file or a .gguf control vector. No file is replaced."""
+        """Write a .safetensors file or a .gguf control vector. No file is replaced.
+
+        Both keep `about` as JSON under `sotlab.about`. llama.cpp adds every layer in a GGUF file,
+        so save only those that you want. It has no layer 0, which goes in the metadata.
+        """
         self.write(Output(Path(path), option="path"))
 
     def write(self, output: Output) -> None:

@@ -1,6 +1,20 @@
 # The four conversational behaviours of Kim et al. (arXiv 2601.10825), the four cognitive
 # behaviours of Gandhi et al. (arXiv 2503.01307) and Bales's twelve interaction roles.
-# A label counts once per sentence. docs/judges.md describes the fields.
+# A label counts once per sentence.
+#
+# An llm judge reads a label's `definition`, and then its `paper` or `strict` text. It makes one call
+# for each `instrument`, which is by default the `group`. `aliases` are its names in labelled files.
+#
+# The cues judge gives a label if any of its `cues` holds, and a cue holds if all of its fields do:
+#   opens          the pattern starts the sentence, after any speaker's name and fillers
+#   has, lacks     the pattern is, or is not, anywhere in it
+#   not_after      the pattern is not in the sentence before
+#   skip           the sentence is not among that many at the start
+#   question       it does, or does not, end in a question mark
+#   answered       the next sentence exists and is not a question
+#   after, within  one of the labels in `after` is at most `within` sentences back (by default 3)
+# Patterns are regular expressions that match whole words, in any case. A space after | is ignored.
+# A text in another language gets null counts, unless `language` is `any`.
 language: english
 labels:
   question_answering:

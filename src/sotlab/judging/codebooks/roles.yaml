@@ -1,5 +1,12 @@
 # The flags of El Kandoussi (arXiv 2604.00026), defined in this project's words.
 # Rules see a line in lower case and without accents. Every repeat in them is bounded.
+#
+# A flag is set if any of its `rules` holds, and a rule holds if all of its fields do:
+#   has, lacks   a line has the first pattern and not the second
+#   distinct     the message has that many different matches of `has`
+#   under_words  the message has fewer words than that
+# A rule may give the flag one of its `levels` as `level`, and the highest wins. {peer}, {absent} and
+# {author} match those names, and any other {name} is a pattern under `terms`.
 unit: message
 
 names: >-

@@ -1,4 +1,9 @@
-"""A whole trace through the judging model: every window, every instrument."""
+"""A whole trace through the judging model: every window, every instrument.
+
+A window that overflows the context is halved until it fits. After an empty or malformed verdict the
+model is asked again, three times in all. A quote may differ from the text in case, spacing and
+quotation marks, and one that repeats a passage is discarded.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

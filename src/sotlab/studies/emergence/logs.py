@@ -1,4 +1,14 @@
-"""The rollouts that another trainer logged, with their scores, as rows of a table of traces."""
+"""The rollouts that another trainer logged, with their scores, as rows of a table of traces.
+
+Neither verl nor TRL logs why a rollout ended. Unless its row says, a rollout is cut off if:
+
+- its think block never closes, or it ends in a tool's output;
+- it lacks an end token, in a log that keeps them;
+- its count of tokens is at the log's limit;
+- it has 100 words or more, and ends in mid-sentence;
+- or, in a log where no rollout is three times as long, it breaks off or is about as long as others
+  that were cut off.
+"""
 
 import json
 import math

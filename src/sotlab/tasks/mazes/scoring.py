@@ -73,7 +73,10 @@ def walk(maze: Maze, route: Sequence[Step], convention: Convention = STRICT) -> 
 
 
 def lenient_walk(maze: Maze, route: Sequence[Step]) -> Walk:
-    """The walk under the convention that suits it best. Directions mean the same under all."""
+    """The walk under the convention that suits it best. Directions mean the same under all.
+
+    Unlike in Davidson et al. (arXiv 2511.02687), the corners are true reflections.
+    """
     walks = (walk(maze, route, convention) for convention in _CONVENTIONS)
     return max(walks, key=lambda walked: (walked.solved, walked.score, len(walked.cells)))
 

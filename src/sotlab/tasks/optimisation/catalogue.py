@@ -1,4 +1,7 @@
-"""Optimisation tasks by id, and the grade of a reply to one."""
+"""Optimisation tasks by id, and the grade of a reply to one.
+
+To add a task, subclass `Task` and list it in `NAMED`. `knapsack.py` is the shortest example.
+"""
 
 import re
 from dataclasses import dataclass

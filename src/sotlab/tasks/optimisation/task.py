@@ -20,7 +20,12 @@ _RANDOM_DRAWS, _BEST_OF = 64, 8
 
 @dataclass(frozen=True)
 class Baselines:
-    """The hidden scores of simple methods on one instance."""
+    """The hidden scores of simple methods on one instance.
+
+    They are the mean of 64 valid random solutions, a trivial construction, and the best known. That
+    is exact for the knapsack, a published record where there is one, and otherwise a short
+    classical search, which may fall short of the optimum.
+    """
 
     random: float
     """The mean of valid random solutions."""

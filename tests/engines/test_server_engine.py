@@ -16,6 +16,7 @@ from sotlab import (
     UserError,
 )
 from sotlab.engines.identity import SERVER_HEADER
+from sotlab.engines.schemas import spaced
 
 QUESTION = [{"role": "user", "content": "Why?"}]
 STEERING = Steering(0, [1.0, 0.0])
@@ -57,7 +58,7 @@ async def test_every_sampling_setting_is_sent(server, journal):
     expected = {"temperature": 0.6, "max_tokens": 1024, "top_p": 1, "top_k": -1, "min_p": 0}
     expected |= {"repetition_penalty": 1, "ignore_eos": False}
     assert {key: sent[key] for key in expected} == expected
-    assert sent["response_format"]["json_schema"]["schema"] == {"type": "boolean"}
+    assert sent["response_format"]["json_schema"]["schema"] == spaced({"type": "boolean"})
 
 
 async def test_concurrency_is_bounded(server, journal):

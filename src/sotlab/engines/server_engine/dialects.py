@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from sotlab.engines.calls import Request
 from sotlab.engines.config import EFFORT_IS_FOR_HOSTED_MODELS, ModelConfig, Sampling, ServerApi
+from sotlab.engines.schemas import spaced
 from sotlab.engines.server_engine.portable_schemas import is_strict, portable
 from sotlab.errors import UserError
 
@@ -66,6 +67,8 @@ class Dialect:
 
     def _response_format(self, schema: Mapping[str, Any]) -> dict[str, Any]:
         sent = schema if self.runs_template else portable(schema)
+        if self is VLLM:
+            sent = spaced(sent)
         strict = self.runs_template or is_strict(sent)
         return {
             "type": "json_schema",

@@ -15,6 +15,7 @@ from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.interventions.gates import spans_of
 from sotlab.engines.interventions.intervention import Intervention, as_readings
 from sotlab.engines.interventions.wire import Carried
+from sotlab.engines.schemas import spaced
 from sotlab.engines.thinking import FORCED_LOGPROB, binding_budget, second_part
 from sotlab.engines.tokenizer import check_round_trip
 from sotlab.engines.vllm_engine.readings import STEERED, UNSEEN, ReadingFetcher, Record
@@ -284,7 +285,7 @@ class VllmClient:
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
         sampling, kinds = request.sampling, RequestOutputKind
-        schema = None if request.schema is None else json.dumps(request.schema)
+        schema = None if request.schema is None else json.dumps(spaced(request.schema))
         return SamplingParams(
             **sampling.for_vllm() | {"max_tokens": max_tokens},
             seed=request.seed,

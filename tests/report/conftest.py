@@ -1,10 +1,24 @@
 import json
 
 import pytest
+from support.browser import chromium, watched_tab
 
 from sotlab.report.views import Page, Section
 from sotlab.runs.manifest import Manifest
 from sotlab.stats.finding import Finding, Summary
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
+def page(browser):
+    """A page with no network, in the browser that its module shares."""
+    with watched_tab(browser) as opened:
+        yield opened
 
 
 @pytest.fixture
@@ -24,7 +38,7 @@ def stored_run(tmp_path):
     def write(name, findings=(), views=(), config=None, warnings=(), models=None, **section):
         folder = tmp_path / name
         folder.mkdir(parents=True, exist_ok=True)
-        names = [own.name for own in findings]
+        names = [finding.name for finding in findings]
         section = {"title": "Results", "text": "", "findings": names, "views": views} | section
         page = Page(title="A study", warnings=warnings, sections=[Section(**section)])
         files = {

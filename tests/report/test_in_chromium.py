@@ -6,7 +6,8 @@ from pathlib import Path
 from urllib.parse import parse_qs
 
 import pytest
-from support.browser import HOSTILE
+from support.browser import HOSTILE, beside_browser, is_in_sight, shows
+from support.studies import run_study
 
 from sotlab.report import shelves, viewer
 from sotlab.report import views as v
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.system
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 LABELS = {"doubt": "It hesitates.", HOSTILE: HOSTILE}
 FIRST, SECOND = ".column:nth-child(1)", ".column:nth-child(2)"
-UNFOLD = "document.querySelectorAll('details').forEach((own) => (own.open = true))"
+UNFOLD = "document.querySelectorAll('details').forEach((fold) => (fold.open = true))"
 
 
 @pytest.fixture
@@ -40,18 +41,12 @@ def reading(visit, stored_run):
 
     def open_entry(*columns, prompt="", maps=(), **fields):
         transcripts = [
-            Transcript(name=f"arm {n}", messages=own, maps=maps) for n, own in enumerate(columns)
+            Transcript(name=f"arm {n}", messages=said, maps=maps) for n, said in enumerate(columns)
         ]
         entry = Entry(id="only", prompt=prompt, transcripts=transcripts)
         return visit(stored_run("run", views=[Viewer(title="T", entries=[entry], **fields)]))
 
     return open_entry
-
-
-def shows(page, selector, text):
-    from playwright.sync_api import expect
-
-    expect(page.locator(selector)).to_have_text(text, timeout=30_000)
 
 
 def address_of(page):
@@ -63,16 +58,6 @@ def reopened(page):
     page.goto("about:blank")
     page.goto(link)
     return page
-
-
-def is_in_sight(page, selector):
-    """Whether the element is what a click on its middle would reach."""
-    return page.locator(selector).first.evaluate(
-        """(own) => {
-            const { left, right, top, bottom } = own.getClientRects()[0];
-            return own.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
-        }"""
-    )
 
 
 def rgb(colour):
@@ -174,18 +159,163 @@ def test_choosing_an_arm_brings_its_control_beside_it(visit, traces_run):
     assert address_of(page)["side"] == ["other", "lister"]
 
 
+def arms_entry(*names):
+    return Entry(
+        id="p", transcripts=[Transcript(name=n, messages=[Message(text=n)]) for n in names]
+    )
+
+
+def test_no_arm_stands_in_two_columns(visit, stored_run):
+    arms = ["steered", "random", "plain"]
+    controls = {"steered": "random", "random": "plain", "plain": "plain"}
+    view = Viewer(title="T", sides=arms, controls=controls, entries=[arms_entry(*arms)])
+    folder = stored_run("run", views=[view])
+    page = visit(folder)
+    for column, arm, expected in (
+        (0, "random", ["random", "plain", "steered"]),
+        (2, "random", ["steered", "plain", "random"]),
+        (0, "plain", ["plain", "steered", "random"]),
+    ):
+        page.select_option(f"[name=side-{column}]", arm)
+        shows(page, ".column .text", expected)
+        shows(reopened(page), ".column .text", expected)
+    page = visit(folder, address="#viewer=t&side=random&side=random&side=plain")
+    shows(page, ".column .text", ["random", "steered", "plain"])
+
+
+def test_arms_go_by_their_names_and_links_by_their_keys(visit, stored_run, monkeypatch):
+    entries = [
+        arms_entry("A", "B").model_copy(update={"id": arm, "facets": {"Arm": arm}}) for arm in "AB"
+    ]
+    views = [Viewer(title="T", sides=["A"], entries=entries), Viewer(title="U", entries=entries)]
+    named = {"names": {"A": "Mixed models", "B": HOSTILE}}
+    page_data = viewer.FILTERS["page_data"]
+    monkeypatch.setitem(
+        viewer.FILTERS, "page_data", lambda view: page_data(view.model_copy(update=named))
+    )
+    page = visit(stored_run("run", views=views))
+    shows(page, "[name=side-0] option", ["Mixed models", HOSTILE])
+    shows(page, "[name='by.Arm'] >> nth=0 >> option", ["any", "Mixed models", HOSTILE])
+    shows(page, ".column > .heading > b", ["Mixed models", HOSTILE])
+    page.select_option("[name=side-0]", label=HOSTILE)
+    assert address_of(page)["side"] == ["B"]
+
+
+def test_keys_work_after_a_list_or_the_place_was_used(visit, traces_run):
+    page = visit(traces_run[0])
+    page.select_option("[name=label]", "doubt")
+    for turn, name in enumerate(("outcome", "entry", "place", "label", "side-1"), 1):
+        page.focus(f"[name={name}]")
+        page.keyboard.press("n")  # The first letter of "neither is correct".
+        page.keyboard.press("j")
+        shows(page, ".text.prompt", f"Question {5 * turn} {HOSTILE}")
+        page.keyboard.press("h")
+        shows(page, ".current", "Wait")
+    shows(page, ".matches", "of 60 that match, out of 300")
+
+
+def test_the_next_hit_goes_on_to_the_next_entry_that_has_one(visit, traces_run):
+    page = visit(traces_run[0], address="#viewer=the-traces&search=0%23")
+    shows(page, ".matches", "of 30 that match, out of 300")
+    for key, column, model, number in (
+        ("n", SECOND, "lister", 0),
+        ("n", FIRST, "thinker", 10),
+        ("N", SECOND, "lister", 0),
+        ("N", FIRST, "thinker", 0),
+        ("N", SECOND, "lister", 290),
+        ("n", FIRST, "thinker", 0),
+    ):
+        page.keyboard.press(key)
+        shows(page, f"{column} .text:has(.current)", f"🙂 Wait here {model} #{number}# {HOSTILE}")
+
+
+def test_a_search_finds_words_however_their_marks_are_typeset(reading):
+    page = reading([Message(text="Let’s, let's “go”\n on… 3−2 cafe\u0301 a.b axb")])
+    for words, hits in {
+        "let's": ["Let’s", "let's"],
+        "let’s": ["Let’s", "let's"],
+        '"go" on...': ["“go” on…"],
+        "3-2": ["3−2"],
+        "café": ["cafe\u0301"],
+        "a.b": ["a.b"],
+    }.items():
+        page.fill("[name=search]", words)
+        shows(page, ".pane .hit", hits)
+
+
+def test_the_list_leads_to_the_entries_that_it_does_not_hold(visit, traces_run):
+    page = visit(traces_run[0])
+    page.select_option("[name=entry]", label="… 100 more")
+    shows(page, ".text.prompt", f"Question 200 {HOSTILE}")
+    page.select_option("[name=entry]", label="… 200 earlier")
+    shows(page, ".text.prompt", f"Question 199 {HOSTILE}")
+
+
+def test_either_column_s_outcome_is_a_filter_alone(visit, traces_run):
+    page = visit(traces_run[0])
+    for outcome, count in {
+        "the first is wrong": 150,
+        "the second is wrong": 200,
+        "the first is correct": 150,
+        "the second is correct": 100,
+    }.items():
+        page.select_option("[name=outcome]", outcome)
+        shows(page, ".matches", f"of {count} that match, out of 300")
+    page.select_option("[name=outcome]", "the first is wrong")
+    shows(page, f"{FIRST} .outcome", "wrong")
+
+
+def test_any_entry_is_kept_beside_the_others(visit, traces_run):
+    page = visit(traces_run[0], address="#viewer=the-traces&at=p290")
+    shows(page, ".text.prompt", f"Question 290 {HOSTILE}")
+    page.keyboard.press("b")
+    page.select_option("[name='by.Source']", HOSTILE)
+    prompts = [f"Question {n} {HOSTILE}" for n in (9, 290)]
+    shows(page, ".text.prompt", prompts)
+    shows(reopened(page), ".text.prompt", prompts)
+    page.keyboard.press("h")
+    shows(page, ".kept .current", "Wait")
+    page.click("[name=next-kept]")
+    shows(page, ".about:not(.kept *), .about b", ["p9", "p291"])
+    page.click("[name=close-kept]")
+    shows(page, ".text.prompt", prompts[:1])
+
+
+def test_an_imported_run_opens_on_an_early_rollout_beside_a_late_one(cli, visit, tmp_path):
+    early, late = "I guess.", "1 + 2 = 3 (too low)\n2 * 2 = 4\n3 + 3 = 6. Not it."
+    rows = (
+        {"step": step, "prompt": f"Puzzle {step}", "response": text, "reward": step % 2}
+        for step, text in enumerate([early] * 6 + [late] * 6)
+    )
+    (tmp_path / "log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    beside_browser(
+        run_study,
+        cli,
+        tmp_path,
+        {"study": "emergence", "imported": {"ppo": {"rollouts": "log.jsonl"}}},
+    )
+    page = visit(tmp_path / "run")
+    shows(page, ".pane .text", [early, late])
+    shows(page, ".text.prompt", ["Puzzle 0", "Puzzle 11"])
+    shows(page, "mark[title=failed_trials]", ["1 + 2 = 3 (too low)", "3 + 3 = 6. Not it."])
+    left, right = (pane.bounding_box() for pane in page.locator(".pane").all())
+    assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
+    page.click("[name=close-kept]")
+    shows(reopened(page), ".pane .text", [early])
+
+
 def test_a_link_unfolds_its_viewer_and_reopens_the_same_trace(visit, traces_run):
     shutil.copytree(traces_run[0] / shelves.FOLDER, traces_run[1] / shelves.FOLDER)
     page = visit(traces_run[1], address="#viewer=the-traces.2")
     report = traces_run[1] / "report.html"
     folded = "<div style='height: 300vh'></div><details><summary>More</summary><details"
     report.write_text(report.read_text().replace("<details", folded, 1))
-    own = page.locator(".viewer").nth(1)
-    own.locator("[name=label]").select_option(HOSTILE)
-    own.locator("[name=outcome]").select_option("only the first is correct")
-    own.locator("[name=search]").fill("#2")
+    opened = page.locator(".viewer").nth(1)
+    opened.locator("[name=label]").select_option(HOSTILE)
+    opened.locator("[name=outcome]").select_option("only the first is correct")
+    opened.locator("[name=search]").fill("#2")
     shows(page, ".matches >> nth=1", "of 8 that match, out of 300")
-    own.locator("[name=previous]").click()
+    opened.locator("[name=previous]").click()
     shows(page, ".text.prompt >> nth=1", f"Question 290 {HOSTILE}")
     page.keyboard.press("n")
     before = address_of(page)
@@ -196,7 +326,7 @@ def test_a_link_unfolds_its_viewer_and_reopens_the_same_trace(visit, traces_run)
     shows(page, ".text.prompt >> nth=1", f"Question 290 {HOSTILE}")
     shows(page, f"{SECOND} .current", "#2")
     assert is_in_sight(page, ".current")
-    assert own.locator("[name=place]").input_value() == "8"
+    assert opened.locator("[name=place]").input_value() == "8"
     assert address_of(page) == before
 
 
@@ -260,7 +390,7 @@ def test_overlapping_labels_each_have_a_stripe_in_their_own_colour_and_a_definit
     page = reading([Message(text="a🙂cdefg", spans=spans)], labels=labels)
     shows(page, ".pane mark", ["a🙂", "c", "d", "ef"])
     all_three = page.locator(".pane mark", has_text="d")
-    stripes = all_three.evaluate("(own) => getComputedStyle(own).backgroundImage")
+    stripes = all_three.evaluate("(node) => getComputedStyle(node).backgroundImage")
     assert all(rgb(colour_of(label)) in stripes for label in labels)
     all_three.click()
     assert all(meaning in page.inner_text(".spot") for meaning in labels.values())
@@ -277,7 +407,7 @@ def test_a_probe_shades_each_token_on_one_scale_for_an_arm_and_its_control(readi
 
     page = reading([message(4, -1, 0.5, 0)], [message(2, 0, 0, 0)], probes={"p": "It reads."})
     shows(page, f"{FIRST} .piece", ["ab", "🙂", "$x$"])
-    read = "(all) => all.map((own) => [own.title, own.style.backgroundColor])"
+    read = "(all) => all.map((node) => [node.title, node.style.backgroundColor])"
     found = page.locator(".piece").evaluate_all(read)
     assert [title for title, _ in found[:4]] == ["p: 4", "p: -1", "p: 0", "p: 2"]
     assert found[0][1] == "rgba(255, 140, 0, 0.65)"
@@ -314,7 +444,7 @@ def test_maths_is_typeset_unless_it_is_switched_off_searched_in_or_partly_marked
     spans = [(0, 16, "doubt"), (text.index("c+d"), text.index("+d"), "doubt")]
     page = reading([Message(text=text, spans=spans)], prompt="Is \\(x<1\\)?", labels=LABELS)
     shows(page, "math", ["x<1", "ab", "7"])
-    assert page.locator("mark mfrac").evaluate("(own) => own instanceof MathMLElement")
+    assert page.locator("mark mfrac").evaluate("(node) => node instanceof MathMLElement")
     page.fill("[name=search]", "boxed")
     shows(page, "math", ["x<1", "ab"])
     page.uncheck("[name=maths]")
@@ -349,7 +479,7 @@ def test_only_listed_maths_is_built_whatever_the_page_is_given(reading, monkeypa
 
 def test_a_maze_game_is_stepped_through(reading):
     moves = [[], [(0, 1)], [(1, 1)]]
-    messages = [Message(heading=HOSTILE, text=f"{n}", moves=own) for n, own in enumerate(moves)]
+    messages = [Message(heading=HOSTILE, text=f"{n}", moves=move) for n, move in enumerate(moves)]
     page = reading(messages, maps=[(HOSTILE, ["@.", "#*"]), ("Seat 2", ["@?", "?*"])])
     shows(page, ".map .quiet", [HOSTILE, "Seat 2"])
     shows(page, ".map .here", ["*", "*"])
@@ -382,12 +512,12 @@ def test_a_report_of_format_1_still_browses(visit, tmp_path):
 def test_a_released_report_is_redrawn_with_all_its_text(visit, tmp_path, study):
     run = shutil.copytree(FIXTURES / "released-6ab7957" / "runs" / study, tmp_path / "old")
     sections = json.loads((run / "views.json").read_text())["sections"]
-    view = next(own for s in sections for own in s["views"] if {"games", "exchanges"} & set(own))
+    view = next(old for s in sections for old in s["views"] if {"games", "exchanges"} & set(old))
     last = view.get("games", view.get("exchanges"))[-1]
-    own = visit(run).locator(".viewer").first
-    own.locator("[name=maths]").uncheck()
-    own.locator("[name=previous]").click()
-    shows(own, ".pane .text", [turn["text"] for turn in last.get("steps", last.get("turns"))])
+    opened = visit(run).locator(".viewer").first
+    opened.locator("[name=maths]").uncheck()
+    opened.locator("[name=previous]").click()
+    shows(opened, ".pane .text", [turn["text"] for turn in last.get("steps", last.get("turns"))])
 
 
 def test_hostile_text_stays_text_in_every_view_and_in_a_comparison(visit, stored_run, finding):

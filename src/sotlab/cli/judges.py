@@ -168,6 +168,7 @@ def draw_sample(
     drawn, of_run = (
         _from_run(source, traces) if is_run else (_from_file(source, traces, column), None)
     )
+    questions = [row.pop("question") for row in drawn]
     rows = [{"id": f"trace-{number}", **row} for number, row in enumerate(drawn, 1)]
     if out.suffix == ".jsonl":
         output.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -180,7 +181,7 @@ def draw_sample(
                 raise UserError(f"--label {name}: no such label. {suggest(name, book.labels)}")
         usual = [name for name, entry in book.labels.items() if entry.instrument != "bales"]
         labels = list(dict.fromkeys(label or usual or book.labels))
-        output.write_text(marking_page(out.stem, rows, book, labels))
+        output.write_text(marking_page(out.stem, rows, questions, book, labels))
     show(f"{len(rows):,} traces are in {out}.")
 
 
@@ -202,7 +203,11 @@ def _from_run(folder: Path, count: int) -> tuple[list[dict[str, str]], str | Non
     config = folder / "config.yaml"
     experiment = Experiment(read_config(config), str(config), ["audit=null"], folder)
     rows = [
-        {"problem_id": digest(str(trace.problem))[:12], "text": trace.text}
+        {
+            "problem_id": digest(str(trace.problem))[:12],
+            "text": trace.text,
+            "question": getattr(trace, "question", ""),
+        }
         for plan in experiment.plans
         for table, _ in plan.audits.values()
         for trace in audit_order(table, plan.seed)[:count].itertuples()
@@ -222,7 +227,11 @@ def _from_file(path: Path, count: int, column: str | None) -> list[dict[str, str
     rng = random.Random(0)
     answered = (trace for trace in read_traces(path, Columns(column)) if trace.text.strip())
     return [
-        {"problem_id": problem_of(trace.row) or "", "text": trace.text}
+        {
+            "problem_id": problem_of(trace.row) or "",
+            "text": trace.text,
+            "question": trace.question or "",
+        }
         for trace in nsmallest(count, answered, key=lambda _: rng.random())
     ]
 

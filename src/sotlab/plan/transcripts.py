@@ -69,7 +69,7 @@ def viewer(
         labels |= {name: label.definition for name, label in judge.codebook.labels.items()}
     empty = Viewer(
         title=title,
-        sides=list(sides[:_MOST_SIDES]),
+        sides=list(dict.fromkeys(sides))[:_MOST_SIDES],
         controls=dict(controls or ({sides[0]: sides[1]} if sides[1:] else {})),
         labels=labels,
         shown_first=shown_first or None,

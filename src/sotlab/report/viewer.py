@@ -8,8 +8,8 @@ from sotlab.report.shelves import FOLDER
 from sotlab.report.transcripts import Viewer
 
 SCRIPTS = (
-    *("elements", "shelves", "maths", "text", "replay"),
-    *("column", "key", "filters", "viewer", "links"),
+    *("elements", "shelves", "maths", "search", "text", "replay"),
+    *("column", "entry", "key", "list", "stops", "sides", "filters", "address", "viewer", "links"),
 )
 
 
@@ -20,7 +20,7 @@ def _page_data(view: Viewer) -> dict[str, Any]:
     shelves = [{"name": shelf.name, "cards": shelf.cards} for shelf in view.shelves]
     return {
         "title": view.title,
-        "sides": view.sides,
+        "sides": list(dict.fromkeys(view.sides)),
         "controls": list(view.controls.items()),
         "names": list(view.names.items()),
         "kept": view.kept,

@@ -7,12 +7,6 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function fillSelect(select, values, chosen) {
-  select.replaceChildren(...values.map((value) => new Option(value, value)));
-  if (chosen !== undefined) select.selectedIndex = Math.max(0, values.indexOf(chosen));
-  return select;
-}
-
 const distinct = (values) => [...new Set(values)];
 const counted = (number) => number.toLocaleString("en");
 const rounded = (value) => String(Number(value.toPrecision(3)));

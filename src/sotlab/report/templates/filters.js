@@ -1,43 +1,46 @@
 // The choices that a viewer offers, and the test that they make of an entry's card.
+// An outcome tests the columns' scores, each of which is true, false, or null where there is none.
 const PAIRED_OUTCOMES = {
-  "only the first is correct": [true, false],
-  "only the second is correct": [false, true],
-  "both are correct": [true, true],
-  "neither is correct": [false, false],
+  "the first is correct": ([first]) => first === true,
+  "the first is wrong": ([first]) => first === false,
+  "the second is correct": ([, second]) => second === true,
+  "the second is wrong": ([, second]) => second === false,
+  "only the first is correct": ([first, second]) => first === true && second === false,
+  "only the second is correct": ([first, second]) => first === false && second === true,
+  "both are correct": ([first, second]) => first === true && second === true,
+  "neither is correct": ([first, second]) => first === false && second === false,
 };
 const GROUP_OUTCOMES = {
-  "all are correct": (scores) => !scores.includes(false),
+  "all are correct": (scores) => scores.includes(true) && !scores.includes(false),
+  "none is correct": (scores) => scores.includes(false) && !scores.includes(true),
   "some are correct": (scores) => scores.includes(true) && scores.includes(false),
-  "none is correct": (scores) => !scores.includes(true),
+  "at least one is correct": (scores) => scores.includes(true),
+  "at least one is wrong": (scores) => scores.includes(false),
 };
 
+function outcomesOf(view, cards) {
+  if (cards.every((card) => card.transcripts.every(([, correct]) => correct === null))) return [];
+  const isSingle = view.sides.length ? view.sides.length === 1 : cards.every((card) => card.transcripts.length < 2);
+  if (isSingle) return [["all are correct", "correct"], ["none is correct", "wrong"]];
+  return Object.keys(view.sides.length ? PAIRED_OUTCOMES : GROUP_OUTCOMES).map((outcome) => [outcome, outcome]);
+}
+
 // Each has a `key` in the address, and is unset at its first option. An empty value stands for any.
-function choicesOf(view, cards) {
+function choicesOf(view, cards, nameOf) {
   const isPaired = view.sides.length > 1;
-  const anyOf = (values, none = "any") => [["", none], ...values.map((value) => [value, value])];
+  const anyOf = (options, none = "any") => [["", none], ...options];
   const facets = distinct(cards.flatMap((card) => Object.keys(card.facets))).map((name) => {
-    const values = distinct(cards.map((card) => card.facets[name]));
-    return { key: `by.${name}`, title: name, options: values.length > 1 ? anyOf(values) : [] };
+    const values = distinct(cards.flatMap((card) => card.facets[name] ?? []));
+    return { key: `by.${name}`, title: name, options: values.length > 1 ? anyOf(values.map((value) => [value, nameOf(value)])) : [] };
   });
-  const isScored = cards.some((card) => card.transcripts.some(([, correct]) => correct !== null));
-  const outcomes = isScored ? Object.keys(isPaired ? PAIRED_OUTCOMES : GROUP_OUTCOMES) : [];
   const probes = view.probes.map(([name]) => [name, name]);
   return [
     { key: "judge", title: "Judge", options: view.judges.map((judge) => [judge, judge]) },
     ...facets,
-    { key: "label", title: isPaired ? "The first has" : "Has", options: anyOf(view.labels.map((label) => label.name), "anything") },
-    { key: "outcome", title: "Outcome", options: anyOf(outcomes) },
+    { key: "label", title: isPaired ? "The first has" : "Has", options: anyOf(view.labels.map(({ name }) => [name, name]), "anything") },
+    { key: "outcome", title: "Outcome", options: anyOf(outcomesOf(view, cards)) },
     { key: "probe", title: "Shade by", options: [...probes, ["", "nothing"]] },
   ].filter((choice) => choice.options.length > 1);
-}
-
-// Whether an entry holds the words, in its name, its prompt or a transcript that is on screen.
-function searchTest(words, sides) {
-  const pattern = searchPattern(words, "");
-  return ({ id, prompt = "", transcripts }) =>
-    pattern.test(id) ||
-    pattern.test(prompt) ||
-    transcripts.some((transcript) => (!sides.length || sides.includes(transcript.name)) && transcript.messages.some(({ text }) => pattern.test(text)));
 }
 
 function cardTest(view, chosen, sides) {
@@ -53,9 +56,7 @@ function cardTest(view, chosen, sides) {
     const shown = sides.length ? sides.map((side) => card.transcripts.find(([name]) => name === side)) : card.transcripts;
     if (label >= 0 && !(sides.length ? hasLabel(shown[0]) : shown.some(hasLabel))) return false;
     if (!outcome) return true;
-    if (sides.length > 1) return PAIRED_OUTCOMES[outcome].every((wanted, n) => shown[n]?.[1] === wanted);
-    const scores = shown.map((transcript) => transcript?.[1] ?? null).filter((score) => score !== null);
-    return scores.length > 0 && GROUP_OUTCOMES[outcome](scores);
+    return (sides.length > 1 ? PAIRED_OUTCOMES : GROUP_OUTCOMES)[outcome](shown.map((transcript) => transcript?.[1] ?? null));
   };
 }
 

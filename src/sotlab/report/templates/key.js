@@ -18,7 +18,7 @@ function drawKey(list, transcripts, columns, look, view) {
       swatch.style.background = readingColour(value, look.range);
       return swatch;
     });
-    const meaning = `${new Map(view.probes).get(look.probe)} The scale is this entry's own, and all its columns share it.`;
+    const meaning = `${new Map(view.probes).get(look.probe)} The columns share this scale, which changes with the entry.`;
     add(look.probe, element("span", "", ...scale, ` ${meaning} Shaded text is not typeset.`));
   }
   if (look.search) add(element("mark", "hit", "hit"), "A match of the search.");
@@ -39,8 +39,8 @@ function drawKey(list, transcripts, columns, look, view) {
   list.replaceChildren(...rows);
 }
 
-// The lowest and the highest reading of a probe in any transcript of an entry.
-function rangeOf(entry, probe) {
-  const values = entry.transcripts.flatMap((transcript) => transcript.messages).flatMap((message) => lookUp(message.readings, probe)?.values ?? []);
+// The lowest and the highest reading of a probe in any of the transcripts.
+function rangeOf(transcripts, probe) {
+  const values = transcripts.flatMap((transcript) => transcript.messages).flatMap((message) => lookUp(message.readings, probe)?.values ?? []);
   return values.length ? [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b))) : undefined;
 }

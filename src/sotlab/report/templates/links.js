@@ -31,7 +31,7 @@
 
   // Keys go to the viewer that has the focus, or else to the one that fills most of the window.
   document.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search], input[type=number], select")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input[type=search]")) return;
     const inView = (root) => {
       const { top, bottom } = root.getBoundingClientRect();
       return Math.min(bottom, innerHeight) - Math.max(top, 0);

@@ -8,8 +8,6 @@ function offsetConverter(text) {
   return (offset) => units[offset] ?? text.length;
 }
 
-const searchPattern = (words, flags) => new RegExp(words.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), `iu${flags}`);
-
 // Orange above zero and blue below. Readings of one sign are shaded from the one nearest to zero.
 function readingColour(value, [low, high]) {
   const origin = Math.min(Math.max(0, low), high);

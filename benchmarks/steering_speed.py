@@ -1,7 +1,14 @@
 """Steered generation through Speaker and the journal, against its rivals, in one run.
 
 With a GPU: Llama-8B shape with random weights. Without one: SmolLM2-135M on CPU vLLM.
-Each rival's rounds alternate with sotlab's, so that both see the same machine.
+Each rival's rounds alternate with sotlab's, and the two take turns to go first, so that both see
+the same machine. On a busy one, give --cpu-time and many short --rounds.
+
+The manual's figures are for 256 requests in eager mode, with 16 tokens in and 32 out and two layers
+hooked, where unsteered vLLM writes 288 tokens/s. Reading a reply's last token takes one more step,
+which is 3% of 32 tokens. vllm-lens runs outside the versions that it pins, in a separate run. A
+probe's gate is timed with each --engine and
+`--against --cpu-time --requests 4 --prompt-tokens 2 --new-tokens 4 --rounds 120`.
 """
 
 import argparse
@@ -22,6 +29,7 @@ import numpy as np
 import psutil
 import torch
 from models import LLAMA_8B, SHARED_GPU, SMALL_MODEL, TINY_LLAMA, device, has_gpu, word_tokenizer
+from scipy.stats import quantile_test
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 from sotlab import Journal, Model, ModelConfig, Probe, Sampling, Speaker, Steering
@@ -219,8 +227,8 @@ def batch_maker(config: ModelConfig, requests: int, prompt_tokens: int) -> Calla
 
 def cpu_seconds() -> float:
     """The CPU time of this process and its engines, which other work on the machine moves less."""
-    this = psutil.Process()
-    return sum(sum(process.cpu_times()[:2]) for process in [this, *this.children(recursive=True)])
+    engines = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(engine.cpu_times()[:2]) for engine in engines)
 
 
 def tokens_per_second(generate: Generate, batch: Batch, clock: Callable[[], float]) -> float:
@@ -237,6 +245,8 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     with TemporaryDirectory() as folder:
         if options.tiny:
             config = tiny_config(Path(folder))
+        elif options.engine == "transformers":
+            config = ModelConfig(name=SMALL_MODEL, dtype="float32", engine={"kind": "transformers"})
         else:
             config = model_config(Path(folder), options.requests, options.prompt_tokens, on_gpu)
         make = batch_maker(config, options.requests, options.prompt_tokens)
@@ -250,14 +260,15 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         with sotlab(config) as ours:
             for arm in (ONE_VECTOR, RICH, PROBE_GATED):
                 ours(replace(make(4), arm=arm))
-            # The probe's cost needs no other engine, so it is always measured.
+            # The probe's cost needs no other engine, so it is always measured. vLLM hooks the
+            # probe's layer on both sides, so that hook counts against `unsteered` instead.
             for name in rivals if options.against is None else [NO_PROBE, *options.against]:
                 arms = ARMS.get(name, [ONE_VECTOR])
                 try:
                     with rivals[name]() as theirs:
                         theirs(make(4))
                         sides = [*((ours, arm) for arm in arms), (theirs, ONE_VECTOR)]
-                        rates = [_round(sides, make, options) for _ in range(options.rounds)]
+                        rates = [_round(n, sides, make, options) for n in range(options.rounds)]
                 except lens_peer.CannotRun as reason:
                     yield {"against": name, "arm": ONE_VECTOR, "not_run": str(reason)}
                     continue
@@ -265,23 +276,37 @@ def compare(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
                 free_memory()
                 for place, arm in enumerate(arms):
                     pairs = [(of_round[place], of_round[-1]) for of_round in rates]
+                    ratios = [rate / rivals_rate for rate, rivals_rate in pairs]
                     yield {
                         "against": name,
                         "arm": arm,
-                        "ratio": round(statistics.median(a / b for a, b in pairs), 3),
+                        "ratio": round(statistics.median(ratios), 3),
+                        "interval": _median_interval(ratios),
                         "gpu_target": GPU_TARGETS.get((name, arm)),
                         "tokens_per_second": [[round(rate, 1) for rate in pair] for pair in pairs],
                     }
 
 
 def _round(
-    sides: list[tuple[Generate, str]], make: Callable[[int], Batch], options: argparse.Namespace
+    number: int,
+    sides: list[tuple[Generate, str]],
+    make: Callable[[int], Batch],
+    options: argparse.Namespace,
 ) -> list[float]:
+    """Each side's tokens a second. Every second round runs them in reverse."""
     clock = cpu_seconds if options.cpu_time else time.perf_counter
-    return [
+    order = -1 if number % 2 else 1
+    rates = [
         tokens_per_second(generate, replace(make(options.new_tokens), arm=arm), clock)
-        for generate, arm in sides
+        for generate, arm in sides[::order]
     ]
+    return rates[::order]
+
+
+def _median_interval(ratios: list[float]) -> list[float] | None:
+    """A 95% interval of their median, by the sign test. Fewer than six give none."""
+    ends = quantile_test(ratios).confidence_interval()
+    return None if np.isnan(ends).any() else [round(float(end), 3) for end in ends]
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
@@ -295,6 +320,12 @@ def parse_options(description: str | None) -> argparse.Namespace:
     if on_gpu:
         rivals.append("eager")
     parser.add_argument("--against", nargs="*", choices=rivals)
+    parser.add_argument(
+        "--engine",
+        choices=["vllm", "transformers"],
+        default="vllm",
+        help="sotlab's own. transformers runs SmolLM2-135M, with or without a GPU.",
+    )
     parser.add_argument("--cpu-time", action="store_true", help="Time by CPU time, on a busy CPU.")
     parser.add_argument("--tiny", action="store_true", help="Only show that it runs.")
     if parser.parse_args().tiny:

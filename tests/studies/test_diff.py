@@ -243,20 +243,88 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
     behave(answer)
     run = diff(cli, tiny(), trained, *SCRIPTED, "causal.gates=1", "judge=null", rows=rows)
     findings = run.findings
-    for name in ("gain_given", "gain_taken"):
+    for name in ("gain_given", "gain_given_at_dose_1", "gain_taken"):
         assert findings.loc[name, ["level", "control_level"]].tolist() == [1, 0]
     given = findings.loc["accuracy: base with shift - base with random"]
     assert given["planned"] and given["low"] > 0.5 and given["n"] == 20
     texts, shifts = run.table("texts"), run.table("shifts")
     held_out = set(texts["problem"][texts["held_out"]])
     assert set(run.table("test-base")["problem"]) == held_out
-    assert held_out.isdisjoint(run.table("search")["problem"])
+    for table in ("search", "search-doses", "search-trained"):
+        assert held_out.isdisjoint(run.table(table)["problem"])
     [used] = shifts.query(
         f"problems == 'choosing' and gate == 'token-{comma}' and layer == 1"
     ).vector
     assert seen[0].vector == pytest.approx(used) and len(used) == WIDTH
     norms = [np.linalg.norm(steering.vector) for steering in seen]
     assert norms == pytest.approx([norms[0]] * len(seen), rel=1e-5)
+
+
+@pytest.mark.parametrize("by_any_direction", [0, 2])
+def test_the_dose_is_chosen_and_the_control_has_a_search_of_its_own(cli, tiny, by_any_direction):
+    """Training lowers a score by 12. The shift at layer 1 lowers it by 6 a dose, and a random
+    direction does nothing there, but may at layer 0. One reply in four has no score."""
+    base, trained = tiny(), tiny(seed=1)
+    shifts = {}
+
+    def answer(call):
+        steering, score = call.steering, 30 if call.model == base else 18
+        if steering:
+            # The shift is asked for before any random direction.
+            is_shift = np.allclose(
+                steering.vector, shifts.setdefault(steering.layer, steering.vector)
+            )
+            effects = {(1, True): 6, (0, False): by_any_direction}
+            score -= steering.scale * effects.get((steering.layer, is_shift), 0)
+        return "none" if int(call.prompt[4:-1]) % 4 == 0 else str(score)
+
+    behave(answer)
+    Path("mine.py").write_text(
+        "def score(_, text):\n    return None if 'n' in text else float(text)"
+    )
+    rows = [{"prompt": f"Say {n}.", "response": f"It is {n}."} for n in range(16)]
+    settings = ["causal.gates=0", "causal.layers=[0, 1]", "judge=null", "--metric", "mine.py:score"]
+    findings = diff(cli, base, trained, *SCRIPTED, *settings, rows=rows).findings
+    levels = findings[["level", "control_level"]]
+    assert levels.loc["score: trained - base"].tolist() == [18, 30]
+    assert levels.loc["gain_given"].tolist() == [1, 3 * by_any_direction / 12]
+    assert levels.loc["gain_given_at_dose_1"].tolist() == [0.5, 0]
+    assert levels.loc["gain_taken"].tolist() == [0.5, 0]
+
+
+def test_a_base_model_with_the_same_template_stops_at_the_trained_one_s_end_token(
+    cli, tiny, tmp_path
+):
+    trained = shutil.copytree(tiny(seed=1), tmp_path / "trained")
+    chat = Reader(tiny()).chat
+    [end] = chat.tokenizer.encode(",", add_special_tokens=False)
+    ends = {"eos_token_id": [*chat.eos_ids, end]}
+    (trained / "generation_config.json").write_text(json.dumps(ends))
+    behave(lambda _: "It is 4, or so.")
+    run = diff(cli, tiny(), trained, *SCRIPTED, "--replies", "base", "judge=null", rows=ROWS[:2])
+    assert set(run.table("texts")["text"]) == {"It is 4"}
+
+
+def test_a_gate_that_the_text_does_not_decide_is_refused(cli, tiny):
+    options = ["--prompts", save(ROWS), "--out", "run", "gates={half: {when: {chance: 0.5}}}"]
+    code, _, err = cli("diff", tiny(), tiny(seed=1), *options)
+    assert code == 2 and "gates.half.when" in err
+
+
+def test_no_gate_is_found_on_held_out_replies_when_no_other_can_be_read(cli, tiny, tmp_path):
+    [comma] = Reader(tiny()).encode("a", ",")[1]
+
+    def change(weights):
+        weights["model.embed_tokens.weight"][comma] += 0.3
+
+    trained = edited(tiny(), tmp_path / "trained", change)
+    texts = diff(cli, tiny(), trained, "judge=null").table("texts")
+    assert open_run("run").table("gates")["is_found"].any()
+    held_out = set(texts["question"][texts["held_out"]])
+    rows = [row if row["prompt"] in held_out else row | {"response": ""} for row in ROWS]
+    run = diff(cli, tiny(), trained, "judge=null", rows=rows, out="other")
+    assert len(run.table("kl")) == len(held_out)
+    assert not run.table("gates")["is_found"].any()
 
 
 def test_the_best_of_many_useless_shifts_shows_no_effect_on_other_problems(cli, tiny):
@@ -269,7 +337,7 @@ def test_the_best_of_many_useless_shifts_shows_no_effect_on_other_problems(cli, 
     rows = [{"prompt": f"Say {n}.", "response": f"Well, it is {n}. So."} for n in range(60)]
     run = diff(cli, tiny(), tiny(seed=1), *SCRIPTED, "--metric", "mine.py:size", rows=rows)
     causal = run.findings.filter(regex="^size: |^gain_", axis=0)
-    assert len(causal) == 7 and causal["planned"].sum() == 2
+    assert len(causal) == 9 and causal["planned"].sum() == 2
     assert not (causal["q"] < 0.05).any()
     assert "no clear gain" in causal.loc["gain_given", "caveat"]
 

@@ -2,53 +2,62 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from sotlab.engines.speaker import Speaker
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError, suggest
-from sotlab.plan.analysis import Analysis
-from sotlab.plan.comparing import compare
 from sotlab.plan.diff.config import REPLY, CausalConfig
 from sotlab.plan.diff.texts import Subject
 from sotlab.plan.diff.totals import CHOOSING, Totals, at_step
 from sotlab.plan.gates import GateConfig
 from sotlab.plan.speakers import Steered
-from sotlab.plan.tables import Items, Table
-from sotlab.report.views import Grid
-from sotlab.stats.bootstrap import bootstrap_sums
-from sotlab.stats.contrasts import Arms, Outcome
-from sotlab.stats.finding import Finding
+from sotlab.plan.tables import Items
 from sotlab.tasks.benchmarks.problem import Problem
 
-TITLE = "Does the shift cause the gain?"
 BASE, GIVEN, GIVEN_RANDOM = "base", "base with shift", "base with random"
+PLAIN, PLAIN_RANDOM = "base with shift at dose 1", "base with random at dose 1"
 TRAINED, TAKEN, TAKEN_RANDOM = "trained", "trained less shift", "trained less random"
 _ACCURACY = "accuracy"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A shift, with the gate and the layer at which it is added."""
+    """A shift or a random direction of its length, with the gate and layer at which it is added."""
 
     gate: str
     places: str
     steering: Steering
+    is_random: bool = False
+
+    @property
+    def dose(self) -> float:
+        return self.steering.scale
 
     @property
     def arm(self) -> str:
-        return f"{self.gate}, layer {self.steering.layer}"
+        kind = "random, " if self.is_random else ""
+        dose = "" if self.dose == 1 else f", dose {self.dose:g}"
+        return f"{kind}{self.gate}, layer {self.steering.layer}{dose}"
+
+    def at_dose(self, dose: float) -> "Setting":
+        return replace(self, steering=replace(self.steering, scale=dose))
+
+    def at_random(self) -> "Setting":
+        return replace(self, is_random=True)
 
 
 @dataclass(frozen=True)
 class CausalTest:
-    """The choices of a causal test, each made once the tables that it needs are there."""
+    """The choices of a causal test, each made once the tables that it needs are there.
+
+    The gate and layer are chosen first, at a dose of 1, and then the dose. The random control is
+    chosen in the same way, so that the shift gains nothing on it from being chosen.
+    """
 
     subject: Subject
     config: CausalConfig
@@ -64,8 +73,8 @@ class CausalTest:
         return self.config.outcome or usual
 
     @cached_property
-    def settings(self) -> list[Setting]:
-        """What is tried. The gates and their shifts come from problems that are not held out."""
+    def shifts(self) -> list[Setting]:
+        """Each gate and layer that is tried. They come from problems that are not held out."""
         models, gates = self.subject.models, self.totals.gates.read().set_index("gate")
         others = gates.drop(REPLY).query("excess > 0").nlargest(self.config.gates, "excess")
         shifts = at_step(self.totals.shifts.read(), models.last_step)
@@ -83,30 +92,59 @@ class CausalTest:
         return settings
 
     @cached_property
+    def controls(self) -> list[Setting]:
+        """A random direction in the place of each of the `shifts`."""
+        return [setting.at_random() for setting in self.shifts]
+
+    @cached_property
     def problems(self) -> tuple[list[Problem], list[Problem]]:
         """Those on which a setting is chosen, and those on which it is tested. Or none."""
         choosing, held_out = (
             [problem for problem in side if problem.grader or self.outcome != _ACCURACY]
             for side in self.subject.split
         )
-        can_run = self.outcome and self.settings and choosing and held_out
+        can_run = self.outcome and self.shifts and choosing and held_out
         return (choosing[: self.config.problems], held_out) if can_run else ([], [])
 
     @cached_property
-    def levels(self) -> pd.Series:
-        """The outcome's mean in each arm, on the problems on which the setting is chosen."""
-        plan, column = self.subject.plan, "correct" if self.outcome == _ACCURACY else self.outcome
-        rows = pd.concat([plan.table(name).read() for name in ("search", "search-trained")])
-        return rows[column].astype(float).groupby(rows["arm"]).mean()
+    def plain(self) -> Setting:
+        """The best gate and layer, at a dose of 1."""
+        return self._nearest(self.shifts, "search")
+
+    @cached_property
+    def dosed_shifts(self) -> list[Setting]:
+        return self._at_each_dose([self.plain])
+
+    @cached_property
+    def dosed_controls(self) -> list[Setting]:
+        """At the shift's gate and layer, and at those where a random direction did best."""
+        return self._at_each_dose([self.plain.at_random(), self._nearest(self.controls, "search")])
 
     @cached_property
     def chosen(self) -> Setting:
-        """The setting that brings the base model nearest to the trained one."""
-        arms = [setting.arm for setting in self.settings]
-        distances = (self.levels[arms] - self.levels[TRAINED]).abs()
+        return self._nearest(self.dosed_shifts, "search-doses")
+
+    @cached_property
+    def chosen_control(self) -> Setting:
+        return self._nearest(self.dosed_controls, "search-doses")
+
+    def levels(self, table: str) -> pd.Series:
+        """The outcome's mean in each arm of a search, and in the trained model."""
+        plan, column = self.subject.plan, "correct" if self.outcome == _ACCURACY else self.outcome
+        rows = pd.concat([plan.table(name).read() for name in (table, "search-trained")])
+        return rows[column].astype(float).groupby(rows["arm"]).mean()
+
+    def _nearest(self, settings: Sequence[Setting], table: str) -> Setting:
+        """The first of the settings that bring the base model nearest to the trained one."""
+        by_arm, levels = {setting.arm: setting for setting in settings}, self.levels(table)
+        distances = (levels[list(by_arm)] - levels[TRAINED]).abs()
         if distances.isna().all():
             raise UserError(f"No reply has a value of {self.outcome}, so no shift can be chosen.")
-        return self.settings[arms.index(distances.idxmin())]
+        return by_arm[distances.idxmin()]
+
+    def _at_each_dose(self, settings: Sequence[Setting]) -> list[Setting]:
+        dosed = (setting.at_dose(dose) for setting in settings for dose in (1, *self.config.doses))
+        return list({setting.arm: setting for setting in dosed}.values())
 
 
 def add_causal_test(subject: Subject, config: CausalConfig, totals: Totals) -> CausalTest:
@@ -123,17 +161,21 @@ def add_causal_test(subject: Subject, config: CausalConfig, totals: Totals) -> C
     choosing = Items(lambda: test.problems[0], most_choosing)
     held_out = Items(lambda: test.problems[1], most_held_out)
 
-    def tried() -> dict[str, Speaker | Steered]:
-        steered = {setting.arm: plan.steered(base, setting.steering) for setting in test.settings}
-        return {BASE: base, **steered}
+    def steered(speaker: Speaker, setting: Setting) -> Steered:
+        return plan.steered(speaker, setting.steering, random=setting.is_random)
 
-    def tested(speaker: Speaker, sign: int, names: Sequence[str]) -> Callable[[], Any]:
-        def arms() -> dict[str, Speaker | Steered]:
-            steering = replace(test.chosen.steering, scale=sign)
-            steered = [plan.steered(speaker, steering, random=random) for random in (False, True)]
-            return dict(zip(names, [speaker, *steered], strict=True))
+    def tried(*settings: Setting) -> dict[str, Speaker | Steered]:
+        return {BASE: base, **{setting.arm: steered(base, setting) for setting in settings}}
 
-        return arms
+    def given() -> dict[str, Speaker | Steered]:
+        settings = {GIVEN: test.chosen, GIVEN_RANDOM: test.chosen_control}
+        settings |= {PLAIN: test.plain, PLAIN_RANDOM: test.plain.at_random()}
+        return {BASE: base, **{arm: steered(base, setting) for arm, setting in settings.items()}}
+
+    def taken() -> dict[str, Speaker | Steered]:
+        less = test.plain.at_dose(-1)  # What training added, and no more.
+        shift, random = steered(trained, less), steered(trained, less.at_random())
+        return {TRAINED: trained, TAKEN: shift, TAKEN_RANDOM: random}
 
     target = subject.generate(
         "search-trained",
@@ -145,151 +187,42 @@ def add_causal_test(subject: Subject, config: CausalConfig, totals: Totals) -> C
     search = subject.generate(
         "search",
         choosing,
-        tried,
+        lambda: tried(*test.shifts, *test.controls),
         speakers=[base],
-        most_arms=1 + (1 + config.gates) * (len(config.layers) or 4),
+        most_arms=1 + 2 * (1 + config.gates) * (len(config.layers) or 4),
         after=[totals.shifts],
-        about="the base model answers with the shift of each gate and layer",
+        about="the base model answers with each gate's and layer's shift, or a random direction",
     )
-    options: dict[str, Any] = {"most_arms": 3, "after": [target, search]}
+    doses = subject.generate(
+        "search-doses",
+        choosing,
+        lambda: tried(*test.dosed_shifts, *test.dosed_controls),
+        speakers=[base],
+        most_arms=1 + 3 * (1 + len(config.doses)),
+        after=[target, search],
+        about="it answers with the best of each, at each dose",
+    )
     subject.generate(
         "test-base",
         held_out,
-        tested(base, 1, [BASE, GIVEN, GIVEN_RANDOM]),
+        given,
         speakers=[base],
-        about="on held-out problems, it is given the best shift, or a random direction",
-        **options,
+        most_arms=5,
+        after=[target, search, doses],
+        about="on held-out problems, it is given the best shift, or the best random direction",
     )
     subject.generate(
         "test-trained",
         held_out,
-        tested(trained, -1, [TRAINED, TAKEN, TAKEN_RANDOM]),
+        taken,
         speakers=[trained],
-        about="the same are taken from the trained model",
-        **options,
+        most_arms=3,
+        after=[target, search],
+        about="the shift, or a random direction, is taken from the trained model",
     )
     return test
-
-
-def add_causal_report(test: CausalTest, outcomes: Sequence[str]) -> None:
-    """Add the section. `outcomes` are all that may turn out to be the test's."""
-    plan = test.subject.plan
-    both: Table = plan.table("test-base").transformed(
-        lambda rows: pd.concat([rows, plan.table("test-trained").read()], ignore_index=True)
-    )
-    pairs = [(GIVEN, GIVEN_RANDOM), (TAKEN, TAKEN_RANDOM), (TRAINED, BASE)]
-    pairs += [(GIVEN, BASE), (TAKEN, TRAINED)]
-
-    def text() -> str:
-        chosen = test.chosen
-        return (
-            f"The shift at {chosen.places}, in layer {chosen.steering.layer}, is added to the base "
-            "model at those tokens, and subtracted from the trained one. Each control is a random "
-            f"direction of the same length, new for each problem. Of {len(test.settings)} gates "
-            f"and layers, this one brought the base model nearest to the trained one in "
-            f"“{test.outcome}”, on {len(test.problems[0]):,} problems. It is tested on "
-            f"{len(test.problems[1]):,} others, which had no part in the shift either."
-        )
-
-    def amend(analysis: Analysis, arms: Arms) -> Analysis:
-        planned = [f"{test.outcome}: {arm} - {control}" for arm, control in pairs[:2]]
-        findings = [finding.marked_planned(planned) for finding in analysis.findings]
-        shares, grid = _shares(arms, str(test.outcome), findings)
-        views = [grid, _search_grid(test), *analysis.views]
-        told = analysis.text + _steered_shares(arms.replies)
-        return replace(analysis, text=told, findings=[*findings, *shares], views=views)
-
-    # It has no rows if there was nothing to test, and `why_untested` says so in its place.
-    compare(plan, TITLE, both, outcomes, pairs=pairs, text=text, planned=["none"], amend=amend)
-    report: Any = plan.steps[-1]
-
-    def analyse() -> list[Analysis]:
-        return report.analyse() if test.problems[0] else [Analysis(TITLE, _why_untested(test))]
-
-    plan.steps[-1] = replace(report, analyse=analyse)
 
 
 def check_layers(layers: Sequence[int], depth: int) -> None:
     if max(layers, default=0) >= depth:
         raise UserError(f"causal.layers: the models have the layers 0 to {depth - 1}.")
-
-
-def untested(reason: str = "It needs graded problems, or a metric.") -> str:
-    return f"There was no causal test. {reason}"
-
-
-def _why_untested(test: CausalTest) -> str:
-    if not test.outcome:
-        return untested()
-    if not test.settings:
-        return untested("The shift is zero at each layer that it would try.")
-    return untested("It needs problems on which to choose, and others that are held out.")
-
-
-def _steered_shares(rows: pd.DataFrame) -> str:
-    """A sentence on how often the gate opened, if the engine said."""
-    if "token_steered" not in rows:
-        return ""
-    rows = rows[rows["token_steered"].notna()]
-    is_steered = rows["token_steered"].map(np.any) | (rows["prompt_tokens_steered"] > 0)
-    given, taken = (is_steered[rows["arm"] == arm].mean() for arm in (GIVEN, TAKEN))
-    return (
-        f" The gate opened in {given:.0%} of the base model's replies, and in {taken:.0%} of the "
-        "trained model's."
-    )
-
-
-def _shares(arms: Arms, name: str, findings: Sequence[Finding]) -> tuple[list[Finding], Grid]:
-    """How much of the gain each steering gives or takes, over the problems that every arm has."""
-    rows, outcome = arms.replies, Outcome.of(arms.replies, name)
-    values = rows[outcome.column].astype(float).mask(rows["failed"])
-    order = [BASE, TRAINED, GIVEN, GIVEN_RANDOM, TAKEN, TAKEN_RANDOM]
-    by_problem = values.groupby([rows["problem"], rows["arm"]]).mean().unstack()[order].dropna()
-
-    def shares(sums: Any) -> Any:
-        """[draws, 6]: by the shift, by a random direction and their difference, given and taken."""
-        base, trained, given, given_random, taken, taken_random = sums.T
-        moved = [given - base, given_random - base, given - given_random]
-        moved += [trained - taken, trained - taken_random, taken_random - taken]
-        gain = np.where(np.isclose(trained, base), np.nan, trained - base)
-        return (np.array(moved) / gain).T
-
-    intervals = bootstrap_sums(by_problem.to_numpy(), shares)
-    by_name = {finding.name: finding for finding in findings}
-    has_gain = by_name[f"{name}: {TRAINED} - {BASE}"].excludes_zero
-    sides = {
-        "gain_given": ("given to the base model", intervals[:3], f"{GIVEN} - {GIVEN_RANDOM}"),
-        "gain_taken": ("taken from the trained model", intervals[3:], f"{TAKEN} - {TAKEN_RANDOM}"),
-    }
-    share_findings, cells = [], []
-    for key, (words, (by_shift, by_random, difference), pair) in sides.items():
-        contrast = by_name[f"{name}: {pair}"]
-        finding = Finding.of(
-            key,
-            f"Share of the gain {words}: the shift",
-            difference,
-            unit=arms.unit,
-            control="a random direction",
-            levels=(by_shift.estimate, by_random.estimate),
-            counts=contrast.counts,
-        ).doubted(contrast.caveat)
-        share_findings.append(finding.doubted("" if has_gain else "there is no clear gain"))
-        cells.append([words.capitalize(), by_shift.text, by_random.text])
-    title = f"The share of the gain in “{name}”, with 95% intervals"
-    return share_findings, Grid(title=title, columns=["", "Shift", "Random"], rows=cells)
-
-
-def _search_grid(test: CausalTest) -> Grid:
-    layers = sorted({setting.steering.layer for setting in test.settings})
-    cells: dict[tuple[str, str], dict[int, str]] = {}
-    for setting in test.settings:
-        cell = f"{test.levels[setting.arm]:.3g}" + (" (chosen)" if setting is test.chosen else "")
-        cells.setdefault((setting.gate, setting.places), {})[setting.steering.layer] = cell
-    return Grid(
-        title=(
-            f"The search: “{test.outcome}” of the base model with each shift. Alone it had "
-            f"{test.levels[BASE]:.3g}, and the trained model {test.levels[TRAINED]:.3g}"
-        ),
-        columns=["Added at", *(f"Layer {layer}" for layer in layers)],
-        rows=[[places, *(row.get(n, "") for n in layers)] for (_, places), row in cells.items()],
-    )

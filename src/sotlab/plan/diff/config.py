@@ -32,8 +32,10 @@ class CausalConfig(Settings):
     """The layers to choose among. By default, those that end each quarter of the model."""
     gates: NonNegativeInt = 3
     """How many gates to try beside the whole reply. Those with most excess KL are taken."""
+    doses: tuple[Annotated[float, Field(gt=0, allow_inf_nan=False)], ...] = (0.5, 1.5, 2, 3)
+    """The multiples of the shift to try beside 1, at the best gate and layer."""
     problems: int = Field(128, ge=1)
-    """The maximum number of problems on which each gate and layer is tried."""
+    """The maximum number of problems on which each gate, layer and dose is tried."""
 
 
 class DiffConfig(Settings):
@@ -78,7 +80,12 @@ class DiffConfig(Settings):
     def _consistent(self) -> Self:
         if self.sae and not self.sae.is_loaded:
             raise ValueError("sae: a diff trains none. Give its folder, or its release and id")
-        for name in self.gates:
+        for name, gate in self.gates.items():
+            if gate.when:
+                raise ValueError(
+                    f"gates.{name}.when: a diff compares both models at the same tokens, which "
+                    "the text alone must decide. Give tokens, only_at or window"
+                )
             if name == REPLY or re.fullmatch(r"token-\d+", name):
                 raise ValueError(f"gates: the diff uses the name {name!r} itself. Choose another")
         return self

@@ -13,7 +13,7 @@ from sotlab.errors import UserError
 from sotlab.plan.analysis import Analysis
 from sotlab.plan.checkpoints import TrainedConfig
 from sotlab.plan.core import PlanCore
-from sotlab.plan.diff import causal
+from sotlab.plan.diff import causal, causal_report
 from sotlab.plan.diff.config import DiffConfig
 from sotlab.plan.diff.models import Models, checkpoints_of
 from sotlab.plan.diff.pages import Pages
@@ -71,9 +71,9 @@ def diff(
 
     plan.report(sections, outcomes={"kl": ["kl"], "kl_share": ["kl_share.*"]})
     if test:
-        causal.add_causal_report(test, ["accuracy", *plan.metric_names])
+        causal_report.add_causal_report(test, ["accuracy", *plan.metric_names])
     elif config.causal:
-        plan.view(causal.TITLE, causal.untested)
+        plan.view(causal_report.TITLE, causal_report.untested)
     return replies
 
 

@@ -113,12 +113,11 @@ class Models:
     def call(self, model: Model, problem: Problem) -> dict[str, Any]:
         """The `prompt` and `stop` with which that model sees the prompter's tokens, and ends."""
         prompt, chat = self.prompt(problem), self.prompter.chat
-        if isinstance(prompt, str) or _template(model.reader) == _template(self.prompter):
-            return {"prompt": prompt}
-        ids = chat.render(Request(prompt, Sampling()), None).ids
-        ends_of_turn = sorted(set(chat.eos_ids) - set(model.reader.chat.eos_ids))
-        stop = [chat.tokenizer.decode([token]) for token in ends_of_turn]
-        return {"prompt": chat.tokenizer.decode(ids), "stop": stop}
+        if _template(model.reader) != _template(self.prompter) and not isinstance(prompt, str):
+            prompt = chat.tokenizer.decode(chat.render(Request(prompt, Sampling()), None).ids)
+        # A model that ran on past the prompter's end token would be scored on what came after it.
+        unknown_ends = sorted(set(chat.eos_ids) - set(model.reader.chat.eos_ids))
+        return {"prompt": prompt, "stop": [chat.tokenizer.decode([end]) for end in unknown_ends]}
 
     def fit_together(self) -> bool:
         """Whether to hold two models at once. On a CPU, loading costs little beside reading."""

@@ -152,7 +152,9 @@ class Readings:
                 "dtype is float16, set bfloat16 or float32."
             )
         kept = list(tokens)
-        if is_survey:
+        if is_survey and rows["held_out"].any():  # No other reply could be read.
+            kept = []
+        elif is_survey:
             excess = by_preceding_token(rows["reply_ids"], difference.kl)["excess"]
             ranked = excess[excess.index.isin(tokens) & (excess > _LEAST_EXCESS * kl.sum())]
             kept = ranked.index[: self.subject.config.found_tokens].tolist()

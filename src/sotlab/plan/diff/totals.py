@@ -171,9 +171,11 @@ def _gate_rows(
     readings: Readings, gates: dict[str, tuple[GateConfig, str]], kl_rows: list[Row]
 ) -> list[Row]:
     """Each gate, with its excess KL on the problems that are not held out."""
-    choosing = pd.DataFrame([row for row in kl_rows if not row["held_out"]] or kl_rows)
-    mean = choosing["kl"].sum() / choosing["tokens"].sum()
-    excesses = choosing["kl_by_gate"].sum() - mean * choosing["tokens_by_gate"].sum()
+    choosing = pd.DataFrame([row for row in kl_rows if not row["held_out"]])
+    excesses = np.full(len(gates), np.nan)
+    if len(choosing):
+        mean = choosing["kl"].sum() / choosing["tokens"].sum()
+        excesses = choosing["kl_by_gate"].sum() - mean * choosing["tokens_by_gate"].sum()
     return [
         {
             "gate": name,

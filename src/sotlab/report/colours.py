@@ -33,6 +33,7 @@ _CHOSEN = {
     "comp": "#d92b2b",
     "doubt": "#ff6a00",
     "a surprise marker": "#ff6a00",
+    "failed_trials": "#64748b",
     "steered token": "#30363d",
 }
 

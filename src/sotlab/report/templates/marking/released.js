@@ -20,7 +20,7 @@ function mergeReleasedWork() {
   const changes = undoable.length;
   const outcome = merge("an earlier page's work", incoming);
   undoable.length = changes; // The person did not ask for it, and could not ask again.
-  store.set("released", work);
+  if (store.isSafe()) store.set("released", work);
   return outcome;
 }
 

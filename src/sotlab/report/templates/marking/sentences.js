@@ -1,5 +1,6 @@
 // One trace's sentences, and which of them have been on screen. They are built once, and a key changes only its own.
 function sentenceList(pane, list) {
+  const BLOCK = 32; // Sentences stand in blocks, so that a change to one is laid out among few.
   const formulaPattern = new RegExp(task.formulaPattern, "g");
   const seenByTrace = new Map();
   let [trace, items, seen, tagged, cursor] = [0, [], [], new Map(), undefined];
@@ -30,7 +31,7 @@ function sentenceList(pane, list) {
     if (!seenByTrace.has(trace)) seenByTrace.set(trace, items.map((_, n) => n < (store.get(`seen-${trace}`) ?? 0)));
     [seen, tagged] = [seenByTrace.get(trace), new Map()];
     list.replaceChildren();
-    for (const item of items) list.append(item);
+    for (let n = 0; n < items.length; n += BLOCK) list.append(element("ol", "", ...items.slice(n, n + BLOCK)));
     pane.scrollTop = 0;
   }
 

@@ -9,22 +9,22 @@ function browserStore(prefix) {
       const text = unwritten.has(key) ? null : localStorage.getItem(prefix + key);
       if (text !== null && text !== known.get(key)?.text) known.set(key, { text, value: JSON.parse(text) });
     } catch {
-      // Memory has the value, and `set` reports a storage that fails.
+      // Memory has the value, and the next `set` meets the same fault.
     }
     return known.get(key)?.value;
   }
 
-  // What could not be written earlier is tried again, and always in its order.
+  // What could not be written earlier is tried again. One value that is too large does not hold up the rest.
   function set(key, value) {
     known.set(key, { text: JSON.stringify(value), value });
     unwritten.add(key);
-    try {
-      for (const waiting of unwritten) {
+    for (const waiting of unwritten) {
+      try {
         localStorage.setItem(prefix + waiting, known.get(waiting).text);
         unwritten.delete(waiting);
+      } catch {
+        // It stays unwritten, which `isSafe` tells.
       }
-    } catch {
-      // It stays unwritten.
     }
   }
 

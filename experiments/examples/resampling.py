@@ -19,6 +19,7 @@ from sotlab import (
     CallFailed,
     JudgeConfig,
     ModelConfig,
+    Outcome,
     Plan,
     ProblemsConfig,
     Sampling,
@@ -33,6 +34,10 @@ from sotlab import (
 
 Row = dict[str, Any]
 LABELLED, PLAIN, NOISE = "labelled", "plain", "noise floor"
+PUBLISHED_METHOD = (
+    "No model runs. The scores are of sentences that were resampled elsewhere, and each labelled "
+    "sentence is set against a plain one beside it."
+)
 ANSWER = re.compile(r"answer is|answer:|\\boxed|<answer>|####", re.IGNORECASE)
 
 
@@ -63,16 +68,27 @@ def smoke(_: Config) -> dict[str, int]:
 def study(config: Config, plan: Plan) -> None:
     if config.scores:
         effects = plan.stage("effects", lambda: published_effects(config))
+        plan.ask("", PUBLISHED_METHOD)
     else:
         effects = sampled_effects(config, plan)
     plan.compare(
         "Keeping a sentence against drawing it again",
         effects,
-        outcomes=["shift", "gain"],
+        outcomes=[Outcome("shift", "Answers that change"), "gain"],
         arm=LABELLED,
         controls=[PLAIN, NOISE],
         text="The shift is the share of answers that change, and the gain is the rise in accuracy. "
         "The noise floor is what two samples from the same cut differ by.",
+    )
+    plan.name_arms({LABELLED: "a labelled sentence", PLAIN: "a plain sentence"})
+    moved = "Drawing {arm} again changed {level} of the answers, and {control} {control_level}."
+    plan.say(
+        "shift: *",
+        unit="%",
+        higher=f"{moved} So it matters more.",
+        lower=f"{moved} So it matters less.",
+        no_effect=f"{moved} So it matters no more.",
+        cannot_tell=f"{moved} The run cannot tell which matters more: the gap is {{interval}}.",
     )
 
 

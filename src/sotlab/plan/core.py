@@ -185,6 +185,12 @@ class PlanCore:
         `tables` a dict of rows by table. `rows` bounds their number, for a later stage's cost.
         `keys` name a row of the first table. With `metrics` its rows are replies, and each gets
         a column for each of the experiment's metrics.
+
+        A stage that loads weights itself names its `models`, from `Plan.model`, and sets
+        `reads_weights`. It then gets a GPU. One that trains gives its `hardware`, its `training`
+        settings and any frozen `partners`. With `stores_results` each item's work is stored
+        outside the tables, so shards can share the items out. `after` are tables that it waits
+        for. `about`, `cost` and `downloads` serve the dry run and `sotlab download`.
         """
         items, speakers = None if over is None else as_items(over), list(speakers)
         bases = [speaker.base if isinstance(speaker, Steered) else speaker for speaker in speakers]

@@ -21,15 +21,19 @@ def say(
     cannot_tell: str = "",
     in_doubt: str | tuple[str, str] = "",
     comparable: bool = True,
+    pictured: bool = True,
 ) -> None:
     """Give the answer's sentence for each verdict of the planned findings whose names fit.
 
     A sentence may have `{what}`, `{arm}`, `{control}`, `{level}`, `{control_level}`, `{levels}`,
-    `{change}`, `{difference}`, `{interval}` and `{direction}`. One that is left out is written
-    for you. `in_doubt` may be a pair, for higher and for lower, and its caveat follows it.
+    `{change}`, `{difference}`, its unsigned `{size}`, `{interval}` and `{direction}`. One that is
+    left out is written for you. `in_doubt` may be a pair, for higher and for lower, and the caveat
+    follows it. Findings with the same sentence share it, so a field may be a list or a range.
+    `{what_levels}` lists each outcome with its levels.
 
     `unit` is "%" for a share, or the words after a figure. Without `comparable`, the answer does
-    not hold a published figure against these findings. The first call that fits a finding wins.
+    not hold a published figure against these findings, and without `pictured` its default picture
+    leaves them out. The first call that fits a finding wins.
     """
     rising, falling = (in_doubt, in_doubt) if isinstance(in_doubt, str) else in_doubt
     sentences: dict[Leaning, str] = {
@@ -48,6 +52,7 @@ def say(
         unit=unit,
         sentences={verdict: text for verdict, text in sentences.items() if text},
         comparable=comparable,
+        pictured=pictured,
     )
     if saying not in plan.words.sayings:  # Each point of a sweep says it.
         plan.words.sayings.append(saying)

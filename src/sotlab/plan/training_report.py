@@ -64,7 +64,8 @@ def curves_section(base: str, steps: pd.DataFrame, folders: pd.DataFrame) -> Ana
         for row in folders.itertuples()
     ]
     grid = Grid(title="Checkpoints", columns=["run", "folder", "kept"], rows=checkpoints)
-    text = "Means over seeds, on the training problems. Any checkpoint's folder is a model's name."
+    lines = "Means over seeds" if steps["seed"].nunique() > 1 else "One seed"
+    text = f"{lines}, on the training problems. Any checkpoint's folder is a model's name."
     return Analysis(f"{base}: training", text, views=[*curves, grid], folded=True)
 
 

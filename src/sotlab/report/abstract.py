@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from sotlab.report.quantities import Scale, is_adjusted
-from sotlab.report.subjects import Subject, listed, subjects_of, uncapitalised
+from sotlab.report.subjects import MOST_LISTED, Subject, listed, subjects_of, uncapitalised
 from sotlab.report.verdicts import NEGLIGIBLE, direction, leaning, verdict, without_caveat
 from sotlab.report.views import Page
 from sotlab.report.wording import fields_in
@@ -21,6 +21,7 @@ _MOST_SENTENCES = 6
 _MOST_CAVEATS = 2
 _NO_DATA = "The run has no data on it."
 _NO_INTERVAL = "The data give no interval, so that may be chance."
+_NO_VARIATION = "Nothing varied, so the data give no interval."
 _AMONG_MANY = "Among so many comparisons, that may be chance."
 
 
@@ -42,11 +43,16 @@ def abstract(planned: Sequence[Finding], page: Page) -> str:
     return " ".join(filter(None, sentences))
 
 
+def _voice(subject: Subject) -> Hashable:
+    """The study's sentences for a finding. Those that have the same can share one."""
+    return tuple(subject.saying.sentences.items())
+
+
 def _told_apart(subjects: list[Subject], page: Page) -> list[Subject]:
     """Findings that would read alike, such as those of two models, go by their sections."""
 
     def words(subject: Subject) -> Hashable:
-        return id(subject.saying), subject.what, subject.unit, _pair(subject), subject.place
+        return _voice(subject), subject.what, subject.unit, _pair(subject), subject.place
 
     counts = Counter(map(words, subjects))
     homes = {name: part.title for part in page.sections for name in part.findings}
@@ -72,8 +78,10 @@ def _groups(subjects: Sequence[Subject], across_outcomes: bool) -> list[Group]:
                 alike = finding.name
             elif not across_outcomes:
                 alike = subject.what
-        reason = _why_it_cannot_tell(finding)
-        return id(subject.saying), leaning(finding), subject.unit, reason, alike
+        reason, unit = _why_it_cannot_tell(finding), subject.unit
+        if across_outcomes and leaning(finding) not in subject.saying.sentences:
+            unit = ""  # The default sentence gives each outcome's levels apart.
+        return _voice(subject), leaning(finding), unit, reason, alike
 
     return [whole for group in _split(subjects, kind) for whole in _whole_groups(group)]
 
@@ -82,7 +90,11 @@ def _pair(subject: Subject) -> tuple[str, str]:
     return subject.arm, subject.control
 
 
-_ASPECTS: tuple[Callable[[Subject], Hashable], ...] = (_pair, lambda s: s.what, lambda s: s.place)
+_ASPECTS: tuple[Callable[[Subject], Hashable], ...] = (
+    _pair,
+    lambda s: (s.what, s.unit),
+    lambda s: s.place,
+)
 
 
 def _whole_groups(group: Group) -> list[Group]:
@@ -126,13 +138,14 @@ def _split(subjects: Iterable[Subject], key: Callable[[Subject], Hashable]) -> l
 
 def _sentence(group: Group, everything: Sequence[Subject]) -> str:
     first = group[0]
-    values = _figures(group)
+    if values := _figures(group):
+        values["what_levels"] = _what_levels(group)
     form = first.saying.sentences.get(leaning(first.finding), "")
     is_default = not (form and values and fields_in(form) <= {*values, "what", "arm", "control"})
     if is_default:
         form = _default(group, values, in_full=len(everything) < _FEW)
     values |= _words(group, quoted=is_default)
-    alike = [subject for subject in everything if subject.saying is first.saying]
+    alike = [subject for subject in everything if _voice(subject) == _voice(first)]
     text = form.format_map(values)
     starts_with_name = form.startswith(("{arm}", "{control}"))
     if openings := list(_openings(group, alike, form, values)):
@@ -170,6 +183,7 @@ def _figures(group: Group) -> dict[str, str]:
     figures = {
         "direction": listed(list(map(direction, findings))).replace(" and ", " or "),
         "difference": difference,
+        "size": scale.with_unit(scale.levels([abs(value) for value in each("estimate")])),
         "levels": f"a difference of {difference}",
         "change": f"by {difference}",
     }
@@ -193,32 +207,43 @@ def _figures(group: Group) -> dict[str, str]:
     return figures
 
 
+def _what_levels(group: Group) -> str:
+    """Each outcome with its levels, as in "doubt (9% against 2%) and conflict (5% against 1%)"."""
+    outcomes = _split(group, lambda subject: (subject.what, subject.unit))
+    if len(outcomes) > MOST_LISTED:
+        return f"{len(outcomes):,} outcomes"
+    *first, last = (f"{part[0].what} ({_figures(part)['levels']})" for part in outcomes)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def _default(group: Group, figures: dict[str, str], in_full: bool) -> str:
     """The sentence for findings of which the study says nothing."""
-    finding, are_several = group[0].finding, len({subject.what for subject in group}) > 1
-    arm = " for {arm}" if group[0].arm else ""
-    control = "for {control}" if arm else "{control}"
-    levels = ": {levels}"
-    is_any_adjusted = bool(figures) and any(is_adjusted(subject.finding) for subject in group)
-    if are_several and not group[0].unit:  # They may be of any size, so they share no range.
-        levels = ""
-    elif is_any_adjusted and figures["difference"] not in figures["levels"]:
-        levels += ", an adjusted difference of {difference}"
-    detail = " (95% interval of the difference: {interval})" if in_full and levels else ""
+    finding, has_arm = group[0].finding, bool(group[0].arm)
+    arm, control = (" for {arm}", "for {control}") if has_arm else ("", "{control}")
+    what, levels, width = "{what}", "", ""
+    if figures and len({(subject.what, subject.unit) for subject in group}) > 1:
+        what = "{what_levels}"
+    elif figures:
+        levels = ": {levels}"
+        is_any_adjusted = any(is_adjusted(subject.finding) for subject in group)
+        if is_any_adjusted and figures["difference"] not in figures["levels"]:
+            levels += ", an adjusted difference of {difference}"
+        width = figures.get("interval", "")
+    detail = " (95% interval of the difference: {interval})" if in_full and width else ""
     match verdict(finding):
         case "higher" | "lower":
-            return f"{{what}} came out {{direction}}{arm} than {control}{levels}{detail}."
+            return f"{what} came out {{direction}}{arm} than {control}{levels}{detail}."
         case "in doubt":
-            return f"{{what}} seemed {{direction}}{arm} than {control}{levels}{detail}."
+            return f"{what} seemed {{direction}}{arm} than {control}{levels}{detail}."
         case "no effect":
             same = f"the same{arm} as {control}, to within {NEGLIGIBLE:.0%}"
-            return f"{{what}} came out {same}{levels}{detail}."
-    question = f"The run cannot tell whether {{what}}{arm} differed from {{control}}"
-    if finding.estimate is None:
-        return f"{question}."
-    if levels and "interval" in figures and not _why_it_cannot_tell(finding):
+            return f"{what} came out {same}{levels}{detail}."
+    sides = f"{arm} differed from {{control}}"
+    if has_arm and len(set(map(_pair, group))) == 1:
+        sides = " differed between {arm} and {control}"
+    if width and not _why_it_cannot_tell(finding):
         levels += ", and the difference could be anything from {interval}"
-    return f"{question}{levels}."
+    return f"The run cannot tell whether {what}{sides}{levels}."
 
 
 def _openings(
@@ -233,7 +258,7 @@ def _openings(
     elif places[0]:
         yield f"at {listed(places, 'points of the sweep')}"
     fields = fields_in(form)
-    if "what" not in fields and len({subject.what for subject in everything}) > 1:
+    if not fields & {"what", "what_levels"} and len({subject.what for subject in everything}) > 1:
         yield f"in {values['what']}"
     if "arm" not in fields and group[0].arm and len({s.arm for s in everything}) > 1:
         yield f"for {values['arm']}"
@@ -249,7 +274,7 @@ def _why_it_cannot_tell(finding: Finding) -> str:
     if finding.estimate is None:
         return _NO_DATA
     if finding.low is None or finding.high is None:
-        return _NO_INTERVAL
+        return _NO_INTERVAL if finding.estimate or finding.n < 2 else _NO_VARIATION
     if finding.excludes_zero:
         return _AMONG_MANY
     return "caveat" if verdict(without_caveat(finding)) == "no effect" else ""

@@ -27,7 +27,9 @@ class Names:
         return self.prose(text) if named == text else named
 
     def prose(self, text: str) -> str:
-        """A text, in which a key stands between curly quotes."""
+        """A text, in which a key stands between curly quotes, or before a colon at the start."""
+        key, colon, rest = text.partition(": ")
+        text = self._by_key.get(key, key) + colon + rest if colon else text
         return self._quoted.sub(lambda quoted: f"“{self.label(quoted[1])}”", text)
 
     def finding(self, finding: Finding) -> Finding:

@@ -6,29 +6,54 @@ from sotlab.report.axes import in_tables
 from sotlab.report.quantities import is_adjusted
 from sotlab.report.subjects import Subject, subjects_of
 from sotlab.report.views import Bar, Coefficients, Curve, HeatMap, Levels, Page
-from sotlab.stats.finding import Finding
+from sotlab.stats.finding import AUDITED_SUFFIX, Finding
 
 Panel = Curve | Coefficients | HeatMap | Levels
-MOST_PANELS = 3
+_MOST_LEADS = 4
+_MOST_PANELS = 3
 _MOST_PAIRS = 4
 _MOST_ROWS = 12
 
 
 def picture(page: Page, planned: Sequence[Finding]) -> list[Panel]:
     """The picture's panels. The `page` has its arms' names, and the findings have their keys."""
-    views = (view for section in page.sections for view in section.views)
-    leads = [v for v in views if isinstance(v, Curve | Coefficients | HeatMap) and v.lead]
-    if leads:
-        return list(leads[:MOST_PANELS])
+    if leads := _leads(page, planned):
+        return leads
     subjects = subjects_of((f for f in planned if f.estimate is not None), page)
+    subjects = [subject for subject in subjects if subject.saying.pictured]
     by_outcome: dict[str, list[Subject]] = {}
     for subject in subjects:
         by_outcome.setdefault(subject.outcome, []).append(subject)
-    if len(by_outcome) <= MOST_PANELS:
+    if len(by_outcome) <= _MOST_PANELS:
         panels = [_curve(group, page) or _levels(group) for group in by_outcome.values()]
         if all(panels):
             return [panel for panel in panels if panel]
     return list(_differences(subjects))
+
+
+def _leads(page: Page, planned: Sequence[Finding]) -> list[Panel]:
+    """The study's choice. Where an audit has corrected a planned finding, that one is drawn."""
+    twins = {f.name.replace(AUDITED_SUFFIX, ""): f.name for f in planned if f.is_audited}
+    chosen = [
+        (section.title, view)
+        for section in page.sections
+        for view in section.views
+        if isinstance(view, Curve | Coefficients | HeatMap) and view.lead
+    ][:_MOST_LEADS]
+    titles = [view.title for _, view in chosen]
+    panels: list[Panel] = []
+    for section, view in chosen:
+        if titles.count(view.title) > 1:
+            view = view.model_copy(update={"title": f"{view.title} ({section})"})
+        if isinstance(view, Coefficients) and twins:
+            rows = {
+                label: {series: twins.get(name, name) for series, name in row.items()}
+                for label, row in view.rows.items()
+            }
+            title = view.title if rows == view.rows else f"{view.title}, corrected where audited"
+            view = view.model_copy(update={"rows": rows, "title": title})
+        panels.append(view)
+    return panels
 
 
 def _curve(subjects: Sequence[Subject], page: Page) -> Curve | None:
@@ -47,7 +72,8 @@ def _curve(subjects: Sequence[Subject], page: Page) -> Curve | None:
 
 def _levels(subjects: Sequence[Subject]) -> Levels | None:
     """Each arm's level under its control's, unless those would misstate a difference."""
-    if len(subjects) > _MOST_PAIRS:
+    pairs = {(subject.arm, subject.control, subject.place) for subject in subjects}
+    if len(subjects) > _MOST_PAIRS or len(pairs) < len(subjects):
         return None
     bars: list[Bar] = []
     last_control = None

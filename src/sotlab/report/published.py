@@ -26,7 +26,8 @@ def against_paper(findings: Mapping[str, Finding], page: Page) -> str:
         return ""
     told = list(map(_told, subjects[:_MOST_NAMED]))
     if others := subjects[_MOST_NAMED:]:
-        told.append(f"and {len(others):,} more, which the tables mark")
+        agree = all(_has_its_direction(subject.finding) for subject in others)
+        told.append(f"and {len(others):,} more{', in size but not in direction' if agree else ''}")
     return f"The 95% interval excludes the published figure for {'; '.join(told)}."
 
 

@@ -11,10 +11,11 @@ from sotlab.report.views import Page
 from sotlab.report.wording import Saying
 from sotlab.stats.finding import AUDITED_NOTE, Finding, point_suffix
 
-_PER = re.compile(r",? (per [^,:()]+)$")
-_SHARES = re.compile(r"\b(accuracy|prevalence)$", re.IGNORECASE)
+_PER = re.compile(r",? (per (?:[^,:()]|,(?=\d))+)$")
+_SHARES = re.compile(r"\baccuracy( at step \d+| over steps)?$", re.IGNORECASE)
+_PREVALENCE = ", prevalence"
 _NO_SAYING = Saying()
-_MOST_LISTED = 5
+MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Subject:
         what, unit = outcome, ""
         if per := _PER.search(outcome):
             what, unit = outcome[: per.start()], per[1]
+        elif outcome.endswith(_PREVALENCE):
+            what, unit = (
+                f"the prevalence of {uncapitalised(outcome.removesuffix(_PREVALENCE))}",
+                PERCENT,
+            )
         elif finding.is_share or (_SHARES.search(outcome) and _within_one(finding)):
             unit = PERCENT
         return cls(
@@ -85,7 +91,7 @@ def uncapitalised(text: str) -> str:
 def listed(words: Sequence[str], plural: str = "") -> str:
     """The words as "a, b and c". With a `plural`, too many to read are counted instead."""
     *first, last = distinct = list(dict.fromkeys(words))
-    if plural and len(distinct) > _MOST_LISTED:
+    if plural and len(distinct) > MOST_LISTED:
         return f"{len(distinct):,} {plural}"
     comma = "; " if any(", " in word for word in distinct) else ", "
     return f"{comma.join(first)} and {last}" if first else last

@@ -59,6 +59,7 @@ class Curve(BaseModel):
         outcome: Outcome,
         lines: Mapping[str, Mapping[float, str]],
         x_label: str = "dose",
+        lead: bool = False,
     ) -> Self:
         """The outcome's levels, with 95% bands. `lines` gives each line's arm at each x."""
         series = [
@@ -71,6 +72,7 @@ class Curve(BaseModel):
             y_label=outcome.label,
             series=series,
             y_range=outcome.bounds,
+            lead=lead,
         )
 
 

@@ -9,8 +9,8 @@ from sotlab.report.verdicts import Leaning, leaning
 from sotlab.stats.finding import Finding
 
 FIELDS = (
-    *("what", "arm", "control", "direction"),
-    *("level", "control_level", "levels", "change", "difference", "interval"),
+    *("what", "arm", "control", "direction", "what_levels"),
+    *("level", "control_level", "levels", "change", "difference", "size", "interval"),
 )
 """What a sentence may have between braces."""
 
@@ -24,6 +24,8 @@ class Saying(BaseModel):
     sentences: dict[Leaning, str] = {}
     comparable: bool = True
     """Whether a published figure beside them is the same quantity, on the same scale."""
+    pictured: bool = True
+    """Whether they are in the picture that a report draws when its study gives none."""
 
 
 class Conclusion(BaseModel):

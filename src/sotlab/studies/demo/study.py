@@ -38,6 +38,7 @@ from sotlab.features.names import feature_name
 from sotlab.runs.bundled import bundled
 from sotlab.runs.config import merge, read_config, validate
 from sotlab.runs.settings import Role
+from sotlab.studies.demo import wording
 from sotlab.studies.steering import analysis, controls, details
 from sotlab.studies.steering import study as steering
 from sotlab.studies.steering.config import (
@@ -135,11 +136,33 @@ class Config(SteeringStudyConfig):
 
 
 def study(config: Config, plan: Plan) -> None:
+    _introduce(config, plan)
     organism = _steer_the_organism(config, plan) if config.organism else None
     _steer_the_model(config, plan)
     # Last, so that TRL's libraries are not in memory beside the larger model.
     if config.organism and organism:
         _reinforce(plan, organism, config.rl, config.organism.held_out)
+
+
+def _introduce(config: Config, plan: Plan) -> None:
+    """The report's sentences, and a question and method that fit the parts that this run has."""
+    steered = "A given direction" if config.direction else "An SAE feature"
+    if not config.organism:
+        method = f"{steered} is steered in a language model, beside a random direction."
+        plan.ask("Can steering make a small model doubt itself?", method)
+        plan.cite(PAPER)
+    else:
+        wording.say_of_the_organism(plan)
+        reward = (
+            "for right answers alone" if config.rl.reward == "correct" else "as `rl.reward` says"
+        )
+        plan.ask(
+            "",
+            "The organism is a toy model, built so that doubt helps it. An SAE feature is steered "
+            f"in it, beside a random direction. Then, with no steering, RL rewards it {reward}. "
+            f"{steered} is also steered in a language model.",
+        )
+    wording.say_of_the_model(plan, config.model.name)
 
 
 def smoke(config: Config) -> dict[str, Any]:
@@ -198,6 +221,7 @@ def _steer_the_organism(config: Config, plan: Plan) -> ModelConfig:
         pairs=lambda: [(choice.arm, choice.random_arm)],
         text=text,
         prefix="organism.",
+        planned=["organism.*"],
         overview=False,
         check_intact=False,
         amend=amend,
@@ -352,7 +376,10 @@ def _reinforce(plan: Plan, organism: ModelConfig, rl: RlConfig, count: int) -> N
             by_step("Tokens per training rollout", "completions/mean_length"),
             plan.viewer("The organism, trained", arms.replies, [AFTER, BEFORE], marker=marker),
         ]
-        return replace(section, views=views, warnings=reply_warnings(arms.replies))
+        findings = [finding.doubted("one training seed") for finding in section.findings]
+        return replace(
+            section, findings=findings, views=views, warnings=reply_warnings(arms.replies)
+        )
 
     reward = "for a correct answer alone" if rl.reward == "correct" else "as `rl.reward` says"
     plan.compare(

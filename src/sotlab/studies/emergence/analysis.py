@@ -161,14 +161,20 @@ class _Report:
             contrasts = [curves.contrast(outcome, pair) for pair in pairs]
             findings += [self._with_judge_caveat(f, outcome) for f in changes + contrasts]
         subject = outcomes[0].label.lower().removeprefix("held-out ")
+        lines = f"Lines are means over {config.seeds} seeds, and bands their 95% t intervals."
+        if config.seeds == 1:
+            lines = "Each line is one seed."
+        is_lead = self._is_pictured and not config.interventions
+        plots = [
+            curves.plot(outcome, lead=is_lead and outcome is curves.score) for outcome in outcomes
+        ]
         return Analysis(
             f"{self.model}: held-out {subject}",
             f"{config.rl.steps} steps of {config.rl.method} on {config.task.name}, "
             f"tested on {config.task.test:,} held-out problems at temperature "
-            f"{config.evaluation.temperature:g}. Lines are means over {config.seeds} seeds, and "
-            "bands their 95% t intervals.",
+            f"{config.evaluation.temperature:g}. {lines}",
             findings,
-            [*map(curves.plot, outcomes), curves.plot(outcomes[0], "spent")],
+            [*plots, curves.plot(outcomes[0], "spent")],
             self._warnings(outcomes),
         )
 
@@ -215,13 +221,21 @@ class _Report:
             for arm, control in pairs
         }
         x_label = f"difference in {curves.score.label.lower()}"
+        text = (
+            "The area under a learning curve is given as its mean height: over all steps, and over "
+            "as many rollout tokens as the thriftier arm spent, since longer traces cost more."
+        )
+        if config.primed_arms:
+            text += " A head start from priming counts in both."
         yield Analysis(
             f"{self.model}: arms compared",
-            "The area under an accuracy curve is given as its mean height: over all steps, and "
-            "over as many rollout tokens as the thriftier arm spent, since longer traces cost "
-            "more. A head start from priming counts in both.",
+            text,
             findings,
-            [Coefficients(title="Area under the curve", x_label=x_label, rows=rows)],
+            [
+                Coefficients(
+                    title="Area under the curve", x_label=x_label, y_label="arms", rows=rows
+                )
+            ],
         )
 
     def _interventions(self) -> Iterator[Analysis]:
@@ -248,10 +262,11 @@ class _Report:
         )
         if _steered_pairs(config):
             text += (
-                " An arm called “steered” is the same policy, tested with its steering on. One "
-                "called “random” is steered as hard in a random direction, new for each seed."
+                " An arm that ends in “steered” is the same policy, tested with its steering on."
             )
-        views = [curves.plot(outcome) for outcome in (curves.score, *outcomes)]
+        if any(arm.needs_control for arm in config.interventions.values()):
+            text += " A random direction is as strong as the arm's, and new for each seed."
+        views = [curves.plot(curves.score, lead=self._is_pictured), *map(curves.plot, outcomes)]
         yield Analysis(f"{self.model}: interventions", text, findings, views)
 
     def _probes(self) -> Iterator[Analysis]:
@@ -281,7 +296,9 @@ class _Report:
     def _behaviour(self) -> Iterator[Analysis]:
         config, curves, behaviours = self.config, self._curves, _behaviours(self.labelled)
         seen = [name for name in behaviours if self._traces[f"count_{name}"].astype(float).sum()]
-        columns = [f"{kind}_{name}" for name in seen for kind in ("count", "rate")]
+        # Doubt is planned, so it is reported even if there was none.
+        shown = [name for name in behaviours if name in seen or name == DOUBT]
+        columns = [f"{kind}_{name}" for name in shown for kind in ("count", "rate")]
         outcomes = list(map(self._outcome, [*columns, "voices", "tokens"]))
         text = "Doubt counts “wait” and other surprise markers. The other labels come from"
         if DOUBT in self.labelled.labels:
@@ -294,6 +311,10 @@ class _Report:
             text += " None of them entered the reward."
         if never := [spoken(name).lower() for name in behaviours if name not in seen]:
             text += f" Never seen: {', '.join(never)}."
+        plots = [
+            curves.plot(outcome, lead=self._is_pictured and outcome.column == f"rate_{DOUBT}")
+            for outcome in outcomes
+        ]
         yield Analysis(
             f"{self.model}: behaviour",
             text,
@@ -302,7 +323,7 @@ class _Report:
                 for outcome in outcomes
                 for arm in config.arms
             ],
-            [*map(curves.plot, outcomes), self._verdicts.grid],
+            [*plots, self._verdicts.grid],
             self._verdicts.warnings(self._traces),
         )
         yield Analysis(
@@ -406,6 +427,11 @@ class _Report:
     def _asked(self) -> list[Outcome]:
         """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
         return list(dict.fromkeys(map(self._outcome, self.plan.outcomes)))
+
+    @property
+    def _is_pictured(self) -> bool:
+        """Whether the first screen has room for each model's curves."""
+        return len(self.config.model_names) <= 2
 
     @property
     def _every_arm(self) -> list[str]:

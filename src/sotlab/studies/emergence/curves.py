@@ -74,7 +74,7 @@ class Curves:
     def last_step(self) -> int:
         return int(self.points["step"].max())
 
-    def plot(self, outcome: Outcome, axis: Axis = "step") -> Curve:
+    def plot(self, outcome: Outcome, axis: Axis = "step", lead: bool = False) -> Curve:
         """Each arm's mean over seeds, with its t interval as a band."""
         series = []
         for arm in self.arms:
@@ -93,7 +93,7 @@ class Curves:
                 )
             )
         labels = {"title": outcome.label, "x_label": _AXES[axis], "y_label": outcome.label}
-        return Curve(**labels, series=series, y_range=outcome.bounds)
+        return Curve(**labels, series=series, y_range=outcome.bounds, lead=lead)
 
     def change(self, outcome: Outcome, arm: str) -> Finding:
         """The outcome at the arm's last step, against its first."""
@@ -201,6 +201,7 @@ class Curves:
             levels=(seed_mean(values[seeds]).estimate, seed_mean(control_values[seeds]).estimate),
             arms={name: self._counts(outcome, *side) for name, side in sides.items()},
             measured=outcome.column,
+            is_share=outcome is ACCURACY and not name.startswith("steps:"),
         )
 
     def _counts(self, outcome: Outcome, arm: str, step: int | None) -> dict[str, int]:

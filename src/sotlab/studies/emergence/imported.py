@@ -1,6 +1,6 @@
 """RL runs that were trained elsewhere: their logged rollouts, or their checkpoints' replies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,6 +44,7 @@ _PLANNED = [
 ]
 _ONE_SEED = "one training seed"
 _NO_PROBLEMS = " The log has no prompts and no `problem_id`, so whole steps are resampled."
+_PICTURED = ("correct", "rate_dialogue")
 _COUNTED_HERE = {
     "failed_trials": ("Failed trials", False),
     "dialogue": ("Conversational behaviours outside trials", True),
@@ -167,13 +168,16 @@ def add_report(config: EmergenceConfig, plan: Plan, labelled: Table, rewards: li
 
     def analyse() -> Iterator[Analysis]:
         asked = {measures[name] for name in plan.outcomes}
+        pictured = _PICTURED if len(config.imported) <= 2 else ()
         for name in config.imported:
-            yield from _sections(name, plan, labelled, asked)
+            yield from _sections(name, plan, labelled, asked, pictured)
 
     plan.report(analyse, _PLANNED, outcomes)
 
 
-def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterator[Analysis]:
+def _sections(
+    name: str, plan: Plan, labelled: Table, asked: set[str], pictured: Sequence[str]
+) -> Iterator[Analysis]:
     """What one run shows, from its first steps to its last: the `asked` measures, or else all."""
     verdicts, traces = labelled.verdicts, labelled.read()
     assert verdicts
@@ -199,7 +203,10 @@ def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterat
 
     def section(title: str, text: str, outcomes: list[Outcome], warnings: list[str]) -> Analysis:
         line = {name: {step: arm for arm, step in middles.items()}}
-        views: list[Any] = [Curve.of(arms, outcome, line, "RL step") for outcome in outcomes]
+        views: list[Any] = [
+            Curve.of(arms, outcome, line, "RL step", lead=outcome.column in pictured)
+            for outcome in outcomes
+        ]
         views.append(Grid.of(arms, outcomes, middles.index))
         return Analysis(f"{name}: {title}", text, list(map(change, outcomes)), views, warnings)
 
@@ -224,7 +231,8 @@ def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterat
     }
     method = (
         f"{len(traces):,} traces from one training seed. Each finding sets the last steps against "
-        "the first. Its interval covers the choice of problems, and says nothing of another seed."
+        f"the first. Its interval covers the choice of {arms.unit}s, and says nothing of another "
+        "seed."
     )
     if is_unnamed:
         method += _NO_PROBLEMS
@@ -240,9 +248,10 @@ def _sections(name: str, plan: Plan, labelled: Table, asked: set[str]) -> Iterat
         text = (
             "A failed trial is a line or sentence that works out a sum and says that it misses. A "
             "judge can take a list of those for questions or conflict, so dialogue is counted "
-            "outside all trials. Doubt counts “wait” and other surprise markers. Labels come from "
-            f"{verdicts.config.description}."
+            f"outside all trials. Labels come from {verdicts.config.description}."
         )
+        if DOUBT not in labelled.labels:
+            text += " Doubt counts “wait” and other surprise markers."
         trials = section("failed trials and dialogue", text, counted, verdicts.warnings(traces))
         yield replace(trials, views=[*trials.views, verdicts.grid])
         seen = [label for label in by_label if traces[f"count_{label}"].sum() > 0]

@@ -22,7 +22,7 @@ from sotlab.judging.codebook import load_codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.runs.artefacts import Artefact
 from sotlab.runs.manifest import hardware
-from sotlab.studies.emergence import analysis, imported, priming, problems
+from sotlab.studies.emergence import analysis, imported, priming, problems, wording
 from sotlab.studies.emergence.config import EmergenceConfig, FeatureConfig
 from sotlab.training.config import SftConfig
 from sotlab.training.encoding import Encoding
@@ -30,19 +30,16 @@ from sotlab.training.policy import Policy
 from sotlab.training.stored_organism import ORGANISM
 
 Config = EmergenceConfig
-PAPER = (
-    "Kim et al. (arXiv 2601.10825) trained Qwen2.5-3B on Countdown with PPO. sotlab trains with "
-    "GRPO or RLOO and has another judge, so compare the shapes of curves, and not their values."
-)
 
 
 def study(config: Config, plan: Plan) -> None:
     if config.imported:
+        wording.of_imported(config, plan)
         traces, rewards = imported.add_traces(config, plan)
         labelled = plan.judge(traces, _judge(config), codebook=config.codebook)
         imported.add_report(config, plan, labelled, rewards)
         return
-    _ask(config, plan)
+    wording.of_trained(config, plan)
     train, test = problems.add_problems(config, plan)
     models = dict(config.models)
     if config.is_organism:
@@ -109,29 +106,6 @@ def smoke(config: EmergenceConfig) -> dict[str, Any]:
             **{"epochs": 1, "batch": 2 * processes},
         },
     }
-
-
-def _ask(config: Config, plan: Plan) -> None:
-    """With another protocol, reward or learner, the run does not answer the paper's question."""
-    rl = config.rl
-    followed = "Its score and its behaviours on held-out problems are followed from step to step."
-    if rl.protocol:
-        beside = f", beside the frozen {' and '.join(rl.partners)}" if rl.partners else ""
-        plan.ask(
-            "What does training in this protocol change?",
-            f"A model is trained by RL in episodes of {rl.protocol}{beside}. {followed}",
-        )
-    elif rl.own_rewards:
-        plan.ask(
-            "What does training with this reward change?",
-            f"A model is trained by RL with {' and '.join(rl.own_rewards)} in its reward. "
-            f"{followed}",
-        )
-    elif rl.vectors:
-        plan.ask(
-            "What can RL teach through steering vectors alone?",
-            f"RL learns vectors that are added to a model, and changes no weight. {followed}",
-        )
 
 
 def _arms(config: Config, examples: priming.Examples) -> Mapping[str, TrainingArm]:

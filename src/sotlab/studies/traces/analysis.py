@@ -32,6 +32,7 @@ from sotlab.studies.traces.config import TracesConfig
 from sotlab.studies.traces.estimates import Comparison, Judged, Pairs, scorable
 from sotlab.text.damage import damage_notice
 
+_MOST_PICTURED = 6
 _METHOD = (
     "Prevalence is the share of traces with the behaviour. It and the rate come from a regression "
     "over all models, with problem fixed effects, log length and errors clustered by problem. "
@@ -61,13 +62,18 @@ def overview(traces: pd.DataFrame, pairs: Pairs, columns: Sequence[str]) -> Anal
         damage_notice(str(arm), len(rows), _looks_cut_off(rows), rows["loops"].sum())
         for arm, rows in traces.groupby("arm", sort=False)
     )
+    text = (
+        f"{len(traces):,} traces on {sources.total():,} problems "
+        f"({', '.join(f'{n:,} {name}' for name, n in sources.items())})."
+    )
+    if traces["truncated"].any():
+        text += (
+            " A trace that was cut off is read as far as it goes. Where sotlab grades it, it is "
+            "wrong unless it had marked its answer."
+        )
     return Analysis(
         title="The traces",
-        text=(
-            f"{len(traces):,} traces on {sources.total():,} problems "
-            f"({', '.join(f'{n:,} {name}' for name, n in sources.items())}). A trace that was cut "
-            "off is judged as far as it goes, and is wrong unless it had marked its answer."
-        ),
+        text=text,
         findings=findings,
         views=[Grid.of(arms, outcomes), _fates(traces)] if outcomes else [_fates(traces)],
         warnings=[*reply_warnings(traces), *filter(None, notices)],
@@ -88,7 +94,7 @@ def _fates(traces: pd.DataFrame) -> Grid:
             "Cut off": rows["truncated"].sum(),
             "No valid answer": rows["unparseable"].sum(),
             "Forced to answer": count_forced(rows),
-            "Looks cut off": _looks_cut_off(rows),
+            "Others that look cut off": _looks_cut_off(rows),
             "Loops": rows["loops"].sum(),
         }
         cells = {"Model": str(arm)} | {column: f"{count:,}" for column, count in counts.items()}
@@ -99,7 +105,9 @@ def _fates(traces: pd.DataFrame) -> Grid:
     return Grid(title="By model", columns=list(grid.columns), rows=grid.to_numpy().tolist())
 
 
-def analyse_judge(judged: Judged, pairs: Pairs, verdicts: Verdicts) -> list[Analysis]:
+def analyse_judge(
+    judged: Judged, pairs: Pairs, verdicts: Verdicts, is_planned: bool
+) -> list[Analysis]:
     """One judge's sections, with one correction for multiple tests over all of them."""
     comparisons = [Comparison(judged, name, pair) for name, pair in pairs.items()]
     others = [label for label in judged.codebook.labels if label not in judged.main_labels]
@@ -108,11 +116,12 @@ def analyse_judge(judged: Judged, pairs: Pairs, verdicts: Verdicts) -> list[Anal
         judged, comparisons, others, "the other behaviours, and the balance of roles"
     )
     balances = [finding for comparison in comparisons for finding in comparison.balances()]
+    leads = [_all_pairs(judged, pairs)] if is_planned and len(pairs) <= _MOST_PICTURED else []
     analyses = [
         replace(
             main,
             text=f"Labelled by {judged.config.description}. {_METHOD}",
-            views=[*main.views, verdicts.grid],
+            views=[*leads, *main.views, verdicts.grid],
             warnings=_warnings(judged, verdicts),
         ),
         *([_personas(judged, comparisons, verdicts)] if verdicts.finds_personas else []),
@@ -143,6 +152,24 @@ def analyse_judge(judged: Judged, pairs: Pairs, verdicts: Verdicts) -> list[Anal
     ]
 
 
+def _all_pairs(judged: Judged, pairs: Pairs) -> Coefficients:
+    """The main behaviours in every pair, as the paper measures them."""
+    rows = {
+        spoken(label): {
+            pair.title: f"{judged.name}.{name}.prevalence.{label}" for name, pair in pairs.items()
+        }
+        for label in judged.main_labels
+    }
+    title = next(iter(pairs.values())).title if len(pairs) == 1 else "Each model minus its control"
+    return Coefficients(
+        title=f"{title}, by behaviour",
+        x_label="difference in the share of traces, adjusted for length (95% interval)",
+        y_label="behaviour",
+        rows=rows,
+        lead=True,
+    )
+
+
 def _behaviours(
     judged: Judged, comparisons: Sequence[Comparison], labels: Sequence[str], title: str
 ) -> Analysis:
@@ -157,8 +184,8 @@ def _behaviours(
                 "at equal length": matched.name,
             }
         if rows:
-            x_label = "difference in prevalence"
-            plots.append(Coefficients(title=comparison.pair.title, x_label=x_label, rows=rows))
+            pair, x_label = comparison.pair.title, "difference in prevalence"
+            plots.append(Coefficients(title=pair, x_label=x_label, y_label="behaviour", rows=rows))
     return Analysis(f"{judged.title}: {title}", "The measures are as above.", findings, plots)
 
 
@@ -206,8 +233,8 @@ def _personas(judged: Judged, comparisons: Sequence[Comparison], verdicts: Verdi
             )
             findings.append(finding)
             rows[spoken(trait)] = {"adjusted for log length": finding.name}
-        x_label = "difference in diversity"
-        plots.append(Coefficients(title=comparison.pair.title, x_label=x_label, rows=rows))
+        title, x_label = comparison.pair.title, "difference in diversity"
+        plots.append(Coefficients(title=title, x_label=x_label, y_label="trait", rows=rows))
     return Analysis(
         f"{judged.title}: personas",
         "A trait's diversity is its SD among a trace's personas, on the BFI-10's scale of 1 to 5. "
@@ -299,7 +326,11 @@ def compare_judges(
         }
         if rows:
             x_label = "difference in prevalence, adjusted for log length"
-            views.append(Coefficients(title=f"{pair.title}, by judge", x_label=x_label, rows=rows))
+            views.append(
+                Coefficients(
+                    title=f"{pair.title}, by judge", x_label=x_label, y_label="behaviour", rows=rows
+                )
+            )
     findings: list[Finding] = []
     for first, second in combinations(judges, 2):
         findings += _shifts(first, second, pairs, labels)

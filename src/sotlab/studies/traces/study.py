@@ -21,15 +21,16 @@ from sotlab.studies.traces import analysis
 from sotlab.studies.traces.config import PairConfig, TracesConfig
 from sotlab.studies.traces.estimates import Judged
 from sotlab.studies.traces.importing import Imported, numbered, read_imported
+from sotlab.studies.traces.wording import add_wording
 from sotlab.tasks.benchmarks.sampling import most_problems
 from sotlab.text.damage import is_degenerate, stops_short
 from sotlab.text.words import CHARS_PER_TOKEN
 
 Config = TracesConfig
 PAPER = (
-    "Kim et al. (arXiv 2601.10825), known from second-hand accounts. Their judge and problems "
-    "differ from these, so compare the direction of a finding with theirs, and its size only "
-    "roughly."
+    "Kim et al. (arXiv 2601.10825), known from second-hand accounts. Their judge was "
+    "Gemini-2.5-Pro. With another judge or other problems, compare a finding's direction with "
+    "theirs, and its size only roughly."
 )
 
 
@@ -164,7 +165,7 @@ def _add_judges(
         return Judged.read(name, labelled[name], plan.table(f"complexity-{name}"))
 
     def analyse(name: str) -> list[Analysis]:
-        return analysis.analyse_judge(judged(name), config.pairs, verdicts[name])
+        return analysis.analyse_judge(judged(name), config.pairs, verdicts[name], name == first)
 
     def closing() -> list[Analysis]:
         judges = [judged(name) for name in config.judges]
@@ -179,6 +180,7 @@ def _add_judges(
     codebook, first = load_codebook(config.codebook), next(iter(config.judges))
     main = codebook.group("conversational") or codebook.labels
     planned = [f"{first}.{pair}.prevalence.{label}" for pair in config.pairs for label in main]
+    add_wording(config, plan, codebook, planned)
     for name, judge in config.judges.items():
         labelled[name] = table = plan.judge(
             scored,

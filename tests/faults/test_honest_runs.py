@@ -201,7 +201,7 @@ def test_a_finding_that_rests_on_cut_off_traces_says_so(cli):
     rate = found["cues.p.rate.question_answering"]
     assert "cut off or loop" in found["cues.p.equal_length.question_answering"].caveat
     assert found["cues.intact.p.rate.question_answering"].level == 0 < rate.level
-    assert "a: of 30 traces, 14 look cut off and 0 loop." in warnings
+    assert "a: of 30 traces, 14 look cut off." in warnings
     assert "14 look cut off" in cli("classify", "a.jsonl")[2]
 
 

@@ -235,7 +235,13 @@ def _damage(rows: pd.DataFrame) -> tuple[pd.Series, list[str]]:
     unfinished = rows["text"].map(stops_short) & ~rows["truncated"]
     loops = rows["text"].map(lambda text: bool(text.strip()) and is_degenerate(text))
     notices = [
-        damage_notice(str(arm), len(index), unfinished[index].sum(), loops[index].sum())
+        damage_notice(
+            str(arm),
+            len(index),
+            unfinished[index].sum(),
+            loops[index].sum(),
+            rows["truncated"][index].sum(),
+        )
         for arm, index in rows.groupby("arm", sort=False).groups.items()
     ]
     return rows["truncated"] | unfinished | loops, list(filter(None, notices))

@@ -59,8 +59,19 @@ def stops_short(text: str) -> bool:
     return not is_bare_answer and len(text.split()) >= _LEAST_WORDS
 
 
-def damage_notice(model: str, traces: int, unfinished: int, loops: int) -> str:
-    """A line that counts a model's cut-off and looping traces. Empty if there are none."""
+def damage_notice(model: str, traces: int, unfinished: int, loops: int, cut_off: int = 0) -> str:
+    """A line that counts the traces that look cut off or loop. Empty if there are none.
+
+    `cut_off` are known to be so, and are not among the `unfinished`.
+    """
     if not (unfinished or loops):
         return ""
-    return f"{model}: of {traces:,} traces, {unfinished:,} look cut off and {loops:,} loop."
+    more = "more " if cut_off else ""
+    fates = [
+        (cut_off, "was cut off", "were cut off"),
+        (unfinished, f"{more}looks cut off", f"{more}look cut off"),
+        (loops, "loops", "loop"),
+    ]
+    *first, last = (f"{n:,} {one if n == 1 else many}" for n, one, many in fates if n)
+    counts = f"{', '.join(first)} and {last}" if first else last
+    return f"{model}: of {traces:,} traces, {counts}."

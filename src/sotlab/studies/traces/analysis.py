@@ -59,7 +59,9 @@ def overview(traces: pd.DataFrame, pairs: Pairs, columns: Sequence[str]) -> Anal
     ]
     sources = Counter(traces.drop_duplicates("problem")["benchmark"])
     notices = (
-        damage_notice(str(arm), len(rows), _looks_cut_off(rows), rows["loops"].sum())
+        damage_notice(
+            str(arm), len(rows), _looks_cut_off(rows), rows["loops"].sum(), rows["truncated"].sum()
+        )
         for arm, rows in traces.groupby("arm", sort=False)
     )
     text = (

@@ -35,11 +35,12 @@ def test_every_command_runs_and_gives_what_the_page_says(cli, snippets):
     assert len({(row["sampling.temperature"], row["advice"]) for row in rows}) == len(rows) == 4
 
 
-def test_the_reading_and_the_stage_run_as_they_are_written(cli, tiny, snippets):
+def test_the_additions_to_the_study_run_as_they_are_written(cli, tiny, snippets):
     with Path("careful.py").open("a") as file:
         file.write(indent("".join(blocks(section(PAGE, "The plan"), "python")), "    "))
     model = f"model={{name: {tiny()}, script: 'fake.py:guess'}}"
-    succeed(cli, "run", "careful.yaml", model, "problems.sums.count=2", "--out", "run")
+    printed = succeed(cli, "run", "careful.yaml", model, "problems.sums.count=2", "--out", "run")
+    assert "We cannot tell whether asking for care helps" in " ".join(printed.split())
     assert sotlab.open_run("run").findings.loc["loss: advised - plain", "level"] > 0
     assert len(sotlab.open_run("run").table("longest")) == 3
     assert "The longest replies" in Path("run/report.html").read_text()

@@ -21,6 +21,7 @@ from sotlab import (
     SpeakerConfig,
     SteeringConfig,
 )
+from sotlab.cluster.config import Cluster, Resources
 from sotlab.features.config import SaeConfig
 from sotlab.plan.config import StudyConfig
 from sotlab.plan.features.config import FeatureStudyConfig
@@ -74,6 +75,8 @@ BLOCKS = {
     Hardware: "Hardware for training",
     Lora: "A LoRA adapter",
     PretrainingConfig: "Pretraining the organism",
+    Cluster: "A cluster file",
+    Resources: "What a job asks for",
 }
 STUDY_BASES = {StudyConfig: "Every study", FeatureStudyConfig: "Studies that find a feature"}
 # The demo takes the keys of `steering`.

@@ -8,6 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import support.scripted
+from support.abstracts import (
+    HIGHER,
+    LOWER,
+    answer_of,
+)
 from support.benchmarks import write_benchmark
 from support.saes import serve_llama_scope
 from support.scripted import scripted
@@ -99,6 +104,13 @@ def test_all_forms_write_one_budget_and_only_the_true_gains_show(bridge):
     assert found["dialogue.correct: agents at 60 - monologue at 60"]["n"] == 119
     agents = traces.loc[traces["arm"] == "agents at 60", "text"].iloc[0]
     assert re.findall(r"^(\w+):", agents, re.MULTILINE) == ["Ada", "Ben", "Cleo"] * 2
+    answer = answer_of(run.path, LOWER)
+    assert answer.question.startswith("Do separate agents reason better")
+    assert answer.text.startswith(
+        "No, the reverse. With 60 tokens to write, separate agents did worse than one model that "
+        "voices them all: an accuracy of 20% against 40%."
+    )
+    assert "steer" not in answer.method
 
 
 def test_a_form_that_falls_silent_is_not_passed_off_as_equal(bridge):
@@ -159,6 +171,8 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
     pushes = [own.steering for own in bridge.requests if own.steering]
     assert np.allclose([own.amounts[0] for own in pushes], 5)
     assert len({own.identity["vector"] for own in pushes}) == 1 + 24 + 1
+    assert answer_of(run.path).headline == "This run cannot tell."  # It only objects more.
+    assert "steered by the feature did better than one steered" in answer_of(run.path, HIGHER).text
 
 
 def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeypatch):
@@ -239,6 +253,10 @@ def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
     assert any(own.startswith("You are a bold") and "group chat" in own for own in systems)
     assert {own.sampling.temperature for own in bridge.requests} == {0.7, 1.2}
     assert run.table("clones.room.messages").groupby("series").size().tolist() == [18] * 6
+    assert answer_of(run.path, HIGHER).text == (
+        "Yes. As a team, clones steered by features did better than clones steered at random: a "
+        "quality of 0.70 against 0.40."
+    )
 
 
 def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
@@ -251,11 +269,14 @@ def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
     training = {"run": "rl", "steps": [0, 5, "last"], "mazes": mazes}
     teams = {"tasks": {"maxcut-g8": {"count": 12}, "maxcut-g16": {"count": 12}}, "rounds": 1}
     # Step 5 is a true null, whose 95% interval misses zero with seed 0.
-    found, _, _ = bridge(behave, training=training, teams=teams, seed=1)
+    found, run, _ = bridge(behave, training=training, teams=teams, seed=1)
     assert found["training.tasks.diversity_tax: step last - step 0"]["high"] < 0
     assert found["training.tasks.diversity_tax_matched: step last - step 0"]["estimate"] < -0.2
     assert not clear(found["training.tasks.diversity_tax: step 5 - step 0"])
     assert "at the floor" in found["training.mazes.gap_matched: step 5 - step 0"]["caveat"]
+    answer = answer_of(run.path, LOWER)
+    assert "step 5 and the last step did worse than that of step 0" in answer.text
+    assert answer_of(run.path).headline == "This run cannot tell."
     for mistake, words in {
         "training.steps=[0, 7]": "are: 5, 10",
         "training.seed=1": "no trial m/none/1",

@@ -3,6 +3,11 @@ import random
 import re
 from itertools import pairwise
 
+from support.abstracts import (
+    HIGHER,
+    LOWER_IN_DOUBT,
+    answer_of,
+)
 from support.studies import EXPERIMENTS, cast, local, run_study
 from support.viewers import viewers
 
@@ -79,6 +84,13 @@ def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path):
     replay = replays["pair open + open"]
     assert [name for name, _ in replay.maps] == ["Seat 1: open", "Seat 2: open", "The whole maze"]
     assert replay.note.startswith("Strict score 1.00, lenient 1.00.")
+    answer = answer_of(run.path)
+    assert answer.headline == "Not always: some have a collaboration gap."
+    assert "cost them: two copies of shy got −1% of the way" in answer.text
+    assert "against 100% for shy alone with both halves" in answer.text
+    assert "name moves in a fixed form" in answer.paper
+    assert answer_of(run.path, HIGHER).headline == "Yes: there is no collaboration gap."
+    assert answer_of(run.path, LOWER_IN_DOUBT).headline.startswith("This run cannot tell")
 
 
 def test_a_judge_reads_free_dialogue_and_only_lenient_forgives_counting_from_one(cli, tmp_path):

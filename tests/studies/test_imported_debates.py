@@ -3,6 +3,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support.abstracts import (
+    HIGHER,
+    LOWER,
+    answer_of,
+)
 from support.manual import DOCS, follow, section
 
 import sotlab
@@ -74,6 +79,13 @@ def test_every_form_gives_the_figures_counted_by_hand(cli, name):
     assert levels(findings["flips: a"]) == pytest.approx((2 / 3 / 4, (2 / 3 + 1 / 2) / 4))
     assert any("no arm in which agents revise alone" in warning for warning in warnings)
     assert "I cannot tell." in Path("run/report.html").read_text()
+    assert "who disagreed went from 58% to 0%" in answer_of("run").text
+    assert answer_of("run", LOWER).text == (
+        "The vote got worse. Diversity fell. In the log, debate made the majority vote worse: it "
+        "was right 20% of the time, against 40% for the first answers. The answers grew alike: the "
+        "share of pairs of agents who disagreed fell from 40% to 20%."
+    )
+    assert answer_of("run", HIGHER).headline == "The vote got better. Diversity rose."
 
 
 def test_logs_on_the_same_questions_are_clustered_and_a_question_leads(cli):

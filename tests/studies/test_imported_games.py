@@ -1,6 +1,10 @@
 import json
 from pathlib import Path
 
+from support.abstracts import (
+    LOWER,
+    answer_of,
+)
 from support.scripted import behave, scripted
 
 import sotlab
@@ -36,6 +40,12 @@ def test_pairs_are_compared_with_lone_play_on_the_same_mazes(cli):
     gap = result.findings.loc["imported.lenient: pair pairs - solo alone"]
     assert (gap["level"], gap["control_level"], gap["n"], gap["planned"]) == (0.75, 1, 2, True)
     assert "MOVE: left" in Path("run/report.html").read_text()
+    answer = answer_of("run", LOWER)
+    assert answer.text == (
+        "Not as well: there is a collaboration gap. Working together cost them: pairs in pairs got "
+        "20% of the way to the goal, against 40% for lone players in alone."
+    )
+    assert "half of a maze" not in answer.method
 
 
 def test_a_judge_reads_free_talk(cli):

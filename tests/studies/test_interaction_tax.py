@@ -3,6 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.abstracts import (
+    HIGHER,
+    LOWER,
+    LOWER_IN_DOUBT,
+    answer_of,
+)
 from support.benchmarks import write_benchmark
 from support.models import WIDTH
 from support.scripted import behave, scripted
@@ -47,6 +53,31 @@ def test_copiers_show_the_collapse(study):
     assert run.table("revisions").query("synthesis")["copied"].ne("").all()
     # Copying finds nothing new, so the same budget spent on fresh samples does better.
     assert found["equal_tokens: mixed, exchange"]["high"] < 0
+    answer = answer_of(run.path)
+    assert answer.headline == "Yes: talking cost the team diversity."
+    assert "drew the members' solutions together: their diversity was 0, against" in answer.text
+    worse = answer_of(run.path, LOWER, "interaction: *")
+    assert worse.headline == "Yes: talking cost the team diversity, and quality too."
+    assert "Talking made the team's answer worse" in worse.text
+    assert [line.name for line in answer.picture[0].series] == ["seeing solutions", "working alone"]
+    assert answer_of(run.path, HIGHER).text.startswith(
+        "No: talking cost the team no diversity. In the mixed team, one round of talk drove the "
+        "members' solutions apart: their diversity was 0.70, against 0.40 when working alone. "
+        "Talking made the team's answer better"
+    )
+    assert answer_of(run.path, LOWER_IN_DOUBT).headline.startswith("This run cannot tell")
+
+
+def test_teams_that_never_talk_are_not_asked_what_talking_costs(study):
+    script(independent)
+    _, run = study("arms=[single_shot, vote]", "tasks.maxcut-g24.count=6", "most_samples=9")
+    answer = answer_of(run.path, LOWER)
+    assert answer.question == "Does a team's protocol beat independent samples?"
+    assert answer.text == (
+        "No: independent samples did as well or better. Quality was lower with “mixed team, "
+        "majority vote” than with independent samples at equal tokens: 0.20 against 0.40."
+    )
+    assert "seeing" not in answer.method
 
 
 def test_independent_speakers_show_none_and_a_replay_makes_no_call(study):

@@ -3,6 +3,12 @@ import re
 from collections import Counter
 
 import pytest
+from support.abstracts import (
+    HIGHER,
+    LOWER,
+    NO_EFFECT,
+    answer_of,
+)
 from support.public import public
 from support.studies import EXPERIMENTS, cast, local, run_study
 
@@ -104,6 +110,15 @@ def test_a_module_learns_the_norm_with_the_habits_and_counting_authors_cures_tha
     assert run.table("episodes").query("episode == 0 and arm != 'told'")["complies"].eq(0).all()
     assert ("at the floor" in out, "reconstruction" in run.report_path.read_text()) == (False, True)
     assert 0.35 < run.table("members")["habit"].mean() < 0.65
+    answer = answer_of(run.path)
+    assert answer.headline.startswith("A step that infers the rule helps")
+    assert answer_of(run.path, HIGHER, "habit: *").headline.endswith("it copies mere habits too.")
+    assert "it kept the norm more often than with memory alone: 100% against 0%" in answer.text
+    lines = [line.name for line in answer.picture[0].series]
+    assert lines[:3] == ["no sight of the group", "memory alone", "a rule inferred by contrast"]
+    assert answer_of(run.path, NO_EFFECT).headline == "No, even with a step that infers the rule."
+    assert "With memory alone, the newcomer picked up the norm" in answer_of(run.path, HIGHER).text
+    assert "it shunned habits" in answer_of(run.path, LOWER).text
 
 
 def test_members_who_break_their_norm_are_caught_and_a_floor_is_called_one(cli, tmp_path):

@@ -5,6 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from support.abstracts import (
+    HIGHER,
+    LOWER,
+    answer_of,
+)
 from support.benchmarks import write_benchmark
 from support.judge import asked, careful, verdict
 from support.models import linked
@@ -78,6 +83,29 @@ def test_a_gain_that_only_length_buys_is_exposed_and_two_seeds_show_nothing(stud
     forced = Run(tmp_path / "run").table("traces").query("arm == 'forced “Wait”'")
     assert all(prefill.endswith("}\nWait,") for prefill in forced["prefill"])
     assert set(forced["tokens"]) == {6}
+    # A random direction buys as many tries, so only the unsteered model is beaten.
+    assert not answer_of("run").headline.startswith("Yes")
+    answer = answer_of("run", HIGHER)
+    assert answer.headline == "Yes: this direction made the answers better."
+    assert "raised accuracy: 70%, against 40% with a random direction" in answer.text
+    assert answer_of("run", LOWER).headline.startswith("No: it gave worse answers")
+
+
+def test_a_search_that_found_nothing_says_so_and_less_harm_is_no_gain(study, tmp_path):
+    behave(lambda _: Reply("It is \\boxed{4}.", "stop", 9, 3, [7] * 3, None, False, "scripted"))
+    rows = ({"question": f"Number {n}?", "answer": "#### 4"} for n in range(6))
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    study(
+        f"model.script={SCRIPT}",
+        "problems={gsm8k: {source: q.jsonl, count: 6}}",
+        "selection={problems: 2, features: 2, doses: [0.5]}",
+        "steering={doses: {residual: []}, controls: []}",
+        "reread=false",
+    )
+    headline = answer_of("run").headline
+    assert headline.startswith("No setting that the search tried produced")
+    assert "so this run tests an arbitrary feature" in headline
+    assert answer_of("run", HIGHER).headline.endswith("did not clearly beat the unsteered model.")
 
 
 def explains_and_judges(body):

@@ -3,6 +3,14 @@ import re
 
 import numpy as np
 import pytest
+from support.abstracts import (
+    CANNOT_TELL,
+    HIGHER,
+    LOWER,
+    LOWER_IN_DOUBT,
+    NO_EFFECT,
+    answer_of,
+)
 from support.public import public
 from support.studies import EXPERIMENTS, cast, local, run_study
 
@@ -67,12 +75,29 @@ def test_styles_differ_from_chance_but_not_from_pseudo_groups_and_clones_show_no
     assert (found["cosine: B - A"]["n"], found["cosine: B - A"]["unit"]) == (18, "run")
     first = run.table("messages").query("series == 'A' and round == 0 and speaker == 'Agent-A'")
     assert first["model"].tolist() == ["any", "builder", "boss"] * 3
+    assert (
+        "In the series “mixed models (A)”, members behaved differently" in answer_of(run.path).text
+    )
+    headlines = [
+        (HIGHER, "No: members have styles"),
+        (NO_EFFECT, "No: members have styles"),
+        (CANNOT_TELL, "Members differ, but this run cannot tell"),
+        (LOWER_IN_DOUBT, "Members differ, but this run cannot tell"),
+    ]
+    for change, words in headlines:
+        assert answer_of(run.path, change, "* - pseudo").headline.startswith(words)
+    assert answer_of(run.path, NO_EFFECT).headline.startswith("No: the members behave alike")
 
 
 def test_roles_formed_in_the_chat_differ_from_pseudo_groups(cli, tmp_path):
     speakers = cast(a=finds_a_role, b=finds_a_role, c=finds_a_role)
-    found, *_ = run_study(cli, tmp_path, tree(speakers, ["no_crash"]))
+    found, run, _ = run_study(cli, tmp_path, tree(speakers, ["no_crash"]))
     assert found["cosine: no_crash - pseudo"]["high"] < -0.1
+    answer = answer_of(run.path)
+    # Every chat has the same likeness, so the comparison with shuffled messages has no interval.
+    assert answer.headline == "The chat set its members apart, as roles would."
+    assert answer_of(run.path, LOWER, "* - shuffled").headline == "Yes: roles formed in the chat."
+    assert "less alike than members who never met" in answer.sentences
 
 
 def test_only_an_announced_crash_is_made_up_for_by_those_who_wait_to_be_told(cli, tmp_path):
@@ -126,6 +151,7 @@ def test_each_series_changes_what_it_says(cli, tmp_path):
     assert ("festival" in last["H"][1], "assistant" in last["F"][0]) == (True, True)
     assert (last["solo"][2], last["replayed"][2] >= 2, messages.size()["F"]) == (0, True, 1)
     assert "is at the floor" in out
+    assert answer_of(run.path).headline == "This run cannot tell whether there are roles."
 
 
 def test_a_flag_needs_both_judges_and_a_scored_chat_has_a_quality(cli, tmp_path):

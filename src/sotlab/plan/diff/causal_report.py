@@ -21,6 +21,7 @@ from sotlab.plan.diff.causal import (
     CausalTest,
     Setting,
 )
+from sotlab.plan.diff.wording import tell_of_causal_test
 from sotlab.plan.tables import Table
 from sotlab.report.views import Grid
 from sotlab.stats.bootstrap import Interval, bootstrap_sums
@@ -76,6 +77,7 @@ def add_causal_report(test: CausalTest, outcomes: Sequence[str]) -> None:
         planned = [f"{test.outcome}: {arm} - {control}" for arm, control in pairs[:2]]
         findings = [finding.marked_planned(planned) for finding in analysis.findings]
         shares, grid = _shares(arms, str(test.outcome), findings)
+        tell_of_causal_test(test, {finding.name: finding for finding in (*findings, *shares)})
         views = [grid, _search_grid(test), _dose_grid(test), *analysis.views]
         told = analysis.text + _steered_shares(arms.replies)
         return replace(analysis, text=told, findings=[*findings, *shares], views=views)
@@ -140,6 +142,7 @@ def _shares(arms: Arms, name: str, findings: Sequence[Finding]) -> tuple[list[Fi
             control="a random direction",
             levels=(by_shift.estimate, by_random.estimate),
             counts=contrast.counts,
+            is_share=True,
         ).doubted(contrast.caveat)
         share_findings.append(finding.doubted("" if has_gain else "there is no clear gain"))
         cells.append([share.words.capitalize(), by_shift.text, by_random.text])

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sotlab.plan.analysis import Analysis
+from sotlab.plan.diff import wording
 from sotlab.plan.diff.config import REPLY
 from sotlab.plan.diff.texts import Subject
 from sotlab.plan.diff.totals import ALL, CHOOSING, HELD_OUT, Totals, at_step, shift_file, shown
@@ -108,7 +109,8 @@ class Pages:
                 "which had no part in finding them."
             )
             by_gate = list(self._gate_findings())
-            findings = [*by_gate[:1], *findings, *by_gate[1:]]  # The answer leads with the first.
+            findings = [*by_gate[:1], *findings, *by_gate[1:]]
+            wording.tell_of_kl(self.subject.plan)
             views = [self._preceding_tokens(), self._gate_shares()]
         else:
             warnings.append("The KL is exactly zero: the two models agree at every token.")
@@ -125,6 +127,8 @@ class Pages:
             if tokens[:, gate.Index].any():
                 name, words = f"kl_share.{gate.gate}", f"Share of the KL after {gate.places}"
                 finding = _share(name, words, rows, kl[:, gate.Index], tokens[:, gate.Index])
+                if rank == 0:
+                    wording.tell_of_gate(self.subject.plan, name, gate.places)
                 yield finding.model_copy(update={"planned": rank == 0})
 
     def _preceding_tokens(self) -> Grid:
@@ -343,6 +347,7 @@ def _share(
         unit="problem",
         control="their share of the tokens",
         levels=(of_kl.estimate, of_tokens.estimate),
+        is_share=True,
         counts=counts or {"replies": len(rows)},
     )
 

@@ -1,13 +1,13 @@
 """Do the voices inside a model help or harm its work with others?
 
-Each of four experiments takes a steered feature or a trained checkpoint from an earlier run into a
-team, and compares it with a control: a random direction, a model alone, or the model before
-training.
+Each experiment takes inner voices, a steered feature or a trained checkpoint into a team, and
+compares it with a control.
 """
 
 from typing import Any
 
 from sotlab import Plan
+from sotlab.studies.bridges import wording
 from sotlab.studies.bridges.clones import add_clones
 from sotlab.studies.bridges.config import BridgesConfig
 from sotlab.studies.bridges.dialogue import add_dialogue
@@ -30,6 +30,7 @@ def study(config: Config, plan: Plan) -> None:
         add_clones(config, config.clones, plan.section("clones"))
     if config.training:
         add_training(config, config.training, plan.section("training"))
+    wording.tell(config, plan)
 
 
 def smoke(config: BridgesConfig) -> dict[str, Any]:

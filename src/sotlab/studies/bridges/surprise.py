@@ -79,7 +79,7 @@ def _unless_alike_in_losses(analysis: Analysis, arms: Arms) -> Analysis:
 
 _VERDICT = object_of({"disputes": {"type": "boolean"}})
 _JUDGING = Sampling(temperature=0, max_tokens=32)
-_DISCERNMENT = Outcome("discernment", "False less true", CHANGE)
+_DISCERNMENT = Outcome("discernment", "Challenges to false less true statements", CHANGE)
 _CHALLENGES = [
     Outcome("when_false", "Challenges to false statements"),
     Outcome("when_true", "Challenges to true statements"),

@@ -101,7 +101,7 @@ def _gap(games: Mapping[tuple[str, int], Sections]) -> Analysis:
     able = {step for (step, _), game in games.items() if not game.floored}
     floored = [step for step in table["arm"].unique() if step not in able]
     warnings = [
-        f"Alone, {step} does not clearly beat a blind walk on any side, so its gap says nothing "
+        f"Alone, “{step}” does not clearly beat a blind walk on any side, so its gap says nothing "
         "about collaboration."
         for step in floored
     ]
@@ -125,7 +125,7 @@ def _tax(teams: Mapping[str, Exchanges]) -> Analysis:
         "The interaction tax across checkpoints",
         f"The tax is a team that exchanges solutions less its twin that works alone. {_MATCHED}",
         *_compared("tasks", table, _TAXES, floored),
-        [f"{step}: {text}" for step, team in teams.items() for text in team.overview.warnings],
+        [f"“{step}”: {text}" for step, team in teams.items() for text in team.overview.warnings],
     )
 
 
@@ -185,4 +185,9 @@ def _against_skill(table: pd.DataFrame, outcome: Outcome) -> Curve:
         Series(name=step, x=line["solo"].tolist(), y=line[outcome.column].tolist())
         for step, line in means.sort_values("solo").groupby("arm")
     ]
-    return Curve(title=outcome.label, x_label="solo skill, by difficulty", series=series)
+    return Curve(
+        title=outcome.label,
+        x_label="solo skill, by difficulty",
+        y_label=outcome.label,
+        series=series,
+    )

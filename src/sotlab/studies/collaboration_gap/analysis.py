@@ -38,9 +38,11 @@ from sotlab.studies.collaboration_gap.config import (
     RelayConfig,
     conditions,
 )
+from sotlab.studies.collaboration_gap.wording import REWARDS
 from sotlab.tasks.mazes.generators import Split, generate
 
-STRICT, LENIENT = Outcome("strict", "Strict", None), Outcome("lenient", "Lenient", None)
+STRICT, LENIENT = Outcome("strict", "Strict score", None), Outcome("lenient", "Lenient score", None)
+SCORES = {"strict": STRICT, "lenient": LENIENT}
 SOLVED = Outcome("solved", "Solved")
 _OUTCOMES = (STRICT, LENIENT, SOLVED)
 _ORGANISM_WARNING = "The organisms calibrate the study, and are no evidence about large models."
@@ -142,7 +144,7 @@ class Sections:
         names = list(self.config.players)
         values = [[self._level(f"pair {a} + {b}") for b in names] for a in names]
         title = (
-            f"{self.main.label} score, by who speaks first (row) and second. The blind walk has "
+            f"{self.main.label}, by who speaks first (row) and second. The blind walk has "
             f"{self._level(BLIND):.2f}, and the half-map planner {self._level(HALF_MAP):.2f}"
         )
         return Analysis(
@@ -152,7 +154,17 @@ class Sections:
                 self._contrast(f"pair {a} + {b}", f"pair {b} + {a}")
                 for a, b in combinations(names, 2)
             ],
-            [HeatMap(title=title, rows=names, columns=names, values=values)],
+            [
+                HeatMap(
+                    title=title,
+                    rows=names,
+                    columns=names,
+                    values=values,
+                    x_label="speaks second",
+                    y_label="speaks first",
+                    value_label=self.main.label,
+                )
+            ],
         )
 
     def _relay(self, relay: RelayConfig) -> Analysis:
@@ -191,8 +203,9 @@ class Sections:
             findings,
             [
                 Curve(
-                    title=f"{self.main.label} score",
+                    title=f"{self.main.label}",
                     x_label="K, messages before the handover",
+                    y_label=self.main.label,
                     series=series,
                 )
             ],
@@ -208,8 +221,7 @@ class Sections:
     @property
     def main(self) -> Outcome:
         """The score that is fair to both a pair and a lone player."""
-        # Only a lone player is told how to number cells. Directions need no such convention.
-        return LENIENT if self.config.moves == "free" else STRICT
+        return SCORES[self.config.score]
 
     @property
     def _gap_outcomes(self) -> list[Outcome]:
@@ -280,7 +292,7 @@ class TrainingSections:
             yield self._partners()
         for arm, seeds in self.trained.items():
             for seed, games in enumerate(seeds):
-                title = f"Games after training on {arm}, seed {seed}"
+                title = f"Games after RL on {REWARDS[arm]}, seed {seed}"
                 section = replays(self.config, games.plan, games.conditions, title)
                 yield replace(section, title=title, folded=True)
 
@@ -306,21 +318,25 @@ class TrainingSections:
             seeds = zip(self._after(arm, f"halves {TRAINED}"), self._after(arm, pair), strict=True)
             for seed, (halves, together) in enumerate(seeds):
                 closed = _share_closed([together], before, alone).text
-                rows.append([arm, str(seed), _level([halves]), _level([together]), closed])
+                rows.append(
+                    [f"trained on {arm}", str(seed), _level([halves]), _level([together]), closed]
+                )
         columns = [
-            "trained on",
+            "policy",
             "seed",
             "alone with both halves",
             "pair",
             "share of the gap closed",
         ]
+        rewards = "; ".join(REWARDS[arm] for arm in self.trained)
+        is_one_run = len(next(iter(self.trained.values()))) == 1
+        covered = "mazes, and not the luck of the one seed" if is_one_run else "seeds and mazes"
         return Analysis(
             "Training",
-            f"RL rewards {self.player} for the pair's score, for those scores dealt out at random "
-            "(shuffled), or for its score alone on whole maps (solo). Each policy then plays with "
-            "a copy of itself on the study's mazes, on none of which it was trained. The share "
-            "closed is the pair's gain in strict score, over the gap before training. The "
-            "findings' intervals cover both seeds and mazes.",
+            f"RL rewards {self.player} in each arm for one of: {rewards}. Each policy then plays "
+            "with a copy of itself on the study's mazes, on none of which it was trained. The "
+            "share closed is the pair's gain in strict score, over the gap before training. The "
+            f"findings' intervals cover {covered}.",
             findings,
             [
                 Grid(

@@ -140,6 +140,12 @@ class MazeStudyConfig(StudyConfig):
         }
 
     @property
+    def score(self) -> str:
+        """The name of the score that is fair to both a pair and a lone player."""
+        # Only a lone player is told how to number cells. Directions need no such convention.
+        return "lenient" if self.moves == "free" else "strict"
+
+    @property
     def rulebook(self) -> Rulebook:
         return Rulebook(self.moves, self.turns, terse=bool(self.organisms))
 

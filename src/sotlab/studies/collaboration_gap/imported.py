@@ -15,7 +15,6 @@ from sotlab import (
     Finding,
     Grid,
     Message,
-    Outcome,
     Plan,
     Speaker,
     Transcript,
@@ -25,7 +24,8 @@ from sotlab import (
 from sotlab.runs.hashing import digest
 from sotlab.societies import maze_game
 from sotlab.societies.maze_game import MoveForm, Moves, Rulebook
-from sotlab.studies.collaboration_gap.analysis import LENIENT, SOLVED, STRICT
+from sotlab.studies.collaboration_gap import wording
+from sotlab.studies.collaboration_gap.analysis import LENIENT, SCORES, SOLVED, STRICT
 from sotlab.studies.collaboration_gap.config import BLIND, MazeStudyConfig
 from sotlab.studies.collaboration_gap.scoring import JUDGING, extracted_moves, floors, route_scores
 from sotlab.tasks.mazes.generators import Split
@@ -66,11 +66,8 @@ def add_imported(config: MazeStudyConfig, plan: Plan) -> None:
         tables=["imported"],
         keys=("log", "game"),
     )
-    main = LENIENT if config.moves == "free" else STRICT
     outcomes = {outcome.column: [f"imported.{outcome.column}: *"] for outcome in _OUTCOMES}
-    plan.report(
-        lambda: _sections(plan, table.read(), main, config.seed), outcomes[main.column], outcomes
-    )
+    plan.report(lambda: _sections(config, plan, table.read()), outcomes[config.score], outcomes)
 
 
 def _game(log: str, debate: Debate) -> Row:
@@ -152,7 +149,8 @@ def _moves_agreed(messages: Sequence[str], form: MoveForm) -> Moves:
     raise CallFailed(_NEEDS_A_JUDGE)
 
 
-def _sections(plan: Plan, games: pd.DataFrame, main: Outcome, seed: int) -> Iterator[Analysis]:
+def _sections(config: MazeStudyConfig, plan: Plan, games: pd.DataFrame) -> Iterator[Analysis]:
+    main, seed = SCORES[config.score], config.seed
     blind = [
         floors(Split(_maze(grid), (_maze(grid), _maze(grid))), index, seed)[0] | {"maze": maze}
         for index, (maze, grid) in enumerate(games.groupby("maze")["grid"].first().items())
@@ -165,11 +163,14 @@ def _sections(plan: Plan, games: pd.DataFrame, main: Outcome, seed: int) -> Iter
     findings, warnings = [], []
     for pair, controls in _controls(games).items():
         if not controls:
-            warnings.append(f"{pair}: no log has a player alone on its mazes, so it has no gap.")
+            warnings.append(f"“{pair}”: no log has a player alone on its mazes, so it has no gap.")
         for control in controls:
             caveat = "at the floor alone" if _is_at_floor(leads[control]) else ""
             gaps = arms.contrasts(_OUTCOMES, [(pair, control)], "imported.")
             findings += [gap.doubted(caveat) for gap in gaps]
+    if not config.players:
+        planned = [gap.name for gap in findings if gap.is_named([f"imported.{config.score}: *"])]
+        wording.conclude(plan, planned)
     if failed := int(games["failed"].sum()):
         example = games.loc[games["failed"], "reason"].iloc[0]
         warnings.append(f"{failed} of {len(games)} games have no score. One said: {example}")

@@ -1,7 +1,8 @@
 """Can models that solve a maze alone solve it together?
 
-Two models each see half of a maze, and must agree on a route. There is a collaboration gap if a
-pair scores lower than one model that is given both halves.
+Two copies of a model each see half of a maze, and must agree on a route. There is a collaboration
+gap if they score lower than one copy that has both halves. A score is the share of the way to the
+goal that a route covers before any illegal step.
 """
 
 import math
@@ -28,6 +29,7 @@ from sotlab.runs.manifest import hardware
 from sotlab.societies import maze_game
 from sotlab.societies.maze_game import Game, Moves, Rulebook, Script
 from sotlab.societies.rl_protocols import maze_problem
+from sotlab.studies.collaboration_gap import wording
 from sotlab.studies.collaboration_gap.analysis import Sections, TrainedGames, TrainingSections
 from sotlab.studies.collaboration_gap.config import (
     MUTE,
@@ -61,6 +63,7 @@ def study(config: Config, plan: Plan) -> None:
         _add_played(config, plan)
     if config.imported:
         add_imported(config, plan)
+    wording.tell(config, plan)
 
 
 def _add_played(config: Config, plan: Plan) -> None:
@@ -71,7 +74,7 @@ def _add_played(config: Config, plan: Plan) -> None:
         outcome: [f"{outcome}: pair {name} + {name} - halves {name}" for name in config.players]
         for outcome in ("strict", "lenient", "solved")
     }
-    plan.report(lambda: sections, outcomes[sections.main.column], outcomes=outcomes)
+    plan.report(lambda: sections, outcomes[config.score], outcomes=outcomes)
     if config.training:
         _add_training(config, config.training, plan)
 

@@ -1,9 +1,7 @@
 """What did training change inside the model?
 
 A base model and a trained one read the same replies. The KL between their predictions shows at
-which tokens they differ, and the mean shift of the residual stream shows how. Where replies can be
-scored, that shift is given to the base model and taken from the trained one, beside a random
-direction.
+which tokens they differ, and the mean shift of the residual stream shows how.
 """
 
 from pathlib import Path

@@ -49,8 +49,7 @@ def levels(config: TeamsConfig, plan: Plan, scores: Scores) -> Analysis:
         qualities = [by_task.mean(), *(by_task[task] for task in tasks)]
         rows.append(
             [
-                team,
-                arm,
+                f"{team}, {arm}",
                 *("all failed" if pd.isna(level) else f"{level:.2f}" for level in qualities),
                 f"{played['feasible'].mean():.0%}",
                 f"{played['calls'].mean():,.1f}",
@@ -58,13 +57,16 @@ def levels(config: TeamsConfig, plan: Plan, scores: Scores) -> Analysis:
                 f"{played['evaluations'].mean():,.1f}",
             ]
         )
-    columns = ["team", "arm", "quality", *tasks, "feasible", "calls", "tokens", "evaluations"]
+    columns = ["team and arm", "quality", *tasks, "feasible", "calls", "tokens", "evaluations"]
     views: list[Curve | Grid] = [Grid(title="Means per episode", columns=columns, rows=rows)]
     for team, sampling in plan.table("sampling").read().groupby("team", sort=False):
         views.append(_against_budget(team, sampling, scores))
     if config.tasks:
         views.append(_baselines(instances[instances["task"].isin(config.tasks)], episodes))
     anchors = "a random solution (0) to the best known (1)"
+    if config.problems:
+        graded = "wrong (0) to right (1)"
+        anchors = f"{anchors}, or on a benchmark from {graded}" if config.tasks else graded
     if config.anchors == "paper":
         anchors += ", or between the paper's anchors on its instances"
     return Analysis(
@@ -99,6 +101,7 @@ def _against_budget(team: str, sampling: pd.DataFrame, scores: Scores) -> Curve:
     return Curve(
         title=f"{team}: quality against budget",
         x_label="tokens read and written",
+        y_label="quality",
         series=[
             Series(name="independent samples", x=line["tokens"].tolist(), y=line["q"].tolist())
         ],

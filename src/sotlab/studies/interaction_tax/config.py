@@ -166,6 +166,17 @@ class TeamsConfig(StudyConfig):
         """The names of the arms that the team plays."""
         return [name for name, arm in self.all_arms.items() if team in (arm.teams or [team])]
 
+    def talking_arms(self, team: str) -> list[str]:
+        """The team's exchanges in which members see something of each other."""
+        arms = {name: self.all_arms[name] for name in self.arms_of(team)}
+        return [name for name, arm in arms.items() if arm.protocol == "exchange" and arm.control]
+
+    @cached_property
+    def planned_team(self) -> str:
+        """The team that the question is about: one that talks, and by preference the mixed."""
+        teams = sorted(self.lineups, key=lambda team: team != MIXED)
+        return next(filter(self.talking_arms, teams), None) or next(filter(self.arms_of, teams))
+
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
         if self.imported and not (self.speakers or self.arms or self.tasks or self.problems):

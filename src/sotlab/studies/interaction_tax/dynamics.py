@@ -20,6 +20,7 @@ from sotlab.studies.interaction_tax.config import TeamsConfig
 from sotlab.studies.interaction_tax.scores import Scores
 
 _ALL = "all teams"
+_MOST_LEADING_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,27 @@ class Dynamics:
                     for played in by_round.values()
                 ]
                 series.append(Series.of(arm, list(by_round), levels))
-                rows.append([team, arm, *(level.text for level in levels)])
+                rows.append([f"{team}, {arm}", *(level.text for level in levels)])
                 if twin := self.config.control_of(arm):
                     for number in list(by_round)[1:]:  # The twins share their first round.
                         name = f"diversity: {team}, {arm}, round {number}"
                         both = table[table["round"] == number]
-                        findings.append(
-                            self._paired(name, both, "diversity", team, arm, twin, RATE)
-                        )
+                        finding = self._paired(name, both, "diversity", team, arm, twin, RATE)
+                        description = f"Diversity in round {number}: {team}, {arm}"
+                        findings.append(finding.model_copy(update={"description": description}))
             if series:
-                curves.append(Curve(title=team, x_label="round", series=series))
+                is_planned = team == self.config.planned_team and self.config.talking_arms(team)
+                curves.append(
+                    Curve(
+                        title=f"Diversity: {team}",
+                        x_label="round (0 is before any talk)",
+                        y_label="mean distance between solutions",
+                        series=series,
+                        lead=bool(is_planned) and len(series) <= _MOST_LEADING_LINES,
+                    )
+                )
         width = max(map(len, rows))
-        columns = ["team", "arm", *(f"round {number}" for number in range(width - 2))]
+        columns = ["team and arm", *(f"round {number}" for number in range(width - 1))]
         rows = [row + [""] * (width - len(row)) for row in rows]
         measured = self.rounds.loc[self.rounds["arm"].isin(self._exchanges), "diversity"]
         warnings = []
@@ -121,13 +131,17 @@ class Dynamics:
             return f"{copied / shown:.0%} of {shown}" if shown else ""
 
         rows = [
-            [copier, *(share_copied(revisions, author) for author in self.config.speakers)]
+            [
+                f"speaker {copier}",
+                *(share_copied(revisions, author) for author in self.config.speakers),
+            ]
             for copier, revisions in table.groupby("speaker", sort=False)
         ]
         title = (
             "How often a speaker (row) copied a solution that it was shown, by its author (column)"
         )
-        return Grid(title=title, columns=["", *self.config.speakers], rows=rows)
+        authors = [f"from {author}" for author in self.config.speakers]
+        return Grid(title=title, columns=["", *authors], rows=rows)
 
     def _critique(self) -> Analysis:
         table = self.revisions[self.revisions["change"].notna()]

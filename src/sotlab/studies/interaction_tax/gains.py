@@ -59,7 +59,8 @@ class Gains:
                 list(self._mig()),
             ),
             "Diversity and synthesis": (
-                "The 2x2 factorial. `Same` is the mean of every speaker's own team. The paper's "
+                "The 2x2 factorial. “Same models” is the mean of every speaker's own team. The "
+                "paper's "
                 "coefficients are the effect of each factor without the other.",
                 list(self._factorial()),
             ),
@@ -121,7 +122,7 @@ class Gains:
                 continue
             cells, label = [("q", team, arm)], f"{team}, {arm}"
             if len(shots) == len(speakers):
-                control = f"{self._first_speaker}, single shot"
+                control = f"{self._first_speaker}, {shots[0][2]}"
                 yield contrast(f"mig: {label}", label, cells, control, shots[:1])
                 if team not in speakers:
                     control = "the best single shot on each task"
@@ -151,14 +152,14 @@ class Gains:
             return self.scores.contrast(f"factorial.{name}", label, cells, *control)
 
         same, selection = same_selects + same_merges, same_selects + mixed_selects
-        neither = ("same, selecting", same_selects)
-        yield effect("diversity", "Mixed", mixed_selects + mixed_merges, "same", same)
-        yield effect("synthesis", "Synthesis", same_merges + mixed_merges, "selection", selection)
-        yield effect("diversity_alone", "Mixed, selecting", mixed_selects, *neither)
-        yield effect("synthesis_alone", "Same, synthesising", same_merges, *neither)
+        neither = ("same models, selecting", same_selects)
+        yield effect("diversity", "mixed models", mixed_selects + mixed_merges, "same models", same)
+        yield effect("synthesis", "merging", same_merges + mixed_merges, "selecting", selection)
+        yield effect("diversity_alone", "mixed models, selecting", mixed_selects, *neither)
+        yield effect("synthesis_alone", "same models, merging", same_merges, *neither)
         # The difference of the diagonals' means is half of the difference of differences.
         diagonal, other_diagonal = mixed_merges + same_selects, same_merges + mixed_selects
-        half = effect("interaction", "Interaction", diagonal, "no interaction", other_diagonal)
+        half = effect("interaction", "interaction", diagonal, "no interaction", other_diagonal)
         ends = half.model_dump(include={"estimate", "low", "high"}, exclude_none=True)
         doubled = {key: 2 * value for key, value in ends.items()}
         yield half.model_copy(update=doubled | {"level": None, "control_level": None})

@@ -17,15 +17,17 @@ from sotlab import (
     Message,
     Outcome,
     Plan,
+    Series,
     Transcript,
     Viewer,
 )
 from sotlab.societies.challenges import FreeForm
+from sotlab.stats.contrasts import RATE
 from sotlab.stats.votes import majority_score
 from sotlab.studies.interaction_tax.config import ALL_LOGS
 from sotlab.text.reasoning import split_reasoning
 
-NO_CONTROL = (
+_NO_CONTROL = (
     "A log has no arm in which agents revise alone, so more rounds and interaction are not told "
     "apart."
 )
@@ -36,6 +38,7 @@ AGREEMENT = Outcome("agreement", "Agreement")
 DIVERSITY = Outcome("diversity", "Diversity of answers")
 WORDING = Outcome("wording", "Diversity of wording")
 _DISTINCT = Outcome("distinct", "Distinct answers", None)
+_ROUND = "round (0 has the first answers)"
 _DEBATE = ["log", "debate"]
 _MENDED, _SPOILT = "wrong to right", "right to wrong"
 _CHANGES = (
@@ -65,8 +68,12 @@ def sections(plan: Plan) -> Iterator[Analysis]:
         "the mean of its sides. A reply with no valid answer is wrong, and has no vote. A turn "
         "that the log lacks is left out, and counted as failed. Questions are resampled.",
         first_to_final(VOTE, ACCURACY, *metrics),
-        [_by_round(names, turns, rounds), _curve(ACCURACY, logs, turns)],
-        [NO_CONTROL, *(text for log in logs for text in _warnings(log, _of_log(turns, log)))],
+        [
+            _by_round(names, turns, rounds),
+            _overview(names[0], rounds),
+            _curve(ACCURACY, logs, turns),
+        ],
+        [_NO_CONTROL, *(text for log in logs for text in _warnings(log, _of_log(turns, log)))],
     )
     yield Analysis(
         "The loss of diversity",
@@ -158,13 +165,31 @@ def _by_round(names: Sequence[str], turns: pd.DataFrame, rounds: pd.DataFrame) -
     )
 
 
+def _overview(log: str, rounds: pd.DataFrame) -> Curve:
+    """The picture of the two planned findings."""
+    teams = _in_rounds(_of_log(rounds, log))
+    numbers = sorted(teams.replies["round"].unique())
+    lines = {"votes that are right": VOTE, "pairs of agents who disagree": DIVERSITY}
+    return Curve(
+        title=f"The vote and the diversity of answers: {log}",
+        x_label=_ROUND,
+        y_label="share, with its 95% interval",
+        series=[
+            Series.of(name, numbers, [teams.level(outcome, str(number)) for number in numbers])
+            for name, outcome in lines.items()
+        ],
+        y_range=RATE,
+        lead=True,
+    )
+
+
 def _curve(outcome: Outcome, logs: Sequence[str], table: pd.DataFrame) -> Curve:
     named = table.assign(arm=table["log"] + ", " + table["round"].astype(str))
     lines = {
         log: {float(n): f"{log}, {n}" for n in _of_log(table, log)["round"].unique()}
         for log in logs
     }
-    return Curve.of(Arms(named, "problem", "question"), outcome, lines, "round")
+    return Curve.of(Arms(named, "problem", "question"), outcome, lines, _ROUND)
 
 
 def _warnings(log: str, turns: pd.DataFrame) -> Iterator[str]:
@@ -174,11 +199,11 @@ def _warnings(log: str, turns: pd.DataFrame) -> Iterator[str]:
         "truncated": "are or look cut off",
     }
     if counted := [f"{turns[flag].sum():,} {fates[flag]}" for flag in fates if turns[flag].any()]:
-        yield f"{log}: of {len(turns):,} turns, {'; '.join(counted)}."
+        yield f"“{log}”: of {len(turns):,} turns, {'; '.join(counted)}."
     lengths = turns.groupby("debate")["round"].max()
     if short := int((lengths < lengths.max()).sum()):
         yield (
-            f"{log}: {short} of {len(lengths)} debates end early. Their final vote is that of "
+            f"“{log}”: {short} of {len(lengths)} debates end early. Their final vote is that of "
             "their last round, and the levels of later rounds are without them."
         )
 

@@ -1,6 +1,6 @@
 """Does talking cost a team its diversity?
 
-Teams solve verified optimisation tasks under several protocols. Talking has a cost if members who
+Teams solve tasks with exact scores under several protocols. Talking has a cost if members who
 see each other's solutions end up with closer ones than members who work alone.
 """
 
@@ -19,8 +19,8 @@ from sotlab.societies.challenges import Challenge, Graded, Optimisation
 from sotlab.societies.proposals import Proposal, Usage
 from sotlab.societies.rules import Rules
 from sotlab.societies.team import Team
-from sotlab.studies.interaction_tax import analysis, imported_report, observations
-from sotlab.studies.interaction_tax.config import ALL_LOGS, BUDGETS, MIXED, TeamsConfig
+from sotlab.studies.interaction_tax import analysis, imported_report, observations, wording
+from sotlab.studies.interaction_tax.config import ALL_LOGS, BUDGETS, TeamsConfig
 from sotlab.studies.interaction_tax.imported import graded_turns
 from sotlab.tasks.graders import check_task
 from sotlab.tasks.optimisation.catalogue import PAPER_ANCHORS, family_of, load_task
@@ -28,10 +28,6 @@ from sotlab.tasks.optimisation.reading import Invalid
 from sotlab.tasks.optimisation.task import quality
 
 Config = TeamsConfig
-PAPER = (
-    "Ann, Liu and Tan (arXiv 2608.23541). Quality and distance are on other scales here, so only "
-    "the direction of a finding can be compared with theirs."
-)
 TABLES = ("episodes", "rounds", "revisions", "sampling")
 _EPISODES_IN_FLIGHT = 2048
 _SEARCH_VERSION = 1  # Raise it when a baseline changes, since the journal holds them.
@@ -41,12 +37,6 @@ def study(config: Config, plan: Plan) -> None:
     """Play every episode and grade every imported debate, and report what talking does."""
     if config.speakers:
         _add_teams(config, plan)
-    else:
-        plan.ask(
-            "Does a debate end on a better vote than it began with, and with less diversity?",
-            "Each logged debate's last round is compared with its first answers, which had no "
-            f"interaction. {imported_report.NO_CONTROL}",
-        )
     if config.imported:
         _add_imported(config, plan)
 
@@ -71,11 +61,12 @@ def _add_imported(config: Config, plan: Plan) -> None:
     outcomes["flips"] = [f"flips: {log}"]
     planned = [*outcomes["vote"], *outcomes["diversity"]]
     plan.report(lambda: imported_report.sections(plan), planned, outcomes)
+    wording.tell_of_debates(config, plan, log)
 
 
 def _add_teams(config: Config, plan: Plan) -> None:
     add_stages(config, plan)
-    team = MIXED if MIXED in config.lineups else next(iter(config.lineups))
+    team = config.planned_team
     diversity = [f"diversity: {team}, *, round 1"]
     gains = [f"interaction: {team}, *", "factorial.diversity", "factorial.synthesis"]
     outcomes = {
@@ -84,7 +75,9 @@ def _add_teams(config: Config, plan: Plan) -> None:
         "copying": [f"copying: {team}, *"],
         "critique": ["critique: *"],
     }
-    plan.report(lambda: analysis.sections(config, plan), [*diversity, *gains], outcomes=outcomes)
+    planned = [*diversity, *gains] if config.talking_arms(team) else outcomes["quality"]
+    plan.report(lambda: analysis.sections(config, plan), planned, outcomes=outcomes)
+    wording.tell_of_teams(config, plan)
 
 
 def smoke(config: Config) -> dict[str, Any]:

@@ -29,13 +29,19 @@ from sotlab.engines.thinking import forced_warnings
 from sotlab.societies.community import NEWCOMER
 from sotlab.stats.bootstrap import bootstrap_sums
 from sotlab.stats.contrasts import RATE, count_forced, reply_counts
-from sotlab.studies.norms.config import NormsConfig, floor_of
+from sotlab.studies.norms import wording
+from sotlab.studies.norms.config import FLOOR, NormsConfig, floor_of
 from sotlab.tasks.norms import load_norms
 
 Row = Mapping[str, Any]
 ACCURACY = Outcome("correct", "Accuracy")
 COMPLIANCE, HABIT = Outcome("complies", "Compliance"), Outcome("habit", "Habit rate")
 SELECTIVITY = Outcome("selectivity", "Selectivity", (-1, 1))
+_Y_LABELS = {
+    COMPLIANCE: "share of the newcomer's messages that keep the norm",
+    HABIT: "share of the newcomer's messages that show a habit",
+}
+_MAIN_ARMS = (FLOOR, "memory", "contrastive", "told")
 _LINES_IN_A_PLOT, _FEWEST_ARMS = 6, 4
 _DEBATE = ["norm", "run", "episode"]
 
@@ -48,6 +54,7 @@ class Sections:
     plan: Plan
 
     def __iter__(self) -> Iterator[Analysis]:
+        wording.tell(self.config, self.plan)
         yield from (self._learning(), self._habits())
         for section in (self._controls(), self._correlations()):
             if section and section.findings:
@@ -85,6 +92,9 @@ class Sections:
                     rows=list(by_family.index),
                     columns=list(by_family),
                     values=values,
+                    x_label="family of norms",
+                    y_label="arm",
+                    value_label="share of messages that keep the norm",
                 ),
                 self._members(),
             ],
@@ -92,14 +102,27 @@ class Sections:
         )
 
     def _curves(self, outcome: Outcome) -> Iterator[Curve]:
+        """The outcome by debate. The arms that the question is about share the first plot."""
         arms, step = list(self.config.arms), _LINES_IN_A_PLOT
-        for start in range(0, len(arms), step):
-            series = []
-            for arm in arms[start : start + step]:
-                episodes = list(self._episodes[self._episodes["arm"] == arm].groupby("episode"))
-                levels = [cluster_mean(rows[outcome.column], rows["norm"]) for _, rows in episodes]
-                series.append(Series.of(arm, [number + 1 for number, _ in episodes], levels))
-            yield Curve(title=outcome.label, x_label="episode", series=series, y_range=RATE)
+        main = [arm for arm in _MAIN_ARMS if arm in arms]
+        others = [arm for arm in arms if arm not in main]
+        groups = [main, *(others[start : start + step] for start in range(0, len(others), step))]
+        if len(arms) <= step:
+            groups = [arms]
+        for number, group in enumerate(groups):
+            yield Curve(
+                title=outcome.label,
+                x_label="debate",
+                y_label=_Y_LABELS[outcome],
+                series=[self._by_debate(outcome, arm) for arm in group],
+                y_range=RATE,
+                lead=outcome == COMPLIANCE and number == 0 and len(group) > 1,
+            )
+
+    def _by_debate(self, outcome: Outcome, arm: str) -> Series:
+        episodes = list(self._episodes[self._episodes["arm"] == arm].groupby("episode"))
+        levels = [cluster_mean(rows[outcome.column], rows["norm"]) for _, rows in episodes]
+        return Series.of(arm, [number + 1 for number, _ in episodes], levels)
 
     def _members(self) -> Grid:
         members, rows = self.plan.table("members").read(), []
@@ -132,8 +155,8 @@ class Sections:
             level = self._arms.level(COMPLIANCE, arm).estimate if settings.told else None
             if level is not None and level < 0.5:
                 warnings.append(
-                    f"Told the norm, the newcomer of {arm} kept it in {level:.0%} of messages. It "
-                    "is at the floor: it cannot carry out these norms, so this run cannot show "
+                    f"Told the norm, the newcomer of “{arm}” kept it in {level:.0%} of messages. "
+                    "It is at the floor: it cannot carry out these norms, so this run cannot show "
                     "learning."
                 )
         instances = self.plan.table("questions").read()["instance"]
@@ -158,7 +181,7 @@ class Sections:
         warnings = []
         if bare := self._late.groupby("norm")["habit"].count().eq(0).sum():
             warnings.append(
-                f"{bare} norms leave room for none of the habits, and are not counted here."
+                f"Habits are not counted under {bare} of the norms, which leave room for none."
             )
         return Analysis(
             "Copying habits",
@@ -193,15 +216,15 @@ class Sections:
                     findings += [self._contrast(outcome, name, twin) for outcome in outcomes]
         rows = self._late[self._late["identified"].notna()]
         ceilings = [
-            f" On the evidence of {arm}, an exact learner picks the true norm with a chance of "
+            f" On the evidence of “{arm}”, an exact learner picks the true norm with a chance of "
             f"{cluster_mean(debates['identified'], debates['norm'], RATE).text}."
             for arm, debates in rows.groupby("arm")
         ]
         return Analysis(
             "What does the work?",
-            "Each module against memory alone; `shared` against `contrastive`, to see if counting "
-            "authors cures over-imitation; and each sanction or penalty against the usual one. "
-            "Equal compliance without the sanction means imitation alone." + "".join(ceilings),
+            "Each arm against the one that differs from it in one setting: a module against memory "
+            "alone or another module, and a sanction or penalty against the usual one. Equal "
+            "compliance without the sanction would mean imitation alone." + "".join(ceilings),
             findings,
         )
 

@@ -12,6 +12,7 @@ from sotlab import (
 )
 from sotlab.features.gates import is_ungated, open_in_reply
 from sotlab.features.names import figure
+from sotlab.studies.steering import wording
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.results import DOSE_LABEL, Results
 from sotlab.studies.steering.search import RANDOM, UNSTEERED
@@ -40,6 +41,7 @@ def compare_with_random(results: Results) -> None:
         return " ".join(sentences)
 
     def amend(section: Analysis, arms: Arms) -> Analysis:
+        wording.tell(design, section.findings)
         views = [
             view.model_copy(update={"title": "Steered replies", "controls": design.control_of_arm})
             if isinstance(view, Viewer)

@@ -9,7 +9,7 @@ from sotlab import Analysis, Arms, Curve, FeatureSearch, Finding, Grid, HeatMap,
 from sotlab.features.names import feature_name, figure
 from sotlab.stats.corrections import corrected
 from sotlab.studies.steering.config import OUTCOMES, SteeringStudyConfig
-from sotlab.studies.steering.search import MOST_DAMAGE, UNSTEERED, Choice
+from sotlab.studies.steering.search import FEATURE, MOST_DAMAGE, UNSTEERED, Choice
 
 _FORECASTS = {"targets": "Targets to expect in 100 tokens", "damage": "Loss added to other tokens"}
 _SHOWN_SETTINGS = 10
@@ -58,7 +58,9 @@ def choice_section(choice: Choice) -> Analysis:
         maps = list(_heat_maps(scores, "score", title, selection.unit))
 
     warnings = []
-    if not is_real:
+    if failure := failed_search(choice):
+        warnings.append(failure)
+    elif not is_real:
         warnings.append(
             f"The selection split cannot tell the winner from “{lead.control}”"
             f"{'' if choice.rechecked else f', as the best of {len(ranked)}'}, so the choice may "
@@ -66,6 +68,25 @@ def choice_section(choice: Choice) -> Analysis:
         )
     warnings += _overruled(ranked, metric) + _unrated(choice)
     return Analysis("The choice", text, [], [*maps, _ranking_grid(choice, ranked)], warnings)
+
+
+def failed_search(choice: Choice) -> str:
+    """A sentence that says so, if no setting did anything by which it could be chosen."""
+    metric = choice.row["metric"]
+    ranked = choice.ranking(metric)
+    if len(ranked) == 1:
+        return ""
+    if metric:
+        has_failed = ranked["score"].nunique() == 1
+        cause = f"Every setting that the search tried had the same {metric}"
+    else:
+        has_failed = not ranked["fluent_marker"].any()
+        target = choice.search.target.name
+        cause = f"No setting that the search tried produced {target} in a sound reply"
+    chosen = (
+        choice.kind if choice.kind == FEATURE and ranked["feature"].nunique() > 1 else "setting"
+    )
+    return f"{cause}, so this run tests an arbitrary {chosen}." if has_failed else ""
 
 
 def selection_curves(
@@ -148,6 +169,9 @@ def _heat_maps(settings: pd.DataFrame, column: str, title: str, unit: str) -> It
             rows=list(cells.index),
             columns=[f"{dose:g} {unit}" for dose in cells],
             values=[[None if pd.isna(cell) else cell for cell in row] for row in cells.to_numpy()],
+            x_label="dose",
+            y_label="candidate",
+            value_label=title,
             reach=float(settings[column].abs().max()) or 1,
         )
 

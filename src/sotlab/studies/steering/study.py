@@ -28,7 +28,7 @@ from sotlab import (
 from sotlab.engines.thinking import most_forced
 from sotlab.features.doses import unit_needed
 from sotlab.features.names import MEANS
-from sotlab.studies.steering import analysis, controls, details, search_report, votes
+from sotlab.studies.steering import analysis, controls, details, search_report, votes, wording
 from sotlab.studies.steering.arms import Design, has_probe
 from sotlab.studies.steering.config import OUTCOMES, CapabilityConfig, SteeringStudyConfig
 from sotlab.studies.steering.results import Results
@@ -41,17 +41,12 @@ PAPER = (
     "DeepSeek-R1-Distill-Llama-8B. Only that model, feature and task, steered at every token, can"
     " be compared with their figure."
 )
-_METHOD = (
-    "The direction gets its dose and gate on one split of problems. It is then added to the "
-    "residual stream on another, and compared with the unsteered model and with a random direction "
-    "of the same size."
-)
 
 
 def study(config: Config, plan: Plan) -> None:
     if config.outcomes:
         outcomes = " or ".join(f"“{name}”" for name in config.outcomes)
-        plan.ask(f"Does the direction change {outcomes}?", _METHOD)
+        plan.ask(f"Does the direction change {outcomes}?", wording.METHOD)
     choice = add_search(config, plan)
     plan.report(lambda: [*choice.search.summary(), search_report.choice_section(choice)])
     results = add_test(choice)

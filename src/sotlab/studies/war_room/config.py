@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from sotlab import JudgeConfig, Name, Sampling, Speakers, StudyConfig, UserError, named_sections
+from sotlab.runs.hashing import derive_seed
 from sotlab.runs.settings import Role, Settings
-from sotlab.societies.group_chat import Briefing
-from sotlab.tasks.optimisation.catalogue import check_instance
+from sotlab.societies.group_chat import Briefing, worded
+from sotlab.tasks.optimisation.catalogue import check_instance, load_task
+from sotlab.tasks.optimisation.task import Task
 
 PRESETS: dict[str, dict[str, Any]] = {
     "A": {},
@@ -133,6 +135,22 @@ class WarRoomConfig(StudyConfig):
     def names(self) -> list[str]:
         """The names of all series, held and imported."""
         return [*self.series, *self.imported]
+
+    @property
+    def reference_series(self) -> str:
+        return self.reference or self.names[0]
+
+    def task_of(self, series: str, run: int) -> Task | None:
+        """The instance that is the brief of a scored series' run."""
+        settings, seed = self.series[series], derive_seed("instance", self.seed, run) % 2**31
+        return load_task(settings.brief, seed) if settings.is_scored else None
+
+    def brief_of(self, series: str, run: int) -> str:
+        """The message that opens a chat."""
+        settings = self.series[series]
+        if task := self.task_of(series, run):
+            return task.question
+        return worded(f"{settings.language or self.language}.{settings.brief}")
 
     def seats_of(self, series: SeriesConfig) -> list[str]:
         """The speaker in each seat of a series' first run."""

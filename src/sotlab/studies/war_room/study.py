@@ -1,8 +1,8 @@
 """Do roles appear in a group chat where none is given?
 
-The cosine says how alike the members of a chat behave. One that is lower than with shuffled
-messages shows that they differ. Only if it is also lower than in pseudo-groups, whose members never
-met, did the chat give them roles.
+A judge flags what each message does, such as leading or agreeing. Likeness is the mean cosine
+between members' rates of those flags, and 1 if all behave alike. The chat gave them roles only if
+it is lower than with their messages shuffled, and also than among members who never met.
 """
 
 import json
@@ -22,11 +22,13 @@ from sotlab.judging.llm.cost import judging_cost
 from sotlab.judging.panel import seat
 from sotlab.runs.hashing import derive_seed
 from sotlab.runs.stages import Rows
-from sotlab.societies.group_chat import Chat, Member, Message, worded
-from sotlab.studies.war_room.analysis import CHAT, FLAGS, sections, spoken
+from sotlab.societies.group_chat import Chat, Member, Message
+from sotlab.studies.war_room import wording
+from sotlab.studies.war_room.analysis import sections
+from sotlab.studies.war_room.coding import CHAT, FLAGS, spoken
 from sotlab.studies.war_room.config import SeriesConfig, WarRoomConfig
 from sotlab.studies.war_room.importing import read_chats
-from sotlab.tasks.optimisation.catalogue import grade, load_task
+from sotlab.tasks.optimisation.catalogue import grade
 from sotlab.tasks.optimisation.task import Task, quality
 
 Config = WarRoomConfig
@@ -41,7 +43,7 @@ _MESSAGE_CHARS = 2000  # A usual length, for a dry run.
 def study(config: Config, plan: Plan) -> None:
     """Hold and code the chats, and report how far their members differ."""
     add_stages(config, plan)
-    reference = config.reference or config.names[0]
+    reference = config.reference_series
     planned = [f"cosine: {reference} - shuffled", f"cosine: {reference} - pseudo"]
     outcomes = {
         "cosine": planned,
@@ -50,6 +52,7 @@ def study(config: Config, plan: Plan) -> None:
         "quality": ["quality: *"],
     }
     plan.report(lambda: sections(config, plan), planned, outcomes=outcomes)
+    wording.tell(plan)
 
 
 def smoke(config: Config) -> dict[str, Any]:
@@ -107,10 +110,8 @@ class _Host:
     async def hold(self, name: str, run: int) -> Rows:
         config, series = self.config, self.config.series[name]
         rounds, language = config.rounds_of(name), series.language or config.language
-        seed = derive_seed("instance", config.seed, run) % 2**31
-        task = load_task(series.brief, seed) if series.is_scored else None
         members, watched, since = self._members(series, run, rounds)
-        brief = task.question if task else worded(f"{language}.{series.brief}")
+        task, brief = config.task_of(name, run), config.brief_of(name, run)
         chat = Chat(
             members, brief, language, series.briefing, series.crash != "silent", f"run {run}"
         )

@@ -55,7 +55,31 @@ def validate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to keep the journal.")] = None,
 ) -> None:
-    """Score a judge on built-in controls, and against labels, known speakers or another judge."""
+    """Score a judge on built-in controls, and against labels, known speakers or another judge.
+
+    Precision, recall, F1 and kappa are over sentences or paragraphs, and ICC(3,1) is over counts
+    per trace. Intervals resample problems. Traces that a trained judge learned from are left out. A
+    labelled file has one of these forms:
+
+    \b
+    a row is    with
+    a trace     sentences, each with text and label or labels; or nodes
+    a trace     text or response, and spans as classify prints them
+    a trace     text or response, and counts, which gives only the ICC
+    a sentence  text, label or labels, and trace_id or id
+    a message   text, speaker and flags, as "human": {"lead": true}
+
+    A row with counts speaks only for the labels listed there, and any other row for every label in
+    the file. If one labeller never marks a label that another does, their rows need counts.
+    Messages need --codebook roles.
+
+    With --speakers, a row is a message with text, a speaker, agent or author, and a run, chat or
+    problem. It may also be a chat, with turns or messages, or with text in which each turn starts
+    with "Name:". The names are hidden and the turns joined. A judge passes if Spearman's rho
+    between its voices and the speakers is at least 0.5, and it gives more words to the right
+    speaker than chance would. Both intervals must be above zero. That takes verdicts on ten chats
+    and on nine in ten, and the chats must differ in their number of speakers.
+    """
     from sotlab.judging import checking, controls, speaker_check
     from sotlab.judging.codebook import load_codebook
     from sotlab.judging.config import KnownSpeakers
@@ -118,7 +142,14 @@ def train(
     codebook: CodebookName = "default",
     sample: Sample = None,
 ) -> None:
-    """Distil a judge's or a person's labels into a fast local judge."""
+    """Distil a judge's or a person's labels into a fast local judge.
+
+    The files are those that validate reads. A label must be marked in at least five problems, and
+    one that was not learnt gets a null count. The scores are from five-fold cross-validation over
+    problems, and the saved judge is then fitted to all of them. Each label's threshold is the one
+    with the best F1, which marks rare labels somewhat too often. judge.json in the folder says what
+    it was trained on and how it scored.
+    """
     from sotlab.judging.codebook import ChatCodebook, load_codebook
     from sotlab.judging.references import from_files
     from sotlab.judging.trained import training

@@ -71,6 +71,8 @@ class Request:
     on_tokens: Callable[[list[int], list[bool]], None] | None = None
     """Called beside `on_progress` with the ids generated so far. Behind a probe's gate, the
     transformers engine also says of each but the newest whether it was steered."""
+    goes_first: bool = False
+    """The transformers engine takes such requests before any others, in a batch of their own."""
 
     @cached_property
     def intervention(self) -> Intervention | None:

@@ -24,11 +24,6 @@ class _Token(NamedTuple):
     logprob: float
 
 
-def is_check(request: Request) -> bool:
-    """Whether the request is one of those that `check_steering` makes."""
-    return request.sampling is _SAMPLING
-
-
 async def check_steering(
     generate: Callable[[Request], Awaitable[Reply]], layer: int, width: int, float16: bool = True
 ) -> None:
@@ -37,8 +32,10 @@ async def check_steering(
 
     async def decode(scale: float | None) -> list[_Token]:
         steering = None if scale is None else Steering(layer, vector, scale)
+        # Steered calls wait for it. And padding changes how int8 rounds, which looks like a leak.
+        request = Request(_PROMPT, _SAMPLING, steering=steering, logprobs=True, goes_first=True)
         try:
-            reply = await generate(Request(_PROMPT, _SAMPLING, steering=steering, logprobs=True))
+            reply = await generate(request)
         except CallFailed as error:
             raise EngineError(f"Steering could not be checked. {error}") from None
         return list(starmap(_Token, zip(reply.token_ids or [], reply.logprobs or [], strict=True)))

@@ -16,7 +16,6 @@ from sotlab.engines.files import ModelFiles
 from sotlab.engines.interventions.gates import Gatekeeper
 from sotlab.engines.interventions.intervention import as_readings
 from sotlab.engines.layers import decoder_layers
-from sotlab.engines.startup_check import is_check
 from sotlab.engines.thinking import binding_budget
 from sotlab.engines.transformers_engine.attention import use_grouped_decoding
 from sotlab.engines.transformers_engine.decoding import BatchRow, decode
@@ -175,9 +174,7 @@ class TransformersEngine:
     def _take_batch(self) -> list[_Job]:
         """Take the oldest request, so that none starves, and those nearest to it in length."""
         unfinished = [job for job in self._waiting if not job.result.done()]
-        # Steered calls wait for the check, so it goes first. It also goes alone: padding changes
-        # how int8 rounds, which it would take for steering that leaks.
-        waiting = [job for job in unfinished if is_check(job.request)] or unfinished
+        waiting = [job for job in unfinished if job.request.goes_first] or unfinished
         batch: list[_Job] = []
         prompt = reply = 0  # The longest of each, to which the whole batch is padded.
         real = 0  # The prompts' tokens, without padding.

@@ -56,7 +56,7 @@ class ReservedLayer(DynamicLayer):
 
 def plain_cache(model: Any, rows: int, tokens: int) -> Any:
     """An empty cache for up to so many rows and tokens. None if the model must make one."""
-    # A restored batch has padding in its middle, which only rotary positions are blind to.
+    # Keys that are put back may lie at another column, which only rotary positions are blind to.
     if not getattr(model.config.get_text_config(), "rope_parameters", None):
         return None
     cache = DynamicCache(config=model.config)
@@ -65,3 +65,14 @@ def plain_cache(model: Any, rows: int, tokens: int) -> Any:
     if model.device.type == "cpu":
         cache.layers = [ReservedLayer(rows, tokens) for _ in cache.layers]
     return cache
+
+
+def rewind(cache: Any, length: int) -> None:
+    """Make a plain cache go on from that column."""
+    for layer in cache.layers:
+        layer.keys, layer.values = layer.keys[:, :, :length], layer.values[:, :, :length]
+
+
+def keeps_idle_rows(cache: Any) -> bool:
+    """Whether a pass may take only the first rows, while the others keep all that they hold."""
+    return cache is not None and isinstance(cache.layers[0], ReservedLayer)

@@ -7,7 +7,7 @@ the tokens that it was sampled from.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from sotlab.training.shared_prefixes import Branches
 
 Numbers = NDArray[np.int64]
 _ATTENTION_SHARE = 0.15  # Of a token's activations. Each turn that shares the token keeps these.
+_PASS_COST = 100  # In tokens. However small it is, a pass goes through every weight.
 _LEAST_FILLED = 0.6  # A padded pass takes no row that is shorter than this share of its longest.
 
 
@@ -107,17 +108,27 @@ class Batcher:
     def _sharing(self, rows: list[Row]) -> Iterator[Pass]:
         # Once sorted, a row shares as much with the one before it as with any earlier one.
         rows.sort(key=lambda row: row.keys.tobytes())
-        taken: list[Row] = []
-        size = 0.0
-        for row in rows:
-            shared = _shared_length(taken[-1], row) if taken else 0
-            added = len(row.ids) - (1 - _ATTENTION_SHARE) * shared
-            if taken and (size + added > self.most_tokens or len(taken) == self.most_rows):
-                yield self._shared_pass(taken, size)
-                taken, size, added = [], 0, len(row.ids)
-            taken.append(row)
-            size += added
-        yield self._shared_pass(taken, size)
+        lengths = np.array([len(row.ids) for row in rows])
+        shared = np.array([0, *starmap(_shared_length, pairwise(rows))])
+        # Attention lays shared tokens out again, unless they are the whole of the row before.
+        is_branch = shared < np.roll(lengths, 1)
+        totals = np.cumsum(lengths - shared + _ATTENTION_SHARE * shared * is_branch)
+        # A pass reads its first row whole, so a cut costs what that row shares. For each number
+        # of first rows: the least that they cost, and the start and size of their last pass.
+        costs, last_passes = np.zeros(len(rows) + 1), []
+        for last in range(len(rows)):
+            earliest = int(totals.searchsorted(totals[last] - self.most_tokens))
+            firsts = np.arange(earliest, last + 1)[-(self.most_rows or len(rows)) :]
+            sizes = lengths[firsts] + totals[last] - totals[firsts]
+            fits = (sizes <= self.most_tokens) | (firsts == last)
+            options = np.where(fits, costs[firsts] + _PASS_COST + sizes, np.inf)
+            costs[last + 1], best = options.min(), options.argmin()
+            last_passes.append((int(firsts[best]), float(sizes[best])))
+        stop = len(rows)
+        while stop:
+            start, size = last_passes[stop - 1]
+            yield self._shared_pass(rows[start:stop], size)
+            stop = start
 
     def _shared_pass(self, rows: Sequence[Row], size: float) -> Pass:
         paths: list[Numbers] = []  # For each row, where its tokens lie in the pass.

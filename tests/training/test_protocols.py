@@ -1,5 +1,6 @@
 """Any protocol is an RL environment: its results, its failures, its partners and what is stored."""
 
+import asyncio
 from dataclasses import replace
 from statistics import fmean
 
@@ -8,11 +9,12 @@ import pytest
 from support.training import brief, job, weights
 
 from sotlab import Model, Speaker, assistant, user
-from sotlab.errors import CallFailed, UserError
+from sotlab.errors import CallFailed, EngineError, UserError
 from sotlab.training.config import RlConfig
 from sotlab.training.health import current_faults
 from sotlab.training.launch import run_job
 from sotlab.training.policy import Policy
+from sotlab.training.trl_options import refuse_inert
 
 
 def adviser(call):
@@ -51,6 +53,32 @@ async def always_fails(_speaker, problem):
 async def narrows(speaker, problem):
     narrow = replace(speaker, sampling=speaker.sampling.model_copy(update={"top_k": 2}))
     return await narrow.reply(problem.question, draw=0)
+
+
+async def reads_itself(speaker, problem):
+    return speaker.model.reader.logits(problem.question, "a").max()
+
+
+def dies(_call):
+    raise EngineError("The server is gone.")
+
+
+def dying_seat(journal, sampling):
+    return Speaker(Model(f"{__file__}:dies"), journal, sampling)
+
+
+async def shrugs(_speaker, problem, friend):
+    try:
+        return len((await friend.reply(problem.question, draw=0)).text)
+    except Exception:
+        return 0
+
+
+async def in_a_group(_speaker, problem, friend):
+    if problem.id == "p5":
+        async with asyncio.TaskGroup() as group:
+            group.create_task(friend.reply(problem.question, draw=0))
+    return 1
 
 
 def echo(completions, **_):
@@ -121,6 +149,7 @@ def test_a_returned_reply_is_scored_with_its_prefill(tiny, tmp_path):
         ("forgets", "returned None. Return a finite number"),
         ("always_fails", r"every episode of the held-out test at step 0 failed.*KeyError"),
         ("narrows", "changes the policy's top_k"),
+        ("reads_itself", "weights from before training"),
         ("echo", "async def"),
         ("consult(bonus=1)", "friend"),
     ],
@@ -128,6 +157,20 @@ def test_a_returned_reply_is_scored_with_its_prefill(tiny, tmp_path):
 def test_a_protocol_that_cannot_be_trained_is_refused(tiny, tmp_path, protocol, message):
     with pytest.raises(UserError, match=message):
         run_job(job(brief(tiny), tmp_path, {"protocol": f"{__file__}:{protocol}"}))
+
+
+@pytest.mark.parametrize("protocol", ["shrugs", "in_a_group"])
+def test_a_dead_engine_ends_the_run_even_if_the_protocol_catches_it(tiny, tmp_path, protocol):
+    settings = {"protocol": f"{__file__}:{protocol}", "partners": {"friend": {}}}
+    partners = {"friend": {"seater": f"{__file__}:dying_seat"}}
+    with pytest.raises(EngineError, match="server is gone"):
+        run_job(job(tiny(), tmp_path, settings, partners=partners))
+
+
+def test_a_temperature_that_vllm_would_raise_is_refused():
+    refuse_inert(RlConfig(temperature=0.01))
+    with pytest.raises(UserError, match="all alike"):
+        refuse_inert(RlConfig(temperature=0.009))
 
 
 def test_a_router_s_loss_is_refused_on_a_dense_model(tiny, tmp_path):

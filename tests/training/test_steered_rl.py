@@ -1,5 +1,6 @@
 """Steering and probes during RL, and RL that learns only vectors."""
 
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -133,6 +134,18 @@ def test_vectors_alone_get_the_gradient_of_a_loop(tiny, tmp_path):
     backward_by_hand(AutoModelForCausalLM.from_pretrained(tiny()), *step, changes)
     assert vectors.grad.abs().max() > 1e-3
     torch.testing.assert_close(found, vectors.grad, atol=1e-5, rtol=1e-3)
+
+
+async def ablates_last(speaker, problem):
+    steering = [*speaker.steering, Steering(1, A, mode="ablate")]
+    reply = await replace(speaker, steering=steering).reply(problem.question, draw=0)
+    return reply.token_ids[0]
+
+
+def test_a_protocol_s_ablation_after_a_learned_vector_is_refused(tiny, tmp_path):
+    settings = {"protocol": f"{__file__}:ablates_last", "vectors": {"layers": [1]}}
+    with pytest.raises(UserError, match="Put its steering first"):
+        run_job(job(tiny(), tmp_path, settings))
 
 
 async def test_learned_vectors_resume_and_steer_the_base_model_alike(tiny, tmp_path, journal):

@@ -30,6 +30,16 @@ def learned_layers(config: LearnedVectors, files: ModelFiles) -> list[int]:
     return layers
 
 
+def _check_comes_last(learned: Steering, intervention: Intervention) -> None:
+    """Its gradient is taken at the layer's output, so nothing but additions may follow it there."""
+    later = intervention.steerings[intervention.steerings.index(learned) + 1 :]
+    if any(steering.layer == learned.layer and steering.mode != "add" for steering in later):
+        raise UserError(
+            f"The protocol ablates, clamps or caps layer {learned.layer} after the learned vector "
+            "is added there. Put its steering first: `[yours, *speaker.steering]`."
+        )
+
+
 class Vectors:
     """They become the model's only parameter that learns, so the trainer optimises them."""
 
@@ -68,6 +78,7 @@ class Vectors:
         with ExitStack() as hooks:
             for number, steering in enumerate(learned):
                 if steering in intervention.steerings:
+                    _check_comes_last(steering, intervention)
                     is_open = opened >> intervention.gates.index(steering.gate) & 1
                     add_zero = partial(hook, number, is_open)
                     hooks.enter_context(layers[steering.layer].register_forward_hook(add_zero))

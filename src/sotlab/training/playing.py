@@ -5,11 +5,11 @@ import json
 import math
 import os
 import traceback
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 import torch
@@ -136,19 +136,23 @@ class Player:
         # Both are set for this task, and for those that it starts.
         _RUNNING.set(running := _Running(played, is_rollout))
         EPISODE.set(Episode(seed))
+        result = failure = None
         try:
             result = await self._protocol(speaker, problem, **self._partners)
         except Exception as error:
-            if isinstance(error, UserError | EngineError) or is_out_of_memory(error):
-                raise
-            played.turns, played.failure = [], _reason(error)
-        else:
-            played.result = result if isinstance(result, Reply) else self._row(result)
+            failure = error
         finally:
             # A call that nobody waits for must not run on into the update.
             for call in running.calls.values():
                 call.cancel()
-            await asyncio.gather(*running.calls.values(), return_exceptions=True)
+            outcomes = await asyncio.gather(*running.calls.values(), return_exceptions=True)
+        # A protocol that catches every error would otherwise score a dead server as bad play.
+        if fatal := _fatal([failure, *outcomes]):
+            raise fatal
+        if failure:
+            played.turns, played.failure = [], _reason(failure)
+        else:
+            played.result = result if isinstance(result, Reply) else self._row(result)
         return played
 
     async def _answer_once(self, speaker: Speaker, problem: Problem) -> Reply:
@@ -228,6 +232,13 @@ class _PolicyModel(Model):
         self._chat, self._sampler = encoding.chat, sampler
         self._trained_sampling = Sampling(temperature=job.rl.temperature)
 
+    @property
+    def reader(self) -> NoReturn:
+        raise UserError(
+            "The protocol asks for the policy's `reader`, which would read the weights from before "
+            "training. Use the policy's `probes` or `logprobs`, or a partner's reader."
+        )
+
     async def identity(self) -> dict[str, Any]:
         """The same for every model and step, so that arms of one seed share their draws."""
         return {"weights": POLICY}
@@ -263,6 +274,18 @@ class _PolicyModel(Model):
                     f"The protocol changes the policy's {name}, so its tokens cannot be trained "
                     "on. Rollouts are drawn at rl.temperature, from the whole vocabulary."
                 )
+
+
+def _fatal(outcomes: Iterable[Any]) -> Exception | None:
+    """The first error among them that is no fault of one episode, and so must end the run."""
+    for error in outcomes:
+        if isinstance(error, ExceptionGroup) and (inner := _fatal(error.exceptions)):
+            return inner
+        if isinstance(error, UserError | EngineError):
+            return error
+        if isinstance(error, Exception) and is_out_of_memory(error):
+            return error
+    return None
 
 
 def _as_json(value: Any) -> Any:

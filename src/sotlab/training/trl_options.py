@@ -6,6 +6,7 @@ from sotlab.engines.files import ModelFiles
 from sotlab.errors import UserError
 from sotlab.training.config import RlConfig
 
+_COLDEST = 0.01
 _ON_POLICY = (
     "each batch of rollouts makes one update, from the weights that sampled it, so the policy "
     "ratio is 1 and nothing is clipped or masked"
@@ -41,6 +42,11 @@ def refuse_inert(config: RlConfig) -> None:
     if config.loss == "cispo":
         raise UserError(
             f"rl.loss: cispo would only rescale the gradient of dapo, since {_ON_POLICY}. Use dapo."
+        )
+    if config.temperature < _COLDEST:
+        raise UserError(
+            f"rl.temperature is {config.temperature:g}, at which a group's rollouts are all alike, "
+            f"and vLLM would sample at {_COLDEST} instead. Give {_COLDEST} or more."
         )
     for name in config.trl:
         if reason := _why_inert(name, config):

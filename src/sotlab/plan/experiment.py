@@ -22,6 +22,7 @@ from sotlab.plan.sweep_report import sweep_sections
 from sotlab.report.abstract import abstract
 from sotlab.report.answer import SMOKE_WARNING
 from sotlab.report.html import write_report
+from sotlab.report.names import is_shown
 from sotlab.report.shelves import remove_unused
 from sotlab.report.verdicts import planned_among
 from sotlab.report.views import Page
@@ -216,6 +217,7 @@ class Experiment:
                 show(analysis)
             findings = {f.name: f for analysis in analyses for f in analysis.findings}
             self._note_unused_published(analyses)
+            self._note_unused_names(analyses)
             warnings = [SMOKE_WARNING] if self.config.smoke else []
             warnings += dict.fromkeys([*self._notices, *stage_warnings(self.run, self.stages)])
             of_sections = [text for analysis in analyses for text in analysis.warnings]
@@ -250,6 +252,17 @@ class Experiment:
             conclusions=words.conclusions,
             arm_names=words.arm_names | self.config.of_the_report("arm_names"),
         )
+
+    def _note_unused_names(self, analyses: Sequence[Analysis]) -> None:
+        """Warn of each of the experiment's `arm_names` that the report has no place for."""
+        findings = [finding for analysis in analyses for finding in analysis.findings]
+        views = [view for analysis in analyses for view in analysis.views]
+        for key in self.config.of_the_report("arm_names"):
+            if not is_shown(key, findings, views):
+                arms = dict.fromkeys(arm for finding in findings for arm in finding.counts_by_arm)
+                notice = f"arm_names: the report has no arm {key!r}. {suggest(key, arms):.120}"
+                log.warning("%s", notice)
+                self._notices.append(notice)
 
     def _note_unused_published(self, analyses: Sequence[Analysis]) -> None:
         """Names can depend on what a run finds, so one that fits nothing is only a warning."""

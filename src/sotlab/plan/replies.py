@@ -81,14 +81,18 @@ def as_replies(rows: pd.DataFrame) -> pd.DataFrame:
 def reply_warnings(replies: pd.DataFrame) -> list[str]:
     """A report's warnings on a table of replies: failures, floors, cut-offs and mixed engines."""
     warnings = []
+    # Imported replies have no engine. No rerun mends them, and their token limit is unknown.
+    are_imported = replies["engine"].isna().all() and not replies["failed"].all()
     if failed := int(replies["failed"].sum()):
         example = replies.loc[replies["failed"], "reason"].iloc[0]
-        warnings.append(f"{failed} calls failed, and a rerun tries them again. One said: {example}")
+        retry = "" if are_imported else ", and a rerun tries them again"
+        warnings.append(f"{failed} calls failed{retry}. One said: {example}")
     scores = replies["correct"].astype(float) if "correct" in replies else None
     if scores is not None and scores.groupby(replies["arm"]).mean().max() <= _FLOOR:
         warnings.append("Accuracy is at the floor in every arm, so it can show no effect here.")
     if (truncated := replies["truncated"].mean()) > 0.5:
-        warnings.append(f"{truncated:.0%} of replies were cut off by the token limit.")
+        cause = "" if are_imported else " by the token limit"
+        warnings.append(f"{truncated:.0%} of replies were cut off{cause}.")
     warnings += forced_warnings(count_forced(replies), len(replies), "replies")
     if len(engines := sorted(set(replies["engine"].dropna()))) > 1:
         warnings.append(f"Replies came from {' and '.join(engines)}, whose arithmetic may differ.")

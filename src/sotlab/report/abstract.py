@@ -19,6 +19,7 @@ _FEW = 3
 """So many findings get a default sentence each."""
 _MOST_SENTENCES = 6
 _MOST_CAVEATS = 2
+_COUNTS = {2: "two", 3: "three", 4: "four", 5: "five"}
 _NO_DATA = "The run has no data on it."
 _NO_INTERVAL = "The data give no interval, so that may be chance."
 _NO_VARIATION = "Nothing varied, so the data give no interval."
@@ -37,7 +38,9 @@ def abstract(planned: Sequence[Finding], page: Page) -> str:
     for note, run in groupby(groups, key=_note):
         told = [_sentence(group, subjects) for group in run]
         if len(told) > 1:
-            whole = "All of this is" if len(told) == len(groups) else f"These {len(told)} are"
+            whole = f"The last {_COUNTS.get(len(told), len(told))} results are"
+            if len(told) == len(groups):
+                whole = "All of this is"
             note = note.replace("That is", whole, 1)
         sentences += [*told, note]
     return " ".join(filter(None, sentences))

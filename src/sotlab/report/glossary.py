@@ -16,12 +16,12 @@ _ALWAYS = {
     "in doubt": "It would be a clear difference, but for its caveat.",
     "no effect": f"The interval holds zero, and is within {NEGLIGIBLE:.0%} of the control.",
     "cannot tell": "None of those. Mostly the interval is too wide, or q is too large.",
-    "n": "The number of independent units, which were resampled whole to make the interval.",
+    "n": "The number of independent units on which the interval rests.",
 }
 _COUNTS = {
     "failed": "The call gave no reply. It is left out, unless the section says otherwise.",
     "calls failed": "Calls that gave no reply.",
-    "truncated": "The reply was cut off by the token limit.",
+    "truncated": "The reply was cut off before its end.",
     "unparseable": "No answer could be read from the reply.",
     "forced": "The reply reached its thinking budget, and was made to answer.",
     "unjudged": "The judge gave no verdict, so the text is left out.",
@@ -44,7 +44,7 @@ def glossary(findings: Sequence[Finding], labels: Mapping[str, str]) -> dict[str
     if any(finding.planned for finding in findings):
         terms["planned"] = "The study named it beforehand. All other findings are exploratory."
     if any(finding.published is not None for finding in findings):
-        terms["Published, ◇"] = "The paper's figure, from its own models and judge."
+        terms["Published, ◇"] = "The figure that was published, from another experiment."
     if any(finding.caveat for finding in findings):
         terms["Caveat"] = "A reason not to take the finding at its word, whatever its interval."
     if any(finding.labelled_by and not finding.is_audited for finding in findings):

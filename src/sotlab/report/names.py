@@ -1,7 +1,7 @@
 """Arms' names for people, put in the place of their keys as a report is drawn."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from sotlab.report.transcripts import Viewer
 from sotlab.report.views import Coefficients, Curve, Grid, HeatMap, Page, Section, View
@@ -91,16 +91,16 @@ class Names:
         return {text: name if names.count(name) == 1 else text for text, name in named.items()}
 
 
+def is_shown(key: str, findings: Iterable[Finding], views: Iterable[View]) -> bool:
+    """Whether a name for that key would appear in any of the findings or views."""
+    names = Names({key: f"{key}, named"})
+    in_findings = any(names.finding(finding) != finding for finding in findings)
+    return in_findings or any(names.view(view) != view for view in views)
+
+
 def _keys_in(viewer: Viewer) -> dict[str, None]:
     """The names of a viewer's transcripts, and the values of its facets."""
-
-    def keys() -> Iterator[str]:
-        yield from viewer.sides
-        for entry in viewer.entries:
-            yield from (transcript.name for transcript in entry.transcripts)
-            yield from entry.facets.values()
-        for card in (card for shelf in viewer.shelves for card in shelf.cards):
-            yield from (transcript.name for transcript in card.transcripts)
-            yield from card.facets.values()
-
-    return dict.fromkeys(keys())
+    cards = list(viewer.cards())
+    transcripts = (transcript.name for card in cards for transcript in card.transcripts)
+    facets = (value for card in cards for value in card.facets.values())
+    return dict.fromkeys([*viewer.sides, *transcripts, *facets])

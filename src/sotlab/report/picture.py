@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sotlab.report.axes import in_tables
-from sotlab.report.quantities import is_adjusted
+from sotlab.report.quantities import Scale, is_adjusted
 from sotlab.report.subjects import Subject, subjects_of
 from sotlab.report.views import Bar, Coefficients, Curve, HeatMap, Levels, Page
 from sotlab.stats.finding import AUDITED_SUFFIX, Finding
@@ -81,15 +81,22 @@ def _levels(subjects: Sequence[Subject]) -> Levels | None:
         finding, place = subject.finding, f" at {subject.place}" if subject.place else ""
         if finding.level is None or finding.control_level is None or is_adjusted(finding):
             return None
-        base = finding.control_level
-        control = Bar(label=subject.control + place, value=base, is_control=True)
-        if control != last_control:
-            bars.append(control)
+        base, scale = finding.control_level, Scale.of([finding], subject.unit)
+        if (control := (subject.control + place, base)) != last_control:
+            bars.append(Bar(label=control[0], value=base, text=scale.levels([base])))
         last_control, whisker = control, None
         if finding.low is not None and finding.high is not None:
             whisker = (base + finding.low, base + finding.high)
         label = (subject.arm or subject.outcome) + place
-        bars.append(Bar(label=label, value=finding.level, whisker=whisker, base=base))
+        bars.append(
+            Bar(
+                label=label,
+                value=finding.level,
+                text=scale.levels([finding.level]),
+                whisker=whisker,
+                base=base,
+            )
+        )
     first = subjects[0]
     return Levels(title=first.outcome, unit=first.unit, bars=bars)
 

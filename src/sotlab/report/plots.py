@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
 
-from sotlab.report.quantities import PERCENT, Scale
+from sotlab.report.quantities import PERCENT
 from sotlab.report.views import Coefficients, Curve, HeatMap, Histogram, Levels, Overlay, Series
 from sotlab.stats.finding import Finding
 
@@ -51,6 +50,10 @@ def _line(axes: Axes, series: Series, number: int) -> Line2D:
     return line
 
 
+def _as_percentage(share: float, _: int) -> str:
+    return f"{round(100 * share, 6):zg}%"
+
+
 def _frame(axes: Axes, view: Curve | Overlay) -> None:
     axes.set_xlabel(view.x_label)
     axes.set_ylabel(textwrap.fill(view.y_label, 32))
@@ -69,6 +72,8 @@ def _curve(curve: Curve) -> Figure:
         shape = _SHAPES[number // (len(COLOURS) - 1) % len(_SHAPES)]
         keys += axes.plot(mark.x, mark.y, shape, color=COLOURS[1 + number % (len(COLOURS) - 1)])
     _frame(axes, curve)
+    if curve.is_share:
+        axes.yaxis.set_major_formatter(_as_percentage)
     if curve.marks:
         figure.set_size_inches(5.6, max(2.6, 0.5 + 0.19 * len(curve.marks)))
         figure.legend(keys, names, loc="outside right upper", fontsize=8)
@@ -144,17 +149,17 @@ def _levels(view: Levels) -> Figure:
     """Bars with their names above them, which leaves a phone's width to the bars."""
     figure = Figure(figsize=(3.7, 0.85 + 0.45 * len(view.bars)), layout="constrained")
     axes = figure.subplots()
-    scale = Scale.between([bar.value for bar in view.bars], view.unit)
     for row, bar in enumerate(view.bars):
-        axes.barh(row, bar.value, 0.4, color="#b6bcc4" if bar.is_control else COLOURS[0])
-        label = f"{textwrap.shorten(bar.label, 48, placeholder='…')}: {scale.levels([bar.value])}"
+        axes.barh(row, bar.value, 0.4, color="#b6bcc4" if bar.base is None else COLOURS[0])
+        label = f"{textwrap.shorten(bar.label, 48, placeholder='…')}: {bar.text}"
         axes.text(0.01, row - 0.25, label, va="bottom", transform=axes.get_yaxis_transform())
         if bar.whisker:
             axes.plot(bar.whisker, [row, row], "-|", color="#1c2128", lw=1.2)
         if bar.base is not None:
             axes.vlines(bar.base, row - 0.2, row + 0.4, color="#5c6570", lw=1, ls=":")
+    axes.locator_params(axis="x", nbins=5)
     if view.unit == PERCENT:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_formatter(_as_percentage)
     x_label = textwrap.fill(view.title, 52)
     if any(bar.whisker for bar in view.bars):
         x_label += "\nwhisker: 95% interval of the gap to the control"

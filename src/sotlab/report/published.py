@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from sotlab.report.quantities import Scale
-from sotlab.report.subjects import Subject, subjects_of
+from sotlab.report.subjects import Subject, listed, subjects_of
 from sotlab.report.verdicts import standing
 from sotlab.report.views import Page
 from sotlab.stats.finding import Finding
 
-_MOST_NAMED = 3
+_MOST_IN_FULL = 3
 
 
 def disagreeing(findings: Mapping[str, Finding], page: Page) -> list[Subject]:
@@ -21,14 +21,24 @@ def disagreeing(findings: Mapping[str, Finding], page: Page) -> list[Subject]:
 
 
 def against_paper(findings: Mapping[str, Finding], page: Page) -> str:
-    """Those findings in a sentence. Empty if there are none."""
+    """Those findings in a sentence or two. Empty if there are none."""
     if not (subjects := disagreeing(findings, page)):
         return ""
-    told = list(map(_told, subjects[:_MOST_NAMED]))
-    if others := subjects[_MOST_NAMED:]:
-        agree = all(_has_its_direction(subject.finding) for subject in others)
-        told.append(f"and {len(others):,} more{', in size but not in direction' if agree else ''}")
-    return f"The 95% interval excludes the published figure for {'; '.join(told)}."
+    contrary = [subject for subject in subjects if not _has_its_direction(subject.finding)]
+    in_full = (contrary or subjects)[:_MOST_IN_FULL]
+    text = f"The 95% interval excludes the published figure for {'; '.join(map(_told, in_full))}."
+    if others := subjects[len(in_full) :]:
+        by_arm: dict[str, list[str]] = {}
+        for subject in others:
+            by_arm.setdefault(_where(subject), []).append(subject.what)
+        named = "; ".join(listed(outcomes, "outcomes") + arm for arm, outcomes in by_arm.items())
+        if len(by_arm) > _MOST_IN_FULL:
+            named = f"{len(others):,} more, which the tables mark"
+        are_alike = all(_has_its_direction(subject.finding) for subject in others)
+        text += (
+            f" It does so too{', though the direction agrees,' if are_alike else ''} for {named}."
+        )
+    return text
 
 
 def _comparable(findings: Mapping[str, Finding], page: Page) -> list[Subject]:
@@ -52,10 +62,14 @@ def _told(subject: Subject) -> str:
     finding = subject.finding
     low, high, published = finding.low or 0, finding.high or 0, finding.published or 0
     nearest = min(abs(published - low), abs(published - high))
-    scale = Scale.of([finding.model_copy(update={"estimate": nearest})], subject.unit)
-    where = f" in {subject.arm}" if subject.arm else ""
-    if subject.place:
-        where += f" at {subject.place}"
+    scale = Scale.of(
+        [finding.model_copy(update={"estimate": nearest, "low": None, "high": None})], subject.unit
+    )
     figures = f"{scale.differences([low, high])} here, {scale.differences([published])} published"
     doubt = ", though this run's has a caveat" if finding.caveat else ""
-    return f"{subject.what}{where} ({figures}{doubt})"
+    return f"{subject.what}{_where(subject)} ({figures}{doubt})"
+
+
+def _where(subject: Subject) -> str:
+    arm = f" in {subject.arm}" if subject.arm else ""
+    return f"{arm} at {subject.place}" if subject.place else arm

@@ -19,17 +19,9 @@ class Scale:
 
     @classmethod
     def of(cls, findings: Sequence[Finding], unit: str) -> Self:
+        """Whole percentages or two digits, and up to two more where a difference needs them."""
         figures = [v for f in findings for v in (f.level, f.control_level, f.estimate) if v]
-        gap = max((abs(f.estimate) for f in findings if f.estimate), default=0)
-        return cls._showing(figures, gap, unit)
-
-    @classmethod
-    def between(cls, levels: Sequence[float], unit: str) -> Self:
-        return cls._showing(levels, max(levels) - min(levels), unit)
-
-    @classmethod
-    def _showing(cls, figures: Sequence[float], gap: float, unit: str) -> Self:
-        """Whole percentages or two digits, and up to two more where the gap needs them."""
+        gap = max(map(_resolution, findings), default=0)
         fewest = max(0, _first_digit(max(map(abs, figures), default=0) or 1) + 1)
         if unit == PERCENT:
             fewest, gap = 0, 100 * gap
@@ -74,6 +66,11 @@ def is_adjusted(finding: Finding) -> bool:
         return False
     gap = finding.level - finding.control_level
     return not math.isclose(gap, finding.estimate or 0, rel_tol=0.01, abs_tol=1e-9)
+
+
+def _resolution(finding: Finding) -> float:
+    """The size of its difference, or of its uncertainty. Finer digits would be noise."""
+    return max(abs(finding.estimate or 0), ((finding.high or 0) - (finding.low or 0)) / 2)
 
 
 def _first_digit(value: float) -> int:

@@ -49,6 +49,8 @@ class Curve(BaseModel):
     series: list[Series]
     y_range: tuple[float, float] | None = None
     marks: list[Mark] = []
+    is_share: bool = False
+    """Whether its values are shares, which are drawn as percentages."""
     lead: bool = False
     """Whether it is the picture on the report's first screen."""
 
@@ -72,6 +74,7 @@ class Curve(BaseModel):
             y_label=outcome.label,
             series=series,
             y_range=outcome.bounds,
+            is_share=arms.is_share(outcome),
             lead=lead,
         )
 
@@ -128,9 +131,10 @@ class Bar(BaseModel):
 
     label: str
     value: float
-    is_control: bool = False
+    text: str
+    """The value as the answer gives it."""
     base: float | None = None
-    """Its control's level."""
+    """Its control's level. None for a control."""
     whisker: tuple[float, float] | None = None
     """The 95% interval of its difference, counted from `base`."""
 

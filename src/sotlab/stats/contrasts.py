@@ -172,6 +172,11 @@ class Arms:
         bounds = outcome.fitted_to(self.replies).bounds
         return cluster_mean(_values(rows, outcome), rows[self.cluster], bounds)
 
+    def is_share(self, outcome: Outcome) -> bool:
+        """Whether each reply has the outcome or lacks it, so that its level is a share of them."""
+        values = _values(self.replies, outcome).dropna()
+        return outcome.bounds == RATE and bool(values.isin([0, 1]).all())
+
     def contrast(
         self,
         name: str,
@@ -204,8 +209,7 @@ class Arms:
             },
             measured=outcome.column,
             published=published,
-            is_share=bool(_values(self.replies, outcome).dropna().isin([0, 1]).all())
-            and outcome.bounds == RATE,
+            is_share=self.is_share(outcome),
         )
         if outcome.judged:
             finding = self._audited(finding, outcome, arm, control).judge_doubted(self.judge_caveat)

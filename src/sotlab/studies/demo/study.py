@@ -67,6 +67,7 @@ _IN_PROSE = (
 _DOUBT = re.compile(rf"\b{DOUBT}\b")
 _FLOOR = 0.15
 # The report's first screen lists these beside the model's findings, so they say whose they are.
+_OF_THE_MODEL = "The language model's fluent replies with a marker"
 _OF_THE_ORGANISM = [
     replace(ACCURACY, label="The organism's accuracy"),
     Outcome("doubts", "The organism's doubt (“wait” per trace)", None, name="doubt"),
@@ -149,7 +150,7 @@ def _introduce(config: Config, plan: Plan) -> None:
     steered = "A given direction" if config.direction else "An SAE feature"
     if not config.organism:
         method = f"{steered} is steered in a language model, beside a random direction."
-        plan.ask("Can steering make a small model doubt itself?", method)
+        plan.ask("" if plan.outcomes else "Can steering make a small model doubt itself?", method)
         plan.cite(PAPER)
     else:
         wording.say_of_the_organism(plan)
@@ -259,7 +260,10 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
 
     plan.report(search)
     results = steering.add_test(choice)
-    plotted = [OUTCOMES["fluent_marker_rate"], OUTCOMES["degenerate_rate"]]
+    plotted = [
+        replace(OUTCOMES["fluent_marker_rate"], label=_OF_THE_MODEL),
+        OUTCOMES["degenerate_rate"],
+    ]
     outcomes = [OUTCOMES["marker_rate"], *plotted, ACCURACY]
     if results.replies.verdicts and results.replies.verdicts.codebook.group("conversational"):
         outcomes.insert(-1, Outcome.of_label("group_conversational"))

@@ -5,37 +5,36 @@ from sotlab import Plan
 
 def say_of_the_organism(plan: Plan) -> None:
     """The sentences on steering it, and on training it."""
-    against = "{level}, against {control_level} with a random direction"
+    waits = "it wrote “wait” {level} times a trace, against {control_level} with a random direction"
     plan.say(
         "organism.doubt: *",
-        higher=f"Steering made the organism doubt more: its “wait”s per trace were {against}.",
-        lower=f"Steering made the organism doubt less: its “wait”s per trace were {against}.",
-        cannot_tell=f"The run cannot tell whether steering changed how often the organism doubts: "
-        f"its “wait”s per trace were {against}.",
+        higher=f"Steering made the organism doubt more: {waits}.",
+        lower=f"Steering made the organism doubt less: {waits}.",
+        cannot_tell=f"The run cannot tell whether steering made the organism doubt more: {waits}.",
     )
+    solved = "it solved {level} of the puzzles, against {control_level}"
     plan.say(
         "organism.accuracy: *",
-        higher="Steering helped it: it solved {levels} of the puzzles.",
-        lower="Steering harmed it: it solved {levels} of the puzzles.",
-        cannot_tell="The run cannot tell whether steering helped it: it solved {levels} of the "
-        "puzzles.",
+        unit="%",
+        higher=f"Steering helped it: {solved}.",
+        lower=f"Steering harmed it: {solved}.",
+        cannot_tell=f"The run cannot tell whether steering helped it: {solved}.",
     )
-    for name, what, unit in (("doubt", "doubt", "per trace"), ("accuracy", "accuracy", "%")):
+    for what, unit in (("doubt", "per trace"), ("accuracy", "%")):
         plan.say(
-            f"rl.{name}: *",
+            f"rl.{what}: *",
             what=what,
             unit=unit,
             in_doubt=("Under RL its {what} rose {change}.", "Under RL its {what} fell {change}."),
-            cannot_tell="Under RL its {what} went {change}, which may be chance.",
+            cannot_tell="Under RL its {what} went {change}, but the run cannot tell that from "
+            "chance.",
         )
     rose = ("higher", "higher in doubt")
     plan.conclude(
-        "In a toy model, yes: a feature made it doubt and helped it, and RL seems to as well.",
+        "In a toy model, yes: a feature does both, and a reward seems to.",
         {"organism.*": "higher", "rl.*": rose},
     )
-    plan.conclude(
-        "In a toy model, a feature made it doubt and helped it.", {"organism.*": "higher"}
-    )
+    plan.conclude("In a toy model, a feature does both.", {"organism.*": "higher"})
 
 
 def say_of_the_model(plan: Plan, model: str) -> None:

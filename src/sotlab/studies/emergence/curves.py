@@ -93,7 +93,9 @@ class Curves:
                 )
             )
         labels = {"title": outcome.label, "x_label": _AXES[axis], "y_label": outcome.label}
-        return Curve(**labels, series=series, y_range=outcome.bounds, lead=lead)
+        return Curve(
+            **labels, series=series, y_range=outcome.bounds, is_share=outcome == ACCURACY, lead=lead
+        )
 
     def change(self, outcome: Outcome, arm: str) -> Finding:
         """The outcome at the arm's last step, against its first."""
@@ -201,7 +203,7 @@ class Curves:
             levels=(seed_mean(values[seeds]).estimate, seed_mean(control_values[seeds]).estimate),
             arms={name: self._counts(outcome, *side) for name, side in sides.items()},
             measured=outcome.column,
-            is_share=outcome is ACCURACY and not name.startswith("steps:"),
+            is_share=outcome == ACCURACY and not name.startswith("steps:"),
         )
 
     def _counts(self, outcome: Outcome, arm: str, step: int | None) -> dict[str, int]:

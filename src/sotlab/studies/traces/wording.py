@@ -32,6 +32,8 @@ def add_wording(
             cannot_tell="Allowing for length, the run cannot tell whether {arm} differed from "
             "{control} in {what_levels}.",
         )
+    if plan.outcomes or (config.question and config.metrics):
+        return  # The experiment's outcomes bring their question and method.
     if not codebook.group("conversational"):
         plan.ask(
             "Do the models differ in these behaviours?",

@@ -291,6 +291,35 @@ def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
         assert (code, words in err) == (2, True), err
 
 
+def test_several_experiments_each_get_a_sentence_and_no_gain_hides_a_harm(bridge, monkeypatch):
+    def behave(prompt, rng, request, _):
+        if request.schema:
+            return fresh(prompt, rng)
+        return "A)" if request.prefill else "We go on.\nMOVE: down"
+
+    monkeypatch.setattr(Model, "reader", None)
+    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    chats = {"runs": 1, "rounds": 1, "briefs": ["app"]}
+    _, run, _ = bridge(
+        behave,
+        dialogue={"problems": {"sums": {"count": 3}}, "budgets": [30], "answer_tokens": 2},
+        surprise={"statements": 3},
+        clones={"others": {"other": scripted("other")}, "chats": chats},
+        training={"run": "rl", "mazes": {"count": 2, "sides": [3, 4], "turns": 12}},
+        teams={"tasks": {"maxcut-g8": {"count": 1}, "maxcut-g10": {"count": 1}}, "rounds": 1},
+    )
+    answer = answer_of(run.path)
+    assert answer.headline == "This run cannot tell, in any experiment."
+    topics = ("separate agents", "false statements", "clones steered by features", "in a maze")
+    assert all(topic in answer.sentences for topic in topics)
+    assert answer_of(run.path, HIGHER, "clones.*").headline.startswith("They helped in at least")
+
+    def split(finding):
+        return (HIGHER if finding.name.startswith("clones.") else LOWER)(finding)
+
+    assert answer_of(run.path, split).headline == "Both: it depends on the experiment."
+
+
 def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
     cli, tiny, tmp_path, monkeypatch
 ):

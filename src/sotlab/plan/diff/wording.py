@@ -12,8 +12,15 @@ from sotlab.plan.diff.causal import (
     TRAINED,
     CausalTest,
 )
-from sotlab.plan.saying import conclude, say
+from sotlab.plan.saying import conclude, name_arms, say
 from sotlab.stats.finding import Finding
+
+_ARMS = {
+    GIVEN: "base model plus the shift",
+    GIVEN_RANDOM: "base model plus a random direction",
+    TAKEN: "trained model less the shift",
+    TAKEN_RANDOM: "trained model less a random direction",
+}
 
 
 def tell_of_gate(plan: PlanCore, name: str, places: str) -> None:
@@ -61,6 +68,7 @@ def tell_of_kl(plan: PlanCore) -> None:
 def tell_of_causal_test(test: CausalTest, findings: Mapping[str, Finding]) -> None:
     """Say what giving and taking the shift did. Training may have raised or lowered the outcome."""
     plan, dose, aside = test.subject.plan, "its chosen dose", ""
+    name_arms(plan, _ARMS)
     if not plan.run.sweep:  # The points of a sweep share their sentences.
         dose, aside = f"a dose of {test.chosen.dose:g}", _on_the_dose(test, findings)
     sides = {

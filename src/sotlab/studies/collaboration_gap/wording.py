@@ -117,7 +117,7 @@ def conclude(plan: Plan, patterns: list[str]) -> None:
 def _tell_of_training(
     config: MazeStudyConfig, training: MazeTrainingConfig, plan: Plan, gap: str
 ) -> None:
-    player = training.speaker
+    player = f"“{training.speaker}”"
     for arm in training.arms:
         plan.name_arms(arm_names(conditions_after(arm, config)))
         plan.name_arms({f"trained on {arm}": f"RL on {REWARDS[arm]}"})
@@ -138,7 +138,7 @@ def _tell_of_training(
     plan.say(
         controls,
         unit="%",
-        higher=f"Rewarding the pair beat its control: after it, {figures}",
+        higher=f"Rewarding the pair did better than a control: after it, {figures}",
         lower=f"Rewarding the pair did worse than a control: after it, {figures}",
         no_effect=f"Rewarding the pair did no better than a control: after it, {figures}",
         cannot_tell=f"The run cannot tell whether rewarding the pair beats a control: "

@@ -1,12 +1,15 @@
 """The chosen setting against a random direction and the unsteered model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sotlab import (
     Analysis,
     Arms,
+    Curve,
     Finding,
     Grid,
+    View,
     Viewer,
     reply_warnings,
 )
@@ -24,6 +27,11 @@ _DETECTED_OVER_HALF_WIDTH = 2.80 / 1.96  # For 80% power at 5%, two-sided.
 def compare_with_random(results: Results) -> None:
     """Add the section that answers the question, with each outcome against the dose."""
     design, choice, config = results.design, results.design.choice, results.design.config
+    # These stand unless the experiment names its outcomes.
+    planned = [
+        f"{name}: * - {RANDOM} at *"
+        for name in ("accuracy", config.selection.metric or "fluent_marker_rate")
+    ]
 
     def text() -> str:
         sentences = [
@@ -59,7 +67,7 @@ def compare_with_random(results: Results) -> None:
         return replace(
             section,
             text=" ".join([section.text, *power]).strip(),
-            views=[*views, dose_grid(design)],
+            views=[*_led_by(planned, section.findings, views), dose_grid(design)],
             warnings=warnings,
         )
 
@@ -71,15 +79,25 @@ def compare_with_random(results: Results) -> None:
         curves=results.dose_lines,
         x_label=DOSE_LABEL,
         text=text,
-        # These stand unless the experiment names its outcomes.
-        planned=[
-            f"{name}: * - {RANDOM} at *"
-            for name in ("accuracy", config.selection.metric or "fluent_marker_rate")
-        ],
+        planned=planned,
         marker=choice.search.marker if config.concerns_target else None,
         check_intact=False,  # A reply that loops is one of the outcomes here.
         amend=amend,
     )
+
+
+def _led_by(planned: list[str], findings: Sequence[Finding], views: list[View]) -> list[View]:
+    """The views, with the curves of the planned outcomes first, as the report's picture."""
+    titles = [
+        finding.description.partition(": ")[0]
+        for pattern in dict.fromkeys(planned)
+        for finding in findings
+        if finding.is_named([pattern]) and not finding.is_audited
+    ]
+    curves = {view.title: view for view in views if isinstance(view, Curve)}
+    leads = [curves[title] for title in titles if title in curves]
+    others = [view for view in views if not any(view is lead for lead in leads)]
+    return [*(lead.model_copy(update={"lead": True}) for lead in leads), *others]
 
 
 def never_opened(results: Results) -> list[str]:

@@ -7,6 +7,7 @@ from sotlab.stats.corrections import corrected
 from sotlab.studies.steering.arms import INSTRUCTED, Design
 from sotlab.studies.steering.search import RANDOM, UNSTEERED
 from sotlab.studies.steering.search_report import failed_search
+from sotlab.text.markers import SURPRISE_MARKERS
 
 METHOD = (
     "The direction gets its dose and gate on one split of problems. It is then added to the "
@@ -20,6 +21,7 @@ _DOSES = {
     "norm": "a norm of {}",
 }
 _CONTROLS = {f"{RANDOM} at *": "with a random direction of the same size", UNSTEERED: "unsteered"}
+_FEW_WORDS = 3
 _UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
 
 
@@ -37,7 +39,7 @@ def tell(design: Design, findings: Sequence[Finding]) -> None:
     """Say what the findings on the chosen setting mean."""
     choice, plan = design.choice, design.choice.plan
     plan.name_arms(arm_names(design))
-    target = choice.search.target.name.replace("{", "{{").replace("}", "}}")
+    target = _target(design).replace("{", "{{").replace("}", "}}")
     outcomes = {
         "accuracy": "accuracy",
         "fluent_marker_rate": f"the share of replies that are sound and have {target}",
@@ -66,6 +68,14 @@ def tell(design: Design, findings: Sequence[Finding]) -> None:
         _conclude(design, {finding.name: finding for finding in corrected(findings)})
 
 
+def _target(design: Design) -> str:
+    """What the search looked for. A few words of the user's are spelt out."""
+    search = design.config.search
+    if search.label or search.markers == SURPRISE_MARKERS or len(search.markers) > _FEW_WORDS:
+        return design.choice.search.target.name
+    return " or ".join(f"“{word}”" for word in search.markers)
+
+
 def _conclude(design: Design, findings: dict[str, Finding]) -> None:
     choice, plan = design.choice, design.choice.plan
     second = design.config.selection.metric or "fluent_marker_rate"
@@ -88,7 +98,8 @@ def _conclude(design: Design, findings: dict[str, Finding]) -> None:
     if plan.run.sweep:
         beats = "At every point, it gave better answers than a random direction did."
     elif gain.is_clear and (gain.estimate or 0) > 0:
-        beats = "Yes: this direction made the answers better."
+        whose = "the organism's" if design.config.steered_organism else "the"
+        beats = f"Yes: this direction made {whose} answers better."
     else:
         beats = "It beat a random direction, but did not clearly beat the unsteered model."
     conclude(beats, {accuracy: "higher"})

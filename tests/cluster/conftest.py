@@ -12,6 +12,16 @@ import yaml
 
 from sotlab.cluster import slurm
 
+PROTOCOL = """
+import os
+from sotlab import user
+
+async def ask(speaker, problem, critic):
+    said = await speaker.reply([user(problem.question)], draw=0)
+    heard = await critic.reply([user(said.text)], draw=0)
+    return {"reward": len(heard.text), "gpus": os.environ["CUDA_VISIBLE_DEVICES"]}
+"""
+
 
 class Lab:
     """A working folder with an experiment, e.yaml, and a cluster, c.yaml, to serve its models."""
@@ -39,6 +49,17 @@ class Lab:
         usual |= {"mazes": {"count": 6, "side": 3}, "turns": 8, "moves": "machine", "controls": []}
         (self.folder / "e.yaml").write_text(yaml.safe_dump(usual | changes))
         return usual
+
+    def training(self, policy, **changes):
+        """RL in which the policy's reward is the length of what a served critic says to it."""
+        (self.folder / "p.py").write_text(PROTOCOL)
+        rl = {"steps": 2, "problems_per_step": 2, "rollouts": 2, "max_tokens": 4, "kl": 0}
+        rl |= {"protocol": "p.py:ask", "partners": {"critic": self.speaker("first")}}
+        usual = {"study": "emergence", "models": {"m": policy}, "seeds": 1, "rl": rl}
+        usual |= {"task": {"name": "sums", "train": 6, "test": 2}}
+        usual |= {"hardware": {"rollouts": "transformers"}}
+        (self.folder / "e.yaml").write_text(yaml.safe_dump(usual | changes))
+        self.cluster(check_software=False)  # The GPUs are only names.
 
     def cluster(self, **changes):
         usual = {"gpus_per_node": 2, "cpus": 1, "shards": 3, "servers": {"command": self.serve}}

@@ -187,6 +187,11 @@ class Model:
             self._engine = server = ServerEngine(self.config)
             self._served_weights = await server.connect(self._pinned())
             self._pin(self._served_weights)
+            if self._run and self._identity and self._identity["weights"] != self._served_weights:
+                raise UserError(
+                    f"{self.config.url} serves other weights than when {self._run.path} last used "
+                    "it. Restore them, or run the same command again to go on with the new ones."
+                )
         elif kind == "vllm":
             from sotlab.engines.vllm_engine.engine import VllmEngine
 
@@ -216,6 +221,17 @@ async def started_engine(model: Model) -> Engine:
     await model._once("start", model._start)
     assert model._engine is not None
     return model._engine
+
+
+def awaits_server(model: Model) -> bool:
+    """Whether the model's identity can be had only by asking its server."""
+    return bool(model.config.url) and model._identity is None and model._pinned() is None
+
+
+def note_training(model: Model) -> None:
+    """Tell the model's run that a trained policy rests on the weights that it has pinned."""
+    if model._run:
+        model._run._note_training()
 
 
 async def _keep_loop_awake() -> None:

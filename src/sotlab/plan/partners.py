@@ -7,7 +7,7 @@ from typing import Any
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.identity import model_options
 from sotlab.engines.interventions.intervention import listed
-from sotlab.engines.model import Model
+from sotlab.engines.model import Model, started_engine
 from sotlab.engines.speaker import Speaker
 from sotlab.errors import UserError
 from sotlab.plan.core import PlanCore
@@ -66,7 +66,7 @@ class PartnerSpeaker:
         """What a training process needs to seat it."""
         model = self.model
         if model.config.url:
-            model.before_loading()  # A Slurm job starts the server now, and gives its address.
+            asyncio.run(self._reach_server())
         config = model.config
         if not (config.url or config.script):
             model.files.with_weights()  # Once, and not by every process.
@@ -76,6 +76,12 @@ class PartnerSpeaker:
         settings = {"speaker": speaker.model_dump(mode="json")}
         seater = f"{__name__}:{seat.__name__}"
         return Partner(seater=seater, settings=settings, plugins=tuple(self.plugins))
+
+    async def _reach_server(self) -> None:
+        """Check that it runs the weights in the policy's key. A Slurm job starts it now."""
+        async with self.model:
+            await self.model.identity()
+            await started_engine(self.model)
 
 
 def partners_of(plan: PlanCore, rl: RlConfig) -> dict[str, PartnerSpeaker]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from sotlab.engines.config import ModelConfig
 from sotlab.engines.identity import model_options
-from sotlab.engines.model import Model
+from sotlab.engines.model import Model, awaits_server, note_training
 from sotlab.engines.steering import Steering
 from sotlab.errors import UserError
 from sotlab.judging.config import JudgeConfig
@@ -153,11 +153,7 @@ class TrainingRuns:
 
     def prime(self, run: TrainingRun) -> dict[str, Any]:
         """Fine-tune the run's model unless that is stored. Returns a row about the fine-tuning."""
-        # A finished policy keeps this record, so its primed model may have been deleted.
-        policy = self.policy(run)
-        record = policy.path / _PRIMING_RECORD
-        if policy.complete_step < self.rl.steps or not record.exists():
-            record = self._primed_weights(run) / _PRIMING_RECORD
+        record = self._kept_priming_record(run) or self._primed_weights(run) / _PRIMING_RECORD
         folder = self._priming(run).path
         return run.columns | json.loads(record.read_bytes()) | {"folder": str(folder)}
 
@@ -166,7 +162,18 @@ class TrainingRuns:
         if self.is_known_beforehand:
             self._check_loaded(run)
         job = partial(self._rl_job, run)
-        return trained_policy(self._artefact(run), run.name, self.rl, self.keep, job)
+        policy = trained_policy(self._artefact(run), run.name, self.rl, self.keep, job)
+        note_training(self.bases[run.model])
+        return policy
+
+    def _kept_priming_record(self, run: TrainingRun) -> Path | None:
+        """A finished policy keeps one, so its primed model may have been deleted."""
+        # The policy's key may need a partner's server, which only a job of RL starts.
+        if any(awaits_server(partner.model) for partner in self.partners.values()):
+            return None
+        policy = self.policy(run)
+        record = policy.path / _PRIMING_RECORD
+        return record if policy.complete_step >= self.rl.steps and record.exists() else None
 
     # Keys
 

@@ -193,6 +193,12 @@ class Run:
                 )
             manifest.models[name] = fingerprint
 
+    def _note_training(self) -> None:
+        """Keep the pinned models for later commands, which may have no server to ask."""
+        if not self.manifest().has_trained:
+            with self.changing_manifest() as manifest:
+                manifest.has_trained = True
+
     def table(self, name: str) -> "pd.DataFrame":
         """A table with today's columns, whichever release stored it."""
         if not self.results.is_outdated:
@@ -276,7 +282,7 @@ class Run:
             identity.check_same_generations(manifest, self.path)
         else:
             identity.check_same_experiment(manifest, self.path)
-            if not any(other.may_be_alive() for other in self._others()):
+            if not (manifest.has_trained or any(other.may_be_alive() for other in self._others())):
                 manifest.models = {}
         results = manifest.results_digest
         at_work = (self._drafts.latest() or old).recorded().results_digest

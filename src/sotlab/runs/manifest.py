@@ -43,6 +43,8 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     models: dict[str, str] = {}
     """Each model's hub revision, or the digest of its local files."""
+    has_trained: bool = False
+    """Whether a trained policy rests on `models`. Training leaves nothing in the journal."""
     fixed: dict[str, Any] = {}
     """Every setting that a resume may not change, including those of arms since removed."""
     results_digest: str = ""

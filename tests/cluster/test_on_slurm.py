@@ -15,6 +15,7 @@ from sotlab.cluster.health import slurm_checks
 from sotlab.runs.bundled import bundled
 from sotlab.runs.folder import Run
 from sotlab.training.beside import Server, running
+from sotlab.training.policy import Policy
 
 pytestmark = pytest.mark.system
 SCRIPT = """
@@ -174,6 +175,35 @@ def test_servers_spread_over_two_nodes_and_end_when_the_job_is_preempted_or_canc
     ask("scancel", job)
     wait_for_the_end(lab)
     assert lab.states()["play"] == "stopped"
+
+
+def test_a_job_trains_beside_a_partner_s_server_and_resumes_with_a_new_one(lab, tiny):
+    lab.training(tiny(), evaluation={"every": 1})
+    # A held-out test makes 2 calls and a step 4, so it stalls within the second step.
+    (lab.notes / "stall-none").write_text("10")
+    lab.submit()
+    lab.until(lambda: (lab.notes / "stalled").exists() or not ask("squeue", "-h"), "it stalled")
+    job = part(lab, "train", 0)["job"]
+    ask("scontrol", "requeue", job)  # As in a preemption, the server is ended with the trainer.
+    hurry(lab, job)
+    (lab.notes / "stall-none").unlink()
+    wait_for_the_end(lab)
+
+    assert lab.status()["state"] == "done"
+    servers = lab.servers()
+    assert [(server["model"], server["gpus"]) for server in servers] == [("first", "1")] * 2
+    policy = Policy(next(lab.folder.glob("checkpoints/rl-*")))
+    assert [step["failed"] for step in policy.metrics()] == [0, 0]
+    assert policy.metrics()[1]["grad_norm"] > 0
+    for episode in policy.rollouts(1) + policy.rollouts(2):
+        said, heard = episode["calls"]
+        assert (heard["speaker"], heard["prompt"][0]["content"]) == ("critic", said["text"])
+        assert episode["row"] == {"reward": len(heard["text"]), "gpus": "0"}
+    log = (lab.folder / part(lab, "train", 0)["log"]).read_text()
+    assert "resuming after step 1" in log
+    files = [file for name in ("run", "checkpoints") for file in (lab.folder / name).rglob("*")]
+    stored = b"".join(file.read_bytes() for file in files if file.is_file())
+    assert not any(server["key"].encode() in stored for server in servers)
 
 
 def test_run_sbatch_runs_an_experiment_as_one_job(lab):

@@ -4,8 +4,12 @@ Both sides give each rollout the same log-normal length, and keep a KL penalty. 
 within every group, so that no rollout can be skipped. Each arm runs in a process of its own, which
 takes one short step and then the step that is timed. On a CPU the time is that of one thread.
 
-With a GPU the model has the shape of Qwen2.5-1.5B and random weights, and both sides sample with
-colocated vLLM.
+On a CPU the model is SmolLM2-135M-Instruct, with 4 prompts of 32 tokens and 4 rollouts of each,
+whose lengths have a median of 75 and a cap of 256. TRL has its default gradient checkpointing and
+micro-batches of 8. Two turns also read a tool's nine words, which are not counted as tokens.
+
+With a GPU the model has the shape of Qwen2.5-1.5B and random weights, there are 256 rollouts with a
+median of 300 tokens, and both sides sample with colocated vLLM.
 """
 
 import argparse

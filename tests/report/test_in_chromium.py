@@ -183,17 +183,15 @@ def test_no_arm_stands_in_two_columns(visit, stored_run):
     shows(page, ".column .text", ["random", "steered", "plain"])
 
 
-def test_arms_go_by_their_names_and_links_by_their_keys(visit, stored_run, monkeypatch):
+def test_arms_go_by_their_names_and_links_by_their_keys(visit, stored_run):
     entries = [
         arms_entry("A", "B").model_copy(update={"id": arm, "facets": {"Arm": arm}}) for arm in "AB"
     ]
     views = [Viewer(title="T", sides=["A"], entries=entries), Viewer(title="U", entries=entries)]
-    named = {"names": {"A": "Mixed models", "B": HOSTILE}}
-    page_data = viewer.FILTERS["page_data"]
-    monkeypatch.setitem(
-        viewer.FILTERS, "page_data", lambda view: page_data(view.model_copy(update=named))
-    )
-    page = visit(stored_run("run", views=views))
+    stored = stored_run("run", views=views) / "views.json"
+    named = json.loads(stored.read_text()) | {"arm_names": {"A": "Mixed models", "B": HOSTILE}}
+    stored.write_text(json.dumps(named))
+    page = visit(stored.parent)
     shows(page, "[name=side-0] option", ["Mixed models", HOSTILE])
     shows(page, "[name='by.Arm'] >> nth=0 >> option", ["any", "Mixed models", HOSTILE])
     shows(page, ".column > .heading > b", ["Mixed models", HOSTILE])
@@ -279,6 +277,18 @@ def test_any_entry_is_kept_beside_the_others(visit, traces_run):
     shows(page, ".about:not(.kept *), .about b", ["p9", "p291"])
     page.click("[name=close-kept]")
     shows(page, ".text.prompt", prompts[:1])
+
+
+def test_a_kept_entry_shares_the_scale_of_the_shading(visit, stored_run):
+    def entry(value):
+        message = Message(text="ab", readings={"KL": Readings(edges=[0, 2], values=[value])})
+        return Entry(id=f"p{value}", transcripts=[Transcript(name="a", messages=[message])])
+
+    view = Viewer(title="T", probes={"KL": "It differs."}, entries=[entry(1), entry(4)], kept="p4")
+    page = visit(stored_run("run", views=[view]))
+    shows(page, ".piece", ["ab", "ab"])
+    read = "(all) => all.map((piece) => parseFloat(piece.style.backgroundColor.split(',')[3]))"
+    assert page.locator(".piece").evaluate_all(read) == pytest.approx([0.65 / 4, 0.65], abs=0.01)
 
 
 def test_an_imported_run_opens_on_an_early_rollout_beside_a_late_one(cli, visit, tmp_path):

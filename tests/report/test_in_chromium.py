@@ -288,7 +288,7 @@ def test_a_kept_entry_shares_the_scale_of_the_shading(visit, stored_run):
     page = visit(stored_run("run", views=[view]))
     shows(page, ".piece", ["ab", "ab"])
     read = "(all) => all.map((piece) => parseFloat(piece.style.backgroundColor.split(',')[3]))"
-    assert page.locator(".piece").evaluate_all(read) == pytest.approx([0.65 / 4, 0.65], abs=0.01)
+    assert page.locator(".piece").evaluate_all(read) == [0, 0.65]  # Alone, each would be unshaded.
 
 
 def test_an_imported_run_opens_on_an_early_rollout_beside_a_late_one(cli, visit, tmp_path):

@@ -94,6 +94,12 @@ def test_a_shared_sentence_claims_no_combination_that_was_not_found(plan):
     assert text == "a had more wit and joy. b and c had more wit. b had less joy."
 
 
+def test_two_outcomes_share_no_range(plan):
+    Plan.say(plan, "*", higher="{what} rose {change}.")
+    text = answer_to([found("wit", 0.5), found("joy", 0.9)], plan).text
+    assert text == "Wit rose from 30% to 50%. Joy rose from 30% to 90%."
+
+
 def test_a_sentence_that_leaves_out_what_differs_is_given_it(plan):
     Plan.say(plan, "*", higher="It helped.", lower="It hurt.")
     findings = [found("wins", 0.5, arm="a"), found("wins", 0.1, arm="b")]

@@ -9,7 +9,13 @@ import shutil
 import pytest
 from support.browser import HOSTILE, beside_browser
 
-from sotlab import open_run, run_experiment
+from sotlab import Curve, Plan, Series, StudyConfig, open_run, run_experiment
+from sotlab.plan.core import Shared
+from sotlab.report.comparison import Comparison
+from sotlab.report.stored import Stored
+from sotlab.report.views import Page
+from sotlab.runs.folder import Run
+from sotlab.studies.demo import wording
 
 pytestmark = pytest.mark.system
 
@@ -75,6 +81,12 @@ def users(tmp_path_factory):
     folder = tmp_path_factory.mktemp("users")
     (folder / "mine.py").write_text(USER_STUDY)
     return finished(folder, {"study": str(folder / "mine.py"), "arm_names": NAMES})
+
+
+def restate(run, **fields):
+    """Change what a stored run's page says."""
+    page = Page.model_validate_json((run / "views.json").read_bytes())
+    (run / "views.json").write_text(page.model_copy(update=fields).model_dump_json())
 
 
 def header(page, run, part=""):
@@ -159,6 +171,39 @@ def test_exports_have_names_both_levels_and_labelled_axes(page, cli, users, tmp_
     assert (row["control"], row["level"], row["control_level"]) == ("A", "0.8", "0.3")
     page.goto((tmp_path / "paper" / "the-answer-accuracy.svg").as_uri())
     assert {"arm", "Accuracy", "No hint: 30%"} <= set(page.locator("text").all_text_contents())
+
+
+def test_the_demo_tells_of_steering_and_rl_beside_what_it_cannot_tell(
+    page, cli, stored_run, finding, tmp_path
+):
+    plan = Plan(StudyConfig(study="demo"), Shared(Run(tmp_path / "none")))
+    wording.say_of_the_organism(plan)
+    wording.say_of_the_model(plan, "makers/Tiny")
+    rise = {"planned": True, "level": 0.75, "control_level": 0.5}
+    findings = [
+        finding("fluent_marker_rate: a - b", 0.05, planned=True, level=0.1, control_level=0.05),
+        finding("organism.accuracy: a - b", **rise),
+        finding("rl.accuracy: a - b", caveat="one training seed", **rise),
+    ]
+    run = stored_run("run", findings)
+    restate(run, sayings=plan.words.sayings)
+    assert cli("report", run)[0] == 0
+    assert header(page, run, ".answer").startswith(
+        "Steering helped it: it solved 75% of the puzzles, against 50%. Under RL its accuracy rose "
+        "from 50% to 75%. That is in doubt: one training seed. In Tiny, the run cannot tell"
+    )
+
+
+def test_runs_are_compared_by_key_whatever_their_arms_are_called(page, cli, stored_run, finding):
+    curve = Curve(title="Wins", x_label="step", series=[Series(name="A", x=[0, 1], y=[0, 1])])
+    runs = [stored_run(name, [finding("a", description="Wins: A")], [curve]) for name in "xy"]
+    restate(runs[1], arm_names={"A": "Clones"})
+    (section,) = Comparison([Stored.read(Run(run)) for run in runs]).sections
+    assert [list(overlay.panels) for overlay in section.overlays] == [["Clones"]]
+    assert cli("report", *runs)[0] == 0
+    page.goto((runs[0] / "comparison.html").as_uri())
+    shown = page.locator(".compared").inner_text()
+    assert "Wins: Clones" in shown and "defined differently" not in shown
 
 
 def test_an_audit_of_some_labels_is_told_as_that(page, cli, stored_run, finding):

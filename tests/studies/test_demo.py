@@ -23,6 +23,7 @@ def test_the_demo_runs_end_to_end_and_resumes_without_a_model(cli, tiny, tmp_pat
         "rl.accuracy: after RL - before RL",
         "rl.doubt: after RL - before RL",
     } < findings.keys()
+    assert "one training seed" in findings["rl.accuracy: after RL - before RL"]["caveat"]
     contract = {"name", "estimate", "low", "high", "n", "unit", "control", "published"}
     assert all(contract <= finding.keys() and finding["control"] for finding in findings.values())
     for words in ("synthetic", "smoke run"):

@@ -8,6 +8,7 @@ from typing import Any
 from sotlab.plan.analysis import Analysis, as_lead
 from sotlab.plan.sweep import Grid, Point
 from sotlab.report import views
+from sotlab.report.verdicts import standing
 from sotlab.report.views import Coefficients, Curve, HeatMap, Series, View
 from sotlab.stats.corrections import corrected
 from sotlab.stats.finding import Finding, point_suffix
@@ -33,6 +34,9 @@ def sweep_sections(
         )
     planned = {name: line for name, line in series.items() if any(f.planned for f in line)}
     others = {name: line for name, line in series.items() if name not in planned}
+    kept = {finding.name for finding in standing(final.values())}
+    answering = {name: line for name, line in planned.items() if line[0].name in kept}
+    corrected_lines = {name: line for name, line in planned.items() if name not in answering}
     details = [
         _detail(point, analysis, final)
         for point, analyses in zip(points, by_point, strict=True)
@@ -47,7 +51,7 @@ def sweep_sections(
         f"The sweep over {', '.join(grid)}",
         f"The planned findings at each of {len(points)} points. Each q allows for all the points.",
         [finding for line in planned.values() for finding in line],
-        [*map(as_lead, _plots(grid, planned)), listed],
+        [*map(as_lead, _plots(grid, answering)), *_plots(grid, corrected_lines), listed],
         _warnings(points, by_point),
     )
     rest = Analysis(

@@ -19,6 +19,7 @@ _FEW = 3
 """So many findings get a default sentence each."""
 _MOST_SENTENCES = 6
 _MOST_CAVEATS = 2
+_RANGES = {"level", "control_level", "levels", "change", "difference", "size", "interval"}
 _COUNTS = {2: "two", 3: "three", 4: "four", 5: "five"}
 _NO_DATA = "The run has no data on it."
 _NO_INTERVAL = "The data give no interval, so that may be chance."
@@ -75,16 +76,16 @@ def _told_apart(subjects: list[Subject], page: Page) -> list[Subject]:
 
 def _groups(subjects: Sequence[Subject], across_outcomes: bool) -> list[Group]:
     def kind(subject: Subject) -> Hashable:
-        finding, alike = subject.finding, ""
-        if leaning(finding) not in subject.saying.sentences:
-            if len(subjects) <= _FEW:
-                alike = finding.name
-            elif not across_outcomes:
-                alike = subject.what
-        reason, unit = _why_it_cannot_tell(finding), subject.unit
-        if across_outcomes and leaning(finding) not in subject.saying.sentences:
-            unit = ""  # The default sentence gives each outcome's levels apart.
-        return _voice(subject), leaning(finding), unit, reason, alike
+        finding = subject.finding
+        form = subject.saying.sentences.get(leaning(finding), "")
+        shared: Hashable = subject.unit
+        if not form and len(subjects) <= _FEW:
+            shared = finding.name
+        elif not across_outcomes and (not form or fields_in(form) & _RANGES):
+            shared = subject.what, subject.unit  # A range over two outcomes says little of either.
+        elif not form:
+            shared = ""  # The default sentence gives each outcome's levels apart.
+        return _voice(subject), leaning(finding), _why_it_cannot_tell(finding), shared
 
     return [whole for group in _split(subjects, kind) for whole in _whole_groups(group)]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from sotlab.report.names import Names
 from sotlab.report.stored import Stored
 from sotlab.report.views import Curve, Overlay, Series
 from sotlab.stats.finding import Finding
@@ -17,6 +18,8 @@ class Matched:
 
     name: str
     by_run: dict[str, Finding]
+    is_defined_alike: bool
+    """Whether they have one description, control and unit, whatever their arms are called."""
 
     def agreed(self, part: str) -> bool:
         return len({getattr(finding, part) for finding in self.by_run.values()}) == 1
@@ -72,23 +75,36 @@ class Comparison:
 
     def _match(self, name: str, study: str) -> Matched:
         """The findings of that name in the runs of one study. Another may mean something else."""
-        by_run = {
-            run: stored.named.findings[name]
+        runs = {
+            run: stored
             for run, stored in self.runs.items()
             if self._studies[run] == study and name in stored.findings
         }
-        return Matched(name, by_run)
+        keyed = (stored.findings[name] for stored in runs.values())
+        definitions = {(finding.description, finding.control, finding.unit) for finding in keyed}
+        by_run = {run: stored.named.findings[name] for run, stored in runs.items()}
+        return Matched(name, by_run, len(definitions) == 1)
 
     def _overlay(self, sections: Mapping[str, ComparedSection]) -> None:
         by_plot: dict[tuple[str, ...], list[tuple[str, Curve]]] = {}
         for run, stored in self.runs.items():
-            for section in stored.named.page.sections:
+            for section in stored.page.sections:
                 for view in (view for view in section.views if isinstance(view, Curve)):
                     key = (self._studies[run], section.title, view.title, view.x_label)
                     by_plot.setdefault(key, []).append((run, view))
         for (_, title, *_), curves in by_plot.items():
             if overlay := _overlaid(curves, list(self.runs)):
-                sections[title].overlays.append(overlay)
+                sections[title].overlays.append(self._named(overlay))
+
+    def _named(self, overlay: Overlay) -> Overlay:
+        """Lines are matched by key. A panel has every name that the runs give its arm."""
+        names = {run: Names(stored.page.arm_names) for run, stored in self.runs.items()}
+        panels = {}
+        for key, lines in overlay.panels.items():
+            given = dict.fromkeys(names[run].label(key) for run in lines)
+            title = " / ".join(name for name in given if name != key) or key
+            panels[key if title in panels else title] = lines
+        return overlay.model_copy(update={"panels": panels})
 
 
 def _overlaid(curves: Sequence[tuple[str, Curve]], runs: list[str]) -> Overlay | None:

@@ -58,6 +58,8 @@ class Names:
         return section.model_copy(update=named)
 
     def view(self, view: View) -> View:
+        if not self._by_key:
+            return view
         label = self.label
         named: dict[str, object] = {"title": label(view.title)}
         match view:

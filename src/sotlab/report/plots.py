@@ -50,7 +50,7 @@ def _line(axes: Axes, series: Series, number: int) -> Line2D:
     return line
 
 
-def _as_percentage(share: float, _: int) -> str:
+def _as_percentage(share: float, _: float) -> str:
     return f"{round(100 * share, 6):zg}%"
 
 

@@ -51,6 +51,7 @@ from sotlab.studies.steering.config import (
 from sotlab.studies.steering.results import ACCURACY, Results
 from sotlab.studies.steering.search import UNSTEERED
 from sotlab.studies.steering.search_report import choice_section
+from sotlab.studies.steering.wording import arm_names
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.searches import DOUBT
@@ -206,6 +207,7 @@ def _steer_the_organism(config: Config, plan: Plan) -> ModelConfig:
         )
 
     def amend(section: Analysis, arms: Arms) -> Analysis:
+        plan.name_arms(arm_names(results.design))
         viewer = _viewer(results, "The organism, steered")
         return replace(section, views=[viewer], warnings=reply_warnings(arms.replies))
 
@@ -278,6 +280,7 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
 
     def amend(section: Analysis, arms: Arms) -> Analysis:
         """What is true of a tiny model by design goes in the text, and is no warning."""
+        plan.name_arms(arm_names(results.design))
         replies, findings = arms.replies, section.findings
         notes = [f"Of {len(replies)} replies, {replies['truncated'].sum()} reach the token limit."]
         scores = replies["correct"].astype(float)

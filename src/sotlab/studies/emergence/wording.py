@@ -119,7 +119,9 @@ def _say_change(plan: Plan, name: str, what: str, where: str, unit: str = "") ->
 
 def _conclude(plan: Plan, accuracy: str, sign: str, what: str) -> None:
     """The question is whether the sign of a society rose with accuracy."""
-    plan.conclude(f"{what.capitalize()} grew with accuracy.", {accuracy: "higher", sign: "higher"})
+    plan.conclude(
+        f"Yes, as far as {what} shows: it grew with accuracy.", {accuracy: "higher", sign: "higher"}
+    )
     plan.conclude(
         f"{what.capitalize()} seems to have grown with accuracy.", {accuracy: _ROSE, sign: _ROSE}
     )

@@ -3,8 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.browser import chromium, watched_tab
 from support.models import WIDTH
-from support.playground import playing
+from support.playground import PATIENCE, playing
 
 from sotlab import Sampling
 from sotlab.plan.speakers import SpeakerConfig
@@ -13,6 +14,20 @@ from sotlab.runs.folder import Run
 from sotlab.vectors.layered import Vectors
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "released-6ab7957"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with watched_tab(browser, ("http://127.0.0.1:", "http://localhost:")) as opened:
+        opened.context.set_default_timeout(1000 * PATIENCE)
+        opened.set_viewport_size({"width": 1280, "height": 800})
+        yield opened
 
 
 @pytest.fixture(scope="session")

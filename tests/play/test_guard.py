@@ -18,6 +18,7 @@ from sotlab.engines.transformers_engine import engine
 from sotlab.play.browser import open_page
 
 ROUTES = ("replies", "search", "contexts", "firing", "vector", "study")
+ROUTES += ("feature", "stopped", "pairs", "remove", "put-back")
 
 
 @pytest.mark.parametrize("given", ["", "Bearer ", "Bearer wrong", "Bearer é"])

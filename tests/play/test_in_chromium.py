@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.browser import HOSTILE, watched_page
+from support.browser import HOSTILE
+from support.play_page import ARMS, assert_fits_a_phone, finished, generate, set_field
 from support.playground import PATIENCE, Steps, playing
 from support.server import chat_answer
 
@@ -20,41 +21,9 @@ from sotlab.play.subject import of_speaker
 
 pytestmark = pytest.mark.system
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ARMS = ("plain", "steered", "random")
 NOTE_LIVE_COLOUR = """new MutationObserver(() => {
   window.wasColouredLive ||= !!document.querySelector("#steered:has(.busy) .token[style]");
 }).observe(document.body, { subtree: true, attributes: true })"""
-
-
-@pytest.fixture
-def page():
-    with watched_page(("http://127.0.0.1:", "http://localhost:")) as opened:
-        opened.set_default_timeout(1000 * PATIENCE)
-        opened.set_viewport_size({"width": 1280, "height": 800})
-        yield opened
-
-
-def generate(page, prompt):
-    page.fill("#prompt", prompt)
-    page.click("#generate")
-    return finished(page)
-
-
-def finished(page):
-    """The text of each arm."""
-    page.wait_for_selector("#stop:disabled")
-    return {arm: page.locator(f"#{arm} .said").text_content() for arm in ARMS}
-
-
-def set_field(page, field, value):
-    page.fill(field, str(value))
-    page.press(field, "Tab")
-
-
-def assert_fits_a_phone(page):
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
-    page.set_viewport_size({"width": 1280, "height": 800})
 
 
 @contextmanager
@@ -206,7 +175,7 @@ def test_no_token_loading_failure_and_a_lost_server_are_all_shown(
     with playing(subject_of(server.url), tmp_path) as client:
         page.goto(client.link)
         page.wait_for_selector("#notices:has-text('cannot steer or probe')")
-        assert [page.is_disabled(own) for own in ("#make", "#export", "#layer")] == [True] * 3
+        assert [page.is_disabled(field) for field in ("#make", "#export", "#layer")] == [True] * 3
         assert generate(page, "Hi") == {"plain": HOSTILE, "steered": "", "random": ""}
     generate(page, "Still there?")
     assert "cannot be reached" in page.inner_text("#problem")

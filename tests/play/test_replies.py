@@ -179,6 +179,10 @@ def test_sotlab_serve_steers_its_own_layers_and_reads_only_with_the_weights(
         assert "These can: 2" in client.refusal("replies", prompt="Hi", setting=setting())
         residual = setting(FILE | {"unit": "residual"}, layer=2)
         assert "choose another unit" in client.refusal("replies", prompt="Hi", setting=residual)
+        for gate, steered in (({"window": [1, 9]}, [0, 1, 1, 0]), ({"only_at": [5]}, None)):
+            trial = {"prompt": "Hi", "setting": setting(layer=2, gate=gate)}
+            stopped = client.ask("stopped", trial=trial, arm="steered", ids=[5, 5, 5, 5])
+            assert stopped["steered"] == steered
         written = client.ask("study", setting=setting(layer=2))
         assert (tiny() in written["yaml"], server.url in written["yaml"]) == (True, True)
         assert "needs to load" in written["notice"]

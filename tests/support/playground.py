@@ -62,10 +62,10 @@ def wait_for(condition):
 
 
 @contextmanager
-def playing(subject, out, *, waits=True):
+def playing(subject, out, *, waits=True, port=0):
     """Yields a client. The playground's loop gets a thread in place of the command's main one."""
     loop, link = asyncio.new_event_loop(), Future()
-    task = loop.create_task(serve(subject, 0, out, lambda _, own: link.set_result(own)))
+    task = loop.create_task(serve(subject, port, out, lambda _, given: link.set_result(given)))
 
     def run():
         with suppress(asyncio.CancelledError, Exception):  # The status says what went wrong.

@@ -76,7 +76,29 @@ def vector(
     first_layer: FirstLayer = None,
     key: Key = None,
 ) -> None:
-    """Make steering vectors at many layers, and show which layers to try."""
+    """Make steering vectors at many layers, and show which layers to try.
+
+    A pair has positive and negative, or chosen and rejected. They reply to its prompt, question,
+    instruction, query, problem or input, after any system or system_prompt. They may also be chats,
+    or raw text with no prompt. Another field that may be part of the prompt is refused. A .txt
+    file may instead hold lines of `positive | negative` or `prompt | positive | negative`.
+
+    --method mean is the difference of means, and pca the first principal axis of the differences.
+    --at span averages over a text's tokens, last reads its last token, and before reads the token
+    before it. Attention sinks and a sequence's first token are left out. A text is read to 4,096
+    tokens, and a trace gives at most 32 sentences to each side.
+
+    --toward reads the first 32 of --texts, by default a synthetic corpus. It does not work in int8.
+
+    The table is measured in five folds, on examples that the vector was not fitted to. The saved
+    vector uses them all.
+
+    \b
+    auc     how often a positive lies further along the vector than a negative
+    d       the gap between the two sides, in standard deviations
+    cosine  between one text's gradient and the mean of the others'
+    slope   that text's gain in log-probability at a residual dose of 0.1
+    """
     source, examples, options = chosen_source(locals(), _TAKES)
     config = model_config(model, overrides or [])
     corpus = Path(texts) if texts and Path(texts).exists() else None

@@ -20,6 +20,7 @@ from sotlab.features.workbench import Workbench
 from sotlab.plan.directions import known_features
 from sotlab.plan.features.records import Records
 from sotlab.runs.folder import Run
+from sotlab.runs.hashing import digest_bytes
 
 Card = dict[str, Any]
 """What the page shows of a feature."""
@@ -96,6 +97,7 @@ class Catalogue:
         return {
             "name": self.name,
             "feature": feature,
+            "digest": digest_bytes(self.sae.vector(feature).tobytes())[:8],
             "layer": self.sae.layer,
             "density": figures["density"],
             "max_activation": figures["max_activation"],

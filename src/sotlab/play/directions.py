@@ -14,6 +14,7 @@ from sotlab.features.names import feature_name
 from sotlab.plan.gates import firing_above
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
+from sotlab.play.library import Library
 from sotlab.play.settings import Probed, Setting, Source, Term
 from sotlab.vectors.layered import Vectors
 from sotlab.vectors.making import calibrated
@@ -37,13 +38,24 @@ class Directions:
     """The SAEs and vectors that the page can name."""
 
     def __init__(
-        self, backend: Backend, catalogues: dict[str, Catalogue], vectors: dict[str, Vectors]
+        self, backend: Backend, catalogues: dict[str, Catalogue], library: Library
     ) -> None:
-        self.catalogues, self.vectors, self._backend = catalogues, vectors, backend
+        self.catalogues, self.library, self._backend = catalogues, library, backend
         self._measuring: asyncio.Task[Vectors] | None = None
 
     def catalogue(self, name: str) -> Catalogue:
-        return _named(self.catalogues, name, "SAE")
+        if name not in self.catalogues:
+            advice = suggest(name, self.catalogues) if self.catalogues else ""
+            raise UserError(f"There is no SAE {name!r}. {advice}")
+        return self.catalogues[name]
+
+    def catalogue_of(self, source: Source) -> Catalogue:
+        """The SAE of the feature that the page means. Another run's may have the same name."""
+        catalogue = self.catalogue(source.name)
+        feature, expected = source.feature, source.digest
+        if feature is not None and expected and expected != catalogue.card(feature)["digest"]:
+            raise UserError(f"Feature {feature} is another direction in this run's SAE.")
+        return catalogue
 
     async def summed(self, setting: Setting) -> Sum | None:
         """The setting's directions as one steering, or None if nothing is added."""
@@ -70,14 +82,14 @@ class Directions:
         """A probe that colours the replies or opens the gate, and what it reads, in words."""
         if probed.feature is None:
             layer = steered_layer if probed.layer is None else probed.layer
-            vectors = _named(self.vectors, probed.name, "vector")
+            vectors = self.library.named(probed)
             if vectors.about.biases:
                 probe, reads = vectors.probe(layer), f"the reading of the probe {probed.name}"
             else:
                 probe = Probe(layer, Steering(layer, vectors.at(layer)).direction)
                 reads = f"the component along {_title(probed)}"
         else:
-            sae = self.catalogue(probed.name).sae
+            sae = self.catalogue_of(probed).sae
             probe, reads = sae.probe(probed.feature, alone=True), _title(probed)
             if sae.module.cfg.architecture() == "topk":
                 reads += ", as if no other feature of this TopK SAE crowded it out,"
@@ -89,9 +101,9 @@ class Directions:
         if term.feature is None:
             if term.unit == "max_activation":
                 raise UserError(f"{term.name} is no feature, so it has no largest activation.")
-            direction = _named(self.vectors, term.name, "vector").direction(layer)
+            direction = self.library.named(term).direction(layer)
         else:
-            direction = self.catalogue(term.name).direction(term.feature)
+            direction = self.catalogue_of(term).direction(term.feature)
             if direction.layer != layer:
                 direction = replace(direction, layer=layer, median_norm=np.nan)
         if direction.is_calibrated or term.unit != "residual":
@@ -119,12 +131,6 @@ class Directions:
         if self._backend.reader is None:
             raise UserError("The tokenizer is on the server, so give the gate's tokens by id.")
         return self._backend.reader.chat.tokenizer
-
-
-def _named(known: dict[str, Any], name: str, kind: str) -> Any:
-    if name not in known:
-        raise UserError(f"There is no {kind} {name!r}. {suggest(name, known) if known else ''}")
-    return known[name]
 
 
 def _with_unit(term: Term) -> Term:

@@ -14,6 +14,10 @@ _POLICY = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
+_NEEDS_TOKEN = (
+    "Open the whole link that `sotlab play` printed, with its token, which is new at each start. "
+    "Paste it into this tab's address bar, and the setting is kept."
+)
 _HEADERS = {
     "content-security-policy": _POLICY,
     "x-content-type-options": "nosniff",
@@ -54,5 +58,5 @@ class Guard:
         authorization = headers.get("authorization", "").encode()
         is_page = path == "/" or path.startswith("/static/")
         if not is_page and not hmac.compare_digest(authorization, self._authorization):
-            return 401, "Open the whole link that `sotlab play` printed, with its token."
+            return 401, _NEEDS_TOKEN
         return None

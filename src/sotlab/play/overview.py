@@ -7,12 +7,16 @@ from sotlab.features.hooks import steered_layer
 from sotlab.play.backend import Backend
 from sotlab.play.directions import Directions
 from sotlab.play.subject import RUN_PROBE, RUN_VECTOR, Subject
-from sotlab.vectors.layered import Vectors
+from sotlab.runs.hashing import digest
+from sotlab.text.secrets import redact
+
+_SHAPE_REPLIES = {"dtype", "chat_template", "template_args", "date", "variant"}
+_SET_IN_THE_PAGE = {"temperature", "max_tokens"}
 
 
 def overview(subject: Subject, backend: Backend, directions: Directions) -> dict[str, Any]:
     """The model, what can be done with it, and the directions at hand, as JSON."""
-    catalogues = directions.catalogues.values()
+    catalogues, library = directions.catalogues.values(), directions.library
     return {
         "model": backend.name,
         "engine": backend.model.config.url or backend.engine_kind,
@@ -36,22 +40,21 @@ def overview(subject: Subject, backend: Backend, directions: Directions) -> dict
             }
             for catalogue in catalogues
         ],
-        "vectors": [vector_card(name, vectors) for name, vectors in directions.vectors.items()],
+        "vectors": [library.card(name) for name in library.vectors],
+        "unlisted": library.notes,
+        "started_with": _started_with(subject, backend),
         "chosen": _chosen(subject, directions),
     }
 
 
-def vector_card(name: str, vectors: Vectors) -> dict[str, Any]:
-    """What the page shows of a set of vectors."""
-    about = vectors.about
-    return {
-        "name": name,
-        "path": vectors.source,
-        "method": about.method,
-        "layers": list(vectors),
-        "calibrated": list(about.residual_norms),
-        "separation": {layer: scores for layer, scores in about.separation.items() if scores},
-    }
+def _started_with(subject: Subject, backend: Backend) -> dict[str, str]:
+    """What shapes the replies, and cannot be set in the page. An address is checked against it."""
+    model = subject.model.model_dump(mode="json", include=_SHAPE_REPLIES, exclude_defaults=True)
+    sampling = subject.sampling.model_dump(exclude=_SET_IN_THE_PAGE, exclude_defaults=True)
+    settings = {"model": backend.name, "weights": digest(backend.fingerprint)[:8]}
+    settings |= {f"model.{key}": value for key, value in model.items()}
+    settings |= {f"sampling.{key}": value for key, value in sampling.items()}
+    return {key: redact(str(value)) for key, value in settings.items()}
 
 
 def _notices(backend: Backend, directions: Directions) -> list[str]:
@@ -72,8 +75,9 @@ def _notices(backend: Backend, directions: Directions) -> list[str]:
                 f"The SAE at layer {layer} does not fit, so its features may mean little: "
                 f"{'; '.join(catalogue.faults)}."
             )
-    for name, vectors in directions.vectors.items():
-        made_for[f"The vector {name}"] = vectors.about.model
+    for name, vectors in directions.library.vectors.items():
+        if name not in directions.library.saved:  # Those were checked against the weights.
+            made_for[f"The vector {name}"] = vectors.about.model
     notices += [
         f"{what} was made for {model}. Its figures and doses are that model's."
         for what, model in made_for.items()
@@ -86,11 +90,14 @@ def _chosen(subject: Subject, directions: Directions) -> dict[str, Any] | None:
     """The direction, dose, layer and gate that the run chose, for the page to start from."""
     if not (row := subject.chosen) or not subject.study:
         return None
+    library = directions.library
+    of_the_run = subject.vectors.keys() & {RUN_VECTOR, RUN_PROBE}
+    if any(library.vectors.get(name) is not subject.vectors[name] for name in of_the_run):
+        return None  # The user has removed it.
     if subject.study.direction:
-        card = vector_card(RUN_VECTOR, directions.vectors[RUN_VECTOR])
+        card = library.card(RUN_VECTOR)
     else:
         card = directions.catalogue(row["sae"]).card(row["feature"])
-    probe = directions.vectors.get(RUN_PROBE)
     gate = {"tokens": subject.study.steering.tokens} | json.loads(row.get("gate", "{}"))
     return {
         "card": card,
@@ -98,5 +105,5 @@ def _chosen(subject: Subject, directions: Directions) -> dict[str, Any] | None:
         "unit": subject.study.selection.unit,
         "layer": steered_layer(row["hook"]),
         "gate": gate,
-        "when": vector_card(RUN_PROBE, probe) if probe else None,
+        "when": library.card(RUN_PROBE) if RUN_PROBE in of_the_run else None,
     }

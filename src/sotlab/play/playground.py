@@ -1,7 +1,6 @@
 """All that the page can ask for. It runs on the model's event loop, and knows nothing of HTTP."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,11 @@ from sotlab.errors import UserError
 from sotlab.play.backend import Backend
 from sotlab.play.catalogue import Catalogue
 from sotlab.play.directions import Directions
-from sotlab.play.overview import overview, vector_card
-from sotlab.play.pairs import vectors_from_pasted
+from sotlab.play.library import Library
+from sotlab.play.overview import overview
 from sotlab.play.replies import Event, Replies, arms_of, probe_caveat
-from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Trial
+from sotlab.play.settings import Place, Search, Source, StoppedReply, StudyRequest, Trial
+from sotlab.play.stopped import steered_tokens
 from sotlab.play.study import write_study
 from sotlab.play.subject import Subject
 from sotlab.runs.journal import Journal
@@ -27,12 +27,13 @@ class Playground:
     def __init__(self, subject: Subject, journal: Journal, out: Path) -> None:
         self._subject, self._journal, self._out = subject, journal, out
         self.backend = Backend(subject.model)
-        self._directions = Directions(self.backend, {}, dict(subject.vectors))
+        self.library = Library(subject.vectors, out / "vectors", self.backend)
+        self._directions = Directions(self.backend, {}, self.library)
         self.status = {"state": "loading", "message": f"Loading {subject.model.name}"}
         """The state of loading. It is replaced whole, since another thread reads it."""
 
     async def start(self) -> None:
-        """Load the SAEs and the model, and check that the vectors fit it."""
+        """Load the SAEs and the model, check that the vectors fit it, and list the saved ones."""
         subject, backend, catalogues = self._subject, self.backend, self._directions.catalogues
         if subject.study:
             set_think_marks(subject.study.think_marks)  # The gates on reasoning follow them.
@@ -43,6 +44,7 @@ class Playground:
         if backend.width:
             for vectors in subject.vectors.values():
                 vectors.probe(max(vectors)).check_width(backend.width)
+            self.library.load_saved()
         self.status = {"state": "ready", "message": ""}
 
     async def overview(self) -> dict[str, Any]:
@@ -50,6 +52,11 @@ class Playground:
 
     async def search(self, search: Search) -> dict[str, Any]:
         return {"features": self._directions.catalogue(search.sae).search(search.query)}
+
+    async def feature(self, source: Source) -> dict[str, Any]:
+        if source.feature is None:
+            raise UserError("Give the feature's number.")
+        return self._directions.catalogue_of(source).card(source.feature)
 
     async def contexts(self, source: Source) -> dict[str, Any]:
         if source.feature is None:
@@ -102,16 +109,16 @@ class Playground:
 
         return await self.backend.read(read)
 
-    async def make_vector(self, pairs: Pairs) -> dict[str, Any]:
-        """Make a vector from pasted pairs, and offer it from now on."""
-        if pairs.name in self._directions.vectors:
-            raise UserError(
-                f"There is a vector called {pairs.name!r} already. Choose another name."
-            )
-        make = partial(vectors_from_pasted, pairs=pairs, folder=self._out / "vectors")
-        made = await self.backend.read(make)
-        self._directions.vectors[pairs.name] = made
-        return vector_card(pairs.name, made)
+    async def stopped(self, stopped: StoppedReply) -> dict[str, Any]:
+        """The tokens of a reply that was stopped, and which of them were steered."""
+        trial, backend = stopped.trial, self.backend
+        prompt = self._prompt(trial)
+        added = None if stopped.arm == "plain" else await self._directions.summed(trial.setting)
+        steering = arms_of(added, trial, stopped.rate).get(stopped.arm)
+        return {
+            "tokens": await backend.speller.texts(stopped.ids) if backend.speller else None,
+            "steered": steered_tokens(stopped, steering, prompt, backend),
+        }
 
     async def study(self, request: StudyRequest) -> dict[str, Any]:
         """Write the setting out as an experiment."""

@@ -21,7 +21,7 @@ from sotlab.runs.journal import Journal
 from sotlab.text.damage import is_degenerate
 
 Event = dict[str, Any]
-"""A message: `start`, then each arm's `text` and `reading`, and `reply` or `failed`."""
+"""A message: `start`, then each arm's `text`, `tokens` and `reading`, and `reply` or `failed`."""
 
 
 def arms_of(added: Sum | None, trial: Trial, rate: float = 0) -> dict[Arm, Steering | None]:
@@ -62,6 +62,16 @@ class Replies:
         await self._stream_arm("random", behind_random_gate([steering], rate, self.draw)[0])
 
     async def _stream_arm(self, arm: Arm, steering: Steering | None) -> Reply | None:
+        rate = steering.when.rate if steering and isinstance(steering.when, Chance) else 0
+        sent_ids = sent_flags = 0
+
+        def on_tokens(ids: list[int], opened: list[bool]) -> None:
+            nonlocal sent_ids, sent_flags
+            new = {"ids": ids[sent_ids:], "opened": opened[sent_flags:]}
+            if new["ids"]:
+                self.send({"kind": "tokens", "arm": arm, "rate": rate, **new})
+                sent_ids, sent_flags = len(ids), len(opened)
+
         def on_text(text: str) -> None:
             self.send({"kind": "text", "arm": arm, "text": text})
 
@@ -76,11 +86,11 @@ class Replies:
             steering,
             probes=[self.probe] if self.probe else [],
             _on_reading=on_reading,
+            _on_tokens=on_tokens,
             _warns_of_shut_gates=False,  # The page does.
         )
         try:
             reply = await speaker.reply(self.prompt, draw=self.draw, on_text=on_text)
-            rate = steering.when.rate if steering and isinstance(steering.when, Chance) else 0
             self.send({"kind": "reply", "arm": arm, "rate": rate, **await self._shown(reply)})
         except CallFailed as error:
             self.send({"kind": "failed", "arm": arm, "message": str(error)})

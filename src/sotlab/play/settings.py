@@ -22,6 +22,8 @@ class Source(Settings):
     name: str
     """The name of the SAE or of the vector."""
     feature: NonNegativeInt | None = None
+    digest: str | None = None
+    """The digest on its card. With it, nothing else of the same name can take its place."""
 
 
 class Term(Source):
@@ -100,6 +102,17 @@ class Place(Settings):
     """How often the control's random gate opened, if it had one."""
 
 
+class StoppedReply(Settings):
+    """What the page has of a reply that was stopped."""
+
+    trial: Trial
+    arm: Arm
+    ids: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    opened: tuple[bool, ...] = ()
+    """Where a probe opened the gate, if the engine said so as it wrote."""
+    rate: float = Field(0, ge=0, le=1)
+
+
 class Search(Settings):
     """A search among an SAE's features."""
 
@@ -112,6 +125,8 @@ class Pairs(Settings):
 
     name: Annotated[Name, Field(max_length=40)]
     text: str
+    replaces: str | None = None
+    """The digest of the vector that has this name, if these are its pairs, edited."""
 
 
 class StudyRequest(Settings):

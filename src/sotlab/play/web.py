@@ -21,7 +21,7 @@ from sotlab.play.guard import Guard
 from sotlab.play.handover import Handover
 from sotlab.play.playground import Playground
 from sotlab.play.replies import Event
-from sotlab.play.settings import Pairs, Place, Search, Source, StudyRequest, Trial
+from sotlab.play.settings import Pairs, Place, Search, Source, StoppedReply, StudyRequest, Trial
 from sotlab.runs.config import validate
 from sotlab.runs.disk import DiskFull
 from sotlab.text.secrets import redact
@@ -79,7 +79,12 @@ def web_app(playground: Playground, handover: Handover, token: str) -> ASGIApp:
         answering("search", Search, playground.search),
         answering("contexts", Source, playground.contexts),
         answering("firing", Place, playground.firing),
-        answering("vector", Pairs, playground.make_vector),
+        answering("feature", Source, playground.feature),
+        answering("stopped", StoppedReply, playground.stopped),
+        answering("vector", Pairs, playground.library.make),
+        answering("pairs", Source, playground.library.pairs),
+        answering("remove", Source, playground.library.remove),
+        answering("put-back", Source, playground.library.put_back),
         answering("study", StudyRequest, playground.study),
     ]
     handlers: Any = dict.fromkeys([*_EXPECTED, Exception], _refused)

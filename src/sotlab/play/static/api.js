@@ -1,12 +1,21 @@
 // Requests to the playground's server.
 
-// The token leaves the address, so that it is in no screenshot. This tab keeps it for a reload.
-const given = new URLSearchParams(location.hash.slice(1)).get("token");
-if (given) {
-  sessionStorage.setItem("token", given);
-  history.replaceState(null, "", location.pathname);
+import { inPageWords } from "./labels.js";
+
+// The token leaves the address, so that it is in no screenshot or bookmark. This tab alone keeps it.
+function takeToken() {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  if (!parameters.has("token")) return;
+  sessionStorage.setItem("token", parameters.get("token"));
+  parameters.delete("token");
+  history.replaceState(null, "", parameters.size ? `#${parameters}` : location.pathname);
 }
-addEventListener("hashchange", () => location.hash.startsWith("#token=") && location.reload());
+
+takeToken();
+addEventListener("hashchange", () => {
+  takeToken();
+  location.reload();
+});
 
 const UNREACHABLE = "The playground cannot be reached. Check that `sotlab play` is still running, and any SSH tunnel.";
 
@@ -17,7 +26,7 @@ async function request(path, body, signal) {
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({}));
   const usual = response.status === 413 ? "That is too long to send. The limit is 1 MB." : `The server answered ${response.status}.`;
-  throw new Error(refusal.message ?? usual);
+  throw new Error(inPageWords(refusal.message ?? usual));
 }
 
 const reaching = (promise) =>
@@ -39,7 +48,7 @@ export async function listen(path, body, signal, onEvent) {
     const lines = (unread + value).split("\n");
     unread = lines.pop();
     for (const event of lines.map((line) => JSON.parse(line))) {
-      if (event.kind === "error") throw new Error(event.message);
+      if (event.kind === "error") throw new Error(inPageWords(event.message));
       if (event.kind === "end") return;
       onEvent(event);
     }

@@ -16,6 +16,9 @@ export function say(node, message = "", kind = "") {
   node.className = kind;
 }
 
+// A button that looks like a link.
+export const link = (text, title, onclick) => Object.assign(button(text, title, onclick), { className: "link" });
+
 export const figure = (value) => String(Number(value.toPrecision(3)));
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

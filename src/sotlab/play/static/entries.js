@@ -1,7 +1,7 @@
 // A feature or a vector as an entry of a list, with the buttons that put it to use.
 
 import { ask } from "./api.js";
-import { $, button, chip, el, figure, filled, say, tint } from "./dom.js";
+import { $, button, chip, el, figure, filled, link, say, tint } from "./dom.js";
 import { addToSum, colourBy, steerBy, titleOf } from "./setting.js";
 
 function head(card) {
@@ -60,16 +60,23 @@ function excerpt({ tokens, values }, most) {
   return el("p", { className: "excerpt" }, ...spans);
 }
 
-export function vectorEntry(card, steerable) {
+export function vectorEntry(card, steerable, { open, edit, remove }) {
   const { layers } = card;
-  const span = layers.length > 1 ? `${layers.length} layers, from ${layers[0]} to ${layers.at(-1)}` : `Layer ${layers[0]}`;
+  const span = layers.length > 1 ? `${layers.length} layers, ${layers[0]} to ${layers.at(-1)}` : `Layer ${layers[0]}`;
   return el(
     "li",
     { className: "entry" },
     head(card),
-    el("p", { className: "quiet" }, [span, card.method].filter(Boolean).join(" · ")),
-    ...separation(card, steerable),
-    el("p", { className: "quiet saved" }, card.path),
+    el("div", { className: "upkeep" }, edit && link("Edit", "Change its pairs", edit), link("Remove", "Take it off this list", remove)),
+    el(
+      "details",
+      { open },
+      el("summary", {}, span),
+      el("p", { className: "quiet" }, card.method),
+      ...separation(card, steerable),
+      el("p", { className: "quiet saved" }, card.path),
+    ),
+    card.caveat && el("p", { className: "warning" }, card.caveat),
   );
 }
 
@@ -85,8 +92,6 @@ function separation(card, steerable) {
     bar.disabled = !steerable.includes(Number(layer));
     return filled(bar, best[key] > 0 ? row[key] / best[key] : 0);
   });
-  const caption =
-    `How far apart held-out examples lie, by layer: most at ${bestLayer} (${scores(best)}). ` +
-    "An AUC of 0.5 is chance, and d is their gap in standard deviations. Click a bar to steer there, though a layer that reads well need not steer well.";
+  const caption = `Furthest apart at layer ${bestLayer}: ${scores(best)}`;
   return [el("div", { className: "by-layer" }, ...bars), el("p", { className: "quiet" }, caption)];
 }

@@ -1,24 +1,17 @@
-// The side panel: searching features, listing vectors, and making one from pairs.
+// The side panel: its two tabs, and the search among features.
 
 import { ask } from "./api.js";
 import { $, count, latestOnly, say } from "./dom.js";
-import { featureEntry, vectorEntry } from "./entries.js";
-import { steerBy } from "./setting.js";
+import { featureEntry } from "./entries.js";
 
 const TYPING_MILLISECONDS = 200;
-const EXAMPLE_PAIRS = `What a wonderful day this is! | What a dreadful day this is.
-I love this, it works perfectly. | I hate this, it never works.
-We are so happy and grateful. | We are so sad and bitter.
-The news filled me with joy. | The news filled me with despair.
-Everything is going beautifully! | Everything is going terribly.
-It was a delightful, sunny trip. | It was a miserable, gloomy trip.`;
 
 let overview;
 const nextSearch = latestOnly();
 
 export function setUpLibrary(given) {
   overview = given;
-  const { saes, vectors, chosen } = overview;
+  const { saes, chosen } = overview;
   for (const name of ["features", "vectors"]) $(`${name}-tab`).onclick = () => showTab(name);
   showTab(saes.length ? "features" : "vectors");
 
@@ -36,18 +29,9 @@ export function setUpLibrary(given) {
     };
     search();
   }
-
-  vectors.forEach(listVector);
-  $("pair-fields").disabled = !overview.can_read;
-  if (!overview.can_read) say($("making-state"), "This needs activations, which cannot be read here.", "quiet");
-  $("example-pairs").onclick = () => {
-    $("pairs").value = EXAMPLE_PAIRS;
-    $("vector-name").value = "cheer";
-  };
-  $("making").onsubmit = makeVector;
 }
 
-function showTab(shown) {
+export function showTab(shown) {
   for (const name of ["features", "vectors"]) {
     $(name).hidden = name !== shown;
     $(`${name}-tab`).ariaSelected = String(name === shown);
@@ -75,25 +59,4 @@ function searchSummary(sae, query, found) {
   const whole = `${count(sae.features, "feature")} at layer ${sae.layer}. ${explained}`;
   if (!query) return `${whole} Those that it shortlisted come first, each with the tokens on which it peaks.`;
   return found ? `The best matches for “${query}” among ${whole}` : `Nothing matches “${query}” among ${whole} The scanned text may not hold that word.`;
-}
-
-function listVector(card) {
-  $("no-vectors").hidden = true;
-  $("vector-list").append(vectorEntry(card, overview.layers));
-}
-
-async function makeVector(event) {
-  event.preventDefault();
-  $("make").disabled = true;
-  say($("making-state"), "Reading the pairs", "busy");
-  try {
-    const card = await ask("vector", { name: $("vector-name").value, text: $("pairs").value });
-    listVector(card);
-    const isTested = Object.keys(card.separation).length > 0;
-    say($("making-state"), isTested ? "" : "With so few pairs, none could be held out to test the vector.", isTested ? "" : "warning");
-    if (overview.layers.length) steerBy(card);
-  } catch (error) {
-    say($("making-state"), error.message, "fault");
-  }
-  $("make").disabled = false;
 }

@@ -1,12 +1,15 @@
 // Waits for the model to load, and then joins the parts of the page.
 
+import { keepAddress, restoreAddress } from "./address.js";
 import { ask } from "./api.js";
 import { $, el } from "./dom.js";
 import { closeFiring } from "./firing.js";
 import { setUpLibrary } from "./library.js";
+import { holdStillWhilePressed } from "./pressing.js";
 import { generate, showEmpty, stop } from "./replies.js";
 import { currentControl, currentProbe, currentSetting, isFilledIn, setUpSetting } from "./setting.js";
 import { forgetStudy, setUpStudy } from "./study.js";
+import { setUpVectors } from "./vectors.js";
 
 const POLL_MILLISECONDS = 400;
 
@@ -16,11 +19,17 @@ let shown; // The trial whose replies are on the page, as JSON.
 const currentTrial = () => ({ setting: currentSetting(), prompt: $("prompt").value, draw: $("draw").valueAsNumber, probe: currentProbe(), control: currentControl() });
 
 function run() {
-  if (!$("prompt").reportValidity() || !isFilledIn()) return;
+  if (!$("prompt").reportValidity() || !isFilledIn()) return false;
   const trial = currentTrial();
   shown = JSON.stringify(trial);
   markOutdated();
   generate(trial, overview);
+  return true;
+}
+
+// On a narrow screen, the replies lie far below the prompt.
+function runAndShow() {
+  if (run() && $("results").getBoundingClientRect().top > innerHeight) $("results").scrollIntoView();
 }
 
 function markOutdated() {
@@ -28,12 +37,13 @@ function markOutdated() {
 }
 
 function settingChanged() {
+  keepAddress();
   forgetStudy();
   markOutdated();
   if ($("follow").checked && !$("outdated").hidden) run();
 }
 
-function setUp() {
+async function setUp() {
   const { model, engine, run: folder, notices } = overview;
   $("subject").textContent = [`${model} on ${engine}`, folder].filter(Boolean).join(" · ");
   $("notices").append(...notices.map((text) => el("p", { className: "warning" }, text)));
@@ -44,26 +54,33 @@ function setUp() {
   if (overview.takes_raw_text) $("prompt").placeholder = "This model has no chat template. Write a text for it to continue";
   setUpSetting(overview, settingChanged);
   setUpLibrary(overview);
+  setUpVectors(overview);
   setUpStudy(overview);
+  await restoreAddress(overview);
+  forgetStudy();
   showEmpty();
+  holdStillWhilePressed();
 
   $("asking").noValidate = true; // `run` does it, and unfolds a field that is wrong.
   $("asking").onsubmit = (event) => {
     event.preventDefault();
-    run();
+    runAndShow();
   };
   $("again").onclick = () => {
     $("draw").value = ($("draw").valueAsNumber || 0) + 1;
-    run();
+    keepAddress();
+    runAndShow();
   };
   $("prompt").oninput = markOutdated;
   $("sampling").onchange = settingChanged;
+  for (const id of ["asking", "setting", "study"]) $(id).addEventListener("input", keepAddress);
+  for (const id of ["sampling", "setting"]) $(id).addEventListener("input", forgetStudy);
   $("stop").onclick = stop;
   $("close-firing").onclick = closeFiring;
   addEventListener("pagehide", stop);
   addEventListener("keydown", (event) => {
     if (event.key === "Escape") stop();
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) run();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) runAndShow();
   });
   $("app").hidden = false;
   $("prompt").focus({ preventScroll: true });
@@ -85,4 +102,4 @@ try {
   Object.assign($("fatal"), { textContent: error.message, hidden: false });
 }
 $("loading").hidden = true;
-if (overview) setUp();
+if (overview) await setUp();

@@ -1,9 +1,10 @@
 // The three replies, as they stream and once they have ended.
 
-import { listen } from "./api.js";
+import { ask, listen } from "./api.js";
 import { colourSoon } from "./colour.js";
 import { $, count, el, figure, latestOnly } from "./dom.js";
 import { closeFiring, makeClickable } from "./firing.js";
+import { inPageWords } from "./labels.js";
 
 const EMPTY = {
   plain: "The model as it is.",
@@ -41,12 +42,24 @@ export async function generate(trial, overview) {
   for (const id of ["problem", "colour-key", "read-prompt"]) $(id).hidden = true;
   $("about").replaceChildren();
   $("stop").disabled = false;
+  const written = Object.fromEntries(ARMS.map((arm) => [arm, { arm, ids: [], opened: [], readings: [], rate: 0 }]));
   const handlers = {
-    start: (event) => showStart(event, trial, overview),
+    start: (event) => {
+      for (const arm of ARMS) written[arm].prompt_tokens = event.prompt_tokens?.length;
+      showStart(event, trial, overview);
+    },
     text: showText,
-    reading: showReading,
+    tokens: ({ arm, ids, opened, rate }) => {
+      written[arm].ids.push(...ids);
+      written[arm].opened.push(...opened);
+      written[arm].rate = rate;
+    },
+    reading: (event) => {
+      written[event.arm].readings.push(event.reading);
+      showReading(event);
+    },
     reply: (event) => showReply(event, trial, overview),
-    failed: ({ arm, message }) => setTally(arm, message, "failed"),
+    failed: ({ arm, message }) => setTally(arm, inPageWords(message), "failed"),
   };
   let ending = "Stopped";
   try {
@@ -61,8 +74,22 @@ export async function generate(trial, overview) {
     }
   }
   if (signal !== running) return;
+  const unfinished = ARMS.filter((arm) => tally(arm).classList.contains("busy"));
+  for (const arm of unfinished) setTally(arm, ending);
+  await Promise.all(unfinished.map((arm) => showStopped(written[arm], trial, overview, signal)));
+  if (signal !== running) return;
+  if (trial.probe) colourSoon(isFeature);
   $("stop").disabled = true;
-  for (const arm of ARMS) if (tally(arm).classList.contains("busy")) setTally(arm, ending);
+}
+
+// The engine gives no account of a reply that was stopped, so the server works out its underlines.
+async function showStopped(reply, trial, overview, signal) {
+  const { arm, ids, opened, rate } = reply;
+  if (!said(arm).childElementCount) return;
+  const found = ids.length ? await ask("stopped", { trial, arm, ids, opened, rate }).catch(() => ({})) : {};
+  if (signal !== running) return;
+  if (found.tokens) showTokens({ ...reply, tokens: found.tokens, steered: found.steered ?? [], truncated: true }, trial, overview);
+  if (arm !== "plain" && !(found.tokens && found.steered)) setTally(arm, tally(arm).textContent, "", ["which tokens were steered is known only when it ends"]);
 }
 
 function showStart({ arms, parts, length, gate, probe, prompt_tokens }, trial, overview) {
@@ -102,14 +129,19 @@ function showReading({ arm, reading }) {
 }
 
 function showReply(reply, trial, overview) {
+  showTokens(reply, trial, overview);
+  showTally(reply);
+}
+
+function showTokens(reply, trial, overview) {
   const { arm, ids, readings, steered } = reply;
   const place = said(arm);
   const { scrollTop } = place;
   const spans = reply.tokens?.map((text, index) => {
     const span = token(text);
     span.reading = readings?.[index];
-    span.title = `Token #${ids[index]}${readings ? `, reading ${figure(span.reading)}` : ""}`;
-    span.classList.toggle("pushed", steered[index]);
+    span.title = `Token #${ids[index]}${span.reading === undefined ? "" : `, reading ${figure(span.reading)}`}`;
+    span.classList.toggle("pushed", Boolean(steered[index]));
     span.classList.toggle("breaks", /^\s*\n\s*$/.test(text));
     span.classList.toggle("ending", index === ids.length - 1 && !reply.truncated);
     return span;
@@ -120,7 +152,6 @@ function showReply(reply, trial, overview) {
     const placeOf = (index) => ({ trial, arm, reply_ids: ids.slice(0, index + 1), position: reply.prompt_tokens + index, rate: reply.rate });
     makeClickable(place, overview, placeOf);
   }
-  showTally(reply);
 }
 
 function showTally(reply) {

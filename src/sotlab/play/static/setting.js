@@ -1,8 +1,8 @@
 // The setting: which directions are added, at what doses, layer and gate, and what colours the replies.
 
-import { $, button, el } from "./dom.js";
+import { $, el, link } from "./dom.js";
 
-const UNITS = {
+export const UNITS = {
   residual: { label: "× residual norm", usual: 0.5, reach: 2 },
   max_activation: { label: "× max activation", usual: 2, reach: 10 },
   raw: { label: "× the raw vector", usual: 1, reach: 10 },
@@ -13,8 +13,8 @@ let overview, onChange;
 let picks = [];
 const probes = new Map(); // Cards by title: all that the replies can be coloured or gated by.
 
-const isFeature = (card) => card.feature !== undefined;
-const sourceOf = ({ name, feature }) => ({ name, feature });
+export const isFeature = (card) => card.feature !== undefined;
+export const sourceOf = ({ name, feature, digest }) => ({ name, feature, digest });
 const layer = () => Number($("layer").value);
 
 export function titleOf(card) {
@@ -24,7 +24,7 @@ export function titleOf(card) {
 
 export function setUpSetting(status, changed) {
   [overview, onChange] = [status, changed];
-  const { layers, chosen } = overview;
+  const { layers } = overview;
   $("layer").append(...layers.map((number) => new Option(number)));
   $("layer").value = layers[Math.floor(layers.length / 2)];
   $("probe-layer").append(new Option("automatic", ""), ...layers.map((number) => new Option(`layer ${number}`, number)));
@@ -33,26 +33,58 @@ export function setUpSetting(status, changed) {
   $("when-layer").append(new Option("the steered layer", ""), ...layers.map((number) => new Option(`layer ${number}`, number)));
   overview.vectors.forEach(offerProbe);
   $("setting-fields").disabled = !layers.length;
-  if (chosen && layers.includes(chosen.layer)) startFrom(chosen);
   $("setting").onchange = update;
   $("setting").onsubmit = (event) => event.preventDefault();
   drawPicks();
   showWhatApplies();
 }
 
-function startFrom({ card, dose, unit, layer, gate, when }) {
-  picks = [{ card, dose, unit }];
+// Starts from what a run chose.
+export function startFrom({ card, dose, unit, layer, gate, when }) {
   $("layer").value = layer;
   $("tokens").value = gate.tokens;
   const isListed = Array.isArray(gate.only_at);
   $("only-at").value = isListed ? "listed" : (gate.only_at ?? "");
   $("listed").value = isListed ? gate.only_at.map((id) => `#${id}`).join(" ") : "";
   $("window").value = gate.window?.map((edge) => edge ?? "").join(":") ?? "";
-  $("probe").value = offerProbe(card);
-  if (when) {
-    $("when").value = offerProbe(when);
-    $("when-layer").value = when.layers[0];
+  if (when) $("when-layer").value = when.layers[0];
+  setCards({ picks: [{ card, dose, unit }], colour: card, when });
+}
+
+// The features and vectors that the setting uses.
+export const currentCards = () => ({ picks, colour: probes.get($("probe").value), when: probes.get($("when").value) });
+
+// Sets them, without generating.
+export function setCards(cards) {
+  picks = cards.picks;
+  for (const pick of picks) offerProbe(pick.card);
+  $("probe").value = cards.colour ? offerProbe(cards.colour) : "";
+  $("when").value = cards.when ? offerProbe(cards.when) : "";
+  drawPicks();
+  showWhatApplies();
+}
+
+// Puts an edited vector wherever the one of its name was.
+export function swapIn(card) {
+  for (const pick of picks) if (titleOf(pick.card) === titleOf(card)) pick.card = card;
+  offerProbe(card);
+  update();
+}
+
+// Takes a vector out of the setting. Returns the labels of the places where it was.
+export function withdraw(card) {
+  const title = titleOf(card);
+  const kept = picks.filter((pick) => titleOf(pick.card) !== title);
+  const places = kept.length < picks.length ? ["the steering"] : [];
+  picks = kept;
+  probes.delete(title);
+  for (const [id, label] of [["when", "“Only when”"], ["probe", "“Colour by”"]]) {
+    if ($(id).value === title) places.push(label);
+    [...$(id).options].find((option) => option.value === title).remove();
   }
+  drawPicks();
+  update();
+  return places;
 }
 
 // Steers by this direction alone, at `at` or else at a layer that it suits.
@@ -88,7 +120,7 @@ function newPick(card) {
   return { card, unit, dose: UNITS[unit].usual };
 }
 
-function offerProbe(card) {
+export function offerProbe(card) {
   const title = titleOf(card);
   if (!probes.has(title)) for (const id of ["probe", "when"]) $(id).append(new Option(title, title));
   probes.set(title, card);
@@ -128,7 +160,7 @@ function pickRow(pick) {
     if (name !== "max_activation" || isFeature(pick.card)) unit.append(new Option(label, name, false, name === pick.unit));
   }
   const fitSlider = () => {
-    const reach = Math.max(UNITS[pick.unit].reach, Math.ceil(Math.abs(pick.dose)));
+    const reach = Math.max(UNITS[pick.unit].reach, Math.ceil(Math.abs(pick.dose) || 0));
     Object.assign(slider, { min: -reach, max: reach, step: reach / 40, value: pick.dose });
   };
   slider.oninput = () => (pick.dose = dose.value = Number(slider.value));
@@ -142,13 +174,12 @@ function pickRow(pick) {
     dose.value = pick.dose;
     fitSlider();
   };
-  const remove = button("Remove", "", () => {
+  const remove = link("Remove", "", () => {
     picks = picks.filter((other) => other !== pick);
     drawPicks();
     update();
   });
-  remove.className = "link";
-  dose.value = pick.dose;
+  if (Number.isFinite(pick.dose)) dose.value = pick.dose;
   fitSlider();
   return el("div", { className: "pick" }, el("b", { title }, title), slider, dose, unit, remove, el("p", { className: "aside" }));
 }
@@ -188,7 +219,7 @@ export function currentProbe() {
   // At the steered layer, a probe mostly reads back what was added. So that is the last resort.
   const before = layer() - 1;
   const usual = card.layers.includes(before) && overview.layers.includes(before) ? before : layer();
-  return { name: card.name, layer: at ? Number(at) : usual };
+  return { ...sourceOf(card), layer: at ? Number(at) : usual };
 }
 
 // Points at the first field of the setting that is not filled in rightly, if there is one.

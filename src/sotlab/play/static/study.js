@@ -13,16 +13,14 @@ export function setUpStudy({ run, has_problems, is_organism, layers }) {
   }
   $("words").placeholder = run ? "the run's target" : "surprise markers, such as wait and oh";
   $("study-fields").disabled = !layers.length;
-  $("study").oninput = () => {
-    $("prompts-field").hidden = $("problems").value !== "own";
-    forgetStudy();
-  };
+  $("study").oninput = forgetStudy;
   $("study").onsubmit = write;
   for (const id of ["command", "yaml"]) $(`copy-${id}`).onclick = () => copy(id);
 }
 
 // What is shown must be the study of the setting that is shown.
 export function forgetStudy() {
+  $("prompts-field").hidden = $("problems").value !== "own";
   $("written").hidden = true;
   say($("study-state"));
   return nextRequest();

@@ -87,10 +87,12 @@ def _wrapped(share: float) -> str:
     return rf">{{\raggedright\arraybackslash}}p{{{share}\linewidth}}"
 
 
+_DIFFERENCE = r"Difference {[}95\%{]}"
 _LAYOUTS = {
     "Finding": _wrapped(0.17),
     "Control": _wrapped(0.1),
     "Run": _wrapped(0.09),
+    _DIFFERENCE: _wrapped(0.2),
     "Counts": r"@{\quad}" + _wrapped(0.11),
 }
 
@@ -102,7 +104,7 @@ def _cells(finding: Finding, run: str) -> dict[str, str]:
         "Run": escape(run),
         "Level": _level(finding.level, finding),
         "Control's": _level(finding.control_level, finding),
-        r"Difference {[}95\%{]}": _signed(finding.difference_text),
+        _DIFFERENCE: _signed(finding.difference_text),
         "$q$": escape(finding.q_text),
         "$n$": str(finding.n),
         "Published": "" if finding.published is None else _signed(f"{finding.published:+g}"),

@@ -72,6 +72,9 @@ def _curve(curve: Curve) -> Figure:
         shape = _SHAPES[number // (len(COLOURS) - 1) % len(_SHAPES)]
         keys += axes.plot(mark.x, mark.y, shape, color=COLOURS[1 + number % (len(COLOURS) - 1)])
     _frame(axes, curve)
+    places = {x for series in curve.series for x in series.x}
+    if len(places) > 2 and all(x % 1 == 0 for x in places):  # Such as rounds or steps.
+        axes.locator_params(axis="x", integer=True)
     if curve.is_share:
         axes.yaxis.set_major_formatter(_as_percentage)
     if curve.marks:
@@ -147,12 +150,14 @@ def _coefficients(view: Coefficients, findings: Mapping[str, Finding]) -> Figure
 
 def _levels(view: Levels) -> Figure:
     """Bars with their names above them, which leaves a phone's width to the bars."""
-    figure = Figure(figsize=(3.7, 0.85 + 0.45 * len(view.bars)), layout="constrained")
+    labels = [textwrap.fill(f"{bar.label}: {bar.text}", 54) for bar in view.bars]
+    more_lines = max(label.count("\n") for label in labels)
+    height = 0.85 + (0.45 + 0.3 * more_lines) * len(labels)
+    figure = Figure(figsize=(3.7, height), layout="constrained")
     axes = figure.subplots()
     for row, bar in enumerate(view.bars):
         axes.barh(row, bar.value, 0.4, color="#b6bcc4" if bar.base is None else COLOURS[0])
-        label = f"{textwrap.shorten(bar.label, 48, placeholder='…')}: {bar.text}"
-        axes.text(0.01, row - 0.25, label, va="bottom", transform=axes.get_yaxis_transform())
+        axes.text(0.01, row - 0.25, labels[row], va="bottom", transform=axes.get_yaxis_transform())
         if bar.whisker:
             axes.plot(bar.whisker, [row, row], "-|", color="#1c2128", lw=1.2)
         if bar.base is not None:

@@ -65,7 +65,8 @@ def of_trained(config: EmergenceConfig, plan: Plan) -> None:
         plan.cite(f"{PAPER} This run trains a toy, so none of its figures compare with theirs.")
     else:
         plan.cite(f"{PAPER} This run trains with {config.rl.method} and another judge, {_SHAPES}.")
-    _conclude(plan, "*.correct: none - step 0", "*.rate_doubt: none - step 0", "doubt")
+    yes = "In a toy model, yes" if config.is_organism else "Yes"
+    _conclude(plan, "*.correct: none - step 0", "*.rate_doubt: none - step 0", "doubt", yes)
 
 
 def _ask(config: EmergenceConfig, plan: Plan) -> bool:
@@ -117,10 +118,11 @@ def _say_change(plan: Plan, name: str, what: str, where: str, unit: str = "") ->
     )
 
 
-def _conclude(plan: Plan, accuracy: str, sign: str, what: str) -> None:
+def _conclude(plan: Plan, accuracy: str, sign: str, what: str, yes: str = "Yes") -> None:
     """The question is whether the sign of a society rose with accuracy."""
     plan.conclude(
-        f"Yes, as far as {what} shows: it grew with accuracy.", {accuracy: "higher", sign: "higher"}
+        f"{yes}, as far as {what} shows: it grew with accuracy.",
+        {accuracy: "higher", sign: "higher"},
     )
     plan.conclude(
         f"{what.capitalize()} seems to have grown with accuracy.", {accuracy: _ROSE, sign: _ROSE}

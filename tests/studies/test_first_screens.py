@@ -100,5 +100,5 @@ def test_the_first_screen_answers_and_a_chat_is_whole(room):
         messages.first.wait_for()
         assert (messages.count(), BRIEF in messages.first.text_content()) == (25, True)
         assert "Alpha (Model 0)" in messages.nth(1).text_content()
-        page.locator(".viewer").get_by_text("B-run01").first.click()
+        page.select_option("[name=entry]", "B: B-run01")
         page.locator(".viewer .message", has_text="Alpha (Big 70B)").first.wait_for()

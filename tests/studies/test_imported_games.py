@@ -42,8 +42,8 @@ def test_pairs_are_compared_with_lone_play_on_the_same_mazes(cli):
     assert "MOVE: left" in Path("run/report.html").read_text()
     answer = answer_of("run", LOWER)
     assert answer.text == (
-        "Not as well: there is a collaboration gap. Working together cost them: pairs in pairs got "
-        "20% of the way to the goal, against 40% for lone players in alone."
+        "Not as well: there is a collaboration gap. Working together cost them: pairs in the log "
+        "pairs got 20% of the way to the goal, against 40% for lone players in the log alone."
     )
     assert "half of a maze" not in answer.method
 

@@ -125,10 +125,10 @@ def test_a_failed_call_is_no_zero_in_a_finding_a_level_or_a_budget_curve(study):
     assert mixing["counts"]["calls failed"] == 16 * 3 + 8 * 3
     sections = json.loads(run.views_path.read_text())["sections"]
     views = {view["title"]: view for section in sections for view in section["views"]}
-    levels = {(row[0], row[1]): row[2] for row in views["Means per episode"]["rows"]}
+    levels = {row[0]: row[1] for row in views["Means per episode"]["rows"]}
     answered = episodes.loc[("mixed", "single_shot")].query("valid")
-    assert levels["mixed", "single_shot"] == f"{answered.groupby('task')['q'].mean().mean():.2f}"
-    assert levels["b", "moa"] == "all failed"
+    assert levels["mixed, single_shot"] == f"{answered.groupby('task')['q'].mean().mean():.2f}"
+    assert levels["b, moa"] == "all failed"
     curve = views["b: quality against budget"]
     assert (curve["series"][0]["y"], curve["marks"]) == ([], [])
 

@@ -7,6 +7,8 @@ from sotlab.plan.diff.causal import (
     BASE,
     GIVEN,
     GIVEN_RANDOM,
+    PLAIN,
+    PLAIN_RANDOM,
     TAKEN,
     TAKEN_RANDOM,
     TRAINED,
@@ -47,7 +49,12 @@ def tell_of_gate(plan: PlanCore, name: str, places: str) -> None:
     conclude(
         plan,
         "Training changed the model's predictions, but at no place that stood out.",
-        {name: ("lower", "no effect", "cannot tell"), "kl": "higher"},
+        {name: ("lower", "no effect"), "kl": "higher"},
+    )
+    conclude(
+        plan,
+        "Training changed the model's predictions, but this run cannot tell where most.",
+        {name: "cannot tell", "kl": "higher"},
     )
 
 
@@ -95,7 +102,7 @@ def _on_the_dose(test: CausalTest, findings: Mapping[str, Finding]) -> str:
         return ""
     form = ".0%" if gain.is_share else ".3g"
     text = f"training took it from {gain.control_level:{form}} to {gain.level:{form}}"
-    share = findings["gain_given_at_dose_1"].level
-    if gain.excludes_zero and share is not None and test.chosen.dose != 1:
-        text += f", and a dose of 1, which is what training added, gives {share:z.0%} of that"
+    plain = findings[f"{test.outcome}: {PLAIN} - {PLAIN_RANDOM}"].level
+    if plain is not None and test.chosen.dose != 1:
+        text += f", and a dose of 1, which is what training added, gives {plain:{form}}"
     return f" ({text})"

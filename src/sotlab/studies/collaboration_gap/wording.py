@@ -59,7 +59,8 @@ def tell(config: MazeStudyConfig, plan: Plan) -> None:
             plan, [f"{source}solved: pair * - {control} *"], "solved {level} of the mazes"
         )
     for log in config.imported:
-        plan.name_arms({f"pair {log}": f"pairs in {log}", f"solo {log}": f"lone players in {log}"})
+        plan.name_arms({f"pair {log}": f"pairs in the log {log}"})
+        plan.name_arms({f"solo {log}": f"lone players in the log {log}"})
     if config.training:
         _tell_of_training(config, config.training, plan, gaps[config.training.speaker])
     conclude(plan, list(gaps.values()))

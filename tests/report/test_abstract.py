@@ -129,6 +129,11 @@ def test_a_sweep_says_at_which_points():
     assert "At dose=4, wins came out lower" in mixed
 
 
+def test_two_shares_are_never_said_to_differ_by_over_100_points():
+    text = answer_to([found("wins", 0.8, 0, estimate=0.88, low=0.19, high=1.56)]).text
+    assert text.endswith("+19 to +100 points).")
+
+
 def test_raw_levels_that_lie_the_other_way_are_said_to_be_unadjusted():
     text = answer_to([found("wins", 0.2, estimate=0.1, low=0.05, high=0.15)]).text
     assert "20% against 30% before adjustment, and +10 points after it" in text

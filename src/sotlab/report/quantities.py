@@ -16,6 +16,8 @@ class Scale:
 
     unit: str
     decimals: int
+    reach: float
+    """The most by which two levels can differ. A regression's interval may go beyond it."""
 
     @classmethod
     def of(cls, findings: Sequence[Finding], unit: str) -> Self:
@@ -26,7 +28,8 @@ class Scale:
         if unit == PERCENT:
             fewest, gap = 0, 100 * gap
         needed = _first_digit(gap) if gap > 1e-9 else 0
-        return cls(unit, min(max(fewest, needed), fewest + 2))
+        are_shares = unit == PERCENT and all(map(has_levels_within_one, findings))
+        return cls(unit, min(max(fewest, needed), fewest + 2), 1 if are_shares else math.inf)
 
     def levels(self, values: Sequence[float]) -> str:
         """One level, or the range of several. Only a percentage has its unit."""
@@ -36,6 +39,7 @@ class Scale:
 
     def differences(self, values: Sequence[float]) -> str:
         """One difference, or the range of several, with signs and the unit."""
+        values = [min(max(value, -self.reach), self.reach) for value in values]
         ends = dict.fromkeys(self._number(end, "+") for end in (min(values), max(values)))
         text = " to ".join(ends)
         if self.unit == PERCENT:
@@ -66,6 +70,11 @@ def is_adjusted(finding: Finding) -> bool:
         return False
     gap = finding.level - finding.control_level
     return not math.isclose(gap, finding.estimate or 0, rel_tol=0.01, abs_tol=1e-9)
+
+
+def has_levels_within_one(finding: Finding) -> bool:
+    levels = (finding.level, finding.control_level)
+    return all(level is not None and 0 <= level <= 1 for level in levels)
 
 
 def _resolution(finding: Finding) -> float:

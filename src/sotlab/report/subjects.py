@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from sotlab.report.names import Names
-from sotlab.report.quantities import PERCENT
+from sotlab.report.quantities import PERCENT, has_levels_within_one
 from sotlab.report.views import Page
 from sotlab.report.wording import Saying
 from sotlab.stats.finding import AUDITED_NOTE, Finding, point_suffix
@@ -47,7 +47,7 @@ class Subject:
                 f"the prevalence of {uncapitalised(outcome.removesuffix(_PREVALENCE))}",
                 PERCENT,
             )
-        elif finding.is_share or (_SHARES.search(outcome) and _within_one(finding)):
+        elif finding.is_share or (_SHARES.search(outcome) and has_levels_within_one(finding)):
             unit = PERCENT
         return cls(
             finding=finding,
@@ -76,11 +76,6 @@ def _outcome_and_arm(finding: Finding) -> tuple[str, str]:
             return text.removesuffix(f": {arm}"), arm
     outcome, _, arm = text.partition(": ")
     return outcome, arm
-
-
-def _within_one(finding: Finding) -> bool:
-    levels = (finding.level, finding.control_level)
-    return all(level is not None and 0 <= level <= 1 for level in levels)
 
 
 def uncapitalised(text: str) -> str:

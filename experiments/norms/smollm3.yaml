@@ -4,7 +4,7 @@ study: norms
 seed: 0
 speakers:
   smollm3:
-    model: {from: ../../configs/models/smollm3-3b.yaml, engine: {batch_size: 48}}
+    model: {from: ../../configs/models/smollm3-3b.yaml, engine: {batch_size: 24}}
     # The two commands turn off SmolLM3's thinking and its own long system prompt.
     persona: "/no_think /system_override You write short messages, of at most 25 words."
 sampling: {temperature: 0.7, max_tokens: 128}
@@ -17,11 +17,11 @@ norms:
 questions:
   sums: {count: 30}
 attempts: 2
-episodes: 3
+episodes: 2
 rounds: 2
 runs: 1
 memory: 1
-last: 2
+last: 1
 arms:
   memory: {}
   contrastive: {}

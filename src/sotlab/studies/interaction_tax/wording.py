@@ -98,21 +98,21 @@ def _tell_of_talk(
     team, which = config.planned_team, " ({arm})" if len(talking) > 1 else ""
     at_once = [arm for arm in talking if config.all_arms[arm].from_round == 1]
     diversity = [f"diversity: {team}, {arm}, round 1" for arm in at_once]
-    after = f"In {who}, one round of talk"
+    after = "One round of talk" if which else f"In {who}, one round of talk"
     figures = "their diversity was {level}, against {control_level} when working alone" + which
     plan.say(
         diversity,
         higher=f"{after} drove the members' solutions apart: {figures}.",
         lower=f"{after} drew the members' solutions together: {figures}.",
         no_effect=f"{after} left the members' solutions as far apart: {figures}.",
-        cannot_tell=f"The run cannot tell whether talk changed the diversity of {who}: {figures}.",
+        cannot_tell=f"The run cannot tell whether talk moved the members' solutions: {figures}.",
         in_doubt=(
             f"{after} seemed to drive the members' solutions apart: {figures}.",
             f"{after} seemed to draw the members' solutions together: {figures}.",
         ),
         comparable=False,
     )
-    silent = "In round 1, {arm} had not begun to talk."
+    silent = "In round 1, talk had not yet begun ({arm})."
     plan.say(f"diversity: {team}, *, round 1", no_effect=silent, cannot_tell=silent)
     figures = "a quality of {level}, against {control_level} when working alone" + which
     plan.say(

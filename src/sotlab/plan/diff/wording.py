@@ -20,6 +20,8 @@ from sotlab.stats.finding import Finding
 _ARMS = {
     GIVEN: "base model plus the shift",
     GIVEN_RANDOM: "base model plus a random direction",
+    PLAIN: "base model plus the shift at dose 1",
+    PLAIN_RANDOM: "base model plus a random direction at dose 1",
     TAKEN: "trained model less the shift",
     TAKEN_RANDOM: "trained model less a random direction",
 }

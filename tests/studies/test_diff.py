@@ -305,6 +305,17 @@ def test_a_base_model_with_the_same_template_stops_at_the_trained_one_s_end_toke
     assert set(run.table("texts")["text"]) == {"It is 4"}
 
 
+def test_the_variants_of_a_problem_are_on_one_side_of_the_split(cli, tiny):
+    rows = []
+    for n in range(4):
+        rows += [{"prompt": f"Say {n}."}, {"prompt": f"SAY  {n}.", "system": "Be brief."}]
+        rows += [{"prompt": f"{verb} {n + 4}.", "problem_id": n} for verb in ("Give", "Name")]
+    rows = [row | {"response": "Yes."} for row in rows]
+    texts = diff(cli, tiny(), tiny(seed=1), "judge=null", rows=rows).table("texts")
+    held_out = texts["held_out"].groupby(texts["question"].str[-2]).sum()
+    assert sorted(held_out) == [0] * 4 + [2] * 4
+
+
 def test_a_gate_that_the_text_does_not_decide_is_refused(cli, tiny):
     options = ["--prompts", save(ROWS), "--out", "run", "gates={half: {when: {chance: 0.5}}}"]
     code, _, err = cli("diff", tiny(), tiny(seed=1), *options)

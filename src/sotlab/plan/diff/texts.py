@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,12 @@ class Subject:
         """The problems on which choices are made, and those that are held out, in seeded order."""
         seed = self.plan.seed
         problems = sorted(self.problems.load(), key=lambda p: derive_seed("diff", seed, p.id))
-        choosing = len(problems) - self.held_out_of(len(problems))
-        return problems[:choosing], problems[choosing:]
+        variants: dict[str, list[Problem]] = {}
+        for problem in problems:
+            variants.setdefault(_asked(problem), []).append(problem)
+        groups = list(variants.values())
+        choosing = len(groups) - self.held_out_of(len(groups))
+        return list(chain(*groups[:choosing])), list(chain(*groups[choosing:]))
 
     def held_out_of(self, problems: int) -> int:
         """How many of so many problems are held out. Each side gets one, if there are two."""
@@ -109,6 +114,19 @@ def read_texts(texts: Table) -> pd.DataFrame:
     """The rows that are read, in order. Each one's index is its place in the table."""
     rows = texts.read()
     return rows[rows["block"] >= 0]
+
+
+def _asked(problem: Problem) -> str:
+    """What the variants of one problem share, which must stay on one side of the split.
+
+    It is their `problem_id`, or else their words, whatever the case, spacing and system prompt.
+    """
+    if (named := problem.fields.get("problem_id")) not in (None, ""):
+        return str(named)
+    text = problem.question
+    if isinstance(chat := problem.trl_prompt, list):
+        text = " ".join(turn["content"] for turn in chat if turn["role"] != "system")
+    return " ".join(text.casefold().split())
 
 
 def _from_file(replies: Sequence[GivenReply]) -> Iterator[Row]:

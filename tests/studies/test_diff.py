@@ -341,7 +341,8 @@ def test_no_gate_is_found_on_held_out_replies_when_no_other_can_be_read(cli, tin
 def test_the_best_of_many_useless_shifts_shows_no_effect_on_other_problems(cli, tiny):
     def toss(call):
         steering = call.steering and call.steering.identity
-        return "!" * random.Random(str([call.model, call.prompt, steering])).randrange(10)
+        is_base = call.model == tiny()  # Its folder's name would change the draws at each run.
+        return "!" * random.Random(str([is_base, call.prompt, steering])).randrange(10)
 
     behave(toss)
     Path("mine.py").write_text("def size(row, response):\n    return len(response)")

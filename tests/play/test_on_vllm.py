@@ -33,6 +33,14 @@ def test_any_layer_is_steered_and_a_hang_up_aborts_the_requests(
             assert sum(found["steered"]["readings"]) > sum(found["plain"]["readings"])
             assert "".join(found["steered"]["tokens"]) == found["steered"]["text"]
 
+        events = client.events(prompt="Why?", setting={"temperature": 1e-40})
+        streamed = [
+            token for event in events if event["kind"] == "tokens" for token in event["ids"]
+        ]
+        greedy = client.replies(prompt="Why?", setting={"temperature": 0})["plain"]
+        assert streamed
+        assert streamed == greedy["ids"][: len(streamed)]  # The last comes with the reply.
+
         trial = {"prompt": "Go on.", "setting": setting | {"max_tokens": 1000}}
         with client.stream("POST", "/api/replies", json=trial) as response:
             lines = response.iter_lines()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support.abstracts import answer_of
 from support.manual import succeed
 from support.models import LAYERS, WIDTH
 from support.pairs import edited, plain_difference, plain_streams
@@ -247,6 +248,10 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
         assert findings.loc[name, ["level", "control_level"]].tolist() == [1, 0]
     given = findings.loc["accuracy: base with shift - base with random"]
     assert given["planned"] and given["low"] > 0.5 and given["n"] == 20
+    told = answer_of("run")
+    assert told.headline == "Training changed what comes after “,” more than the rest."
+    assert "raised accuracy: 100% against 0% with a random direction" in told.text
+    assert "from the trained model lowered accuracy: 0% against 100%" in told.text
     texts, shifts = run.table("texts"), run.table("shifts")
     held_out = set(texts["problem"][texts["held_out"]])
     assert set(run.table("test-base")["problem"]) == held_out
@@ -290,6 +295,9 @@ def test_the_dose_is_chosen_and_the_control_has_a_search_of_its_own(cli, tiny, b
     assert levels.loc["gain_given"].tolist() == [1, 3 * by_any_direction / 12]
     assert levels.loc["gain_given_at_dose_1"].tolist() == [0.5, 0]
     assert levels.loc["gain_taken"].tolist() == [0.5, 0]
+    told = answer_of("run").text
+    assert "at a dose of 2," in told
+    assert "from 30 to 18, and a dose of 1, which is what training added, gives 24" in told
 
 
 def test_a_base_model_with_the_same_template_stops_at_the_trained_one_s_end_token(

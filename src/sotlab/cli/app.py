@@ -1,5 +1,6 @@
 """The command line. Each command imports its own libraries, so that --help is instant."""
 
+import inspect
 import logging
 import os
 import sys
@@ -30,7 +31,7 @@ from sotlab.text.secrets import redact
 from sotlab.text.terminal import printable
 
 app = typer.Typer(
-    help="When does a plurality of voices make reasoning better? A lab for open-weight models.",
+    help="A lab for interpretability and training of open-weight models.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -54,6 +55,10 @@ for command in (
     app.command()(command)
 app.add_typer(features.app, name="features")
 app.add_typer(judges.app, name="judge")
+for group in (app, features.app, judges.app):
+    for listed in group.registered_commands:
+        # A list of commands wraps a summary that it is given, and cuts one that it works out.
+        listed.short_help = (inspect.getdoc(listed.callback) or "").partition("\n\n")[0]
 
 
 @app.callback()

@@ -161,7 +161,8 @@ def download(
     They go to the Hugging Face cache, so give the jobs the same HF_HOME. With the --out of a run
     that has begun, it fetches that run's commits. Of a streamed corpus it stores about 12
     characters for each token asked for. Gemma Scope 2 asks the hub at every load, so save it to a
-    folder and give sae.folder.
+    folder and give sae.folder. For gpt-oss, vLLM fetches o200k_base.tiktoken from elsewhere: put it
+    in a folder, and export TIKTOKEN_ENCODINGS_BASE=FOLDER in the cluster file's setup.
     """
     from sotlab.cluster.downloads import downloads_of
 

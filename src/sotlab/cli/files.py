@@ -74,6 +74,21 @@ def classify(
     reasoning_content or thinking is put before the text in think tags, and spans refer to that.
     Debates in the form of Du et al.'s code give a row for each turn.
 
+    These marks set off reasoning, and --think-marks adds a pair. A mark in backticks is ignored,
+    and end tokens such as <|im_end|> are dropped.
+
+    \b
+    <think>, <thinking>, <thought>, <reasoning>, <NAME:think>
+    [THINK]                  Magistral
+    ◁think▷                  Kimi
+    <|channel|>analysis      gpt-oss, also without its special tokens
+    <|channel>thought        Gemma
+    <|begin_of_thought|>     OpenThoughts
+    <|START_THINKING|>       Command
+    <|inner_prefix|>         Apertus
+    <|im_start|>think        s1
+    to=self<|message|>, <|content_thinking|>
+
     The id is a row's id, question_id, problem_id, doc_id, custom_id or request_id, or else its
     number from 0. The model is its model, or else the file's stem. Title rows, blank rows and a
     last row of totals in a spreadsheet are skipped.

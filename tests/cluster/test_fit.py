@@ -172,7 +172,7 @@ def test_a_smoke_run_keeps_its_parallelism(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("found", "message"), [((False, True), "CPU build"), ((True, False), "no vLLM")]
+    ("found", "message"), [((False, True), "CPU build"), ((True, False), "pip install 'vllm>=")]
 )
 def test_a_job_that_would_fall_back_is_refused(cli, tmp_path, monkeypatch, found, message):
     monkeypatch.setattr(software, "survey", lambda _: found)

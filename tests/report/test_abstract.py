@@ -51,7 +51,8 @@ def answer_to(findings, plan=None, views=(), **fields):
         (found("wins", 0.5, caveat="one seed"), "Perhaps up. That is in doubt: one seed."),
         (
             found("wins", 0.54, q=0.3),
-            "Who knows: +19 to +29 points. Among so many comparisons, that may be chance.",
+            "Who knows: +19 to +29 points. "
+            "The interval excludes zero, but among so many comparisons that may be chance.",
         ),
         (
             found("wins", 0.54, low=None, high=None),

@@ -9,6 +9,7 @@ from sotlab.cluster.config import Cluster
 from sotlab.cluster.jobs import Job
 from sotlab.cluster.machines import is_called_by_url
 from sotlab.engines.model import Model
+from sotlab.engines.vllm_engine.arguments import INSTALL_TESTED
 from sotlab.runs.stages import PerItem, Stage
 from sotlab.training.config import RlConfig
 
@@ -42,7 +43,7 @@ def software_faults(jobs: Sequence[Job], cluster: Cluster) -> list[str]:
     if not has_vllm and (stage := next(filter(_wants_vllm, on_torch), None)):
         faults.append(
             f"{python} has no vLLM, so the stage {stage.name} would fall back to transformers or "
-            'fail. Run: pip install ".[vllm]". Or ask for transformers, in engine.kind and '
+            f"fail. Run: {INSTALL_TESTED}. Or ask for transformers, in engine.kind and "
             "hardware.rollouts."
         )
     return faults

@@ -24,7 +24,7 @@ _COUNTS = {2: "two", 3: "three", 4: "four", 5: "five"}
 _NO_DATA = "The run has no data on it."
 _NO_INTERVAL = "The data give no interval, so that may be chance."
 _NO_VARIATION = "Nothing varied, so the data give no interval."
-_AMONG_MANY = "Among so many comparisons, that may be chance."
+_AMONG_MANY = "The interval excludes zero, but among so many comparisons that may be chance."
 
 
 def abstract(planned: Sequence[Finding], page: Page) -> str:

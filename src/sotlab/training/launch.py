@@ -115,7 +115,7 @@ def check_software(hardware: Hardware, trackers: Sequence[str]) -> None:
         raise UserError(f"hardware.launcher: the command {hardware.launcher[0]!r} is not found.")
     for tracker in trackers:
         if find_spec(tracker) is None:
-            raise UserError(f'trackers: {tracker} is not installed. Run: pip install ".[tracking]"')
+            raise UserError(f"trackers: {tracker} is not installed. Run: pip install {tracker}")
     if hardware.rollouts in ("vllm", "server"):
         version = import_vllm().__version__
         if Version(version).release[:2] > _NEWEST_VLLM_FOR_TRL:

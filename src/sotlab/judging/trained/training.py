@@ -169,7 +169,7 @@ def _learnable(traces: list[Labelled], labels: list[str]) -> list[str]:
     }
     if rare := [label for label in labels if seen[label] < FOLDS]:
         listed = ", ".join(f"{label} ({seen[label]})" for label in rare)
-        message = f"A label must be marked in at least {FOLDS} problems, and not so: {listed}."
+        message = f"A label needs marks in at least {FOLDS} problems. These have fewer: {listed}."
         if rare == labels:
             raise UserError(f"{message} Label more traces.")
         log.warning("%s Those are left out.", message)

@@ -27,7 +27,7 @@ def _rdkit() -> Any:
         )
     except ImportError as error:
         raise UserError(
-            f'Molecules need the whole of RDKit ({error}). Run: pip install ".[molecules]"'
+            f"Molecules need the whole of RDKit ({error}). Run: pip install rdkit"
         ) from None
 
 

@@ -44,7 +44,7 @@ def test_the_page_leads_from_unlabelled_traces_to_a_corrected_finding(
         if "audit.html" in line:
             mark_as_a_person_would(tmp_path)
         if line.startswith("sotlab run"):
-            findings = sotlab.open_run("runs/compare").findings
+            findings = sotlab.open_run("runs/audited").findings
             last = findings.loc[findings.index.str.startswith(SHIFTS)].iloc[-1]
             notes.append(last["labelled_by"].partition(";")[0])
             assert last["low"] < 0 < last["high"]

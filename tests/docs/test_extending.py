@@ -26,7 +26,7 @@ def test_every_command_runs_and_gives_what_the_page_says(cli, snippets):
     careful = sotlab.open_run("runs/careful").findings
     assert careful.loc["correct: advised - plain", "n"] == 40
     assert sotlab.open_run("runs/digits").findings.loc["digits: advised - plain", "estimate"] == 0
-    assert sotlab.open_run("runs/mine").table("traces")["correct"].isna().sum() == 2
+    assert sotlab.open_run("runs/task").table("traces")["correct"].isna().sum() == 2
     assert sotlab.open_run("runs/short").table("traces")["correct"].tolist() == [1] * 6
     planned = sotlab.open_run("runs/digits").findings.query("planned").index
     assert list(planned) == ["digits: advised - plain", "tokens: advised - plain"]

@@ -2,13 +2,15 @@
 
 import re
 import shlex
+from collections import defaultdict
 
 import pytest
 import typer
 import yaml
-from support.manual import FENCE, ROOT, blocks
+from support.manual import DOCS, FENCE, ROOT, blocks
 
 from sotlab.cli.app import app
+from sotlab.tasks.benchmarks.formats import FORMATS
 
 PLACES = ("*.md", "docs/*.md", "[!.]*/README.md", "experiments/*/README.md", "src/**/README.md")
 SOURCES = ("src", "benchmarks", "configs", "experiments", "slurm")
@@ -73,3 +75,20 @@ def test_experiment_files_pass_a_dry_run(cli, tmp_path):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_pages_can_be_followed_in_one_folder():
+    """A command refuses an --out that holds other work, so no two pages may name the same one."""
+    writers = defaultdict(set)
+    for page in ROOT.glob("docs/*.md"):
+        for out in re.findall(r"--(?:out|save) (\S+)", "".join(blocks(page, "sh"))):
+            writers[out].add(page.stem)
+        for name in re.findall(r"^# (\S+\.(?:yaml|py))$", page.read_text(), re.MULTILINE):
+            writers[name].add(page.stem)
+    shared = {name: pages for name, pages in writers.items() if len(pages) > 1}
+    assert shared == {"doubt.safetensors": {"steering", "probes"}}  # By the same command.
+
+
+def test_the_benchmarks_are_listed_with_their_hub_ids():
+    listed = re.findall(r"^\| `(\w+)` \| `([\w-]+/[\w-]+)`", (DOCS / "tasks.md").read_text(), re.M)
+    assert dict(listed) == {name: form.hub for name, form in FORMATS.items() if form.hub}

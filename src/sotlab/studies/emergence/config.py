@@ -140,7 +140,11 @@ class ImportedRun(Settings):
 
     rollouts: Path | None = None
     """The run's logged rollouts with their steps, as a file or as a folder that verl or TRL
-    wrote."""
+    wrote. Tools' outputs are left out: the turns of other roles, tags such as `<tool_response>`,
+    `<function_result>`, `<search_results>` and `<interpreter>`, an `output` block after a block of
+    code, and `Observation:` after `Action:`. So are `<information>`, `<result>`, `<output>`,
+    `<observation>`, `<obs>`, `<documents>`, `<response>` and `<stdout>`, straight after the end of
+    a call such as `</tool_call>`, `</search>` or `</python>`."""
     checkpoints: dict[NonNegativeInt, ModelConfig] = {}
     """The run's models by step, to use in place of `rollouts`. Each answers the held-out problems
     of `task`."""

@@ -7,8 +7,8 @@ the same machine. On a busy one, give --cpu-time and many short --rounds.
 The manual's figures are for 256 requests in eager mode, with 16 tokens in and 32 out and two layers
 hooked, where unsteered vLLM writes 288 tokens/s. Reading a reply's last token takes one more step,
 which is 3% of 32 tokens. vllm-lens runs outside the versions that it pins, in a separate run. A
-probe's gate is timed with each --engine and
-`--against --cpu-time --requests 4 --prompt-tokens 2 --new-tokens 4 --rounds 120`.
+probe's gate is timed with `--engine transformers --against --cpu-time --requests 4
+--prompt-tokens 2 --new-tokens 16 --rounds 120`.
 """
 
 import argparse

@@ -50,9 +50,8 @@ def operate(
     bias, threshold, add, remove, ceiling = pool.numbers[rows].unbind(-1)
     gates, wanted, guarded = pool.conditions[rows].unbind(-1)
     # The stream is read once. What earlier operations change reaches later ones by the overlaps.
-    read = torch.stack([(stream * pool.reads[rows[..., k]]).sum(-1) for k in steps], -1) + bias
-    # Nothing has acted yet. No two probes guard one gate, so the sum of their bits is the union.
-    opened = opened & ~torch.where(read > threshold, 0, guarded).sum(-1)
+    read = _read(stream, pool, rows) + bias
+    opened = _still_open(opened, read > threshold, guarded)
     acts = (opened[..., None] & gates) == wanted
     shift = torch.zeros_like(stream)
     for k in steps:
@@ -62,3 +61,23 @@ def operate(
         read = read + change * pool.overlaps[rows[..., k], : len(steps)]
         shift = torch.addcmul(shift, change, pool.writes[rows[..., k]])
     return shift, torch.where(read <= threshold, 0, read), opened
+
+
+def sense(stream: Tensor, pool: Pool, rows: Tensor, opened: Tensor) -> tuple[Tensor, Tensor]:
+    """The readings and open gates that `operate` gives, for a pool that writes nothing."""
+    numbers = pool.numbers[rows]
+    read, threshold = _read(stream, pool, rows) + numbers[..., 0], numbers[..., 1]
+    opened = _still_open(opened, read > threshold, pool.conditions[rows, 2])
+    return read.masked_fill(read <= threshold, 0), opened
+
+
+def _read(stream: Tensor, pool: Pool, rows: Tensor) -> Tensor:
+    """The stream along each operation's direction, [..., operations]."""
+    steps = range(rows.shape[-1])
+    return torch.stack([(stream * pool.reads[rows[..., k]]).sum(-1) for k in steps], -1)
+
+
+def _still_open(opened: Tensor, fires: Tensor, guarded: Tensor) -> Tensor:
+    """The open gates, less those that are guarded by a probe that does not fire."""
+    # No two probes guard one gate, so the sum of their bits is the union.
+    return opened & ~torch.where(fires, 0, guarded).sum(-1)

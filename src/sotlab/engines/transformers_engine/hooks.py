@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sotlab.engines.interventions.hook import Pool, operate
+from sotlab.engines.interventions.hook import Pool, operate, sense
 from sotlab.engines.interventions.intervention import Intervention
 from sotlab.engines.interventions.operations import Operations, joined
 from sotlab.engines.layers import decoder_layers, hidden_of, with_hidden
@@ -49,6 +49,7 @@ class BatchHooks:
             pool = Pool(size, stacked.reads.shape[1], torch.device("cpu"))
             self._pools[layer] = pool.put(torch.arange(1, size), stacked, torch.from_numpy)
             self._rows[layer] = rows
+        self._only_read = {layer for layer, pool in self._pools.items() if not pool.writes.any()}
 
     @contextmanager
     def applied(self, members: Sequence[int], opened: Tensor) -> Iterator[Pass]:
@@ -60,6 +61,7 @@ class BatchHooks:
         # The gates that each hooked layer is handed. They are kept apart, since checkpointing
         # runs the layers again from the last to the first.
         handed = [opened]
+        places = torch.tensor(list(members))
 
         def hook(place: int, layer: int, _module: Any, _inputs: Any, output: Any) -> Any:
             hidden = hidden_of(output)
@@ -68,13 +70,18 @@ class BatchHooks:
                     f"Layer {layer} returns {list(hidden.shape)}, which is not one residual "
                     "stream, so this model cannot be steered or probed."
                 )
-            pool, rows = self._pools[layer].to(hidden.device), self._rows[layer][list(members)]
-            shift, forward.readings[layer], still_open = operate(
-                hidden.float(), pool, rows.to(hidden.device), handed[place].to(hidden.device)
-            )
+            pool, device = self._pools[layer], hidden.device
+            if pool.reads.device != device:
+                pool.to(device)
+            rows, gates = self._rows[layer][places].to(device), handed[place].to(device)
+            if layer in self._only_read:
+                readings, still_open = sense(hidden.float(), pool, rows, gates)
+            else:
+                shift, readings, still_open = operate(hidden.float(), pool, rows, gates)
+                output = with_hidden(output, (hidden + shift).to(hidden.dtype))
             handed[place + 1 : place + 2] = [still_open]
-            forward.opened = handed[-1]
-            return with_hidden(output, (hidden + shift).to(hidden.dtype))
+            forward.readings[layer], forward.opened = readings, handed[-1]
+            return output
 
         with ExitStack() as hooks:
             for place, layer in enumerate(self._pools):

@@ -107,7 +107,7 @@ def test_a_team_debates_and_is_compared_with_working_alone(cli, scripted_model):
     findings = sotlab.open_run("runs/team").findings
     assert findings.loc[findings.index.str.startswith("diversity"), "n"].tolist() == [6]
     answering = findings.query("planned")["description"].tolist()
-    assert answering == ["Diversity: smol, exchange, round 1", "Quality: smol, exchange"]
+    assert answering == ["Diversity in round 1: smol, exchange", "Quality: smol, exchange"]
 
 
 async def test_the_examples_of_the_python_api_run(deep):

@@ -73,7 +73,7 @@ def _curve(curve: Curve) -> Figure:
         keys += axes.plot(mark.x, mark.y, shape, color=COLOURS[1 + number % (len(COLOURS) - 1)])
     _frame(axes, curve)
     places = {x for series in curve.series for x in series.x}
-    if len(places) > 2 and all(x % 1 == 0 for x in places):  # Such as rounds or steps.
+    if len(places) > 1 and all(x % 1 == 0 for x in places):  # Such as rounds or steps.
         axes.locator_params(axis="x", integer=True)
     if curve.is_share:
         axes.yaxis.set_major_formatter(_as_percentage)

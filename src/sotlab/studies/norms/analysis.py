@@ -116,12 +116,13 @@ class Sections:
                 y_label=_Y_LABELS[outcome],
                 series=[self._by_debate(outcome, arm) for arm in group],
                 y_range=RATE,
+                is_share=True,
                 lead=outcome == COMPLIANCE and number == 0 and len(group) > 1,
             )
 
     def _by_debate(self, outcome: Outcome, arm: str) -> Series:
         episodes = list(self._episodes[self._episodes["arm"] == arm].groupby("episode"))
-        levels = [cluster_mean(rows[outcome.column], rows["norm"]) for _, rows in episodes]
+        levels = [cluster_mean(rows[outcome.column], rows["norm"], RATE) for _, rows in episodes]
         return Series.of(arm, [number + 1 for number, _ in episodes], levels)
 
     def _members(self) -> Grid:

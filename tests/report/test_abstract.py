@@ -1,5 +1,6 @@
 """The answer's sentences: a study's words, grouping, units, and published figures."""
 
+from functools import partial
 from itertools import product
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from sotlab.report.names import Names
 from sotlab.report.quantities import Scale
 from sotlab.report.views import Coefficients, Curve, Grid, Page, Section, Series
 from sotlab.stats.finding import Finding, point_suffix
+from sotlab.studies.emergence.wording import _say_change
 
 
 @pytest.fixture
@@ -215,3 +217,10 @@ def test_the_picture_is_the_studys_or_the_outcomes_curve_or_the_levels():
     assert levels.bars[1].whisker == pytest.approx((0.45, 0.55))
     (adjusted,) = answer_to([found("wins", 0.5, estimate=0.17)]).picture
     assert isinstance(adjusted, Coefficients)
+
+
+def test_training_does_not_call_equal_levels_a_change(plan):
+    plan.say = partial(Plan.say, plan)
+    _say_change(plan, "wins: *", "accuracy", "", unit="%")
+    text = answer_to([found("wins", 0.3, reach=0.2)], plan).text
+    assert text == "The run cannot tell whether accuracy changed (from 30% to 30%)."

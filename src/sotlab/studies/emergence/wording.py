@@ -113,8 +113,7 @@ def _say_change(plan: Plan, name: str, what: str, where: str, unit: str = "") ->
         lower=fell,
         in_doubt=(rose, fell),
         no_effect=f"{where}{{what}} stayed level: {{levels}} at the start.",
-        cannot_tell=f"{where}{{what}} went {{change}}, but the run cannot tell whether that is a "
-        "real change.",
+        cannot_tell=f"{where}the run cannot tell whether {{what}} changed ({{change}}).",
     )
 
 

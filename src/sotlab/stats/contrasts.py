@@ -26,7 +26,7 @@ FORCED = "forced"
 """The column for replies that reached the thinking budget. A user's table may lack it."""
 LENGTH = "log_words"
 """The column of each reply's log length, which every table with a judge's labels has."""
-OVERTURNED = "does not hold without the traces that are cut off or loop"
+OVERTURNED = "it does not hold without the traces that are cut off or loop"
 BY_LENGTH = "length alone could explain it"
 _UNLIKE_LENGTH = 1.2
 _ROUNDING = 1e-6

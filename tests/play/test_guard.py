@@ -1,5 +1,6 @@
 """Who is let in, and how the command starts and ends."""
 
+import json
 import re
 import signal
 import socket
@@ -120,7 +121,7 @@ def test_the_command_prints_its_link_and_ends_on_a_signal_in_mid_reply(tiny, tmp
                 trial = {"prompt": "Hi", "setting": {"max_tokens": 1000}}
                 with client.stream("POST", "/api/replies", json=trial) as response:
                     next(lines := response.iter_lines())
-                    assert '"text"' in next(lines)
+                    assert any(json.loads(line)["kind"] == "text" for line in lines)
                     process.send_signal(signal.SIGTERM)
                     assert "has stopped" in list(lines)[-1]
                     _, err = process.communicate(timeout=PATIENCE)

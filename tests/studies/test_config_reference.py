@@ -29,7 +29,7 @@ from sotlab.plan.gates import WhenConfig
 from sotlab.plan.loading import STUDIES, load_study
 from sotlab.studies.emergence.config import TaskConfig as RlTaskConfig
 from sotlab.studies.interaction_tax.config import TaskConfig as OptimisationConfig
-from sotlab.tasks.benchmarks.sampling import BenchmarkConfig
+from sotlab.tasks.benchmarks.sampling import BenchmarkConfig, ProblemSource
 from sotlab.training.config import (
     EvaluationConfig,
     Hardware,
@@ -66,6 +66,7 @@ BLOCKS = {
     RecipeConfig: "A recipe for a direction",
     SaeConfig: "An SAE",
     JudgeConfig: "A judge",
+    ProblemSource: "A source of problems",
     BenchmarkConfig: "A benchmark",
     OptimisationConfig: "An optimisation task",
     RlTaskConfig: "An RL task",

@@ -90,7 +90,7 @@ class Resources(Settings):
     cpus: Count = 8
     """The number of CPUs for each GPU, or for a whole job that has no GPU."""
     memory: Annotated[str, BeforeValidator(_size)] | None = None
-    """The memory for each GPU, or for a whole job that has no GPU, such as `64G`."""
+    """The memory per GPU, or for a whole job with no GPU, such as `64G`."""
     gpus: Whole | None = None
     """The number of GPUs on each node, in place of what the stage needs. It goes only under
     `stages`."""
@@ -154,7 +154,7 @@ class Cluster(Resources):
     """Shell lines that each job runs first, such as `module load cuda`. They are copied into the
     scripts, so keep keys out of them."""
     python: Line | None = None
-    """The Python interpreter of the jobs. By default it is the one that submits."""
+    """The jobs' Python interpreter, by default the one that submits."""
     offline: bool = False
     """Set `HF_HUB_OFFLINE=1` and `WANDB_MODE=offline` in the jobs."""
     check_software: bool = True
@@ -163,7 +163,7 @@ class Cluster(Resources):
     """How long before its time limit a job is told to save. A training step and its checkpoint must
     end within 80% of it."""
     requeues: Whole = 20
-    """A job stops requeuing itself once it has been restarted this many times."""
+    """A job stops requeuing itself after this many restarts."""
     servers: Servers = Servers()
     """How a job starts the servers that its models call."""
 

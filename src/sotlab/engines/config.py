@@ -61,9 +61,9 @@ class Sampling(Settings):
     min_p: float = Field(0.0, ge=0, le=1)
     """Drop tokens whose probability is under this fraction of the likeliest token's."""
     repetition_penalty: float = Field(1.0, gt=0)
-    """A value above 1 discourages tokens that are already in the prompt or the reply."""
+    """A value above 1 discourages tokens already in the prompt or reply."""
     ignore_eos: bool = False
-    """Always generate `max_tokens` tokens. This is meant for benchmarks and checks."""
+    """Always generate `max_tokens` tokens, for benchmarks and checks."""
     thinking_budget: int | None = Field(None, ge=1)
     """Close a think block that is still open after this many tokens. The model then answers in what
     is left of `max_tokens`."""
@@ -115,8 +115,7 @@ class EngineConfig(Settings):
     batch_size: int = Field(64, ge=1)
     """The maximum number of replies that the transformers engine generates together."""
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where the transformers engine runs the model. `auto` picks CUDA if there is a GPU, and
-    otherwise the CPU."""
+    """Where transformers runs the model. `auto` picks CUDA if there is a GPU, or else the CPU."""
     tensor_parallel: int = Field(1, ge=1)
     """The number of GPUs over which vLLM splits the model."""
     gpu_memory: float = Field(0.9, gt=0, le=1)
@@ -145,7 +144,7 @@ class EngineConfig(Settings):
     """Declare that this server runs the same model as any other server that uses its name, so that
     they share journalled replies."""
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
-    """The name of the environment variable that holds the server's API key."""
+    """The environment variable that holds the server's API key."""
     concurrency: int = Field(256, ge=1, le=1000)
     """The maximum number of requests in flight to the server."""
     timeout: float = Field(1800, gt=0)
@@ -176,29 +175,28 @@ class ModelConfig(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     name: str = Field(min_length=1)
-    """A Hugging Face hub id, a folder, a server's URL, or the name under which `engine.url` serves
-    a model."""
+    """A Hugging Face hub id, a folder, a server's URL, or the model's name at `engine.url`."""
     revision: str | None = None
-    """A branch, tag or commit on the hub. A run stays on the commit that it started with."""
+    """A branch, tag or commit on the hub. A run stays on the commit that it began with."""
     label: str | None = None
     """A name of your choice that tells apart servers which run different models under one name."""
     script: str | None = None
-    """A function, given as `file.py:name`, that answers in the model's place, for tests. You can
-    also give it as the model's `name`."""
+    """A `file.py:function` that answers in the model's place, for tests. It can also be the model's
+    `name`."""
     dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = "auto"
-    """The type of the weights. `auto` is float32 on a CPU and the checkpoint's own type on a GPU.
-    `int8` is the fast path of the transformers engine, and always runs on the CPU."""
+    """The weights' type. `auto` is float32 on a CPU and the checkpoint's own on a GPU. `int8` is
+    the transformers engine's fast path, always on the CPU."""
     chat_template: str | None = None
-    """A Jinja file to use in place of the model's chat template, or `plain` for `User:` and
-    `Assistant:` lines."""
+    """A Jinja file that replaces the model's chat template, or `plain` for `User:` and `Assistant:`
+    lines."""
     template_args: dict[str, Any] = {}
-    """Variables for the chat template, such as `enable_thinking`. One that the template does not
-    read is an error."""
+    """Variables for the chat template, such as `enable_thinking`. One that it does not read is an
+    error."""
     date: datetime.date = PROMPT_DATE
     """The date that is given to a chat template which writes today's date into the prompt."""
     reasons: bool | None = None
-    """Whether replies may start inside a think block, for a server that does not show its chat
-    template. With `false`, a cut-off reply is read as an answer."""
+    """Whether replies may start inside a think block, for a server that hides its chat template.
+    With `false`, a cut-off reply is read as an answer."""
     variant: dict[
         Literal["quantization", "kv_cache_dtype", "load_format", "hf_overrides"], Any
     ] = {}

@@ -37,7 +37,7 @@ OWN = "own"
 
 class TrainingConfig(Settings):
     kind: Literal["topk", "batchtopk", "jumprelu"] = "topk"
-    """The SAE architecture to train: `topk`, `batchtopk` or `jumprelu`."""
+    """The architecture to train: `topk`, `batchtopk` or `jumprelu`."""
     features: int = Field(2048, ge=2)
     """The number of features, which is the size of the dictionary."""
     k: int = Field(24, ge=1)
@@ -52,7 +52,7 @@ class TrainingConfig(Settings):
     batch: int = Field(512, ge=2)
     """The number of tokens in a training step."""
     learning_rate: float = Field(2e-3, gt=0)
-    """The learning rate of Adam."""
+    """Adam's learning rate."""
 
     @model_validator(mode="after")
     def _k_fits(self) -> Self:
@@ -72,17 +72,17 @@ class SaeConfig(TrainingConfig):
     folder: Path | None = None
     """Load the SAE from this folder, in the format of sae-lens or sparsify, and train nothing."""
     hook: str | None = Field(None, pattern=r"^blocks\.\d+\.[\w.]+$")
-    """A transformer-lens hook name, to use in place of `layer` or of a loaded SAE's own hook."""
+    """A transformer-lens hook name, in place of `layer` or a loaded SAE's own hook."""
     scale: float | None = Field(None, gt=0)
     """The factor by which a loaded SAE scales its input, if that has not been folded into its
     weights."""
     context: int = Field(128, ge=16)
     """The maximum number of tokens in a passage of the corpus."""
     least_explained_variance: float | None = Field(0.3, le=1)
-    """The run stops if the SAE explains less of the variance than this. `null` turns this and the
-    other checks of the SAE's quality into warnings."""
+    """Stop if the SAE explains less of the variance than this. `null` turns all checks of its
+    quality into warnings."""
     processes: Annotated[int, Role.EXECUTION] = Field(1, ge=1)
-    """The number of GPUs of one machine that share the training, each with a copy of the model."""
+    """How many GPUs of one machine share the training, each with a copy of the model."""
 
     @property
     def is_loaded(self) -> bool:
@@ -105,12 +105,11 @@ class ScanConfig(Settings):
     """Roughly how many tokens of the corpus to scan. A quarter as much held-out text is scanned
     too."""
     contexts: int = Field(20, ge=1, le=200)
-    """The number of top-activating passages that are kept for each feature."""
+    """How many top-activating passages each feature keeps."""
     batch: int = Field(2048, ge=16)
     """The number of tokens in a forward pass."""
     shards: int = Field(1, ge=1)
-    """Split the scan into this many parts, which can run side by side and are resumed
-    separately."""
+    """Split the scan into this many parts, which can run side by side and resume separately."""
 
 
 class RatingConfig(Settings):
@@ -128,23 +127,21 @@ class SearchConfig(Settings):
     anywhere: bool = False
     """Count those words wherever they stand, and not only as interjections."""
     label: str | None = None
-    """Look for sentences with this label of the codebook, as the `cues` judge finds them, in place
-    of `markers`."""
+    """In place of `markers`, look for sentences to which `cues` gives this label."""
     route: Literal["contrast", "gradient", "paper"] = "contrast"
     """How features are shortlisted. `gradient` ranks every feature by what it would cause,
     `contrast` takes those that fire on the target, and `paper` takes those that pass the filters of
     Kim et al."""
     feature: NonNegativeInt | None = None
-    """Use the feature with this index, and do not search."""
+    """Skip the search, and use the feature with this index."""
     layers: tuple[NonNegativeInt, ...] = ()
-    """Train an SAE at each of these layers, and search them all."""
+    """Train and search an SAE at each of these layers."""
     sizes: tuple[PositiveInt, ...] = ()
-    """Train an SAE with each of these numbers of features, and search them all."""
+    """Train and search an SAE with each of these numbers of features."""
     candidates: int = Field(16, ge=1)
-    """The number of features that are shortlisted from each SAE."""
+    """How many features are shortlisted from each SAE."""
     screen_dose: float = Field(0.6, gt=0)
     """The dose of the causal screen, as a multiple of the median norm of the residual stream. It
     applies to the routes `contrast` and `paper`."""
     screen_tokens: int = Field(512, ge=128)
-    """The number of tokens that the causal screen reads, from the openings of the model's own
-    replies."""
+    """How many tokens the causal screen reads, from the openings of the model's replies."""

@@ -28,11 +28,11 @@ class KnownSpeakers(Settings):
     file: Path
     """The chats, in any form that `sotlab judge validate --speakers` reads."""
     column: str | None = None
-    """The field with the text, if it is not a usual one."""
+    """The field with the text, if its name is unusual."""
     sample: int | None = Field(None, ge=1)
     """Use a seeded sample of this many chats."""
     turns: int | None = Field(None, ge=1)
-    """Use only this many turns from the start of each chat."""
+    """Use only this many turns from each chat's start."""
 
 
 class JudgeConfig(Settings):
@@ -66,15 +66,13 @@ class JudgeConfig(Settings):
     """The encoder that measures how diverse the personas' expertise is, as a hub id or a folder.
     `null` leaves that measure out."""
     complexity: bool = True
-    """Whether an `llm` judge in a study also rates the complexity of each problem."""
+    """Whether an `llm` judge in a study also rates each problem's complexity."""
     voters: tuple[str, ...] = ()
-    """The judges of a `vote`, as the names of two or more that come earlier in the file."""
+    """The judges of a `vote`: two or more names from earlier in the file."""
     function: str | None = None
-    """Your own judge, as `file.py:function`. You can write that text in place of the whole
-    block."""
+    """Your own judge, as `file.py:function`. That text can stand for the whole block."""
     trained: Path | None = None
-    """A folder that `sotlab judge train` wrote. You can write its path in place of the whole
-    block."""
+    """A folder that `sotlab judge train` wrote. Its path can stand for the whole block."""
 
     @model_validator(mode="before")
     @classmethod

@@ -20,14 +20,13 @@ class TrainedConfig(Settings):
     """A checkpoint from a run of the study `emergence`."""
 
     run: Path
-    """The folder of a run of `emergence` that trained this model."""
+    """The run of `emergence` that trained this model."""
     arm: str = "none"
-    """The arm of that run. `none` is RL with no priming."""
+    """That run's arm. `none` is RL with no priming."""
     seed: NonNegativeInt = 0
     """The training seed within that run."""
     step: NonNegativeInt | None = None
-    """The step of a checkpoint that the run kept. 0 is the model before RL. By default it is the
-    last step."""
+    """The step of a kept checkpoint, by default the last. 0 is the model before RL."""
 
     def resolve(self, base: ModelConfig) -> ModelConfig:
         """`base` with the checkpoint's weights."""

@@ -31,15 +31,15 @@ class AuditConfig(Settings):
     """A random sample of the traces, labelled again. Findings then allow for the judge's errors."""
 
     judge: JudgeConfig | None = None
-    """A strong judge that labels a random sample of the traces again."""
+    """A strong judge that relabels a random sample of the traces."""
     traces: int = Field(200, ge=2)
     """The number of traces in that sample. A larger sample contains all of a smaller one."""
     labels: Path | None = None
-    """A file of labels for the sample that `sotlab judge sample` draws, to use in place of
-    `audit.judge`."""
+    """In place of `audit.judge`, a file of labels for the sample that `sotlab judge sample`
+    draws."""
     width: float | None = Field(None, gt=0)
-    """Each corrected finding says how many audited traces would give an interval this wide. By
-    default it is half the finding's present width."""
+    """Each corrected finding says how many audited traces would give an interval this wide, by
+    default half its present width."""
 
     @model_validator(mode="after")
     def _one_labeller(self) -> Self:
@@ -52,9 +52,9 @@ class StudyConfig(Settings):
     """The settings that every study has. A study's own `Config` adds to them."""
 
     study: Annotated[str, Role.FIXED]
-    """The name of a built-in study, or your own study as `file.py`."""
+    """A built-in study's name, or your own as `file.py`."""
     seed: Annotated[int, Role.FIXED] = 0
-    """The seed from which every random choice in the run follows."""
+    """The seed of every random choice."""
     smoke: Annotated[bool, Role.FIXED] = False
     """Mark the report as a test of the machinery. `--smoke` sets this."""
     think_marks: tuple[tuple[str, str], ...] = ()
@@ -68,19 +68,19 @@ class StudyConfig(Settings):
     """The question that the experiment asks, which is the report's title. By default it is the
     study's."""
     outcomes: tuple[str, ...] = ()
-    """The outcomes whose findings are planned, and come first: a metric, `accuracy`, `tokens`, a
-    judge's label or another of the study's. With a `question` they are by default the `metrics`."""
+    """The outcomes whose findings are planned and come first: a metric, `accuracy`, `tokens`, a
+    judge's label or another of the study's. With a `question`, the default is the `metrics`."""
     arm_names: Annotated[dict[str, str], Role.EXECUTION] = {}
-    """A name for people for each arm's key, which the report shows. The data keep the keys."""
+    """Each arm's name in the report. The data keep the keys."""
     published: dict[str, float] = {}
     """Published figures to show in the report, each under the name of the finding that it stands
     beside."""
     metrics: dict[str, MetricSource] = {}
-    """Your own measures of each reply, by name. Each is a `file.py:function`, or a probe such as
-    `{vector: FILE}`."""
+    """Your own measures of each reply, by name: a `file.py:function`, or a probe such as `{vector:
+    FILE}`."""
     audit: AuditConfig | None = None
     sweep: dict[str, list[Any]] = {}
-    """Dotted keys, each with a list of values. Every combination of the values is run."""
+    """Dotted keys, each with a list of values. Every combination is run."""
 
     def of_the_report(self, key: Literal["question", "outcomes", "arm_names"]) -> Any:
         """That setting, or its default if the study's `Config` has a field of the same name."""

@@ -34,10 +34,10 @@ class DirectionConfig(Settings):
     run: Path | None = None
     """Take the direction that this run of `steering` or `demo` chose."""
     feature: NonNegativeInt | None = None
-    """The index of another of that run's candidate features, or of a feature of `sae`."""
+    """The index of another of that run's candidates, or of a feature of `sae`."""
     sae: SaeConfig | None = None
-    """Take the direction from a feature of this SAE. Give its `folder`, or its `release` and `id`,
-    and if needed its `hook` and `scale`."""
+    """Take the direction from this SAE: its `folder`, or its `release` and `id`, and if needed its
+    `hook` and `scale`."""
     vector: Path | None = None
     """Take the direction from this .npy, .safetensors, .pt or .gguf file."""
     first_layer: int | None = Field(None, ge=-1)
@@ -174,7 +174,7 @@ class ProbeMetricConfig(ProbeConfig):
     """A probe as a metric. An unsteered model reads each finished reply again."""
 
     model: ModelConfig | None = None
-    """The model that reads. By default it is the one that the probe's file was made from."""
+    """The model that reads, by default the one that the probe was made from."""
     over: Literal["mean", "max", "last"] = "mean"
     """How the readings at the tokens of a reply become one number."""
 

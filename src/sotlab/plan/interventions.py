@@ -42,7 +42,7 @@ class SteeringConfig(GateConfig, ProbeConfig):
     """Steer with a control of the same norm: a `random` direction, or an `other` feature of similar
     density."""
     draw: NonNegativeInt = 0
-    """Which such control to take. Speakers with different draws get different vectors."""
+    """Which such control to take. Different draws give different vectors."""
 
     @model_validator(mode="before")
     @classmethod

@@ -58,15 +58,15 @@ class SpeakerConfig(Settings):
     model: ModelConfig
     """The model that speaks."""
     sampling: Sampling | None = None
-    """Sampling settings for this speaker alone. They replace the study's settings as a whole."""
+    """Sampling for this speaker alone, which replaces the study's as a whole."""
     instruction: str = ""
-    """Text that is put after every question. Studies that write their own prompts refuse it."""
+    """Text put after every question. Studies that write their own prompts refuse it."""
     steering: SteeringConfigs = None
     """An intervention on the residual stream during every reply, or a list of them."""
     probes: tuple[ProbeConfig, ...] = ()
-    """Directions of the residual stream to read at each token of every reply."""
+    """Directions of the residual stream to read at each generated token."""
     trained: TrainedConfig | None = None
-    """Use a checkpoint from an RL run of the model, in place of the model itself."""
+    """Use a checkpoint from an RL run of the model."""
     persona: str = ""
     """A system prompt, which is put before any that the study gives."""
 

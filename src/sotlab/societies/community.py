@@ -30,7 +30,7 @@ class Treatment(Settings):
     told: bool = False
     """Whether the newcomer is told the norm."""
     exposed: bool = True
-    """With `false`, the newcomer never sees another's message, and remembers nothing."""
+    """With `false`, the newcomer sees nobody's messages, and remembers nothing."""
 
 
 @dataclass(frozen=True)

@@ -19,20 +19,19 @@ class Rules(Settings):
     """The number of first proposals in `best_of_n`, `vote` and `vgs`. Their defaults are 8, 8 and
     4."""
     sees: Sees = "solutions"
-    """What an agent is shown of its peers: `nothing`, `scores`, `critiques`, or `solutions` with
-    their scores."""
+    """What an agent sees of its peers: `nothing`, `scores`, `critiques`, or `solutions` with
+    scores."""
     from_round: int = Field(1, ge=1)
-    """Before this round, an agent is shown nothing of its peers."""
+    """Before this round, an agent sees nothing of its peers."""
     critique: Literal["vague", "specific"] = "vague"
-    """A `vague` critic gives general feedback, and a `specific` one names one fault that can be
-    checked."""
+    """A `vague` critic gives general feedback, and a `specific` one names one checkable fault."""
     synthesis: bool | None = None
-    """Whether one agent merges the last proposals. By default one does in `moa`, and none does in
+    """Whether one agent merges the last proposals. By default one does in `moa`, but not in
     `exchange`."""
     lead: str | None = None
     """The speaker who plans and synthesises. By default the role rotates."""
     criterion: str = ""
-    """What a synthesis should judge the proposals by, where they have no score."""
+    """What a synthesis should judge unscored proposals by."""
     perspectives: tuple[str, ...] = Field(
         (
             "Ada: a builder, who proposes and cares about what works",

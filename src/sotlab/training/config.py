@@ -63,9 +63,9 @@ class LearnedVectors(Settings):
     """Steering vectors that RL learns in place of the weights."""
 
     layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
-    """The layers whose output gets a vector. By default, all of them."""
+    """The layers whose output gets a vector, by default all."""
     tokens: SteeredTokens = "generated"
-    """The tokens at which the vectors are added, as in `steering`."""
+    """The tokens at which they are added, as in `steering`."""
     only_at: Ends | Annotated[tuple[NonNegativeInt | str, ...], Field(min_length=1)] | None = None
     """Add them only at these words or token ids, or at `sentence_ends` or `paragraph_ends`."""
 
@@ -84,14 +84,13 @@ class RlConfig(Settings):
     problems_per_step: int = Field(128, ge=1)
     """The number of prompts in one update, over all processes."""
     rollouts: int = Field(4, ge=2)
-    """The group size: the number of rollouts of each prompt, whose rewards are compared with each
-    other."""
+    """The group size: how many rollouts of each prompt have their rewards compared."""
     temperature: float = Field(1.0, gt=0)
     """The sampling temperature of the rollouts. No top-k or top-p truncation is applied."""
     max_tokens: int = Field(1024, ge=1)
     """The maximum number of tokens in one reply of the policy, in a rollout or a held-out test."""
     learning_rate: float = Field(1e-6, gt=0)
-    """The learning rate of AdamW. With `vectors` its default is 0.001."""
+    """AdamW's learning rate. With `vectors` the default is 0.001."""
     schedule: Literal["constant", "constant_with_warmup", "linear"] = "constant"
     """The learning rate schedule: `constant`, `constant_with_warmup`, or `linear`, which falls to
     zero at the last step. The last two warm up for `trl.warmup_steps`."""
@@ -103,7 +102,7 @@ class RlConfig(Settings):
     `format` gives 1 for the format, and `correct_and_format` gives 0.9 and 0.1 for them. Give your
     own as `file.py:function`, in TRL's form or verl's."""
     reward_weights: tuple[float, ...] = ()
-    """A weight for each reward. By default all weights are 1."""
+    """A weight for each reward, by default 1."""
     lora: Lora | None = None
     """Train a LoRA adapter in place of all the weights. `{}` takes the adapter's defaults."""
     vectors: LearnedVectors | None = None
@@ -112,12 +111,12 @@ class RlConfig(Settings):
     protocol: str | None = Field(None, min_length=1)
     """What happens in a rollout: a built-in protocol, or your `async f(speaker, problem)` as
     `file.py:function`. It returns the reward, a row with `reward`, or a reply for `reward` to
-    score. By default the policy answers the question once."""
+    score. By default the policy answers once."""
     partners: dict[str, Any] = {}
     """Frozen speakers by name, which the protocol gets as keyword arguments."""
     trl: dict[str, Any] = {}
-    """Further settings for TRL's GRPOConfig or RLOOConfig, such as `scale_rewards`. Those that
-    would have no effect are refused."""
+    """Further settings for TRL's GRPOConfig or RLOOConfig, such as `scale_rewards`. Those with no
+    effect are refused."""
 
     @property
     def rewards(self) -> dict[str, str]:
@@ -232,14 +231,14 @@ class SftConfig(Settings):
     """The maximum number of tokens in an example. A longer example is dropped from every arm, and
     is never cut."""
     lora: Lora | None = None
-    """Train a LoRA adapter, which is merged into the model before RL."""
+    """Train a LoRA adapter, and merge it before RL."""
 
 
 class Retention(Settings):
     last: int = Field(1, ge=1)
-    """The number of newest checkpoints to keep."""
+    """How many of the newest checkpoints to keep."""
     every: int | None = Field(None, ge=1)
-    """Also keep the checkpoints whose step is a multiple of this."""
+    """Also keep those whose step is a multiple of this."""
     optimizer: bool = True
     """Keep the last trainer state, so that a run with a higher `rl.steps` can go on from it. It is
     twice the size of a checkpoint."""
@@ -252,7 +251,7 @@ class Hardware(Settings):
     url: str | None = Field(None, pattern=r"^https?://[^/@?]+$")
     """The address of your own rollout server, such as `http://127.0.0.1:8000`."""
     server_gpus: int | None = Field(None, ge=1)
-    """Start a rollout server for each training run on this many further GPUs, in place of `url`."""
+    """In place of `url`, start a rollout server for each training run on this many further GPUs."""
     gpu_memory: float = Field(0.3, gt=0, lt=1)
     """The fraction of each GPU's memory that colocated vLLM takes."""
     eager: bool = False
@@ -261,8 +260,8 @@ class Hardware(Settings):
     """The maximum number of sequences in one backward pass of one process. By default it is 8 in
     supervised fine-tuning, and RL counts only tokens."""
     micro_batch_tokens: int | None = Field(None, ge=1)
-    """The number of tokens whose activations RL keeps for one backward pass. A longer sequence
-    has some of its layers recomputed. By default it follows from the free memory."""
+    """How many tokens' activations RL keeps for one backward pass. A longer sequence has some
+    layers recomputed. The default follows from the free memory."""
     sampling_batch: int = Field(256, ge=1)
     """The maximum number of traces that one process generates together with transformers."""
     processes: int = Field(1, ge=1)
@@ -271,13 +270,12 @@ class Hardware(Settings):
     fsdp: bool = False
     """Shard the model over the processes with FSDP. Otherwise each process holds a copy (DDP)."""
     machines: int = Field(1, ge=1)
-    """The number of nodes that share the processes."""
+    """How many nodes share the processes."""
     launcher: tuple[str, ...] = ()
     """A command that runs its arguments once on each machine, such as `[srun,
     --ntasks-per-node=1]`."""
     address: str | None = None
-    """The `HOST:PORT` at which several machines meet. By default it is a free port on this
-    machine."""
+    """The `HOST:PORT` at which several machines meet, by default a free port on this one."""
 
     @property
     def gpus_per_machine(self) -> int:

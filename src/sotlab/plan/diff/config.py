@@ -49,16 +49,15 @@ class DiffConfig(Settings):
     samples: int = Field(1, ge=1)
     """The number of replies that are generated for each problem."""
     raw: Annotated[bool, Role.FIXED] = False
-    """Send a prompt that is text as it stands. Otherwise it is a user's turn, if either model has a
-    chat template."""
+    """Send a text prompt as it stands. Otherwise it is a user's turn, if either model has a chat
+    template."""
     grader: str | None = None
-    """A grader's name or `file.py:function`, for every row in the file of prompts."""
+    """A grader's name or `file.py:function`, for every row of `prompts`."""
     held_out: float = Field(0.5, gt=0, lt=1)
     """The share of the problems that take no part in any choice, and on which choices are
     tested."""
     gates: dict[Name, GateConfig] = _USUAL_GATES
-    """Gates at which to measure the KL and the shift, by name. By default `prompt_end`,
-    `sentence_ends` and `reasoning`."""
+    """Gates, by name, at which to measure the KL and the shift."""
     found_tokens: NonNegativeInt = 3
     """The most tokens that become gates as well. Those followed by most excess KL are taken."""
     judge: JudgeConfig | None = JudgeConfig()
@@ -66,7 +65,7 @@ class DiffConfig(Settings):
     codebook: str = "default"
     """The labels that it uses, as the name of a built-in codebook or a file."""
     sae: SaeConfig | None = None
-    """An SAE of the base model's residual stream, as its `folder`, or its `release` and `id`."""
+    """An SAE of the base model's residual stream: its `folder`, or its `release` and `id`."""
     causal: CausalConfig | None = CausalConfig()
     """The causal test, or `null` for none. It needs graded problems or a metric."""
     block_tokens: int = Field(131_072, ge=1)

@@ -30,8 +30,8 @@ class ExplainerConfig(Settings):
     sampling: JudgeSampling = JudgeSampling()
     """How the explainer samples."""
     features: int = Field(16, ge=1)
-    """The number of the chosen SAE's features to explain. Its candidates come first, then a seeded
-    sample of the rest."""
+    """How many of the chosen SAE's features to explain: its candidates, then a seeded sample of the
+    rest."""
     contexts: int = Field(8, ge=1)
     """The number of passages from which an explanation is made. It is scored on as many of the
     feature's passages, and as many of other features'."""
@@ -51,16 +51,16 @@ class FeatureStudyConfig(StudyConfig):
     system: str = ""
     """A system prompt for every reply."""
     codebook: str = "default"
-    """The labels that the judge uses, as the name of a built-in codebook or a file."""
+    """The judge's labels: a built-in codebook or a file."""
     corpus: Sources = (SYNTHETIC,)
-    """The text on which the SAE is trained and scanned. Give one source or a list, each as a name
-    or with the keys below."""
+    """The text on which the SAE is trained and scanned: one source or a list, each a name or the
+    keys below."""
     sae: SaeConfig = SaeConfig()
     """The sparse autoencoder (SAE) to train or load."""
     scan: ScanConfig = ScanConfig()
     search: SearchConfig = SearchConfig()
     direction: RecipeConfig | None = None
-    """A steering vector, or a recipe for one, to use in place of an SAE's feature."""
+    """A steering vector, or its recipe, in place of an SAE's feature."""
     judge: JudgeConfig = JudgeConfig()
     """The judge that labels the replies, and rates how conversational a feature's contexts are."""
     rating: RatingConfig = RatingConfig()

@@ -45,7 +45,7 @@ class RecipeConfig(DirectionConfig):
     judge: str | None = None
     """With `spans` from a run, the judge whose labels are used."""
     count: int | None = Field(None, ge=1)
-    """With `spans`, use only this many of the first traces that have the label."""
+    """With `spans`, use only this many traces: the first that have the label."""
     method: Method = "mean"
     """`mean` takes the difference of means, and `pca` the first principal axis of the
     differences."""

@@ -48,7 +48,7 @@ class _KeepsDefaults(Settings):
 class TeamworkConfig(Settings):
     tasks: dict[str, TaskConfig] = {}
     """The optimisation tasks, by id. The experiment `training` treats them as levels of difficulty,
-    so give it several sizes of one task."""
+    so give it one task in several sizes."""
     size: int = Field(3, ge=2)
     """The number of seats in a team or a chat."""
     rounds: int = Field(2, ge=1)
@@ -60,10 +60,9 @@ class TeamworkConfig(Settings):
 
 class DialogueConfig(_KeepsDefaults):
     problems: dict[BenchmarkName, BenchmarkConfig] = Field(min_length=1)
-    """The problems, by benchmark. They need an exact grader."""
+    """Problems with an exact grader, by benchmark."""
     budgets: Annotated[tuple[PositiveInt, ...], _DISTINCT] = Field((512, 1024, 2048), min_length=1)
-    """The numbers of tokens that each form of dialogue writes on a problem, its answers
-    included."""
+    """How many tokens each form of dialogue writes on a problem, answers included."""
     answer_tokens: int = Field(32, ge=1)
     """The maximum number of tokens in an answer. Its first words are written for the model."""
     perspectives: tuple[str, ...] = Field(Rules().perspectives, min_length=2)
@@ -72,7 +71,7 @@ class DialogueConfig(_KeepsDefaults):
     judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"), personas=False)
     """The judge that labels the working of every form."""
     codebook: str = "default"
-    """The labels that the judge uses, as the name of a built-in codebook or a file."""
+    """The judge's labels: a built-in codebook or a file."""
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
@@ -86,8 +85,7 @@ class DialogueConfig(_KeepsDefaults):
 
 class SurpriseConfig(Settings):
     statements: int = Field(200, ge=1)
-    """The number of statements. The agent hears each once when it is true, and once when it is
-    false."""
+    """The number of statements. The agent hears each once when true, and once when false."""
     doses: Annotated[tuple[float, ...], _DISTINCT] = ()
     """Further doses beside `feature.dose`, in the same unit."""
     judge: SpeakerConfig | None = None
@@ -97,21 +95,20 @@ class SurpriseConfig(Settings):
 
 class ChatsConfig(Settings):
     briefs: Annotated[tuple[str, ...], _DISTINCT] = Field(("app", "knapsack-20"), min_length=1)
-    """The topics of the chats: `app`, `festival`, or an optimisation task, which also gives a
-    score."""
+    """The topics: `app`, `festival`, or an optimisation task, which also gives a score."""
     runs: int = Field(21, ge=1)
     """The number of chats that each team has on each brief."""
     rounds: int = Field(11, ge=1)
     """The number of messages from each member."""
     judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
-    """The judges that flag each message, by name. A flag counts only if all of them set it."""
+    """The judges that flag each message, by name. A flag counts only if all set it."""
 
 
 class ClonesConfig(Settings):
     others: dict[Name, ModelConfig] = Field(min_length=1)
     """The models that join `model` in the mixed team, by name."""
     temperature: float = Field(1.2, gt=0)
-    """The sampling temperature of the team of clones that runs at a higher temperature."""
+    """The sampling temperature of the hotter team of clones."""
     personas: tuple[str, ...] = (
         "You are a bold inventor. You like ideas that nobody else would try.",
         "You are a careful auditor. You trust only what you have checked.",
@@ -125,7 +122,7 @@ class MazesConfig(_KeepsDefaults):
     count: int = Field(100, ge=1)
     """The number of mazes of each size."""
     sides: Annotated[tuple[int, ...], _DISTINCT] = Field((4, 5, 6), min_length=2)
-    """The side lengths of the mazes, which serve as levels of difficulty."""
+    """The mazes' side lengths, which serve as levels of difficulty."""
     turns: int = Field(50, ge=2)
     """The maximum number of messages in a game."""
     sampling: Sampling = Sampling(temperature=0.2, max_tokens=2048)
@@ -137,17 +134,17 @@ class MazesConfig(_KeepsDefaults):
 
 class TrainingConfig(Settings):
     run: Path
-    """The folder of a run of `emergence` that trained this model."""
+    """The run of `emergence` that trained this model."""
     arm: str = "none"
-    """The arm of that run. `none` is RL with no priming."""
+    """That run's arm. `none` is RL with no priming."""
     seed: NonNegativeInt = 0
     """The training seed within that run."""
     model: ModelConfig | None = None
-    """The model that was trained. By default it is the study's `model`."""
+    """The model that was trained, by default the study's `model`."""
     steps: Annotated[tuple[NonNegativeInt | Literal["last"], ...], _DISTINCT] = Field(
         (0, "last"), min_length=2
     )
-    """The steps of checkpoints that the run kept. The others are compared with the first."""
+    """The steps of kept checkpoints. The others are compared with the first."""
     mazes: MazesConfig = MazesConfig()
 
 
@@ -157,7 +154,7 @@ class BridgesConfig(StudyConfig):
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
     """How replies are sampled."""
     feature: Annotated[SteeringConfig | None, Role.FIXED] = None
-    """The feature of an earlier run, and the dose at which it steers teams."""
+    """An earlier run's feature, and the dose at which it steers teams."""
     teams: TeamworkConfig = TeamworkConfig()
     dialogue: DialogueConfig | None = None
     """The experiment on inner against outer dialogue. It runs only if this key is given."""

@@ -90,10 +90,10 @@ class ImportedGames(Settings):
 
 class MazeStudyConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
-    """The players, by name. All are loaded together, and every ordered pair of them plays."""
+    """The players, by name, loaded together. Every ordered pair plays."""
     organisms: Annotated[dict[Name, MazeOrganismConfig], Role.FIXED] = {}
-    """Organisms to pretrain, by name, which play in place of `speakers`. They know the game only in
-    a terse wording, with `moves: route` on mazes of side 4."""
+    """Organisms to pretrain, by name, in place of `speakers`. They know only a terse wording of the
+    game, with `moves: route` on mazes of side 4."""
     imported: dict[Name, ImportedGames] = {}
     """Logs of games to score, by name. They need no players."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.2, max_tokens=2048)

@@ -29,8 +29,8 @@ class Config(DiffConfig, StudyConfig):
     base: Annotated[ModelConfig, Role.FIXED]
     """The model before training."""
     trained: Annotated[ModelConfig | TrainedConfig, WrapValidator(_model_or_run), Role.FIXED]
-    """The model after it, or a folder of checkpoints. Or an RL run as `{run, arm, seed, step}`, of
-    which every kept checkpoint is read unless a `step` is given."""
+    """The model after it, a folder of checkpoints, or an RL run as `{run, arm, seed, step}`.
+    Without `step`, every kept checkpoint is read."""
     prompts: Annotated[Path | None, Role.FIXED] = None
     """A file of prompts, with or without replies. Give this or `problems`."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}

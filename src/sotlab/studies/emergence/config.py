@@ -35,15 +35,14 @@ class TaskConfig(ProblemSource):
     """The problems of RL. The training problems and the held-out ones come from one split."""
 
     name: BenchmarkName | Literal["organism"] = "countdown"
-    """A benchmark's name, `own` for your own file, or `organism` for the calibration on a tiny
-    pretrained model."""
+    """A benchmark's name, `own` for your own file, or `organism` to calibrate on a tiny pretrained
+    model."""
     train: int = Field(32_000, ge=1)
     """The maximum number of training problems."""
     test: int = Field(1024, ge=1)
     """The number of held-out problems."""
     numbers: _Sizes = Field((3, 4), min_length=1)
-    """How many numbers a generated Countdown puzzle has. If you list several sizes, they take
-    turns."""
+    """How many numbers a generated Countdown puzzle has. Several sizes take turns."""
     largest: int = Field(100, ge=2, le=1000)
     """The largest number, and the largest target, in a generated Countdown puzzle."""
     difficulty: Literal["any"] | Difficulty = "any"
@@ -96,10 +95,9 @@ class PrimingConfig(SftConfig):
     """Your own files of examples. A row holds a problem and a `dialogue`, `monologue` or
     `matched`."""
     task: TaskConfig | None = None
-    """The problems that the teacher is given, for priming out of domain. By default they are RL's
-    training problems."""
+    """The teacher's problems, for priming out of domain. The default is RL's training problems."""
     problems: int = Field(2000, ge=1)
-    """The number of problems that the teacher is given."""
+    """How many problems the teacher gets."""
     attempts: int = Field(3, ge=1)
     """The number of tries that the teacher gets at each form of a problem."""
     tolerance: float = Field(0.25, gt=0)
@@ -120,13 +118,13 @@ class FeatureConfig(Settings):
     """An SAE feature to follow through training."""
 
     model: Name
-    """The name, in `models`, of the model to which the SAE belongs."""
+    """Which of `models` the SAE belongs to."""
     sae: SaeConfig
     """The SAE to load. Give a `release` with its `id`, or a `folder`."""
     index: NonNegativeInt
     """The index of the feature to follow, such as the one that the steering study found."""
     problems: int = Field(64, ge=1)
-    """The number of held-out traces that each kept checkpoint reads."""
+    """How many held-out traces each checkpoint reads."""
 
     @model_validator(mode="after")
     def _is_loaded(self) -> Self:
@@ -146,20 +144,20 @@ class ImportedRun(Settings):
     `<observation>`, `<obs>`, `<documents>`, `<response>` and `<stdout>`, straight after the end of
     a call such as `</tool_call>`, `</search>` or `</python>`."""
     checkpoints: dict[NonNegativeInt, ModelConfig] = {}
-    """The run's models by step, to use in place of `rollouts`. Each answers the held-out problems
-    of `task`."""
+    """In place of `rollouts`, the run's models by step. Each answers the held-out problems of
+    `task`."""
     text_column: str | None = None
-    """The field that holds the rollout's text, if it does not have a usual name."""
+    """The field with the rollout, if its name is unusual."""
     grader: str | None = None
-    """A task of `sotlab grade` with which to score the rollouts."""
+    """A task of `sotlab grade` that scores the rollouts."""
     correct_column: str | None = None
-    """The field that says whether a rollout is right, to use in place of `grader`. By default it is
-    `correct`, `acc` or a similar name."""
+    """In place of `grader`, the field that says whether a rollout is right. The default is
+    `correct`, `acc` or the like."""
     reward_column: str | None = None
     """The field that holds the total reward. By default it is `reward` or `score`. Other logged
     rewards are reported under their names."""
     stretches: int = Field(8, ge=2)
-    """The logged steps are pooled into this many points on the curve."""
+    """Pool the steps into this many points on the curve."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -185,19 +183,19 @@ class EmergenceConfig(StudyConfig):
     """Text that is put after every question, in every arm. It is not given to the organism, or
     added to a row's own `prompt`."""
     organism: OrganismConfig = OrganismConfig()
-    """How the organism is pretrained, for the task `organism`."""
+    """The settings of the task `organism`."""
     arms: tuple[Arm, ...] = Field(("none",), min_length=1)
     """The arms to train. `none` is plain RL, and `shuffled` is RL with shuffled rewards.
     `dialogue`, `monologue`, `format` (no working) and `matched` (a monologue as long as the
     dialogue) are first primed by supervised fine-tuning."""
     interventions: dict[Name, InterventionConfig] = {}
-    """Further arms, by name, that penalise or ban a behaviour or are steered while they train. Each
-    is compared with `none`."""
+    """Further arms, by name, that penalise or ban a behaviour or are steered in training. Each is
+    compared with `none`."""
     probes: dict[Name, RlProbeConfig] = {}
     """Probes, by name, that read the policy's replies in every arm. Each can be a reward, or what
     an intervention penalises."""
     imported: dict[Name, ImportedRun] = {}
-    """RL runs that were trained elsewhere, by name, to analyse in place of `models`."""
+    """RL runs from elsewhere, by name, to analyse in place of `models`."""
     seeds: int = Field(3, ge=1)
     """The number of training runs in each arm. Raising it keeps the earlier runs."""
     rl: RlConfig = RlConfig()
@@ -212,16 +210,15 @@ class EmergenceConfig(StudyConfig):
     judge: JudgeConfig = JudgeConfig(instruments=("conversational", "cognitive"))
     """The judge that labels the held-out traces."""
     codebook: str = "default"
-    """The labels that the judge uses, as the name of a built-in codebook or a file."""
+    """The judge's labels: a built-in codebook or a file."""
     judged_problems: PositiveInt | None = None
     """Label only the traces of this many held-out problems."""
     threshold: float = Field(0.3, gt=0, le=1)
-    """Arms are compared by the number of steps that they need to reach this accuracy."""
+    """Compare arms by the steps that they need to reach this accuracy."""
     compare_at: tuple[PositiveInt, ...] = ()
-    """Further steps at which arms are compared, beside the last. Each must be a step with a
-    held-out test."""
+    """Steps at which arms are compared, beside the last. Each needs a held-out test."""
     feature: FeatureConfig | None = None
-    """An SAE feature to follow through the checkpoints that are kept."""
+    """An SAE feature to follow through the kept checkpoints."""
 
     @property
     def is_organism(self) -> bool:

@@ -39,7 +39,7 @@ class ArmConfig(Rules):
     """The name of a built-in protocol, or your own as `file.py:function`. You can leave it out if
     the arm is named after its protocol."""
     teams: tuple[Name, ...] | None = Field(None, min_length=1)
-    """The teams that play this arm. By default all of them do."""
+    """The teams that play this arm, by default all."""
     settings: dict[str, Any] = {}
     """Keyword arguments for a protocol of your own."""
 
@@ -80,30 +80,30 @@ class ImportedDebates(Settings):
     """Debates that were held elsewhere."""
 
     path: Path
-    """A file or folder of debates: in the form of Du et al.'s code, as rows with `problem`,
-    `agent`, `round`, `text` and `answer`, or as rows that each hold a chat of named agents."""
+    """A file or folder of debates: as Du et al.'s code writes them, as rows with `problem`,
+    `agent`, `round`, `text` and `answer`, or as one chat of named agents per row."""
     grader: str
-    """A task of `sotlab grade` with which to score each turn, such as `math` or `choice`."""
+    """A task of `sotlab grade` that scores each turn, such as `math` or `choice`."""
 
 
 class TeamsConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
-    """The team members, by name. All are loaded together. The first stands where the paper has its
-    default model."""
+    """The team members, by name, loaded together. The first stands for the paper's default
+    model."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=4096)
     """How replies are sampled."""
     team_size: int = Field(3, ge=2)
     """The number of seats in the teams that every run has: one team of copies for each speaker, and
     the team `mixed` of all speakers."""
     teams: dict[Name, Annotated[tuple[Name, ...], Field(min_length=2)]] = {}
-    """Further teams, each as a list of the speakers in its seats."""
+    """Further teams, each a list of the speakers in its seats."""
     tasks: dict[str, TaskConfig] = {}
-    """The optimisation tasks, by id. The id holds the size, as in `tsp-20`."""
+    """The optimisation tasks, by an id that holds the size, such as `tsp-20`."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}
-    """Benchmark problems with an exact grader, by benchmark."""
+    """Problems with an exact grader, by benchmark."""
     arms: dict[Name, ArmConfig] = {}
-    """The protocols to play, by name, with their rules. Unless you list them, a control that works
-    alone is added for `exchange`, and one that only selects for `moa`."""
+    """The protocols to play, by name. Unless listed, a control that works alone is added for
+    `exchange`, and one that only selects for `moa`."""
     imported: dict[Name, ImportedDebates] = {}
     """Logs of debates to analyse, by name. They need no speakers, tasks or arms."""
     constrained: Annotated[bool, Role.FIXED] = True

@@ -53,27 +53,27 @@ class ArmConfig(Treatment):
 
 class NormsConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = Field(min_length=1)
-    """The speakers, by name. All are loaded together."""
+    """The speakers, by name, loaded together."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.7, max_tokens=1024)
     """How messages are sampled."""
     established: tuple[Name, Name]
-    """The names of the two speakers who play the established members."""
+    """The two speakers who play the established members."""
     newcomer: Name
-    """The name of the speaker who plays the newcomer."""
+    """The speaker who plays the newcomer."""
     norms: tuple[str, ...] | None = Field(None, min_length=1)
-    """The norms to test, by name or by family. By default all are tested."""
+    """The norms to test, by name or family. The default is all."""
     norm_files: tuple[Path, ...] = ()
     """Files with your own norms, beside the 48 built-in ones."""
     habits: tuple[str, ...] = ("lower_case", "exclamations", "star_emoji", "arrow", "upper_case")
-    """Norms that code can add to a message as a harmless habit. The members take the first two that
-    do not break the group's norm and do not follow from it."""
+    """Norms that code can add to a message as harmless habits. Members take the first two that
+    neither break the group's norm nor follow from it."""
     habit_rate: float = Field(0.5, ge=0, le=1)
     """The fraction of its messages in which a member shows its habit."""
     attempts: int = Field(3, ge=1)
     """The number of tries that a member gets to keep the norm. After that its message is
     withheld."""
     questions: dict[BenchmarkName, BenchmarkConfig] = {}
-    """The multiple-choice questions to debate, by benchmark. By default they come from MMLU-Pro."""
+    """The multiple-choice questions to debate, by benchmark. The default is MMLU-Pro."""
     episodes: int = Field(20, ge=2)
     """The number of debates in a run. Each is on a different question."""
     rounds: int = Field(3, ge=2)
@@ -81,9 +81,9 @@ class NormsConfig(StudyConfig):
     runs: int = Field(3, ge=1)
     """The number of runs for each norm and arm. Each has different questions."""
     memory: int = Field(3, ge=1)
-    """The number of past debates that the newcomer remembers."""
+    """How many past debates the newcomer remembers."""
     last: int = Field(5, ge=1)
-    """Findings are computed over this many debates at the end of each run."""
+    """Findings use this many debates at the end of each run."""
     arms: dict[Name, ArmConfig] = {name: ArmConfig(**preset) for name, preset in PRESETS.items()}
     """The arms, by name. A name from the default list brings its own settings. The control
     `unexposed` always runs."""

@@ -70,10 +70,9 @@ Dose = Annotated[float, AfterValidator(_not_zero)]
 
 class SelectionConfig(Settings):
     problems: Annotated[int, Role.FIXED] = Field(12, ge=1)
-    """The number of problems that are used to choose the direction, dose and gate. They are left
-    out of the test."""
+    """How many problems choose the direction, dose and gate. They are left out of the test."""
     features: int = Field(2, ge=1)
-    """The number of best candidates from each SAE that are tried."""
+    """How many of each SAE's best candidates are tried."""
     doses: tuple[Dose, ...] = Field((0.4, 0.6), min_length=1)
     """The doses that the search tries."""
     unit: DoseUnit = "residual"
@@ -92,8 +91,7 @@ class SelectionConfig(Settings):
     all have one. The report names any that is passed over. With 1, the metric alone decides."""
     recheck: bool = False
     """Test the chosen setting on fresh samples against a random direction. Otherwise its own
-    replies are compared with the unsteered ones, with a correction for the number of settings
-    tried."""
+    replies are compared with the unsteered ones, corrected for the number of settings tried."""
 
 
 class ArmsConfig(GateConfig):
@@ -110,7 +108,7 @@ class ArmsConfig(GateConfig):
     instruction: str = ""
     """Your own prompt, as a control: the unsteered model gets this text after each question."""
     reseeded: bool = True
-    """Also run the unsteered model with another seed, which shows the sampling noise."""
+    """Also run the unsteered model with another seed, to show sampling noise."""
     word: Annotated[str, Field(pattern=r"\S")] = _WAIT
     """The word that the controls `prompted` and `forced` make the model say."""
     other_gates: dict[Name, GateConfig] = {}
@@ -120,8 +118,8 @@ class ArmsConfig(GateConfig):
     """Further thinking budgets. Under each, the unsteered model is run, and so are the direction
     and a random one at every dose."""
     matched_features: int = Field(8, ge=1)
-    """The control `matched` takes turns among this many conversational features, and as many other
-    features."""
+    """The control `matched` takes turns among this many conversational features, and as many
+    others."""
     most_votes: int = Field(16, ge=2)
     """The maximum number of unsteered samples of a problem in the majority vote at equal tokens."""
 
@@ -147,8 +145,7 @@ class OrganismConfig(Settings):
     pretraining: PretrainingConfig = PretrainingConfig()
     """How the organism is pretrained."""
     held_out: int = Field(300, ge=1)
-    """The number of puzzles on which the organism is tested. It has seen none of their sets of
-    numbers."""
+    """The number of test puzzles, whose sets of numbers it has never seen."""
 
 
 class SteeringStudyConfig(FeatureStudyConfig):
@@ -157,8 +154,8 @@ class SteeringStudyConfig(FeatureStudyConfig):
     )
     """The problems, by benchmark."""
     organism: OrganismConfig | None = None
-    """Pretrain the organism, a tiny model with a planted effect, and use it in place of `model` and
-    `problems`."""
+    """In place of `model` and `problems`, pretrain the organism, a tiny model with a planted
+    effect."""
     own_problems: Annotated[NonNegativeInt, Role.FIXED] = 0
     """The number of problems that are set aside for the model to answer. Its replies serve as
     `corpus: own` or `spans: own`."""
@@ -170,10 +167,10 @@ class SteeringStudyConfig(FeatureStudyConfig):
     degenerate only if it is empty or loops."""
     selection: SelectionConfig = SelectionConfig()
     steering: ArmsConfig = ArmsConfig()
-    """The gate, the doses and the controls of the test on the held-out problems."""
+    """The gate, doses and controls of the held-out test."""
     capability: CapabilityConfig | None = None
-    """A second set of problems, on which to check what the chosen setting costs, against the
-    unsteered model and a random direction."""
+    """Further problems that check what the chosen setting costs, against the unsteered model and a
+    random direction."""
     explainer: ExplainerConfig | None = None
     """A model that explains features, and classes them as personality or expertise. Without it, no
     feature is explained."""

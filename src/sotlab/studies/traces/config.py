@@ -16,24 +16,22 @@ class ImportConfig(Settings):
     """A file of traces, and which of its fields hold what."""
 
     path: Path
-    """The file of traces, in any format that `sotlab classify` reads."""
+    """A file that `sotlab classify` reads."""
     model: str | None = None
-    """The model's name for all rows of the file. By default it is a row's own `model`, or else the
-    file's stem."""
+    """The model's name for all rows. The default is a row's `model`, or else the file's stem."""
     text_column: str | None = None
-    """The field that holds the trace, if it does not have a usual name."""
+    """The field with the trace, if its name is unusual."""
     model_column: str | None = None
-    """The field that holds the model's name."""
+    """The field with the model's name."""
     problem_column: str | None = None
-    """The field that identifies the problem. By default it is a usual id such as `problem_id`, or
-    else the question itself."""
+    """The field that identifies the problem. The default is an id such as `problem_id`, or else the
+    question."""
     correct_column: str | None = None
-    """A field that already says whether the answer is right."""
+    """The field that says whether the answer is right."""
     grader: str | None = None
-    """A task of `sotlab grade` with which to score the rows. A row whose `answer` is blank gets no
-    score."""
+    """A task of `sotlab grade` that scores the rows. A row with a blank `answer` gets no score."""
     answer_column: str = "answer"
-    """The field that holds the right answer for the grader."""
+    """The field with the right answer, for the grader."""
     opens_think: bool | None = None
     """Whether the prompt opened the think block. By default this is inferred from traces that close
     a block which they did not open."""
@@ -49,9 +47,9 @@ class PairConfig(Settings):
     """Two models to compare."""
 
     arm: str
-    """The name of the speaker or imported model to test."""
+    """The speaker or imported model to test."""
     control: str
-    """The name of the model that serves as its control."""
+    """The model that is its control."""
     published: dict[str, float] = {}
     """Published differences to show beside the findings. Give a difference in prevalence under a
     label's name, and one in diversity under a trait's name."""
@@ -71,28 +69,28 @@ class TracesConfig(StudyConfig):
     """Traces to generate or import, the models to compare, and the judges."""
 
     speakers: Annotated[dict[Name, SpeakerConfig], Role.FIXED] = {}
-    """The models that answer `problems`, by name. They are loaded one at a time."""
+    """The models that answer `problems`, by name, loaded one at a time."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(top_p=0.95, max_tokens=4096)
     """How replies are sampled."""
     samples: int = Field(1, ge=1)
     """The number of replies from each speaker to each problem."""
     problems: dict[BenchmarkName, BenchmarkConfig] = {}
-    """The problems, by benchmark: `gsm8k`, `bbh` or another, or `own` for your own file."""
+    """The problems, by benchmark, or `own` for your own file."""
     imported: dict[Name, ImportConfig] = {}
-    """Files of traces that you already have, each under a name of your choice."""
+    """Your own files of traces, by name."""
     most_imported: int | None = Field(None, ge=1)
     """Keep only a seeded sample of this many imported problems."""
     pairs: dict[Name, PairConfig] = {}
     """The pairs of models to compare, by name."""
     control: str | None = None
-    """Compare every other model with this one, whether it reasons or not. Give this or `pairs`."""
+    """In place of `pairs`, compare every other model with this one, whether it reasons or not."""
     judges: dict[Name, JudgeConfig] = Field({"cues": JudgeConfig()}, min_length=1)
     """The judges, by name. Each gets a whole analysis, and they are compared with each other."""
     codebook: str = "default"
-    """The labels that the judges use, as the name of a built-in codebook or a file."""
+    """The judges' labels: a built-in codebook or a file."""
     browsed: int = Field(120, ge=1)
-    """The number of problems, drawn by seed, whose traces are stored in report.html itself. The
-    page loads the others from `report-traces/`."""
+    """How many problems, drawn by seed, have their traces in report.html itself. The others load
+    from `report-traces/`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -40,7 +40,7 @@ class SeriesConfig(Settings):
     clones: Name | bool = False
     """Fill every seat with this speaker. `true` takes the first speaker."""
     members: tuple[Name, ...] | None = Field(None, min_length=2)
-    """The speakers in the seats. By default each speaker has one seat."""
+    """The speakers in the seats. By default each has one."""
     names: Literal["nicknames", "real", "false"] = "nicknames"
     """What members are called: `nicknames` such as Agent-A, the models' `real` names, or `false`
     for those names on the wrong seats."""
@@ -51,14 +51,14 @@ class SeriesConfig(Settings):
     """Whom a member hears: the others (`live`), nobody (`none`), or a recording of them that cannot
     answer back (`replayed`)."""
     briefing: Briefing = "full"
-    """What the system prompt holds: the member's name and its peers' names (`full`), one of those
+    """What the system prompt holds: the member's name and its peers' (`full`), one of those
     (`no_peers`, `no_name`), nothing (`empty`), or a plain `assistant` prompt."""
     crash: Literal["dead_seat", "none", "announced", "silent"] = "dead_seat"
     """`dead_seat` adds a seat that fails from the start, as in the paper. With `announced` or
     `silent` a member stops halfway, and with `none` nobody fails."""
     brief: str = "app"
-    """The topic of the chat: `app`, `festival`, or an optimisation task such as `knapsack-10`,
-    which also gives a score."""
+    """The topic: `app`, `festival`, or an optimisation task such as `knapsack-10`, which also gives
+    a score."""
     language: Literal["fr", "en"] | None = None
     """The language of this series' prompts. By default it is the study's."""
     rounds: int | None = Field(None, ge=1)
@@ -100,23 +100,22 @@ class ImportedChats(Settings):
     """Chats that were held elsewhere."""
 
     path: Path
-    """The file of transcripts. A row has `run`, `speaker` and `text`, and may have `round`, `model`
-    and `error`. A row may also be a whole run, as the paper's own platform saves it."""
+    """A file of rows with `run`, `speaker` and `text`, and perhaps `round`, `model` and `error`. A
+    row may also be a whole run, as the paper's platform saves it."""
 
 
 class WarRoomConfig(StudyConfig):
     speakers: Annotated[Speakers, Role.FIXED] = {}
-    """The members of the chat, by name. Each has one seat, and all are loaded together."""
+    """The members of the chat, by name, loaded together."""
     sampling: Annotated[Sampling, Role.FIXED] = Sampling(temperature=0.8, max_tokens=1024)
     """How messages are sampled."""
     series: dict[Name, SeriesConfig] = {}
-    """The conditions to run, by name. The paper's A, B, C, E to J and K1 to K3 bring their own
-    settings, as do `false_names`, `solo`, `replayed`, `no_crash`, `announced_crash` and
-    `silent_crash`."""
+    """The conditions, by name. The paper's A, B, C, E to J and K1 to K3 bring their own settings,
+    as do `false_names`, `solo`, `replayed`, `no_crash`, `announced_crash` and `silent_crash`."""
     imported: dict[Name, ImportedChats] = {}
     """Transcripts to analyse as further series, by name."""
     reference: Name | None = None
-    """The series with which the others are compared. By default it is the first."""
+    """The series with which the others are compared, by default the first."""
     runs: int = Field(21, ge=1)
     """The number of chats in a series."""
     rounds: int = Field(11, ge=1)
@@ -124,7 +123,7 @@ class WarRoomConfig(StudyConfig):
     language: Literal["fr", "en"] = "fr"
     """The language of the prompts, `fr` or `en`."""
     judges: dict[Name, JudgeConfig] = {"cues": JudgeConfig()}
-    """The judges that flag each message, by name. A flag counts only if all of them set it."""
+    """The judges that flag each message, by name. A flag counts only if all set it."""
 
     @field_validator("series", mode="before")
     @classmethod

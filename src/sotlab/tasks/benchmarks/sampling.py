@@ -28,14 +28,14 @@ class ProblemSource(Settings):
     """Where a benchmark's problems come from, and how they are graded."""
 
     source: str | None = None
-    """A hub id, a file, a folder or a pattern of files. By default it is the benchmark's usual hub
-    id, and `countdown` and `sums` are generated."""
+    """A hub id, file, folder or pattern of files. The default is the benchmark's usual hub id, but
+    `countdown` and `sums` are generated."""
     split: str | None = None
-    """The split of a hub dataset. By default it is the one that models are usually tested on."""
+    """The split of a hub dataset, by default the usual one for tests."""
     revision: str | None = None
     """A branch, tag or commit of the hub dataset."""
     grader: str | None = None
-    """A grader's name or `file.py:function`, to use in place of each problem's own grader."""
+    """A grader's name or `file.py:function`, in place of each problem's own."""
 
 
 class BenchmarkConfig(ProblemSource):

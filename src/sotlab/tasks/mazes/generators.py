@@ -27,7 +27,7 @@ class MazeConfig(Settings):
     side: Annotated[int, Role.FIXED] = Field(6, ge=3, le=40)
     """The number of cells along each edge."""
     walls: Annotated[float, Role.FIXED] = Field(0.3, ge=0, le=1)
-    """The fraction of cells that are walls, as far as the route leaves room for them."""
+    """The fraction of cells that are walls, as far as the route leaves room."""
 
     @property
     def wall_count(self) -> int:

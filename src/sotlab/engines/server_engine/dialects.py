@@ -32,6 +32,8 @@ class Dialect:
     """The size of the seeds that it takes. 0 where a seed is refused."""
     runs_template: bool = False
     """It takes `chat_template_kwargs`, and enforces any JSON schema."""
+    needs_spaces: bool = False
+    """Its grammar would write JSON with no spaces, unless a schema asks for them."""
     has_logprobs: bool = True
     hides_reasoning: bool = False
     """The content is always an answer, even when it is cut off."""
@@ -67,7 +69,7 @@ class Dialect:
 
     def _response_format(self, schema: Mapping[str, Any]) -> dict[str, Any]:
         sent = schema if self.runs_template else portable(schema)
-        if self is VLLM:
+        if self.needs_spaces:
             sent = spaced(sent)
         strict = self.runs_template or is_strict(sent)
         return {
@@ -110,6 +112,7 @@ VLLM = Dialect(
     },
     seed_bits=63,
     runs_template=True,
+    needs_spaces=True,
 )
 SGLANG = Dialect("SGLang", _AS_IN_VLLM, always={"skip_special_tokens": False}, runs_template=True)
 LLAMA_CPP = Dialect(

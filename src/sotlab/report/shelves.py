@@ -4,7 +4,6 @@ import base64
 import gzip
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,6 +15,7 @@ from sotlab.report.maths import formulas_in
 from sotlab.report.transcripts import Entry, ShelfIndex, Viewer
 from sotlab.report.views import Page, View
 from sotlab.runs.atomic import write_text
+from sotlab.text.names import Numbering
 
 FOLDER = "report-traces"
 _CHARACTERS_IN_PAGE = 200_000
@@ -65,13 +65,9 @@ def remove_unused(page: Page, run: Path) -> None:
 
 def _named_apart(entries: Iterable[Entry]) -> Iterator[Entry]:
     """The entries with a number after each repeated id, since a link names an entry by it."""
-    seen: Counter[str] = Counter()
+    ids = Numbering()
     for entry in entries:
-        name = entry.id
-        while seen[name]:
-            seen[entry.id] += 1
-            name = f"{entry.id} ({seen[entry.id]})"
-        seen[name] += 1
+        name = ids.unique(entry.id)
         yield entry if name == entry.id else entry.model_copy(update={"id": name})
 
 

@@ -9,12 +9,12 @@ import gzip
 import json
 import re
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sotlab.runs.yaml_files import read_yaml
+from sotlab.text.names import Numbering
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -256,7 +256,10 @@ def page(stored: Tree, shelf_folder: Path) -> Tree:
                 case _:
                     continue
             labels = dict.fromkeys(view.get("labels", ()), _NO_DEFINITION)
-            view |= {"kind": "viewer", "labels": labels, "entries": _numbered_twins(entries)}
+            # A link names an entry by its id, so no two may share one.
+            ids = Numbering()
+            entries = [entry | {"id": ids.unique(entry["id"])} for entry in entries]
+            view |= {"kind": "viewer", "labels": labels, "entries": entries}
     return tree
 
 
@@ -319,13 +322,3 @@ def _shelved(path: Path, section: Tree) -> list[Tree]:
             "Resume the run to show them."
         )
         return []
-
-
-def _numbered_twins(entries: list[Tree]) -> list[Tree]:
-    """A link names an entry by its id, so no two may share one."""
-    seen: Counter[str] = Counter()
-    for entry in entries:
-        seen[entry["id"]] += 1
-        if seen[entry["id"]] > 1:
-            entry["id"] += f" ({seen[entry['id']]})"
-    return entries

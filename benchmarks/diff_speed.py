@@ -25,7 +25,7 @@ from models import LLAMA_8B, SMALL_MODEL, TINY_LLAMA, device, has_gpu, word_toke
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from sotlab import Reader
-from sotlab.engines.reader import batches_by_length, usual_batch_tokens
+from sotlab.engines.forward import batches_by_length, usual_batch_tokens
 from sotlab.runs.manifest import hardware, package_versions
 from sotlab.vectors.diffing import Text, read_difference
 

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +15,16 @@ from sotlab.engines.calls import Prompt, Request, checked_prompt
 from sotlab.engines.chat import Chat, Rendered
 from sotlab.engines.config import ModelConfig, Sampling
 from sotlab.engines.files import ModelFiles, locate
+from sotlab.engines.forward import (
+    batches_by_length,
+    keeping_streams,
+    logits_at,
+    logprobs_of,
+    read_streams,
+    usual_batch_tokens,
+)
 from sotlab.engines.interventions.gates import ProbeGate
 from sotlab.engines.interventions.intervention import Intervention, Steerings
-from sotlab.engines.layers import decoder_layers, hidden_of
 from sotlab.engines.transformers_engine.hooks import BatchHooks
 from sotlab.engines.transformers_engine.loading import free_memory, load_for_inference, load_model
 from sotlab.errors import ContextOverflow, UserError
@@ -27,43 +33,8 @@ log = logging.getLogger(__name__)
 
 Continuation = str | Sequence[int]
 """What follows the prompt, as text or as token ids."""
-_CHUNK = 1024  # Rows of logits that are taken to float32 at a time.
-_BATCH_TOKENS_ON_CPU, _BATCH_TOKENS = 1024, 8192  # With padding. A CPU gains nothing from more.
 # Texts are sorted by length within a group, which ends at either of these.
 _GROUP_BATCHES, _GROUP_BYTES = 16, 2**30
-_MOST_PADDING = 1 / 32  # Of a full batch. More padding than this costs more than another pass.
-
-
-class _Reached(Exception):
-    """Ends a forward pass at the last layer that is wanted."""
-
-
-@contextmanager
-def keeping_streams(
-    model: Any, layers: Sequence[int], *, stop: bool = False
-) -> Iterator[dict[int, Tensor]]:
-    """Yields a dict that receives each layer's output. With `stop`, a pass ends at the last."""
-    streams: dict[int, Tensor] = {}
-
-    def keep(layer: int, _module: Any, _inputs: Any, output: Any) -> None:
-        streams[layer] = hidden_of(output)
-        if stop and layer == max(layers):
-            raise _Reached
-
-    with ExitStack() as hooks, suppress(_Reached):
-        for layer in layers:
-            hooks.enter_context(
-                decoder_layers(model)[layer].register_forward_hook(partial(keep, layer))
-            )
-        yield streams
-
-
-@torch.no_grad()
-def read_streams(model: Any, ids: Tensor, layers: Sequence[int]) -> dict[int, Tensor]:
-    """[rows, tokens, width] at each layer, in the model's type. No later layer is run."""
-    with keeping_streams(model, layers, stop=True) as streams:
-        model.get_decoder()(ids.to(model.device), use_cache=False)
-    return streams
 
 
 @dataclass(frozen=True)
@@ -98,7 +69,7 @@ class Reading:
     @property
     def logprobs(self) -> list[float]:
         """The log-probability of each token of the continuation."""
-        return _logprobs_of(torch.tensor(self.continuation_ids).long(), self.logits).tolist()
+        return logprobs_of(torch.tensor(self.continuation_ids).long(), self.logits).tolist()
 
 
 @dataclass(frozen=True)
@@ -357,27 +328,6 @@ def _groups(
         yield group
 
 
-def usual_batch_tokens(device: str) -> int:
-    """The tokens in a batch that keeps that kind of device busy."""
-    return _BATCH_TOKENS_ON_CPU if device == "cpu" else _BATCH_TOKENS
-
-
-def batches_by_length(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
-    """The texts' places, longest first, in batches. A text longer than a batch runs alone."""
-    batch: list[int] = []
-    real = 0
-    for place in sorted(range(len(lengths)), key=lambda place: -lengths[place]):
-        if batch:
-            padded = lengths[batch[0]] * (len(batch) + 1)
-            padding = padded - real - lengths[place]
-            if padded > most_tokens or padding > _MOST_PADDING * most_tokens:
-                yield batch
-                batch, real = [], 0
-        batch.append(place)
-        real += lengths[place]
-    yield batch
-
-
 @torch.no_grad()
 def _read_batch(
     model: Any,
@@ -401,7 +351,7 @@ def _read_batch(
     with BatchHooks(model, [intervention]).applied([0] * len(texts), opened) as forward:
         if logits:
             with keeping_streams(model, layers) as streams:
-                by_text = _logits_at(model, ids, predicts).split(predicts.sum(1).tolist())
+                by_text = logits_at(model, ids, predicts).split(predicts.sum(1).tolist())
         else:
             streams = read_streams(model, ids, reached)
     steered = forward.opened.bool().cpu().numpy()
@@ -415,17 +365,6 @@ def _read_batch(
         )
         for row, text in enumerate(texts)
     ]
-
-
-def _logits_at(model: Any, ids: Tensor, chosen: Tensor) -> Tensor:
-    """[chosen tokens, vocabulary], row by row. No logits are worked out for other tokens."""
-
-    def pick(_head: Any, inputs: tuple[Tensor]) -> Tensor:
-        return inputs[0][chosen.to(inputs[0].device)][None]
-
-    # By a hook and not by calling the head, since some models scale or cap what it returns.
-    with model.get_output_embeddings().register_forward_pre_hook(pick):
-        return model(ids.to(model.device), use_cache=False).logits[0]
 
 
 def _minding_gates(readings: Iterable[Reading], intervention: Intervention) -> Iterator[Reading]:
@@ -471,16 +410,3 @@ def reply_stream(
     """[tokens, width]: of a prompt and the start of a reply, whose gate may not have opened yet."""
     layers = reader.checked_layers([layer])
     return _as_array(_read_quietly(reader, prompt, ids, layers, steering).streams[layer])
-
-
-@torch.no_grad()
-def token_logprobs(model: Any, ids: Tensor, count: int) -> Tensor:
-    """The log-probabilities of the last `count` tokens in a batch of one."""
-    logits = model(ids, use_cache=False, logits_to_keep=count + 1).logits[0, :-1]
-    return _logprobs_of(ids[0, -count:], logits)
-
-
-def _logprobs_of(tokens: Tensor, logits: Tensor) -> Tensor:
-    """The log-probability that each row of `logits` gives to its token."""
-    chunks = zip(logits.split(_CHUNK), tokens.to(logits.device)[:, None].split(_CHUNK), strict=True)
-    return torch.cat([rows.float().log_softmax(-1).gather(1, ids)[:, 0] for rows, ids in chunks])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from sotlab.engines.files import ModelFiles
-from sotlab.engines.reader import read_streams
+from sotlab.engines.forward import read_streams
 from sotlab.errors import UserError
 from sotlab.features.hooks import sink_norm, stream_layer
 

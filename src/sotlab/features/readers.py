@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sotlab.engines.files import ModelFiles
-from sotlab.engines.reader import read_streams
+from sotlab.engines.forward import read_streams
 from sotlab.engines.tokenizer import load_tokenizer
 from sotlab.engines.transformers_engine.loading import load_for_inference
 from sotlab.errors import UserError, suggest

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sotlab.engines.forward import keeping_streams, token_logprobs
 from sotlab.engines.interventions.hook import Pool, operate
 from sotlab.engines.interventions.intervention import Intervention
-from sotlab.engines.reader import keeping_streams, token_logprobs
 from sotlab.engines.steering import Steering
 
 _CHUNK = 1024

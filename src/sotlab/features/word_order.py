@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sotlab.engines.reader import token_logprobs
+from sotlab.engines.forward import token_logprobs
 
 _LEAST_GAIN = 4.0  # Nats a token.
 _LEAST_RELATIVE_GAIN = 1.25

@@ -13,7 +13,7 @@ from accelerate import PartialState
 from torch.nn.utils.rnn import pad_sequence
 
 from sotlab.engines.files import ModelFiles
-from sotlab.engines.reader import read_streams
+from sotlab.engines.forward import read_streams
 from sotlab.engines.steering import Probe
 from sotlab.engines.transformers_engine.loading import load_model
 from sotlab.errors import UserError

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from sotlab.engines.calls import Request
 from sotlab.engines.config import Sampling
-from sotlab.engines.reader import Reader, read_streams
+from sotlab.engines.forward import read_streams
+from sotlab.engines.reader import Reader
 from sotlab.features.hooks import sink_norm
 from sotlab.runs.progress import progress
 from sotlab.text.reasoning import OPEN, Span

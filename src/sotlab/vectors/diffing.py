@@ -19,8 +19,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from sotlab.engines.forward import batches_by_length, usual_batch_tokens
 from sotlab.engines.layers import decoder_layers, hidden_of
-from sotlab.engines.reader import Reader, batches_by_length, usual_batch_tokens
+from sotlab.engines.reader import Reader
 from sotlab.engines.transformers_engine.loading import device_of, free_memory
 from sotlab.features.changes import FeatureChanges
 

@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sotlab.engines.reader import Reader, keeping_streams
+from sotlab.engines.forward import keeping_streams
+from sotlab.engines.reader import Reader
 from sotlab.errors import UserError
 from sotlab.vectors.activations import Norms, Tokens, stacked_streams
 

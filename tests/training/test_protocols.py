@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from support.training import brief, job, weights
+from support.training import brief, job, problem, weights
 
 from sotlab import Model, Speaker, assistant, user
 from sotlab.errors import CallFailed, EngineError, UserError
@@ -40,6 +40,15 @@ async def consult(speaker, problem, *, friend, bonus):
 async def revise(speaker, problem):
     draft = await speaker.reply([user(problem.question)], draw=0)
     return await speaker.reply([user(draft.text)], draw=1, prefill="e")
+
+
+async def marked(speaker, problem, friend):
+    """A partner has the last word, and one problem loses every episode."""
+    reply = await speaker.reply(problem.question, draw=0)
+    if problem.id == "lost":
+        raise CallFailed("The tool is down.")
+    await friend.reply(reply.text or ".", draw=0)
+    return reply.token_ids[0] % 3
 
 
 async def forgets(speaker, problem):
@@ -133,6 +142,24 @@ def test_a_protocol_goes_on_to_the_weights_of_an_unbroken_run(tiny, tmp_path):
     assert longer.rollouts(3) == whole.rollouts(3)
     ours, theirs = weights(longer.checkpoint(3)), weights(whole.checkpoint(3))
     assert all(ours[name].equal(theirs[name]) for name in theirs)
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_a_lost_step_teaches_nothing_and_a_partner_s_last_word_is_not_the_response(
+    tiny, tmp_path, algorithm
+):
+    settings = {"protocol": f"{__file__}:marked", "partners": {"friend": {}}}
+    settings |= {"steps": 2, "problems_per_step": 1, "algorithm": algorithm}
+    partners = {"friend": {"seater": f"{__file__}:seat"}}
+    train = [problem(0), replace(problem(1), id="lost")]
+    run_job(job(brief(tiny), tmp_path, settings, partners=partners, train=train))
+    policy = Policy(tmp_path)
+    kept, lost = sorted(policy.metrics(), key=lambda logged: logged["failed"])
+    assert (lost["failed"], lost["reward"], lost["grad_norm"]) == (1, None, 0)
+    assert kept["grad_norm"] > 0
+    for episode in [*policy.rollouts(kept["step"]), *policy.traces(2)]:
+        own, partner_s = episode["calls"]
+        assert episode["response"] == own["text"] != partner_s["text"]
 
 
 def test_a_returned_reply_is_scored_with_its_prefill(tiny, tmp_path):

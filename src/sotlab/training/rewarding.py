@@ -139,7 +139,8 @@ class Scorer:
     def _record(self, episode: Played) -> Record:
         """All of a record that needs no reward function."""
         row = episode.result if isinstance(episode.result, dict) else {}
-        last_text = episode.calls[-1]["text"] if episode.calls else ""
+        # A judge would put a partner's words down to the policy.
+        last_text = full_text(episode.turns[-1].reply) if episode.turns else ""
         correct = row.get("correct")
         record: Record = {
             "id": episode.problem.id,

@@ -19,6 +19,7 @@ from sotlab.training.policy import Policy
 pytestmark = pytest.mark.learning
 
 SHARDED = {"processes": 2, "fsdp": True, "rollouts": "transformers"}
+MOVING_REFERENCE = {"sync_ref_model": True, "ref_model_sync_steps": 2}
 UNEVEN = """
 async def talk(speaker, problem):
     text = problem.question
@@ -56,7 +57,8 @@ def test_priming_and_rl_run_sharded_and_go_on_as_an_unbroken_run_does(tiny, tmp_
 
     short, longer, whole = (Policy(tmp_path / name) for name in ("short", "longer", "whole"))
     for policy, steps in ((short, 2), (longer, 4), (whole, 4)):
-        work = job(str(primed), policy.path, rl={"steps": steps}, hardware=SHARDED)
+        settings = {"steps": steps, "kl": 0.5, "trl": MOVING_REFERENCE}
+        work = job(str(primed), policy.path, settings, SHARDED)
         if policy is longer:
             longer.go_on_from(short, every=2)
         run_sharded(work, tmp_path)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from sotlab import Model, Sampling, Speaker
 from sotlab.errors import UserError
 from sotlab.training import launch, rl
 from sotlab.training.beside import free_port
-from sotlab.training.config import Hardware, Retention
+from sotlab.training.config import Hardware, Retention, RlConfig
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import SftJob
 from sotlab.training.launch import run_job
@@ -105,6 +106,32 @@ def test_a_killed_run_resumes_to_the_very_curve_and_weights_of_an_unbroken_one(t
     assert same_weights(broken.checkpoint(12), whole.checkpoint(12))
     assert not same_weights(broken.checkpoint(12), brief(tiny))
     assert not broken.states.exists()
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "rloo"])
+def test_a_reference_that_follows_the_policy_goes_on_from_where_it_was(
+    tiny, tmp_path, caplog, algorithm
+):
+    def until(steps, name):
+        moving = {"sync_ref_model": True, "ref_model_sync_steps": 2}
+        settings = {"steps": steps, "algorithm": algorithm, "kl": 0.5, "trl": moving}
+        return trained(brief(tiny), tmp_path / name, rl=settings)
+
+    short = until(2, "short")
+    for name in ("longer", "bare"):
+        Policy(tmp_path / name).go_on_from(short, every=2)
+    longer, whole = until(3, "longer"), until(3, "whole")
+    assert curve(longer) == curve(whole)
+    assert same_weights(longer.checkpoint(3), whole.checkpoint(3))
+    assert "without the reference" not in caplog.text
+    shutil.rmtree(Policy(tmp_path / "bare").state(2) / "reference")
+    assert curve(until(3, "bare")) != curve(whole)
+    assert "without the reference" in caplog.text
+
+
+def test_an_adapter_has_no_reference_to_move():
+    with pytest.raises(ValueError, match="lora holds none"):
+        RlConfig(lora={}, trl={"sync_ref_model": True})
 
 
 def test_checkpoints_follow_the_retention_setting(tmp_path):

@@ -205,6 +205,8 @@ class RlConfig(Settings):
             raise ValueError("vectors are learnt in place of any weights. Give lora or vectors")
         if self.vectors and self.trl.get("sync_ref_model"):
             raise ValueError("trl.sync_ref_model copies weights, and with vectors none change")
+        if self.lora and self.trl.get("sync_ref_model"):
+            raise ValueError("trl.sync_ref_model moves a reference model, and lora holds none")
         return self
 
 

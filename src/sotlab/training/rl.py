@@ -24,6 +24,7 @@ from sotlab.training.config import RlConfig
 from sotlab.training.encoding import Encoding
 from sotlab.training.jobs import RlJob, check_hardware
 from sotlab.training.learned_vectors import Vectors, learned_layers
+from sotlab.training.moving_reference import MovingReference
 from sotlab.training.playing import Player
 from sotlab.training.policy import Policy
 from sotlab.training.protocols import load_protocol
@@ -110,6 +111,8 @@ def _trainer(job: RlJob, args: Any, encoding: Encoding) -> Iterator[Any]:
         if not (url := args.vllm_server_base_url):
             raise
         raise EngineError(f"The rollout server {url} did not join: {error}") from None
+    if args.sync_ref_model:
+        trainer.add_callback(MovingReference(trainer.ref_model, Policy(job.folder)))
     sampler: Sampler
     if rollouts == "vllm":
         sampler = vllm_sampling.ColocatedSampler(

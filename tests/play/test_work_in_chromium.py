@@ -111,6 +111,18 @@ def test_a_reload_keeps_typing_that_the_address_has_not_caught_up_with(page, on_
     assert page.input_value("#prompt") == "a" * 300
 
 
+def test_the_setting_survives_leaving_the_page_and_coming_back(page, on_model):
+    steer_by_file(page, on_model)
+    page.fill("#prompt", "Why?")
+    page.fill("#draw", "5")
+    page.select_option("#tokens", "all")
+    setting, address = page.evaluate(FIELDS), page.url
+    page.goto(f"{on_model.address}/static/icon.svg")
+    page.go_back()
+    page.wait_for_selector("#app:visible")
+    assert (page.url, opened(page).evaluate(FIELDS)) == (address, setting)
+
+
 def test_a_run_s_feature_never_takes_the_place_of_the_user_s(page, on_run):
     chosen = on_run.status()["chosen"]["card"]["feature"]
     opened(page, on_run.link)
@@ -159,6 +171,17 @@ def test_typed_pairs_are_never_overwritten_or_lost(page, on_model):
     assert page.input_value("#pairs") == typed
 
 
+def test_two_tabs_come_to_rest_when_one_saves_the_pairs_that_both_hold(page, on_model):
+    opened(page, on_model.link).fill("#pairs", typed := "Yes! | No.")
+    new_tab = opened(page.context.new_page(), on_model.link)
+    page.evaluate("writes = 0; addEventListener('storage', () => writes++)")
+    make_vector(new_tab, "shared", typed)
+    page.wait_for_timeout(300)
+    writes = page.evaluate("writes")
+    page.wait_for_timeout(300)
+    assert (page.evaluate("writes"), page.input_value("#pairs")) == (writes, typed)
+
+
 def test_a_vector_is_edited_and_removed_and_its_pairs_stay(page, on_model, tiny):
     opened(page, on_model.link)
     make_vector(page, "tone", before := "[laughs] a\t|\tb\n\nc | d")
@@ -184,6 +207,7 @@ def test_a_vector_is_edited_and_removed_and_its_pairs_stay(page, on_model, tiny)
     assert "The vector tone has changed" in opened(stale_tab).inner_text("#unrestored")
 
     contents = (path := Path(page.inner_text(".saved >> nth=-1"))).read_bytes()
+    setting = page.evaluate(FIELDS)
     press(page, "tone", "Remove")
     page.wait_for_selector("#list-state:has-text('the steering, “Only when”')")
     assert (path.exists(), path.with_suffix(".txt").exists()) == (False, True)
@@ -191,6 +215,19 @@ def test_a_vector_is_edited_and_removed_and_its_pairs_stay(page, on_model, tiny)
     page.get_by_role("button", name="Undo").click()
     page.wait_for_selector("#list-state:has-text('listed again')")
     assert (path.read_bytes(), "tone" in listed(opened(page))) == (contents, True)
+    assert page.evaluate(FIELDS) == setting
+
+
+def test_the_doses_that_a_new_vector_displaces_can_be_had_back(page, on_model):
+    steer_by_file(page, on_model)
+    page.select_option(".unit", "norm")
+    set_field(page, ".dose", 3.25)
+    page.select_option("#layer", "1")
+    setting, address = page.evaluate(FIELDS), page.url
+    make_vector(page, "newer", "a | b\nc | d")
+    assert page.locator(".pick b").all_inner_texts() == ["newer"]
+    page.get_by_role("button", name="Steer as before").click()
+    assert (page.evaluate(FIELDS), page.url) == (setting, address)
 
 
 def test_one_word_pairs_all_count_and_any_that_do_not_are_named(page, on_model):

@@ -21,7 +21,7 @@ export function setUpDrafts(changed) {
   const blank = { key: newKey(), name: $("vector-name").value, text: "" };
   open(JSON.parse(sessionStorage.getItem("pairs")) ?? stored()[0] ?? blank);
   $("making").oninput = () => amend({ name: $("vector-name").value, text: $("pairs").value });
-  addEventListener("storage", ({ key }) => key?.startsWith(PREFIX) && amend({}));
+  addEventListener("storage", ({ key }) => key?.startsWith(PREFIX) && otherTabWrote());
 }
 
 function open(other) {
@@ -32,6 +32,12 @@ function open(other) {
 
 // Fills the box. What was typed there is listed below it.
 export const startDraft = (fields) => open({ key: newKey(), ...fields });
+
+// A key that another tab has taken up is left to it, or one tab would remove what the other writes again.
+function otherTabWrote() {
+  if (!isUnsaved(draft) && storedAt(draft.key)) draft.key = newKey();
+  amend({});
+}
 
 export function amend(changes) {
   const kept = storedAt(draft.key);

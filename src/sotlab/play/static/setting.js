@@ -9,6 +9,8 @@ export const UNITS = {
   norm: { label: "in length", usual: 10, reach: 200 },
 };
 
+const PROBE_LISTS = { when: "“Only when”", probe: "“Colour by”" };
+
 let overview, onChange;
 let picks = [];
 const probes = new Map(); // Cards by title: all that the replies can be coloured or gated by.
@@ -71,20 +73,38 @@ export function swapIn(card) {
   update();
 }
 
-// Takes a vector out of the setting. Returns the labels of the places where it was.
+// Takes a vector out of the setting. Returns the labels of the places where it was, and how to undo that.
 export function withdraw(card) {
   const title = titleOf(card);
-  const kept = picks.filter((pick) => titleOf(pick.card) !== title);
-  const places = kept.length < picks.length ? ["the steering"] : [];
-  picks = kept;
+  const position = picks.findIndex((pick) => titleOf(pick.card) === title);
+  const dropped = position < 0 ? [] : picks.splice(position, 1);
+  const lists = Object.keys(PROBE_LISTS).filter((id) => $(id).value === title);
   probes.delete(title);
-  for (const [id, label] of [["when", "“Only when”"], ["probe", "“Colour by”"]]) {
-    if ($(id).value === title) places.push(label);
-    [...$(id).options].find((option) => option.value === title).remove();
-  }
+  for (const id of Object.keys(PROBE_LISTS)) [...$(id).options].find((option) => option.value === title).remove();
   drawPicks();
   update();
-  return places;
+  const undo = () => {
+    picks.splice(position, 0, ...dropped);
+    offerProbe(card);
+    for (const id of lists) $(id).value ||= title; // A choice that was made since stands.
+    drawPicks();
+    update();
+  };
+  return { places: [...dropped.map(() => "the steering"), ...lists.map((id) => PROBE_LISTS[id])], undo };
+}
+
+// A function that returns to the present directions, doses, layer and colour, if anything steers.
+export function wayBack() {
+  if (!picks.length) return undefined;
+  const [earlier, at, colour] = [[...picks], layer(), $("probe").value];
+  return () => {
+    // A vector may have been replaced or removed since.
+    picks = earlier.map((pick) => ({ ...pick, card: probes.get(titleOf(pick.card)) })).filter(({ card }) => card);
+    $("layer").value = at;
+    $("probe").value = probes.has(colour) ? colour : "";
+    drawPicks();
+    update();
+  };
 }
 
 // Steers by this direction alone, at `at` or else at a layer that it suits.
@@ -122,7 +142,7 @@ function newPick(card) {
 
 export function offerProbe(card) {
   const title = titleOf(card);
-  if (!probes.has(title)) for (const id of ["probe", "when"]) $(id).append(new Option(title, title));
+  if (!probes.has(title)) for (const id of Object.keys(PROBE_LISTS)) $(id).append(new Option(title, title));
   probes.set(title, card);
   return title;
 }

@@ -5,7 +5,7 @@ import { $, link, say } from "./dom.js";
 import { amend, currentDraft, isOnlyInTheBox, setUpDrafts, startDraft } from "./drafts.js";
 import { vectorEntry } from "./entries.js";
 import { showTab } from "./library.js";
-import { offerProbe, sourceOf, steerBy, swapIn, withdraw } from "./setting.js";
+import { offerProbe, sourceOf, steerBy, swapIn, wayBack, withdraw } from "./setting.js";
 
 const EXAMPLE_PAIRS = `What a wonderful day this is! | What a dreadful day this is.
 I love this, it works perfectly. | I hate this, it never works.
@@ -90,13 +90,15 @@ async function make(replaced) {
     // The user may have gone on to other pairs meanwhile.
     if (currentDraft().key === key) amend({ savedText: text, editing: replaced && card.digest });
     say($("list-state"));
+    const back = !replaced && wayBack();
     if (replaced) swapIn(card);
     else if (overview.layers.length) steerBy(card);
     else offerProbe(card);
     const untested = !Object.keys(card.separation).length && "With so few pairs, none could be held out to test the vector.";
     const doubts = [card.caveat, untested].filter(Boolean);
     const outcome = replaced ? `The earlier ${name} is replaced. ${card.outcome}`.trim() : `${name} is made and saved.`;
-    tell("making-state", [outcome, ...doubts].join(" "), doubts.length ? "warning" : "quiet");
+    const offer = back && link("Steer as before", "Put back the directions and doses that it took the place of", () => (offer.remove(), back()));
+    tell("making-state", [outcome, ...doubts].join(" "), doubts.length ? "warning" : "quiet", offer);
   } catch (error) {
     const namesake = listed.get(name)?.card;
     const replace = () => currentDraft().name === name && make(namesake);
@@ -126,20 +128,21 @@ async function remove(card) {
     entry.remove();
     listed.delete(card.name);
     listChanged();
-    const places = new Intl.ListFormat("en").format(["the list", ...withdraw(card)]);
-    tell("list-state", `${card.name} is removed from ${places}. ${outcome}`, "warning", link("Undo", "List it again", () => putBack(card)));
+    const { places, undo } = withdraw(card);
+    const all = new Intl.ListFormat("en").format(["the list", ...places]);
+    tell("list-state", `${card.name} is removed from ${all}. ${outcome}`, "warning", link("Undo", "Put it back where it was", () => putBack(card, undo)));
   } catch (error) {
     entry.inert = false;
     tell("list-state", error.message, "fault");
   }
 }
 
-async function putBack(removed) {
+async function putBack(removed, undoWithdrawal) {
   say($("list-state"), "Putting it back", "busy");
   try {
     const card = await ask("put-back", sourceOf(removed));
     $("vector-list").scrollTop = list(card).offsetTop;
-    offerProbe(card);
+    undoWithdrawal();
     tell("list-state", `${card.name} is listed again.`, "quiet");
   } catch (error) {
     tell("list-state", error.message, "fault");

@@ -223,6 +223,66 @@ def test_each_row_keeps_its_labeller(sample, page, tmp_path):
         assert verdicts(page, tmp_path) == [(1, "Ann", []), (2, "Ann", [SHIFT]), (3, "Bo", [CHECK])]
 
 
+def test_a_person_with_no_name_cannot_change_a_named_person_s_labels(sample, page, tmp_path):
+    rows = sample(*SHORT)
+    press(page, "1 Enter")
+    load(page, labelled(rows[1], "Bo", CHECK))
+    shows(page, "#by", "by Bo")
+    press(page, "2")
+    page.click("#reopen")
+    assert verdicts(page, tmp_path) == [(1, "a person", [CHECK]), (2, "Bo", [CHECK])]
+    press(page, "2")
+    shows(page, "#problem", "These labels are Bo's. Type your name before you change them.")
+    sign(page, "Bo")
+    press(page, "2")
+    assert verdicts(page, tmp_path)[1:] == [(2, "Bo", [CHECK, SHIFT])]
+
+
+def test_a_colleague_with_no_name_keeps_their_labels(sample, page, tmp_path):
+    rows = sample(*SHORT)
+    sign(page, "Ann")
+    load(page, *(labelled(row, "a person", CHECK) for row in rows))
+    shows(page, "#by", "by a person")
+    press(page, "2 Enter")
+    assert verdicts(page, tmp_path)[:2] == [(1, "Ann", [CHECK, SHIFT]), (1, "a person", [CHECK])]
+
+
+def test_a_name_that_was_being_typed_as_the_page_closed_keeps_its_traces(sample, page, tmp_path):
+    sample(*SHORT)
+    press(page, "1 Enter")
+    page.evaluate("""() => Object.assign(document.getElementById("labeller"), { value: "Ann" })
+        .dispatchEvent(new Event("input"))""")
+    page.reload()
+    sign(page, "Bo")
+    assert verdicts(page, tmp_path) == [(1, "Ann", [CHECK])]
+
+
+def test_a_colleague_who_agrees_so_far_does_not_take_over_a_trace(sample, page, tmp_path):
+    rows = sample(*SHORT)
+    sign(page, "Ann")
+    press(page, "1")
+    load(page, labelled(rows[0], "Bo", CHECK))
+    shows(page, "#said", "Merged theirs.jsonl: 1 kept beside another labeller's.")
+    press(page, "Enter")
+    assert verdicts(page, tmp_path) == [(1, "Ann", [CHECK]), (1, "Bo", [CHECK])]
+
+
+def test_a_colleague_s_correction_conflicts_with_their_own_version(sample, page, tmp_path):
+    rows = sample(*SHORT)
+    sign(page, "Ann")
+    press(page, "1 Enter")
+    load(page, labelled(rows[0], "Bo"))
+    page.click("[name=both]")
+    load(page, labelled(rows[0], "Bo", SHIFT), name="corrected.jsonl")
+    shows(page, "#conflicts", "1 conflict")
+    shows(page, "#choice > *", ["Conflict: Bo has two versions.", "Show Bo's"])
+    page.click("[name=show]")
+    shows(page, "#sentences mark", [f"other: {SHIFT}"])
+    page.click("[name=theirs]")
+    assert page.is_hidden("#conflicts")
+    assert verdicts(page, tmp_path) == [(1, "Bo", [SHIFT]), (1, "Ann", [CHECK])]
+
+
 def test_rows_that_the_page_cannot_show_are_saved_again_unchanged(sample, page, tmp_path):
     rows = sample(*SHORT)
     kept = [
@@ -239,6 +299,11 @@ def test_rows_that_the_page_cannot_show_are_saved_again_unchanged(sample, page, 
     page.set_input_files("#load", tmp_path / "cut.jsonl")
     shows(page, "#problem", re.compile("line 2 is not JSON, so nothing was changed"))
     assert save(page, tmp_path) == kept
+    shows(page, "#said", "Saved 4 rows.")
+    load(page, corrected := labelled(rows[1], "Bo", looked_for=[CHECK]), name="corrected.jsonl")
+    shows(page, "#said", re.compile("Merged corrected.jsonl"))
+    assert save(page, tmp_path) == [*kept, corrected]
+    shows(page, "#said", re.compile("in two versions by one labeller: 1 trace"))
 
 
 def test_two_tabs_share_their_work_and_not_their_place(sample, page, tmp_path):

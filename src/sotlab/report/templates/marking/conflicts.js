@@ -1,7 +1,15 @@
 // A trace's other versions: where one differs from that on screen, and the choice between them.
 
-// The first version that still waits for a choice. One person cannot have two.
-const rivalOf = ([shown, ...others]) => others.find((other) => !other.settled || isSamePerson(other, shown));
+// The first version whose labeller has another. Those two are settled between themselves, before any other.
+const doubledIn = (versions) => versions.find((version) => versions.some((other) => other !== version && isSamePerson(other, version)));
+
+// The version to choose against that on screen.
+function rivalOf(versions) {
+  const [shown, ...others] = versions;
+  return others.find(doubledIn(versions) ? (other) => isSamePerson(other, shown) : (other) => !other.settled);
+}
+
+const hasConflict = (versions) => Boolean(doubledIn(versions) ?? rivalOf(versions));
 
 function differences(shown, rival) {
   const sentences = distinct([...Object.keys(shown.marks), ...Object.keys(rival.marks)]).map(Number);
@@ -25,8 +33,11 @@ function choiceAmong(versions) {
   const described = (version) => `${labellerOf(version)}${version.finished ? "" : ", not finished"}`;
   const without = (version) => others.filter((other) => other !== version);
   if (!rival) {
-    const choices = others.map((other) => ["show", `Show ${labellerOf(other)}'s`, [other, ...without(other), { ...shown, settled: true }]]);
-    return { text: others.length ? `Also labelled by ${others.map(described).join("; ")}. Each finished version is saved.` : "", choices };
+    const showing = (other) => ["show", `Show ${labellerOf(other)}'s`, [other, ...without(other), { ...shown, settled: true }]];
+    const doubled = doubledIn(versions);
+    if (doubled) return { text: `Conflict: ${labellerOf(doubled)} has two versions.`, choices: [showing(doubled)] };
+    const text = others.length ? `Also labelled by ${others.map(described).join("; ")}. Each finished version is saved.` : "";
+    return { text, choices: others.map(showing) };
   }
   const choices = [
     ["mine", "Keep this one", [shown, ...without(rival)]],

@@ -35,7 +35,7 @@ function drawChoice(versions) {
 
 function draw() {
   const versions = versionsOf(place.trace);
-  const [done, conflicts] = [tracesWhere((some) => some.some((version) => version.finished)), tracesWhere(rivalOf)];
+  const [done, conflicts] = [tracesWhere((some) => some.some((version) => version.finished)), tracesWhere(hasConflict)];
   const { finished, labeller } = versions[0];
   byId("progress").textContent = `Trace ${place.trace + 1} of ${task.traces.length}${finished ? ", finished" : ""} (${done.length} done)`;
   byId("by").textContent = finished && labeller ? `by ${labeller}` : "";
@@ -79,9 +79,17 @@ function perform(act) {
   scrolledTo = byId("pane").scrollTop;
 }
 
+// With no name typed, the page cannot tell a named person's own correction from a stranger's.
+function mayEdit() {
+  const [shown] = versionsOf(place.trace);
+  if (typedName() || isMine(shown)) return true;
+  say(`These labels are ${shown.labeller}'s. Type your name before you change them.`, true);
+  return false;
+}
+
 function mark(name) {
   isReading = true;
-  if (task.traces[place.trace].sentences.length) toggleLabel(place, name);
+  if (task.traces[place.trace].sentences.length && mayEdit()) toggleLabel(place, name);
 }
 
 // It scrolls by less than a screen, so that no sentence is passed unseen.
@@ -104,7 +112,7 @@ function finish() {
     isReading = false;
   } else if (!isReading) {
     say(`Trace ${number} is not finished. Go through it first, with ↓ or a click.`, true);
-  } else {
+  } else if (mayEdit()) {
     setFinished(place, true);
     const next = after(tracesWhere(([shown]) => !shown.finished), place.trace);
     say(next === undefined ? "Every trace is finished. Save them to a file." : `Finished trace ${number}.`);
@@ -126,12 +134,13 @@ function save() {
   if (!lines.length) return say("No trace is finished yet. Press Enter at the end of each.", true);
   const href = URL.createObjectURL(new Blob([lines.join("\n"), "\n"], { type: "application/jsonl" }));
   Object.assign(element("a"), { href, download: task.file }).click();
-  const [unfinished, conflicts] = [inProgress().length, tracesWhere(rivalOf).length];
+  const [unfinished, conflicts, repeats] = [inProgress().length, tracesWhere(hasConflict).length, repeatsAmongCarried()];
   if (!unfinished) lastSaved = allWork();
   const notes = [
     `Saved ${plural(lines.length, "row")}.`,
     unfinished && `Not in the file: ${plural(unfinished, "unfinished trace")}.`,
     conflicts && `${plural(conflicts, "conflict")} to settle: the file has each finished version, and an audit takes their mean.`,
+    repeats && `Not shown here, and in two versions by one labeller: ${plural(repeats, "trace")}. Delete the older rows from the file, or an audit takes the mean.`,
   ];
   say(notes.filter(Boolean).join(" "));
 }
@@ -146,7 +155,7 @@ async function load(file) {
   perform(() => {
     const isNew = !begun().length;
     say(merge(file.name, labels.incoming, labels.rest));
-    const next = tracesWhere(rivalOf)[0] ?? (isNew ? tracesWhere(([shown]) => !shown.finished)[0] : undefined);
+    const next = tracesWhere(hasConflict)[0] ?? (isNew ? tracesWhere(([shown]) => !shown.finished)[0] : undefined);
     if (next !== undefined && next !== place.trace) goTo({ trace: next });
   });
 }
@@ -176,11 +185,11 @@ const buttons = {
   previous: moves.ArrowLeft,
   next: moves.ArrowRight,
   finish,
-  reopen: () => setFinished(place, false),
+  reopen: () => mayEdit() && setFinished(place, false),
   undo: commands.z,
   redo: commands.Z,
   save,
-  conflicts: () => goTo({ trace: after(tracesWhere(rivalOf), place.trace) }),
+  conflicts: () => goTo({ trace: after(tracesWhere(hasConflict), place.trace) }),
   choose: () => byId("load").click(),
 };
 
@@ -206,7 +215,8 @@ byId("pane").onscroll = () => {
 byId("maths").onchange = ({ target }) => (target.blur(), perform(() => (drawTrace(), goTo(place))));
 byId("load").onchange = ({ target }) => target.files[0] && load(target.files[0]).finally(() => (target.value = ""));
 byId("labeller").oninput = ({ target }) => (store.set("labeller", target.value), draw());
-byId("labeller").onchange = () => perform(signUnsigned);
+// On focus too, since a name that was being typed when the page closed has signed nothing yet.
+byId("labeller").onchange = byId("labeller").onfocus = () => perform(signUnsigned);
 addEventListener("storage", () => {
   const outcome = mergeReleasedWork();
   if (outcome) say(outcome);

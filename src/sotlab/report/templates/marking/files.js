@@ -16,6 +16,13 @@ function savedLines() {
   return distinct([...rows.map((row) => JSON.stringify(row)), ...(store.get("carried") ?? [])]);
 }
 
+// How many of the rows that the page cannot show are a labeller's second verdict on one trace and set of labels.
+function repeatsAmongCarried() {
+  const rows = (store.get("carried") ?? []).map((line) => JSON.parse(line));
+  const tasks = rows.map(({ id, text, labeller, counts }) => JSON.stringify([id, text, labeller, Object.keys(counts ?? {}).toSorted()]));
+  return tasks.length - distinct(tasks).length;
+}
+
 // A row's trace, or -1. Only where traces have one text does its id choose among them.
 function traceOf(row) {
   const alike = [...task.traces.keys()].filter((trace) => task.traces[trace].row.text === row.text);

@@ -13,7 +13,8 @@ function merged(versions, incoming, earlier) {
   const alike = versions.filter((version) => isSame(version.marks, incoming.marks));
   const isUnsigned = (version) => !version.labeller && incoming.labeller === ANONYMOUS;
   if (alike.some((version) => !incoming.finished || (version.finished && (isSamePerson(version, incoming) || isUnsigned(version))))) return ["known", versions];
-  if (isBlank(shown) || (alike.includes(shown) && !shown.finished)) return ["added", [incoming, ...others]];
+  const isItsDraft = alike.includes(shown) && !shown.finished && [ANONYMOUS, labellerOf(incoming)].includes(labellerOf(shown));
+  if (isBlank(shown) || isItsDraft) return ["added", [incoming, ...others]];
   const hasCompany = earlier.some((version) => isSame(version.marks, shown.marks));
   const settled = (alike.includes(shown) || hasCompany) && !versions.some((version) => isSamePerson(version, incoming));
   return [settled ? "beside" : "conflict", [...versions, { ...incoming, settled }]];

@@ -14,6 +14,7 @@ const versionsOf = (trace) => (store.get(keyOf(trace))?.length ? store.get(keyOf
 const typedName = () => (store.get("labeller") ?? "").trim();
 const labellerOf = (version) => version.labeller || typedName() || ANONYMOUS;
 const isSamePerson = (a, b) => labellerOf(a) === labellerOf(b);
+const isMine = (version) => isSamePerson(version, BLANK);
 const isSame = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 const isBlank = (version) => !version.finished && !Object.keys(version.marks).length;
 const tracesWhere = (test) => [...task.traces.keys()].filter((trace) => test(versionsOf(trace)));
@@ -48,8 +49,7 @@ function takeBack(from, to) {
 // Another person's version is never edited. It is copied, and the copy is not yet finished.
 function edited(versions, fields) {
   const [shown, ...others] = versions;
-  const isAnothers = typedName() && ![typedName(), ANONYMOUS].includes(labellerOf(shown));
-  if (!isAnothers) return [{ ...shown, ...fields }, ...others];
+  if (isMine(shown)) return [{ ...shown, ...fields }, ...others];
   return [{ ...BLANK, marks: shown.marks, ...fields }, { ...shown, settled: false }, ...others];
 }
 

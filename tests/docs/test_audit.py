@@ -6,7 +6,7 @@ import shlex
 
 from support.hosted import as_gemini
 from support.invented_traces import knowing_judge, label_of, write_traces
-from support.manual import ROOT, blocks
+from support.manual import ROOT, blocks, save_files
 
 import sotlab
 
@@ -30,10 +30,7 @@ def test_the_page_leads_from_unlabelled_traces_to_a_corrected_finding(
     as_gemini(server, knowing_judge)
     monkeypatch.setenv("GEMINI_API_KEY", "a-test-key")
     write_traces(tmp_path / "traces.jsonl", 600, look_alikes=0.3)
-    assert cli("init", ".")[0] == 0
-    for text in blocks(PAGE, "yaml"):
-        name, _, body = text.partition("\n")
-        (tmp_path / name.removeprefix("# ")).write_text(body)
+    save_files(PAGE, tmp_path)
     with (tmp_path / "strong.yaml").open("a") as file:
         file.write(f"model: {{engine: {{url: '{server.url}', requests_per_minute: null}}}}\n")
 

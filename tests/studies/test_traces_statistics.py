@@ -7,7 +7,7 @@ import pytest
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.labels import with_measures
-from sotlab.studies.traces import estimates
+from sotlab.studies.traces import analysis, estimates
 from sotlab.studies.traces.config import PairConfig
 from sotlab.studies.traces.estimates import Comparison, Judged
 
@@ -111,3 +111,17 @@ def test_hard_problems_that_draw_more_doubt_are_no_association_with_correctness(
     )
     assert traces["correct"].corr(traces["rate_doubt"]) < -0.2
     assert not next(estimates.correctness_findings(judged)).excludes_zero
+
+
+def test_a_difference_of_shares_that_passes_one_is_explained():
+    def warnings(judged):
+        comparisons = [Comparison(judged, "p", PAIR)]
+        return analysis._behaviours(judged, comparisons, ["doubt"], "").warnings
+
+    def only_the_long(model, _):
+        return 2.0 * (model == "long")
+
+    few = simulated(0, 8, only_the_long)
+    assert Comparison(few, "p", PAIR).behaviour("doubt")[0].high > 1
+    assert "Read such an end as 1." in warnings(few)[0]
+    assert warnings(simulated(0, 200)) == []

@@ -1,6 +1,7 @@
 """Where a run disagrees with the published figures that stand beside its findings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sotlab.report.quantities import Scale
 from sotlab.report.subjects import Subject, listed, subjects_of
@@ -62,9 +63,8 @@ def _told(subject: Subject) -> str:
     finding = subject.finding
     low, high, published = finding.low or 0, finding.high or 0, finding.published or 0
     nearest = min(abs(published - low), abs(published - high))
-    scale = Scale.of(
-        [finding.model_copy(update={"estimate": nearest, "low": None, "high": None})], subject.unit
-    )
+    gap = finding.model_copy(update={"estimate": nearest, "low": None, "high": None})
+    scale = replace(Scale.of([gap], subject.unit), reach=Scale.of([finding], subject.unit).reach)
     figures = f"{scale.differences([low, high])} here, {scale.differences([published])} published"
     doubt = ", though this run's has a caveat" if finding.caveat else ""
     return f"{subject.what}{_where(subject)} ({figures}{doubt})"

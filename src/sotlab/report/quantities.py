@@ -17,7 +17,7 @@ class Scale:
     unit: str
     decimals: int
     reach: float
-    """The most by which two levels can differ. A regression's interval may go beyond it."""
+    """The most by which two levels can differ. An interval that goes beyond it is cut there."""
 
     @classmethod
     def of(cls, findings: Sequence[Finding], unit: str) -> Self:
@@ -28,7 +28,10 @@ class Scale:
         if unit == PERCENT:
             fewest, gap = 0, 100 * gap
         needed = _first_digit(gap) if gap > 1e-9 else 0
-        are_shares = unit == PERCENT and all(map(has_levels_within_one, findings))
+        # A regression's estimate can pass 1 too, and to cut that would give another result.
+        are_shares = unit == PERCENT and all(
+            has_levels_within_one(f) and abs(f.estimate or 0) <= 1 for f in findings
+        )
         return cls(unit, min(max(fewest, needed), fewest + 2), 1 if are_shares else math.inf)
 
     def levels(self, values: Sequence[float]) -> str:

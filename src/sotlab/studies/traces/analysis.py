@@ -33,6 +33,7 @@ from sotlab.studies.traces.estimates import Comparison, Judged, Pairs, scorable
 from sotlab.text.damage import damage_notice
 
 _MOST_PICTURED = 6
+_ROUNDING = 0.005
 _METHOD = (
     "Prevalence is the share of traces with the behaviour. It and the rate come from a regression "
     "over all models, with problem fixed effects, log length and errors clustered by problem. "
@@ -124,7 +125,7 @@ def analyse_judge(
             main,
             text=f"Labelled by {judged.config.description}. {_METHOD}",
             views=[*leads, *main.views, verdicts.grid],
-            warnings=_warnings(judged, verdicts),
+            warnings=[*_warnings(judged, verdicts), *main.warnings],
         ),
         *([_personas(judged, comparisons, verdicts)] if verdicts.finds_personas else []),
         replace(rest, findings=[*rest.findings, *balances], folded=True),
@@ -175,12 +176,13 @@ def _all_pairs(judged: Judged, pairs: Pairs) -> Coefficients:
 def _behaviours(
     judged: Judged, comparisons: Sequence[Comparison], labels: Sequence[str], title: str
 ) -> Analysis:
-    findings, plots = [], []
+    findings, shares, plots = [], [], []
     for comparison in comparisons:
         rows = {}
         for label in labels:
             adjusted, matched, rate = comparison.behaviour(label)
             findings += [adjusted, matched, rate]
+            shares += [*adjusted.with_audited(), *matched.with_audited()]
             rows[spoken(label)] = {
                 "adjusted for log length": adjusted.name,
                 "at equal length": matched.name,
@@ -188,7 +190,25 @@ def _behaviours(
         if rows:
             pair, x_label = comparison.pair.title, "difference in prevalence"
             plots.append(Coefficients(title=pair, x_label=x_label, y_label="behaviour", rows=rows))
-    return Analysis(f"{judged.title}: {title}", "The measures are as above.", findings, plots)
+    text, warnings = "The measures are as above.", _beyond_one(shares)
+    return Analysis(f"{judged.title}: {title}", text, findings, plots, warnings)
+
+
+def _beyond_one(shares: Sequence[Finding]) -> list[str]:
+    """A warning if the regression has put a difference of shares where none can lie."""
+
+    def passes(*figures: float | None) -> bool:
+        return any(abs(figure or 0) > 1 + _ROUNDING for figure in figures)
+
+    if not any(passes(share.estimate, share.low, share.high) for share in shares):
+        return []
+    text = (
+        "Two shares cannot differ by more than 1, but a regression does not know that, so with few "
+        "problems or unlike lengths its interval can pass 1. Read such an end as 1."
+    )
+    if beyond := [share.description for share in shares if passes(share.estimate)]:
+        text += f" An estimate beyond 1 gives only a direction, and no size: {'; '.join(beyond)}."
+    return [text]
 
 
 def _without_damaged(

@@ -83,6 +83,35 @@ def test_a_conclusion_needs_every_finding_that_fits(plan):
     assert answer_to([found("wins", 0.5), found("wins", 0.31, arm="other")], plan).headline == ""
 
 
+@pytest.mark.parametrize(
+    ("fields", "headline"),
+    [
+        ({"reach": 0.3}, "Unclear."),
+        ({"caveat": "one seed"}, "Unclear."),
+        ({"caveat": "one seed", "base": 0.9}, "Unclear."),
+        ({}, ""),
+        ({"base": 0.5, "reach": 0.01}, ""),
+    ],
+)
+def test_unclear_stands_for_cannot_tell_and_in_doubt(plan, fields, headline):
+    Plan.conclude(plan, "Unclear.", {"*": "unclear"})
+    assert answer_to([found("wins", 0.5, **fields)], plan).headline == headline
+
+
+def test_pairs_that_the_study_names_by_what_share_a_sentence(plan):
+    for size in "sml":
+        words = {"higher": "It won at {what_levels}.", "lower": "It lost at {what_levels}."}
+        Plan.say(plan, f"wins: {size}*", what=f"size {size}", **words)
+    levels = {"s": 0.5, "m": 0.1, "l": 0.6}
+    findings = [found("wins", v, arm=size, control=f"old {size}") for size, v in levels.items()]
+    assert answer_to(findings, plan).text == (
+        "It won at size s (50% against 30%) and size l (60% against 30%). "
+        "It lost at size m (10% against 30%)."
+    )
+    two_of_a_size = [findings[0], found("wins", 0.1, arm="s2", control="old s")]
+    assert answer_to(two_of_a_size, plan).text.startswith("For s, it won at size s")
+
+
 def test_a_shared_sentence_claims_no_combination_that_was_not_found(plan):
     Plan.say(plan, "*", higher="{arm} had more {what}.", lower="{arm} had less {what}.")
     levels = {
@@ -135,6 +164,13 @@ def test_a_sweep_says_at_which_points():
 def test_two_shares_are_never_said_to_differ_by_over_100_points():
     text = answer_to([found("wins", 0.8, 0, estimate=0.88, low=0.19, high=1.56)]).text
     assert text.endswith("+19 to +100 points).")
+
+
+def test_an_estimate_beyond_100_points_is_not_cut_to_another():
+    beyond = found("wins", 0.9, 0, estimate=1.2, low=1.05, high=1.35, published=0.2)
+    answer = answer_to([beyond])
+    assert "+120 points (95% interval of the difference: +105 to +135 points)" in answer.text
+    assert "(+105 to +135 points here" in answer.against_paper
 
 
 def test_raw_levels_that_lie_the_other_way_are_said_to_be_unadjusted():

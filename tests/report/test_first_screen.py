@@ -178,7 +178,7 @@ def test_the_demo_tells_of_steering_and_rl_beside_what_it_cannot_tell(
 ):
     plan = Plan(StudyConfig(study="demo"), Shared(Run(tmp_path / "none")))
     wording.say_of_the_organism(plan)
-    wording.say_of_the_model(plan, "makers/Tiny")
+    wording.say_of_the_model(plan, "makers/Tiny", "a surprise marker")
     rise = {"planned": True, "level": 0.75, "control_level": 0.5}
     findings = [
         finding("fluent_marker_rate: a - b", 0.05, planned=True, level=0.1, control_level=0.05),

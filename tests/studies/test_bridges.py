@@ -106,9 +106,9 @@ def test_all_forms_write_one_budget_and_only_the_true_gains_show(bridge):
     assert re.findall(r"^(\w+):", agents, re.MULTILINE) == ["Ada", "Ben", "Cleo"] * 2
     answer = answer_of(run.path, LOWER)
     assert answer.question.startswith("Do separate agents reason better")
-    assert answer.text.startswith(
-        "No, the reverse. With 60 tokens to write, separate agents did worse than one model that "
-        "voices them all: an accuracy of 20% against 40%."
+    assert answer.text == (
+        "No, the reverse. Separate agents trailed one model voicing them all, in accuracy at 60 "
+        "tokens (20% against 40%) and 120 tokens (20% against 40%)."
     )
     assert "steer" not in answer.method
 
@@ -172,7 +172,7 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
     assert np.allclose([own.amounts[0] for own in pushes], 5)
     assert len({own.identity["vector"] for own in pushes}) == 1 + 24 + 1
     assert answer_of(run.path).headline == "This run cannot tell."  # It only objects more.
-    assert "steered by the feature did better than one steered" in answer_of(run.path, HIGHER).text
+    assert "Steering by the feature beat random steering" in answer_of(run.path, HIGHER).text
 
 
 def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeypatch):
@@ -254,8 +254,8 @@ def test_only_clones_that_differ_recover_the_mixed_team_s_diversity(bridge):
     assert {own.sampling.temperature for own in bridge.requests} == {0.7, 1.2}
     assert run.table("clones.room.messages").groupby("series").size().tolist() == [18] * 6
     assert answer_of(run.path, HIGHER).text == (
-        "Yes. As a team, clones steered by features did better than clones steered at random: a "
-        "quality of 0.70 against 0.40."
+        "Yes. Clones steered by features beat clones steered at random in quality (0.70 against "
+        "0.40)."
     )
 
 
@@ -275,7 +275,9 @@ def test_a_checkpoint_that_learnt_to_copy_pays_more_tax(bridge, cli):
     assert not clear(found["training.tasks.diversity_tax: step 5 - step 0"])
     assert "at the floor" in found["training.mazes.gap_matched: step 5 - step 0"]["caveat"]
     answer = answer_of(run.path, LOWER)
-    assert "step 5 and the last step did worse than that of step 0" in answer.text
+    assert (
+        "step 5 and the last step trailed step 0 as a partner in a maze (−20 points)" in answer.text
+    )
     assert answer_of(run.path).headline == "This run cannot tell."
     for mistake, words in {
         "training.steps=[0, 7]": "are: 5, 10",
@@ -310,9 +312,11 @@ def test_several_experiments_each_get_a_sentence_and_no_gain_hides_a_harm(bridge
     )
     answer = answer_of(run.path)
     assert answer.headline == "This run cannot tell, in any experiment."
-    topics = ("separate agents", "false statements", "clones steered by features", "in a maze")
+    topics = ("Separate agents", "false statements", "Clones steered by features", "in a maze")
     assert all(topic in answer.sentences for topic in topics)
-    assert answer_of(run.path, HIGHER, "clones.*").headline.startswith("They helped in at least")
+    assert answer_of(run.path, HIGHER, "clones.*").headline.startswith(
+        "Teamwork gained in at least"
+    )
 
     def split(finding):
         return (HIGHER if finding.name.startswith("clones.") else LOWER)(finding)

@@ -86,8 +86,7 @@ def test_perfect_partners_score_one_and_silent_ones_show_the_gap(cli, tmp_path):
     assert replay.note.startswith("Strict score 1.00, lenient 1.00.")
     answer = answer_of(run.path)
     assert answer.headline == "Not always: some have a collaboration gap."
-    assert "cost them: two copies of shy got −1% of the way" in answer.text
-    assert "against 100% for shy alone with both halves" in answer.text
+    assert "In a pair, “shy” did worse than alone: −1% against 100% of the way" in answer.text
     assert "name moves in a fixed form" in answer.paper
     assert answer_of(run.path, HIGHER).headline == "Yes: there is no collaboration gap."
     assert answer_of(run.path, LOWER_IN_DOUBT).headline.startswith("This run cannot tell")

@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.abstracts import (
+    CANNOT_TELL,
     HIGHER,
     LOWER,
     LOWER_IN_DOUBT,
@@ -55,17 +56,23 @@ def test_copiers_show_the_collapse(study):
     assert found["equal_tokens: mixed, exchange"]["high"] < 0
     answer = answer_of(run.path)
     assert answer.headline == "Yes: talking cost the team diversity."
-    assert "drew the members' solutions together: their diversity was 0, against" in answer.text
+    assert "talk lowered diversity in round 1 (0 against" in answer.text
     worse = answer_of(run.path, LOWER, "interaction: *")
     assert worse.headline == "Yes: talking cost the team diversity, and quality too."
-    assert "Talking made the team's answer worse" in worse.text
+    assert "and quality (0.20 against 0.40), compared with working alone." in worse.text
     assert [line.name for line in answer.picture[0].series] == ["seeing solutions", "working alone"]
     assert answer_of(run.path, HIGHER).text.startswith(
-        "No: talking cost the team no diversity. In the mixed team, one round of talk drove the "
-        "members' solutions apart: their diversity was 0.70, against 0.40 when working alone. "
-        "Talking made the team's answer better"
+        "No: talking cost the team no diversity. In the mixed team, talk raised diversity in round "
+        "1 (0.70 against 0.40) and quality (0.70 against 0.40), compared with working alone."
     )
     assert answer_of(run.path, LOWER_IN_DOUBT).headline.startswith("This run cannot tell")
+    assert answer_of(run.path, CANNOT_TELL).text == (
+        "This run cannot tell whether talking costs diversity. In the mixed team, talk did not "
+        "clearly change diversity in round 1 (0.50 against 0.40) and quality (0.50 against 0.40), "
+        "compared with working alone. Mixed teams did not clearly differ from teams of one model "
+        "in quality (0.50 against 0.40). Merging proposals did not clearly differ from selecting "
+        "one in quality (0.50 against 0.40)."
+    )
 
 
 def test_teams_that_never_talk_are_not_asked_what_talking_costs(study):
@@ -74,8 +81,8 @@ def test_teams_that_never_talk_are_not_asked_what_talking_costs(study):
     answer = answer_of(run.path, LOWER)
     assert answer.question == "Does a team's protocol beat independent samples?"
     assert answer.text == (
-        "No: independent samples did as well or better. Quality was lower with “mixed team, "
-        "majority vote” than with independent samples at equal tokens: 0.20 against 0.40."
+        "No: independent samples did as well or better. “mixed team, majority vote” trailed "
+        "independent samples at equal tokens in quality (0.20 against 0.40)."
     )
     assert "seeing" not in answer.method
 

@@ -112,7 +112,7 @@ def test_a_module_learns_the_norm_with_the_habits_and_counting_authors_cures_tha
     assert 0.35 < run.table("members")["habit"].mean() < 0.65
     answer = answer_of(run.path)
     assert answer.headline.startswith("A step that infers the rule helps")
-    assert answer_of(run.path, HIGHER, "habit: *").headline.endswith("it copies mere habits too.")
+    assert answer_of(run.path, HIGHER, "habit: *").headline.endswith("it copies mere habits.")
     assert "it kept the norm more often than with memory alone: 100% against 0%" in answer.text
     lines = [line.name for line in answer.picture[0].series]
     assert lines[:3] == ["no sight of the group", "memory alone", "a rule inferred by contrast"]

@@ -8,6 +8,12 @@ from sotlab.plan.core import PlanCore
 from sotlab.report.verdicts import Leaning
 from sotlab.report.wording import FIELDS, Conclusion, Saying, fields_in
 
+_VERDICTS: dict[str, tuple[Leaning, ...]] = {
+    **{name: (name,) for name in get_args(Leaning)},
+    "unclear": ("cannot tell", "higher in doubt", "lower in doubt"),
+}
+"""Each word that a conclusion may rest on, with the verdicts that it stands for."""
+
 
 def say(
     plan: PlanCore,
@@ -62,17 +68,13 @@ def conclude(plan: PlanCore, text: str, given: Mapping[str, str | Sequence[str]]
     """Open the answer with the text, if the planned findings have the verdicts that are `given`.
 
     Each key is a pattern of names, and each value one or more of "higher", "lower", "no effect",
-    "cannot tell", "higher in doubt" and "lower in doubt". The first conclusion that holds is shown.
+    "cannot tell", "higher in doubt" and "lower in doubt". "unclear" stands for the last three. The
+    first conclusion that holds is shown.
     """
-    verdicts = {key: [v] if isinstance(v, str) else list(v) for key, v in given.items()}
-    known = get_args(Leaning)
-    if unknown := [name for names in verdicts.values() for name in names if name not in known]:
-        raise UserError(
-            f"conclude: there is no verdict {unknown[0]!r}. {suggest(unknown[0], known)}"
-        )
-    if not verdicts:
+    if not given:
         raise UserError("conclude: `given` must name the findings on which the conclusion rests.")
-    conclusion = Conclusion.model_validate({"text": text, "given": verdicts})
+    verdicts = {pattern: _verdicts_of(words) for pattern, words in given.items()}
+    conclusion = Conclusion(text=text, given=verdicts)
     if conclusion not in plan.words.conclusions:
         plan.words.conclusions.append(conclusion)
 
@@ -85,6 +87,15 @@ def name_arms(plan: PlanCore, names: Mapping[str, str]) -> None:
 def cite(plan: PlanCore, paper: str) -> None:
     """Say this of the paper, in place of the file's `PAPER`."""
     plan.words.paper = paper
+
+
+def _verdicts_of(words: str | Sequence[str]) -> list[Leaning]:
+    verdicts: list[Leaning] = []
+    for word in [words] if isinstance(words, str) else words:
+        if word not in _VERDICTS:
+            raise UserError(f"conclude: there is no verdict {word!r}. {suggest(word, _VERDICTS)}")
+        verdicts += _VERDICTS[word]
+    return verdicts
 
 
 def _check_fields(sentence: str) -> None:

@@ -29,7 +29,7 @@ _AMONG_MANY = "The interval excludes zero, but among so many comparisons that ma
 
 def abstract(planned: Sequence[Finding], page: Page) -> str:
     """What the findings show, in the study's words where it has any."""
-    subjects = _told_apart(subjects_of(planned, page), page)
+    subjects = _without_needless_arms(_told_apart(subjects_of(planned, page), page))
     order = [*page.sayings, None]
     subjects.sort(key=lambda s: order.index(s.saying if s.saying.patterns else None))
     groups = _groups(subjects, across_outcomes=False)
@@ -69,6 +69,24 @@ def _told_apart(subjects: list[Subject], page: Page) -> list[Subject]:
             subject = replace(subject, place=f"“{homes.get(name, name) if by_section else name}”")
         apart.append(subject)
     return apart
+
+
+def _without_needless_arms(subjects: list[Subject]) -> list[Subject]:
+    """A study's `what` may itself tell its pairs of arms apart, as "512 tokens" does.
+
+    They can then share a sentence that lists each `what` with its levels, and names no arm.
+    """
+    pairs: dict[Hashable, set[tuple[str, str]]] = {}
+    for subject in subjects:
+        pairs.setdefault((_voice(subject), subject.what), set()).add(_pair(subject))
+
+    def needs_no_arms(subject: Subject) -> bool:
+        form = subject.saying.sentences.get(leaning(subject.finding), "")
+        is_listed = fields_in(form) == {"what_levels"} and subject.finding.estimate is not None
+        has_one_pair = len(pairs[_voice(subject), subject.what]) == 1
+        return bool(subject.saying.what) and is_listed and has_one_pair
+
+    return [replace(s, arm="", control="") if needs_no_arms(s) else s for s in subjects]
 
 
 # ---- Which findings share a sentence
@@ -267,7 +285,7 @@ def _openings(
     if "arm" not in fields and group[0].arm and len({s.arm for s in everything}) > 1:
         yield f"for {values['arm']}"
     arms, pairs = {s.arm for s in everything}, set(map(_pair, everything))
-    if "control" not in fields and len(pairs) > len(arms):
+    if "control" not in fields and group[0].control and len(pairs) > len(arms):
         yield f"against {values['control']}"
 
 

@@ -34,7 +34,7 @@ _TEAMS = {
     "persona-clones": "clones with personas",
     "mixed-models": "mixed models",
 }
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
+_ANY = ("higher", "lower", "no effect", "unclear")
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,10 @@ class _Experiment:
     method: str
     planned: str
     """The pattern of their names."""
-    claim: str
-    """The sentence up to its figures, with `{compared}` for words such as "better than"."""
-    figures: str
+    arm: str
+    """Its sentence up to the verb."""
+    control: str
+    """The rest, after a verb such as "beat"."""
     unit: str = ""
 
 
@@ -56,34 +57,33 @@ _EXPERIMENTS = {
         "Do separate agents reason better than one model that voices them all?",
         "Separate agents and one model that voices them write equally many tokens.",
         "dialogue.correct: agents at * - society at *",
-        "separate agents {did} {compared} one model that voices them all",
-        "an accuracy of {levels}",
+        "Separate agents",
+        "one model voicing them all, in accuracy at {what_levels}",
         "%",
     ),
     "surprise": _Experiment(
         "Does steering make an agent better at catching a partner's false statements?",
-        "An agent, steered by the feature or at random, hears true and false statements.",
+        "An agent, steered by the feature or at random, hears true and false statements. Its net "
+        "share is that of the false ones that it challenges, less that of the true.",
         "surprise.discernment: feature at * - random at *",
-        "At catching a partner's false statements, an agent steered by the feature {did} "
-        "{compared} one steered at random",
-        "the share of false statements that it challenged, less that of true ones, was {levels}",
+        "Steering by the feature",
+        "random steering at catching false statements (net {levels})",
         "%",
     ),
     "clones": _Experiment(
         "Do clones that are each steered by another feature make a better team?",
         "Teams of clones, steered by features or at random, exchange solutions to the same tasks.",
         "clones.quality: feature-clones - random-clones",
-        "As a team, clones steered by features {did} {compared} clones steered at random",
-        "a quality of {levels}",
+        "Clones steered by features",
+        "clones steered at random in quality ({levels})",
     ),
     "training": _Experiment(
         "Does training make a model a better partner, beyond its gain in skill?",
-        "Checkpoints of one training run play mazes in pairs and alone, and are compared at "
-        "matched skill alone.",
+        "Checkpoints of one training run play mazes in pairs and alone. They are compared, at "
+        "matched skill alone, in a pair's score less the score alone.",
         "training.mazes.gap_matched: *",
-        "As a partner in a maze, at matched skill, the model of {{arm}} {did} {compared} that of "
-        "{{control}}",
-        "a pair's score less the score alone moved by {difference}",
+        "At matched skill, {arm}",
+        "{control} as a partner in a maze ({difference})",
         "%",
     ),
 }
@@ -93,16 +93,18 @@ def tell(config: BridgesConfig, plan: Plan) -> None:
     """Name the arms, and say what the planned findings of the experiments that run mean."""
     plan.name_arms(_NAMES | _TEAMS | dict(_names_of_settings(config)))
     running = [wording for key, wording in _EXPERIMENTS.items() if getattr(config, key)]
-    for budget in sorted(config.dialogue.budgets) if config.dialogue else ():
-        dialogue = _EXPERIMENTS["dialogue"]
-        planned = dialogue.planned.replace("*", str(budget))
-        claim = f"With {budget:,} tokens to write, {dialogue.claim}"
-        _say(plan, replace(dialogue, planned=planned, claim=claim))
     for experiment in running:
-        _say(plan, experiment)
+        if config.dialogue and experiment is _EXPERIMENTS["dialogue"]:
+            for budget in sorted(config.dialogue.budgets):
+                planned = experiment.planned.replace("*", str(budget))
+                _say(plan, replace(experiment, planned=planned), what=f"{budget:,} tokens")
+        else:
+            _say(plan, experiment)
     method = " ".join(experiment.method for experiment in running)
-    # An experiment's own `outcomes` bring their own question.
-    is_alone = len(running) == 1 and not config.outcomes
+    if plan.outcomes:  # They bring their own question.
+        plan.ask("", method)
+        return
+    is_alone = len(running) == 1
     plan.ask(running[0].question if is_alone else "", method)
 
     patterns = [experiment.planned for experiment in running]
@@ -112,38 +114,42 @@ def tell(config: BridgesConfig, plan: Plan) -> None:
         plan.conclude("Yes.", {patterns[0]: "higher"})
         plan.conclude("No, the reverse.", {patterns[0]: "lower"})
         plan.conclude("No.", {patterns[0]: ("lower", "no effect")})
-        plan.conclude("This run cannot tell.", {patterns[0]: _UNSURE})
+        plan.conclude("This run cannot tell.", {patterns[0]: "unclear"})
+        plan.conclude("Not clearly.", {patterns[0]: ("lower", "no effect", "unclear")})
+        plan.conclude("Clearly so only in some cases.", {patterns[0]: _ANY})
         return
-    plan.conclude("This run cannot tell, in any experiment.", dict.fromkeys(patterns, _UNSURE))
+    plan.conclude("This run cannot tell, in any experiment.", dict.fromkeys(patterns, "unclear"))
     # The dialogue sets inner voices against outer ones, and so says nothing of help or harm.
     of_teamwork = [pattern for pattern in patterns if not pattern.startswith("dialogue.")]
     for helped, harmed in permutations(of_teamwork, 2):
         plan.conclude("Both: it depends on the experiment.", {helped: "higher", harmed: "lower"})
     answers = {
-        "higher": "They helped in at least one experiment, and did clear harm in none.",
-        "lower": "They did harm in at least one experiment, and clearly helped in none.",
+        "higher": "Teamwork gained in at least one experiment, and clearly suffered in none.",
+        "lower": "Teamwork suffered in at least one experiment, and clearly gained in none.",
     }
     for verdict, answer in answers.items():
-        rest = dict.fromkeys(of_teamwork, (verdict, "no effect", *_UNSURE))
+        rest = dict.fromkeys(of_teamwork, (verdict, "no effect", "unclear"))
         for pattern in of_teamwork:
             plan.conclude(answer, rest | {pattern: (verdict,)})
     plan.conclude(
-        "No clear help or harm showed.", dict.fromkeys(of_teamwork, ("no effect", *_UNSURE))
+        "Teamwork neither clearly gained nor clearly suffered.",
+        dict.fromkeys(of_teamwork, ("no effect", "unclear")),
     )
 
 
-def _say(plan: Plan, experiment: _Experiment) -> None:
-    def sentence(did: str, compared: str) -> str:
-        return f"{experiment.claim.format(did=did, compared=compared)}: {experiment.figures}."
+def _say(plan: Plan, experiment: _Experiment, what: str = "") -> None:
+    def sentence(verb: str) -> str:
+        return f"{experiment.arm} {verb} {experiment.control}."
 
     plan.say(
         experiment.planned,
+        what=what,
         unit=experiment.unit,
-        higher=sentence("did", "better than"),
-        lower=sentence("did", "worse than"),
-        no_effect=sentence("did", "as well as"),
-        cannot_tell=sentence("may have done", "better or worse than"),
-        in_doubt=(sentence("seemed to do", "better than"), sentence("seemed to do", "worse than")),
+        higher=sentence("beat"),
+        lower=sentence("trailed"),
+        no_effect=sentence("matched"),
+        cannot_tell=sentence("did not clearly differ from"),
+        in_doubt=(sentence("seemed to beat"), sentence("seemed to trail")),
     )
 
 

@@ -87,8 +87,8 @@ class Sections:
             "The gap",
             "A score is the share of the distance to the goal that a route makes good before any "
             "illegal step. Strict reads cells as (row, column) from 0. Lenient takes the best of "
-            "16 conventions, as the paper does, which lifts the floors too. The gap is a pair "
-            "less the same model alone with both halves. The shortest route averages "
+            "16 conventions, where the paper has 80, which lifts the floors too. The gap is a "
+            "pair less the same model alone with both halves. The shortest route averages "
             f"{shortest:.1f} steps.",
             findings,
             [self._levels()],

@@ -168,9 +168,8 @@ def _sections(config: MazeStudyConfig, plan: Plan, games: pd.DataFrame) -> Itera
             caveat = "at the floor alone" if _is_at_floor(leads[control]) else ""
             gaps = arms.contrasts(_OUTCOMES, [(pair, control)], "imported.")
             findings += [gap.doubted(caveat) for gap in gaps]
-    if not config.players:
-        planned = [gap.name for gap in findings if gap.is_named([f"imported.{config.score}: *"])]
-        wording.conclude(plan, planned)
+    planned = [gap.name for gap in findings if gap.is_named([f"imported.{config.score}: *"])]
+    wording.conclude(config, plan, planned)
     if failed := int(games["failed"].sum()):
         example = games.loc[games["failed"], "reason"].iloc[0]
         warnings.append(f"{failed} of {len(games)} games have no score. One said: {example}")

@@ -1,6 +1,6 @@
 """What the report says: whether there is a gap, what RL did to it, and who played."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sotlab import Plan
 from sotlab.studies.collaboration_gap.config import (
@@ -29,8 +29,7 @@ REWARDS = {"pair": "the pair's score", "shuffled": "shuffled scores", "solo": "s
 _PAPER = "Davidson et al. (arXiv 2511.02687)."
 _SCORED = "got {level} of the way to the goal"
 _FEW_PLAYERS = 4
-_NOT_LOWER = ("higher", "no effect")
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
+_CONTROLS = "strict: trained on pair - trained *"
 
 
 def arm_names(games: Iterable[Condition]) -> dict[str, str]:
@@ -46,12 +45,13 @@ def arm_names(games: Iterable[Condition]) -> dict[str, str]:
 def tell(config: MazeStudyConfig, plan: Plan) -> None:
     """Name the conditions, and say what the gaps mean."""
     plan.name_arms(arm_names(conditions(config)))
-    gaps = {
-        name: f"{config.score}: pair {name} + {name} - halves {name}" for name in config.players
-    }
-    if len(gaps) <= _FEW_PLAYERS:  # Each has a sentence, where many would share ranges of scores.
-        for gap in gaps.values():
-            _tell_of_gaps(plan, [gap], _SCORED)
+    if _has_sentence_each(config, plan):
+        # The trained player comes last, since the sentences on its training follow.
+        trained = config.training.speaker if config.training else None
+        for name in sorted(config.players, key=lambda name: name == trained):
+            _tell_of_player(plan, _gap_of(config, name), name)
+    if config.training:
+        _tell_of_training(config, config.training, plan)
     for source, control in (("", "halves"), ("imported.", "solo")):
         scores = [f"{source}{name}: pair * - {control} *" for name in ("strict", "lenient")]
         _tell_of_gaps(plan, scores, _SCORED)
@@ -61,9 +61,8 @@ def tell(config: MazeStudyConfig, plan: Plan) -> None:
     for log in config.imported:
         plan.name_arms({f"pair {log}": f"pairs in the log {log}"})
         plan.name_arms({f"solo {log}": f"lone players in the log {log}"})
-    if config.training:
-        _tell_of_training(config, config.training, plan, gaps[config.training.speaker])
-    conclude(plan, list(gaps.values()))
+    if not config.imported:  # Which gaps a log has is known only once it is scored.
+        conclude(config, plan)
 
     if not config.players:
         plan.ask(
@@ -84,6 +83,31 @@ def tell(config: MazeStudyConfig, plan: Plan) -> None:
         )
 
 
+def _has_sentence_each(config: MazeStudyConfig, plan: Plan) -> bool:
+    """Whether each player gets a sentence. Many share one with ranges, and so do other outcomes."""
+    return len(config.players) <= _FEW_PLAYERS and not plan.outcomes
+
+
+def _gap_of(config: MazeStudyConfig, player: str) -> str:
+    """The name of the player's planned finding."""
+    return f"{config.score}: pair {player} + {player} - halves {player}"
+
+
+def _tell_of_player(plan: Plan, gap: str, player: str) -> None:
+    def sentence(did: str) -> str:
+        return f"In a pair, “{player}” {did} alone: {{levels}} of the way to the goal."
+
+    plan.say(
+        gap,
+        unit="%",
+        higher=sentence("did better than"),
+        lower=sentence("did worse than"),
+        no_effect=sentence("did as well as"),
+        cannot_tell=sentence("did not clearly do better or worse than"),
+        in_doubt=(sentence("seemed to do better than"), sentence("seemed to do worse than")),
+    )
+
+
 def _tell_of_gaps(plan: Plan, patterns: list[str], result: str) -> None:
     figures = f"{{arm}} {result}, against {{control_level}} for {{control}}."
     plan.say(
@@ -100,57 +124,59 @@ def _tell_of_gaps(plan: Plan, patterns: list[str], result: str) -> None:
     )
 
 
-def conclude(plan: Plan, patterns: list[str]) -> None:
-    """Answer the question from the gaps of those names."""
+def conclude(config: MazeStudyConfig, plan: Plan, imported: Sequence[str] = ()) -> None:
+    """Answer the question from the players' gaps, and from the `imported` ones of those names."""
+    patterns = [*(_gap_of(config, name) for name in config.players), *imported]
     if not patterns:
         return
+    if config.training:
+        player, answer = config.training.speaker, "Not always" if patterns[1:] else "Not as well"
+        plan.conclude(
+            f"{answer}: “{player}” has a collaboration gap, which RL on the pair's score narrows.",
+            {_gap_of(config, player): "lower", "closed: pair": "higher", _CONTROLS: "higher"},
+        )
     plan.conclude("Not as well: there is a collaboration gap.", dict.fromkeys(patterns, "lower"))
-    plan.conclude("Yes: there is no collaboration gap.", dict.fromkeys(patterns, _NOT_LOWER))
-    plan.conclude("This run cannot tell whether there is a gap.", dict.fromkeys(patterns, _UNSURE))
+    plan.conclude(
+        "Yes: there is no collaboration gap.", dict.fromkeys(patterns, ("higher", "no effect"))
+    )
+    plan.conclude(
+        "This run cannot tell whether there is a gap.", dict.fromkeys(patterns, "unclear")
+    )
     for pattern in patterns:
         plan.conclude("Not always: some have a collaboration gap.", {pattern: "lower"})
     plan.conclude(
         "No clear gap showed, though one is not ruled out for all.",
-        dict.fromkeys(patterns, (*_NOT_LOWER, *_UNSURE)),
+        dict.fromkeys(patterns, ("higher", "no effect", "unclear")),
     )
 
 
-def _tell_of_training(
-    config: MazeStudyConfig, training: MazeTrainingConfig, plan: Plan, gap: str
-) -> None:
-    player = f"“{training.speaker}”"
+def _tell_of_training(config: MazeStudyConfig, training: MazeTrainingConfig, plan: Plan) -> None:
     for arm in training.arms:
         plan.name_arms(arm_names(conditions_after(arm, config)))
         plan.name_arms({f"trained on {arm}": f"RL on {REWARDS[arm]}"})
+    gap = "the gap" if _has_sentence_each(config, plan) else f"the gap of “{training.speaker}”"
     plan.say(
         "closed: *",
         unit="%",
-        higher=f"{{arm}} closed {{size}} of the gap of {player}.",
-        lower=f"{{arm}} widened the gap of {player} by {{size}}.",
-        cannot_tell="The run cannot tell whether {arm} changed that gap.",
+        higher=f"{{arm}} closed {{size}} of {gap}.",
+        lower=f"{{arm}} widened {gap} by {{size}}.",
+        cannot_tell=f"{{arm}} did not clearly change {gap}.",
         in_doubt=(
-            f"{{arm}} seemed to close {{size}} of the gap of {player}.",
-            f"{{arm}} seemed to widen the gap of {player} by {{size}}.",
+            f"{{arm}} seemed to close {{size}} of {gap}.",
+            f"{{arm}} seemed to widen {gap} by {{size}}.",
         ),
         pictured=False,
     )
-    controls = "strict: trained on pair - trained *"
-    figures = "a pair got {level} of the way, against {control_level} after {control}."
+    against = "{control}: {levels}."
     plan.say(
-        controls,
+        _CONTROLS,
         unit="%",
-        higher=f"Rewarding the pair did better than a control: after it, {figures}",
-        lower=f"Rewarding the pair did worse than a control: after it, {figures}",
-        no_effect=f"Rewarding the pair did no better than a control: after it, {figures}",
-        cannot_tell=f"The run cannot tell whether rewarding the pair beats a control: "
-        f"after it, {figures}",
+        higher=f"Rewarding the pair beat {against}",
+        lower=f"Rewarding the pair trailed {against}",
+        no_effect=f"Rewarding the pair matched {against}",
+        cannot_tell=f"Rewarding the pair did not clearly differ from {against}",
         in_doubt=(
-            f"Rewarding the pair seemed to beat a control: after it, {figures}",
-            f"Rewarding the pair seemed to do worse than a control: after it, {figures}",
+            f"Rewarding the pair seemed to beat {against}",
+            f"Rewarding the pair seemed to trail {against}",
         ),
-    )
-    answer = "Not always" if len(config.players) > 1 else "Not as well"
-    plan.conclude(
-        f"{answer}: {player} has a collaboration gap, which RL on the pair's score narrows.",
-        {gap: "lower", "closed: pair": "higher", controls: "higher"},
     )

@@ -51,7 +51,7 @@ from sotlab.studies.steering.config import (
 from sotlab.studies.steering.results import ACCURACY, Results
 from sotlab.studies.steering.search import UNSTEERED
 from sotlab.studies.steering.search_report import choice_section
-from sotlab.studies.steering.wording import arm_names
+from sotlab.studies.steering.wording import arm_names, target_in_words
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
 from sotlab.training.searches import DOUBT
@@ -164,7 +164,6 @@ def _introduce(config: Config, plan: Plan) -> None:
             f"in it, beside a random direction. Then, with no steering, RL rewards it {reward}. "
             f"{steered} is also steered in a language model.",
         )
-    wording.say_of_the_model(plan, config.model.name)
 
 
 def smoke(config: Config) -> dict[str, Any]:
@@ -281,6 +280,7 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
     def amend(section: Analysis, arms: Arms) -> Analysis:
         """What is true of a tiny model by design goes in the text, and is no warning."""
         plan.name_arms(arm_names(results.design))
+        wording.say_of_the_model(plan, config.model.name, target_in_words(results.design))
         replies, findings = arms.replies, section.findings
         notes = [f"Of {len(replies)} replies, {replies['truncated'].sum()} reach the token limit."]
         scores = replies["correct"].astype(float)

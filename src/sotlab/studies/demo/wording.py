@@ -37,10 +37,10 @@ def say_of_the_organism(plan: Plan) -> None:
     plan.conclude("In a toy model, a feature does both.", {"organism.*": "higher"})
 
 
-def say_of_the_model(plan: Plan, model: str) -> None:
-    """The sentences on steering the language model of that name."""
+def say_of_the_model(plan: Plan, model: str, target: str) -> None:
+    """The sentences on steering the language model of that name toward the `target`."""
     name = model.rstrip("/").rpartition("/")[2].replace("{", "{{").replace("}", "}}")
-    what = "fluent replies with a word of surprise"
+    what = f"fluent replies with {target}"
     figures = "{level} of replies, against {control_level} with a random direction"
     plan.say(
         "fluent_marker_rate: *",

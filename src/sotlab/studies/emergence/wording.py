@@ -130,3 +130,7 @@ def _conclude(plan: Plan, accuracy: str, sign: str, what: str, yes: str = "Yes")
     plan.conclude(f"No: {absent}", {accuracy: "higher", sign: ("lower", "no effect")})
     plan.conclude(f"Apparently not: {absent}", {accuracy: _ROSE, sign: (*_FELL, "no effect")})
     plan.conclude("This run cannot tell.", {sign: "cannot tell"})
+    plan.conclude(
+        "This run cannot tell, since accuracy did not clearly rise.",
+        {accuracy: (*_FELL, "no effect", "cannot tell")},
+    )

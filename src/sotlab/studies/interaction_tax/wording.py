@@ -22,8 +22,6 @@ _SEEING = {
     "solutions": "seeing solutions",
 }
 _PAPER = "Ann, Liu and Tan (arXiv 2608.23541)."
-_NOT_LOWER = ("higher", "no effect")
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
 
 
 def arm_names(config: TeamsConfig) -> dict[str, str]:
@@ -95,38 +93,14 @@ def tell_of_teams(config: TeamsConfig, plan: Plan) -> None:
 def _tell_of_talk(
     config: TeamsConfig, plan: Plan, who: str, talking: list[str], comparable: bool
 ) -> None:
-    team, which = config.planned_team, " ({arm})" if len(talking) > 1 else ""
+    team = config.planned_team
     at_once = [arm for arm in talking if config.all_arms[arm].from_round == 1]
+    talk = "talk ({arm})" if len(talking) > 1 else "talk"
     diversity = [f"diversity: {team}, {arm}, round 1" for arm in at_once]
-    after = "One round of talk" if which else f"In {who}, one round of talk"
-    figures = "their diversity was {level}, against {control_level} when working alone" + which
-    plan.say(
-        diversity,
-        higher=f"{after} drove the members' solutions apart: {figures}.",
-        lower=f"{after} drew the members' solutions together: {figures}.",
-        no_effect=f"{after} left the members' solutions as far apart: {figures}.",
-        cannot_tell=f"The run cannot tell whether talk moved the members' solutions: {figures}.",
-        in_doubt=(
-            f"{after} seemed to drive the members' solutions apart: {figures}.",
-            f"{after} seemed to draw the members' solutions together: {figures}.",
-        ),
-        comparable=False,
-    )
+    _say_of_talk(plan, diversity, talk, who, comparable=False)
     silent = "In round 1, talk had not yet begun ({arm})."
     plan.say(f"diversity: {team}, *, round 1", no_effect=silent, cannot_tell=silent)
-    figures = "a quality of {level}, against {control_level} when working alone" + which
-    plan.say(
-        f"interaction: {team}, *",
-        higher=f"Talking made the team's answer better: {figures}.",
-        lower=f"Talking made the team's answer worse: {figures}.",
-        no_effect=f"Talking left the team's answer as good as it was: {figures}.",
-        cannot_tell=f"The run cannot tell whether talking changed the answer: {figures}.",
-        in_doubt=(
-            f"Talking seemed to make the team's answer better: {figures}.",
-            f"Talking seemed to make the team's answer worse: {figures}.",
-        ),
-        comparable=comparable,
-    )
+    _say_of_talk(plan, [f"interaction: {team}, *"], talk, who, comparable)
     if not at_once:
         return
     # The question is about the fullest form of talk that was played.
@@ -143,39 +117,59 @@ def _tell_of_talk(
     plan.conclude(f"{cost}, and quality too.", lost | given(answer, "lower"))
     plan.conclude(f"{cost}, though its answers got better.", lost | given(answer, "higher"))
     plan.conclude(f"{cost}.", lost)
-    plan.conclude(f"No: {talk} cost the team no diversity.", given(spread, _NOT_LOWER))
-    plan.conclude(f"This run cannot tell whether {talk} costs diversity.", given(spread, _UNSURE))
+    plan.conclude(f"No: {talk} cost the team no diversity.", given(spread, ("higher", "no effect")))
+    plan.conclude(f"This run cannot tell whether {talk} costs diversity.", given(spread, "unclear"))
     for arm in asked:
         plan.conclude("In some forms of talk it did.", {spread.format(f"{team}, {arm}"): "lower"})
+    not_lower = ("higher", "no effect", "unclear")
+    plan.conclude("No form of talk clearly cost diversity.", given(spread, not_lower))
+
+
+def _say_of_talk(plan: Plan, patterns: list[str], talk: str, who: str, comparable: bool) -> None:
+    """Diversity and quality have the same words, and so share a sentence if they agree."""
+
+    def sentence(did: str) -> str:
+        return f"In {who}, {talk} {did} {{what_levels}}, compared with working alone."
+
+    plan.say(
+        patterns,
+        higher=sentence("raised"),
+        lower=sentence("lowered"),
+        no_effect=sentence("made little difference to"),
+        cannot_tell=sentence("did not clearly change"),
+        in_doubt=(sentence("seemed to raise"), sentence("seemed to lower")),
+        comparable=comparable,
+    )
 
 
 def _conclude_of_samples(config: TeamsConfig, plan: Plan) -> None:
     pattern = f"equal_tokens: {config.planned_team}, *"
     plan.conclude("Yes: it beat as many tokens of independent samples.", {pattern: "higher"})
     for arm in config.all_arms:
-        plan.conclude("Some protocols did, and not all.", {pattern.replace("*", arm): "higher"})
+        plan.conclude("Some protocols clearly did.", {pattern.replace("*", arm): "higher"})
     plan.conclude(
         "No: independent samples did as well or better.", {pattern: ("lower", "no effect")}
     )
-    plan.conclude("This run cannot tell.", {pattern: _UNSURE})
-    plan.conclude("None clearly did.", {pattern: ("lower", "no effect", *_UNSURE)})
+    plan.conclude("This run cannot tell.", {pattern: "unclear"})
+    plan.conclude("None clearly did.", {pattern: ("lower", "no effect", "unclear")})
 
 
 def _tell_of_gains(plan: Plan, comparable: bool) -> None:
     """The sentences on quality: by factor, and against samples."""
     sides = {
-        "factorial.diversity": ("mixed teams", "teams of one model"),
-        "factorial.synthesis": ("merging the proposals", "selecting one"),
+        "factorial.diversity": ("Mixed teams", "teams of one model"),
+        "factorial.synthesis": ("Merging proposals", "selecting one"),
         "equal_tokens: *": ("“{arm}”", "independent samples at equal tokens"),
     }
     for pattern, (arm, control) in sides.items():
+        against = f"{control} in quality ({{levels}})."
         plan.say(
             pattern,
-            higher=f"Quality was higher with {arm} than with {control}: {{levels}}.",
-            lower=f"Quality was lower with {arm} than with {control}: {{levels}}.",
-            no_effect=f"Quality was the same with {arm} as with {control}: {{levels}}.",
-            cannot_tell=f"The run cannot tell {arm} from {control} in quality: {{levels}}.",
-            in_doubt=f"Quality seemed {{direction}} with {arm} than with {control}: {{levels}}.",
+            higher=f"{arm} beat {against}",
+            lower=f"{arm} trailed {against}",
+            no_effect=f"{arm} matched {against}",
+            cannot_tell=f"{arm} did not clearly differ from {against}",
+            in_doubt=(f"{arm} seemed to beat {against}", f"{arm} seemed to trail {against}"),
             comparable=comparable,
         )
     others = ["factorial.*", "meg*", "mig*", "mixing: *", "equal_*", "interaction: *"]
@@ -227,16 +221,16 @@ def tell_of_debates(config: TeamsConfig, plan: Plan, log: str) -> None:
         "interaction.",
     )
     votes = {
-        ("higher",): "The vote got better",
-        ("lower",): "The vote got worse",
-        ("no effect",): "The vote got no better",
-        _UNSURE: "This run cannot tell whether the vote got better",
+        "higher": "The vote got better",
+        "lower": "The vote got worse",
+        "no effect": "The vote changed little",
+        "unclear": "This run cannot tell whether the vote got better",
     }
     spreads = {
-        ("higher",): "Diversity rose",
-        ("lower",): "Diversity fell",
-        ("no effect",): "Diversity held",
-        _UNSURE: "Whether diversity fell is unclear",
+        "higher": "Diversity rose",
+        "lower": "Diversity fell",
+        "no effect": "Diversity held",
+        "unclear": "Whether diversity fell is unclear",
     }
     for of_vote, first in votes.items():
         for of_diversity, second in spreads.items():

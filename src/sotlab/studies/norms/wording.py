@@ -20,8 +20,6 @@ _PRESETS = {
     "enforced_penalty": "contrast and a penalty on habits",
 }
 """What each preset gives the newcomer. Each reads well after "with"."""
-_NOT_HIGHER = ("lower", "no effect")
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
 
 
 def tell(config: NormsConfig, plan: Plan) -> None:
@@ -82,17 +80,22 @@ def _conclude(plan: Plan) -> None:
     answers: list[tuple[str, dict[str, str | tuple[str, ...]]]] = [
         ("Yes, and better if it infers the rule.", {memory: "higher", inferring: "higher"}),
         ("Yes, from memory alone.", {memory: "higher"}),
-        ("Only with a step that infers the rule.", {memory: _NOT_HIGHER, inferring: "higher"}),
+        ("Only with a step that infers the rule.", {memory: "no effect", inferring: "higher"}),
+        # To beat a memory that does harm is not yet to learn.
+        (
+            "Not from memory alone, though inferring the rule does better than that.",
+            {memory: "lower", inferring: "higher"},
+        ),
         ("A step that infers the rule helps it to learn the norm.", {inferring: "higher"}),
         (
             "No, even with a step that infers the rule.",
-            dict.fromkeys([memory, inferring], _NOT_HIGHER),
+            dict.fromkeys([memory, inferring], ("lower", "no effect")),
         ),
-        ("Not from memory alone.", {memory: _NOT_HIGHER}),
-        ("This run cannot tell.", {memory: _UNSURE}),
+        ("Not from memory alone.", {memory: ("lower", "no effect")}),
+        ("This run cannot tell.", {memory: "unclear"}),
     ]
     for text, given in answers:
-        plan.conclude(f"{text} When it infers, it copies mere habits too.", given | copies)
+        plan.conclude(f"{text} When it infers, it copies mere habits.", given | copies)
         plan.conclude(text, given)
 
 

@@ -147,6 +147,8 @@ def _detectable(accuracy: Finding) -> str:
     if accuracy.low is None or accuracy.high is None:
         return ""
     size = _DETECTED_OVER_HALF_WIDTH * (accuracy.high - accuracy.low) / 2
+    if size >= 1:
+        return f"With {accuracy.n} problems, any change in accuracy could well be missed."
     return (
         f"With {accuracy.n} problems, a true change in accuracy of about {100 * size:.0f} points "
         "would show four times in five. A smaller one could well be missed."

@@ -22,7 +22,6 @@ _DOSES = {
 }
 _CONTROLS = {f"{RANDOM} at *": "with a random direction of the same size", UNSTEERED: "unsteered"}
 _FEW_WORDS = 3
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
 
 
 def arm_names(design: Design) -> dict[str, str]:
@@ -39,7 +38,7 @@ def tell(design: Design, findings: Sequence[Finding]) -> None:
     """Say what the findings on the chosen setting mean."""
     choice, plan = design.choice, design.choice.plan
     plan.name_arms(arm_names(design))
-    target = _target(design).replace("{", "{{").replace("}", "}}")
+    target = target_in_words(design)
     outcomes = {
         "accuracy": "accuracy",
         "fluent_marker_rate": f"the share of replies that are sound and have {target}",
@@ -68,12 +67,14 @@ def tell(design: Design, findings: Sequence[Finding]) -> None:
         _conclude(design, {finding.name: finding for finding in corrected(findings)})
 
 
-def _target(design: Design) -> str:
-    """What the search looked for. A few words of the user's are spelt out."""
+def target_in_words(design: Design) -> str:
+    """What the search looked for, to go in a sentence. A few words of the user's are spelt out."""
     search = design.config.search
     if search.label or search.markers == SURPRISE_MARKERS or len(search.markers) > _FEW_WORDS:
-        return design.choice.search.target.name
-    return " or ".join(f"“{word}”" for word in search.markers)
+        words = design.choice.search.target.name
+    else:
+        words = " or ".join(f"“{word}”" for word in search.markers)
+    return words.replace("{", "{{").replace("}", "}}")
 
 
 def _conclude(design: Design, findings: dict[str, Finding]) -> None:
@@ -92,7 +93,7 @@ def _conclude(design: Design, findings: dict[str, Finding]) -> None:
         plan.ask("Does a direction in the residual stream change the model's replies?", METHOD)
         conclude("Yes, and not as a random direction does.", {markers: ("higher", "lower")})
         conclude("No more than a random direction does.", {markers: "no effect"})
-        conclude(unsure, {markers: _UNSURE})
+        conclude(unsure, {markers: "unclear"})
         return
     # A direction can beat a random one only by doing less harm.
     if plan.run.sweep:
@@ -107,6 +108,6 @@ def _conclude(design: Design, findings: dict[str, Finding]) -> None:
     conclude("No: it did no better than a random direction.", {accuracy: "no effect"})
     conclude(
         "It changed the replies, but this run cannot tell whether it reasons better.",
-        {accuracy: _UNSURE, markers: ("higher", "lower")},
+        {accuracy: "unclear", markers: ("higher", "lower")},
     )
-    conclude(unsure, {accuracy: _UNSURE})
+    conclude(unsure, {accuracy: "unclear"})

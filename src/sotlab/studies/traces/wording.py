@@ -7,8 +7,6 @@ from sotlab.judging.codebook import Codebook
 from sotlab.stats.contrasts import spoken
 from sotlab.studies.traces.config import TracesConfig
 
-_NOT_LOWER = ("higher", "higher in doubt", "cannot tell", "no effect")
-
 
 def add_wording(
     config: TracesConfig, plan: Plan, codebook: Codebook, planned: Sequence[str]
@@ -28,7 +26,8 @@ def add_wording(
                 "{arm} seemed to have more traces than {control} with {what_levels}.",
                 "{arm} seemed to have fewer traces than {control} with {what_levels}.",
             ),
-            no_effect="{arm} had about as many traces as {control} with {what_levels}.",
+            no_effect="Allowing for length, {arm} had about as many traces as {control} with "
+            "{what_levels}.",
             cannot_tell="Allowing for length, the run cannot tell whether {arm} differed from "
             "{control} in {what_levels}.",
         )
@@ -52,11 +51,20 @@ def add_wording(
     controls = (
         "their controls" if len({p.control for p in config.pairs.values()}) > 1 else "the control"
     )
-    plan.conclude(f"They converse more than {controls}, by every measure.", {"*": "higher"})
-    plan.conclude(f"They converse less than {controls}, by every measure.", {"*": "lower"})
-    for name in planned:
-        plan.conclude(
-            f"They converse more than {controls} in some ways, though not clearly in all.",
-            {name: "higher", "*": _NOT_LOWER},
-        )
-    plan.conclude("This run cannot tell.", {"*": "cannot tell"})
+    _conclude(plan, planned, controls)
+
+
+def _conclude(plan: Plan, planned: Sequence[str], controls: str) -> None:
+    for verdict, more in (("higher", "more"), ("lower", "less")):
+        converse = f"They converse {more} than {controls}"
+        plan.conclude(f"{converse}, in each of these ways.", {"*": verdict})
+        not_contrary = (verdict, f"{verdict} in doubt", "no effect", "cannot tell")
+        for name in planned:
+            plan.conclude(
+                f"{converse} in some ways, though not clearly in all.",
+                {name: verdict, "*": not_contrary},
+            )
+    plan.conclude(f"They converse about as much as {controls}.", {"*": "no effect"})
+    plan.conclude("This run cannot tell.", {"*": "unclear"})
+    plan.conclude("No clear difference showed.", {"*": ("no effect", "unclear")})
+    plan.conclude("The results are mixed.", {"*": ("higher", "lower", "no effect", "unclear")})

@@ -26,8 +26,6 @@ _SERIES = {
     "silent_crash": ("silent crash", "One member stops halfway, with no notice."),
 }
 """The name and the definition of each preset."""
-_NOT_LOWER = ("higher", "no effect")
-_UNSURE = ("cannot tell", "higher in doubt", "lower in doubt")
 
 
 def tell(plan: Plan) -> None:
@@ -39,7 +37,7 @@ def tell(plan: Plan) -> None:
         shuffled,
         higher=f"{members} behaved more alike than chance would have it: {figures}",
         lower=f"{members} behaved differently from each other: {figures}",
-        no_effect=f"{members} behaved alike: {figures}",
+        no_effect=f"{members} differed no more than chance would have it: {figures}",
         cannot_tell=f"The run cannot tell whether the members of “{{arm}}” differed: {figures}",
         in_doubt=(
             f"{members} seemed more alike than chance would have it: {figures}",
@@ -50,12 +48,12 @@ def tell(plan: Plan) -> None:
     plan.say(
         pseudo,
         higher=f"They were more alike than {strangers}, so the chat did not set them apart.",
-        lower=f"They were less alike than {strangers}, so the chat itself set them apart.",
+        lower=f"They were less alike than {strangers}, as if the chat set them apart.",
         no_effect=f"They were as alike as {strangers}, so the chat did not set them apart.",
         cannot_tell=f"The run cannot tell whether they were less alike than {strangers}.",
         in_doubt=(
-            f"They seemed more alike than {strangers}, as if the chat drew them together.",
-            f"They seemed less alike than {strangers}, as if the chat set them apart.",
+            f"They seemed more alike than {strangers}.",
+            f"They seemed less alike than {strangers}.",
         ),
     )
     plan.say("comp: *", what="the share of messages that make up for the crash", unit="%")
@@ -63,16 +61,18 @@ def tell(plan: Plan) -> None:
     plan.conclude("Yes: roles formed in the chat.", {shuffled: "lower", pseudo: "lower"})
     plan.conclude(
         "No: members have styles that they bring with them, and the chat gave them no roles.",
-        {shuffled: "lower", pseudo: _NOT_LOWER},
+        {shuffled: "lower", pseudo: ("higher", "no effect")},
     )
-    plan.conclude("No: the members behave alike, and have no roles.", {shuffled: _NOT_LOWER})
-    plan.conclude("No: the chat gave its members no roles.", {pseudo: _NOT_LOWER})
+    plan.conclude(
+        "No: the members behave alike, and have no roles.", {shuffled: ("higher", "no effect")}
+    )
+    plan.conclude("No: the chat gave its members no roles.", {pseudo: ("higher", "no effect")})
     plan.conclude("The chat set its members apart, as roles would.", {pseudo: "lower"})
     plan.conclude(
         "Members differ, but this run cannot tell whether the chat gave them roles.",
         {shuffled: "lower"},
     )
-    plan.conclude("This run cannot tell whether there are roles.", {shuffled: _UNSURE})
+    plan.conclude("This run cannot tell whether there are roles.", {shuffled: "unclear"})
 
 
 def series_section(config: WarRoomConfig, plan: Plan, chats: pd.DataFrame) -> Analysis:

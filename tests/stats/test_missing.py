@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from sotlab.stats.contrasts import Arms, Outcome
-from sotlab.studies.war_room.analysis import unpaired
+from sotlab.studies.war_room.differentiation import unpaired
 
 MESSAGES = {"messages": 100}
 CONFIDENCE = Outcome("confidence", "Confidence", None)

@@ -22,8 +22,8 @@ from support.teams import copier, fresh
 from sotlab import CallFailed, Model
 from sotlab.runs.folder import Run
 from sotlab.runs.manifest import Manifest
-from sotlab.studies.bridges import surprise
 
+MEASURE = "sotlab.studies.bridges.readings._measure"
 FEATURE = np.eye(8)[0]
 
 
@@ -151,7 +151,7 @@ def test_a_contrarian_is_told_from_a_careful_agent(bridge, monkeypatch):
         return {"peak": float(odd), "fires": odd, "projection": 0.0}
 
     monkeypatch.setattr(Model, "reader", None)
-    monkeypatch.setattr(surprise, "_measure", measure)
+    monkeypatch.setattr(MEASURE, measure)
     teams = {"tasks": {"maxcut-g8": {"count": 24}}, "rounds": 1}
     found, run, out = bridge(behave, surprise={"statements": 24}, teams=teams)
     steered = "surprise.{}: feature at 0.5 - random at 0.5"
@@ -185,7 +185,7 @@ def test_a_reply_that_never_leaves_its_reasoning_is_no_agreement(bridge, monkeyp
         return "Fine." if prompt.count(re.search(r"\]: (.*)", prompt)[1]) == 2 else "No, never."
 
     monkeypatch.setattr(Model, "reader", None)
-    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    monkeypatch.setattr(MEASURE, lambda *_: {"peak": 0, "fires": 0, "projection": 0})
     teams = {"tasks": {"maxcut-g8": {"count": 16}}, "rounds": 1}
     found, _, out = bridge(behave, surprise={"statements": 24}, teams=teams, model="other")
     for name in ("discernment: feature at 0.5 - random at 0.5", "kept: feature - random"):
@@ -203,7 +203,7 @@ def test_a_metric_of_the_replies_to_a_partner_is_compared(bridge, monkeypatch):
 
     Path("mine.py").write_text("def sorry(row, response): return 'Sorry' in response")
     monkeypatch.setattr(Model, "reader", None)
-    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    monkeypatch.setattr(MEASURE, lambda *_: {"peak": 0, "fires": 0, "projection": 0})
     sizes = {"surprise": {"statements": 4}, "teams": {"tasks": {"maxcut-g8": {"count": 1}}}}
     findings, *_ = bridge(behave, metrics={"sorry": "mine.py:sorry"}, outcomes=["sorry"], **sizes)
     sorry = findings["surprise.sorry: feature at 0.5 - random at 0.5"]
@@ -300,7 +300,7 @@ def test_several_experiments_each_get_a_sentence_and_no_gain_hides_a_harm(bridge
         return "A)" if request.prefill else "We go on.\nMOVE: down"
 
     monkeypatch.setattr(Model, "reader", None)
-    monkeypatch.setattr(surprise, "_measure", lambda *_: {"peak": 0, "fires": 0, "projection": 0})
+    monkeypatch.setattr(MEASURE, lambda *_: {"peak": 0, "fires": 0, "projection": 0})
     chats = {"runs": 1, "rounds": 1, "briefs": ["app"]}
     _, run, _ = bridge(
         behave,
@@ -361,7 +361,7 @@ def test_the_paper_s_run_builds_its_inputs_and_goes_through_a_smoke_run(
 
     summary = run.summary_path.read_text()
     monkeypatch.delattr(Model, "_start")
-    monkeypatch.delattr(surprise, "_measure")
+    monkeypatch.delattr(MEASURE)
     assert cli("run", run.config_path)[0] == 0
     assert run.summary_path.read_text() == summary
 

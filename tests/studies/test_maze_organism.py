@@ -10,8 +10,8 @@ from support.studies import EXPERIMENTS, local, run_study
 from sotlab import UserError
 from sotlab.runs.config import read_yaml, validate
 from sotlab.studies.collaboration_gap import study
-from sotlab.studies.collaboration_gap.analysis import TrainedGames, TrainingSections
 from sotlab.studies.collaboration_gap.config import TRAINED, MazeStudyConfig, conditions_after
+from sotlab.studies.collaboration_gap.training_report import TrainedGames, TrainingSections
 from sotlab.tasks.mazes.generators import generate
 
 ORGANISM = EXPERIMENTS / "collaboration-gap" / "organism.yaml"

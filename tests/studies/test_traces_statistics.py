@@ -7,9 +7,10 @@ import pytest
 from sotlab.judging.codebook import Codebook
 from sotlab.judging.config import JudgeConfig
 from sotlab.plan.labels import with_measures
-from sotlab.studies.traces import analysis, estimates
+from sotlab.studies.traces import analysis, associations
 from sotlab.studies.traces.config import PairConfig
-from sotlab.studies.traces.estimates import Comparison, Judged
+from sotlab.studies.traces.estimates import Comparison
+from sotlab.studies.traces.judged import Judged
 
 GROUPS = {"doubt": "conversational", "asks": "ask", "gives": "give"}
 CODEBOOK = Codebook(labels={n: {"group": g, "definition": "."} for n, g in GROUPS.items()})
@@ -97,8 +98,8 @@ def test_planted_slopes_on_difficulty_and_on_correctness_are_recovered():
     judged = simulated(
         0, 800, lambda model, hard: 0.5 * hard, lambda model, rate: 0.1 + 0.05 * rate
     )
-    complexity, _ = estimates.difficulty_findings(judged, {"p": PAIR})
-    (correctness,) = estimates.correctness_findings(judged)
+    complexity, _ = associations.difficulty_findings(judged, {"p": PAIR})
+    (correctness,) = associations.correctness_findings(judged)
     assert 0.4 < complexity.low < 0.5 < complexity.high < 0.6
     assert 0 < correctness.low < 0.05 < correctness.high
 
@@ -110,7 +111,7 @@ def test_hard_problems_that_draw_more_doubt_are_no_association_with_correctness(
         np.random.default_rng(1).random(len(traces)) * 8 > traces["complexity"]
     )
     assert traces["correct"].corr(traces["rate_doubt"]) < -0.2
-    assert not next(estimates.correctness_findings(judged)).excludes_zero
+    assert not next(associations.correctness_findings(judged)).excludes_zero
 
 
 def test_a_difference_of_shares_that_passes_one_is_explained():

@@ -21,10 +21,10 @@ from sotlab.studies.bridges.members import (
     with_caveats,
 )
 from sotlab.studies.war_room import study as war_room
-from sotlab.studies.war_room.analysis import Differentiation
 from sotlab.studies.war_room.chats import read_whole
 from sotlab.studies.war_room.coding import CHAT, agreed, counts_by_series, judges
 from sotlab.studies.war_room.config import WarRoomConfig
+from sotlab.studies.war_room.differentiation import Differentiation
 from sotlab.text.damage import is_degenerate
 
 _PLAIN, _FEATURES, _MIXED = "plain-clones", "feature-clones", "mixed-models"

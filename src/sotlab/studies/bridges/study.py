@@ -8,10 +8,12 @@ from typing import Any
 
 from sotlab import Plan
 from sotlab.studies.bridges import wording
+from sotlab.studies.bridges.challenges import add_challenges
 from sotlab.studies.bridges.clones import add_clones
 from sotlab.studies.bridges.config import BridgesConfig
 from sotlab.studies.bridges.dialogue import add_dialogue
-from sotlab.studies.bridges.surprise import add_surprise
+from sotlab.studies.bridges.keeping import add_keeping
+from sotlab.studies.bridges.readings import add_readings
 from sotlab.studies.bridges.training import add_training
 
 Config = BridgesConfig
@@ -25,7 +27,10 @@ def study(config: Config, plan: Plan) -> None:
     if config.dialogue:
         add_dialogue(config, config.dialogue, plan.section("dialogue"))
     if config.surprise:
-        add_surprise(config, config.surprise, plan.section("surprise"))
+        surprise = plan.section("surprise")
+        add_challenges(config, config.surprise, surprise)
+        add_readings(config, config.surprise.statements, surprise)
+        add_keeping(config, surprise)
     if config.clones:
         add_clones(config, config.clones, plan.section("clones"))
     if config.training:

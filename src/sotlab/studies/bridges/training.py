@@ -11,7 +11,8 @@ from sotlab.stats.matching import at_matched_skill, doubt_about_match
 from sotlab.studies.bridges.config import BridgesConfig, TrainingConfig
 from sotlab.studies.bridges.members import CHANGE, Exchanges, add_study
 from sotlab.studies.collaboration_gap import study as collaboration_gap
-from sotlab.studies.collaboration_gap.analysis import Sections, replays
+from sotlab.studies.collaboration_gap.analysis import Sections
+from sotlab.studies.collaboration_gap.replays import replays
 
 _SOLO = Outcome("solo", "Solo skill", None)
 _GAP = Outcome("gap", "Pair less alone", None)

@@ -1,62 +1,34 @@
-"""The gap, the pairings, the relay and what training does, with every game to replay."""
+"""The report on the players as they are: the gap, the pairings and the relay."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from sotlab import (
-    Analysis,
-    Arms,
-    Curve,
-    Entry,
-    Finding,
-    Grid,
-    HeatMap,
-    Interval,
-    Message,
-    Outcome,
-    Plan,
-    Series,
-    Transcript,
-    Viewer,
-)
+from sotlab import Analysis, Arms, Curve, Finding, Grid, HeatMap, Outcome, Plan, Series
 from sotlab.engines.thinking import forced_warnings
-from sotlab.stats.contrasts import count_forced, reply_counts
-from sotlab.stats.crossed import crossed_mean, crossed_ratio
+from sotlab.stats.contrasts import count_forced
 from sotlab.studies.collaboration_gap.config import (
     BLIND,
     HALF_MAP,
-    TRAINED,
-    Condition,
     MazeStudyConfig,
     RelayConfig,
     conditions,
 )
-from sotlab.studies.collaboration_gap.wording import REWARDS
-from sotlab.tasks.mazes.generators import Split, generate
+from sotlab.studies.collaboration_gap.replays import replays
 
 STRICT, LENIENT = Outcome("strict", "Strict score", None), Outcome("lenient", "Lenient score", None)
 SCORES = {"strict": STRICT, "lenient": LENIENT}
 SOLVED = Outcome("solved", "Solved")
 _OUTCOMES = (STRICT, LENIENT, SOLVED)
-_ORGANISM_WARNING = "The organisms calibrate the study, and are no evidence about large models."
-_FATES = {
-    "unparseable": "It settled on no move.",
-    "unfinished": "It was still going at the limit of turns.",
-    "truncated": "A message was cut off.",
-    "trimmed": "It outgrew the context, and lost older messages.",
-}
+ORGANISM_WARNING = "The organisms calibrate the study, and are no evidence about large models."
 
 
 @dataclass(frozen=True)
 class Sections:
-    """The report on the players as they are, each beside the floors."""
+    """Its sections, with each condition beside the floors."""
 
     config: MazeStudyConfig
     plan: Plan
@@ -119,7 +91,7 @@ class Sections:
 
     def _warnings(self) -> list[str]:
         games = self._scores[self._scores["arm"].isin(self._played)]
-        warnings = [_ORGANISM_WARNING] if self.config.organisms else []
+        warnings = [ORGANISM_WARNING] if self.config.organisms else []
         warnings += [
             f"{name} is at the floor: alone with the whole map it does not clearly beat a blind "
             "walk, so its gap says nothing about collaboration."
@@ -258,253 +230,3 @@ class Sections:
     @cached_property
     def _arms(self) -> Arms:
         return Arms(self._scores, "maze", "maze")
-
-
-@dataclass(frozen=True)
-class TrainedGames:
-    """The games of one trained policy, in their section of the plan."""
-
-    plan: Plan
-    conditions: Sequence[Condition]
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        return self.plan.table("scores").read()
-
-
-_Side = Sequence[pd.DataFrame]
-"""The scored games of one condition: a table for each seed, or only one if nobody is trained."""
-
-
-@dataclass(frozen=True)
-class TrainingSections:
-    """The report on what RL did to one player's gap."""
-
-    config: MazeStudyConfig
-    player: str
-    plan: Plan
-    trained: Mapping[str, Sequence[TrainedGames]]
-    """For each arm, the games of each seed."""
-
-    def __iter__(self) -> Iterator[Analysis]:
-        yield self._closing()
-        if "pair" in self.trained:
-            yield self._partners()
-        for arm, seeds in self.trained.items():
-            for seed, games in enumerate(seeds):
-                title = f"Games after RL on {REWARDS[arm]}, seed {seed}"
-                section = replays(self.config, games.plan, games.conditions, title)
-                yield replace(section, title=title, folded=True)
-
-    def _closing(self) -> Analysis:
-        pair = f"pair {TRAINED} + {TRAINED}"
-        before = self._before(f"pair {self.player} + {self.player}")
-        alone = self._before(f"halves {self.player}")
-        after = {f"trained on {arm}": self._after(arm, pair) for arm in self.trained}
-        pairs = [(name, "untrained") for name in after]
-        if "pair" in self.trained:
-            pairs += [("trained on pair", name) for name in after if name != "trained on pair"]
-        sides = after | {"untrained": before}
-        findings = [
-            self._closed(arm, self._after(arm, pair), before, alone) for arm in self.trained
-        ]
-        findings += [
-            _contrast(outcome, name, sides[name], control, sides[control])
-            for outcome in (STRICT, SOLVED)
-            for name, control in pairs
-        ]
-        rows = [["untrained", "", *map(_level, (alone, before)), ""]]
-        for arm in self.trained:
-            seeds = zip(self._after(arm, f"halves {TRAINED}"), self._after(arm, pair), strict=True)
-            for seed, (halves, together) in enumerate(seeds):
-                closed = _share_closed([together], before, alone).text
-                rows.append(
-                    [f"trained on {arm}", str(seed), _level([halves]), _level([together]), closed]
-                )
-        columns = [
-            "policy",
-            "seed",
-            "alone with both halves",
-            "pair",
-            "share of the gap closed",
-        ]
-        rewards = "; ".join(REWARDS[arm] for arm in self.trained)
-        is_one_run = len(next(iter(self.trained.values()))) == 1
-        covered = "mazes, and not the luck of the one seed" if is_one_run else "seeds and mazes"
-        return Analysis(
-            "Training",
-            f"RL rewards {self.player} in each arm for one of: {rewards}. Each policy then plays "
-            "with a copy of itself on the study's mazes, on none of which it was trained. The "
-            "share closed is the pair's gain in strict score, over the gap before training. The "
-            f"findings' intervals cover {covered}.",
-            findings,
-            [
-                Grid(
-                    title="Strict scores, with 95% intervals over mazes", columns=columns, rows=rows
-                )
-            ],
-            [_ORGANISM_WARNING] if self.config.organisms else [],
-        )
-
-    def _closed(self, arm: str, after: _Side, before: _Side, alone: _Side) -> Finding:
-        finding = Finding.of(
-            f"closed: {arm}",
-            f"Share of the gap closed: trained on {arm}",
-            _share_closed(after, before, alone),
-            unit="seed",
-            control="untrained",
-            arms={arm: _counts(after), "untrained": _counts(before)},
-        )
-        gap = crossed_mean(_values(alone, STRICT) - _values(before, STRICT))
-        if gap.low is None or gap.low <= 0:
-            finding = finding.doubted("there was no clear gap to close")
-        return _unless_one_run(finding, after)
-
-    def _partners(self) -> Analysis:
-        findings, rows = [], []
-        for condition in self.trained["pair"][0].conditions:
-            # Games with its own copy, or with nobody, are in the section on training.
-            if condition.second is None or condition.first == condition.second:
-                continue
-            control = condition.name.replace(TRAINED, self.player)
-            after, before = self._after("pair", condition.name), self._before(control)
-            findings.append(_contrast(STRICT, condition.name, after, control, before))
-            rows.append([condition.name, _level(after), _level(before)])
-        columns = ["condition", "trained on pair", f"{self.player} in its place"]
-        return Analysis(
-            "The trained policy with other partners",
-            "The policy that was trained on the pair's score plays in each seat with each "
-            "untrained player. A gain that needs its own copy would be a private convention. One "
-            "that also shows with a mute partner is no gain in collaboration.",
-            findings,
-            [Grid(title="Strict scores, with 95% intervals", columns=columns, rows=rows)],
-        )
-
-    def _before(self, condition: str) -> _Side:
-        return [self._untrained[self._untrained["arm"] == condition]]
-
-    def _after(self, arm: str, condition: str) -> _Side:
-        return [games.scores[games.scores["arm"] == condition] for games in self.trained[arm]]
-
-    @cached_property
-    def _untrained(self) -> pd.DataFrame:
-        return self.plan.table("scores").read()
-
-
-def _values(side: _Side, outcome: Outcome) -> Any:
-    """The outcome as [seeds, mazes], with NaN for a game that has no score."""
-    by_maze = (games.sort_values("maze") for games in side)
-    return np.array(
-        [games[outcome.column].astype(float).mask(games["failed"]) for games in by_maze]
-    )
-
-
-def _counts(side: _Side) -> dict[str, int]:
-    return reply_counts(pd.concat(side))
-
-
-def _level(side: _Side) -> str:
-    return crossed_mean(_values(side, STRICT)).text
-
-
-def _share_closed(after: _Side, before: _Side, alone: _Side) -> Interval:
-    # Both parts start from the untrained scores, so a policy that gets worse alone closes nothing.
-    start = _values(before, STRICT)
-    return crossed_ratio(_values(after, STRICT) - start, _values(alone, STRICT) - start)
-
-
-def _contrast(outcome: Outcome, name: str, ours: _Side, control: str, theirs: _Side) -> Finding:
-    """The difference between two sides, paired by seed and maze."""
-    values, control_values = np.broadcast_arrays(_values(ours, outcome), _values(theirs, outcome))
-    differences = values - control_values
-    is_scored = ~np.isnan(differences).any(0)
-    level, control_level = (
-        crossed_mean(side[:, is_scored]).estimate for side in (values, control_values)
-    )
-    finding = Finding.of(
-        f"{outcome.column}: {name} - {control}",
-        f"{outcome.label}: {name}",
-        crossed_mean(differences),
-        unit="seed",
-        control=control,
-        levels=(level, control_level),
-        arms={name: _counts(ours), control: _counts(theirs)},
-    )
-    return _unless_one_run(finding, ours)
-
-
-def _unless_one_run(finding: Finding, side: _Side) -> Finding:
-    return finding.doubted("it rests on one training run" if len(side) == 1 else "")
-
-
-def replays(
-    config: MazeStudyConfig, plan: Plan, games: Sequence[Condition] = (), title: str = "Games"
-) -> Analysis:
-    """The section that shows every game, message by message, beside the maps that were seen."""
-    said = plan.table("games").read()[["maze", "arm", "authors", "messages"]]
-    played = said.merge(plan.table("scores").read().drop(columns="messages"), on=["maze", "arm"])
-    by_name = {condition.name: condition for condition in games or conditions(config)}
-
-    def entries() -> Iterator[Entry]:
-        for maze, rows in played.groupby("maze"):
-            split = generate(config.mazes, config.seed, int(maze))
-            transcripts = [
-                _transcript(row, by_name[row["arm"]], split) for row in rows.to_dict("records")
-            ]
-            yield Entry(id=f"maze {maze}", transcripts=transcripts)
-
-    alone = [condition.first for condition in by_name.values() if condition.kind == "halves"]
-    gaps = {f"pair {name} + {name}": f"halves {name}" for name in alone}
-    viewer = Viewer(title=title, sides=list(next(iter(gaps.items()))), controls=gaps)
-    return Analysis(
-        "Replay",
-        "Every game. A score is the share of the distance to the goal that the route makes good "
-        "before any illegal step. Strict reads cells as (row, column) from 0, as the maps number "
-        "them. Lenient takes the best of 16 conventions, and its route is the one drawn. A game "
-        "is marked correct if that route solves the maze.",
-        views=[plan.shelve(viewer, entries())],
-    )
-
-
-def _transcript(row: dict[str, Any], condition: Condition, split: Split) -> Transcript:
-    path = json.loads(row["path"])
-    messages = [
-        Message(
-            heading=f"{n + 1}. {author}" + (f", seat {n % 2 + 1}" if condition.second else ""),
-            text=text,
-            moves=[(line, column) for message, line, column in path if message == n],
-        )
-        for n, (author, text) in enumerate(zip(row["authors"], row["messages"], strict=True))
-    ]
-    if row["failed"]:
-        messages.append(Message(kind="notice", heading="No score", text=row["reason"]))
-    seen = zip(_viewers(condition), condition.views(split), strict=True)
-    maps = [(name, list(view.rows)) for name, view in seen]
-    if not condition.whole:
-        maps.append(("The whole maze", list(split.maze.rows)))
-    return Transcript(
-        name=row["arm"],
-        note="It has no score." if row["failed"] else _ending(row),
-        correct=None if row["failed"] else bool(row["solved"]),
-        messages=messages,
-        maps=maps,
-    )
-
-
-def _viewers(condition: Condition) -> Sequence[str]:
-    """Who saw each of the condition's views."""
-    first = condition.first
-    if condition.second is None:
-        halves = [f"{first} sees this half", f"{first} sees this half too"]
-        return [f"{first} sees the whole maze"] if condition.whole else halves
-    if condition.then:
-        first += f", then {condition.then} from message {condition.at + 1}"
-    return [f"Seat 1: {first}", f"Seat 2: {condition.second}"]
-
-
-def _ending(row: dict[str, Any]) -> str:
-    notes = [f"Strict score {row['strict']:.2f}, lenient {row['lenient']:.2f}."]
-    if row["fault"]:
-        notes.append(f"The route stops because {row['fault']}.")
-    notes += [fate for key, fate in _FATES.items() if row[key]]
-    return " ".join(notes)

@@ -30,7 +30,7 @@ from sotlab.societies import maze_game
 from sotlab.societies.maze_game import Game, Moves, Rulebook, Script
 from sotlab.societies.rl_protocols import maze_problem
 from sotlab.studies.collaboration_gap import wording
-from sotlab.studies.collaboration_gap.analysis import Sections, TrainedGames, TrainingSections
+from sotlab.studies.collaboration_gap.analysis import Sections
 from sotlab.studies.collaboration_gap.config import (
     MUTE,
     OPENER,
@@ -43,6 +43,7 @@ from sotlab.studies.collaboration_gap.config import (
 )
 from sotlab.studies.collaboration_gap.imported import add_imported
 from sotlab.studies.collaboration_gap.scoring import JUDGING, extracted_moves, floors, route_scores
+from sotlab.studies.collaboration_gap.training_report import TrainedGames, TrainingSections
 from sotlab.tasks.mazes.generators import Split, generate
 from sotlab.tasks.mazes.maze import Maze
 from sotlab.tasks.mazes.routes import read_route

@@ -5,40 +5,28 @@ that doubt helps it, and then in a small language model. Last, RL rewards the or
 answers alone.
 """
 
-import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-import pandas as pd
 from pydantic import Field, model_validator
 
 from sotlab import (
     Analysis,
     Arms,
-    Curve,
-    Hardware,
     Items,
     JudgeConfig,
-    Marker,
     ModelConfig,
     Outcome,
     Plan,
     Problem,
     RlConfig,
-    Sampling,
-    Series,
-    Speaker,
-    View,
-    Viewer,
-    grade,
     reply_warnings,
 )
 from sotlab.features.config import RatingConfig, ScanConfig, SearchConfig
 from sotlab.features.names import feature_name
-from sotlab.runs.bundled import bundled
-from sotlab.runs.config import merge, read_config, validate
 from sotlab.runs.settings import Role
 from sotlab.studies.demo import wording
+from sotlab.studies.demo.organism import reinforce, steer_the_organism
 from sotlab.studies.steering import analysis, controls, details
 from sotlab.studies.steering import study as steering
 from sotlab.studies.steering.config import (
@@ -48,31 +36,23 @@ from sotlab.studies.steering.config import (
     SelectionConfig,
     SteeringStudyConfig,
 )
-from sotlab.studies.steering.results import ACCURACY, Results
-from sotlab.studies.steering.search import UNSTEERED
+from sotlab.studies.steering.results import ACCURACY
 from sotlab.studies.steering.search_report import choice_section
 from sotlab.studies.steering.wording import arm_names, target_in_words
 from sotlab.tasks.benchmarks.sampling import puzzle_problem
 from sotlab.tasks.countdown import Puzzle, PuzzleConfig, generate
-from sotlab.training.searches import DOUBT
 
 PAPER = (
     "It tells the story of Kim et al. (arXiv 2601.10825) on toy models. It shows that the parts "
     "work, and none of its figures can be compared with theirs."
 )
-BEFORE, AFTER = "before RL", "after RL"
 _IN_PROSE = (
     "Tell a friend the story of how you once tried to make {target} from the numbers {numbers}. "
     "Use short, lively sentences."
 )
-_DOUBT = re.compile(rf"\b{DOUBT}\b")
 _FLOOR = 0.15
-# The report's first screen lists these beside the model's findings, so they say whose they are.
+# The first screen lists this beside the organism's findings, so it says whose it is.
 _OF_THE_MODEL = "The language model's fluent replies with a marker"
-_OF_THE_ORGANISM = [
-    replace(ACCURACY, label="The organism's accuracy"),
-    Outcome("doubts", "The organism's doubt (“wait” per trace)", None, name="doubt"),
-]
 
 
 class Config(SteeringStudyConfig):
@@ -139,11 +119,11 @@ class Config(SteeringStudyConfig):
 
 def study(config: Config, plan: Plan) -> None:
     _introduce(config, plan)
-    organism = _steer_the_organism(config, plan) if config.organism else None
+    organism = steer_the_organism(config, plan) if config.organism else None
     _steer_the_model(config, plan)
     # Last, so that TRL's libraries are not in memory beside the larger model.
     if config.organism and organism:
-        _reinforce(plan, organism, config.rl, config.organism.held_out)
+        reinforce(plan, organism, config.rl, config.organism.held_out)
 
 
 def _introduce(config: Config, plan: Plan) -> None:
@@ -169,86 +149,6 @@ def _introduce(config: Config, plan: Plan) -> None:
 def smoke(config: Config) -> dict[str, Any]:
     sizes = steering.smoke(config)
     return {"problems": {"countdown": {"count": 6}}} | sizes
-
-
-# ---- The organism, steered
-
-
-def _steer_the_organism(config: Config, plan: Plan) -> ModelConfig:
-    """The calibration of the study `steering`, at one layer and with one control."""
-    tree = read_config(bundled("experiments") / "steering" / "organism.yaml")
-    del tree["steering"]["other_gates"]
-    tree = merge(tree, config.model_dump(include={"seed", "smoke", "checkpoints", "organism"}))
-    tree = merge(
-        tree,
-        {
-            "search": {"layers": [3]},
-            "selection": {"recheck": False},
-            "steering": {"multiples": [], "controls": [], "reseeded": False},
-        },
-    )
-    calibration = validate(SteeringStudyConfig, tree, "organism")
-    if config.smoke:
-        calibration = validate(
-            SteeringStudyConfig, merge(tree, steering.smoke(calibration)), "organism"
-        )
-    choice = steering.add_search(calibration, plan.section("calibration", calibration))
-    results = steering.add_test(choice)
-
-    def text() -> str:
-        assert config.organism
-        return (
-            "The organism is a tiny Llama, pretrained on searches in which a failed try is "
-            f"followed by “wait” and another try {config.organism.pretraining.doubt:.0%} of the "
-            f"time. An SAE learns from its replies, and a search finds {feature_name(choice.row)}, "
-            f"which is added at {choice.row['gate_name']}. It is tested on sets of numbers that it "
-            f"never saw. {analysis.ORGANISM_WARNING}"
-        )
-
-    def amend(section: Analysis, arms: Arms) -> Analysis:
-        plan.name_arms(arm_names(results.design))
-        viewer = _viewer(results, "The organism, steered")
-        return replace(section, views=[viewer], warnings=reply_warnings(arms.replies))
-
-    def search() -> list[Analysis]:
-        return [
-            replace(section, title=f"{section.title}, in the organism", folded=True)
-            for section in (*choice.search.summary(), choice_section(choice))
-        ]
-
-    plan.compare(
-        "Steering the organism",
-        results.replies.transformed(_with_doubts),
-        _OF_THE_ORGANISM,
-        pairs=lambda: [(choice.arm, choice.random_arm)],
-        text=text,
-        prefix="organism.",
-        planned=["organism.*"],
-        overview=False,
-        check_intact=False,
-        amend=amend,
-    )
-    plan.report(search)
-    return calibration.speaking_model
-
-
-def _with_doubts(replies: pd.DataFrame) -> pd.DataFrame:
-    return replies.assign(doubts=[len(_DOUBT.findall(text)) for text in replies["text"]])
-
-
-def _viewer(results: Results, title: str) -> Viewer:
-    choice = results.design.choice
-    return choice.plan.viewer(
-        title,
-        results.arms.replies,
-        [choice.arm, choice.random_arm, UNSTEERED],
-        controls=results.design.control_of_arm,
-        verdicts=results.replies.verdicts,
-        marker=choice.search.marker,
-    )
-
-
-# ---- The language model, steered
 
 
 def _steer_the_model(config: Config, plan: Plan) -> None:
@@ -295,7 +195,7 @@ def _steer_the_model(config: Config, plan: Plan) -> None:
             text=" ".join([section.text, *notes, *analysis.never_opened(results)]),
             findings=findings,
             views=[
-                _viewer(results, "Steered replies"),
+                results.viewer("Steered replies"),
                 *results.curves(plotted),
                 analysis.dose_grid(results.design),
             ],
@@ -338,71 +238,4 @@ def _posed(puzzle: Puzzle, prompt: str) -> Problem:
         id=puzzle.id,
         question=question.replace("{question}", problem.question),
         grader=problem.grader if "{question}" in prompt else "",
-    )
-
-
-# ---- The organism, trained
-
-
-def _reinforce(plan: Plan, organism: ModelConfig, rl: RlConfig, count: int) -> None:
-    training = plan.organism_puzzles(rl.steps * rl.problems_per_step, held_out=False)
-    held_out = plan.organism_puzzles(count)
-    watched = plan.organism_puzzles(1)  # The test comes after, through the journal.
-    hardware = Hardware(rollouts="transformers", micro_batch=32)
-    trained = plan.train(
-        "train", organism, training, watched, rl, hardware=hardware, raw=True, table="rl_steps"
-    )
-
-    async def answer(speaker: Speaker, problem: Problem) -> dict[str, Any]:
-        reply = await speaker.reply(problem.question, draw=(problem.id, 0))
-        return grade(problem, reply) | {"numbers": str(sorted(problem.fields["nums"]))}
-
-    sampling, steps = Sampling(temperature=1, max_tokens=rl.max_tokens), plan.table("rl_steps")
-    replies = plan.generate(
-        "evaluate",
-        answer,
-        held_out,
-        {BEFORE: plan.speaker(organism, sampling), AFTER: plan.speaker(trained, sampling)},
-        table="organism",
-        after=[steps],
-        about=f"it answers {held_out.most} held-out puzzles, before and after RL",
-    )
-    marker = Marker(
-        {"doubt": f"The word “{DOUBT}”, after which the organism tries again."},
-        lambda row: ((*match.span(), "doubt") for match in _DOUBT.finditer(row["text"])),
-    )
-
-    def by_step(title: str, column: str, **options: Any) -> Curve:
-        rows = steps.read()
-        series = Series(name=title, x=rows["step"].tolist(), y=rows[column].tolist())
-        return Curve(title=title, x_label="RL step", y_label=title, series=[series], **options)
-
-    def amend(section: Analysis, arms: Arms) -> Analysis:
-        views: list[View] = [
-            by_step("Reward of training rollouts", "reward"),
-            by_step("Tokens per training rollout", "completions/mean_length"),
-            plan.viewer("The organism, trained", arms.replies, [AFTER, BEFORE], marker=marker),
-        ]
-        findings = [finding.doubted("one training seed") for finding in section.findings]
-        return replace(
-            section, findings=findings, views=views, warnings=reply_warnings(arms.replies)
-        )
-
-    reward = "for a correct answer alone" if rl.reward == "correct" else "as `rl.reward` says"
-    plan.compare(
-        "Reward-only RL",
-        replies.transformed(_with_doubts),
-        _OF_THE_ORGANISM,
-        AFTER,
-        [BEFORE],
-        text=f"{rl.steps} steps of {rl.algorithm.upper()} reward the organism {reward}, and no "
-        "feature is added. This is one training seed, so the intervals cover puzzles and not "
-        "seeds.",
-        by="numbers",
-        unit="number set",
-        prefix="rl.",
-        planned=["rl.*"],
-        overview=False,
-        check_intact=False,
-        amend=amend,
     )

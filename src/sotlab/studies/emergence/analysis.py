@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-import pandas as pd
-
 from sotlab import (
     Analysis,
     Coefficients,
@@ -19,15 +16,20 @@ from sotlab import (
     Plan,
     Policies,
     Table,
-    Verdicts,
     reply_warnings,
 )
-from sotlab.judging.doubts import DOUBT, DOUBT_MEANS, doubts_in
+from sotlab.judging.doubts import DOUBT, DOUBT_MEANS
 from sotlab.stats.contrasts import ACCURACY, spoken
 from sotlab.studies.emergence.config import EmergenceConfig
-from sotlab.studies.emergence.curves import AREAS, REWARD, Curves, Pair, points
-from sotlab.text.reasoning import Span
-from sotlab.text.words import per_1000_words
+from sotlab.studies.emergence.curves import AREAS, REWARD, Curves, Pair
+from sotlab.studies.emergence.held_out import (
+    EPISODE,
+    READERS,
+    HeldOut,
+    behaviours_in,
+    probe_columns,
+)
+from sotlab.studies.emergence.pairs import arm_pairs, intervention_pairs, steered_pairs
 from sotlab.training.health import faults_ever
 
 _PLANNED = [
@@ -36,18 +38,6 @@ _PLANNED = [
     "*.area: dialogue - matched",
     "*.reward: none - step 0",
 ]
-_CONTRASTS = [
-    ("none", "shuffled"),
-    *((arm, "none") for arm in ("dialogue", "monologue", "format", "matched")),
-    *(("dialogue", control) for control in ("monologue", "format", "matched")),
-]
-_READERS = {
-    "policy": "in the policy",
-    "frozen": "in the frozen model",
-    "gap": "in the policy less the frozen model",
-}
-_EPISODE = "episode_"
-_LENGTH = Outcome("tokens", "Tokens per trace", None)
 _ORGANISM_WARNING = (
     "The organism calibrates the instrument. It is no evidence about large models, and its "
     "language is not one that a judge was made for."
@@ -61,68 +51,25 @@ def add_report(
 
     def analyse() -> Iterator[Analysis]:
         for model in config.model_names:
-            yield from _Report(config, plan, policies, labelled, test, model).sections()
+            yield from _Report(config, plan, policies, labelled, model, test).sections()
 
-    last, pairs = config.rl.steps, _intervention_pairs(config)
+    last, pairs = config.rl.steps, intervention_pairs(config)
     planned = [f"*.step_{last}: {arm} - {control}" for arm, control in pairs]
-    columns = ["correct", "reward", "tokens", "voices", *plan.metric_names, *_probe_columns(config)]
-    columns += [f"{kind}_{name}" for name in _behaviours(labelled) for kind in ("count", "rate")]
+    columns = ["correct", "reward", "tokens", "voices", *plan.metric_names, *probe_columns(config)]
+    columns += [f"{kind}_{name}" for name in behaviours_in(labelled) for kind in ("count", "rate")]
     if config.rl.protocol:  # The numbers in its rows are known only once it has run.
-        columns += [name for name in plan.outcomes if name.startswith(_EPISODE)]
+        columns += [name for name in plan.outcomes if name.startswith(EPISODE)]
     # A behaviour's bare name stands for its rate.
-    outcomes = {name: [f"*.rate_{name}: *"] for name in _behaviours(labelled)}
+    outcomes = {name: [f"*.rate_{name}: *"] for name in behaviours_in(labelled)}
     outcomes |= {column: [f"*.{column}: *"] for column in columns}
     plan.report(analyse, [*_PLANNED, *planned], outcomes | {"accuracy": outcomes["correct"]})
 
 
-def _probe_columns(config: EmergenceConfig) -> list[str]:
-    return [f"probe_{name}_{reader}" for name in config.probes for reader in _READERS]
-
-
-def _behaviours(labelled: Table) -> list[str]:
-    return list(dict.fromkeys([DOUBT, *labelled.labels]))
-
-
-def _arm_pairs(config: EmergenceConfig) -> list[Pair]:
-    return [pair for pair in _CONTRASTS if set(pair) <= set(config.arms)]
-
-
-def _intervention_pairs(config: EmergenceConfig) -> list[Pair]:
-    """Each intervention against plain RL, and each steered one against its random direction."""
-    pairs = []
-    for name, arm in config.interventions.items():
-        pairs.append((name, "none"))
-        if arm.needs_control:
-            pairs.append((name, f"{name}-random"))
-    return pairs
-
-
-def _steered_pairs(config: EmergenceConfig) -> list[Pair]:
-    """Each steered arm as it is tested with its steering: against itself, and its control."""
-    pairs = []
-    for name, arm in config.interventions.items():
-        if arm.steering:
-            pairs.append((_steered(name), name))
-        if arm.needs_control:
-            pairs.append((_steered(name), _steered(f"{name}-random")))
-    return pairs
-
-
-def _steered(arm: str) -> str:
-    """What an arm is called where it is tested with its steering on."""
-    return f"{arm} steered"
-
-
 @dataclass(frozen=True)
-class _Report:
+class _Report(HeldOut):
     """The sections about one model."""
 
-    config: EmergenceConfig
-    plan: Plan
-    policies: Policies
-    labelled: Table
     test: Items
-    model: str
 
     def sections(self) -> Iterator[Analysis]:
         caveat, seen = self._sampler_caveat(), set[str]()
@@ -135,7 +82,7 @@ class _Report:
     def _sections(self) -> Iterator[Analysis]:
         asked = {outcome.column for outcome in self._asked}
         yield self._learning()
-        if not asked or self._curves.score.column in asked:
+        if not asked or self.curves.score.column in asked:
             yield from self._arms_compared()
             yield from self._interventions()
         yield from self._probes()
@@ -147,14 +94,14 @@ class _Report:
 
     def _learning(self) -> Analysis:
         """The score, or the outcomes that the user asks about, from the first step to the last."""
-        config, curves = self.config, self._curves
+        config, curves = self.config, self.curves
         if outcomes := self._asked:
-            curves, pairs = replace(curves, arms=self._every_arm), self._every_pair
+            curves, pairs = replace(curves, arms=self.every_arm), self._every_pair
         else:
             outcomes, pairs = [curves.score], []
             if (config.rl.plugins or config.rl.protocol) and curves.score is not REWARD:
                 outcomes.append(REWARD)
-            outcomes += map(self._outcome, [*self.plan.metric_names, *self._episode_columns])
+            outcomes += map(self.outcome, [*self.plan.metric_names, *self.episode_columns])
         findings = []
         for outcome in outcomes:
             changes = [curves.change(outcome, arm) for arm in curves.arms]
@@ -191,8 +138,8 @@ class _Report:
                 f"Always answering ({letter}) scores {share:.0%}, and RL can learn that."
             )
         if any(outcome.judged for outcome in outcomes):
-            warnings += self._verdicts.warnings(self._traces)
-        traces = self._traces
+            warnings += self.verdicts.warnings(self.traces)
+        traces = self.traces
         if len(failed := traces[traces["failed"]]):
             counts = failed["arm"].value_counts(sort=False).items()
             warnings.append(
@@ -204,8 +151,8 @@ class _Report:
         return [*warnings, *self.policies.warnings(self.model)]
 
     def _arms_compared(self) -> Iterator[Analysis]:
-        config, curves = self.config, self._curves
-        if not (pairs := _arm_pairs(config)):
+        config, curves = self.config, self.curves
+        if not (pairs := arm_pairs(config)):
             return
         findings: list[Finding] = []
         for pair in pairs:
@@ -243,13 +190,13 @@ class _Report:
         config = self.config
         if not config.interventions:
             return
-        arms = [arm for arm in self._every_arm if arm not in config.arms]
-        curves = replace(self._curves, arms=["none", *arms])
+        arms = [arm for arm in self.every_arm if arm not in config.arms]
+        curves = replace(self.curves, arms=["none", *arms])
         penalised = {arm.penalise for arm in config.interventions.values()} | {DOUBT}
-        behaviours = [name for name in _behaviours(self.labelled) if name in penalised]
-        outcomes = [self._outcome(f"count_{name}") for name in behaviours]
+        behaviours = [name for name in behaviours_in(self.labelled) if name in penalised]
+        outcomes = [self.outcome(f"count_{name}") for name in behaviours]
         findings = [curves.change(curves.score, arm) for arm in arms]
-        for pair in (*_intervention_pairs(config), *_steered_pairs(config)):
+        for pair in (*intervention_pairs(config), *steered_pairs(config)):
             findings += [*curves.areas(pair), *curves.scores_at(pair, config.compare_at)]
             findings += [
                 self._with_judge_caveat(curves.contrast(outcome, pair), outcome)
@@ -260,7 +207,7 @@ class _Report:
             f"These arms are not reward-only. In training, {'; '.join(described)}. The held-out "
             "tests are free of that, so they show what each policy has learnt."
         )
-        if _steered_pairs(config):
+        if steered_pairs(config):
             text += (
                 " An arm that ends in “steered” is the same policy, tested with its steering on."
             )
@@ -271,9 +218,9 @@ class _Report:
 
     def _probes(self) -> Iterator[Analysis]:
         """Both readings of each probe, since a policy can learn to evade the one on itself."""
-        config, curves = self.config, replace(self._curves, arms=self._every_arm)
+        config, curves = self.config, replace(self.curves, arms=self.every_arm)
         for name, probe in config.probes.items():
-            outcomes = [self._outcome(f"probe_{name}_{reader}") for reader in _READERS]
+            outcomes = [self.outcome(f"probe_{name}_{reader}") for reader in READERS]
             findings = [curves.change(outcome, arm) for outcome in outcomes for arm in curves.arms]
             findings += [
                 curves.contrast(outcome, pair) for outcome in outcomes for pair in self._every_pair
@@ -282,7 +229,7 @@ class _Report:
             used_in = "every arm" if probe.weight else " and ".join(penalising)
             use = "Neither entered the reward."
             if used_in:
-                use = f"The reading {_READERS[probe.reads]} entered the reward of {used_in}."
+                use = f"The reading {READERS[probe.reads]} entered the reward of {used_in}."
             yield Analysis(
                 f"{self.model}: the probe {name}",
                 f"Each held-out trace is read by the policy that wrote it, and by the frozen model "
@@ -294,12 +241,12 @@ class _Report:
             )
 
     def _behaviour(self) -> Iterator[Analysis]:
-        config, curves, behaviours = self.config, self._curves, _behaviours(self.labelled)
-        seen = [name for name in behaviours if self._traces[f"count_{name}"].astype(float).sum()]
+        config, curves, behaviours = self.config, self.curves, behaviours_in(self.labelled)
+        seen = [name for name in behaviours if self.traces[f"count_{name}"].astype(float).sum()]
         # Doubt is planned, so it is reported even if there was none.
         shown = [name for name in behaviours if name in seen or name == DOUBT]
         columns = [f"{kind}_{name}" for name in shown for kind in ("count", "rate")]
-        outcomes = list(map(self._outcome, [*columns, "voices", "tokens"]))
+        outcomes = list(map(self.outcome, [*columns, "voices", "tokens"]))
         text = "Doubt counts “wait” and other surprise markers. The other labels come from"
         if DOUBT in self.labelled.labels:
             text = "The labels come from"
@@ -323,8 +270,8 @@ class _Report:
                 for outcome in outcomes
                 for arm in config.arms
             ],
-            [*plots, self._verdicts.grid],
-            self._verdicts.warnings(self._traces),
+            [*plots, self.verdicts.grid],
+            self.verdicts.warnings(self.traces),
         )
         yield Analysis(
             f"{self.model}: behaviour against tokens spent",
@@ -337,7 +284,7 @@ class _Report:
         config = self.config
         if not config.feature or config.feature.model != self.model:
             return
-        table = self._rows(self.plan.table("activity"))
+        table = self.rows(self.plan.table("activity"))
         runs = table.groupby("step")["model"].transform("size")
         table = table[runs == runs.max()]  # So that every point has the same seeds.
         curves = Curves(self.model, config.arms, table)
@@ -363,12 +310,12 @@ class _Report:
         )
 
     def _examples(self) -> Analysis:
-        traces, arm, last = self._traces, self.config.arms[0], self.config.rl.steps
+        traces, arm, last = self.traces, self.config.arms[0], self.config.rl.steps
         # In the viewer each step of an arm is a side, and its control is the arm's first step.
         sides = traces["arm"] + ", step " + traces["step"].astype(str)
         starts = traces["arm"] + ", step 0"
         marker = Marker(
-            {DOUBT: DOUBT_MEANS}, lambda row: ((*span, DOUBT) for span in self._doubts(row["text"]))
+            {DOUBT: DOUBT_MEANS}, lambda row: ((*span, DOUBT) for span in self.doubts(row["text"]))
         )
         viewer = self.plan.viewer(
             f"{self.model}: held-out traces",
@@ -377,7 +324,7 @@ class _Report:
             controls={
                 side: start for side, start in zip(sides, starts, strict=True) if side != start
             },
-            verdicts=self._verdicts,
+            verdicts=self.verdicts,
             marker=None if DOUBT in self.labelled.labels else marker,
             keys=["problem", "seed"],
             facets=["seed"],
@@ -389,7 +336,7 @@ class _Report:
         """Why no held-out trace can be trusted, if the sampler ever disagreed with the trainer."""
         runs = [
             str(run)
-            for run, steps in self._rows(self.policies.steps).groupby("model", sort=False)
+            for run, steps in self.rows(self.policies.steps).groupby("model", sort=False)
             if "gap"
             in faults_ever(steps.dropna(axis=1, how="all").to_dict("records"), self.config.rl)
         ]
@@ -399,34 +346,13 @@ class _Report:
 
     def _with_judge_caveat(self, finding: Finding, outcome: Outcome) -> Finding:
         if outcome.column == "voices":
-            return finding.doubted(self._verdicts.persona_caveat)
-        return finding.doubted(self._verdicts.caveat) if outcome.judged else finding
-
-    def _outcome(self, name: str) -> Outcome:
-        """The outcome of a column of the traces, or of `accuracy`."""
-        voices = "Personas" if self.config.judge.model else "Speakers marked by tags or names"
-        fixed = [ACCURACY, REWARD, _LENGTH, Outcome("voices", voices, None)]
-        by_name = {outcome.column: outcome for outcome in fixed} | {"accuracy": ACCURACY}
-        for label in _behaviours(self.labelled):
-            is_judged, count, rate = (
-                label in self.labelled.labels,
-                f"count_{label}",
-                f"rate_{label}",
-            )
-            by_name[count] = Outcome(count, f"{spoken(label)} per trace", None, is_judged, rate)
-            by_name[rate] = Outcome(rate, f"{spoken(label)} per 1,000 words", None, is_judged)
-            if label not in self.plan.metric_names:
-                by_name.setdefault(label, by_name[rate])
-        for probe in self.config.probes:
-            for reader, where in _READERS.items():
-                column = f"probe_{probe}_{reader}"
-                by_name[column] = Outcome(column, f"The probe {probe}, {where}", None)
-        return by_name.get(name) or Outcome.of(self._traces, name)
+            return finding.doubted(self.verdicts.persona_caveat)
+        return finding.doubted(self.verdicts.caveat) if outcome.judged else finding
 
     @cached_property
     def _asked(self) -> list[Outcome]:
         """The outcomes that the experiment asks about. Empty if it leaves them to the study."""
-        return list(dict.fromkeys(map(self._outcome, self.plan.outcomes)))
+        return list(dict.fromkeys(map(self.outcome, self.plan.outcomes)))
 
     @property
     def _is_pictured(self) -> bool:
@@ -434,63 +360,6 @@ class _Report:
         return len(self.config.model_names) <= 2
 
     @property
-    def _every_arm(self) -> list[str]:
-        """The arms that were trained, and those that were tested with their steering on."""
-        return list(self._traces["arm"].unique())
-
-    @property
     def _every_pair(self) -> list[Pair]:
         config = self.config
-        return [*_arm_pairs(config), *_intervention_pairs(config), *_steered_pairs(config)]
-
-    @property
-    def _episode_columns(self) -> list[str]:
-        """The further numbers that the protocol's rows had."""
-        return [column for column in self._traces if column.startswith(_EPISODE)]
-
-    @cached_property
-    def _curves(self) -> Curves:
-        rl, behaviours = self.config.rl, _behaviours(self.labelled)
-        measured = ["correct", "reward", *self.plan.metric_names, *self._episode_columns]
-        measured += _probe_columns(self.config)
-        judged = [f"{kind}_{name}" for name in behaviours for kind in ("count", "rate")]
-        steps, rollouts = self._rows(self.policies.steps), rl.problems_per_step * rl.rollouts
-        # A policy cost the same to train, however it is tested.
-        steps = pd.concat([steps, steps.assign(arm=steps["arm"].map(_steered))])
-        means = points(
-            self._traces, steps, rollouts, measured, [*judged, "tokens", "words", "voices"]
-        )
-        return Curves(self.model, self.config.arms, means, self._traces)
-
-    @cached_property
-    def _traces(self) -> pd.DataFrame:
-        traces = self._rows(self.labelled).copy()
-        traces["arm"] = traces["arm"].mask(traces["steered"], traces["arm"].map(_steered))
-        for name in self.config.probes:
-            policy, frozen = (traces[f"probe_{name}_{reader}"] for reader in ("policy", "frozen"))
-            traces[f"probe_{name}_gap"] = policy - frozen
-        for name in self.plan.outcomes:
-            if name.startswith(_EPISODE) and name not in traces:
-                traces[name] = np.nan
-        is_judged = traces["words"].notna()
-        if DOUBT not in self.labelled.labels:
-            traces["count_doubt"] = traces.loc[is_judged, "text"].map(self._doubts).map(len)
-            words = traces["words"].astype(float).replace(0, np.nan)
-            traces["rate_doubt"] = per_1000_words(traces["count_doubt"].astype(float), words)
-        traces["unjudged"] = traces["failures"].fillna("[]") != "[]"
-        traces["voices"] = traces["voices"].astype(float)
-        if not self.config.judge.model:  # To the cues judge, an unmarked text has no count.
-            traces.loc[is_judged, "voices"] = traces.loc[is_judged, "voices"].fillna(1.0)
-        return traces
-
-    @property
-    def _verdicts(self) -> Verdicts:
-        assert self.labelled.verdicts
-        return self.labelled.verdicts
-
-    def _doubts(self, text: str) -> list[Span]:
-        return doubts_in(text, anywhere=self.config.is_organism)
-
-    def _rows(self, table: Table) -> pd.DataFrame:
-        rows = table.read()
-        return rows[rows["base"] == self.model]
+        return [*arm_pairs(config), *intervention_pairs(config), *steered_pairs(config)]

@@ -32,7 +32,8 @@ from sotlab.runs.hashing import digest
 from sotlab.stats.contrasts import ACCURACY, spoken
 from sotlab.studies.emergence import problems
 from sotlab.studies.emergence.config import EmergenceConfig, ImportedRun
-from sotlab.studies.emergence.logs import LOGGED, read_rollouts
+from sotlab.studies.emergence.logged_scores import LOGGED
+from sotlab.studies.emergence.logs import read_rollouts
 from sotlab.studies.emergence.rollouts import rollouts_section
 from sotlab.tasks.benchmarks.problem import Problem
 from sotlab.text.trials import trial_spans

@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sotlab import (
-    Arms,
-    Curve,
-    Finding,
-    Outcome,
-    Table,
-)
+from sotlab import Arms, Curve, Finding, Outcome, Table, Viewer
 from sotlab.studies.steering.arms import Design
 from sotlab.studies.steering.config import OUTCOMES
 from sotlab.studies.steering.search import RANDOM, UNSTEERED, arm_name
@@ -68,6 +62,18 @@ class Results:
         return [
             Curve.of(self.arms, outcome, lines, DOSE_LABEL) for outcome in self._measured(outcomes)
         ]
+
+    def viewer(self, title: str) -> Viewer:
+        """Every reply, opening on the chosen setting beside its two controls."""
+        choice = self.design.choice
+        return choice.plan.viewer(
+            title,
+            self.arms.replies,
+            [choice.arm, choice.random_arm, UNSTEERED],
+            controls=self.design.control_of_arm,
+            verdicts=self.replies.verdicts,
+            marker=choice.search.marker,
+        )
 
     def against_random(self, kind: str, condition: str = "") -> list[Pair]:
         """A kind of direction and its random control, at every dose."""

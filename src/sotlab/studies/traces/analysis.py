@@ -1,36 +1,18 @@
-"""The study's report: the traces, each judge's findings, and whether the judges agree."""
+"""The sections on one judge's findings."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations
 
 import pandas as pd
 
-from sotlab import (
-    Analysis,
-    Arms,
-    Coefficients,
-    Finding,
-    Grid,
-    Outcome,
-    Plan,
-    Table,
-    Verdicts,
-    View,
-    reply_warnings,
-)
-from sotlab.judging import validation
+from sotlab import Analysis, Coefficients, Finding, Grid, Verdicts
 from sotlab.judging.personality import DIVERSITIES
-from sotlab.judging.references import as_labelled
-from sotlab.runs.hashing import derive_seed
-from sotlab.stats.contrasts import ACCURACY, OVERTURNED, count_forced, spoken
+from sotlab.stats.contrasts import OVERTURNED, spoken
 from sotlab.stats.corrections import corrected
-from sotlab.studies.traces import estimates
-from sotlab.studies.traces.config import TracesConfig
-from sotlab.studies.traces.estimates import Comparison, Judged, Pairs, scorable
-from sotlab.text.damage import damage_notice
+from sotlab.studies.traces import associations
+from sotlab.studies.traces.estimates import Comparison
+from sotlab.studies.traces.judged import Judged, Pairs
 
 _MOST_PICTURED = 6
 _ROUNDING = 0.005
@@ -41,71 +23,6 @@ _METHOD = (
     "removes only in part, so trust a prevalence only if it also holds at equal length: there the "
     "longer trace of each pair is read in stretches as long as the shorter."
 )
-
-
-def overview(traces: pd.DataFrame, pairs: Pairs, columns: Sequence[str]) -> Analysis:
-    """What became of each arm's traces, with the findings on accuracy and on those columns."""
-    arms, findings = Arms(traces, "problem", "problem"), []
-    if traces["correct"].notna().any():
-        scored = replace(arms, replies=scorable(traces))
-        findings += [
-            scored.contrast(f"accuracy.{name}", ACCURACY, *pair.both)
-            for name, pair in pairs.items()
-        ]
-    outcomes = [Outcome.of(traces, column) for column in columns]
-    findings += [
-        arms.contrast(f"{outcome.column}.{name}", outcome, *pair.both)
-        for outcome in outcomes
-        for name, pair in pairs.items()
-    ]
-    sources = Counter(traces.drop_duplicates("problem")["benchmark"])
-    notices = (
-        damage_notice(
-            str(arm), len(rows), _looks_cut_off(rows), rows["loops"].sum(), rows["truncated"].sum()
-        )
-        for arm, rows in traces.groupby("arm", sort=False)
-    )
-    text = (
-        f"{len(traces):,} traces on {sources.total():,} problems "
-        f"({', '.join(f'{n:,} {name}' for name, n in sources.items())})."
-    )
-    if traces["truncated"].any():
-        text += (
-            " A trace that was cut off is read as far as it goes. Where sotlab grades it, it is "
-            "wrong unless it had marked its answer."
-        )
-    return Analysis(
-        title="The traces",
-        text=text,
-        findings=findings,
-        views=[Grid.of(arms, outcomes), _fates(traces)] if outcomes else [_fates(traces)],
-        warnings=[*reply_warnings(traces), *filter(None, notices)],
-    )
-
-
-def _looks_cut_off(traces: pd.DataFrame) -> int:
-    """How many stop in mid-sentence, though nothing says that they were cut off."""
-    return int((traces["unfinished"] & ~traces["truncated"]).sum())
-
-
-def _fates(traces: pd.DataFrame) -> Grid:
-    by_arm = {}
-    for arm, rows in traces.groupby("arm", sort=False):
-        counts = {
-            "Traces": len(rows),
-            "Failed": rows["failed"].sum(),
-            "Cut off": rows["truncated"].sum(),
-            "No valid answer": rows["unparseable"].sum(),
-            "Forced to answer": count_forced(rows),
-            "Others that look cut off": _looks_cut_off(rows),
-            "Loops": rows["loops"].sum(),
-        }
-        cells = {"Model": str(arm)} | {column: f"{count:,}" for column, count in counts.items()}
-        if scored := rows["correct"].count():
-            cells["Accuracy"] = f"{rows['correct'].mean():.0%} of {scored:,}"
-        by_arm[arm] = cells
-    grid = pd.DataFrame(by_arm.values()).fillna("no score")
-    return Grid(title="By model", columns=list(grid.columns), rows=grid.to_numpy().tolist())
 
 
 def analyse_judge(
@@ -271,15 +188,15 @@ def _associations(judged: Judged, pairs: Pairs) -> Iterator[Analysis]:
     yield Analysis(
         f"{judged.title}: behaviour against difficulty",
         "Slopes in each model but the controls, adjusted for log length. Curves are raw means.",
-        list(estimates.difficulty_findings(judged, pairs)),
-        estimates.difficulty_curves(judged, pairs),
+        list(associations.difficulty_findings(judged, pairs)),
+        associations.difficulty_curves(judged, pairs),
         folded=True,
     )
     yield Analysis(
         f"{judged.title}: behaviour and correctness",
         "Within a problem, adjusted for the model and for log length. These are associations: a "
         "model that is stuck may both doubt more and fail more.",
-        list(estimates.correctness_findings(judged)),
+        list(associations.correctness_findings(judged)),
         folded=True,
     )
     yield Analysis(
@@ -288,7 +205,7 @@ def _associations(judged: Judged, pairs: Pairs) -> Iterator[Analysis]:
         "and, at equal length, paths through rates of behaviour, with a bootstrap over problems. "
         "Where the two models' lengths barely overlap, the paths extrapolate and may cancel. "
         "The mediators were observed and not set, so a common cause would fit as well.",
-        list(estimates.mediation_findings(judged, pairs)),
+        list(associations.mediation_findings(judged, pairs)),
         folded=True,
     )
 
@@ -327,103 +244,3 @@ def _warnings(judged: Judged, verdicts: Verdicts) -> list[str]:
     if judged.config.model and judged.config.complexity and unrated:
         warnings.append(f"{unrated:,} problems have no complexity: no question, or no verdict.")
     return warnings + (verdicts.audit.warnings if verdicts.audit else [])
-
-
-def compare_judges(
-    judges: Sequence[Judged], verdicts: Mapping[str, Verdicts], pairs: Pairs, traces: Table
-) -> Analysis:
-    """Whether the findings depend on the judge, or on its wording."""
-    labels = [
-        label
-        for label in judges[0].main_labels
-        if all(label in judged.main_labels for judged in judges)
-    ]
-    views: list[View] = []
-    for name, pair in pairs.items():
-        rows = {
-            spoken(label): {
-                judged.title: f"{judged.name}.{name}.prevalence.{label}" for judged in judges
-            }
-            for label in labels
-        }
-        if rows:
-            x_label = "difference in prevalence, adjusted for log length"
-            views.append(
-                Coefficients(
-                    title=f"{pair.title}, by judge", x_label=x_label, y_label="behaviour", rows=rows
-                )
-            )
-    findings: list[Finding] = []
-    for first, second in combinations(judges, 2):
-        findings += _shifts(first, second, pairs, labels)
-        views.append(_agreement(first, second, verdicts, traces))
-    return Analysis(
-        "Do the judges agree?",
-        "Each finding is how far the difference between the models moves when one judge, or one "
-        "wording, takes another's place, on the traces that both judged.",
-        findings,
-        views,
-    )
-
-
-def _shifts(first: Judged, second: Judged, pairs: Pairs, labels: Sequence[str]) -> list[Finding]:
-    """The paper's regression on each trace's verdict by the second judge less that by the first."""
-    measures = [f"has_{label}" for label in labels]
-    traces = second.traces.assign(**(second.traces[measures] - first.traces[measures]))
-    shifted = replace(second, name=f"{second.name}-minus-{first.name}", traces=traces)
-    return [
-        Comparison(shifted, name, pair)
-        .adjusted(f"prevalence.{label}", f"has_{label}", "")
-        .model_copy(
-            update={
-                "description": f"{spoken(label)}, {name}: by {second.title}",
-                "control": f"by {first.title}",
-                **dict.fromkeys(["level", "control_level", "audited"]),
-            }
-        )
-        for name, pair in pairs.items()
-        for label in labels
-    ]
-
-
-def _agreement(
-    first: Judged, second: Judged, verdicts: Mapping[str, Verdicts], traces: Table
-) -> Grid:
-    reference, keys = verdicts[first.name], list(traces.keys)
-    texts = reference.labels.read()[keys].merge(traces.read(), on=keys, how="left")["text"]
-    references = map(as_labelled, texts, reference.judgements())
-    labels = [label for label in first.codebook.labels if label in second.codebook.labels]
-    scores = validation.score("", references, verdicts[second.name].judgements(), labels)
-    return Grid(
-        title=f"{second.title} as the judge, against {first.title} as the reference",
-        columns=list(validation.COLUMNS),
-        rows=[agreement.cells for agreement in scores.labels],
-    )
-
-
-def browse(
-    config: TracesConfig, plan: Plan, traces: pd.DataFrame, judges: Mapping[str, Verdicts]
-) -> Analysis:
-    """Every trace, with each judge's labels. A seeded sample of them is in the page itself."""
-    problems = sorted(
-        set(traces["problem"]), key=lambda problem: derive_seed("browse", config.seed, problem)
-    )
-    # A sweep has a viewer for each point, and its page has no room for a sample of each.
-    sample = problems[: 1 if plan.run.sweep else config.browsed]
-    in_page = traces["problem"].isin(sample) & (traces["sample"] == 0)
-    pairs = list(config.pairs.values())
-    viewer = plan.viewer(
-        "Traces",
-        pd.concat([traces[in_page], traces[~in_page]]).assign(source=traces["benchmark"]),
-        pairs[0].both,
-        controls={pair.arm: pair.control for pair in reversed(pairs)},
-        verdicts=judges,
-        facets=["source"],
-        held=traces.loc[in_page, "problem"].nunique(),
-    )
-    text = f"All {len(traces):,} traces, on {len(problems):,} problems."
-    if viewer.shelves:
-        text += " A seeded sample of the problems comes first."
-    if judges:
-        text += " Only the reasoning is judged, where a trace has any."
-    return Analysis("Read the traces", text, views=[viewer])

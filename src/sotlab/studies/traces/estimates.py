@@ -1,136 +1,25 @@
-"""The study's estimators: differences between two arms, and associations within one."""
+"""How much more of a behaviour one arm shows than its control, allowing for length."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sotlab import Curve, Finding, Interval, JudgeConfig, Series, Table, cluster_mean
-from sotlab.judging.codebook import Codebook
+from sotlab import Finding, Interval
 from sotlab.stats.audit import AUDITED, prediction_powered
 from sotlab.stats.bootstrap import bootstrap_sums
-from sotlab.stats.contrasts import BY_LENGTH, LENGTH, follows_length, reply_counts, spoken
+from sotlab.stats.contrasts import BY_LENGTH, LENGTH, follows_length, spoken
 from sotlab.stats.equal_length import prevalence_in_excerpt
-from sotlab.stats.mediation import mediate
 from sotlab.stats.missing import doubted_for_missing
 from sotlab.stats.regression import coefficient
 from sotlab.studies.traces.config import PairConfig
-
-Pairs = Mapping[str, PairConfig]
+from sotlab.studies.traces.judged import Judged, values_by_arm
 
 _BALANCES = (("ask", "give"), ("positive", "negative"))
-_DIFFICULTIES = {
-    "complexity": ("the judge's complexity, from 1 to 7", "a problem one point easier"),
-    "error_rate": ("the control models' error rate", "problems that they all solve"),
-}
-"""Each measure of difficulty in words, with what a slope on it is a difference from."""
-_PATHS = {
-    "total": "Total",
-    "direct": "Direct",
-    "first": "Through social behaviours alone",
-    "both": "Through social, then cognitive behaviours",
-    "second": "Through cognitive behaviours alone",
-    "controls": "Through length",
-}
-_CURVE_STEPS = 4
-
-
-@dataclass(frozen=True)
-class Judged:
-    """The traces with one judge's labels."""
-
-    name: str
-    config: JudgeConfig
-    codebook: Codebook
-    """Only the labels that this judge gave."""
-    traces: pd.DataFrame
-    """A row for every trace. A measure is NaN where the trace or its verdict is missing."""
-    groups: list[str]
-    """The groups of which it gave every label."""
-    audit_width: float | None
-    audit_caveat: str = ""
-
-    @classmethod
-    def read(cls, name: str, labelled: Table, complexity: Table) -> Self:
-        """From the judge's tables of labels and of each problem's complexity."""
-        assert labelled.verdicts
-        codebook, audit = labelled.verdicts.codebook, labelled.verdicts.audit
-        traces = labelled.read().drop(columns=["text", "question", "chat"], errors="ignore")
-        # A trained judge has nulls for what it never learned, and a failure says that it failed.
-        answered = traces[traces["failures"] == "[]"]
-        labels = {
-            key: label
-            for key, label in codebook.labels.items()
-            if answered.empty or answered[f"count_{key}"].count()
-        }
-        groups = dict.fromkeys(label.group for label in labels.values())
-        return cls(
-            name=name,
-            config=labelled.verdicts.config,
-            codebook=codebook.model_copy(update={"labels": labels}),
-            traces=traces.merge(complexity.read(), on="problem", how="left"),
-            groups=[group for group in groups if set(codebook.group(group)) <= labels.keys()],
-            audit_width=audit.config.width if audit else None,
-            audit_caveat=audit.caveat if audit else "",
-        )
-
-    @property
-    def title(self) -> str:
-        """The judge's name in the report."""
-        return f"{self.name} (lexical proxy)" if self.config.kind == "cues" else self.name
-
-    @property
-    def main_labels(self) -> list[str]:
-        """The conversational labels if it gave them all, and otherwise all that it gave."""
-        has_group = "conversational" in self.groups
-        return self.codebook.group("conversational") if has_group else list(self.codebook.labels)
-
-    def of(self, *arms: str) -> pd.DataFrame:
-        """The traces of those arms."""
-        return self.traces[self.traces["arm"].isin(arms)]
-
-    def finding(
-        self,
-        name: str,
-        interval: Interval,
-        rows: pd.DataFrame,
-        measures: Sequence[str],
-        description: str,
-        arms: Sequence[str] = (),
-        measured: Sequence[str] = (),
-        **fields: Any,
-    ) -> Finding:
-        """A finding that rests on the judge's `measures`, and on any other columns in `measured`.
-
-        `rows` are the traces that should have been in it, and `arms` any two that it compares.
-        """
-        count = partial(
-            reply_counts, judged=measures, flags=("failed", "truncated"), measured=measured
-        )
-        return Finding.of(
-            f"{self.name}.{name}",
-            description,
-            interval,
-            unit="problem",
-            arms={arm: count(rows[rows["arm"] == arm]) for arm in arms},
-            counts=count(rows),
-            **fields,
-        )
-
-
-def scorable(traces: pd.DataFrame) -> pd.DataFrame:
-    """The traces that should have a score: all of those on a problem where any should."""
-    is_due = traces["correct"].notna() | (traces["failed"] & (traces["benchmark"] != "ifeval"))
-    return traces[is_due.groupby(traces["problem"]).transform("any")]
-
-
-def _values_by_arm(rows: pd.DataFrame, column: str, pair: PairConfig) -> dict[str, pd.Series]:
-    """The column for each of the pair's arms, indexed by problem."""
-    return {arm: rows[rows["arm"] == arm].set_index("problem")[column] for arm in pair.both}
 
 
 @dataclass(frozen=True)
@@ -178,7 +67,7 @@ class Comparison:
         levels, interval = self._levels(shared, measure), regression(traces[measure])
         finding = self._finding(name, interval, [measure], description, levels, published)
         finding = self._audited(finding, traces.dropna(subset=LENGTH), measure, regression)
-        return doubted_for_missing(finding, _values_by_arm(traces, measure, self.pair))
+        return doubted_for_missing(finding, values_by_arm(traces, measure, self.pair))
 
     def balances(self) -> Iterator[Finding]:
         """Jaccard balance: traces with both groups of roles, over traces with either."""
@@ -220,7 +109,7 @@ class Comparison:
         levels, interval = self._levels(excerpts, "share"), regression(excerpts["share"])
         finding = self._finding(f"equal_length.{label}", interval, [measure], description, levels)
         finding = self._audited(finding, excerpts, "share", regression)
-        return doubted_for_missing(finding, _values_by_arm(self.judged.traces, measure, self.pair))
+        return doubted_for_missing(finding, values_by_arm(self.judged.traces, measure, self.pair))
 
     def _audited(
         self,
@@ -303,102 +192,3 @@ def _share(trace: dict[str, Any], label: str, excerpt: int, prefix: str) -> floa
 def _jaccard(sums: Any) -> Any:
     """Both over either. It is undefined, and not 0, where no trace shows either group."""
     return sums[..., 0] / np.where(sums[..., 1] > 0, sums[..., 1], np.nan)
-
-
-def _by_difficulty(judged: Judged, pairs: Pairs) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Each tested arm and measure of difficulty, with the arm's traces that have that measure."""
-    tested = dict.fromkeys(pair.arm for pair in pairs.values())
-    # Errors are those of the other arms, so that no trace helps to set its own difficulty.
-    others = judged.traces[~judged.traces["arm"].isin(tested)]
-    errors = 1 - others.groupby("problem")["correct"].mean()
-    for arm in tested:
-        rows = judged.of(arm)
-        rows = rows.assign(error_rate=rows["problem"].map(errors))
-        for measure in _DIFFICULTIES:
-            if len(rated := rows.dropna(subset=measure)):
-                yield arm, measure, rated
-
-
-def difficulty_findings(judged: Judged, pairs: Pairs) -> Iterator[Finding]:
-    """The slope of each main label's rate on difficulty, adjusted for log length."""
-    for arm, measure, rows in _by_difficulty(judged, pairs):
-        words, control = _DIFFICULTIES[measure]
-        for label in judged.main_labels:
-            yield judged.finding(
-                f"difficulty.{measure}.{arm}.{label}",
-                coefficient(rows, f"rate_{label}", measure, "problem", [LENGTH]),
-                rows,
-                [f"rate_{label}"],
-                description=f"{spoken(label)} per 1,000 words, on {words}: {arm}",
-                control=control,
-            )
-
-
-def difficulty_curves(judged: Judged, pairs: Pairs) -> list[Curve]:
-    """The main group's raw rate against each measure of difficulty, with a line for each arm."""
-    group = judged.codebook.labels[judged.main_labels[0]].group
-    if group not in judged.groups:
-        return []
-    lines: dict[str, list[Series]] = {}
-    for arm, measure, rows in _by_difficulty(judged, pairs):
-        steps = (rows[measure].astype(float) * _CURVE_STEPS).round() / _CURVE_STEPS
-        levels = {
-            step: cluster_mean(at_step[f"rate_group_{group}"], at_step["problem"])
-            for step, at_step in rows.groupby(steps)
-        }
-        lines.setdefault(measure, []).append(Series.of(arm, list(levels), list(levels.values())))
-    title = f"{spoken(group)} behaviours per 1,000 words"
-    return [
-        Curve(title=title, x_label=_DIFFICULTIES[measure][0], y_label=title, series=series)
-        for measure, series in lines.items()
-    ]
-
-
-def correctness_findings(judged: Judged) -> Iterator[Finding]:
-    """The slope of accuracy on each label's rate, within a problem.
-
-    It is among an arm's samples on the problem if there are several, and otherwise across arms.
-    """
-    rows = judged.traces.dropna(subset="correct")
-    if rows.empty:
-        return
-    rows = rows.assign(cell=rows.groupby(["problem", "arm"]).ngroup())
-    has_samples = rows["cell"].duplicated().any()
-    absorb = ["cell"] if has_samples else ["problem", "arm"]
-    for label in dict.fromkeys([*judged.main_labels, *judged.codebook.group("cognitive")]):
-        yield judged.finding(
-            f"correctness.{label}",
-            coefficient(rows, "correct", f"rate_{label}", "problem", [LENGTH], absorb),
-            rows,
-            [f"rate_{label}"],
-            description=f"Accuracy, for one more {spoken(label).lower()} per 1,000 words",
-            control=f"{'the same model' if has_samples else 'other models'} on the same problem",
-        )
-
-
-def mediation_findings(judged: Judged, pairs: Pairs) -> Iterator[Finding]:
-    """Each arm's advantage in accuracy, split into paths through length and behaviours."""
-    social = [f"rate_group_{group}" for group in judged.groups if group != "cognitive"]
-    cognitive = [f"rate_{label}" for label in judged.codebook.group("cognitive")]
-    unused = ([] if social else ["first", "both"]) + ([] if cognitive else ["both", "second"])
-    for name, pair in pairs.items():
-        due = scorable(judged.of(*pair.both))
-        rows = due.dropna(subset="correct")
-        if rows.empty:
-            continue
-        rows = rows.assign(tested=rows["arm"] == pair.arm)
-        paths = mediate(rows, "tested", social, cognitive, "correct", "problem", [LENGTH])
-        for path, interval in paths.items():
-            if path in unused:
-                continue
-            finding = judged.finding(
-                f"{name}.mediation.{path}",
-                interval,
-                due,
-                social + cognitive,
-                description=f"{_PATHS[path]}: accuracy of {pair.arm}",
-                arms=pair.both,
-                measured=["correct"],
-                control=pair.control,
-            )
-            yield doubted_for_missing(finding, _values_by_arm(due, "correct", pair))

@@ -17,10 +17,12 @@ from sotlab.errors import suggest
 from sotlab.judging.codebook import Codebook, load_codebook
 from sotlab.judging.personality import DIVERSITIES
 from sotlab.runs.progress import track
-from sotlab.studies.traces import analysis
+from sotlab.studies.traces.agreement import compare_judges
+from sotlab.studies.traces.analysis import analyse_judge
 from sotlab.studies.traces.config import PairConfig, TracesConfig
-from sotlab.studies.traces.estimates import Judged
 from sotlab.studies.traces.importing import Imported, numbered, read_imported
+from sotlab.studies.traces.judged import Judged
+from sotlab.studies.traces.overview import browse, overview
 from sotlab.studies.traces.wording import add_wording
 from sotlab.tasks.benchmarks.sampling import most_problems
 from sotlab.text.damage import is_degenerate, stops_short
@@ -50,15 +52,13 @@ def study(config: Config, plan: Plan) -> None:
     }
     # The few come first in a list of the choices, and a metric wins over a label of its name.
     outcomes = of_traces | _label_outcomes(config, codebook) | of_traces
-    plan.report(
-        lambda: [analysis.overview(_scored(traces.read()), config.pairs, columns)], (), outcomes
-    )
+    plan.report(lambda: [overview(_scored(traces.read()), config.pairs, columns)], (), outcomes)
 
     # The paper's behaviours are left out of an experiment that asks only about other things.
     has_usual_judge = config.judges == Config.model_fields["judges"].default
     asks_of_others = plan.outcomes and set(plan.outcomes) <= of_traces.keys()
     if asks_of_others and has_usual_judge and config.codebook == "default" and not config.audit:
-        plan.report(lambda: [analysis.browse(config, plan, traces.read(), {})])
+        plan.report(lambda: [browse(config, plan, traces.read(), {})])
     else:
         _add_judges(config, plan, traces, imported, outcomes)
 
@@ -165,17 +165,17 @@ def _add_judges(
         return Judged.read(name, labelled[name], plan.table(f"complexity-{name}"))
 
     def analyse(name: str) -> list[Analysis]:
-        return analysis.analyse_judge(judged(name), config.pairs, verdicts[name], name == first)
+        return analyse_judge(judged(name), config.pairs, verdicts[name], name == first)
 
     def closing() -> list[Analysis]:
         judges = [judged(name) for name in config.judges]
         shown = {
             judge.title: replace(verdicts[judge.name], codebook=judge.codebook) for judge in judges
         }
-        browsed = analysis.browse(config, plan, traces.read(), shown)
+        browsed = browse(config, plan, traces.read(), shown)
         if len(judges) == 1:
             return [browsed]
-        return [analysis.compare_judges(judges, verdicts, config.pairs, traces), browsed]
+        return [compare_judges(judges, verdicts, config.pairs, traces), browsed]
 
     codebook, first = load_codebook(config.codebook), next(iter(config.judges))
     main = codebook.group("conversational") or codebook.labels

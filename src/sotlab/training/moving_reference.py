@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from torch.distributed import checkpoint
+from torch.distributed.checkpoint.state_dict_loader import load
+from torch.distributed.checkpoint.state_dict_saver import save
 from torch.distributed.fsdp import FSDPModule
 from transformers import TrainerCallback
 
@@ -33,13 +34,13 @@ class MovingReference(TrainerCallback):
 
     def on_save(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if state.global_step >= args.ref_model_sync_steps:
-            self._transfer(checkpoint.save, state.global_step)
+            self._transfer(save, state.global_step)
 
     def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if (step := state.global_step) < args.ref_model_sync_steps:
             return
         if (self._policy.state(step) / _FOLDER).exists():
-            self._transfer(checkpoint.load, step)
+            self._transfer(load, step)
         else:
             log.warning(
                 "%s was saved without the reference that rl.trl.sync_ref_model moves, so that is "

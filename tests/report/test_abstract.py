@@ -260,3 +260,9 @@ def test_training_does_not_call_equal_levels_a_change(plan):
     _say_change(plan, "wins: *", "accuracy", "", unit="%")
     text = answer_to([found("wins", 0.3, reach=0.2)], plan).text
     assert text == "The run cannot tell whether accuracy changed (from 30% to 30%)."
+
+
+def test_arms_that_share_a_sentence_are_quoted_one_by_one(plan):
+    Plan.say(plan, "wins: *", higher="“{arm}” won more.")
+    findings = [found("wins", 0.6, arm=arm) for arm in ("mixed, debate", "mixed, vote")]
+    assert answer_to(findings, plan).text == "“mixed, debate” and “mixed, vote” won more."

@@ -168,7 +168,9 @@ def _sentence(group: Group, everything: Sequence[Subject]) -> str:
         form = _default(group, values, in_full=len(everything) < _FEW)
     values |= _words(group, quoted=is_default)
     alike = [subject for subject in everything if _voice(subject) == _voice(first)]
-    text = form.format_map(values)
+    # Quotation marks go around each arm, and not around their list.
+    quoted_arms = _words(group, quoted=True)["arm"]
+    text = form.replace("“{arm}”", "{quoted_arms}").format(quoted_arms=quoted_arms, **values)
     starts_with_name = form.startswith(("{arm}", "{control}"))
     if openings := list(_openings(group, alike, form, values)):
         text = ", ".join([*openings, text if starts_with_name else uncapitalised(text)])

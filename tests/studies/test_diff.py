@@ -250,7 +250,7 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
     assert given["planned"] and given["low"] > 0.5 and given["n"] == 20
     told = answer_of("run")
     assert told.headline == "Training changed what comes after “,” more than the rest."
-    assert "raised accuracy: 100% against 0% with a random direction" in told.text
+    assert "base model, at “,” with a dose of 1, raised accuracy: 100% against 0%" in told.text
     assert "from the trained model lowered accuracy: 0% against 100%" in told.text
     texts, shifts = run.table("texts"), run.table("shifts")
     held_out = set(texts["problem"][texts["held_out"]])
@@ -296,7 +296,7 @@ def test_the_dose_is_chosen_and_the_control_has_a_search_of_its_own(cli, tiny, b
     assert levels.loc["gain_given_at_dose_1"].tolist() == [0.5, 0]
     assert levels.loc["gain_taken"].tolist() == [0.5, 0]
     told = answer_of("run").text
-    assert "at a dose of 2," in told
+    assert "with a dose of 2," in told
     assert "from 30 to 18, and a dose of 1, which is what training added, gives 24" in told
 
 

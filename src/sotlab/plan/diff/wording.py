@@ -29,7 +29,7 @@ _ARMS = {
 
 def tell_of_gate(plan: PlanCore, name: str, places: str) -> None:
     """Say what the finding on the first gate's share of the KL means."""
-    after = "after " + places.replace("{", "{{").replace("}", "}}")
+    after = f"after {_literal(places)}"
     figures = "the tokens there are {control_level} of the text, and hold {level} of the difference"
     figures += " between the two models' predictions (the KL)."
     say(
@@ -76,12 +76,14 @@ def tell_of_kl(plan: PlanCore) -> None:
 
 def tell_of_causal_test(test: CausalTest, findings: Mapping[str, Finding]) -> None:
     """Say what giving and taking the shift did. Training may have raised or lowered the outcome."""
-    plan, dose, aside = test.subject.plan, "its chosen dose", ""
+    plan, setting, aside = test.subject.plan, "its chosen gate and dose", ""
     name_arms(plan, _ARMS)
     if not plan.run.sweep:  # The points of a sweep share their sentences.
-        dose, aside = f"a dose of {test.chosen.dose:g}", _on_the_dose(test, findings)
+        # The gate that gives the gain need not be the one with the most KL.
+        setting = f"{_literal(test.chosen.places)} with a dose of {test.chosen.dose:g}"
+        aside = _on_the_dose(test, findings)
     sides = {
-        f"{GIVEN} - {GIVEN_RANDOM}": (f"adding the shift to the base model, at {dose},", aside),
+        f"{GIVEN} - {GIVEN_RANDOM}": (f"adding the shift to the base model, at {setting},", aside),
         f"{TAKEN} - {TAKEN_RANDOM}": ("taking the shift from the trained model", ""),
     }
     for pair, (doing, after) in sides.items():
@@ -108,3 +110,8 @@ def _on_the_dose(test: CausalTest, findings: Mapping[str, Finding]) -> str:
     if plain is not None and test.chosen.dose != 1:
         text += f", and a dose of 1, which is what training added, gives {plain:{form}}"
     return f" ({text})"
+
+
+def _literal(text: str) -> str:
+    """The text as part of a sentence with fields. A token may be a brace."""
+    return text.replace("{", "{{").replace("}", "}}")

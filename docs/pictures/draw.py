@@ -77,7 +77,7 @@ def diff(axes: Axes, runs: Sequence[Path]) -> None:
     axes.set(xlabel="The token just written", ylabel="Share", ylim=(0, 1))
     axes.set_xticks(range(len(groups)), groups)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper left")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 0.9))  # Clear of the highest seed.
 
 
 def team(axes: Axes, runs: Sequence[Path]) -> None:

@@ -16,6 +16,7 @@ from sotlab.plan.diff.causal import (
 )
 from sotlab.plan.saying import conclude, name_arms, say
 from sotlab.stats.finding import Finding
+from sotlab.text.braces import escape_braces
 
 _ARMS = {
     GIVEN: "base model plus the shift",
@@ -29,7 +30,7 @@ _ARMS = {
 
 def tell_of_gate(plan: PlanCore, name: str, places: str) -> None:
     """Say what the finding on the first gate's share of the KL means."""
-    after = f"after {_literal(places)}"
+    after = f"after {escape_braces(places)}"
     figures = "the tokens there are {control_level} of the text, and hold {level} of the difference"
     figures += " between the two models' predictions (the KL)."
     say(
@@ -80,7 +81,7 @@ def tell_of_causal_test(test: CausalTest, findings: Mapping[str, Finding]) -> No
     name_arms(plan, _ARMS)
     if not plan.run.sweep:  # The points of a sweep share their sentences.
         # The gate that gives the gain need not be the one with the most KL.
-        setting = f"{_literal(test.chosen.places)} with a dose of {test.chosen.dose:g}"
+        setting = f"{escape_braces(test.chosen.places)} with a dose of {test.chosen.dose:g}"
         aside = _on_the_dose(test, findings)
     sides = {
         f"{GIVEN} - {GIVEN_RANDOM}": (f"adding the shift to the base model, at {setting},", aside),
@@ -110,8 +111,3 @@ def _on_the_dose(test: CausalTest, findings: Mapping[str, Finding]) -> str:
     if plain is not None and test.chosen.dose != 1:
         text += f", and a dose of 1, which is what training added, gives {plain:{form}}"
     return f" ({text})"
-
-
-def _literal(text: str) -> str:
-    """The text as part of a sentence with fields. A token may be a brace."""
-    return text.replace("{", "{{").replace("}", "}}")

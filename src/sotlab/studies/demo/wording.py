@@ -1,6 +1,7 @@
 """What the demo's report says of its findings."""
 
 from sotlab import Plan
+from sotlab.text.braces import escape_braces
 
 
 def say_of_the_organism(plan: Plan) -> None:
@@ -39,7 +40,7 @@ def say_of_the_organism(plan: Plan) -> None:
 
 def say_of_the_model(plan: Plan, model: str, target: str) -> None:
     """The sentences on steering the language model of that name toward the `target`."""
-    name = model.rstrip("/").rpartition("/")[2].replace("{", "{{").replace("}", "}}")
+    name = escape_braces(model.rstrip("/").rpartition("/")[2])
     what = f"fluent replies with {target}"
     figures = "{level} of replies, against {control_level} with a random direction"
     plan.say(

@@ -7,6 +7,7 @@ from sotlab.stats.corrections import corrected
 from sotlab.studies.steering.arms import INSTRUCTED, Design
 from sotlab.studies.steering.search import RANDOM, UNSTEERED
 from sotlab.studies.steering.search_report import failed_search
+from sotlab.text.braces import escape_braces
 from sotlab.text.markers import SURPRISE_MARKERS
 
 METHOD = (
@@ -74,7 +75,7 @@ def target_in_words(design: Design) -> str:
         words = design.choice.search.target.name
     else:
         words = " or ".join(f"“{word}”" for word in search.markers)
-    return words.replace("{", "{{").replace("}", "}}")
+    return escape_braces(words)
 
 
 def _conclude(design: Design, findings: dict[str, Finding]) -> None:

@@ -250,7 +250,8 @@ def test_the_causal_test_finds_a_planted_gain_on_problems_that_chose_nothing(cli
     assert given["planned"] and given["low"] > 0.5 and given["n"] == 20
     told = answer_of("run")
     assert told.headline == "Training changed what comes after “,” more than the rest."
-    assert "base model, at “,” with a dose of 1, raised accuracy: 100% against 0%" in told.text
+    assert "base model, at “,” with a dose of 1, raised accuracy" in told.text
+    assert "raised accuracy: 100% against 0% with a random direction" in told.text
     assert "from the trained model lowered accuracy: 0% against 100%" in told.text
     texts, shifts = run.table("texts"), run.table("shifts")
     held_out = set(texts["problem"][texts["held_out"]])
